@@ -1,0 +1,38 @@
+"""Baton compiles deep-learning models to native code.
+
+The names in `__all__` are the public interface; docs/reference.md describes them. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from baton._version import __version__
+from baton.errors import BatonError
+
+if TYPE_CHECKING:
+    from baton.compiler import compile
+    from baton.formats import load
+    from baton.ir import IRModule
+    from baton.runtime import CompiledModel, load_compiled
+
+__all__ = ["BatonError", "CompiledModel", "IRModule", "__version__", "compile", "load", "load_compiled"]
+
+# Loaded on first use, so that running a saved model never pays for importing the compiler or ONNX.
+_HOMES = {
+    "CompiledModel": "baton.runtime",
+    "IRModule": "baton.ir",
+    "compile": "baton.compiler",
+    "load": "baton.formats",
+    "load_compiled": "baton.runtime",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'baton' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

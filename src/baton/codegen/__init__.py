@@ -1,0 +1,1 @@
+"""Back ends: loops in, machine code out. They know no operator."""

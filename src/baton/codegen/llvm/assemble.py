@@ -1,0 +1,26 @@
+"""LLVM IR to an object file. Worker processes import this module, so it imports little."""
+
+import llvmlite.binding as llvm
+
+UNOPTIMIZED = "; unoptimized\n"  # A first line for code that only calls kernels, and may be very long.
+
+
+def assemble(text: bytes) -> bytes:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    level = 0 if text.startswith(UNOPTIMIZED.encode()) else 2
+    with llvm.create_context() as context, llvm.parse_assembly(text.decode(), context) as module:
+        module.verify()
+        # The CPU and its features are attributes of each function.
+        machine = llvm.Target.from_triple(module.triple).create_target_machine(
+            opt=level, reloc="pic", codemodel="small"
+        )
+        module.data_layout = str(machine.target_data)
+        if level:
+            options = llvm.create_pipeline_tuning_options(speed_level=level)
+            # The loops are already unrolled and vectorized as they should be.
+            options.loop_unrolling = options.loop_interleaving = False
+            options.loop_vectorization = options.slp_vectorization = False
+            passes = llvm.create_pass_builder(machine, options)
+            passes.getModulePassManager().run(module, passes)
+        return bytes(machine.emit_object(module))

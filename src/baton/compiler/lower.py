@@ -1,0 +1,74 @@
+"""From a fused group of operators to a function of the loop language."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from baton import dims, dtypes, ir, kernels, loops, te
+from baton.dims import Shape, Symbol
+from baton.ir import Call, Expr, Function, TensorType
+from baton.ops.shape import Rearrangement
+from baton.passes.fuse import is_anchor
+from baton.target import Target
+from baton.te.autoschedule import produce
+from baton.te.kernel import Kernel
+
+
+def structure(group: Function) -> Hashable:
+    """Equal for groups that compute the same thing, whatever their layers are called."""
+    numbers: dict[Expr, int] = {}
+    parts: list[Hashable] = []
+    for node in ir.post_order(group)[:-1]:
+        detail = node.value.tobytes() if isinstance(node, ir.Constant) else getattr(node, "attrs", None)
+        parts.append((type(node), detail, node.checked_type, tuple(numbers[child] for child in node.children)))
+        numbers[node] = len(numbers)
+    return tuple(parts)
+
+
+def lower(group: Function, target: Target) -> loops.Function:
+    """Its buffers are the group's parameters and then its result."""
+    kernel, nodes = Kernel(target), ir.post_order(group.body)
+    types = [node.tensor_type for node in (*group.params, group.body)]
+    buffers = [loops.Buffer(f"b{i}", type_.dtype, type_.size) for i, type_ in enumerate(types)]
+    *inputs, output = (kernel.view(buffer, type_.shape) for buffer, type_ in zip(buffers, types, strict=True))
+    tensors: dict[Expr, Any] = dict(zip(group.params, inputs, strict=True))
+    anchor = next((node for node in nodes if isinstance(node, Call) and is_anchor(node)), None)
+    moves: list[Call] = []  # The rearrangements between the anchor and the result.
+    downstream: set[Expr | None] = {anchor}
+    for node in nodes:
+        if not downstream.isdisjoint(node.children):
+            downstream.add(node)
+            moves += [node] if isinstance(node, Call) and isinstance(node.attrs, Rearrangement) else []
+        if node is anchor:
+            tensors[node] = te.placeholder(node.tensor_type.shape, node.tensor_type.dtype)
+        elif node not in tensors:
+            tensors[node] = _tensor(node, [tensors[child] for child in node.children])
+
+    def epilogue(indices: Shape, value: loops.Expr) -> None:
+        assert anchor
+        for move in moves:
+            indices = move.attrs.destination(move.args[0].checked_type, indices)
+        with kernel.pinned(tensors[anchor], kernel.variable(value.astype(anchor.tensor_type.dtype))):
+            kernel.write(output, indices, tensors[group.body][indices])
+
+    if 0 in output.shape:
+        pass
+    elif anchor is None:
+        produce(kernel, tensors[group.body], kernel.sink(output))
+    elif template := kernels.template_for(anchor):
+        template(kernel, anchor.attrs, epilogue, *(tensors[arg] for arg in anchor.args))
+    else:
+        produce(kernel, _tensor(anchor, [tensors[arg] for arg in anchor.args]), epilogue)
+    return kernel.finish(buffers, sorted(_symbols([*group.params, *nodes]), key=str))
+
+
+def _tensor(node: Expr, operands: list[Any]) -> Any:
+    if isinstance(node, ir.Constant):
+        literal = loops.const(dtypes.widen(node.value).item(), node.tensor_type.dtype)
+        return te.compute(node.value.shape, lambda *_: literal)
+    return node.attrs.compute(*operands) if isinstance(node, Call) else operands
+
+
+def _symbols(nodes: list[Expr]) -> set[Symbol]:
+    shapes = [node.checked_type.shape for node in nodes if isinstance(node.checked_type, TensorType)]
+    in_types = {symbol for shape in shapes for size in shape for symbol in dims.symbols(size)}
+    return in_types.union(*(node.attrs.symbols() for node in nodes if isinstance(node, Call)))

@@ -1,0 +1,59 @@
+"""The passes, in order, and the runner that dumps and verifies between them."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from baton import dims, files, ir
+from baton.errors import BatonError
+from baton.ir import Expr, Function
+from baton.ir.signature import output_specs
+from baton.passes.algorithms import choose_algorithms
+from baton.passes.common_subexpressions import eliminate_common_subexpressions
+from baton.passes.expand import expand_composites
+from baton.passes.fold_scales import fold_scales
+from baton.passes.fuse import fuse
+from baton.passes.layout import choose_layouts
+from baton.passes.recognize import recognize_layers
+from baton.passes.simplify import simplify, simplify_shapes
+from baton.target import Target
+
+Pass = Callable[[Expr], Expr]
+
+
+def passes(target: Target, exact: bool) -> tuple[Pass, ...]:
+    return (
+        expand_composites,
+        simplify,
+        eliminate_common_subexpressions,  # The patterns expect a value that is used twice to be one node.
+        recognize_layers,
+        fold_scales,
+        choose_layouts,
+        partial(choose_algorithms, target=target, exact=exact),
+        simplify_shapes,
+        eliminate_common_subexpressions,
+        fuse,
+    )
+
+
+def optimize(main: Function, target: Target, exact: bool) -> Function:
+    """`BATON_DUMP=folder` writes the graph after each pass that changes it; `BATON_VERIFY=1` checks its types."""
+    folder = os.environ.get("BATON_DUMP")
+    for number, step in enumerate(passes(target, exact)):
+        name = getattr(step, "func", step).__name__
+        before, main = main, Function(main.params, step(main.body), attrs=main.attrs)
+        if folder and main.body is not before.body:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            with files.writing(Path(folder, f"{number:02}_{name}.relay")) as file:
+                file.write(str(ir.IRModule({"main": main})).encode())
+        if os.environ.get("BATON_VERIFY") == "1":
+            _verify(before, main, name)
+    return main
+
+
+def _verify(before: Function, after: Function, name: str) -> None:
+    old, new = output_specs(before), output_specs(ir.infer_types(ir.IRModule({"main": after}))["main"])
+    for a, b in zip(old, new, strict=True):
+        if a.dtype != b.dtype or len(a.shape) != len(b.shape) or not all(map(dims.same, a.shape, b.shape)):
+            raise BatonError(f"the pass {name} changed output {a.name!r} from {a} to {b}")

@@ -1,0 +1,58 @@
+"""Getting a graph's symbolic sizes ready for compiling."""
+
+from collections.abc import Mapping, Sequence
+
+from baton import dims, ir
+from baton.dims import ANY, Size, Symbol
+from baton.errors import InputError, UnsupportedError
+from baton.ir import Call, Function, TensorType
+from baton.ir.signature import input_specs
+from baton.runtime.artifact import Requirement
+from baton.runtime.inputs import solve
+
+
+def specialize(main: Function, shapes: Mapping[str, Sequence[int]]) -> Function:
+    """`main` for inputs of the given shapes, and with a name for every size that is still unknown."""
+    specs = {spec.name: spec for spec in input_specs(main)}
+    if unknown := [name for name in shapes if name not in specs]:
+        raise InputError(f"a shape is given for {unknown[0]!r}, and the inputs are {', '.join(map(repr, specs))}")
+    sizes = solve([specs[name] for name in shapes], [TensorType(shape).concrete_shape for shape in shapes.values()])
+    if not shapes and not any(ANY in spec.shape for spec in specs.values()):
+        return main
+    done: dict[ir.Expr, ir.Expr] = {}
+    for param, spec in zip(main.params, specs.values(), strict=True):
+        named: list[Size] = [Symbol(f"{spec.name}[{i}]") if size is ANY else size for i, size in enumerate(spec.shape)]
+        shape = shapes.get(spec.name, [dims.substitute(size, sizes) for size in named])
+        done[param] = ir.Var(spec.name, TensorType(shape, spec.dtype), param.span)
+    for node in ir.post_order(main.body, done):
+        children = [done[child] for child in node.children]
+        is_call = isinstance(node, Call)
+        done[node] = (
+            Call(node.op, children, node.attrs.substitute(sizes), span=node.span)
+            if is_call
+            else node.with_children(children)
+        )
+    return Function([done[param] for param in main.params], done[main.body], attrs=main.attrs)
+
+
+def input_symbols(main: Function) -> tuple[Symbol, ...]:
+    """The symbols that the inputs' shapes give values to. They must be all that the graph uses."""
+    symbols = {size: None for spec in input_specs(main) for size in spec.shape if isinstance(size, Symbol)}
+    for node in ir.post_order(main):
+        for size in node.checked_type.shape if isinstance(node.checked_type, TensorType) else ():
+            if size is ANY or not dims.symbols(size) <= symbols.keys():
+                raise UnsupportedError(f"the size {size} does not follow from the shapes of the inputs")
+    return tuple(symbols)
+
+
+def requirements(main: Function) -> tuple[Requirement, ...]:
+    """What the type rules had to take on trust, for the model to check when it is given its inputs."""
+    found: dict[dims.Condition, str] = {}
+    for node in ir.post_order(main.body):
+        if isinstance(node, Call):
+            with dims.recording() as conditions:
+                node.attrs.check(*(arg.checked_type for arg in node.args))
+            name = node.attrs.op.name
+            for condition in conditions:
+                found.setdefault(condition, f"node {str(node.span)!r} ({name})" if node.span else name)
+    return tuple(Requirement(condition, layer) for condition, layer in found.items())

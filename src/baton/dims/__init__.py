@@ -1,0 +1,53 @@
+"""Symbolic integers: tensor dimensions such as `seq + 1`, and the index arithmetic of loops."""
+
+from baton.dims.algebra import (
+    ANY,
+    Atom,
+    Dim,
+    Extreme,
+    FloorDiv,
+    Shape,
+    Size,
+    Symbol,
+    ceildiv,
+    coefficient,
+    evaluate,
+    maximum,
+    minimum,
+    nonnegative,
+    product,
+    substitute,
+    symbols,
+)
+from baton.dims.conditions import Condition, at_least, recording, same
+from baton.dims.indexing import flatten, format_shape, unflatten
+from baton.dims.storage import from_json, to_json
+
+__all__ = [
+    "ANY",
+    "Atom",
+    "Condition",
+    "Dim",
+    "Extreme",
+    "FloorDiv",
+    "Shape",
+    "Size",
+    "Symbol",
+    "at_least",
+    "ceildiv",
+    "coefficient",
+    "evaluate",
+    "flatten",
+    "format_shape",
+    "from_json",
+    "maximum",
+    "minimum",
+    "nonnegative",
+    "product",
+    "recording",
+    "same",
+    "substitute",
+    "symbols",
+    "to_json",
+    "unflatten",
+]

@@ -1,0 +1,56 @@
+"""Element types. Baton names them with strings, as Relay does."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from baton.errors import UnsupportedError
+
+Array = NDArray[Any]
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = SIGNED + UNSIGNED
+ALL = (*FLOATS, *INTEGERS, "bool")
+
+
+@cache
+def to_numpy(dtype: str) -> np.dtype[Any]:
+    if dtype == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    if dtype not in ALL:
+        raise UnsupportedError(f"element type {dtype} is not supported; the types are {', '.join(ALL)}")
+    return np.dtype(dtype)
+
+
+def name_of(dtype: DTypeLike) -> str:
+    return dtype if isinstance(dtype, str) and dtype in ALL else np.dtype(dtype).name
+
+
+def itemsize(dtype: str) -> int:
+    return to_numpy(dtype).itemsize
+
+
+def accumulator(dtype: str) -> str:
+    """The type in which sums of `dtype` are kept: half precision is for storage only."""
+    return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+
+def lowest(dtype: str) -> int | float:
+    """The identity of `max`."""
+    return -np.inf if dtype in FLOATS else 0 if dtype == "bool" else int(np.iinfo(dtype).min)
+
+
+def highest(dtype: str) -> int | float:
+    """The identity of `min`."""
+    return np.inf if dtype in FLOATS else 1 if dtype == "bool" else int(np.iinfo(dtype).max)
+
+
+def widen(array: Array) -> Array:
+    """Floats as float64, so that a NumPy reference is the better answer."""
+    return array.astype(np.float64) if array.dtype.name in FLOATS else array

@@ -1,0 +1,53 @@
+"""Reading and writing files, with errors that a user can act on."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from baton.errors import BatonError, FormatError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[BinaryIO]:
+    try:
+        with Path(path).open("rb") as file:
+            yield file
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` only once it is whole, so a failure leaves the old one as it was."""
+    try:
+        if Path(path).exists() and not Path(path).is_file():  # A device or a pipe must not be replaced.
+            with Path(path).open("wb") as file:
+                yield file
+            return
+        final = Path(os.path.realpath(path))
+        draft = final.with_name(f".baton-{secrets.token_hex(8)}.tmp")
+        try:
+            with draft.open("xb") as file:
+                yield file
+            with suppress(FileNotFoundError):
+                draft.chmod(final.stat().st_mode)
+            draft.replace(final)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise BatonError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def reject_impostor(path: PathLike, head: bytes) -> None:
+    """Name the things that a failed download leaves in place of a file, given its first bytes."""
+    if not head:
+        raise FormatError(f"{path} is empty (0 bytes)")
+    if head.startswith(b"version https://git-lfs"):
+        raise FormatError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise FormatError(f"{path} is an HTML web page; download the raw file instead")

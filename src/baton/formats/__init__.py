@@ -1,0 +1,5 @@
+"""Other tools' model files."""
+
+from baton.formats.loading import load
+
+__all__ = ["load"]

@@ -1,0 +1,166 @@
+"""Converters for ONNX's elementwise operators."""
+
+import math
+from functools import reduce
+
+from baton import dtypes
+from baton.formats.onnx.reader import element_type
+from baton.formats.onnx.registry import Node, converts, like
+from baton.ir import Expr, Op, const
+from baton.ops import activation, binary, unary
+from baton.ops.shape import reshape
+
+_SAME = "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Floor Greater Less Log Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"
+_RENAMED = {
+    "And": "logical_and",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseNot": "bitwise_not",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+    "Div": "divide",
+    "Erf": "erf",
+    "GreaterOrEqual": "greater_equal",
+    "IsNaN": "isnan",
+    "LessOrEqual": "less_equal",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Not": "logical_not",
+    "Or": "logical_or",
+    "Relu": "nn.relu",
+    "Round": "baton.round_even",
+    "Sub": "subtract",
+    "Xor": "logical_xor",
+}
+_FOLDS = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
+
+
+@converts(*_SAME.split(), *_RENAMED)
+def one_to_one(node: Node, *inputs: Expr) -> Expr:
+    return Op.get(_RENAMED.get(node.op_type, node.op_type.lower())).build(*inputs)
+
+
+@converts(*_FOLDS)
+def variadic(node: Node, *inputs: Expr) -> Expr:
+    total = reduce(Op.get(_FOLDS[node.op_type]).build, inputs)
+    return total / len(inputs) if node.op_type == "Mean" else total
+
+
+@converts("Pow")
+def power(node: Node, x: Expr, y: Expr) -> Expr:
+    base, exponent = x.tensor_type.dtype, y.tensor_type.dtype
+    if base in dtypes.INTEGERS and exponent in dtypes.FLOATS:
+        return binary.Power()(x.astype("float64"), y.astype("float64")).astype(base)
+    return binary.Power()(x, y if base == exponent else y.astype(base))
+
+
+@converts("Mod")
+def mod(node: Node, a: Expr, b: Expr, *, fmod: int = 0) -> Expr:
+    return (binary.Mod if fmod else binary.FloorMod)()(a, b)
+
+
+@converts("BitShift")
+def bit_shift(node: Node, x: Expr, y: Expr, *, direction: str) -> Expr:
+    return {"LEFT": binary.LeftShift, "RIGHT": binary.RightShift}[direction]()(x, y)
+
+
+@converts("Reciprocal")
+def reciprocal(node: Node, x: Expr) -> Expr:
+    return 1 / x
+
+
+@converts("IsInf")
+def is_inf(node: Node, x: Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> Expr:
+    wanted = binary.Where()(x < 0, const(bool(detect_negative)), const(bool(detect_positive)))
+    return binary.LogicalAnd()(unary.IsInf()(x), wanted)
+
+
+@converts("Cast")
+def cast(node: Node, x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
+    """The last two attributes concern only 8-bit floats."""
+    return x.astype(element_type(to))
+
+
+@converts("CastLike")
+def cast_like(node: Node, x: Expr, target: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
+    return x.astype(target.tensor_type.dtype)
+
+
+@converts("Clip")
+def clip_by_attributes(node: Node, x: Expr, *, min: float = -math.inf, max: float = math.inf) -> Expr:
+    return activation.Clip(min, max)(x)
+
+
+@converts("Clip", since=11)
+def clip(node: Node, x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
+    values = [
+        default if bound is None else node.known(bound) for bound, default in ((low, -math.inf), (high, math.inf))
+    ]
+    if all(isinstance(value, float) or (value is not None and value.dtype != object) for value in values):
+        return activation.Clip(*(v if isinstance(v, float) else dtypes.widen(v).item() for v in values))(x)
+    x = x if low is None else binary.Maximum()(x, reshape(low, ()))
+    return x if high is None else binary.Minimum()(x, reshape(high, ()))
+
+
+@converts("LeakyRelu")
+def leaky_relu(node: Node, x: Expr, *, alpha: float = 0.01) -> Expr:
+    return activation.LeakyRelu(alpha)(x)
+
+
+@converts("PRelu")
+def prelu(node: Node, x: Expr, slope: Expr) -> Expr:
+    return binary.Where()(x < 0, x * slope, x)
+
+
+@converts("ThresholdedRelu")
+def thresholded_relu(node: Node, x: Expr, *, alpha: float = 1.0) -> Expr:
+    return binary.Where()(x > alpha, x, like(0, x))
+
+
+@converts("Elu")
+def elu(node: Node, x: Expr, *, alpha: float = 1.0) -> Expr:
+    return binary.Where()(x < 0, alpha * (unary.Exp()(x) - 1), x)
+
+
+@converts("Selu")
+def selu(node: Node, x: Expr, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Expr:
+    return gamma * elu(node, x, alpha=alpha)
+
+
+@converts("Celu")
+def celu(node: Node, x: Expr, *, alpha: float = 1.0) -> Expr:
+    return binary.Where()(x < 0, alpha * (unary.Exp()(x / alpha) - 1), x)
+
+
+@converts("HardSigmoid")
+def hard_sigmoid(node: Node, x: Expr, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
+    return activation.Clip(0, 1)(alpha * x + beta)
+
+
+@converts("HardSwish")
+def hard_swish(node: Node, x: Expr) -> Expr:
+    return x * hard_sigmoid(node, x, alpha=1 / 6)
+
+
+@converts("Swish")
+def swish(node: Node, x: Expr, *, alpha: float = 1.0) -> Expr:
+    return x * unary.Sigmoid()(alpha * x)
+
+
+@converts("Softplus")
+def softplus(node: Node, x: Expr) -> Expr:
+    return activation.Relu()(x) + unary.Log()(1 + unary.Exp()(-unary.Abs()(x)))  # exp cannot overflow.
+
+
+@converts("Softsign")
+def softsign(node: Node, x: Expr) -> Expr:
+    return x / (1 + unary.Abs()(x))
+
+
+@converts("Mish")
+def mish(node: Node, x: Expr) -> Expr:
+    return x * unary.Tanh()(softplus(node, x))
+
+
+@converts("Gelu")
+def gelu(node: Node, x: Expr, *, approximate: str = "none") -> Expr:
+    return activation.Gelu(approximate)(x)

@@ -1,0 +1,84 @@
+"""Reading ONNX files and the tensors in them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from baton import dtypes, files
+from baton.dtypes import Array
+from baton.errors import FormatError, UnsupportedError
+
+
+def read(path: files.PathLike) -> onnx.ModelProto:
+    """The model, with the tensors that it keeps in side files."""
+    with files.reading(path) as file:
+        content = file.read()
+    files.reject_impostor(path, content[:256])
+    if content.startswith(b"PK\x03\x04"):
+        raise FormatError(f"{path} is a zip archive (a PyTorch checkpoint or an .npz file, perhaps), not an ONNX model")
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except (DecodeError, UnicodeError) as error:
+        raise FormatError(f"{path} cannot be read as ONNX: it is truncated, damaged or of another format") from error
+    for tensor in _tensors(model.graph):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            _load_side_file(tensor, Path(path).parent)
+    return model
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
+
+
+def _load_side_file(tensor: onnx.TensorProto, folder: Path) -> None:
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    location = str(fields.get("location", "")).replace("\\", "/")
+    # Links may lead elsewhere, as in a Hugging Face cache; the name in the model may not.
+    if Path(location).is_absolute() or os.path.normpath(location).split(os.sep)[0] == ".." or "\0" in location:
+        raise FormatError(f"tensor {tensor.name!r} is stored in {location!r}, which is outside the model's folder")
+    with files.reading(folder / location) as file:
+        size = os.fstat(file.fileno()).st_size
+        try:
+            offset = int(fields.get("offset", 0))
+            length = int(fields.get("length", size - offset))
+        except ValueError:
+            raise FormatError(
+                f"the model is damaged: tensor {tensor.name!r} has no valid place in {location}"
+            ) from None
+        if min(offset, length) < 0 or offset + length > size:
+            raise FormatError(
+                f"{folder / location} is truncated: tensor {tensor.name!r} lies beyond its {size:,} bytes"
+            )
+        file.seek(offset)
+        tensor.raw_data = file.read(length)
+    tensor.data_location = onnx.TensorProto.DEFAULT
+    del tensor.external_data[:]
+
+
+def element_type(code: int) -> str:
+    if code not in onnx.TensorProto.DataType.values() or not code:
+        raise FormatError(f"the model is damaged: {code} is not an ONNX element type")
+    if (name := onnx.helper.tensor_dtype_to_np_dtype(code).name) not in dtypes.ALL:
+        raise UnsupportedError(f"tensors of type {onnx.TensorProto.DataType.Name(code).lower()} are not supported")
+    return name
+
+
+def to_array(tensor: onnx.TensorProto) -> Array:
+    element_type(tensor.data_type)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise FormatError(
+            f"tensor {tensor.name!r} is in a side file that was not loaded; pass the model's path instead"
+        )
+    try:
+        if any(size < 0 for size in tensor.dims):
+            raise ValueError("a size is negative")
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise FormatError(
+            f"the model is damaged: the data of tensor {tensor.name!r} does not match its shape {list(tensor.dims)}"
+        ) from error

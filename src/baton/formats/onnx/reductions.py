@@ -1,0 +1,69 @@
+"""Converters for ONNX's reductions and softmax."""
+
+from collections.abc import Callable
+
+from baton import dims
+from baton.formats.onnx.registry import Node, converts, like
+from baton.ir import Expr
+from baton.ops import activation, binary, reduction, unary
+from baton.ops.base import axis_of
+from baton.ops.shape import reshape
+
+Axes = tuple[int, ...] | None
+
+
+def _log_sum_exp(x: Expr, axes: Axes, keep: bool) -> Expr:
+    top = reduction.Max(axes, True)(x)
+    shift = binary.Where()(unary.IsFinite()(top), top, like(0, x))
+    total = unary.Log()(reduction.Sum(axes, keep)(unary.Exp()(x - shift)))
+    return total + reshape(shift, total.tensor_type.shape)
+
+
+_REDUCTIONS: dict[str, Callable[[Expr, Axes, bool], Expr]] = {
+    "ReduceSum": lambda x, *how: reduction.Sum(*how)(x),
+    "ReduceMean": lambda x, *how: reduction.Mean(*how)(x),
+    "ReduceProd": lambda x, *how: reduction.Prod(*how)(x),
+    "ReduceMax": lambda x, *how: reduction.Max(*how)(x),
+    "ReduceMin": lambda x, *how: reduction.Min(*how)(x),
+    "ReduceL1": lambda x, *how: reduction.Sum(*how)(unary.Abs()(x)),
+    "ReduceL2": lambda x, *how: unary.Sqrt()(reduction.Sum(*how)(x * x)),
+    "ReduceSumSquare": lambda x, *how: reduction.Sum(*how)(x * x),
+    "ReduceLogSum": lambda x, *how: unary.Log()(reduction.Sum(*how)(x)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+@converts(*_REDUCTIONS)
+def reduce(
+    node: Node,
+    x: Expr,
+    listed: Expr | None = None,
+    *,
+    axes: Axes = None,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Expr:
+    """The axes moved from an attribute to an input, in opset 13 for ReduceSum and in 18 for the others."""
+    axes = axes if listed is None else node.integers(listed, "axes")
+    return _REDUCTIONS[node.op_type](x, axes or (() if noop_with_empty_axes else None), bool(keepdims))
+
+
+@converts("ArgMax", "ArgMin")
+def arg_extreme(node: Node, x: Expr, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Expr:
+    find = reduction.ArgMax if node.op_type == "ArgMax" else reduction.ArgMin
+    return find((axis,), bool(keepdims), select_last_index=bool(select_last_index))(x).astype("int64")
+
+
+@converts("Softmax", "LogSoftmax", since=13)
+def softmax(node: Node, x: Expr, *, axis: int = -1) -> Expr:
+    return (activation.Softmax if node.op_type == "Softmax" else activation.LogSoftmax)(axis)(x)
+
+
+@converts("Softmax", "LogSoftmax")
+def softmax_over_trailing_axes(node: Node, x: Expr, *, axis: int = 1) -> Expr:
+    return reshape(softmax(node, merge_trailing_axes(x, axis)), x.tensor_type.shape)
+
+
+def merge_trailing_axes(x: Expr, axis: int) -> Expr:
+    shape, axis = x.tensor_type.shape, axis_of(axis, x.tensor_type.rank)
+    return reshape(x, (*shape[:axis], dims.product(shape[axis:])))

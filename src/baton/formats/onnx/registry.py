@@ -1,0 +1,65 @@
+"""Converters: one function for each ONNX operator and range of opsets.
+
+A converter takes the `Node`, then the inputs in order (None where one is omitted), then the attributes by keyword.
+So an attribute that it does not name is refused, never ignored.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from baton import dims
+from baton.dims import Shape
+from baton.dtypes import Array
+from baton.errors import UnsupportedError
+from baton.interpreter import StaticValues
+from baton.ir import Expr, const
+
+Converter = Callable[..., Expr | Sequence[Expr]]
+Function = TypeVar("Function", bound=Converter)
+
+OLDEST_OPSET = 7
+CONVERTERS: defaultdict[str, dict[int, Converter]] = defaultdict(dict)
+
+
+def converts(*op_types: str, since: int = OLDEST_OPSET) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        for op_type in op_types:
+            CONVERTERS[op_type][since] = function
+        return function
+
+    return register
+
+
+def converter_for(op_type: str, opset: int) -> Converter | None:
+    versions = CONVERTERS.get(op_type, {})
+    return versions.get(max((since for since in versions if since <= opset), default=0))
+
+
+@dataclass(frozen=True)
+class Node:
+    op_type: str
+    outputs: Sequence[str]  # An omitted output's name is empty.
+    known: StaticValues
+
+    def value(self, expr: Expr, role: str) -> Array:
+        """An input that must be known when compiling. If it is symbolic, it is an object array of sizes."""
+        if (value := self.known(expr)) is None:
+            raise UnsupportedError(f"its {role} depends on the values of the inputs, and must follow from their shapes")
+        return np.asarray(value)
+
+    def sizes(self, expr: Expr, role: str) -> Shape:
+        return tuple(size if isinstance(size, dims.Dim) else int(size) for size in self.value(expr, role).flat)
+
+    def integers(self, expr: Expr, role: str) -> tuple[int, ...]:
+        sizes = self.sizes(expr, role)
+        if any(isinstance(size, dims.Dim) for size in sizes):
+            raise UnsupportedError(f"its {role} depends on symbolic sizes; give the inputs' shapes")
+        return tuple(dims.evaluate(size, {}) for size in sizes)
+
+
+def like(value: Any, expr: Expr) -> Expr:
+    return const(value, expr.tensor_type.dtype)

@@ -1,0 +1,198 @@
+"""Converters for the ONNX operators that make, reshape and index tensors."""
+
+import math
+from itertools import accumulate
+
+import numpy as np
+
+from baton import dims, dtypes
+from baton.dims import Shape, Size
+from baton.dtypes import Array
+from baton.errors import OpError
+from baton.formats.onnx.registry import Node, converts, like
+from baton.ir import Constant, Expr, TupleGetItem, const
+from baton.ops import indexing
+from baton.ops.base import axes_of, axis_of, broadcast
+from baton.ops.binary import Where
+from baton.ops.creation import Iota, from_sizes
+from baton.ops.shape import BroadcastTo, ExpandDims, Reshape, Squeeze, Tile, Transpose, reshape
+
+Ints = tuple[int, ...]
+
+
+def _int64(sizes: Shape) -> Expr:
+    return from_sizes(np.fromiter(sizes, object, len(sizes)), "int64")
+
+
+@converts("Constant")
+def constant(
+    node: Node,
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: tuple[float, ...] | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> Expr:
+    options = (
+        (value, None),
+        (value_float, "float32"),
+        (value_floats, "float32"),
+        (value_int, "int64"),
+        (value_ints, "int64"),
+    )
+    given = [np.asarray(data, dtype) for data, dtype in options if data is not None]
+    if len(given) != 1:
+        raise OpError("it must have exactly one value")
+    return Constant(given[0])
+
+
+@converts("ConstantOfShape", since=9)
+def constant_of_shape(node: Node, shape: Expr, *, value: Array | None = None) -> Expr:
+    return BroadcastTo(node.sizes(shape, "shape"))(const(0.0) if value is None else Constant(value.reshape(())))
+
+
+@converts("Range", since=11)
+def range_(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
+    dtype = start.tensor_type.dtype
+    first, last, step = (node.value(x, "length").item() for x in (start, limit, delta))
+    if dtype in dtypes.FLOATS:
+        length: Size = max(math.ceil((last - first) / step), 0)
+    else:
+        [step] = node.integers(delta, "step")
+        if step == 0:
+            raise OpError("delta is 0")
+        length = dims.maximum(dims.ceildiv(last - first if step > 0 else first - last, abs(step)), 0)
+    return reshape(start, ()) + Iota(length)().astype(dtype) * reshape(delta, ())
+
+
+@converts("Identity")
+def identity(node: Node, x: Expr) -> Expr:
+    return x
+
+
+@converts("Shape")
+def shape_of(node: Node, x: Expr, *, start: int = 0, end: int | None = None) -> Expr:
+    return _int64(x.tensor_type.shape[start:end])
+
+
+@converts("Size")
+def size_of(node: Node, x: Expr) -> Expr:
+    return reshape(_int64((x.tensor_type.size,)), ())
+
+
+@converts("Reshape")
+def reshape_to(node: Node, x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
+    sizes = node.sizes(shape, "shape")
+    if any(isinstance(size, int) and size < -1 for size in sizes):  # Relay gives these meanings of its own.
+        raise OpError(f"{dims.format_shape(sizes)} is not a shape")
+    return Reshape(sizes, bool(allowzero))(x)
+
+
+@converts("Flatten")
+def flatten(node: Node, x: Expr, *, axis: int = 1) -> Expr:
+    shape = x.tensor_type.shape
+    axis = axis if axis == len(shape) else axis_of(axis, len(shape))
+    return reshape(x, (dims.product(shape[:axis]), dims.product(shape[axis:])))
+
+
+@converts("Squeeze")
+def squeeze(node: Node, x: Expr, listed: Expr | None = None, *, axes: Ints | None = None) -> Expr:
+    """The axes are an attribute before opset 13, and an input since."""
+    return Squeeze((axes if listed is None else node.integers(listed, "axes")) or None)(x)
+
+
+@converts("Unsqueeze")
+def unsqueeze(node: Node, x: Expr, listed: Expr | None = None, *, axes: Ints = ()) -> Expr:
+    axes = axes if listed is None else node.integers(listed, "axes")
+    for axis in sorted(axes_of(axes, x.tensor_type.rank + len(axes))):
+        x = ExpandDims(axis)(x)
+    return x
+
+
+@converts("Transpose")
+def transpose(node: Node, x: Expr, *, perm: Ints | None = None) -> Expr:
+    return Transpose(perm)(x)
+
+
+@converts("Expand", since=8)
+def expand(node: Node, x: Expr, shape: Expr) -> Expr:
+    return BroadcastTo(broadcast(x.tensor_type.shape, node.sizes(shape, "shape")))(x)
+
+
+@converts("Tile")
+def tile(node: Node, x: Expr, repeats: Expr) -> Expr:
+    return Tile(node.sizes(repeats, "repeats"))(x)
+
+
+@converts("Concat")
+def concat(node: Node, *parts: Expr, axis: int) -> Expr:
+    return indexing.concatenate(parts, axis)
+
+
+@converts("Split")
+def split(
+    node: Node, x: Expr, listed: Expr | None = None, *, axis: int = 0, split: Shape = (), num_outputs: int = 0
+) -> list[Expr]:
+    size, count = x.tensor_type.shape[axis_of(axis, x.tensor_type.rank)], len(node.outputs)
+    lengths = split if listed is None else node.sizes(listed, "split")
+    if lengths and (len(lengths) != count or not dims.same(sum(lengths), size)):
+        raise OpError(f"the parts {dims.format_shape(lengths)} are not {count} that add up to {size}")
+    cuts = tuple(accumulate((lengths or (dims.ceildiv(size, count),) * count)[:-1]))
+    parts = indexing.Split(cuts if lengths or num_outputs else count, axis)(x)
+    return [TupleGetItem(parts, number) for number in range(count)]
+
+
+@converts("Slice")
+def slice_by_attributes(node: Node, x: Expr, *, starts: Ints, ends: Ints, axes: Ints = ()) -> Expr:
+    return indexing.StridedSlice(starts, ends, None, axes or tuple(range(len(starts))))(x)
+
+
+@converts("Slice", since=10)
+def slice_(node: Node, x: Expr, starts: Expr, ends: Expr, axes: Expr | None = None, steps: Expr | None = None) -> Expr:
+    begin, end = node.sizes(starts, "start"), node.sizes(ends, "end")
+    strides = (1,) * len(begin) if steps is None else node.integers(steps, "step")
+    along = tuple(range(len(begin))) if axes is None else node.integers(axes, "axes")
+    # Going backwards, ONNX moves a start that lies before the axis to its first element, where Python leaves none.
+    sizes = [x.tensor_type.shape[axis] for axis in axes_of(along, x.tensor_type.rank)]
+    begin = tuple(
+        0 if step < 0 and dims.nonnegative(-start - size - 1) else start
+        for start, step, size in zip(begin, strides, sizes, strict=True)
+    )
+    return indexing.StridedSlice(begin, end, strides, along)(x)
+
+
+@converts("Gather")
+def gather(node: Node, x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
+    return indexing.Take(axis, mode="fast")(x, indices)
+
+
+@converts("GatherElements", since=11)
+def gather_elements(node: Node, x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
+    return indexing.Gather(axis)(x, indices)
+
+
+@converts("Pad")
+def pad_by_attributes(node: Node, x: Expr, *, pads: Ints, mode: str = "constant", value: float = 0) -> Expr:
+    return pad(node, x, const(pads, "int64"), like(value, x), mode=mode)
+
+
+@converts("Pad", since=11)
+def pad(
+    node: Node, x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None, *, mode: str = "constant"
+) -> Expr:
+    rank, amounts = x.tensor_type.rank, node.sizes(pads, "padding")
+    along = range(rank) if axes is None else axes_of(node.integers(axes, "axes"), rank)
+    if len(amounts) != 2 * len(along):
+        raise OpError(f"pads has {len(amounts)} values, and needs two for each of {len(along)} axes")
+    widths = dict(zip(along, zip(amounts, amounts[len(along) :], strict=False), strict=True))
+    fill = like(0, x) if value is None else reshape(value, ())
+    return indexing.Pad(tuple(widths.get(axis, (0, 0)) for axis in range(rank)), mode)(x, fill)
+
+
+@converts("Trilu", since=14)
+def trilu(node: Node, x: Expr, k: Expr | None = None, *, upper: int = 1) -> Expr:
+    *_, rows, columns = x.tensor_type.shape
+    diagonal = Iota(columns)() - ExpandDims(1)(Iota(rows)())
+    offset = like(0, diagonal) if k is None else reshape(k, ())
+    return Where()(diagonal >= offset if upper else diagonal <= offset, x, like(0, x))

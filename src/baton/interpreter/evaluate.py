@@ -1,0 +1,173 @@
+"""The meaning of a program. Tensors are NumPy arrays, and tuples are Python tuples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from baton import dtypes, ir
+from baton.dims import Size, Symbol
+from baton.dtypes import Array
+from baton.errors import BatonError, OpError
+from baton.ir import Expr, IRModule, Steps, TensorType, TupleType, Type
+from baton.ir.diagnostics import type_error
+from baton.ir.signature import input_specs, output_names
+from baton.ops.base import Operator
+from baton.runtime.inputs import gather, solve
+
+
+@dataclass(eq=False)
+class Frame:
+    """One activation of a function: the value of every node that it has evaluated."""
+
+    parent: Frame | None = None
+    sizes: Mapping[Symbol, Size] = field(default_factory=dict)
+    values: dict[Expr, Any] = field(default_factory=dict)
+
+    def owner(self, node: Expr) -> Frame | None:
+        frame: Frame | None = self
+        while frame and node not in frame.values:
+            frame = frame.parent
+        return frame
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    function: ir.Function
+    frame: Frame
+
+
+@dataclass(eq=False)
+class Cell:
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Constructed:
+    constructor: ir.Constructor
+    fields: tuple[Any, ...]
+
+
+def type_of_value(value: Any) -> Type:
+    return TupleType(map(type_of_value, value)) if isinstance(value, tuple) else TensorType(value.shape, value.dtype)
+
+
+def apply_operator(operator: Operator, args: Sequence[Any]) -> Any:
+    types = list(map(type_of_value, args))
+    result = operator.check(*types)
+    params = [ir.Var("input", type_) for type_ in types]
+    if (expansion := operator.expand(*params)) is not None:
+        return evaluate(expansion, dict(zip(params, args, strict=True)))
+    assert isinstance(result, TensorType)
+    with np.errstate(all="ignore"):
+        value = np.asarray(operator.reference(*args)).astype(dtypes.to_numpy(result.dtype), copy=False)
+    assert value.shape == result.shape, f"{operator.op.name} gave {value.shape} for {result}"
+    return value
+
+
+def evaluate(expr: Expr, values: Mapping[ir.Var, Any] | None = None, module: IRModule | None = None) -> Any:
+    """The value of `expr`, given the values of its free variables and the module of its globals."""
+    return ir.drive(_Evaluator(module or IRModule()).value(expr, Frame(values=dict((values or {}).items()))))
+
+
+def run(module: IRModule, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """Run `main`, with the inputs and outputs of a compiled model."""
+    module = ir.infer_types(module)
+    main = module["main"]
+    specs = input_specs(main)
+    arrays = gather(specs, inputs)
+    solve(specs, [array.shape for array in arrays])
+    result = ir.drive(_Evaluator(module).call(Closure(main, Frame()), arrays))
+    return {name: np.array(value) for name, value in zip(output_names(main), _leaves(result), strict=True)}
+
+
+def _leaves(value: Any) -> list[Array]:
+    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, tuple) else [value]
+
+
+class _Evaluator:
+    def __init__(self, module: IRModule) -> None:
+        self._module = module
+
+    def value(self, node: Expr, frame: Frame) -> Steps[Any]:
+        if owner := frame.owner(node):
+            return owner.values[node]
+        match node:
+            case ir.Var():
+                raise BatonError(f"the variable %{node.name_hint} has no value")
+            case ir.Let():
+                frame.values[node.var] = yield self.value(node.value, frame)
+                result = yield self.value(node.body, frame)
+            case ir.If():
+                condition = yield self.value(node.cond, frame)
+                result = yield self.value(node.true_branch if condition else node.false_branch, frame)
+            case ir.Match():
+                data = yield self.value(node.data, frame)
+                clause = next((clause for clause in node.clauses if _matches(clause.lhs, data, frame)), None)
+                if clause is None:
+                    raise BatonError(f"no clause of a match fits its value{f', at {node.span}' if node.span else ''}")
+                result = yield self.value(clause.rhs, frame)
+            case ir.Function():
+                result = Closure(node, frame)
+            case _:
+                operands = []
+                for child in node.children:
+                    operands.append((yield self.value(child, frame)))
+                if isinstance(node, ir.Call) and not isinstance(node.op, ir.Op):
+                    result = yield self.call(operands[0], operands[1:])
+                else:
+                    result = self._combine(node, operands, frame)
+        frame.values[node] = result
+        return result
+
+    def call(self, callee: Closure | ir.Constructor, args: Sequence[Any]) -> Steps[Any]:
+        if isinstance(callee, ir.Constructor):
+            return Constructed(callee, tuple(args))
+        params, sizes = callee.function.params, dict(callee.frame.sizes)
+        for param, arg in zip(params, args, strict=True):
+            if isinstance(param.known_type, TensorType):
+                pairs = zip(param.known_type.shape, arg.shape, strict=False)
+                sizes.update((size, actual) for size, actual in pairs if isinstance(size, Symbol))
+        return (
+            yield self.value(callee.function.body, Frame(callee.frame, sizes, dict(zip(params, args, strict=True))))
+        )
+
+    def _combine(self, node: Expr, operands: list[Any], frame: Frame) -> Any:
+        match node:
+            case ir.Constant():
+                return node.value
+            case ir.GlobalVar():
+                return Closure(self._module[node], Frame())
+            case ir.Tuple():
+                return tuple(operands)
+            case ir.TupleGetItem():
+                return operands[0][node.index]
+            case ir.RefCreate():
+                return Cell(operands[0])
+            case ir.RefRead():
+                return operands[0].value
+            case ir.RefWrite():
+                operands[0].value = operands[1]
+                return ()
+            case ir.Call():
+                try:
+                    return apply_operator(node.attrs.substitute(frame.sizes), operands)
+                except OpError as error:
+                    raise type_error(node, error, list(map(type_of_value, operands))) from None
+        return node
+
+
+def _matches(pattern: ir.Pattern, value: Any, frame: Frame) -> bool:
+    match pattern:
+        case ir.PatternVar():
+            frame.values[pattern.var] = value
+        case ir.PatternTuple():
+            return all(_matches(part, item, frame) for part, item in zip(pattern.patterns, value, strict=True))
+        case ir.PatternConstructor():
+            fits = value.constructor is pattern.constructor
+            return fits and _matches(ir.PatternTuple(pattern.patterns), value.fields, frame)
+    return True

@@ -1,0 +1,458 @@
+"""Expressions. Nodes are immutable and equal only to themselves, so a graph may share them freely.
+
+A node works out its type as it is built, where its children decide it; `infer_types` finds the rest. Building an
+ill-typed node is not an error: asking for its type is.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from baton import dtypes
+from baton.dims import Size
+from baton.dtypes import Array
+from baton.errors import BatonError, TypeCheckError
+from baton.ir import span as spans
+from baton.ir.span import Span
+from baton.ir.types import FuncType, RefType, TensorType, TupleType, Type, TypeVar
+
+if TYPE_CHECKING:
+    from baton.ir.operator import Attrs, Fusion
+
+
+class Expr:
+    span: Span | None
+    known_type: Type | None  # `checked_type`, or None while that is unknown.
+
+    def _build(self, span: Span | None, **fields: Any) -> None:
+        vars(self).update(fields, span=span or spans.current.get(), known_type=None)
+        if all(child.known_type is not None for child in self.children):
+            with suppress(BatonError):
+                self.remember_type(self._derive_type())
+
+    def _derive_type(self) -> Type | None:
+        """The type that follows from the children's, which are all known."""
+        return None
+
+    def remember_type(self, type_: Type | None) -> None:
+        vars(self)["known_type"] = type_
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} nodes are immutable")
+
+    @property
+    def checked_type(self) -> Type:
+        if self.known_type is None:
+            from baton.ir.infer import explain_missing_type
+
+            raise explain_missing_type(self)
+        return self.known_type
+
+    @property
+    def tensor_type(self) -> TensorType:
+        if not isinstance(type_ := self.checked_type, TensorType):
+            raise TypeCheckError(f"expected a tensor, and found a value of type {type_}")
+        return type_
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        """The nodes directly below, in order of evaluation, with any variables that this one binds."""
+        return ()
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        """This node over other children; the node itself if they are the same."""
+        old = self.children
+        if all(map(operator.is_, old, children)):
+            return self
+        node = self._rebuild(children)
+        if node.known_type is None and all(a.known_type == b.known_type for a, b in zip(old, children, strict=True)):
+            node.remember_type(self.known_type)
+        return node
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        raise NotImplementedError
+
+    def __call__(self, *args: Expr) -> Call:
+        return Call(self, args)
+
+    def astype(self, dtype: DTypeLike) -> Expr:
+        return Op.get("cast").build(self, dtype=dtype)
+
+    def _binary(self, name: str, other: Expr | float, *, reflected: bool = False) -> Expr:
+        if isinstance(other, int | float):
+            other = const(other, self.known_type.dtype if isinstance(self.known_type, TensorType) else None)
+        return Op.get(name).build(*((other, self) if reflected else (self, other)))
+
+    def __neg__(self) -> Expr:
+        return Op.get("negative").build(self)
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return self._binary("add", other)
+
+    def __radd__(self, other: float) -> Expr:
+        return self._binary("add", other, reflected=True)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return self._binary("subtract", other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return self._binary("subtract", other, reflected=True)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return self._binary("multiply", other)
+
+    def __rmul__(self, other: float) -> Expr:
+        return self._binary("multiply", other, reflected=True)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return self._binary("divide", other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return self._binary("divide", other, reflected=True)
+
+    def __lt__(self, other: Expr | float) -> Expr:
+        return self._binary("less", other)
+
+    def __le__(self, other: Expr | float) -> Expr:
+        return self._binary("less_equal", other)
+
+    def __gt__(self, other: Expr | float) -> Expr:
+        return self._binary("greater", other)
+
+    def __ge__(self, other: Expr | float) -> Expr:
+        return self._binary("greater_equal", other)
+
+    def __str__(self) -> str:
+        from baton.ir.printer import to_text
+
+        return to_text(self)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def expressions(values: Iterable[Any], role: str) -> tuple[Any, ...]:
+    nodes = tuple(values)
+    for node in nodes:
+        if not isinstance(node, Expr):
+            raise TypeCheckError(f"{role} must be an expression, not {type(node).__name__}; `const` wraps a value")
+    return nodes
+
+
+class Op(Expr):
+    """The registry's one entry for an operator. `operator` makes it from the class that defines the operator."""
+
+    registry: ClassVar[dict[str, Op]] = {}
+
+    name: str
+    definition: type[Attrs]
+    fusion: Fusion
+    build: Callable[..., Expr]  # Takes the inputs and the attributes, as the operator's function in Relay does.
+
+    def __init__(self, name: str, definition: type[Attrs], fusion: Fusion, build: Callable[..., Expr]) -> None:
+        self._build(None, name=name, definition=definition, fusion=fusion, build=build)
+
+    @staticmethod
+    def get(op_name: str) -> Op:
+        if op_name not in Op.registry:
+            raise BatonError(f"there is no operator named {op_name!r}")
+        return Op.registry[op_name]
+
+
+class Var(Expr):
+    name_hint: str
+    type_annotation: Type | None
+
+    def __init__(self, name_hint: str, type_annotation: Type | None = None, span: Span | None = None) -> None:
+        self._build(span, name_hint=name_hint, type_annotation=type_annotation)
+
+    def _derive_type(self) -> Type | None:
+        return self.type_annotation if self.type_annotation and self.type_annotation.is_complete else None
+
+
+class GlobalVar(Expr):
+    """The name of a function in a module. Its type is the one that inference last gave it."""
+
+    name_hint: str
+
+    def __init__(self, name_hint: str, type_annot: Type | None = None) -> None:
+        self._build(None, name_hint=name_hint)
+        self.remember_type(type_annot)
+
+
+class Constant(Expr):
+    __match_args__ = ("value",)
+    value: Array
+
+    def __init__(self, data: ArrayLike, span: Span | None = None) -> None:
+        value = np.asarray(data).view()
+        value.flags.writeable = False
+        self._build(span, value=value)
+        self.remember_type(TensorType(value.shape, value.dtype))
+
+
+class Call(Expr):
+    __match_args__ = ("attrs", "args")
+    op: Expr
+    args: tuple[Expr, ...]
+    attrs: Any  # An instance of the operator's definition, in a call of an operator.
+    type_args: tuple[Type, ...]
+
+    def __init__(
+        self,
+        op: Expr,
+        args: Iterable[Expr],
+        attrs: Any = None,
+        type_args: Iterable[Type] | None = None,
+        span: Span | None = None,
+    ) -> None:
+        if isinstance(op, Op) and attrs is None:
+            attrs = op.definition()
+        args = expressions(args, f"an argument of {op.name if isinstance(op, Op) else 'a call'}")
+        self._build(span, op=op, args=args, attrs=attrs, type_args=tuple(type_args or ()))
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        return self.args if isinstance(self.op, Op) else (self.op, *self.args)
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        op, args = (self.op, children) if isinstance(self.op, Op) else (children[0], children[1:])
+        return Call(op, args, self.attrs, self.type_args, self.span)
+
+    def _derive_type(self) -> Type | None:
+        arg_types = tuple(arg.checked_type for arg in self.args)
+        if isinstance(self.op, Op):
+            result: Type = self.attrs.check(*arg_types)
+            return result
+        callee = self.op.checked_type
+        # A global's type depends on the module, which a node does not know.
+        if isinstance(callee, FuncType) and callee.arg_types == arg_types and not isinstance(self.op, GlobalVar):
+            return None if callee.type_params else callee.ret_type
+        return None
+
+
+class Tuple(Expr):
+    __match_args__ = ("fields",)
+    fields: tuple[Expr, ...]
+
+    def __init__(self, fields: Iterable[Expr], span: Span | None = None) -> None:
+        self._build(span, fields=expressions(fields, "a field of a tuple"))
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        return self.fields
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        return Tuple(children, self.span)
+
+    def _derive_type(self) -> Type | None:
+        return TupleType(field.checked_type for field in self.fields)
+
+    def __getitem__(self, index: int) -> Expr:
+        return self.fields[index]
+
+
+class TupleGetItem(Expr):
+    __match_args__ = ("tuple_value", "index")
+    tuple_value: Expr
+    index: int
+
+    def __init__(self, tuple_value: Expr, index: int, span: Span | None = None) -> None:
+        self._build(span, tuple_value=expressions([tuple_value], "a tuple")[0], index=operator.index(index))
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        return (self.tuple_value,)
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        return TupleGetItem(children[0], self.index, self.span)
+
+    def _derive_type(self) -> Type | None:
+        whole = self.tuple_value.checked_type
+        return (
+            whole.fields[self.index] if isinstance(whole, TupleType) and 0 <= self.index < len(whole.fields) else None
+        )
+
+
+class Function(Expr):
+    params: tuple[Var, ...]
+    body: Expr
+    ret_type: Type | None
+    type_params: tuple[TypeVar, ...]
+    attrs: Mapping[str, Any]
+
+    def __init__(
+        self,
+        params: Iterable[Var],
+        body: Expr,
+        ret_type: Type | None = None,
+        type_params: Iterable[TypeVar] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        span: Span | None = None,
+    ) -> None:
+        *params, body = expressions([*params, body], "a function's parameter or body")
+        frozen = MappingProxyType(dict(attrs or {}))
+        self._build(
+            span, params=tuple(params), body=body, ret_type=ret_type, type_params=tuple(type_params or ()), attrs=frozen
+        )
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        return (*self.params, self.body)
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        return Function(children[:-1], children[-1], self.ret_type, self.type_params, self.attrs, self.span)
+
+    def _derive_type(self) -> Type | None:
+        if self.ret_type not in (None, self.body.checked_type):
+            return None
+        return FuncType((param.checked_type for param in self.params), self.body.checked_type, self.type_params)
+
+    def with_body(self, body: Expr) -> Function:
+        function = self.with_children([*self.params, body])
+        assert isinstance(function, Function)
+        return function
+
+    def with_attr(self, attr_key_or_dict: str | Mapping[str, Any], attr_value: Any = None) -> Self:
+        added = {attr_key_or_dict: attr_value} if isinstance(attr_key_or_dict, str) else attr_key_or_dict
+        function = type(self)(
+            self.params, self.body, self.ret_type, self.type_params, {**self.attrs, **added}, self.span
+        )
+        function.remember_type(self.known_type)
+        return function
+
+
+class Let(Expr):
+    """`var` is in scope in `body`, and in `value` too if that is a function."""
+
+    __match_args__ = ("var", "value", "body")
+    var: Var
+    value: Expr
+    body: Expr
+
+    def __init__(self, variable: Var, value: Expr, body: Expr, span: Span | None = None) -> None:
+        expressions([variable, value, body], "each part of a let")
+        self._build(span, var=variable, value=value, body=body)
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        return (self.var, self.value, self.body)
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        return Let(children[0], children[1], children[2], self.span)
+
+    def _derive_type(self) -> Type | None:
+        return self.body.checked_type if self.var.checked_type == self.value.checked_type else None
+
+
+BOOL = TensorType((), "bool")
+
+
+class If(Expr):
+    __match_args__ = ("cond", "true_branch", "false_branch")
+    cond: Expr
+    true_branch: Expr
+    false_branch: Expr
+
+    def __init__(self, cond: Expr, true_branch: Expr, false_branch: Expr, span: Span | None = None) -> None:
+        expressions([cond, true_branch, false_branch], "each part of an if")
+        self._build(span, cond=cond, true_branch=true_branch, false_branch=false_branch)
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        return (self.cond, self.true_branch, self.false_branch)
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        return If(children[0], children[1], children[2], self.span)
+
+    def _derive_type(self) -> Type | None:
+        result = self.true_branch.checked_type
+        return result if self.cond.checked_type == BOOL and result == self.false_branch.checked_type else None
+
+
+class RefCreate(Expr):
+    value: Expr
+
+    def __init__(self, value: Expr, span: Span | None = None) -> None:
+        self._build(span, value=expressions([value], "a reference's value")[0])
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        return (self.value,)
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        return RefCreate(children[0], self.span)
+
+    def _derive_type(self) -> Type | None:
+        return RefType(self.value.checked_type)
+
+
+class RefRead(Expr):
+    ref: Expr
+
+    def __init__(self, ref: Expr, span: Span | None = None) -> None:
+        self._build(span, ref=expressions([ref], "a reference")[0])
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        return (self.ref,)
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        return RefRead(children[0], self.span)
+
+    def _derive_type(self) -> Type | None:
+        return cell.value if isinstance(cell := self.ref.checked_type, RefType) else None
+
+
+class RefWrite(Expr):
+    ref: Expr
+    value: Expr
+
+    def __init__(self, ref: Expr, value: Expr, span: Span | None = None) -> None:
+        expressions([ref, value], "a reference or its value")
+        self._build(span, ref=ref, value=value)
+
+    @property
+    def children(self) -> Sequence[Expr]:
+        return (self.ref, self.value)
+
+    def _rebuild(self, children: Sequence[Any]) -> Expr:
+        return RefWrite(children[0], children[1], self.span)
+
+    def _derive_type(self) -> Type | None:
+        return TupleType(()) if self.ref.checked_type == RefType(self.value.checked_type) else None
+
+
+def var(
+    name_hint: str,
+    type_annotation: Type | str | None = None,
+    shape: Iterable[Size] | None = None,
+    dtype: DTypeLike = "float32",
+    span: Span | None = None,
+) -> Var:
+    """A variable. Its type is given whole, as the element type of a scalar, or by `shape` and `dtype`."""
+    if type_annotation is not None and shape is not None:
+        raise TypeCheckError(f"variable {name_hint!r} takes either a type or a shape, not both")
+    if shape is not None:
+        type_annotation = TensorType(shape, dtype)
+    return Var(
+        name_hint, TensorType((), type_annotation) if isinstance(type_annotation, str) else type_annotation, span
+    )
+
+
+def const(value: ArrayLike, dtype: DTypeLike | None = None, span: Span | None = None) -> Constant:
+    """A constant holding a copy of `value`. As in Relay, 64-bit numbers become 32-bit unless `dtype` says otherwise."""
+    array = np.asarray(value)
+    name = (
+        dtypes.name_of(dtype)
+        if dtype
+        else {"int64": "int32", "float64": "float32"}.get(array.dtype.name, array.dtype.name)
+    )
+    return Constant(array.astype(dtypes.to_numpy(name)), span)

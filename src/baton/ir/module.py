@@ -1,0 +1,96 @@
+"""A program: named functions and data types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from baton.errors import BatonError
+from baton.ir.adt import TypeData
+from baton.ir.expr import Expr, Function, GlobalVar
+from baton.ir.traversal import free_vars
+from baton.ir.types import GlobalTypeVar
+
+
+class IRModule:
+    """A mutable table of immutable definitions. Execution starts at the function `main`."""
+
+    def __init__(
+        self,
+        functions: Mapping[Any, Function] | None = None,
+        type_definitions: Mapping[Any, TypeData] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.functions: dict[GlobalVar, Function] = {}
+        self.type_definitions: dict[GlobalTypeVar, TypeData] = {}
+        self.attrs = dict(attrs or {})
+        self._globals: dict[str, GlobalVar] = {}
+        self._types: dict[str, GlobalTypeVar] = {}
+        for name, definition in (*(type_definitions or {}).items(), *(functions or {}).items()):
+            self[name] = definition
+
+    @staticmethod
+    def from_expr(
+        expr: Expr, functions: Mapping[Any, Function] | None = None, type_defs: Mapping[Any, TypeData] | None = None
+    ) -> IRModule:
+        """A module whose `main` is `expr`, or a function of its free variables that returns it."""
+        module = IRModule(functions, type_defs)
+        module["main"] = expr if isinstance(expr, Function) else Function(free_vars(expr), expr)
+        return module
+
+    def __setitem__(self, name: str | GlobalVar | GlobalTypeVar, definition: Function | TypeData) -> None:
+        if isinstance(definition, TypeData) and not isinstance(name, GlobalVar):
+            header = definition.header if isinstance(name, str) else name
+            self.type_definitions[_claim(self._types, header)] = definition
+        elif isinstance(definition, Function) and not isinstance(name, GlobalTypeVar):
+            global_var = self._globals.get(name) or GlobalVar(name) if isinstance(name, str) else name
+            self.functions[_claim(self._globals, global_var)] = definition
+        else:
+            raise BatonError(
+                f"a module holds functions and data types, so {name} cannot be a {type(definition).__name__}"
+            )
+
+    def __getitem__(self, name: str | GlobalVar | GlobalTypeVar) -> Any:
+        key = self.get_global_var(name) if isinstance(name, str) else name
+        table: Mapping[Any, Any] = self.type_definitions if isinstance(key, GlobalTypeVar) else self.functions
+        if key not in table:
+            raise BatonError(f"the module does not define {key}")
+        return table[key]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._globals or name in self.functions or name in self.type_definitions
+
+    def get_global_var(self, name: str) -> GlobalVar:
+        if name not in self._globals:
+            raise BatonError(f"the module has no function named {name!r}; it has {', '.join(self._globals) or 'none'}")
+        return self._globals[name]
+
+    def get_global_type_var(self, name: str) -> GlobalTypeVar:
+        if name not in self._types:
+            raise BatonError(f"the module has no type named {name!r}; it has {', '.join(self._types) or 'none'}")
+        return self._types[name]
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        return list(self.functions)
+
+    def get_global_type_vars(self) -> list[GlobalTypeVar]:
+        return list(self.type_definitions)
+
+    def map_functions(self, change: Callable[[Function], Function]) -> IRModule:
+        """A new module with `change` applied to each function; this one, if that changes nothing."""
+        functions = {name: change(function) for name, function in self.functions.items()}
+        return self if functions == self.functions else IRModule(functions, self.type_definitions, self.attrs)
+
+    def __str__(self) -> str:
+        from baton.ir.printer import to_text
+
+        return to_text(self)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _claim(names: dict[str, Any], variable: Any) -> Any:
+    if names.setdefault(variable.name_hint, variable) is not variable:
+        raise BatonError(f"the module already has a different definition named {variable.name_hint!r}")
+    return variable

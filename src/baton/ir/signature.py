@@ -1,0 +1,37 @@
+"""A function as its caller sees it: named input and output tensors."""
+
+from baton.errors import UnsupportedError
+from baton.ir.expr import Function
+from baton.ir.types import TensorType, TupleType, Type
+from baton.runtime.artifact import TensorSpec
+
+OUTPUT_NAMES = "output_tensor_names"  # The function attribute that holds a model's own names for its outputs.
+
+
+def input_specs(function: Function) -> tuple[TensorSpec, ...]:
+    names = [param.name_hint for param in function.params]
+    for param in function.params:
+        if not isinstance(param.checked_type, TensorType):
+            raise UnsupportedError(f"input {param.name_hint!r} has type {param.checked_type}, and must be a tensor")
+    if len(set(names)) < len(names):
+        raise UnsupportedError(f"two inputs are both named {max(names, key=names.count)!r}")
+    return tuple(TensorSpec(p.name_hint, p.tensor_type.shape, p.tensor_type.dtype) for p in function.params)
+
+
+def output_specs(function: Function) -> tuple[TensorSpec, ...]:
+    """Nested tuples are flattened."""
+    types = _leaves(function.body.checked_type)
+    names = function.attrs.get(OUTPUT_NAMES) or [f"out{i}" for i in range(len(types))]
+    return tuple(TensorSpec(name, type_.shape, type_.dtype) for name, type_ in zip(names, types, strict=True))
+
+
+def output_names(function: Function) -> list[str]:
+    return [spec.name for spec in output_specs(function)]
+
+
+def _leaves(type_: Type) -> list[TensorType]:
+    if isinstance(type_, TupleType):
+        return [leaf for field in type_.fields for leaf in _leaves(field)]
+    if not isinstance(type_, TensorType):
+        raise UnsupportedError(f"a result has type {type_}, and must be a tensor or a tuple of tensors")
+    return [type_]

@@ -1,0 +1,38 @@
+"""Where a node came from, so that errors and profiles speak of the user's own layers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SourceName:
+    name: str
+
+
+@dataclass(frozen=True)
+class Span:
+    """A place in a text, or with `line` 0, the node of a model file that `source_name` names."""
+
+    source_name: SourceName
+    line: int = 0
+    end_line: int = 0
+    column: int = 0
+    end_column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.source_name.name}:{self.line}:{self.column}" if self.line else self.source_name.name
+
+
+current: ContextVar[Span | None] = ContextVar("span", default=None)
+
+
+@contextmanager
+def located(span: Span | None) -> Iterator[None]:
+    """Give `span` to every node that is built inside without one."""
+    token = current.set(span)
+    try:
+        yield
+    finally:
+        current.reset(token)

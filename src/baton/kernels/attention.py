@@ -1,0 +1,67 @@
+"""Attention: a task takes a block of queries through both products, so the scores never leave its cache."""
+
+from baton import dtypes, loops, te
+from baton.dims import Shape, Size
+from baton.kernels.registry import template
+from baton.kernels.rows import exponentiate
+from baton.kernels.tile import Product, RowTiles, Tile, estimate
+from baton.ops.attention import Attention
+from baton.ops.base import broadcast_indices, read_broadcast, type_of, widened
+from baton.ops.packed import PackPanels
+from baton.te.autoschedule import materialize, with_plain_rows
+from baton.te.kernel import Kernel, Sink
+
+
+@template(Attention)
+def attention(
+    k: Kernel, attrs: Attention, sink: Sink, query: te.Tensor, key: te.Tensor, value: te.Tensor, bias: te.Tensor
+) -> None:
+    *batch, queries, outputs = attrs.infer(*map(type_of, (query, key, value, bias))).shape
+    features, positions = key.shape[-2:]
+    tile = Tile.choose(k.target, query.dtype, queries, outputs)
+    query = with_plain_rows(k, query)
+    keys, values = (materialize(k, PackPanels(tile.width).compute(tensor)) for tensor in (key, value))
+    fitting = k.target.l1_bytes // 2 // (estimate(positions) * dtypes.itemsize(tile.dtype))
+    tiles = RowTiles(queries, tile, min(max(fitting, 4 * tile.rows), 8 * tile.rows))
+
+    def attend(index: Shape, block: Size) -> None:
+        def within(tensor: te.Tensor, own_axes: int) -> Shape:
+            return broadcast_indices(tensor.shape[:-own_axes], batch, index)
+
+        first = tiles.first_row(block)
+        scores = k.scratch([tiles.block_rows, (keys.shape[-3] + 1) * tile.width], tile.dtype)
+        scales = k.scratch([tiles.block_rows], tile.dtype)
+
+        def score(panel: Size) -> None:
+            Product(k, tile, tiles, (features,)).multiply(
+                block,
+                lambda row, step: query[(*within(query, 2), row, *step)],
+                k.address(keys, (*within(keys, 3), panel, 0, 0)),
+                lambda row, column: k.address(scores, (row, panel * tile.width + column)),
+            )
+
+        def normalize(row: Size) -> None:
+            def logit(j: Size) -> loops.Expr:
+                shift = read_broadcast(bias, (*batch, queries, positions), (*index, first + row, j))
+                return loops.fma(scores[row, j], attrs.scale, widened(shift))
+
+            k.write(scales, [row], exponentiate(k, scores, (row,), positions, logit))
+
+        for panel in k.loop(keys.shape[-3]):
+            score(panel)
+        for row in k.loop(tiles.rows_in(block)):
+            normalize(row)
+        for panel in k.loop(values.shape[-3]):
+            Product(k, tile, tiles, (positions,)).multiply_into(
+                block,
+                lambda row, step: scores[row - first, step[0]],
+                values,
+                (*within(values, 3), panel),
+                outputs,
+                lambda row, column, total: sink(
+                    (*index, row, column), te.if_then_else(loops.less(0, positions), total * scales[row - first], 0)
+                ),
+            )
+
+    for *index, block in k.tasks([*batch, tiles.blocks]):
+        attend(tuple(index), block)

@@ -1,0 +1,268 @@
+"""Values of the loop language. They form a graph without side effects; a shared node is computed once a statement.
+
+Positions and extents are `dims.Size`, which simplifies itself; only data is an `Expr`. An operation on a vector and
+a scalar applies the scalar to every lane.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from baton import dims, dtypes
+from baton.dims import Size, Symbol
+
+COMPARISONS = ("eq", "ne", "lt", "le")
+REDUCTIONS = ("reduce_add", "reduce_mul", "reduce_min", "reduce_max", "reduce_and", "reduce_or")
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A flat array. No two buffers of a function overlap, unless both are only read."""
+
+    name: str
+    dtype: str
+    size: Size
+
+    @property
+    def bytes(self) -> Size:
+        return self.size * dtypes.itemsize(self.dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expr:
+    dtype: str
+    lanes: int
+
+    def astype(self, dtype: str) -> Expr:
+        return self if dtype == self.dtype else Apply(dtype, self.lanes, "cast", (self,))
+
+    def bitcast(self, dtype: str) -> Expr:
+        return Apply(dtype, self.lanes, "bitcast", (self,))
+
+    def equal(self, other: Value) -> Expr:
+        return apply("eq", self, other)
+
+    def not_equal(self, other: Value) -> Expr:
+        return apply("ne", self, other)
+
+    def __add__(self, other: Value) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: Value) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Value) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Value) -> Expr:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Value) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: Value) -> Expr:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: Value) -> Expr:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Value) -> Expr:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+    def __and__(self, other: Value) -> Expr:
+        return apply("and", self, other)
+
+    def __or__(self, other: Value) -> Expr:
+        return apply("or", self, other)
+
+    def __xor__(self, other: Value) -> Expr:
+        return apply("xor", self, other)
+
+    def __invert__(self) -> Expr:
+        return apply("not", self)
+
+    def __lshift__(self, other: Value) -> Expr:
+        return apply("shl", self, other)
+
+    def __rshift__(self, other: Value) -> Expr:
+        return apply("shr", self, other)
+
+    def __lt__(self, other: Value) -> Expr:
+        return apply("lt", self, other)
+
+    def __le__(self, other: Value) -> Expr:
+        return apply("le", self, other)
+
+    def __gt__(self, other: Value) -> Expr:
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Value) -> Expr:
+        return apply("le", other, self)
+
+
+Value: TypeAlias = Expr | int | float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Const(Expr):
+    value: int | float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Var(Expr):
+    """A variable; `Assign` gives it its value."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Index(Expr):
+    """A size or a position, as int64 data."""
+
+    value: Size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NonNegative(Expr):
+    """`value >= 0`. Apart from `Apply` so that it can be decided once the symbols' ranges are known."""
+
+    value: Size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ramp(Expr):
+    """0, 1, 2, ... across the lanes."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FirstLanes(Expr):
+    """The mask that is true in the first `count` lanes."""
+
+    count: Size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Load(Expr):
+    """Consecutive elements from `offset` on. Lanes that are masked off read nothing and are zero."""
+
+    buffer: Buffer
+    offset: Size
+    mask: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gather(Expr):
+    buffer: Buffer
+    offsets: Expr
+    mask: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Apply(Expr):
+    """Arithmetic, a comparison, a conversion or a mathematical function, lane by lane; or a reduction of the lanes.
+
+    `div` and `rem` truncate on integers. `min` and `max` return NaN if either operand is NaN.
+    """
+
+    operation: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Branch(Expr):
+    """A choice that evaluates only the side it takes."""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bind(Expr):
+    """`body`, with `symbol` standing for the int64 `value`: how data becomes a position."""
+
+    symbol: Symbol
+    value: Expr
+    body: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checked(Expr):
+    """`value`, provided that `ok` holds. Otherwise the function stops and reports `fault`, with `value` for its `{}`."""
+
+    value: Expr
+    ok: Expr
+    fault: str
+
+
+def const(value: Value, dtype: str) -> Expr:
+    if isinstance(value, Expr):
+        return value
+    return Const(dtype, 1, float(value) if dtype in dtypes.FLOATS else int(value))
+
+
+def index(value: Size) -> Expr:
+    return const(value, "int64") if isinstance(value, int) else Index("int64", 1, value)
+
+
+def _typed(operands: tuple[Value, ...]) -> tuple[Expr, ...]:
+    dtype = next(operand.dtype for operand in operands if isinstance(operand, Expr))
+    args = tuple(const(operand, dtype) for operand in operands)
+    assert all(arg.dtype == dtype for arg in args), [arg.dtype for arg in args]
+    return args
+
+
+def apply(operation: str, *operands: Value) -> Expr:
+    """An operation on operands of one type; Python numbers take the type of the others."""
+    args = _typed(operands)
+    if operation in ("and", "or") and args[0].dtype == "bool":
+        for known, other in (args, args[::-1]):
+            if isinstance(known, Const):
+                return other if bool(known.value) == (operation == "and") else known
+    lanes = 1 if operation in REDUCTIONS else max(arg.lanes for arg in args)
+    return Apply("bool" if operation in COMPARISONS else args[0].dtype, lanes, operation, args)
+
+
+def fma(a: Value, b: Value, c: Value) -> Expr:
+    """`a * b + c`, fused where the machine can."""
+    return apply("fma", a, b, c)
+
+
+def minimum(a: Value, b: Value) -> Expr:
+    return apply("min", a, b)
+
+
+def maximum(a: Value, b: Value) -> Expr:
+    return apply("max", a, b)
+
+
+def select(condition: Expr, then: Value, otherwise: Value) -> Expr:
+    """A choice that may evaluate both sides."""
+    a, b = _typed((then, otherwise))
+    if isinstance(condition, Const):
+        return a if condition.value else b
+    return Apply(a.dtype, max(condition.lanes, a.lanes, b.lanes), "select", (condition, a, b))
+
+
+def branch(condition: Expr, then: Value, otherwise: Value) -> Expr:
+    a, b = _typed((then, otherwise))
+    if isinstance(condition, Const):
+        return a if condition.value else b
+    return Branch(a.dtype, max(condition.lanes, a.lanes, b.lanes), condition, a, b)
+
+
+def checked(value: Expr, ok: Expr, fault: str) -> Expr:
+    return Checked(value.dtype, max(value.lanes, ok.lanes), value, ok, fault)
+
+
+def less(a: Size, b: Size) -> Expr:
+    margin = b - a - 1
+    if dims.nonnegative(margin) or dims.nonnegative(a - b):
+        return const(dims.nonnegative(margin), "bool")
+    return NonNegative("bool", 1, margin)
+
+
+def within(position: Size, extent: Size) -> Expr:
+    return less(-1, position) & less(position, extent)

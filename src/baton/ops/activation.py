@@ -1,0 +1,149 @@
+"""Activation functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from baton import dtypes, loops, te
+from baton.dims import Size
+from baton.dtypes import Array
+from baton.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ops.base import Operator, axis_of, common_dtype, replaced, require_shape, widened
+from baton.ops.binary import Where
+from baton.ops.elementwise import Unary
+from baton.ops.shape import along
+from baton.ops.unary import FloatFunction, erf
+
+GELU_CUBIC = 0.044715
+GELU_SCALE = math.sqrt(2 / math.pi)
+
+
+@operator("nn.relu")
+class Relu(Unary):
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return loops.maximum(x, 0)
+
+    def array(self, x: Array) -> Any:
+        return np.maximum(x, 0)
+
+
+@operator("nn.leaky_relu")
+class LeakyRelu(FloatFunction):
+    alpha: float = 0.01
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return loops.select(x < 0, x * self.alpha, x)
+
+    def array(self, x: Array) -> Any:
+        return np.where(x < 0, x * self.alpha, x)
+
+
+@operator("nn.prelu", Fusion.BROADCAST)
+class PRelu(Operator):
+    """A leaky ReLU with one slope for each position along `axis`."""
+
+    axis: int = 1
+
+    def parameter_types(self, data: TensorType) -> list[TensorType]:
+        return [TensorType([data.shape[axis_of(self.axis, data.rank)]], data.dtype)]
+
+    def infer(self, data: TensorType, alpha: TensorType) -> TensorType:
+        require_shape("alpha", alpha, self.parameter_types(data)[0].shape)
+        return TensorType(data.shape, common_dtype(data, alpha))
+
+    def expand(self, data: Expr, alpha: Expr) -> Expr:
+        return Where()(data < 0, data * along(alpha, self.axis, data), data)
+
+
+@operator("clip")
+class Clip(Unary):
+    a_min: float
+    a_max: float
+
+    def infer(self, a: TensorType) -> TensorType:  # type: ignore[override]
+        return self.result_type(a)
+
+    def _bounds(self, dtype: str) -> list[float]:
+        return [min(max(bound, dtypes.lowest(dtype)), dtypes.highest(dtype)) for bound in (self.a_min, self.a_max)]
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        low, high = self._bounds(x.dtype)
+        return loops.minimum(loops.maximum(x, low), high)
+
+    def array(self, x: Array) -> Any:
+        low, high = (np.asarray(bound).astype(x.dtype) for bound in self._bounds(x.dtype.name))
+        return np.minimum(np.maximum(x, low), high)
+
+
+@operator("baton.gelu")
+class Gelu(FloatFunction):
+    """`x` times the normal distribution function at `x`, or with `approximate="tanh"`, the usual stand-in for it."""
+
+    approximate: str = "none"
+
+    def infer(self, data: TensorType) -> TensorType:
+        if self.approximate not in ("none", "tanh"):
+            raise OpError(f"approximate is {self.approximate!r}", fix='pass "none" or "tanh"')
+        return self.result_type(data)
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        if self.approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u).
+            return x * loops.apply("sigmoid", x * loops.fma(x * x, 2 * GELU_SCALE * GELU_CUBIC, 2 * GELU_SCALE))
+        return x * loops.apply("normal_cdf", x)
+
+    def array(self, x: Array) -> Any:
+        inner = np.tanh(GELU_SCALE * (x + GELU_CUBIC * x**3)) if self.approximate == "tanh" else erf(x / math.sqrt(2))
+        return x * (1 + inner) / 2
+
+
+class AlongAxis(Operator):
+    """A normalized exponential along one axis."""
+
+    fusion = Fusion.OUT_ELEMWISE_FUSABLE
+    axis: int = -1
+
+    def infer(self, data: TensorType) -> TensorType:
+        axis_of(self.axis, data.rank)
+        return TensorType(data.shape, common_dtype(data, accepted=dtypes.FLOATS))
+
+    def flops(self, result: TensorType, data: TensorType) -> Size:
+        return 5 * result.size
+
+    def _shifted_and_sum(self, x: te.Tensor) -> tuple[te.Tensor, te.Tensor]:
+        """`x` less its maximum, so that exp cannot overflow, and the sum of the exponentials of that."""
+        axis = axis_of(self.axis, x.ndim)
+        j, k, shape = te.reduce_axis((0, x.shape[axis])), te.reduce_axis((0, x.shape[axis])), replaced(x.shape, axis, 1)
+        top = te.compute(shape, lambda *i: te.max(widened(x[replaced(i, axis, j)]), j))
+        shifted = te.compute(x.shape, lambda *i: widened(x[i]) - top[replaced(i, axis, 0)])
+        total = te.compute(shape, lambda *i: te.sum(loops.apply("exp", shifted[replaced(i, axis, k)]), k))
+        return shifted, te.compute(x.shape, lambda *i: total[replaced(i, axis, 0)])
+
+    def _shifted(self, x: Array) -> Array:
+        return np.asarray(dtypes.widen(x) - dtypes.widen(x).max(self.axis, keepdims=True, initial=-np.inf))
+
+    def permuted(self, axes: tuple[int, ...]) -> Any:
+        return self.replace(axis=axes[self.axis])
+
+
+@operator("nn.softmax")
+class Softmax(AlongAxis):
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        shifted, total = self._shifted_and_sum(x)
+        return te.compute(x.shape, lambda *i: (loops.apply("exp", shifted[i]) / total[i]).astype(x.dtype))
+
+    def reference(self, x: Array) -> Array:
+        e = np.exp(self._shifted(x))
+        return np.asarray(e / e.sum(self.axis, keepdims=True))
+
+
+@operator("nn.log_softmax")
+class LogSoftmax(AlongAxis):
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        shifted, total = self._shifted_and_sum(x)
+        return te.compute(x.shape, lambda *i: (shifted[i] - loops.apply("log", total[i])).astype(x.dtype))
+
+    def reference(self, x: Array) -> Array:
+        shifted = self._shifted(x)
+        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))

@@ -1,0 +1,143 @@
+"""The rules that an operator may define, and the checks that type rules share."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, Self
+
+from baton import dims, dtypes, loops, te
+from baton.dims import ANY, Shape, Size
+from baton.dtypes import Array
+from baton.errors import OpError
+from baton.ir import Attrs, Expr, TensorType
+
+NUMBERS = dtypes.FLOATS + dtypes.INTEGERS
+
+
+class Operator(Attrs):
+    """Besides `infer`, an operator has either `expand`, or `reference` with `compute` or a template in `kernels`."""
+
+    def expand(self, *args: Any, **kwargs: Any) -> Expr | None:
+        """The same computation in terms of other operators, given the input expressions."""
+        return None
+
+    def compute(self, *args: Any, **kwargs: Any) -> te.Tensor:
+        """The result as a tensor expression, given the inputs as `te.Tensor`."""
+        raise NotImplementedError
+
+    def reference(self, *args: Any, **kwargs: Any) -> Array:
+        """The result in NumPy. The caller converts it to the result's element type, so it may be wider."""
+        raise NotImplementedError
+
+    def on_sizes(self, *args: Any, **kwargs: Any) -> Array | None:
+        """`reference` for object arrays of `dims.Size`, if the result can be told."""
+        return None
+
+    def flops(self, result: TensorType, *args: Any, **kwargs: Any) -> Size:
+        """The arithmetic of the textbook algorithm, given the result's type and the inputs'."""
+        return 0
+
+    def permuted(self, axes: tuple[int, ...]) -> Self | None:
+        """An operator `f` such that `self(transpose(x, axes))` is `transpose(f(x), axes)`."""
+        return None
+
+
+class Movement(Operator):
+    """An operator that moves elements without looking at them."""
+
+    def on_sizes(self, *args: Any) -> Array | None:
+        return self.reference(*args)
+
+
+def type_of(tensor: te.Tensor | Array) -> TensorType:
+    return TensorType(tensor.shape, tensor.dtype if tensor.dtype != object else "int64")
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """`axis` counted from the front."""
+    if not -rank <= axis < rank:
+        fix = f"pass an axis from {-rank} to {rank - 1}" if rank else ""
+        raise OpError(f"axis {axis} is out of range for rank {rank}", fix)
+    return axis % rank
+
+
+def axes_of(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    result = tuple(axis_of(axis, rank) for axis in axes)
+    if len(set(result)) != len(result):
+        raise OpError(f"the axes {list(axes)} name one axis twice")
+    return result
+
+
+def as_tuple(value: Any, length: int = 1) -> Any:
+    """An attribute that may be given as one value for all axes."""
+    if value is None:
+        return None
+    values = value if isinstance(value, tuple) else (value,)
+    return values * length if len(values) == 1 else values
+
+
+def replaced(items: Sequence[Any], position: int, value: Any) -> tuple[Any, ...]:
+    return (*items[:position], value, *items[position + 1 :])
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def common_dtype(*types: TensorType, accepted: Collection[str] = dtypes.ALL) -> str:
+    dtype = types[0].dtype
+    if other := next((t.dtype for t in types if t.dtype != dtype), None):
+        raise OpError(f"the inputs have different element types, {dtype} and {other}", fix="cast one to the other")
+    if dtype not in accepted:
+        raise OpError(f"it does not take {dtype} values", fix=f"cast to one of {', '.join(accepted)}")
+    return dtype
+
+
+def require_shape(name: str, type_: TensorType, shape: Sequence[Size]) -> None:
+    if type_.rank != len(shape) or not all(map(dims.same, type_.shape, shape)):
+        raise OpError(f"{name} has shape {dims.format_shape(type_.shape)}, and should have {dims.format_shape(shape)}")
+
+
+def require_rank(name: str, type_: TensorType, least: int, *, exactly: bool = False) -> None:
+    if type_.rank < least or (exactly and type_.rank != least):
+        raise OpError(
+            f"{name} has shape {dims.format_shape(type_.shape)}, and needs {'' if exactly else 'at least '}{least} axes"
+        )
+
+
+def stretches(size: Size, to: Size) -> bool:
+    """Whether `size` may be 1 or `to`."""
+    if size == 1 or size == to or ANY in (size, to):
+        return True
+    return dims.same(size, to) if isinstance(size, int) else dims.same((size - 1) * (size - to), 0)
+
+
+def broadcast(*shapes: Sequence[Size]) -> Shape:
+    result: list[Size] = []
+    for axis in range(-max(map(len, shapes)), 0):
+        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+        size = next((size for size in sizes if isinstance(size, int)), None)
+        if size is None:
+            size = sizes[0] if sizes else 1
+            for other in sizes[1:]:
+                size = dims.maximum(size, other)
+        if not all(stretches(other, size) for other in sizes):
+            listed = " and ".join(map(dims.format_shape, shapes))
+            raise OpError(f"the shapes {listed} do not broadcast: they differ on axis {axis}")
+        result.append(size)
+    return tuple(result)
+
+
+def broadcast_indices(shape: Sequence[Size], to: Sequence[Size], indices: Sequence[Size]) -> Shape:
+    """Where in `shape` the element at `indices` of its broadcast comes from."""
+    skip = len(to) - len(shape)
+    return tuple(
+        index if size == full else 0 if size == 1 else dims.minimum(index, size - 1)
+        for size, full, index in zip(shape, to[skip:], indices[skip:], strict=True)
+    )
+
+
+def read_broadcast(tensor: te.Tensor, to: Sequence[Size], indices: Sequence[Size]) -> loops.Expr:
+    return tensor[broadcast_indices(tensor.shape, to, indices)]
+
+
+def widened(value: loops.Expr) -> loops.Expr:
+    return value.astype(dtypes.accumulator(value.dtype))

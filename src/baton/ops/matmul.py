@@ -1,0 +1,125 @@
+"""Matrix products."""
+
+import numpy as np
+
+from baton import dims, dtypes
+from baton.dims import Size
+from baton.dtypes import Array
+from baton.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ops.base import NUMBERS, Operator, broadcast, common_dtype, require_rank
+from baton.ops.shape import reshape, swap_last_axes
+
+
+def product_dtype(a: TensorType, b: TensorType, out_dtype: str) -> str:
+    """With `out_dtype` the operands are converted to it first, so they need not agree."""
+    return out_dtype or common_dtype(a, b, accepted=NUMBERS)
+
+
+def exact(x: Array) -> Array:
+    """`x` in the widest type of its kind, for a reference that sums products."""
+    return x.astype(np.float64 if x.dtype.name in dtypes.FLOATS else np.int64, order="C")
+
+
+@operator("nn.batch_matmul", Fusion.OUT_ELEMWISE_FUSABLE)
+class BatchMatmul(Operator):
+    """Products of the matrices in the last two axes. The axes before them broadcast."""
+
+    out_dtype: str = ""
+    transpose_a: bool = False
+    transpose_b: bool = True
+
+    def infer(self, tensor_a: TensorType, tensor_b: TensorType) -> TensorType:
+        require_rank("tensor_a", tensor_a, 2)
+        require_rank("tensor_b", tensor_b, 2)
+        rows, depth = tensor_a.shape[-2:][:: -1 if self.transpose_a else 1]
+        other, columns = tensor_b.shape[-2:][:: -1 if self.transpose_b else 1]
+        if not dims.same(depth, other):
+            raise OpError(
+                f"the shapes do not match: the inner dimension is {depth} in tensor_a and {other} in tensor_b"
+            )
+        batch = broadcast(tensor_a.shape[:-2], tensor_b.shape[:-2])
+        return TensorType((*batch, rows, columns), product_dtype(tensor_a, tensor_b, self.out_dtype))
+
+    def expand(self, a: Expr, b: Expr) -> Expr | None:
+        if not self.transpose_a and not self.transpose_b:
+            return None
+        return matmul(
+            swap_last_axes(a) if self.transpose_a else a, swap_last_axes(b) if self.transpose_b else b, self.out_dtype
+        )
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return np.asarray(exact(a) @ exact(b))
+
+    def flops(self, result: TensorType, a: TensorType, b: TensorType) -> Size:
+        return 2 * result.size * a.shape[-2 if self.transpose_a else -1]
+
+
+def matmul(a: Expr, b: Expr, out_dtype: str = "") -> Expr:
+    """`a @ b`, the form that every matrix product expands to."""
+    return BatchMatmul(out_dtype, transpose_b=False)(a, b)
+
+
+@operator("nn.matmul", Fusion.OUT_ELEMWISE_FUSABLE)
+class Matmul(Operator):
+    """`tensor_a`, of any rank, times the matrix `tensor_b`."""
+
+    units: Size | None = None
+    out_dtype: str = ""
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def parameter_types(self, data: TensorType) -> list[TensorType]:
+        require_rank("tensor_a", data, 1 + self.transpose_a)
+        if self.units is None:
+            return []
+        shape = data.shape[-1 - self.transpose_a], self.units
+        return [TensorType(shape[::-1] if self.transpose_b else shape, data.dtype)]
+
+    def infer(self, tensor_a: TensorType, tensor_b: TensorType) -> TensorType:
+        require_rank("tensor_a", tensor_a, 1 + self.transpose_a)
+        require_rank("tensor_b", tensor_b, 2, exactly=True)
+        rows = TensorType((1, *tensor_a.shape), tensor_a.dtype)
+        result = BatchMatmul(self.out_dtype, self.transpose_a, self.transpose_b).infer(rows, tensor_b)
+        if self.units is not None and not dims.same(self.units, result.shape[-1]):
+            raise OpError(f"units is {self.units}, and the weight's shape gives {result.shape[-1]}")
+        return TensorType(result.shape[1:], result.dtype)
+
+    def expand(self, a: Expr, b: Expr) -> Expr:
+        rows = a if a.tensor_type.rank > 1 else reshape(a, (1, *a.tensor_type.shape))
+        product = BatchMatmul(self.out_dtype, self.transpose_a, self.transpose_b)(rows, b)
+        return reshape(product, self.infer(a.tensor_type, b.tensor_type).shape)
+
+    def flops(self, result: TensorType, a: TensorType, b: TensorType) -> Size:
+        return 2 * result.size * a.shape[-1 - self.transpose_a]
+
+
+@operator("nn.dense", Fusion.OUT_ELEMWISE_FUSABLE)
+class Dense(Operator):
+    """`data` times the transpose of `weight`, which is laid out [units, features]."""
+
+    units: Size | None = None
+    out_dtype: str = ""
+
+    def _matmul(self) -> Matmul:
+        return Matmul(self.units, self.out_dtype, transpose_b=True)
+
+    def parameter_types(self, data: TensorType) -> list[TensorType]:
+        return self._matmul().parameter_types(data)
+
+    def infer(self, data: TensorType, weight: TensorType) -> TensorType:
+        require_rank("data", data, 1)
+        require_rank("weight", weight, 2, exactly=True)
+        if not dims.same(data.shape[-1], weight.shape[1]):
+            swapped = f"transpose it to {dims.format_shape(weight.shape[::-1])}, or use nn.matmul"
+            raise OpError(
+                f"data has {data.shape[-1]} features (last axis) but weight expects {weight.shape[1]} (last axis)",
+                fix="weight is laid out [units, features]" + f"; {swapped}" * (weight.shape[0] == data.shape[-1]),
+            )
+        return self._matmul().infer(data, weight)
+
+    def expand(self, data: Expr, weight: Expr) -> Expr:
+        return self._matmul()(data, weight)
+
+    def flops(self, result: TensorType, data: TensorType, weight: TensorType) -> Size:
+        return self._matmul().flops(result, data, weight)

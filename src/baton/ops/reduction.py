@@ -1,0 +1,193 @@
+"""Reductions over some axes of a tensor."""
+
+import operator as python
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from baton import dims, dtypes, loops, te
+from baton.dims import Shape, Size, Symbol
+from baton.dtypes import Array
+from baton.errors import OpError
+from baton.ir import Fusion, TensorType, operator
+from baton.ops.base import NUMBERS, Operator, as_tuple, axes_of, common_dtype, type_of, widened
+from baton.te.tensor import Reduce, reduce
+
+
+class Reduction(Operator):
+    """Reduces the axes in `axis` (all, without it), or with `exclude`, the others."""
+
+    fusion = Fusion.COMM_REDUCE
+    accepts: ClassVar[Collection[str]] = NUMBERS
+    axis: tuple[int, ...] | None = None
+    keepdims: bool = False
+    exclude: bool = False
+
+    def normalize(self) -> dict[str, Any]:
+        return {"axis": as_tuple(self.axis)}
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        if self.axis is None:
+            return tuple(range(rank))
+        named = axes_of(self.axis, rank)
+        return tuple(axis for axis in range(rank) if (axis in named) != self.exclude)
+
+    def count(self, shape: Shape) -> Size:
+        return dims.product(shape[axis] for axis in self.axes(len(shape)))
+
+    def infer(self, data: TensorType) -> TensorType:
+        axes = self.axes(data.rank)
+        shape = [
+            1 if axis in axes else size for axis, size in enumerate(data.shape) if self.keepdims or axis not in axes
+        ]
+        return TensorType(shape, common_dtype(data, accepted=self.accepts))
+
+    def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
+        raise NotImplementedError
+
+    def finish(self, total: loops.Expr, count: Size) -> loops.Expr:
+        return total
+
+    def array(self, x: Array, axes: tuple[int, ...]) -> Any:
+        raise NotImplementedError
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        result = self.infer(type_of(x))
+        over = {axis: te.reduce_axis((0, x.shape[axis])) for axis in self.axes(x.ndim)}
+
+        def element(*i: Size) -> loops.Expr:
+            kept = iter(index for axis, index in enumerate(i) if not (self.keepdims and axis in over))
+            term = x[[over[axis] if axis in over else next(kept) for axis in range(x.ndim)]]
+            return self.total(widened(term), list(over.values()))
+
+        totals = te.compute(result.shape, element)
+        return te.compute(result.shape, lambda *i: self.finish(totals[i], self.count(x.shape)).astype(result.dtype))
+
+    def reference(self, x: Array) -> Array:
+        return np.reshape(self.array(dtypes.widen(x), self.axes(x.ndim)), self.infer(type_of(x)).concrete_shape)
+
+    def flops(self, result: TensorType, data: TensorType) -> Size:
+        return data.size
+
+    def permuted(self, axes: tuple[int, ...]) -> Self | None:
+        return self.replace(axis=[axes[a] for a in self.axes(len(axes))], exclude=False) if self.keepdims else None
+
+
+@operator("sum")
+class Sum(Reduction):
+    def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
+        return te.sum(term, over)
+
+    def array(self, x: Array, axes: tuple[int, ...]) -> Any:
+        return x.sum(axes, x.dtype)
+
+
+@operator("mean")
+class Mean(Reduction):
+    """On integers, it rounds toward zero."""
+
+    def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
+        return te.sum(term if term.dtype in dtypes.FLOATS else term.astype("int64"), over)
+
+    def finish(self, total: loops.Expr, count: Size) -> loops.Expr:
+        return total / loops.index(count if total.dtype in dtypes.FLOATS else dims.maximum(count, 1)).astype(
+            total.dtype
+        )
+
+    def array(self, x: Array, axes: tuple[int, ...]) -> Any:
+        count = dims.evaluate(self.count(x.shape), {})
+        if x.dtype.kind == "f":
+            return x.sum(axes) / count
+        total = x.sum(axes, np.int64)
+        return np.sign(total) * (np.abs(total) // max(count, 1))
+
+
+@operator("prod")
+class Prod(Reduction):
+    def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
+        return reduce(term, over, python.mul, 1)
+
+    def array(self, x: Array, axes: tuple[int, ...]) -> Any:
+        return x.prod(axes, x.dtype)
+
+    def on_sizes(self, x: Array) -> Array:
+        return np.asarray(x.prod(self.axes(x.ndim), keepdims=self.keepdims), object)
+
+
+@operator("max")
+class Max(Reduction):
+    accepts = dtypes.ALL
+
+    def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
+        return te.max(term, over)
+
+    def array(self, x: Array, axes: tuple[int, ...]) -> Any:
+        return x.max(axes, initial=dtypes.lowest(x.dtype.name))
+
+
+@operator("min")
+class Min(Reduction):
+    accepts = dtypes.ALL
+
+    def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
+        return te.min(term, over)
+
+    def array(self, x: Array, axes: tuple[int, ...]) -> Any:
+        return x.min(axes, initial=dtypes.highest(x.dtype.name))
+
+
+@operator("all")
+class All(Min):
+    accepts = ("bool",)
+
+
+@operator("any")
+class AnyTrue(Max):
+    accepts = ("bool",)
+
+
+class ArgReduction(Reduction):
+    """The int32 position of the extreme value, counted in row-major order over the reduced axes. NaN wins."""
+
+    accepts = dtypes.ALL
+    worst: ClassVar[Callable[[str], float]]
+    beats: ClassVar[Callable[[loops.Expr, loops.Expr], loops.Expr]]
+    numpy: ClassVar[Callable[..., Any]]
+    select_last_index: bool = False
+
+    def infer(self, data: TensorType) -> TensorType:
+        if not dims.at_least(self.count(data.shape), 1):
+            raise OpError("an empty axis has no extreme value")
+        return TensorType(super().infer(data).shape, "int32")
+
+    def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
+        def combine(best: Sequence[loops.Expr], new: Sequence[loops.Expr]) -> list[loops.Expr]:
+            (a, i), (b, j) = best, new
+            a_nan, b_nan = a.not_equal(a), b.not_equal(b)
+            tie = (a.equal(b) | (a_nan & b_nan)) & (j > i if self.select_last_index else j < i)
+            wins = type(self).beats(b, a) | (b_nan & ~a_nan) | tie
+            return [loops.select(wins, b, a), loops.select(wins, j, i)]
+
+        position = loops.index(dims.flatten(over, [axis.extent or 0 for axis in over])).astype("int32")
+        nowhere = loops.const(-1 if self.select_last_index else dtypes.highest("int32"), "int32")
+        identities = loops.const(type(self).worst(term.dtype), term.dtype), nowhere
+        return Reduce("int32", 1, tuple(over), (term, position), identities, combine, result=1)
+
+    def array(self, x: Array, axes: tuple[int, ...]) -> Any:
+        count = dims.evaluate(self.count(x.shape), {})
+        rows = np.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim)).reshape(-1, count)
+        return count - 1 - type(self).numpy(rows[:, ::-1], 1) if self.select_last_index else type(self).numpy(rows, 1)
+
+    def permuted(self, axes: tuple[int, ...]) -> Self | None:
+        return super().permuted(axes) if len(self.axes(len(axes))) == 1 else None
+
+
+@operator("argmax")
+class ArgMax(ArgReduction):
+    worst, beats, numpy = dtypes.lowest, python.gt, np.argmax
+
+
+@operator("argmin")
+class ArgMin(ArgReduction):
+    worst, beats, numpy = dtypes.highest, python.lt, np.argmin

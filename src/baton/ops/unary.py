@@ -1,0 +1,263 @@
+"""Elementwise functions of one tensor."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from baton import dims, dtypes, loops
+from baton.dims import Size
+from baton.dtypes import Array
+from baton.ir import TensorType, operator
+from baton.ops.elementwise import Unary
+
+
+class FloatFunction(Unary):
+    accepts = dtypes.FLOATS
+
+
+class Rounding(Unary):
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return super().scalar(x) if x.dtype in dtypes.FLOATS else x
+
+    def reference(self, x: Array) -> Array:
+        return super().reference(x) if x.dtype.name in dtypes.FLOATS else x
+
+
+class FloatTest(Unary):
+    gives = "bool"
+
+
+@operator("exp")
+class Exp(FloatFunction):
+    lowers_to, numpy = "exp", np.exp
+
+
+@operator("log")
+class Log(FloatFunction):
+    lowers_to, numpy = "log", np.log
+
+
+@operator("log2")
+class Log2(FloatFunction):
+    lowers_to, numpy = "log2", np.log2
+
+
+@operator("log10")
+class Log10(FloatFunction):
+    lowers_to, numpy = "log10", np.log10
+
+
+@operator("sqrt")
+class Sqrt(FloatFunction):
+    lowers_to, numpy = "sqrt", np.sqrt
+
+
+@operator("sin")
+class Sin(FloatFunction):
+    lowers_to, numpy = "sin", np.sin
+
+
+@operator("cos")
+class Cos(FloatFunction):
+    lowers_to, numpy = "cos", np.cos
+
+
+@operator("tan")
+class Tan(FloatFunction):
+    lowers_to, numpy = "tan", np.tan
+
+
+@operator("sinh")
+class Sinh(FloatFunction):
+    lowers_to, numpy = "sinh", np.sinh
+
+
+@operator("cosh")
+class Cosh(FloatFunction):
+    lowers_to, numpy = "cosh", np.cosh
+
+
+@operator("tanh")
+class Tanh(FloatFunction):
+    lowers_to, numpy = "tanh", np.tanh
+
+
+@operator("asin")
+class Asin(FloatFunction):
+    lowers_to, numpy = "asin", np.arcsin
+
+
+@operator("acos")
+class Acos(FloatFunction):
+    lowers_to, numpy = "acos", np.arccos
+
+
+@operator("atan")
+class Atan(FloatFunction):
+    lowers_to, numpy = "atan", np.arctan
+
+
+@operator("asinh")
+class Asinh(FloatFunction):
+    lowers_to, numpy = "asinh", np.arcsinh
+
+
+@operator("acosh")
+class Acosh(FloatFunction):
+    lowers_to, numpy = "acosh", np.arccosh
+
+
+@operator("atanh")
+class Atanh(FloatFunction):
+    lowers_to, numpy = "atanh", np.arctanh
+
+
+def erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64)
+
+
+@operator("erf")
+class Erf(FloatFunction):
+    lowers_to, numpy = "erf", erf
+
+
+@operator("rsqrt")
+class Rsqrt(FloatFunction):
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return 1 / loops.apply("sqrt", x)
+
+    def array(self, x: Array) -> Any:
+        return 1 / np.sqrt(x)
+
+
+@operator("sigmoid")
+class Sigmoid(FloatFunction):
+    lowers_to = "sigmoid"
+
+    def array(self, x: Array) -> Any:
+        return 1 / (1 + np.exp(-x))
+
+
+@operator("floor")
+class Floor(Rounding):
+    lowers_to, numpy = "floor", np.floor
+
+
+@operator("ceil")
+class Ceil(Rounding):
+    lowers_to, numpy = "ceil", np.ceil
+
+
+@operator("trunc")
+class Trunc(Rounding):
+    lowers_to, numpy = "trunc", np.trunc
+
+
+@operator("round")
+class Round(Rounding):
+    """To the nearest whole number, with ties away from zero."""
+
+    lowers_to = "round"
+
+    def array(self, x: Array) -> Any:
+        return np.where(np.abs(x - np.trunc(x)) == 0.5, np.trunc(x) + np.sign(x), np.rint(x))
+
+
+@operator("baton.round_even")
+class RoundEven(Rounding):
+    lowers_to, numpy = "round_even", np.rint
+
+
+@operator("negative")
+class Negative(Unary):
+    lowers_to, numpy = "neg", np.negative
+
+    def size(self, x: Size) -> Size:
+        return -x
+
+
+@operator("abs")
+class Abs(Unary):
+    lowers_to, numpy = "abs", np.abs
+
+    def size(self, x: Size) -> Size:
+        return dims.maximum(x, -x)
+
+
+@operator("sign")
+class Sign(Unary):
+    numpy = np.sign
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return loops.select(x > 0, 1, loops.select(x < 0, -1, x))
+
+
+@operator("isnan")
+class IsNan(FloatTest):
+    numpy = np.isnan
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return x.not_equal(x)
+
+
+@operator("isinf")
+class IsInf(FloatTest):
+    numpy = np.isinf
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return loops.apply("abs", x).equal(math.inf) if x.dtype in dtypes.FLOATS else loops.const(False, "bool")
+
+
+@operator("isfinite")
+class IsFinite(FloatTest):
+    numpy = np.isfinite
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return loops.apply("abs", x) < math.inf if x.dtype in dtypes.FLOATS else loops.const(True, "bool")
+
+
+@operator("logical_not")
+class LogicalNot(Unary):
+    accepts, lowers_to, numpy = ("bool",), "not", np.logical_not
+
+    def size(self, x: Size) -> Size | None:
+        return not x if isinstance(x, int) else None
+
+
+@operator("bitwise_not")
+class BitwiseNot(Unary):
+    accepts, lowers_to, numpy = (*dtypes.INTEGERS, "bool"), "not", np.invert
+
+
+@operator("copy")
+class Copy(Unary):
+    accepts, numpy = dtypes.ALL, np.copy
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return x
+
+    def flops(self, result: TensorType, *types: TensorType) -> Size:
+        return 0
+
+
+@operator("cast")
+class Cast(Unary):
+    """Convert to another element type. Floats become integers by dropping the fraction."""
+
+    dtype: str
+
+    def normalize(self) -> dict[str, Any]:
+        return {"dtype": dtypes.name_of(self.dtype)}
+
+    def infer(self, data: TensorType) -> TensorType:
+        return TensorType(data.shape, self.dtype)
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return x.astype(self.dtype)
+
+    def array(self, x: Array) -> Any:
+        return x.astype(dtypes.to_numpy(self.dtype))
+
+    def size(self, x: Size) -> Size | None:
+        return (int(x) if isinstance(x, int) else x) if self.dtype in ("int32", "int64") else None

@@ -1,0 +1,1 @@
+"""Transformations of the graph, one in each file. None alters its input."""

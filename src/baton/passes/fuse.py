@@ -1,0 +1,162 @@
+"""Grouping operators into kernels. Each group becomes a call of a function marked `Primitive`.
+
+A group has one result and at most one anchor: a heavy operator or a reduction. First each anchor takes what follows
+it and needs only one of its elements at a time. Then, from the outputs back, each remaining operator joins its
+users' group if they all read it at the same position, so that nothing is computed twice.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from baton import kernels
+from baton.ir import Call, Constant, Expr, Function, Fusion, Tuple, Var, post_order
+from baton.ops.attention import Attention
+from baton.ops.indexing import StridedSlice
+from baton.ops.shape import BroadcastTo, Rearrangement, Reshape, Transpose
+from baton.passes.simplify import permutation
+
+_LARGEST_GROUP = 32  # Bounds the depth of a kernel's expressions, and so its compile time.
+
+
+def is_anchor(node: Expr) -> bool:
+    return isinstance(node, Call) and node.attrs.op.fusion >= Fusion.COMM_REDUCE
+
+
+def _is_pointwise(node: Expr, operand: Expr) -> bool:
+    """Whether each element of `node` needs just the same element of `operand`."""
+    return (
+        isinstance(node, Call)
+        and node.attrs.op.fusion <= Fusion.BROADCAST
+        and node.tensor_type.shape == operand.tensor_type.shape
+    )
+
+
+def _is_view(node: Call) -> bool:
+    return isinstance(node.attrs, Rearrangement | StridedSlice | BroadcastTo)
+
+
+def _keeps_rows(node: Expr) -> bool:
+    """Whether `node` rearranges its input so that a vector of it can still be stored at once."""
+    if isinstance(node, Call) and isinstance(node.attrs, Transpose):
+        return permutation(node)[-1] == node.tensor_type.rank - 1
+    return isinstance(node, Call) and isinstance(node.attrs, Reshape)
+
+
+def _operands(node: Expr) -> list[Expr]:
+    return [part for child in node.children for part in (child.fields if isinstance(child, Tuple) else [child])]
+
+
+@dataclass(frozen=True)
+class _Access:
+    """How a node is read inside its group. Nodes that are read at the same positions have equal accesses."""
+
+    through: Hashable
+    repeated: bool = False  # Whether an element is read many times over.
+
+
+class _Fuser:
+    def __init__(self, body: Expr) -> None:
+        self.nodes = post_order(body)
+        self.calls = [node for node in self.nodes if isinstance(node, Call)]
+        self._order = {node: position for position, node in enumerate(self.nodes)}
+        self._users: defaultdict[Expr, dict[Expr, None]] = defaultdict(dict)
+        self._outputs = set(post_order(body, set(self.calls))) | {body}
+        self._outputs |= {part for node in self._outputs if isinstance(node, Tuple) for part in node.fields}
+        for call in self.calls:
+            for operand in _operands(call):
+                self._users[operand][call] = None
+        self.root: dict[Expr, Expr] = {}
+        self._size: dict[Expr, int] = {}
+        self._access: dict[Expr, _Access] = {}
+
+    def run(self) -> None:
+        for call in reversed(self.calls):
+            if is_anchor(call):
+                self._start_group(self._epilogue(call))
+        for call in reversed(self.calls):
+            if call not in self.root and not self._join_users(call):
+                self._start_group([call])
+
+    def _start_group(self, members: list[Expr]) -> None:
+        self._size[members[-1]] = len(members)
+        access = _Access(members[-1])
+        for member in reversed(members):
+            self.root[member], self._access[member] = members[-1], access
+            access = _Access((member, 0)) if _keeps_rows(member) else access
+
+    def _epilogue(self, anchor: Expr) -> list[Expr]:
+        """`anchor` and the most operators after it that have a single result, in order."""
+        members, inside, complete = [anchor], {anchor}, 1
+        waiting = [self._order[user] for user in self._users[anchor]]
+        heapq.heapify(waiting)
+        while waiting and len(members) < _LARGEST_GROUP and members[-1] not in self._outputs:
+            node = self.nodes[heapq.heappop(waiting)]
+            pointwise = all(_is_pointwise(node, operand) for operand in _operands(node) if operand in inside)
+            if node in self.root or not (pointwise or (_keeps_rows(node) and not waiting)):
+                break
+            members.append(node)
+            inside.add(node)
+            complete = complete if waiting else len(members)
+            for position in {self._order[user] for user in self._users[node]}.difference(waiting):
+                heapq.heappush(waiting, position)
+        return members[:complete]
+
+    def _join_users(self, call: Call) -> bool:
+        users = list(self._users[call])
+        if call in self._outputs or len({self.root[user] for user in users}) != 1:
+            return False
+        accesses = {self._access_by(user, i) for user in users for i, x in enumerate(_operands(user)) if x is call}
+        root, access = self.root[users[0]], accesses.pop()
+        if accesses or self._size[root] >= _LARGEST_GROUP or (access.repeated and not _is_view(call)):
+            return False
+        self.root[call], self._access[call] = root, access
+        self._size[root] += 1
+        return True
+
+    def _access_by(self, user: Expr, position: int) -> _Access:
+        assert isinstance(user, Call)
+        own, operand = self._access[user], _operands(user)[position]
+        if _is_pointwise(user, operand):
+            return own
+        if is_anchor(user):  # A template copies its first input to where it wants it; a reduction reads it once.
+            once = position == 0 and (kernels.template_for(user) or user.attrs.op.fusion == Fusion.COMM_REDUCE)
+            return _Access((user, position), not (once or (isinstance(user.attrs, Attention) and position < 3)))
+        broadcasts = user.attrs.op.fusion <= Fusion.BROADCAST and operand.tensor_type.size != user.tensor_type.size
+        return _Access((user, position), own.repeated or broadcasts)
+
+
+def fuse(body: Expr) -> Expr:
+    fuser = _Fuser(body)
+    fuser.run()
+    groups: defaultdict[Expr, list[Call]] = defaultdict(list)
+    for call in fuser.calls:
+        groups[fuser.root[call]].append(call)
+    done: dict[Expr, Expr] = {}
+    for node in fuser.nodes:
+        if node in groups:
+            function, inputs = _extract(groups[node])
+            done[node] = Call(function, [done[x] for x in inputs], span=node.span)
+        elif not isinstance(node, Call) and all(child in done for child in node.children):
+            done[node] = node.with_children([done[child] for child in node.children])
+    return done[body]
+
+
+def _extract(members: list[Call]) -> tuple[Function, list[Expr]]:
+    """The members as a function, and its arguments. A scalar constant stays inside, to become a literal."""
+    inner: dict[Expr, Expr] = {}
+    params: dict[Expr, Var] = {}
+
+    def operand(node: Expr) -> Expr:
+        if isinstance(node, Tuple):
+            return Tuple(map(operand, node.fields))
+        if node not in inner and not (isinstance(node, Constant) and node.value.size == 1):
+            inner[node] = params[node] = Var(f"p{len(params)}", node.checked_type)
+        return inner.get(node, node)
+
+    for member in members:
+        inner[member] = member.with_children(list(map(operand, member.args)))
+    return Function(params.values(), inner[members[-1]], attrs={"Primitive": 1}), list(params)

@@ -1,0 +1,72 @@
+"""Putting the channels last, where the templates want them.
+
+Each convolution is wrapped in transposes. The one after it then sinks through the operators that follow, until it
+cancels against the one before the next convolution.
+"""
+
+from baton.ir import Call, Constant, Expr, Rules, Tuple, rewrite, rule
+from baton.ops.base import Operator, inverse
+from baton.ops.convolution import Convolution
+from baton.ops.elementwise import Elementwise
+from baton.ops.shape import Transpose, reshape, transpose
+from baton.ops.window import relayout
+from baton.passes.simplify import SHAPE_RULES, permutation
+
+
+@rule(Convolution)
+def put_channels_last(call: Call) -> Expr | None:
+    conv: Convolution = call.attrs
+    plain = conv.replace(data_layout=conv.plain_data, kernel_layout=conv.plain_kernel, out_layout="")
+    if plain == conv:
+        return None
+    data = transpose(call.args[0], relayout(conv.data_layout, plain.data_layout))
+    weight = transpose(call.args[1], relayout(conv.kernel_layout, plain.kernel_layout))
+    return transpose(plain(data, weight), relayout(plain.data_layout, conv.result_layout))
+
+
+def _channels_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def _was_channels_last(expr: Expr, rank: int) -> bool:
+    is_transpose = isinstance(expr, Call) and isinstance(expr.attrs, Transpose)
+    return isinstance(expr, Call) and is_transpose and rank > 2 and permutation(expr) == _channels_first(rank)
+
+
+def _to_channels_last(expr: Expr, rank: int) -> Expr:
+    """`expr` may have fewer axes, as an operand that broadcasts."""
+    if (type_ := expr.tensor_type).size == 1:
+        return reshape(expr, ())
+    return transpose(reshape(expr, (1,) * (rank - type_.rank) + type_.shape), inverse(_channels_first(rank)))
+
+
+@rule(Elementwise)
+def sink_through_elementwise(call: Call) -> Expr | None:
+    result = call.tensor_type
+    moved = [arg for arg in call.args if _was_channels_last(arg, result.rank)]
+    stays = [
+        a for a in call.args if a not in moved and not isinstance(a, Constant) and a.tensor_type.size == result.size
+    ]
+    if not moved or (stays and all(arg.tensor_type.size != result.size for arg in moved)):
+        return None
+    return transpose(
+        call.attrs(*(_to_channels_last(arg, result.rank) for arg in call.args)), _channels_first(result.rank)
+    )
+
+
+@rule(Operator)
+def sink_through_operator(call: Call) -> Expr | None:
+    if not call.args or isinstance(call.attrs, Elementwise | Transpose):
+        return None
+    data, *rest = call.args
+    parts, rank = data.fields if isinstance(data, Tuple) else (data,), call.tensor_type.rank
+    if not any(_was_channels_last(part, rank) for part in parts):
+        return None
+    if (permuted := call.attrs.permuted(_channels_first(rank))) is None:
+        return None
+    moved = [transpose(part, inverse(_channels_first(rank))) for part in parts]
+    return transpose(permuted(Tuple(moved) if isinstance(data, Tuple) else moved[0], *rest), _channels_first(rank))
+
+
+def choose_layouts(body: Expr) -> Expr:
+    return rewrite(body, Rules(*SHAPE_RULES, put_channels_last, sink_through_elementwise, sink_through_operator))

@@ -1,0 +1,45 @@
+"""Small questions that rules ask about nodes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from baton import dtypes
+from baton.ir import Call, Constant, Expr
+from baton.ops.binary import Divide, Multiply
+
+
+def scalar(expr: Expr) -> Any:
+    """The number that a constant of one element holds; None for anything else."""
+    return dtypes.widen(expr.value).item() if isinstance(expr, Constant) and expr.value.size == 1 else None
+
+
+def is_about(expr: Expr, value: float) -> bool:
+    """Whether `expr` is the constant `value`, as an exporter would have rounded it."""
+    return scalar(expr) is not None and is_close(scalar(expr), value, expr.tensor_type.dtype)
+
+
+def is_close(found: float, wanted: float, dtype: str) -> bool:
+    return bool(np.isclose(found, wanted, rtol={"float64": 1e-14, "float32": 1e-6}.get(dtype, 1e-3), atol=0))
+
+
+def operands(expr: Expr, operator: type) -> Iterator[tuple[Expr, Expr]]:
+    """Both orders of the operands, if `expr` calls the commutative `operator`."""
+    if isinstance(expr, Call) and isinstance(expr.attrs, operator):
+        a, b = expr.args
+        yield from ((a, b), (b, a))
+
+
+def factors(expr: Expr, depth: int = 4) -> tuple[float, list[Expr]]:
+    """A product of floats, however it is bracketed, as its constant factor and the others."""
+    if (number := scalar(expr)) is not None:
+        return number, []
+    if depth and isinstance(expr, Call) and expr.tensor_type.dtype in dtypes.FLOATS:
+        if isinstance(expr.attrs, Multiply):
+            (a, left), (b, right) = (factors(arg, depth - 1) for arg in expr.args)
+            return a * b, left + right
+        if isinstance(expr.attrs, Divide) and (divisor := scalar(expr.args[1])):
+            number, rest = factors(expr.args[0], depth - 1)
+            return number / divisor, rest
+    return 1.0, [expr]

@@ -1,0 +1,77 @@
+"""Checking a user's inputs against what a model declares."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from baton import dims, dtypes
+from baton.dims import Symbol
+from baton.dtypes import Array
+from baton.errors import InputError
+from baton.runtime.artifact import TensorSpec
+
+
+def gather(specs: Sequence[TensorSpec], given: Mapping[str, ArrayLike]) -> list[Array]:
+    """The inputs in the model's order, each contiguous and of its declared element type."""
+    if not isinstance(given, Mapping):
+        names = ", ".join(repr(spec.name) for spec in specs)
+        raise InputError(f"inputs must be a dict from name to array, not {type(given).__name__}; the names are {names}")
+    if missing := [spec for spec in specs if spec.name not in given]:
+        raise missing_inputs(missing, given)
+    if len(given) > len(specs):
+        extra = given.keys() - {spec.name for spec in specs}
+        warnings.warn(f"the model has no input named {', '.join(sorted(map(repr, extra)))}", stacklevel=4)
+    return [_convert(spec, given[spec.name]) for spec in specs]
+
+
+def missing_inputs(missing: Sequence[TensorSpec], given: Collection[str]) -> InputError:
+    wanted = ", ".join(f"{spec.name!r} ({spec})" for spec in missing)
+    return InputError(
+        f"missing input{'s' * (len(missing) > 1)} {wanted}; given: {', '.join(map(repr, given)) or 'none'}"
+    )
+
+
+def _convert(spec: TensorSpec, value: ArrayLike) -> Array:
+    wanted = dtypes.to_numpy(spec.dtype)
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"input {spec.name!r} is not an array of numbers: {error}") from error
+    if array.dtype == wanted and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    if array.dtype.name not in dtypes.ALL:
+        raise InputError(f"input {spec.name!r} holds {array.dtype.name} values, and the model expects {spec.dtype}")
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = array.astype(wanted, order="C")
+    if spec.dtype not in dtypes.FLOATS and not np.array_equal(converted, array):
+        raise InputError(
+            f"input {spec.name!r} is {array.dtype.name} with values that the model's {spec.dtype} cannot hold"
+        )
+    return converted
+
+
+def solve(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dict[Symbol, int]:
+    """The values of the symbolic sizes that give the inputs these shapes."""
+    values: dict[Symbol, int] = {}
+    sources: dict[Symbol, str] = {}
+    for spec, shape in zip(specs, shapes, strict=True):
+        for declared, actual in zip(spec.shape, shape, strict=False):
+            if isinstance(declared, Symbol) and declared not in values and len(shape) == len(spec.shape):
+                values[declared], sources[declared] = actual, spec.name
+    for spec, shape in zip(specs, shapes, strict=True):
+        expected = tuple(dims.substitute(size, values) for size in spec.shape)
+        if len(shape) != len(expected) or any(
+            b is not dims.ANY and a != b for a, b in zip(shape, expected, strict=True)
+        ):
+            known = "".join(
+                f"; {symbol} is {values[symbol]} in input {sources[symbol]!r}"
+                for symbol in dict.fromkeys(spec.shape)
+                if isinstance(symbol, Symbol) and symbol in values
+            )
+            raise InputError(
+                f"input {spec.name!r} has shape {dims.format_shape(shape)}, "
+                f"and the model expects {dims.format_shape(spec.shape)}{known}"
+            )
+    return values

@@ -1,0 +1,268 @@
+; The thread pool. A team is a caller and its workers; pool.py allocates it, zeroed and aligned to a cache line.
+;
+; Each member owns an equal share of a loop's tasks, so that it meets the same data layer after layer, and takes
+; from the others' shares once its own is done. The caller waits only for workers that have joined the loop, never
+; for one that is asleep or has lost its core.
+
+%Share = type { i64, i64, [14 x i64] }  ; next task, end
+%Team = type {
+  i64,            ;  0 members
+  i64,            ;  1 epoch: counts the loops
+  i64,            ;  2 sleepers
+  ptr,            ;  3 task
+  ptr,            ;  4 words
+  ptr,            ;  5 context
+  i64,            ;  6 status
+  [9 x i64],
+  i64,            ;  8 door: 1 while the loop may be joined, plus 2 for each worker inside
+  i64,            ;  9 the last member number given out
+  [14 x i64],
+  [16 x i64],     ; 11 mutex
+  [16 x i64],     ; 12 condition variable
+  [0 x %Share]    ; 13
+}
+
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_detach(i64)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @sched_yield()
+declare i32 @clock_gettime(i32, ptr)
+
+define i64 @clock_ns() {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
+  %seconds = load i64, ptr %time
+  %rest.at = getelementptr i64, ptr %time, i64 1
+  %rest = load i64, ptr %rest.at
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %rest
+  ret i64 %now
+}
+
+; One turn of a waiting loop. Yielding now and then lets the awaited thread run when cores are scarce.
+define internal void @relax(i64 %turn) {
+  $PAUSE
+  %phase = and i64 %turn, 63
+  %due = icmp eq i64 %phase, 63
+  br i1 %due, label %yield, label %done
+yield:
+  call i32 @sched_yield()
+  br label %done
+done:
+  ret void
+}
+
+; Run tasks until none is left to claim.
+define internal void @drain(ptr %team, i64 %me) {
+start:
+  %members = load i64, ptr %team
+  %task.at = getelementptr %Team, ptr %team, i64 0, i32 3
+  %task = load ptr, ptr %task.at
+  %words.at = getelementptr %Team, ptr %team, i64 0, i32 4
+  %words = load ptr, ptr %words.at
+  %context.at = getelementptr %Team, ptr %team, i64 0, i32 5
+  %context = load ptr, ptr %context.at
+  %base.at = getelementptr i64, ptr %context, i64 $THREAD_MEMORY
+  %base = load ptr, ptr %base.at
+  %bytes.at = getelementptr i64, ptr %context, i64 $THREAD_BYTES
+  %bytes = load i64, ptr %bytes.at
+  %skip = mul i64 %me, %bytes
+  %memory = getelementptr i8, ptr %base, i64 %skip
+  br label %visit
+visit:
+  %visited = phi i64 [0, %start], [%visited.next, %exhausted]
+  %position = add i64 %me, %visited
+  %owner = urem i64 %position, %members
+  %next.at = getelementptr %Team, ptr %team, i64 0, i32 13, i64 %owner, i32 0
+  %end.at = getelementptr %Team, ptr %team, i64 0, i32 13, i64 %owner, i32 1
+  %end = load i64, ptr %end.at
+  br label %claim
+claim:
+  %index = atomicrmw add ptr %next.at, i64 1 monotonic
+  %claimed = icmp slt i64 %index, %end
+  br i1 %claimed, label %run, label %exhausted
+run:
+  %status = call i32 %task(ptr %context, ptr %words, i64 %index, ptr %memory)
+  %fine = icmp eq i32 %status, 0
+  br i1 %fine, label %claim, label %fault
+fault:
+  %status.at = getelementptr %Team, ptr %team, i64 0, i32 6
+  store atomic i32 %status, ptr %status.at monotonic, align 8
+  br label %claim
+exhausted:
+  %visited.next = add i64 %visited, 1
+  %more = icmp slt i64 %visited.next, %members
+  br i1 %more, label %visit, label %done
+done:
+  ret void
+}
+
+define internal ptr @work(ptr %team) {
+start:
+  %epoch.at = getelementptr %Team, ptr %team, i64 0, i32 1
+  %sleepers.at = getelementptr %Team, ptr %team, i64 0, i32 2
+  %door.at = getelementptr %Team, ptr %team, i64 0, i32 8
+  %numbers.at = getelementptr %Team, ptr %team, i64 0, i32 9
+  %mutex = getelementptr %Team, ptr %team, i64 0, i32 11
+  %wake = getelementptr %Team, ptr %team, i64 0, i32 12
+  %last = atomicrmw add ptr %numbers.at, i64 1 monotonic
+  %me = add i64 %last, 1
+  br label %idle
+idle:
+  %seen = phi i64 [0, %start], [%epoch, %leave], [%seen, %awake]
+  %since = call i64 @clock_ns()
+  br label %poll
+poll:
+  %turn = phi i64 [0, %idle], [%turn.next, %spin], [%turn.next, %check]
+  %epoch = load atomic i64, ptr %epoch.at acquire, align 8
+  %news = icmp ne i64 %epoch, %seen
+  br i1 %news, label %enter, label %spin
+spin:
+  call void @relax(i64 %turn)
+  %turn.next = add i64 %turn, 1
+  %phase = and i64 %turn.next, 63
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %check, label %poll
+check:
+  %now = call i64 @clock_ns()
+  %waited = sub i64 %now, %since
+  %patient = icmp slt i64 %waited, $SPIN_NS
+  br i1 %patient, label %poll, label %retire
+retire:
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  atomicrmw add ptr %sleepers.at, i64 1 seq_cst
+  %latest = load atomic i64, ptr %epoch.at seq_cst, align 8
+  %quiet = icmp eq i64 %latest, %seen
+  br i1 %quiet, label %sleep, label %awake
+sleep:
+  call i32 @pthread_cond_wait(ptr %wake, ptr %mutex)
+  br label %awake
+awake:
+  atomicrmw sub ptr %sleepers.at, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %idle
+enter:
+  %door = atomicrmw add ptr %door.at, i64 2 acq_rel
+  %open = trunc i64 %door to i1
+  br i1 %open, label %help, label %leave
+help:
+  call void @drain(ptr %team, i64 %me)
+  br label %leave
+leave:
+  atomicrmw sub ptr %door.at, i64 2 acq_rel
+  br label %idle
+}
+
+; Start the workers. If the system refuses some, the others take their shares.
+define void @start_team(ptr %team, i64 %members) {
+start:
+  %thread = alloca i64
+  store i64 %members, ptr %team
+  %mutex = getelementptr %Team, ptr %team, i64 0, i32 11
+  %wake = getelementptr %Team, ptr %team, i64 0, i32 12
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  call i32 @pthread_cond_init(ptr %wake, ptr null)
+  br label %test
+test:
+  %count = phi i64 [1, %start], [%count.next, %detach]
+  %more = icmp slt i64 %count, %members
+  br i1 %more, label %create, label %done
+create:
+  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @work, ptr %team)
+  %created = icmp eq i32 %error, 0
+  br i1 %created, label %detach, label %done
+detach:
+  %handle = load i64, ptr %thread
+  call i32 @pthread_detach(i64 %handle)
+  %count.next = add i64 %count, 1
+  br label %test
+done:
+  ret void
+}
+
+define i32 @launch(ptr %context, ptr %task, ptr %words, i64 %count) {
+start:
+  %team.at = getelementptr i64, ptr %context, i64 $TEAM
+  %team = load ptr, ptr %team.at
+  %members = load i64, ptr %team
+  %useful = call i64 @llvm.smin.i64(i64 %members, i64 %count)
+  %shared = icmp sgt i64 %useful, 1
+  br i1 %shared, label %divide, label %alone
+
+alone:
+  %index = phi i64 [0, %start], [%index.next, %run]
+  %left = icmp slt i64 %index, %count
+  br i1 %left, label %run, label %finished
+run:
+  %memory.at = getelementptr i64, ptr %context, i64 $THREAD_MEMORY
+  %memory = load ptr, ptr %memory.at
+  %own.status = call i32 %task(ptr %context, ptr %words, i64 %index, ptr %memory)
+  %index.next = add i64 %index, 1
+  %fine = icmp eq i32 %own.status, 0
+  br i1 %fine, label %alone, label %failed
+finished:
+  ret i32 0
+failed:
+  ret i32 %own.status
+
+divide:
+  %member = phi i64 [0, %start], [%member.next, %divide]
+  %begin = phi i64 [0, %start], [%end, %divide]
+  %member.next = add i64 %member, 1
+  %scaled = mul i64 %member.next, %count
+  %end = udiv i64 %scaled, %members
+  %next.at = getelementptr %Team, ptr %team, i64 0, i32 13, i64 %member, i32 0
+  %end.at = getelementptr %Team, ptr %team, i64 0, i32 13, i64 %member, i32 1
+  store i64 %begin, ptr %next.at
+  store i64 %end, ptr %end.at
+  %more = icmp slt i64 %member.next, %members
+  br i1 %more, label %divide, label %publish
+publish:
+  %epoch.at = getelementptr %Team, ptr %team, i64 0, i32 1
+  %sleepers.at = getelementptr %Team, ptr %team, i64 0, i32 2
+  %task.at = getelementptr %Team, ptr %team, i64 0, i32 3
+  %words.at = getelementptr %Team, ptr %team, i64 0, i32 4
+  %context.at = getelementptr %Team, ptr %team, i64 0, i32 5
+  %status.at = getelementptr %Team, ptr %team, i64 0, i32 6
+  %door.at = getelementptr %Team, ptr %team, i64 0, i32 8
+  store ptr %task, ptr %task.at
+  store ptr %words, ptr %words.at
+  store ptr %context, ptr %context.at
+  store i32 0, ptr %status.at
+  atomicrmw add ptr %door.at, i64 1 acq_rel
+  atomicrmw add ptr %epoch.at, i64 1 seq_cst
+  %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
+  %asleep = icmp ne i64 %sleepers, 0
+  br i1 %asleep, label %rouse, label %help
+rouse:
+  %mutex = getelementptr %Team, ptr %team, i64 0, i32 11
+  %wake = getelementptr %Team, ptr %team, i64 0, i32 12
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_broadcast(ptr %wake)
+  br label %help
+help:
+  call void @drain(ptr %team, i64 0)
+  atomicrmw sub ptr %door.at, i64 1 acq_rel
+  br label %wait
+wait:
+  %turn = phi i64 [0, %help], [%turn.next, %spin]
+  %door = load atomic i64, ptr %door.at acquire, align 8
+  %empty = icmp eq i64 %door, 0
+  br i1 %empty, label %done, label %spin
+spin:
+  call void @relax(i64 %turn)
+  %turn.next = add i64 %turn, 1
+  br label %wait
+done:
+  %status = load i32, ptr %status.at
+  ret i32 %status
+}
+
+declare i64 @llvm.smin.i64(i64, i64)
+$PAUSE_DECLARATION

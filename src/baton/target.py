@@ -1,0 +1,161 @@
+"""What a machine can do: its instruction set, registers, caches and cores."""
+
+import math
+import os
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from baton import dtypes
+from baton.errors import BatonError
+
+# Code asks for these features alone, so that it runs on every CPU that has them, not only on the one that built it.
+_X86_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt")
+_X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_FEATURES = {"x86_64": _X86_V4, "aarch64": ("neon",)}
+_X86_CPUS = {
+    name: features
+    for features, names in {
+        (): "x86-64",
+        _X86_V2: "x86-64-v2 nehalem westmere silvermont goldmont tremont",
+        (*_X86_V2, "avx"): "sandybridge ivybridge",
+        _X86_V3: "x86-64-v3 core-avx2 haswell broadwell skylake alderlake raptorlake meteorlake znver1 znver2 znver3",
+        _X86_V4: "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake "
+        "sapphirerapids emeraldrapids graniterapids znver4 znver5",
+    }.items()
+    for name in names.split()
+}
+_AARCH64_CPUS = (
+    "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 "
+    "neoverse-v2"
+)
+_CPUS = {"x86_64": _X86_CPUS, "aarch64": dict.fromkeys(_AARCH64_CPUS.split(), ("neon",))}
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str  # Whose timings guide instruction scheduling; `features` alone decide what may be used.
+    features: tuple[str, ...]
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    line_bytes: int = 64
+
+    @property
+    def arch(self) -> str:
+        return _arch(self.triple)
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512f" in self.features else 32 if "avx" in self.features else 16
+
+    @property
+    def registers(self) -> int:
+        return 32 if "avx512f" in self.features or self.arch == "aarch64" else 16
+
+    def lanes(self, dtype: str) -> int:
+        """How many values of `dtype` a kernel works on at once. Narrow types widen as soon as they are computed on."""
+        return self.vector_bytes // max(4, dtypes.itemsize(dtype))
+
+
+def _arch(triple: str) -> str:
+    name = triple.partition("-")[0]
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
+
+
+@cache
+def host() -> Target:
+    triple = llvm.get_process_triple()
+    if _arch(triple) not in _FEATURES:
+        raise BatonError(f"this machine is {_arch(triple)}; Baton generates code for {' and '.join(_FEATURES)}")
+    present = llvm.get_host_cpu_features() if _arch(triple) == "x86_64" else {"neon": True}
+    features = tuple(name for name in _FEATURES[_arch(triple)] if present.get(name))
+    target = Target(triple, llvm.get_host_cpu_name(), features)
+    return replace(target, l1_bytes=_cache_bytes(1) or target.l1_bytes, l2_bytes=_cache_bytes(2) or target.l2_bytes)
+
+
+def _cache_bytes(level: int) -> int | None:
+    with suppress(OSError, ValueError):
+        for entry in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
+            if int((entry / "level").read_text()) == level and "Instruction" not in (entry / "type").read_text():
+                return int((entry / "size").read_text().strip().removesuffix("K")) << 10
+    return None
+
+
+def parse(text: str) -> Target:
+    """Read a target as TVM spells it: `llvm`, with optional `-mtriple=`, `-mcpu=` and `-mattr=`."""
+    try:
+        kind, *flags = shlex.split(text)
+    except ValueError:
+        kind, flags = text, []
+    if kind != "llvm":
+        raise BatonError(f"unknown target {text!r}; use 'llvm', optionally with -mtriple=, -mcpu= or -mattr=")
+    options = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
+    if unknown := options.keys() - {"mtriple", "mcpu", "mattr"}:
+        raise BatonError(f"unknown target option -{min(unknown)}; the options are -mtriple, -mcpu and -mattr")
+    target = host()
+    triple = llvm.get_triple_parts(options["mtriple"]) if "mtriple" in options else None
+    arch = _arch(options.get("mtriple", target.triple))
+    if arch not in _CPUS:
+        raise BatonError(f"unsupported architecture {arch!r}; Baton generates code for {' and '.join(_CPUS)}")
+    cpu = options.get("mcpu", next(iter(_CPUS[arch])) if triple else "native")
+    if cpu != "native" or arch != target.arch:
+        if cpu not in _CPUS[arch]:
+            raise BatonError(f"unknown {arch} CPU {cpu!r}; choose from {', '.join(_CPUS[arch])}")
+        name = f"{arch}-{triple.Vendor}-{triple.OS}-{triple.Env}" if triple else target.triple
+        target = Target(name, cpu, _CPUS[arch][cpu])
+    for change in filter(None, options.get("mattr", "").split(",")):
+        target = _change_feature(target, change)
+    return target
+
+
+def _change_feature(target: Target, change: str) -> Target:
+    known, name = _FEATURES[target.arch], change.lstrip("+-")
+    if name not in known:
+        raise BatonError(f"unknown {target.arch} feature {name!r}; choose from {', '.join(known)}")
+    # Each feature builds on those listed before it.
+    if change.startswith("-"):
+        return replace(target, features=tuple(f for f in target.features if f in known[: known.index(name)]))
+    return replace(target, features=known[: max(known.index(name) + 1, len(target.features))])
+
+
+def obstacle(target: Target) -> str | None:
+    """Why this machine cannot run code built for `target`, if it cannot."""
+    here = host()
+    if target.arch != here.arch or _system(target.triple) != _system(here.triple):
+        return f"it was compiled for {target.triple} and this machine is {here.triple}"
+    if missing := [name for name in target.features if name not in here.features]:
+        return f"it was compiled for a CPU with {', '.join(missing)}, which this one ({here.cpu}) lacks"
+    return None
+
+
+def _system(triple: str) -> str:
+    return str(llvm.get_triple_parts(triple).ObjectFormat)
+
+
+def available_cores() -> int:
+    """The cores that this process may use, given its affinity and its container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min([cores, *(math.ceil(quota) for quota in _cgroup_quotas())]))
+
+
+def _cgroup_quotas() -> list[float]:
+    root = Path("/sys/fs/cgroup")
+    sources = [[root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"], [root / "cpu.max"]]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):  # Every ancestor's limit applies too.
+                group = Path(line.removeprefix("0::/"))
+                sources += [[root / folder / "cpu.max"] for folder in (group, *group.parents)]
+    quotas = []
+    for files in sources:
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+            if quota > 0:
+                quotas.append(quota / period)
+    return quotas

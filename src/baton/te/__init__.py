@@ -1,0 +1,5 @@
+"""Tensor expressions: a tensor as a formula for each of its elements."""
+
+from baton.te.tensor import Tensor, compute, if_then_else, max, min, placeholder, reduce_axis, sum
+
+__all__ = ["Tensor", "compute", "if_then_else", "max", "min", "placeholder", "reduce_axis", "sum"]

@@ -1,0 +1,194 @@
+"""Loops for any tensor expression, parallel and vectorized, with no schedule from the operator's author."""
+
+from collections.abc import Iterator, Sequence
+
+from baton import dims, loops
+from baton.dims import Shape, Size, Symbol
+from baton.loops import Expr
+from baton.te.kernel import Kernel, Sink, walk
+from baton.te.tensor import Read, Reduce, Tensor
+
+_UNROLLED_TERMS = 9  # A reduction this short is written out.
+_ROW_CHUNK = 4096  # A longer row is shared among tasks.
+
+
+def materialize(kernel: Kernel, tensor: Tensor) -> Tensor:
+    """`tensor`, computed once into scratch memory."""
+    copy = kernel.scratch(tensor.shape, tensor.dtype)
+    produce(kernel, tensor, kernel.sink(copy))
+    return copy
+
+
+def with_plain_rows(kernel: Kernel, tensor: Tensor) -> Tensor:
+    """`tensor` if its last axis already lies contiguous in memory, and otherwise a copy in which it does."""
+    axes, indices = _probes(tensor.shape)
+    element = kernel.inline(tensor[indices], {})
+    if isinstance(element, loops.Load) and (tensor.shape[-1] == 1 or dims.coefficient(element.offset, axes[-1]) == 1):
+        return tensor
+    return materialize(kernel, tensor)
+
+
+def produce(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
+    """Emit loops that hand every element of `tensor` to `sink`."""
+    if 0 in tensor.shape:
+        return
+    root, *reductions = _reductions(kernel, tensor)
+    # A reduction that only elementwise work follows needs no memory of its own.
+    direct = reductions[-1] if reductions and _is_pointwise_over(tensor, reductions[-1]) else None
+    for stage in reductions:
+        if stage is not direct:
+            kernel.stored_as(stage, materialize(kernel, stage))
+    if direct is not None:
+        _reduce(kernel, direct, lambda indices, total: _finish(kernel, tensor, direct, sink, indices, total))
+    elif isinstance(root.body, Reduce) and not kernel.is_stored(root):
+        _reduce(kernel, root, sink)
+    else:
+        _map(kernel, root, sink)
+
+
+def _finish(kernel: Kernel, tensor: Tensor, reduction: Tensor, sink: Sink, indices: Shape, total: Expr) -> None:
+    with kernel.pinned(reduction, total):
+        value = kernel.variable(tensor[indices])
+    sink(indices, value)
+
+
+def _reads(tensor: Tensor) -> list[Read]:
+    return [node for node in walk(tensor.body) if isinstance(node, Read)] if tensor.body else []
+
+
+def _reductions(kernel: Kernel, root: Tensor) -> list[Tensor]:
+    """`root`, and then the reductions that it depends on and that are not yet stored, earliest first."""
+    found, seen = [root], {root}
+
+    def visit(tensor: Tensor) -> None:
+        for read in [] if kernel.is_stored(tensor) else _reads(tensor):
+            if read.tensor not in seen:
+                seen.add(read.tensor)
+                visit(read.tensor)
+                if isinstance(read.tensor.body, Reduce) and not kernel.is_stored(read.tensor):
+                    found.append(read.tensor)
+
+    visit(root)
+    return found
+
+
+def _is_pointwise_over(tensor: Tensor, source: Tensor) -> bool:
+    """Whether `tensor` reads `source` at its own position, and reads nothing else that is computed."""
+    own = tuple(0 if extent == 1 else axis for axis, extent in zip(tensor.axes, tensor.shape, strict=False))
+    return (
+        tensor.shape == source.shape
+        and not isinstance(tensor.body, Reduce)
+        and all(read.indices == own if read.tensor is source else read.tensor.body is None for read in _reads(tensor))
+    )
+
+
+def _positions(*exprs: Expr) -> list[Size]:
+    """The offsets and other sizes that expressions of the loop language depend on."""
+    return [
+        node.offset if isinstance(node, loops.Load) else node.value
+        for node in walk(*exprs)
+        if isinstance(node, loops.Load | loops.Index | loops.NonNegative)
+    ]
+
+
+class _Space:
+    """An iteration space, with neighbouring axes merged wherever every access runs straight through both."""
+
+    def __init__(self, axes: Sequence[Symbol], positions: list[Size]) -> None:
+        self._runs: list[list[Size]] = []
+        previous = None
+        for axis in axes:
+            assert axis.extent is not None
+            if self._runs and (axis.extent == 1 or previous is None or _continues(previous, axis, positions)):
+                self._runs[-1].append(axis.extent)
+            else:
+                self._runs.append([axis.extent])
+            previous = previous if axis.extent == 1 else axis
+        self.last = previous  # The innermost axis that moves.
+        self.shape = tuple(map(dims.product, self._runs)) or (1,)
+
+    def indices(self, merged: Sequence[Size]) -> Shape:
+        return tuple(
+            i for position, run in zip(merged, self._runs, strict=False) for i in dims.unflatten(position, run)
+        )
+
+
+def _continues(outer: Symbol, inner: Symbol, positions: list[Size]) -> bool:
+    assert inner.extent is not None
+    slopes = [(dims.coefficient(position, outer), dims.coefficient(position, inner)) for position in positions]
+    return all(step is not None and stride == step * inner.extent for stride, step in slopes)
+
+
+def _probes(shape: Shape) -> tuple[list[Symbol], Shape]:
+    axes = [Symbol.fresh("probe", extent) for extent in shape]
+    return axes, tuple(0 if axis.extent == 1 else axis for axis in axes)
+
+
+def _points(kernel: Kernel, space: _Space, lanes: int, work: Size) -> Iterator[Shape]:
+    """Every point of `space`, in parallel, with the last axis in vectors."""
+    *outer, row = space.shape
+    if lanes == 1 or row == 1:
+        yield from map(space.indices, kernel.parallel(space.shape, work))
+        return
+    chunk = max(_ROW_CHUNK // work // lanes, 2) * lanes if isinstance(work, int) else 2 * lanes
+    if dims.nonnegative(chunk - row):
+        for prefix in kernel.parallel(outer, work * row // lanes):
+            for column in kernel.vectors(row, lanes):
+                yield space.indices((*prefix, column))
+        return
+    for *prefix, part in kernel.parallel([*outer, dims.ceildiv(row, chunk)], work * chunk // lanes):
+        for column in kernel.vectors(kernel.piece(row, chunk, part, lanes), lanes):
+            yield space.indices((*prefix, part * chunk + column))
+
+
+def _map(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
+    axes, indices = _probes(tensor.shape)
+    sample = kernel.inline(tensor[indices], {})
+    work = 2 + sum(isinstance(node, loops.Apply | loops.Load) for node in walk(sample))
+    for point in _points(kernel, _Space(axes, _positions(sample)), kernel.target.lanes(tensor.dtype), work):
+        sink(point, tensor[point])
+
+
+def _reduce(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
+    reduction = tensor.body
+    assert isinstance(reduction, Reduce)
+    axes, indices = _probes(tensor.shape)
+    at_probe = dict(zip(tensor.axes, indices, strict=True))
+    samples = [kernel.inline(source, at_probe) for source in reduction.sources]
+    positions, offsets = _positions(*samples), [n.offset for n in walk(*samples) if isinstance(n, loops.Load)]
+    outputs, terms = _Space(axes, positions), _Space(reduction.axes, positions)
+    lanes, work = kernel.target.lanes(tensor.dtype), dims.maximum(2 * dims.product(terms.shape), 1)
+
+    def contiguous_along(axis: Symbol | None) -> bool:
+        return axis is not None and any(dims.coefficient(offset, axis) == 1 for offset in offsets)
+
+    def accumulate(totals: list[loops.Var], point: Shape, term: Sequence[Size]) -> None:
+        values = dict(zip((*tensor.axes, *reduction.axes), (*point, *terms.indices(term)), strict=True))
+        combine(totals, [kernel.variable(kernel.inline(source, values)) for source in reduction.sources])
+
+    def combine(totals: list[loops.Var], values: Sequence[Expr]) -> None:
+        for total, value in zip(totals, [kernel.variable(v) for v in reduction.combine(totals, values)], strict=True):
+            kernel.assign(total, value)
+
+    long_enough = not dims.nonnegative(lanes - 1 - terms.shape[-1])
+    if contiguous_along(terms.last) and long_enough and not contiguous_along(outputs.last):
+        for point in _points(kernel, outputs, 1, work):
+            partial = [kernel.variable(identity, lanes) for identity in reduction.identities]
+            for outer in kernel.grid(terms.shape[:-1]):
+                for inner in kernel.vectors(terms.shape[-1], lanes):
+                    accumulate(partial, point, (*outer, inner))
+            spilled = [kernel.scratch([lanes], total.dtype, stack=True) for total in partial]
+            for lane in kernel.vector(lanes):
+                for memory, total in zip(spilled, partial, strict=True):
+                    kernel.write(memory, [lane], total)
+            totals = [kernel.variable(identity) for identity in reduction.identities]
+            for lane in kernel.loop(lanes):
+                combine(totals, [kernel.variable(memory[lane]) for memory in spilled])
+            sink(point, totals[reduction.result])
+        return
+    width = 1 if outputs.shape[-1] == 1 else lanes
+    for point in _points(kernel, outputs, width, work):
+        totals = [kernel.variable(identity, width) for identity in reduction.identities]
+        for term in kernel.grid(terms.shape, _UNROLLED_TERMS):
+            accumulate(totals, point, term)
+        sink(point, totals[reduction.result])

@@ -1,0 +1,151 @@
+"""A loop builder that understands tensors: reading one loads it if it is in memory, and otherwise computes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from baton import dims, loops
+from baton.dims import Shape, Size, Symbol
+from baton.loops import Buffer, Builder, Expr
+from baton.target import Target
+from baton.te.tensor import Read, Reduce, Tensor, placeholder
+
+# Receives each element of a result: its indices and its value. A fused epilogue goes here.
+Sink = Callable[[Shape, Expr], None]
+
+
+class Kernel(Builder):
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+        self._memory: dict[Tensor, tuple[Buffer, Shape]] = {}
+        self._pinned: dict[Tensor, Expr] = {}
+
+    def view(self, buffer: Buffer, shape: Sequence[Size], strides: Sequence[Size] | None = None) -> Tensor:
+        """`buffer` as a tensor: row-major, unless `strides` say otherwise."""
+        tensor = placeholder(shape, buffer.dtype, buffer.name)
+        self._memory[tensor] = buffer, tuple(strides or (dims.product(shape[i + 1 :]) for i in range(len(shape))))
+        return tensor
+
+    def scratch(self, shape: Sequence[Size], dtype: str, *, stack: bool = False) -> Tensor:
+        return self.view(self.allocate(dtype, dims.product(shape), stack=stack), shape)
+
+    def stored_as(self, tensor: Tensor, copy: Tensor) -> None:
+        """From now on, read `tensor` from the memory of `copy`."""
+        self._memory[tensor] = self._memory[copy]
+
+    def is_stored(self, tensor: Tensor) -> bool:
+        return tensor in self._memory or tensor in self._pinned
+
+    def write(self, tensor: Tensor, indices: Sequence[Size], value: Expr) -> None:
+        self.store(*self.address(tensor, indices), value)
+
+    def sink(self, tensor: Tensor) -> Sink:
+        return lambda indices, value: self.write(tensor, indices, value)
+
+    def address(self, tensor: Tensor, indices: Sequence[Size]) -> tuple[Buffer, Size]:
+        buffer, strides = self._memory[tensor]
+        return buffer, sum(index * stride for index, stride in zip(indices, strides, strict=True))
+
+    @contextmanager
+    def pinned(self, tensor: Tensor, value: Expr) -> Iterator[None]:
+        """Inside, the one element of `tensor` that is read is `value`."""
+        self._pinned[tensor] = value
+        yield
+        del self._pinned[tensor]
+
+    def inline(self, expr: Expr, values: Mapping[Symbol, Size]) -> Expr:
+        """`expr` in the loop language, with `values` for its symbols."""
+        return _Inliner(self, {}).expr(expr, values, {})
+
+    def _resolve(self, expr: Expr) -> Expr:
+        return self.inline(expr, {})
+
+
+class _Inliner:
+    def __init__(self, kernel: Kernel, elements: dict[tuple[Tensor, Shape], Expr]) -> None:
+        self._kernel, self._elements = kernel, elements
+
+    def expr(self, expr: Expr, values: Mapping[Symbol, Size], done: dict[Expr, Expr]) -> Expr:
+        if expr in done:
+            return done[expr]
+        result = expr
+        match expr:
+            case Read():
+                indices = [
+                    self.expr(i, values, done) if isinstance(i, Expr) else dims.substitute(i, values)
+                    for i in expr.indices
+                ]
+                result = self._read(expr.tensor, indices)
+            case loops.Apply():
+                args = [self.expr(arg, values, done) for arg in expr.args]
+                logical = expr.operation in ("and", "or")  # Rebuilt, so that conditions now known fold away.
+                result = loops.apply(expr.operation, *args) if logical else replace(expr, args=tuple(args))
+            case loops.Branch():
+                condition = self.expr(expr.condition, values, done)
+                if isinstance(condition, loops.Const):
+                    result = self.expr(expr.then if condition.value else expr.otherwise, values, done)
+                else:
+                    sides = self.expr(expr.then, values, done), self.expr(expr.otherwise, values, done)
+                    result = loops.branch(condition, *sides)
+            case loops.Index():
+                result = loops.index(dims.substitute(expr.value, values))
+            case loops.NonNegative():
+                result = loops.less(-1, dims.substitute(expr.value, values))
+            case loops.Checked():
+                result = loops.checked(
+                    self.expr(expr.value, values, done), self.expr(expr.ok, values, done), expr.fault
+                )
+            case Reduce():
+                raise AssertionError("a reduction must be stored before it is read")
+        done[expr] = result
+        return result
+
+    def _read(self, tensor: Tensor, indices: Sequence[Size | Expr]) -> Expr:
+        if tensor in self._kernel._pinned:
+            return self._kernel._pinned[tensor]
+        bound: list[tuple[Symbol, Expr]] = []
+        positions: list[Size] = []
+        for index, extent in zip(indices, tensor.shape, strict=True):
+            if isinstance(index, Expr):
+                bound.append((Symbol.fresh("position", extent), index.astype("int64")))
+            positions.append(bound[-1][0] if isinstance(index, Expr) else index)
+        key = tensor, tuple(positions)
+        if key not in self._elements:
+            if tensor.body is None or tensor in self._kernel._memory:
+                self._elements[key] = self._kernel.load(*self._kernel.address(tensor, positions))
+            else:
+                self._elements[key] = self.expr(tensor.body, dict(zip(tensor.axes, positions, strict=True)), {})
+        result = self._elements[key]
+        for symbol, position in bound:
+            result = loops.Bind(result.dtype, result.lanes, symbol, position, result)
+        return result
+
+
+def operands(expr: Expr) -> Sequence[Expr]:
+    match expr:
+        case Read():
+            return [index for index in expr.indices if isinstance(index, Expr)]
+        case Reduce():
+            return expr.sources
+        case loops.Apply():
+            return expr.args
+        case loops.Branch():
+            return expr.condition, expr.then, expr.otherwise
+        case loops.Bind():
+            return expr.value, expr.body
+        case loops.Checked():
+            return expr.value, expr.ok
+    return ()
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Every node of the expressions, once."""
+    stack, seen = list(roots), set(roots)
+    while stack:
+        yield (node := stack.pop())
+        fresh = [operand for operand in dict.fromkeys(operands(node)) if operand not in seen]
+        seen.update(fresh)
+        stack += fresh
