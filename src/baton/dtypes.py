@@ -22,7 +22,8 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
     if dtype == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        brain_float: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return brain_float
     if dtype not in ALL:
         raise UnsupportedError(f"element type {dtype} is not supported; the types are {', '.join(ALL)}")
     return np.dtype(dtype)

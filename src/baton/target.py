@@ -3,6 +3,7 @@
 import math
 import os
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -34,7 +35,10 @@ _AARCH64_CPUS = (
     "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 "
     "neoverse-v2"
 )
-_CPUS = {"x86_64": _X86_CPUS, "aarch64": dict.fromkeys(_AARCH64_CPUS.split(), ("neon",))}
+_CPUS: dict[str, Mapping[str, tuple[str, ...]]] = {
+    "x86_64": _X86_CPUS,
+    "aarch64": dict.fromkeys(_AARCH64_CPUS.split(), ("neon",)),
+}
 
 
 @dataclass(frozen=True)

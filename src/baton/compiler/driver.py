@@ -95,7 +95,7 @@ def build(
         requirements=requirements,
         steps=tuple(_describe(call, kernel.faults) for call, kernel in kernels.items()),
         arena_bytes=whole.arena_bytes,
-        thread_bytes=reduce(dims.maximum, (kernel.function.thread_bytes for kernel in distinct.values()), 0),
+        thread_bytes=reduce(dims.maximum, [0, *(kernel.function.thread_bytes for kernel in distinct.values())]),
         objects=tuple(cache.objects(texts, lambda done: progress("Compiling", done, len(texts)))),
         weights=whole.weights,
     )

@@ -16,7 +16,7 @@ from baton.te.kernel import Kernel
 def structure(group: Function) -> Hashable:
     """Equal for groups that compute the same thing, whatever their layers are called."""
     numbers: dict[Expr, int] = {}
-    parts: list[Hashable] = []
+    parts: list[tuple[Any, ...]] = []
     for node in ir.post_order(group)[:-1]:
         detail = node.value.tobytes() if isinstance(node, ir.Constant) else getattr(node, "attrs", None)
         parts.append((type(node), detail, node.checked_type, tuple(numbers[child] for child in node.children)))

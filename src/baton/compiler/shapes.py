@@ -19,20 +19,19 @@ def specialize(main: Function, shapes: Mapping[str, Sequence[int]]) -> Function:
     sizes = solve([specs[name] for name in shapes], [TensorType(shape).concrete_shape for shape in shapes.values()])
     if not shapes and not any(ANY in spec.shape for spec in specs.values()):
         return main
-    done: dict[ir.Expr, ir.Expr] = {}
+    params = []
     for param, spec in zip(main.params, specs.values(), strict=True):
         named: list[Size] = [Symbol(f"{spec.name}[{i}]") if size is ANY else size for i, size in enumerate(spec.shape)]
         shape = shapes.get(spec.name, [dims.substitute(size, sizes) for size in named])
-        done[param] = ir.Var(spec.name, TensorType(shape, spec.dtype), param.span)
+        params.append(ir.Var(spec.name, TensorType(shape, spec.dtype), param.span))
+    done: dict[ir.Expr, ir.Expr] = dict(zip(main.params, params, strict=True))
     for node in ir.post_order(main.body, done):
         children = [done[child] for child in node.children]
-        is_call = isinstance(node, Call)
-        done[node] = (
-            Call(node.op, children, node.attrs.substitute(sizes), span=node.span)
-            if is_call
-            else node.with_children(children)
-        )
-    return Function([done[param] for param in main.params], done[main.body], attrs=main.attrs)
+        if isinstance(node, Call):
+            done[node] = Call(node.op, children, node.attrs.substitute(sizes), span=node.span)
+        else:
+            done[node] = node.with_children(children)
+    return Function(params, done[main.body], attrs=main.attrs)
 
 
 def input_symbols(main: Function) -> tuple[Symbol, ...]:

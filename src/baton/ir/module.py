@@ -26,7 +26,8 @@ class IRModule:
         self.attrs = dict(attrs or {})
         self._globals: dict[str, GlobalVar] = {}
         self._types: dict[str, GlobalTypeVar] = {}
-        for name, definition in (*(type_definitions or {}).items(), *(functions or {}).items()):
+        definitions: list[tuple[Any, Any]] = [*(type_definitions or {}).items(), *(functions or {}).items()]
+        for name, definition in definitions:
             self[name] = definition
 
     @staticmethod

@@ -211,8 +211,7 @@ class Printer:
                     node = yield self._binding(node, self._scopes.home[node])
                     if self._scopes.uses[node] > 1:
                         break
-                text = yield self._in_place(node)
-                return text
+                return list((yield self._in_place(node)))
             case If():
                 condition = yield self._name(node.cond)
                 then = yield self._block(node.true_branch, self._scopes.inner[node][0])

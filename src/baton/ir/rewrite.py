@@ -93,7 +93,7 @@ def rewrite(root: Expr, rules: Rules, sharing: Sharing | None = None) -> Expr:
 
 def substitute(root: Expr, replacements: Mapping[Any, Expr]) -> Expr:
     """`root` with some nodes replaced. The replacements themselves are not searched."""
-    done = dict(replacements)
+    done: dict[Expr, Expr] = dict(replacements)
     for node in post_order(root, replacements):
         done[node] = node.with_children([done[child] for child in node.children])
     return done[root]

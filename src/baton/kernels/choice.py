@@ -34,7 +34,7 @@ def _convolution(attrs: Convolution, data: Expr, weight: Expr, target: Target, e
     result = attrs.infer(data.tensor_type, weight.tensor_type)
     *size, inputs, outputs = weight.tensor_type.shape
     if attrs.rank == 1:  # A signal is an image of one row.
-        flat = _fields(attrs, (1, *size), outputs) | {
+        flat: dict[str, Any] = _fields(attrs, (1, *size), outputs) | {
             "strides": (1, *attrs.strides),
             "dilation": (1, *attrs.dilation),
             "padding": (0, attrs.padding[0], 0, attrs.padding[1]),
@@ -46,7 +46,7 @@ def _convolution(attrs: Convolution, data: Expr, weight: Expr, target: Target, e
     fields, groups, pixels = _fields(attrs, tuple(size), outputs), attrs.groups, dims.product(result.shape[:-1])
     if attrs.rank == 2 and inputs == 1 and groups > 1 and estimate(size[1]) <= WIDEST_WINDOW:
         copies = estimate(outputs) // groups
-        return DepthwiseConv(**fields | {"groups": estimate(outputs)})(
+        return DepthwiseConv(**fields).replace(groups=estimate(outputs))(
             Repeat(copies, -1)(data) if copies > 1 else data, weight
         )
     depth = dims.product(size) * inputs

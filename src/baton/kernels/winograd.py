@@ -75,6 +75,8 @@ class _Convolution:
         (height, width), (down, across) = self.attrs.patch, self.attrs.transforms
         image, *place = dims.unflatten(number, self.grid)
         top, left = (p * size - pad for p, size, pad in zip(place, self.attrs.tile, self.attrs.padding, strict=False))
+        x: Size
+        y: Size
         half = k.scratch((height, width, _CHANNELS_AT_ONCE), self.tile.dtype, stack=True)
         for part in k.loop(dims.ceildiv(data.shape[-1], _CHANNELS_AT_ONCE)):
             base, length = part * _CHANNELS_AT_ONCE, k.piece(data.shape[-1], _CHANNELS_AT_ONCE, part, lanes)
@@ -121,6 +123,7 @@ class _Convolution:
         k, tile = self.k, self.tile
         (height, width), (down, across) = self.attrs.patch, self.attrs.transforms
         image, *place = dims.unflatten(number, self.grid)
+        y: Size
         half = k.scratch((self.attrs.tile[0], width, tile.width), tile.dtype, stack=True)
         for x in k.loop(width):
             for c in k.vectors(tile.width, tile.lanes, tile.vectors):
@@ -145,7 +148,7 @@ class _Convolution:
         return results + [_combine(matrix[-1], values)] * (len(matrix) > 1)
 
     def _collect(self, matrix: Array, values: Sequence[loops.Expr]) -> list[loops.Expr]:
-        """`matrix @ values`, where even rows need only the sum of the values for `p` and `-p`, odd ones the difference."""
+        """`matrix @ values`, where even rows need only the sums for `p` and `-p`, and odd ones the differences."""
         values = [self.k.variable(value) for value in values]
         pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
         paired = [[self.k.variable(_combine([1, sign], pair)) for pair in pairs] for sign in (1, -1)]

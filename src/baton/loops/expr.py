@@ -190,7 +190,7 @@ class Bind(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Checked(Expr):
-    """`value`, provided that `ok` holds. Otherwise the function stops and reports `fault`, with `value` for its `{}`."""
+    """`value`, provided that `ok` holds. If not, the function stops and reports `fault`, with `value` for `{}`."""
 
     value: Expr
     ok: Expr

@@ -62,7 +62,7 @@ class Clip(Unary):
     a_min: float
     a_max: float
 
-    def infer(self, a: TensorType) -> TensorType:  # type: ignore[override]
+    def infer(self, a: TensorType) -> TensorType:
         return self.result_type(a)
 
     def _bounds(self, dtype: str) -> list[float]:

@@ -1,6 +1,7 @@
 """The rules that an operator may define, and the checks that type rules share."""
 
 from collections.abc import Collection, Sequence
+from functools import reduce
 from typing import Any, Self
 
 from baton import dims, dtypes, loops, te
@@ -114,11 +115,8 @@ def broadcast(*shapes: Sequence[Size]) -> Shape:
     result: list[Size] = []
     for axis in range(-max(map(len, shapes)), 0):
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-        size = next((size for size in sizes if isinstance(size, int)), None)
-        if size is None:
-            size = sizes[0] if sizes else 1
-            for other in sizes[1:]:
-                size = dims.maximum(size, other)
+        known = [size for size in sizes if isinstance(size, int)]
+        size = known[0] if known else reduce(dims.maximum, sizes or [1])
         if not all(stretches(other, size) for other in sizes):
             listed = " and ".join(map(dims.format_shape, shapes))
             raise OpError(f"the shapes {listed} do not broadcast: they differ on axis {axis}")

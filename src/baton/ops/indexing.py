@@ -206,7 +206,7 @@ class Pad(Movement):
         mode: Any = self.pad_mode
         padded = np.pad(x, widths.clip(0), mode, **options) if x.ndim else x
         cuts = (-widths).clip(0)
-        return padded[(..., *(slice(a, size - b) for (a, b), size in zip(cuts, padded.shape, strict=True)))]
+        return np.asarray(padded[tuple(slice(a, size - b) for (a, b), size in zip(cuts, padded.shape, strict=True))])
 
     def permuted(self, axes: tuple[int, ...]) -> Self:
         return self.replace(pad_width=[self.pad_width[axis] for axis in inverse(axes)])

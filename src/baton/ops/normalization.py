@@ -102,4 +102,4 @@ class LayerNorm(Normalization):
         centered = rows - rows.sum(-1, keepdims=True) / gamma.size
         rows = centered / np.sqrt((centered**2).sum(-1, keepdims=True) / gamma.size + self.epsilon)
         rows = rows * (dtypes.widen(gamma) if self.scale else 1) + (dtypes.widen(beta) if self.center else 0)
-        return np.moveaxis(rows, -1, self.axis)
+        return np.asarray(np.moveaxis(rows, -1, self.axis))

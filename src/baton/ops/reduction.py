@@ -117,7 +117,7 @@ class Prod(Reduction):
 
 @operator("max")
 class Max(Reduction):
-    accepts = dtypes.ALL
+    accepts: ClassVar[Collection[str]] = dtypes.ALL
 
     def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
         return te.max(term, over)
@@ -128,7 +128,7 @@ class Max(Reduction):
 
 @operator("min")
 class Min(Reduction):
-    accepts = dtypes.ALL
+    accepts: ClassVar[Collection[str]] = dtypes.ALL
 
     def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
         return te.min(term, over)

@@ -20,8 +20,8 @@ class Rounding(Unary):
     def scalar(self, x: loops.Expr) -> loops.Expr:
         return super().scalar(x) if x.dtype in dtypes.FLOATS else x
 
-    def reference(self, x: Array) -> Array:
-        return super().reference(x) if x.dtype.name in dtypes.FLOATS else x
+    def reference(self, *inputs: Array) -> Array:
+        return super().reference(*inputs) if inputs[0].dtype.name in dtypes.FLOATS else inputs[0]
 
 
 class FloatTest(Unary):

@@ -44,7 +44,7 @@ def transforms(outputs: int, taps: int) -> Transforms:
 class WinogradConv(PreparedConv):
     """`weight` holds the panels of a [planes * inputs, outputs] matrix: the filters, transformed by `weight_matrix`."""
 
-    tile: tuple[int, int] = (4, 4)
+    tile: tuple[int, ...] = (4, 4)
 
     @property
     def transforms(self) -> list[Transforms]:

@@ -136,9 +136,9 @@ def _points(kernel: Kernel, space: _Space, lanes: int, work: Size) -> Iterator[S
             for column in kernel.vectors(row, lanes):
                 yield space.indices((*prefix, column))
         return
-    for *prefix, part in kernel.parallel([*outer, dims.ceildiv(row, chunk)], work * chunk // lanes):
+    for *start, part in kernel.parallel([*outer, dims.ceildiv(row, chunk)], work * chunk // lanes):
         for column in kernel.vectors(kernel.piece(row, chunk, part, lanes), lanes):
-            yield space.indices((*prefix, part * chunk + column))
+            yield space.indices((*start, part * chunk + column))
 
 
 def _map(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:

@@ -10,7 +10,10 @@ from baton.ir import Expr, Op, const
 from baton.ops import activation, binary, unary
 from baton.ops.shape import reshape
 
-_SAME = "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Floor Greater Less Log Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"
+_SAME = (
+    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Floor Greater Less Log Sigmoid Sign "
+    "Sin Sinh Sqrt Tan Tanh Where"
+)
 _RENAMED = {
     "And": "logical_and",
     "BitwiseAnd": "bitwise_and",
@@ -18,7 +21,6 @@ _RENAMED = {
     "BitwiseOr": "bitwise_or",
     "BitwiseXor": "bitwise_xor",
     "Div": "divide",
-    "Erf": "erf",
     "GreaterOrEqual": "greater_equal",
     "IsNaN": "isnan",
     "LessOrEqual": "less_equal",

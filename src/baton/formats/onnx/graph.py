@@ -176,7 +176,7 @@ class _Importer:
         self._weights, self._opset, self._source = weights, opset, source
         self._values: dict[str, ir.Expr] = {param.name_hint: param for param in params}
         self._known = StaticValues()
-        self._schemas = onnx.checker.C.CheckerContext()  # type: ignore[attr-defined]
+        self._schemas = onnx.checker.C.CheckerContext()
         self._schemas.ir_version, self._schemas.opset_imports = onnx.IR_VERSION, dict.fromkeys(_DEFAULT_DOMAINS, opset)
 
     def value(self, name: str) -> ir.Expr:

@@ -21,7 +21,7 @@ def read(path: files.PathLike) -> onnx.ModelProto:
     if content.startswith(b"PK\x03\x04"):
         raise FormatError(f"{path} is a zip archive (a PyTorch checkpoint or an .npz file, perhaps), not an ONNX model")
     try:
-        model = onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeError) as error:
         raise FormatError(f"{path} cannot be read as ONNX: it is truncated, damaged or of another format") from error
     for tensor in _tensors(model.graph):
@@ -39,7 +39,7 @@ def _load_side_file(tensor: onnx.TensorProto, folder: Path) -> None:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = str(fields.get("location", "")).replace("\\", "/")
     # Links may lead elsewhere, as in a Hugging Face cache; the name in the model may not.
-    if Path(location).is_absolute() or os.path.normpath(location).split(os.sep)[0] == ".." or "\0" in location:
+    if Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts or "\0" in location:
         raise FormatError(f"tensor {tensor.name!r} is stored in {location!r}, which is outside the model's folder")
     with files.reading(folder / location) as file:
         size = os.fstat(file.fileno()).st_size
