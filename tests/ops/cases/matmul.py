@@ -1,0 +1,43 @@
+from ops.drawing import ALL, FLOATS, case
+
+from baton import target
+from baton.ops.packed import PackPanels
+
+
+def out_dtype(d):
+    return d.choice("", "float32" if d.dtype in FLOATS else "int32") if "64" not in d.dtype else ""
+
+
+@case("nn.dense")
+def dense(d):
+    shape = d.shape(1, 3)
+    return d.call(d.tensor(shape), d.weight((d.size(), shape[-1])), out_dtype=out_dtype(d))
+
+
+@case("nn.matmul", "nn.batch_matmul")
+def matmul(d):
+    batch, (rows, depth, columns), flips = d.shape(0, 2), d.shape(3, 3), (d.flag(), d.flag())
+    a, b = (pair[::-1] if flip else pair for pair, flip in zip([(rows, depth), (depth, columns)], flips, strict=True))
+    right = d.weight(b) if d.name == "nn.matmul" else d.tensor((*d.shrunk(batch), *b))
+    left = d.tensor((*d.shrunk(batch), *a))
+    return d.call(left, right, out_dtype=out_dtype(d), transpose_a=flips[0], transpose_b=flips[1])
+
+
+@case("baton.pack_panels", dtypes=ALL)
+def pack_panels(d):
+    return d.call(d.tensor(d.shape(2)), d.choice(4, 16, 24))
+
+
+@case("baton.packed_matmul", draws=2)
+def packed_matmul(d):
+    rows, depth, columns = d.shape(3, 3)
+    pack = PackPanels(d.integer(1, 4) * target.host().lanes(d.dtype))
+    return d.call(d.tensor((rows, depth)), pack(d.weight((depth, columns))), columns)
+
+
+@case("baton.attention", dtypes=FLOATS, draws=2)
+def attention(d):
+    batch, (queries, features, positions, outputs) = d.integers(d.integer(0, 2), 1, 3), d.shape(4, 4)
+    query, key = d.tensor((*batch, queries, features)), d.tensor((*d.shrunk(batch), features, positions))
+    value, bias = d.tensor((*d.shrunk(batch), positions, outputs)), d.tensor(d.shrunk((*batch, queries, positions)))
+    return d.call(query, key, value, bias, scale=d.choice(1.0, 0.3))
