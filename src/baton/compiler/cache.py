@@ -1,7 +1,7 @@
 """The kernel cache, in memory and on disk.
 
-A kernel's key is the hash of its LLVM IR, which spells out its structure and its target, together with the versions
-of what compiles it. So an entry cannot go stale. One that is damaged, or cannot be written, is simply compiled again.
+Machine code is keyed by the hash of its LLVM IR, which spells out its structure and its target, together with the
+versions of what compiles it. So an entry cannot go stale. One that is damaged, or cannot be written, is made again.
 """
 
 import hashlib
@@ -32,10 +32,13 @@ def key(text: str) -> str:
     return hashlib.blake2b(f"{__version__} {llvmlite.__version__} {text}".encode(), digest_size=16).hexdigest()
 
 
-def objects(texts: Mapping[str, str], progress: Callable[[int], None]) -> list[bytes]:
-    """The machine code for each text, by its key. `progress` hears how many are ready."""
-    found = {name: code for name in texts if (code := _in_memory.get(name) or _read(name))}
-    missing = sorted((name for name in texts if name not in found), key=lambda name: -len(texts[name]))
+def objects(sources: Mapping[str, bytes | str], progress: Callable[[int], None]) -> list[bytes]:
+    """The machine code for each key, given as itself or as LLVM IR. `progress` hears how many are ready."""
+    found = {
+        name: code for name, source in sources.items() if (code := source if isinstance(source, bytes) else read(name))
+    }
+    texts = {name: text for name, text in sources.items() if isinstance(text, str) and name not in found}
+    missing = sorted(texts, key=lambda name: -len(texts[name]))
     requests = [texts[name].encode() for name in missing]
     processes = min(
         target.available_cores(), _MOST_WORKERS, len(missing), sum(map(len, requests)) // _TEXT_FOR_A_WORKER
@@ -43,27 +46,34 @@ def objects(texts: Mapping[str, str], progress: Callable[[int], None]) -> list[b
     progress(len(found))
     for index, code in workers.run_all(assemble, requests, processes):
         found[missing[index]] = code
-        _write(missing[index], code)
+        write(missing[index], code)
         progress(len(found))
-    if len(_in_memory) > _MOST_IN_MEMORY:
-        _in_memory.clear()
-    _in_memory.update(found)
-    return [found[name] for name in texts]
+    return [found[name] for name in sources]
 
 
 def _seal(name: str, code: bytes) -> bytes:
     return hashlib.blake2b(name.encode() + code, digest_size=16).digest()
 
 
-def _read(name: str) -> bytes | None:
+def _keep(name: str, code: bytes) -> bytes:
+    if len(_in_memory) >= _MOST_IN_MEMORY:
+        _in_memory.clear()
+    _in_memory[name] = code
+    return code
+
+
+def read(name: str) -> bytes | None:
+    if code := _in_memory.get(name):
+        return code
     with suppress(OSError):
         entry = (folder() / name).read_bytes()
         if entry[:16] == _seal(name, entry[16:]):
-            return entry[16:]
+            return _keep(name, entry[16:])
     return None
 
 
-def _write(name: str, code: bytes) -> None:
+def write(name: str, code: bytes) -> None:
+    _keep(name, code)
     with suppress(OSError, BatonError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with files.writing(folder() / name) as file:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from baton import dims, formats, ir, loops
+from baton import dims, formats, ir
 from baton import target as targets
 from baton.codegen.llvm.assemble import UNOPTIMIZED
 from baton.codegen.llvm.emit import emit
 from baton.compiler import cache, program, shapes
-from baton.compiler.lower import lower, structure
+from baton.compiler.kernel import Kernel, Kernels
 from baton.compiler.pipeline import optimize
 from baton.files import PathLike
 from baton.formats.loading import checked_shapes
@@ -51,18 +51,6 @@ def compile(
     return CompiledModel(build(module, machine, checked_shapes(shapes), exact), threads)
 
 
-@dataclass(frozen=True)
-class _Kernel:
-    key: str
-    function: loops.Function
-    text: str
-    faults: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return f"kernel_{self.key}"
-
-
 def build(
     module: IRModule,
     target: Target,
@@ -70,24 +58,35 @@ def build(
     exact: bool = False,
     progress: Progress = lambda *_: None,
 ) -> Artifact:
+    artifact, sources = plan(module, target, input_shapes, exact, progress)
+    objects = cache.objects(sources, lambda done: progress("Compiling", done, len(sources)))
+    return replace(artifact, objects=tuple(objects))
+
+
+def plan(
+    module: IRModule,
+    target: Target,
+    input_shapes: Mapping[str, Sequence[int]],
+    exact: bool = False,
+    progress: Progress = lambda *_: None,
+) -> tuple[Artifact, dict[str, bytes | str]]:
+    """All of a compiled model but its machine code, and what `cache.objects` makes that from."""
     progress("Optimizing", 0, 1)
     main = shapes.specialize(inline_functions(ir.infer_types(module))["main"], input_shapes)
     symbols, requirements = shapes.input_symbols(main), shapes.requirements(main)
     schedule = program.Schedule(optimize(main, target, exact))
 
-    distinct: dict[Hashable, _Kernel] = {}
-    kernels: dict[Call, _Kernel] = {}
+    maker = Kernels(target)
+    kernels: dict[Call, Kernel] = {}
     for call in schedule.calls:
         progress("Lowering", len(kernels), len(schedule.calls))
         assert isinstance(call.op, Function)
-        if (identity := structure(call.op)) not in distinct:
-            distinct[identity] = _make_kernel(lower(call.op, target), target)
-        kernels[call] = distinct[identity]
+        kernels[call] = maker[call.op]
 
-    whole = program.assemble(schedule, symbols, lambda call: (kernels[call].name, kernels[call].function))
+    whole = program.assemble(schedule, symbols, kernels)
     entry = UNOPTIMIZED + emit(whole.function, target).named(abi.ENTRY)
-    texts = {kernel.key: kernel.text for kernel in distinct.values()} | {cache.key(entry): entry}
-    return Artifact(
+    sources = {kernel.key: kernel.code for kernel in maker.distinct.values()} | {cache.key(entry): entry}
+    artifact = Artifact(
         target=target,
         inputs=input_specs(main),
         outputs=output_specs(main),
@@ -95,16 +94,11 @@ def build(
         requirements=requirements,
         steps=tuple(_describe(call, kernel.faults) for call, kernel in kernels.items()),
         arena_bytes=whole.arena_bytes,
-        thread_bytes=reduce(dims.maximum, [0, *(kernel.function.thread_bytes for kernel in distinct.values())]),
-        objects=tuple(cache.objects(texts, lambda done: progress("Compiling", done, len(texts)))),
+        thread_bytes=reduce(dims.maximum, [0, *(kernel.thread_bytes for kernel in kernels.values())]),
+        objects=(),
         weights=whole.weights,
     )
-
-
-def _make_kernel(function: loops.Function, target: Target) -> _Kernel:
-    source = emit(function, target)
-    key = cache.key(source.text)
-    return _Kernel(key, function, source.named(f"kernel_{key}"), source.faults)
+    return artifact, sources
 
 
 def _describe(call: Call, faults: tuple[str, ...]) -> Step:

@@ -1,12 +1,13 @@
 """The function that runs a whole model: its kernels in order, on weights and an arena laid out in advance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from baton import dims, ir, loops
 from baton.compiler import memory
+from baton.compiler.kernel import Kernel
 from baton.compiler.memory import Lifetime
 from baton.dims import Size, Symbol
 from baton.dtypes import Array
@@ -57,9 +58,7 @@ class Program:
     arena_bytes: Size
 
 
-def assemble(
-    schedule: Schedule, symbols: Sequence[Symbol], kernel_of: Callable[[Call], tuple[str, loops.Function]]
-) -> Program:
+def assemble(schedule: Schedule, symbols: Sequence[Symbol], kernels: Mapping[Call, Kernel]) -> Program:
     tensors = [
         loops.Buffer("tensor", "uint8", node.tensor_type.bytes) for node in (*schedule.inputs, *schedule.outputs)
     ]
@@ -76,7 +75,7 @@ def assemble(
             lifetimes[source].last = step
         if call not in places:
             lifetimes[call] = Lifetime(call.tensor_type.bytes, step, step)
-        scratch = {(step, buffer): Lifetime(buffer.bytes, step, step) for buffer in kernel_of(call)[1].scratch}
+        scratch = {(step, i): Lifetime(size, step, step) for i, size in enumerate(kernels[call].scratch)}
         lifetimes.update(scratch.items())
         operands.append([*sources, call, *scratch])
 
@@ -94,8 +93,8 @@ def assemble(
 
     mark(0)
     for step, call in enumerate(schedule.calls):
-        name, kernel = kernel_of(call)
-        builder.emit(loops.Invoke(name, tuple(places[operand] for operand in operands[step]), kernel.sizes, step))
+        kernel, buffers = kernels[call], tuple(places[operand] for operand in operands[step])
+        builder.emit(loops.Invoke(kernel.name, buffers, kernel.sizes, step))
         mark(step + 1)
     return Program(builder.finish([*tensors, weight_buffer, arena, times], [*symbols, timed]), weights, arena_bytes)
 

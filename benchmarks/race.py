@@ -1,0 +1,93 @@
+"""Race Baton against onnxruntime and OpenVINO, and check that they agree.
+
+The engines take turns, and each is judged by its best time over all rounds, because a shared machine drifts between
+a fast and a slow state. Models that the folder lacks are exported first, which needs torch and transformers.
+"""
+
+import argparse
+import multiprocessing
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+from engines import ENGINES, Arrays, serve
+
+MODELS = ("resnet18", "resnet50", "mobilenetv2", "minilm")
+TOLERANCE = 1e-3  # Of the largest value that onnxruntime gives.
+TURN_SECONDS = 0.25
+REST_SECONDS = 0.1  # Long enough for the last engine's threads to stop spinning.
+
+
+@dataclass
+class Entry:
+    pipe: Connection
+    outputs: Arrays
+    best: float = np.inf
+
+
+def race(model: Path, threads: int, rounds: int) -> dict[str, Entry]:
+    inputs = dict(np.load(model.with_suffix(".inputs.npz")))
+    context, entries, processes = multiprocessing.get_context("spawn"), {}, []
+    for engine in ENGINES:
+        pipe, far_end = context.Pipe()
+        processes.append(context.Process(target=serve, args=(far_end, engine, model, inputs, threads), daemon=True))
+        processes[-1].start()
+        far_end.close()
+        if isinstance(answer := pipe.recv(), str):
+            print(f"{engine} cannot run {model.stem}: {answer}", file=sys.stderr)
+        else:
+            entries[engine] = Entry(pipe, answer)
+    for _ in range(rounds):
+        for entry in entries.values():
+            time.sleep(REST_SECONDS)
+            entry.pipe.send(TURN_SECONDS)
+            entry.best = min(entry.best, entry.pipe.recv())
+    for entry in entries.values():
+        entry.pipe.send(0)
+    for process in processes:
+        process.join()
+    return entries
+
+
+def error(actual: Arrays, expected: Arrays) -> float:
+    if any(name not in actual or actual[name].shape != array.shape for name, array in expected.items()):
+        return np.inf
+    return float(np.max([np.abs(actual[name] - array).max() / np.abs(array).max() for name, array in expected.items()]))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds NAME.onnx and NAME.inputs.npz")
+    parser.add_argument("names", nargs="*", metavar="NAME", default=MODELS)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=12)
+    args = parser.parse_args()
+    if missing := [name for name in args.names if not (args.folder / f"{name}.onnx").exists()]:
+        exporter = Path(__file__).with_name("export_models.py")
+        subprocess.run([sys.executable, exporter, args.folder, *missing], check=True, stdout=sys.stderr)
+
+    print("| model | threads | Baton | onnxruntime | OpenVINO | onnxruntime / Baton | OpenVINO / Baton | error |")
+    print("| --- |" + " ---: |" * 7)
+    agreed = True
+    for name in args.names:
+        for threads in args.threads:
+            entries = race(args.folder / f"{name}.onnx", threads, args.rounds)
+            if not {"baton", "onnxruntime"} <= entries.keys():
+                agreed = False
+                continue
+            errors = {key: error(entry.outputs, entries["onnxruntime"].outputs) for key, entry in entries.items()}
+            for engine in (engine for engine, value in errors.items() if not value <= TOLERANCE):
+                print(f"{engine} differs from onnxruntime on {name} by {errors[engine]:.1e}", file=sys.stderr)
+                agreed = False
+            best = [entries[engine].best if engine in entries else np.nan for engine in ENGINES]
+            cells = [*(f"{seconds * 1e3:.1f} ms" for seconds in best), *(f"{t / best[0]:.2f}" for t in best[1:])]
+            print(f"| {name} | {threads} | {' | '.join(cells)} | {errors['baton']:.0e} |", flush=True)
+    return 0 if agreed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

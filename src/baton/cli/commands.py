@@ -1,0 +1,123 @@
+"""The commands. Each imports what only it needs, so that running a compiled model starts quickly."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from baton import dims, target
+from baton._version import __version__
+from baton.cli import console, opening, options
+from baton.cli.options import FillMode, parse_shapes
+from baton.errors import FormatError
+from baton.report import timing
+from baton.report.terminal import amount, count
+from baton.runtime import artifact, npz
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        console.say(f"baton {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def baton(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compile deep-learning models to native code."""
+
+
+@app.command()
+def demo(threads: options.Threads = None) -> None:
+    """Compile a built-in network, check its answer and time it."""
+    from baton.cli.demo import run_demo
+
+    run_demo(threads)
+
+
+@app.command()
+def run(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    output: Annotated[Path | None, typer.Option("--output", "--outputs", "-o", help="The .npz file to write.")] = None,
+    input_shapes: options.InputShapes = None,
+    fill_mode: options.Fill = None,
+    threads: options.Threads = None,
+    exact: options.Exact = False,
+) -> None:
+    """Run a model once. With neither --inputs nor --output, try it on random inputs."""
+    shapes = parse_shapes(input_shapes)
+    opening.refuse_to_overwrite(output, model, inputs)
+    if not (inputs or output or fill_mode):
+        console.note("No --inputs are given, so they are random.")
+        fill_mode = FillMode.random
+    compiled, arrays = opening.open_with_inputs(model, inputs, shapes, fill_mode, threads, exact)
+    results = compiled.run(arrays)
+    if output:
+        npz.write(output, results)
+    report = console.note if output and not output.is_file() else console.say  # The arrays may be going to a pipe.
+    for name, array in results.items():
+        values = " ".join(f"{value!s}" for value in array.ravel()[:6]) + " ..." * (array.size > 6)
+        report(f"{name}: {array.dtype}{dims.format_shape(array.shape)} = {values}")
+
+
+@app.command("compile")
+def compile_(
+    model: options.Model,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .baton file to write.")],
+    target_name: options.Target = "llvm",
+    input_shapes: options.InputShapes = None,
+    exact: options.Exact = False,
+) -> None:
+    """Compile a model to a .baton file. Sizes that are not fixed are settled on each run."""
+    from baton.formats import load
+
+    shapes, machine = parse_shapes(input_shapes), target.parse(target_name)
+    opening.refuse_to_overwrite(output, model)
+    if artifact.is_artifact(model):
+        raise FormatError(f"{model} is already compiled")
+    compiled = opening.compile_module(load(model, shapes), machine, exact)
+    artifact.write(compiled, output)
+    weights = amount(compiled.weights.nbytes, "B")
+    console.note(f"Wrote {output}: {count(len(compiled.steps), 'kernel')} for {machine.cpu}, {weights} of weights.")
+
+
+@app.command()
+def inspect(model: options.Model, input_shapes: options.InputShapes = None) -> None:
+    """Show a model's inputs, outputs, operators, arithmetic and memory."""
+    from baton.compiler.driver import plan
+    from baton.formats import load
+    from baton.report.summary import summary
+
+    shapes = parse_shapes(input_shapes)
+    if artifact.is_artifact(model):
+        console.show(summary(artifact.read(model), None))
+        return
+    module = load(model, shapes)
+    with console.progress_bar() as progress:
+        planned, _ = plan(module, target.host(), {}, progress=progress)
+    console.show(summary(planned, module))
+
+
+@app.command()
+def bench(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    input_shapes: options.InputShapes = None,
+    fill_mode: options.Fill = None,
+    threads: options.Threads = None,
+    exact: options.Exact = False,
+    repeat: Annotated[int | None, typer.Option(min=1, help="How many runs; by default, a second's worth.")] = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Show only this many of the slowest layers.")] = None,
+) -> None:
+    """Time a model, whole and layer by layer. Without --inputs, they are random."""
+    fill = fill_mode or (None if inputs else FillMode.random)
+    compiled, arrays = opening.open_with_inputs(model, inputs, parse_shapes(input_shapes), fill, threads, exact)
+    times = timing.measure(compiled, arrays, repeat)
+    console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
+    console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")

@@ -1,0 +1,46 @@
+"""Results go to standard output; messages and progress go to standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, RenderableType
+
+from baton.report.terminal import plain
+
+_UNWRAPPED = 10_000  # In a file or a pipe, a row stays on one line so that it can be searched.
+
+
+def say(text: str) -> None:
+    print(_encodable(text, sys.stdout.encoding), flush=True)
+
+
+def note(text: str) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def show(view: RenderableType) -> None:
+    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
+    with console.capture() as captured:
+        console.print(view)
+    for line in captured.get().splitlines():
+        print(line.rstrip().encode(console.encoding, "backslashreplace").decode(console.encoding))
+
+
+def _encodable(text: str, encoding: str) -> str:
+    return plain(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A function that takes a stage and how much of how much of it is done. Only a terminal shows the bar."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda *_: None
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = ("{task.description:<10}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True) as bar:
+        task = bar.add_task("Reading", total=None)
+        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)

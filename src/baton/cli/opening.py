@@ -1,0 +1,82 @@
+"""From a command's arguments to a model and its inputs. The compiler is imported only if there is work for it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from baton import dims, dtypes, target
+from baton.cli import console
+from baton.cli.options import FillMode, Shapes
+from baton.dtypes import Array
+from baton.errors import BatonError, InputError
+from baton.runtime import CompiledModel, artifact, load_compiled, npz
+from baton.runtime.artifact import Artifact, TensorSpec
+from baton.runtime.inputs import solve
+
+if TYPE_CHECKING:
+    from baton.ir import IRModule
+
+
+def compile_module(module: IRModule, machine: target.Target, exact: bool) -> Artifact:
+    from baton.compiler.driver import build
+
+    with console.progress_bar() as progress:
+        return build(module, machine, {}, exact, progress)
+
+
+def open_with_inputs(
+    path: Path, inputs: Path | None, shapes: Shapes, fill: FillMode | None, threads: int | None, exact: bool
+) -> tuple[CompiledModel, dict[str, Array]]:
+    """A model that is not compiled yet is compiled for the shapes of its inputs."""
+    given = npz.read(inputs) if inputs else {}
+    if artifact.is_artifact(path):
+        model = load_compiled(path, threads)
+    else:
+        from baton.formats.loading import load_for
+
+        examples = {name: array.shape for name, array in given.items()}
+        module = load_for(path, shapes, None if fill else examples)
+        model = CompiledModel(compile_module(module, target.host(), exact), threads)
+    return model, given | _made_up(model._artifact.inputs, given, shapes, fill) if fill else given
+
+
+def _made_up(
+    specs: Sequence[TensorSpec], given: Mapping[str, Array], shapes: Shapes, fill: FillMode
+) -> dict[str, Array]:
+    if unknown := shapes.keys() - {spec.name for spec in specs}:
+        names = ", ".join(repr(spec.name) for spec in specs)
+        raise InputError(f"a shape is given for {min(unknown)!r}, and the inputs are {names}")
+    known = shapes | {name: array.shape for name, array in given.items()}
+    sized = [spec for spec in specs if spec.name in known]
+    sizes = solve(sized, [known[spec.name] for spec in sized])
+    if open_sizes := {size for spec in specs for size in spec.shape if isinstance(size, dims.Symbol)} - sizes.keys():
+        console.note(f"Taking 1 for {', '.join(sorted(map(str, open_sizes)))}; --input-shapes sets other sizes.")
+        sizes.update(dict.fromkeys(open_sizes, 1))
+    random = np.random.default_rng(0)
+    return {
+        spec.name: _filled(spec, tuple(dims.evaluate(size, sizes) for size in spec.shape), fill, random)
+        for spec in specs
+        if spec.name not in given
+    }
+
+
+def _filled(spec: TensorSpec, shape: tuple[int, ...], fill: FillMode, random: np.random.Generator) -> Array:
+    dtype = dtypes.to_numpy(spec.dtype)
+    try:
+        if fill is not FillMode.random:
+            return np.full(shape, fill is FillMode.ones, dtype)
+        if spec.dtype in dtypes.FLOATS:
+            return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype)
+        return np.asarray(random.integers(0, 2, shape)).astype(dtype)  # Integers are mostly indices and masks.
+    except (MemoryError, ValueError) as error:
+        raise BatonError(f"input {spec.name!r}, of shape {list(shape)}, is too large for memory") from error
+
+
+def refuse_to_overwrite(output: Path | None, *sources: Path | None) -> None:
+    for source in filter(None, sources):
+        if output and output.exists() and source.exists() and output.samefile(source):
+            raise BatonError(f"writing {output} would destroy {source}, which this command reads; choose another name")

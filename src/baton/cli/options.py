@@ -1,0 +1,42 @@
+"""The arguments and options that commands share. Those that `tvmc` had keep its spelling."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class FillMode(StrEnum):
+    random = "random"
+    zeros = "zeros"
+    ones = "ones"
+
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx model, or a compiled .baton file.")]
+Inputs = Annotated[Path | None, typer.Option("--inputs", "-i", help="An .npz file with an array for each input.")]
+InputShapes = Annotated[
+    str | None, typer.Option("--input-shapes", metavar="SHAPES", help='Such as "x:[1,3,224,224] mask:[1,128]".')
+]
+Fill = Annotated[FillMode | None, typer.Option("--fill-mode", help="Make up the inputs that are not given.")]
+Threads = Annotated[int | None, typer.Option("--threads", min=1, max=1024, help="By default, every available core.")]
+Exact = Annotated[bool, typer.Option("--exact", help="Rule out Winograd convolution, which can spread a NaN.")]
+Target = Annotated[str, typer.Option("--target", help='"llvm" for this machine; add -mcpu= or -mtriple= for another.')]
+
+_SHAPE = re.compile(r"[\s,;]*(?P<name>.+?)\s*:\s*[\[(](?P<sizes>\s*(?:\d+\s*(?:,\s*|(?=[\])])))*)[\])][\s,;]*")
+
+
+def parse_shapes(text: str | None) -> Shapes:
+    shapes: Shapes = {}
+    position = 0
+    while text and position < len(text):
+        found = _SHAPE.match(text, position)
+        if not found or ":[" in found["name"] or found["name"] in shapes:
+            problem = f"cannot read {text[position:]!r}; write each input once, as name:[1,3,224,224]"
+            raise typer.BadParameter(problem, param_hint="--input-shapes")
+        shapes[found["name"]] = tuple(map(int, re.findall(r"\d+", found["sizes"])))
+        position = found.end()
+    return shapes
