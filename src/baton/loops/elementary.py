@@ -113,6 +113,14 @@ def widen_half(bits: Expr, dtype: str) -> Expr:
     return (select(size < 0x400, subnormal, normal) | ((word & 0x8000) << 16)).bitcast("float32")
 
 
+def narrow_to_odd(x: Expr) -> Expr:
+    """A float64 as a float32 whose last bit says if any were lost, so that a second rounding gives the nearest."""
+    nearest = x.astype("float32")
+    back, word = nearest.astype("float64"), nearest.bitcast("uint32")
+    truncated = word - (apply("abs", back) > apply("abs", x)).astype("uint32")
+    return (truncated | back.not_equal(x).astype("uint32")).bitcast("float32")
+
+
 def narrow_to_half(x: Expr, dtype: str) -> Expr:
     """The 16 bits of the `dtype` nearest to a float32, with ties to even."""
     word = x.bitcast("uint32")

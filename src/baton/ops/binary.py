@@ -133,7 +133,9 @@ class Power(Binary):
         return loops.select(vanishes, 0, result)
 
     def array(self, a: Array, b: Array) -> Any:
-        return a**b if a.dtype.kind == "f" else np.where(b < 0, (np.abs(a) == 1) * a ** (b & 1), a ** np.abs(b))
+        if a.dtype.kind == "f":
+            return a**b
+        return np.where(b < 0, (np.abs(a) == 1) * a ** (b & 1), a ** np.maximum(b, 0))
 
 
 @operator("minimum")

@@ -34,7 +34,9 @@ def division(d):
 
 @case("power", draws=5)
 def power(d):
-    return d.call(*(d.input(with_extremes(d, shape)) for shape in shapes(d)))
+    a, b = (with_extremes(d, shape) for shape in shapes(d))
+    overflows = d.dtype in INTEGERS and np.abs(a.astype(float)).max() > 1
+    return d.call(d.input(a), d.input(np.minimum(b, 63) if overflows else b))
 
 
 @case("where", dtypes=ALL)

@@ -130,6 +130,9 @@ class Values:
         match load.mask:
             case None:
                 return w.get(type_, f"load {type_}, {pointer}, {align}")
+            case loops.FirstLanes(count=1):  # LLVM's optimizer aborts on some vectors of one lane.
+                only = w.get(element, f"load {element}, {pointer}, {align}")
+                return w.get(type_, f"insertelement {type_} zeroinitializer, {only}, i32 0")
             case loops.FirstLanes(count=int(count)):
                 part = w.get(f"<{count} x {element}>", f"load <{count} x {element}>, {pointer}, {align}")
                 return w.shuffle(part, "zeroinitializer", element, [min(lane, count) for lane in range(load.lanes)])
@@ -146,6 +149,8 @@ class Values:
         value, pointer = self._to_memory(store.value, store.lanes), self.address(store.buffer, store.offset)
         stored = memory_dtype(store.buffer.dtype)
         match store.mask:
+            case loops.FirstLanes(count=1):
+                value = self.w.get(register_type(stored), f"extractelement {value}, i32 0")
             case loops.FirstLanes(count=int(count)):  # A narrow store is much faster than a masked one.
                 value = self.w.shuffle(value, "poison", register_type(stored), list(range(count)))
             case Expr():
@@ -217,7 +222,10 @@ class Values:
         args = [self.value(arg, lanes) for arg in expr.args]
         wide = dtypes.accumulator(dtype)
         if operation == "cast":
-            result = arithmetic.cast(self.w, args[0], wide, dtypes.accumulator(expr.dtype), lanes)
+            if (dtype, expr.dtype) == ("float64", "float16"):
+                result = self.value(elementary.narrow_to_odd(_Ready(dtype, lanes, args[0])))
+            else:
+                result = arithmetic.cast(self.w, args[0], wide, dtypes.accumulator(expr.dtype), lanes)
             if expr.dtype not in HALVES:
                 return result
             bits = elementary.narrow_to_half(_Ready("float32", lanes, result), expr.dtype)
