@@ -46,9 +46,11 @@ def fold_scales(body: Expr) -> Expr:
 
     def biased_layer(expr: Expr) -> tuple[Expr, Expr] | None:
         pairs = operands(expr, Add) if expr not in sharing else ()
-        return next(
-            ((x, b) for x, b in pairs if isinstance(b, Constant) and _channel_axes(x) and x not in sharing), None
-        )
+        for x, bias in pairs:
+            is_layer = _channel_axes(x) and x not in sharing and x.checked_type == expr.checked_type
+            if is_layer and isinstance(bias, Constant):
+                return x, bias
+        return None
 
     @rule(Multiply)
     def fold_scale(call: Call) -> Expr | None:

@@ -5,7 +5,7 @@ cancels against the one before the next convolution.
 """
 
 from baton.ir import Call, Constant, Expr, Rules, Tuple, rewrite, rule
-from baton.ops.base import Operator, inverse
+from baton.ops.base import Operator
 from baton.ops.convolution import Convolution
 from baton.ops.elementwise import Elementwise
 from baton.ops.shape import Transpose, reshape, transpose
@@ -28,16 +28,23 @@ def _channels_first(rank: int) -> tuple[int, ...]:
     return (0, rank - 1, *range(1, rank - 1))
 
 
+def _channels_last(rank: int) -> tuple[int, ...]:
+    """At rank 3 this is the same permutation as its inverse. The negative axis tells the two apart."""
+    return (0, *range(2, rank), 1 - rank)
+
+
 def _was_channels_last(expr: Expr, rank: int) -> bool:
-    is_transpose = isinstance(expr, Call) and isinstance(expr.attrs, Transpose)
-    return isinstance(expr, Call) and is_transpose and rank > 2 and permutation(expr) == _channels_first(rank)
+    """Not true of a transpose into channels last, or two operands would hand one back and forth for ever."""
+    if not isinstance(expr, Call) or not isinstance(expr.attrs, Transpose) or rank <= 2:
+        return False
+    return permutation(expr) == _channels_first(rank) and expr.attrs.axes != _channels_last(rank)
 
 
 def _to_channels_last(expr: Expr, rank: int) -> Expr:
     """`expr` may have fewer axes, as an operand that broadcasts."""
-    if (type_ := expr.tensor_type).size == 1:
+    if (type_ := expr.tensor_type).size == 1 and not _was_channels_last(expr, rank):
         return reshape(expr, ())
-    return transpose(reshape(expr, (1,) * (rank - type_.rank) + type_.shape), inverse(_channels_first(rank)))
+    return transpose(reshape(expr, (1,) * (rank - type_.rank) + type_.shape), _channels_last(rank))
 
 
 @rule(Elementwise)
@@ -64,7 +71,7 @@ def sink_through_operator(call: Call) -> Expr | None:
         return None
     if (permuted := call.attrs.permuted(_channels_first(rank))) is None:
         return None
-    moved = [transpose(part, inverse(_channels_first(rank))) for part in parts]
+    moved = [transpose(part, _channels_last(rank)) for part in parts]
     return transpose(permuted(Tuple(moved) if isinstance(data, Tuple) else moved[0], *rest), _channels_first(rank))
 
 

@@ -4,6 +4,7 @@ import math
 from functools import reduce
 
 from baton import dtypes
+from baton.errors import OpError
 from baton.formats.onnx.reader import element_type
 from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr, Op, const
@@ -62,7 +63,9 @@ def mod(node: Node, a: Expr, b: Expr, *, fmod: int = 0) -> Expr:
 
 @converts("BitShift")
 def bit_shift(node: Node, x: Expr, y: Expr, *, direction: str) -> Expr:
-    return {"LEFT": binary.LeftShift, "RIGHT": binary.RightShift}[direction]()(x, y)
+    if direction not in ("LEFT", "RIGHT"):
+        raise OpError(f"direction is {direction!r}, and must be LEFT or RIGHT")
+    return (binary.LeftShift if direction == "LEFT" else binary.RightShift)()(x, y)
 
 
 @converts("Reciprocal")

@@ -1,8 +1,10 @@
 """Turning an ONNX graph into a module."""
 
+import copy
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,7 +14,7 @@ import onnx.inliner
 from baton import dims, ir
 from baton.dims import Size, Symbol
 from baton.errors import BatonError, FormatError, InputError, TypeCheckError, UnsupportedError
-from baton.formats.onnx.reader import element_type, to_array
+from baton.formats.onnx.reader import Stored, element_type, to_array
 from baton.formats.onnx.registry import OLDEST_OPSET, Converter, Node, converter_for
 from baton.interpreter import StaticValues
 from baton.ir.signature import OUTPUT_NAMES
@@ -34,11 +36,14 @@ def from_onnx(model: onnx.ModelProto, shapes: Shapes, examples: Shapes | None, s
         except (RuntimeError, onnx.checker.ValidationError) as error:
             raise FormatError(f"the functions in {source} cannot be inlined: {error}") from error
     graph = model.graph
-    weights = {tensor.name: tensor for tensor in graph.initializer}
+    weights: dict[str, Stored] = {tensor.name: tensor for tensor in graph.initializer}
+    weights.update((sparse.values.name, sparse) for sparse in graph.sparse_initializer)
     inputs = [value for value in graph.input if value.name not in weights]
     outputs = list(dict.fromkeys(value.name for value in graph.output))
     if not all(isinstance(name, str) for name in (*outputs, *(value.name for value in inputs))):
         raise FormatError(f"{source} is damaged: the name of an input or output is not valid text")
+    if twice := [name for name, count in Counter(value.name for value in inputs).items() if count > 1]:
+        raise FormatError(f"{source} is damaged: the input {twice[0]!r} is defined twice")
     nodes = _needed_nodes(graph, outputs, {*weights, *(value.name for value in inputs)}, source)
     _refuse_unknown_operators(nodes, opset, source)
 
@@ -69,6 +74,14 @@ def _label(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
 
 
+def _nested_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """The nodes in the subgraphs of `node`, at any depth. Protobuf limits that depth."""
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield inner
+            yield from _nested_nodes(inner)
+
+
 def _needed_nodes(graph: onnx.GraphProto, outputs: list[str], given: set[str], source: str) -> list[onnx.NodeProto]:
     """The nodes that the outputs depend on, each after those that it reads. Files do not always keep that order."""
     nodes = list(graph.node)
@@ -88,7 +101,8 @@ def _needed_nodes(graph: onnx.GraphProto, outputs: list[str], given: set[str], s
         if (number := producers[name]) in path:
             raise FormatError(f"{source} has a cycle: node {_label(nodes[number])!r} depends on its own result")
         path.add(number)
-        for operand in filter(None, nodes[number].input):
+        captured = [name for inner in _nested_nodes(nodes[number]) for name in inner.input if name in producers]
+        for operand in filter(None, (*nodes[number].input, *captured)):
             yield visit(operand)
         path.remove(number)
         order[number] = None
@@ -100,7 +114,7 @@ def _needed_nodes(graph: onnx.GraphProto, outputs: list[str], given: set[str], s
 
 def _refuse_unknown_operators(nodes: list[onnx.NodeProto], opset: int, source: str) -> None:
     unknown: dict[str, list[str]] = {}
-    for node in nodes:
+    for node in (each for outer in nodes for each in (outer, *_nested_nodes(outer))):
         if node.domain not in _DEFAULT_DOMAINS or not converter_for(node.op_type, opset):
             name = node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
             unknown.setdefault(str(name), []).append(_label(node))
@@ -158,9 +172,13 @@ def _attribute_names(converter: Converter) -> set[str]:
     return {p.name for p in inspect.signature(converter).parameters.values() if p.kind is p.KEYWORD_ONLY}
 
 
+def _is_variadic(converter: Converter) -> bool:
+    return inspect.getfullargspec(converter).varargs is not None
+
+
 def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.TensorProto):
+    if isinstance(value, Stored):
         return to_array(value)
     return (
         value.decode(errors="replace")
@@ -172,7 +190,7 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
 
 
 class _Importer:
-    def __init__(self, weights: Mapping[str, onnx.TensorProto], params: list[ir.Var], opset: int, source: str) -> None:
+    def __init__(self, weights: Mapping[str, Stored], params: list[ir.Var], opset: int, source: str) -> None:
         self._weights, self._opset, self._source = weights, opset, source
         self._values: dict[str, ir.Expr] = {param.name_hint: param for param in params}
         self._known = StaticValues()
@@ -201,8 +219,10 @@ class _Importer:
             raise FormatError(f"{place} is not valid: {error}") from error
 
     def _results(self, node: onnx.NodeProto, inputs: list[ir.Expr | None]) -> Sequence[ir.Expr]:
-        if not node.domain:
-            onnx.checker.check_node(node, self._schemas)
+        if node.domain:  # The checker knows the default domain only by its short name.
+            node = copy.copy(node)
+            node.domain = ""
+        onnx.checker.check_node(node, self._schemas)
         converter, attributes = (
             converter_for(node.op_type, self._opset),
             {a.name: _attribute(a) for a in node.attribute},
@@ -210,6 +230,8 @@ class _Importer:
         assert converter
         if unknown := attributes.keys() - _attribute_names(converter):
             raise UnsupportedError(f"it has the attribute {min(unknown)}")
+        if None in inputs and _is_variadic(converter):  # The checker passes these.
+            raise FormatError(f"its input {inputs.index(None) + 1} is omitted")
         results = converter(Node(node.op_type, node.output, self._known), *inputs, **attributes)
         results = [results] if isinstance(results, ir.Expr) else results
         if any(node.output[len(results) :]):

@@ -8,10 +8,10 @@ from baton import dims, dtypes
 from baton.dims import Shape
 from baton.errors import OpError, UnsupportedError
 from baton.formats.onnx.reductions import merge_trailing_axes
-from baton.formats.onnx.registry import Node, converts, like
+from baton.formats.onnx.registry import Node, as_type, converts, like
 from baton.ir import Expr, Op, TupleGetItem, const
 from baton.ops import normalization, unary
-from baton.ops.base import axis_of, require_rank
+from baton.ops.base import axis_of, common_dtype, require_rank
 from baton.ops.convolution import BiasAdd
 from baton.ops.matmul import Dense, Matmul, matmul
 from baton.ops.reduction import Mean
@@ -41,13 +41,16 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Expr:
-    require_rank("A", a.tensor_type, 2, exactly=True)
-    product: Expr = (Dense() if transB else Matmul())(swap_last_axes(a) if transA else a, b)
-    product = product if alpha == 1 else product * alpha
-    if c is None or beta == 0:
-        return product
-    BroadcastTo(product.tensor_type.shape).infer(c.tensor_type)
-    return product + (c if beta == 1 else c * beta)
+    require_rank("B", b.tensor_type, 2, exactly=True)
+    dtype, rows = a.tensor_type.dtype, swap_last_axes(a) if transA and a.tensor_type.rank > 1 else a
+    product: Expr = (Dense() if transB else Matmul())(rows, b)
+    wide = dtype if dtype in dtypes.FLOATS or alpha % 1 == beta % 1 == 0 else "float64"  # Integers times fractions.
+    result = product if alpha == 1 else as_type(product, wide) * alpha
+    if c is not None and beta != 0:
+        BroadcastTo(product.tensor_type.shape).infer(c.tensor_type)
+        common_dtype(product.tensor_type, c.tensor_type)
+        result = as_type(result, wide) + (as_type(c, wide) if beta == 1 else as_type(c, wide) * beta)
+    return as_type(result, dtype)
 
 
 def _spatial_operator(name: str, x: Expr) -> Op:
@@ -134,12 +137,8 @@ def batch_normalization(
     if training_mode or not spatial:
         raise UnsupportedError("it is in training mode" if training_mode else "it has spatial=0")
     dtype = x.tensor_type.dtype
-    wide = [_as(value, dtypes.accumulator(dtype)) for value in (x, *parameters)]
-    return _as(TupleGetItem(normalization.BatchNorm(1, epsilon)(*wide), 0), dtype)
-
-
-def _as(x: Expr, dtype: str) -> Expr:
-    return x if x.tensor_type.dtype == dtype else x.astype(dtype)
+    wide = [as_type(value, dtypes.accumulator(dtype)) for value in (x, *parameters)]
+    return as_type(TupleGetItem(normalization.BatchNorm(1, epsilon)(*wide), 0), dtype)
 
 
 @converts("InstanceNormalization")
@@ -182,12 +181,17 @@ def _broadcast(x: Expr, shape: Shape) -> Expr:
 def rms_normalization(
     node: Node, x: Expr, scale: Expr, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Expr:
-    rank, wide = x.tensor_type.rank, _as(x, dtypes.accumulator(x.tensor_type.dtype))
+    rank, wide = x.tensor_type.rank, as_type(x, dtypes.accumulator(x.tensor_type.dtype))
     mean = Mean(tuple(range(axis_of(axis, rank), rank)), keepdims=True)
-    return _as(wide * unary.Rsqrt()(mean(wide * wide) + epsilon), scale.tensor_type.dtype) * scale
+    return as_type(wide * unary.Rsqrt()(mean(wide * wide) + epsilon), scale.tensor_type.dtype) * scale
 
 
 @converts("Dropout")
+def dropout_with_numeric_mask(node: Node, x: Expr, *, ratio: float = 0.5) -> list[Expr]:
+    return [x, BroadcastTo(x.tensor_type.shape)(like(1, x))]
+
+
+@converts("Dropout", since=10)
 def dropout(
     node: Node, x: Expr, rate: Expr | None = None, training: Expr | None = None, *, ratio: float = 0.5, seed: int = 0
 ) -> list[Expr]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
@@ -11,6 +12,8 @@ from onnx import numpy_helper
 from baton import dtypes, files
 from baton.dtypes import Array
 from baton.errors import FormatError, UnsupportedError
+
+Stored = onnx.TensorProto | onnx.SparseTensorProto
 
 
 def read(path: files.PathLike) -> onnx.ModelProto:
@@ -24,15 +27,16 @@ def read(path: files.PathLike) -> onnx.ModelProto:
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeError) as error:
         raise FormatError(f"{path} cannot be read as ONNX: it is truncated, damaged or of another format") from error
-    for tensor in _tensors(model.graph):
+    for tensor in _tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             _load_side_file(tensor, Path(path).parent)
     return model
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    yield from model.graph.initializer
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        yield from (attribute.t for node in nodes for attribute in node.attribute if attribute.HasField("t"))
 
 
 def _load_side_file(tensor: onnx.TensorProto, folder: Path) -> None:
@@ -68,7 +72,22 @@ def element_type(code: int) -> str:
     return name
 
 
-def to_array(tensor: onnx.TensorProto) -> Array:
+def _densify(sparse: onnx.SparseTensorProto) -> Array:
+    values, indices = to_array(sparse.values), to_array(sparse.indices)
+    try:
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        positions = np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim == 2 else indices
+        if positions.shape != values.shape or (positions < 0).any():
+            raise ValueError("each value needs one position")
+        dense.reshape(-1)[positions] = values
+    except (ValueError, TypeError, IndexError, MemoryError) as error:
+        raise FormatError(f"the model is damaged: sparse tensor {sparse.values.name!r} is not valid: {error}") from None
+    return dense
+
+
+def to_array(tensor: Stored) -> Array:
+    if isinstance(tensor, onnx.SparseTensorProto):
+        return _densify(tensor)
     element_type(tensor.data_type)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         raise FormatError(

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from baton import dims
-from baton.formats.onnx.registry import Node, converts, like
+from baton import dims, dtypes
+from baton.formats.onnx.registry import Node, as_type, converts, like
 from baton.ir import Expr
 from baton.ops import activation, binary, reduction, unary
 from baton.ops.base import axis_of
@@ -31,6 +31,8 @@ _REDUCTIONS: dict[str, Callable[[Expr, Axes, bool], Expr]] = {
     "ReduceLogSum": lambda x, *how: unary.Log()(reduction.Sum(*how)(x)),
     "ReduceLogSumExp": _log_sum_exp,
 }
+# These take integers too, and their sums can overflow half precision when their results do not.
+_ROOTS_AND_LOGARITHMS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 
 
 @converts(*_REDUCTIONS)
@@ -45,7 +47,10 @@ def reduce(
 ) -> Expr:
     """The axes moved from an attribute to an input, in opset 13 for ReduceSum and in 18 for the others."""
     axes = axes if listed is None else node.integers(listed, "axes")
-    return _REDUCTIONS[node.op_type](x, axes or (() if noop_with_empty_axes else None), bool(keepdims))
+    dtype = x.tensor_type.dtype
+    if node.op_type in _ROOTS_AND_LOGARITHMS:
+        x = as_type(x, dtypes.accumulator(dtype) if dtype in dtypes.FLOATS else "float64")
+    return as_type(_REDUCTIONS[node.op_type](x, axes or (() if noop_with_empty_axes else None), bool(keepdims)), dtype)
 
 
 @converts("ArgMax", "ArgMin")

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from baton import dims
+from baton import dims, dtypes
 from baton.dims import Shape
 from baton.dtypes import Array
-from baton.errors import UnsupportedError
+from baton.errors import OpError, UnsupportedError
 from baton.interpreter import StaticValues
 from baton.ir import Expr, const
 
@@ -52,6 +52,8 @@ class Node:
         return np.asarray(value)
 
     def sizes(self, expr: Expr, role: str) -> Shape:
+        if expr.tensor_type.dtype not in dtypes.INTEGERS:
+            raise OpError(f"its {role} must hold integers, not {expr.tensor_type.dtype}")
         return tuple(size if isinstance(size, dims.Dim) else int(size) for size in self.value(expr, role).flat)
 
     def integers(self, expr: Expr, role: str) -> tuple[int, ...]:
@@ -63,3 +65,7 @@ class Node:
 
 def like(value: Any, expr: Expr) -> Expr:
     return const(value, expr.tensor_type.dtype)
+
+
+def as_type(x: Expr, dtype: str) -> Expr:
+    return x if x.tensor_type.dtype == dtype else x.astype(dtype)

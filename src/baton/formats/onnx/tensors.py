@@ -12,7 +12,7 @@ from baton.errors import OpError
 from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Constant, Expr, TupleGetItem, const
 from baton.ops import indexing
-from baton.ops.base import axes_of, axis_of, broadcast
+from baton.ops.base import axes_of, axis_of, broadcast, replaced
 from baton.ops.binary import Where
 from baton.ops.creation import Iota, from_sizes
 from baton.ops.shape import BroadcastTo, ExpandDims, Reshape, Squeeze, Tile, Transpose, reshape
@@ -33,9 +33,11 @@ def constant(
     value_floats: tuple[float, ...] | None = None,
     value_int: int | None = None,
     value_ints: Ints | None = None,
+    sparse_value: Array | None = None,
 ) -> Expr:
     options = (
         (value, None),
+        (sparse_value, None),
         (value_float, "float32"),
         (value_floats, "float32"),
         (value_int, "int64"),
@@ -122,7 +124,10 @@ def expand(node: Node, x: Expr, shape: Expr) -> Expr:
 
 @converts("Tile")
 def tile(node: Node, x: Expr, repeats: Expr) -> Expr:
-    return Tile(node.sizes(repeats, "repeats"))(x)
+    counts = node.sizes(repeats, "repeats")
+    if len(counts) != x.tensor_type.rank:
+        raise OpError(f"repeats has {len(counts)} values, and needs one count for each of {x.tensor_type.rank} axes")
+    return Tile(counts)(x)
 
 
 @converts("Concat")
@@ -138,6 +143,12 @@ def split(
     lengths = split if listed is None else node.sizes(listed, "split")
     if lengths and (len(lengths) != count or not dims.same(sum(lengths), size)):
         raise OpError(f"the parts {dims.format_shape(lengths)} are not {count} that add up to {size}")
+    if num_outputs not in (0, count):
+        raise OpError(f"num_outputs is {num_outputs}, and the node has {count} outputs")
+    if any(isinstance(length, int) and length < 0 for length in lengths):
+        raise OpError(f"one of the parts {dims.format_shape(lengths)} is negative")
+    if lengths and sum(lengths) != size:  # A symbolic size: the reshape has the model check it on each run.
+        x = reshape(x, replaced(x.tensor_type.shape, axis % x.tensor_type.rank, sum(lengths)))
     cuts = tuple(accumulate((lengths or (dims.ceildiv(size, count),) * count)[:-1]))
     parts = indexing.Split(cuts if lengths or num_outputs else count, axis)(x)
     return [TupleGetItem(parts, number) for number in range(count)]
@@ -153,13 +164,19 @@ def slice_(node: Node, x: Expr, starts: Expr, ends: Expr, axes: Expr | None = No
     begin, end = node.sizes(starts, "start"), node.sizes(ends, "end")
     strides = (1,) * len(begin) if steps is None else node.integers(steps, "step")
     along = tuple(range(len(begin))) if axes is None else node.integers(axes, "axes")
-    # Going backwards, ONNX moves a start that lies before the axis to its first element, where Python leaves none.
     sizes = [x.tensor_type.shape[axis] for axis in axes_of(along, x.tensor_type.rank)]
     begin = tuple(
-        0 if step < 0 and dims.nonnegative(-start - size - 1) else start
+        _backward_start(start, size) if step < 0 else start
         for start, step, size in zip(begin, strides, sizes, strict=True)
     )
     return indexing.StridedSlice(begin, end, strides, along)(x)
+
+
+def _backward_start(start: Size, size: Size) -> Size:
+    """Going backwards, ONNX moves a start that lies before the axis to its first element, where Python leaves none."""
+    if not dims.nonnegative(-start - 2):
+        return start
+    return 0 if dims.nonnegative(-start - indexing.ENDLESS) else dims.maximum(start + size, 0)
 
 
 @converts("Gather")
@@ -187,7 +204,12 @@ def pad(
         raise OpError(f"pads has {len(amounts)} values, and needs two for each of {len(along)} axes")
     widths = dict(zip(along, zip(amounts, amounts[len(along) :], strict=False), strict=True))
     fill = like(0, x) if value is None else reshape(value, ())
-    return indexing.Pad(tuple(widths.get(axis, (0, 0)) for axis in range(rank)), mode)(x, fill)
+    pairs = tuple(widths.get(axis, (0, 0)) for axis in range(rank))
+    if mode != "constant" and any(isinstance(amount, int) and amount < 0 for amount in amounts):
+        # ONNX removes elements first, so that they are not repeated on the other side.
+        x = indexing.Pad(tuple((dims.minimum(a, 0), dims.minimum(b, 0)) for a, b in pairs))(x, fill)
+        pairs = tuple((dims.maximum(a, 0), dims.maximum(b, 0)) for a, b in pairs)
+    return indexing.Pad(pairs, mode)(x, fill)
 
 
 @converts("Trilu", since=14)

@@ -1,0 +1,120 @@
+"""Random graphs and very long ones through all the passes, and the memory plan."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+from support import assert_close, check_against_interpreter, onnx_model
+
+import baton
+from baton import dims, ir, target
+from baton.compiler import memory
+from baton.compiler.driver import build
+from baton.dims import Symbol
+from baton.errors import TypeCheckError
+from baton.ops.activation import Clip, Relu, Softmax
+from baton.ops.binary import Maximum
+from baton.ops.indexing import Pad, StridedSlice, Take, concatenate
+from baton.ops.matmul import matmul
+from baton.ops.normalization import LayerNorm
+from baton.ops.pooling import AvgPool2D, MaxPool2D
+from baton.ops.reduction import Max, Mean
+from baton.ops.shape import Transpose, reshape, swap_last_axes
+from baton.ops.unary import Sigmoid, Tanh
+from baton.runtime.abi import ALIGNMENT
+from passes.graphs import conv, random_inputs, var, weight
+
+
+def random_step(rng, x, other):
+    """One operator on `x`, which has four axes and a fixed size on all but the first. So has the result."""
+    shape, axis = x.tensor_type.shape, rng.randrange(1, 4)
+    stretched = [rng.choice([1, size]) for size in shape[axis:]]
+    padding = ((0, 0), *((rng.randrange(2), rng.randrange(3)) for _ in range(3)))
+    steps = [
+        lambda: rng.choice([Relu(), Tanh(), Sigmoid(), Clip(-0.5, 1)])(x),
+        lambda: x + weight(*stretched),
+        lambda: x * weight(*stretched),
+        lambda: x + other,
+        lambda: Maximum()(other, x) * Sigmoid()(x),
+        lambda: conv(x, rng.choice([1, shape[1], 9]), rng.choice([1, 3]), strides=rng.choice([1, 1, 2])),
+        lambda: conv(x, shape[1]),
+        lambda: rng.choice([MaxPool2D, AvgPool2D])(2, rng.choice([1, 2]), padding=(0, 0, 1, 1))(x),
+        lambda: matmul(x, weight(shape[3], rng.choice([1, shape[3], 17]))) / shape[3],
+        lambda: matmul(Softmax()(matmul(x, swap_last_axes(x)) * 0.1), other),
+        lambda: Softmax(axis)(x),
+        lambda: LayerNorm(axis, 0.1)(x, weight(shape[axis]), weight(shape[axis])),
+        lambda: rng.choice([Mean, Max])(tuple(rng.sample([1, 2, 3], rng.randint(1, 2))), keepdims=True)(x),
+        lambda: Transpose((0, *rng.sample([1, 2, 3], 3)))(x),
+        lambda: reshape(x, (shape[0], *rng.sample(shape[1:], 3))),
+        lambda: concatenate([x, other], axis),
+        lambda: StridedSlice((shape[axis] // 2,), (99,), (rng.choice([1, 2]),), (axis,))(x),
+        lambda: Pad(padding, rng.choice(["constant", "edge"]))(x, ir.const(0.5)),
+        lambda: Take(axis, mode="fast")(x, ir.const([-1, 0, 0])),
+    ]
+    return rng.choice(steps)()
+
+
+def random_graph(seed):
+    rng = random.Random(seed)
+    values = [var(rng.choice([1, 2, Symbol("n")]), *rng.choices([1, 2, 4, 9], k=3))]
+    while len(values) < 10:
+        result = random_step(rng, rng.choice(values[-2:]), rng.choice(values))
+        try:
+            values += [result] if result.tensor_type.rank == 4 else []
+        except TypeCheckError:
+            continue
+    return ir.Tuple([values[-1], values[-2], rng.choice(values)])
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_graph_agrees_with_the_interpreter(seed):
+    expr = random_graph(seed)
+    check_against_interpreter(expr, random_inputs(expr, seed), tolerance=1e-4)
+
+
+def test_long_chain_compiles():
+    nodes = " ".join(f"a{i} = Add(v{i}, one) b{i} = Neg(a{i}) v{i + 1} = Max(b{i}, v{i})" for i in range(1200))
+    x = expected = np.float32([-5, 0, 5])
+    for _ in range(1200):
+        expected = np.maximum(-(expected + 1), expected)
+    model = baton.compile(onnx_model(nodes, {"v0": x}, ["v1200"], {"one": np.float32(1)}), threads=1)
+    assert_close(model.run({"v0": x})["v1200"], expected)
+
+
+def test_long_chain_of_bindings_compiles():
+    names = [var(3, name=f"v{i}") for i in range(2001)]
+    body = names[-1]
+    for old, new in reversed(list(itertools.pairwise(names))):
+        body = ir.Let(new, old + 1, body)
+    [result] = baton.compile(ir.IRModule.from_expr(body), threads=1).run({"v0": np.float32([0, 1, 2])}).values()
+    assert result.tolist() == [2000, 2001, 2002]
+
+
+N, M = Symbol("n"), Symbol("m")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_buffers_alive_together_do_not_overlap(seed):
+    rng = random.Random(seed)
+    sizes = [rng.randrange(500) * rng.choice([0, 1, 1, 1, N, N * M, M + 1]) for _ in range(40)]
+    starts = rng.choices(range(20), k=len(sizes))
+    lifetimes = [memory.Lifetime(size, at, at + rng.randrange(6)) for size, at in zip(sizes, starts, strict=True)]
+    offsets, total = memory.plan(lifetimes)
+    for values in ({N: 0, M: 3}, {N: 1, M: 1}, {N: 37, M: 0}, {N: 5, M: 100}):
+        start = {item: dims.evaluate(offsets[item], values) for item in lifetimes}
+        end = {item: start[item] + dims.evaluate(item.size, values) for item in lifetimes}
+        assert max(end.values()) <= dims.evaluate(total, values)
+        assert all(at % ALIGNMENT == 0 for at in start.values())
+        for a, b in itertools.combinations(lifetimes, 2):
+            if a.first <= b.last and b.first <= a.last:
+                assert min(end[a], end[b]) <= max(start[a], start[b])
+
+
+@pytest.mark.parametrize("rows", [64, N])
+def test_chain_of_layers_reuses_two_buffers(rows):
+    y = var(rows, 256)
+    for _ in range(20):
+        y = Softmax()(y)
+    artifact = build(ir.IRModule.from_expr(y), target.host(), {})
+    assert dims.evaluate(artifact.arena_bytes, {N: 64}) == 2 * 64 * 256 * 4
