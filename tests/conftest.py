@@ -1,7 +1,9 @@
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before anything imports onnxruntime.
@@ -19,3 +21,27 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         os.environ["BATON_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="baton-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder of reference files that are not part of the project."""
+    if not os.environ.get("BATON_TEST_DATA"):
+        pytest.skip("set BATON_TEST_DATA to the folder that holds relay/interop and cases")
+    return Path(os.environ["BATON_TEST_DATA"])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _without_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _without_skip((yield))
+
+
+def _without_skip(report):
+    if report.skipped and os.environ.get("BATON_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped, with BATON_TEST_NO_SKIPS set: {report.longrepr}"
+    return report

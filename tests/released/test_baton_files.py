@@ -1,0 +1,26 @@
+"""Files that releases wrote. They are never written again: every later release has to open them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import baton
+from baton import target
+from baton.runtime import artifact
+
+VERSION_1 = Path(__file__).with_name("softmax_v1.baton")  # softmax(x @ WEIGHT), for any x86-64 CPU.
+WEIGHT = np.sin(np.arange(64 * 40, dtype="float32")).reshape(64, 40)
+
+
+def test_version_1_is_read():
+    assert [str(spec) for spec in artifact.read(VERSION_1).outputs] == ["float32[rows, 40]"]
+
+
+@pytest.mark.skipif(target.host().arch != "x86_64", reason="the file holds x86-64 code")
+@pytest.mark.parametrize("rows", [1, 300])
+def test_version_1_runs(rows):
+    x = np.random.default_rng(rows).standard_normal((rows, 64)).astype("float32")
+    powers = np.exp(x.astype("float64") @ WEIGHT)
+    actual = baton.load_compiled(VERSION_1, threads=2).run({"x": x})["y"]
+    np.testing.assert_allclose(actual, powers / powers.sum(1, keepdims=True), atol=1e-5)
