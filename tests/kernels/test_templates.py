@@ -70,3 +70,10 @@ def test_empty_products(rows, depth, columns, symbolic):
     module = ir.IRModule.from_expr(op("nn.matmul", ir.var("a", shape=(m, k)), ir.var("b", shape=(k, n))) + 1.0)
     inputs = {"a": np.ones((rows, depth), "float32"), "b": np.ones((depth, columns), "float32")}
     assert_close(baton.compile(module).run(inputs)["out0"], inputs["a"] @ inputs["b"] + 1)
+
+
+def test_an_empty_depth_reads_nothing():
+    bias = np.arange(1, 65, dtype="float32")  # Stored where the panels would be.
+    product = op("nn.dense", ir.var("x", shape=(3, 0)), ir.const(np.zeros((64, 0)))) + ir.const(bias)
+    result = baton.compile(ir.IRModule.from_expr(product)).run({"x": np.full((3, 1), np.nan, "float32")[:, :0]})
+    assert_close(result["out0"], np.tile(bias, (3, 1)))

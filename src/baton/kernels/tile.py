@@ -194,7 +194,10 @@ class Product:
         steps, share = dims.product(inner) * length, -(-tile.width // self.tiles.per_block)
         ahead = base + (begin + steps) * tile.width + in_block * steps * share
         line, fetched = k.target.line_bytes // dtypes.itemsize(buffer.dtype), 0
-        for turn, position in self._steps(inner, k.piece(self.depth[-1], length, piece, _UNROLL)):
+        count = k.piece(self.depth[-1], length, piece, _UNROLL)
+        if count == length:  # An empty depth still has one chunk, which stores the zeros.
+            count *= dims.minimum(self.depth[-1], 1)
+        for turn, position in self._steps(inner, count):
             step = (*outer, *position[:-1], piece * length + position[-1])
             offset = dims.flatten(step, self.depth)
             fetched = fetched if turn else 0
