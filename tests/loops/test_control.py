@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import baton
+import baton.ops  # Registers the operators.
 from baton import dims, ir, loops, target
 from baton.codegen.llvm.assemble import assemble
 from baton.codegen.llvm.emit import emit

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import baton
+import baton.ops  # Registers the operators.
 from baton import dtypes, ir, target
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -1,6 +1,7 @@
 """Mathematical functions and half-precision conversions, written in the loop language so that they vectorize.
 
-The float32 functions are within 4 units in the last place, and treat NaN and infinity as the C library does.
+In float32, `exp`, `log`, `tanh`, `erf` and `sigmoid` are within 4 units in the last place, but for a `sigmoid` below
+1.3e-37, which may be zero. They treat NaN and infinity as the C library does.
 `tools/fit_polynomials.py` derives the coefficients.
 """
 
@@ -50,7 +51,7 @@ def exp(x: Expr) -> Expr:
 
 
 def exp_of_negative(x: Expr) -> Expr:
-    """`exp` for `x <= 0`, giving zero for results below 1e-37: subnormals would slow whatever uses them."""
+    """`exp` for `x <= 0`, giving zero for results below 1.2e-37: subnormals would slow what uses them."""
     m, n = _exp_parts(maximum(x, -88.0))
     return select(x < -85.0, 0.0, m) * _power_of_two(n)
 
@@ -73,7 +74,7 @@ def erf(x: Expr) -> Expr:
 
 
 def normal_cdf(x: Expr) -> Expr:
-    """`(1 + erf(x / sqrt(2))) / 2` to an absolute error of 2e-7, at half the cost of going through `erf`."""
+    """`(1 + erf(x / sqrt(2))) / 2` to an absolute error of 3e-7, at half the cost of going through `erf`."""
     size = apply("abs", x)
     exponent = _polynomial(minimum(size, 6.0), _NORMAL_TAIL)  # In base 2.
     rounded = exponent + _ROUNDER

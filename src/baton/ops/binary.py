@@ -121,7 +121,7 @@ def _is_divisor(size: Size) -> bool:
 
 @operator("power")
 class Power(Binary):
-    """On integers, a negative exponent gives the true result rounded toward zero."""
+    """On integers, a negative exponent gives the true result rounded toward zero; one that overflows is unspecified."""
 
     def scalar(self, a: loops.Expr, b: loops.Expr) -> loops.Expr:
         if a.dtype in dtypes.FLOATS:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from baton import dims, loops
+from baton import dims, dtypes, loops
 from baton.dims import Shape, Size, Symbol
 from baton.loops import Expr
 from baton.te.kernel import Kernel, Sink, walk
@@ -10,6 +10,7 @@ from baton.te.tensor import Read, Reduce, Tensor
 
 _UNROLLED_TERMS = 9  # A reduction this short is written out.
 _ROW_CHUNK = 4096  # A longer row is shared among tasks.
+_BLOCK_TERMS = 2048  # A float that adds up many more terms than this, one by one, loses most of their digits.
 
 
 def materialize(kernel: Kernel, tensor: Tensor) -> Tensor:
@@ -149,6 +150,22 @@ def _map(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
         sink(point, tensor[point])
 
 
+def _blocks(kernel: Kernel, shape: Shape, lanes: int) -> Iterator[tuple[Shape, Shape]]:
+    """The corner and the shape of each block of `shape`, for a last axis that is read `lanes` at a time."""
+    room, axis = _BLOCK_TERMS * lanes, len(shape) - 1
+    while axis and isinstance(size := shape[axis], int) and size <= room:
+        room, axis = room // max(size, 1), axis - 1
+    inner, unit = shape[axis + 1 :], lanes if axis == len(shape) - 1 else 1
+    for *outer, part in kernel.grid([*shape[:axis], dims.ceildiv(shape[axis], room)]):
+        length = kernel.piece(shape[axis], room, part, unit)
+        yield (*outer, part * room, *[0] * len(inner)), (*[1] * axis, length, *inner)
+
+
+def _is_float_sum(reduction: Reduce) -> bool:
+    identity = reduction.identities[0]
+    return identity.dtype in dtypes.FLOATS and isinstance(identity, loops.Const) and identity.value == 0
+
+
 def _reduce(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
     reduction = tensor.body
     assert isinstance(reduction, Reduce)
@@ -170,13 +187,34 @@ def _reduce(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
         for total, value in zip(totals, [kernel.variable(v) for v in reduction.combine(totals, values)], strict=True):
             kernel.assign(total, value)
 
+    def add_up(totals: list[loops.Var], point: Shape, corner: Shape, shape: Shape, step: int) -> None:
+        def shifted(*term: Size) -> Shape:
+            return tuple(start + i for start, i in zip(corner, term, strict=True))
+
+        if step == 1:
+            for term in kernel.grid(shape, _UNROLLED_TERMS):
+                accumulate(totals, point, shifted(*term))
+            return
+        for outer in kernel.grid(shape[:-1]):
+            for inner in kernel.vectors(shape[-1], step):
+                accumulate(totals, point, shifted(*outer, inner))
+
+    def totals_at(point: Shape, width: int, step: int) -> list[loops.Var]:
+        """Totals of `width` lanes, which take the terms `step` at a time."""
+        totals = [kernel.variable(identity, width) for identity in reduction.identities]
+        if not _is_float_sum(reduction) or dims.nonnegative(_BLOCK_TERMS * step - dims.product(terms.shape)):
+            add_up(totals, point, (0,) * len(terms.shape), terms.shape, step)
+            return totals
+        for corner, shape in _blocks(kernel, terms.shape, step):
+            subtotals = [kernel.variable(identity, width) for identity in reduction.identities]
+            add_up(subtotals, point, corner, shape, step)
+            combine(totals, subtotals)
+        return totals
+
     long_enough = not dims.nonnegative(lanes - 1 - terms.shape[-1])
     if contiguous_along(terms.last) and long_enough and not contiguous_along(outputs.last):
         for point in _points(kernel, outputs, 1, work):
-            partial = [kernel.variable(identity, lanes) for identity in reduction.identities]
-            for outer in kernel.grid(terms.shape[:-1]):
-                for inner in kernel.vectors(terms.shape[-1], lanes):
-                    accumulate(partial, point, (*outer, inner))
+            partial = totals_at(point, lanes, lanes)
             spilled = [kernel.scratch([lanes], total.dtype, stack=True) for total in partial]
             for lane in kernel.vector(lanes):
                 for memory, total in zip(spilled, partial, strict=True):
@@ -188,7 +226,4 @@ def _reduce(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
         return
     width = 1 if outputs.shape[-1] == 1 else lanes
     for point in _points(kernel, outputs, width, work):
-        totals = [kernel.variable(identity, width) for identity in reduction.identities]
-        for term in kernel.grid(terms.shape, _UNROLLED_TERMS):
-            accumulate(totals, point, term)
-        sink(point, totals[reduction.result])
+        sink(point, totals_at(point, width, 1)[reduction.result])
