@@ -5,9 +5,9 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from onnx_import.case import check_against_onnxruntime
 
 from baton.formats.onnx.registry import CONVERTERS
-from onnx_import.case import check_against_onnxruntime
 
 FAMILIES = [module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("cases"))])]
 CASES = [case for family in FAMILIES for case in import_module(f"onnx_import.cases.{family}").CASES]

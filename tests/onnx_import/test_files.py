@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnx_import.case import check_against_onnxruntime
 from support import onnx_model, random_array
 
 import baton
 from baton import interpreter
 from baton.errors import FormatError, InputError, UnsupportedError
-from onnx_import.case import check_against_onnxruntime
 
 X = {"x": np.arange(6, dtype="float32").reshape(2, 3)}
 W = np.arange(3, dtype="float32")
@@ -120,6 +120,13 @@ def test_integer_gemm_scales_by_fractions():
     a = np.int32([[2, 4], [6, 8]])
     model = onnx_model("y = Gemm<alpha=0.5, beta=1.5>(a, a, a)", {"a": a}, ["y"])
     np.testing.assert_array_equal(baton.compile(model).run({"a": a})["y"], (a @ a + 3 * a) // 2, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 4, 3)])
+def test_gemm_takes_any_number_of_leading_axes(shape):
+    a, b = np.arange(np.prod(shape), dtype="float32").reshape(shape), X["x"]
+    model = onnx_model("y = Gemm<transB=1>(a, b, c)", {"a": a}, ["y"], {"b": b, "c": W[1:]})
+    np.testing.assert_array_equal(baton.compile(model).run({"a": a})["y"], a @ b.T + W[1:], strict=True)
 
 
 def test_nodes_may_be_out_of_order():

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx_import.case import check_against_onnxruntime
 from support import onnx_model, random_array
 
 import baton
-from onnx_import.case import check_against_onnxruntime
 
 
 class Network:

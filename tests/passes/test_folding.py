@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from passes.graphs import apply, conv, operators, random_inputs, var, weight
 from support import check_against_interpreter, onnx_model
 
 import baton
@@ -22,7 +23,6 @@ from baton.passes.fold_constants import fold_constants
 from baton.passes.fold_scales import fold_scales
 from baton.passes.inline import inline_functions
 from baton.passes.simplify import simplify, simplify_shapes
-from passes.graphs import apply, conv, operators, random_inputs, var, weight
 
 X = var(2, 3, 4)
 

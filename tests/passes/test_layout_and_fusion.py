@@ -1,4 +1,5 @@
 import pytest
+from passes.graphs import apply, calls, conv, operators, random_inputs, var, weight
 from support import check_against_interpreter
 
 from baton import ir, target
@@ -13,7 +14,6 @@ from baton.ops.shape import Transpose
 from baton.ops.unary import Exp, Sigmoid, Tanh
 from baton.passes.fuse import fuse
 from baton.passes.layout import choose_layouts
-from passes.graphs import apply, calls, conv, operators, random_inputs, var, weight
 
 IMAGE = var(2, 3, 6, 5)
 BETWEEN = {

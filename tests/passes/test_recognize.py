@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from passes.graphs import apply, operators, random_inputs, var, weight
 from support import check_against_interpreter
 
 from baton import ir
@@ -11,7 +12,6 @@ from baton.ops.matmul import matmul
 from baton.ops.reduction import Mean
 from baton.ops.unary import Erf, Rsqrt, Sqrt, Tanh
 from baton.passes.recognize import recognize_layers
-from passes.graphs import apply, operators, random_inputs, var, weight
 
 X, OTHER = var(Symbol("n"), 8, 8), var(Symbol("n"), 8, 8, name="other")
 ROW_MEAN = Mean((-1,), keepdims=True)

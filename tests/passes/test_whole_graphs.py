@@ -5,12 +5,15 @@ import random
 
 import numpy as np
 import pytest
+from passes.graphs import conv, random_inputs, var, weight
 from support import assert_close, check_against_interpreter, onnx_model
 
 import baton
 from baton import dims, ir, target
 from baton.compiler import memory
 from baton.compiler.driver import build
+from baton.compiler.lower import structure
+from baton.compiler.pipeline import optimize
 from baton.dims import Symbol
 from baton.errors import TypeCheckError
 from baton.ops.activation import Clip, Relu, Softmax
@@ -23,7 +26,6 @@ from baton.ops.reduction import Max, Mean
 from baton.ops.shape import Transpose, reshape, swap_last_axes
 from baton.ops.unary import Sigmoid, Tanh
 from baton.runtime.abi import ALIGNMENT
-from passes.graphs import conv, random_inputs, var, weight
 
 
 def random_step(rng, x, other):
@@ -89,6 +91,14 @@ def test_long_chain_of_bindings_compiles():
         body = ir.Let(new, old + 1, body)
     [result] = baton.compile(ir.IRModule.from_expr(body), threads=1).run({"v0": np.float32([0, 1, 2])}).values()
     assert result.tolist() == [2000, 2001, 2002]
+
+
+def test_wide_graph_does_not_get_a_kernel_for_each_constant():
+    x = var(5)
+    expr = concatenate([x * 3 + number for number in range(1, 261)], 0)
+    check_against_interpreter(expr, random_inputs(expr))
+    groups = ir.post_order(optimize(ir.Function([x], expr), target.host(), exact=False).body)
+    assert len({structure(node) for node in groups if isinstance(node, ir.Function)}) < 20
 
 
 N, M = Symbol("n"), Symbol("m")

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from itertools import compress
 
 from baton import kernels
 from baton.ir import Call, Constant, Expr, Function, Fusion, Tuple, Var, post_order
@@ -20,6 +21,7 @@ from baton.ops.shape import BroadcastTo, Rearrangement, Reshape, Transpose
 from baton.passes.simplify import permutation
 
 _LARGEST_GROUP = 32  # Bounds the depth of a kernel's expressions, and so its compile time.
+_MOST_VARIANTS = 16  # Of kernels that differ only in their literals. Beyond it, they become one with more arguments.
 
 
 def is_anchor(node: Expr) -> bool:
@@ -135,25 +137,49 @@ def fuse(body: Expr) -> Expr:
     groups: defaultdict[Expr, list[Call]] = defaultdict(list)
     for call in fuser.calls:
         groups[fuser.root[call]].append(call)
+    literals = _choose_literals(groups)
     done: dict[Expr, Expr] = {}
     for node in fuser.nodes:
         if node in groups:
-            function, inputs = _extract(groups[node])
+            function, inputs = _extract(groups[node], literals[node])
             done[node] = Call(function, [done[x] for x in inputs], span=node.span)
         elif not isinstance(node, Call) and all(child in done for child in node.children):
             done[node] = node.with_children([done[child] for child in node.children])
     return done[body]
 
 
-def _extract(members: list[Call]) -> tuple[Function, list[Expr]]:
-    """The members as a function, and its arguments. A scalar constant stays inside, to become a literal."""
+def _outline(members: list[Call]) -> tuple[Hashable, list[Constant]]:
+    """What a group computes whatever its scalar constants are, and those constants."""
+    numbers: dict[Expr, int] = {member: number for number, member in enumerate(members)}
+    wiring = tuple(tuple(numbers.setdefault(x, len(numbers)) for x in _operands(member)) for member in members)
+    scalars = {node: number for node, number in numbers.items() if isinstance(node, Constant) and node.value.size == 1}
+    operators, types = tuple(member.attrs for member in members), tuple(node.checked_type for node in numbers)
+    return (operators, types, wiring, tuple(scalars.values())), list(scalars)
+
+
+def _choose_literals(groups: Mapping[Expr, list[Call]]) -> dict[Expr, set[Constant]]:
+    """For each group, the scalar constants to compile into its code."""
+    alike: defaultdict[Hashable, dict[Expr, list[Constant]]] = defaultdict(dict)
+    for root, members in groups.items():
+        outline, scalars = _outline(members)
+        alike[outline][root] = scalars
+    literals: dict[Expr, set[Constant]] = {}
+    for family in alike.values():
+        variants = {tuple(scalar.value.tobytes() for scalar in scalars) for scalars in family.values()}
+        kept = [len(variants) <= _MOST_VARIANTS or len(set(values)) == 1 for values in zip(*variants, strict=True)]
+        literals.update((root, set(compress(scalars, kept))) for root, scalars in family.items())
+    return literals
+
+
+def _extract(members: list[Call], literals: set[Constant]) -> tuple[Function, list[Expr]]:
+    """The members as a function, and its arguments. The `literals` stay inside."""
     inner: dict[Expr, Expr] = {}
     params: dict[Expr, Var] = {}
 
     def operand(node: Expr) -> Expr:
         if isinstance(node, Tuple):
             return Tuple(map(operand, node.fields))
-        if node not in inner and not (isinstance(node, Constant) and node.value.size == 1):
+        if node not in inner and node not in literals:
             inner[node] = params[node] = Var(f"p{len(params)}", node.checked_type)
         return inner.get(node, node)
 

@@ -1,5 +1,4 @@
 import numpy as np
-
 from onnx_import.case import case, fixed, tensor, weight
 
 X = tensor(3, 11)

@@ -1,5 +1,4 @@
 import numpy as np
-
 from onnx_import.case import case, ints, tensor
 
 X = tensor(2, 3, 5, within=(0.5, 2))

@@ -1,11 +1,11 @@
 import numpy as np
-
 from onnx_import.case import case, fixed, ints, tensor
 
 X = tensor(2, 3, 4)
 ANY_X = tensor(("n", 2), ("m", 3), 4)
 FAR = 2**63 - 1
 SLICES = [(1, FAR, 1), (-2, -1, 1), (0, 100, 2), (-1, -FAR, -1), (100, 0, -2), (2, 1, 1), (-5, -FAR, -1), (-2, -9, -1)]
+SLICES += [(1, FAR, -1), (-1, 2**31 - 1, -2)]
 MODES = {"constant": 11, "edge": 11, "reflect": 11, "wrap": 19}
 
 

@@ -164,10 +164,17 @@ def slice_(node: Node, x: Expr, starts: Expr, ends: Expr, axes: Expr | None = No
     begin, end = node.sizes(starts, "start"), node.sizes(ends, "end")
     strides = (1,) * len(begin) if steps is None else node.integers(steps, "step")
     along = tuple(range(len(begin))) if axes is None else node.integers(axes, "axes")
+    if not len(begin) == len(end) == len(strides) == len(along):
+        raise OpError("starts, ends, axes and steps must have the same length")
     sizes = [x.tensor_type.shape[axis] for axis in axes_of(along, x.tensor_type.rank)]
     begin = tuple(
         _backward_start(start, size) if step < 0 else start
         for start, step, size in zip(begin, strides, sizes, strict=True)
+    )
+    # Exporters write "to the end" as the largest integer in either direction, and onnxruntime reads it so.
+    end = tuple(
+        -(2**63) if step < 0 and stop in (2**31 - 1, 2**63 - 1) else stop
+        for stop, step in zip(end, strides, strict=True)
     )
     return indexing.StridedSlice(begin, end, strides, along)(x)
 
