@@ -9,7 +9,7 @@ from support import assert_close, onnx_model, random_array, run_onnxruntime
 
 import baton
 
-NEWEST_OPSET = 23  # Every supported onnxruntime runs this one.
+NEWEST_OPSET = 23  # onnxruntime lags behind onnx. An operator that is newer is run at the opset where it appears.
 
 
 @dataclass(frozen=True)
