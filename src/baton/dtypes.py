@@ -15,6 +15,7 @@ SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = SIGNED + UNSIGNED
 ALL = (*FLOATS, *INTEGERS, "bool")
+_SHORT_NAMES = {"float": "float32", "int": "int32", "uint": "uint32", "uint1": "bool"}  # Relay's, not NumPy's.
 
 
 @cache
@@ -30,6 +31,8 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
 
 
 def name_of(dtype: DTypeLike) -> str:
+    if isinstance(dtype, str):
+        dtype = _SHORT_NAMES.get(dtype, dtype)
     return dtype if isinstance(dtype, str) and dtype in ALL else np.dtype(dtype).name
 
 

@@ -1,7 +1,7 @@
 """The error types. Every failure that a user can cause is a BatonError."""
 
 
-class BatonError(Exception):
+class BatonError(RuntimeError):
     """A failure whose message names its cause."""
 
 
@@ -17,8 +17,20 @@ class InputError(BatonError):
     """The values given to a model do not suit it."""
 
 
-class TypeCheckError(BatonError):
+class DiagnosticError(BatonError):
+    """A program is wrong at some place in it."""
+
+
+class ParseError(FormatError, DiagnosticError):
+    """Relay text breaks the grammar, or names something that does not exist."""
+
+
+class TypeCheckError(DiagnosticError):
     """A program is ill-typed."""
+
+
+class StructureError(BatonError, ValueError):
+    """Two programs that should be the same are not."""
 
 
 class OpError(BatonError):

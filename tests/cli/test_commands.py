@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from support import assert_close, onnx_model, random_array, run_onnxruntime
 
 from baton.cli import main
 from baton.cli.options import parse_shapes
-from support import assert_close, onnx_model, random_array, run_onnxruntime
 
 RANDOM = np.random.default_rng(0)
 INPUTS = {"x": random_array(RANDOM, (2, 3, 9, 9))}

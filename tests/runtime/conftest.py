@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from support import onnx_model
 
 import baton
-from support import onnx_model
 
 WEIGHT = np.random.default_rng(0).standard_normal((96, 80)).astype("float32")
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import onnx_model
 
 import baton
-from support import onnx_model
 
 
 def test_many_threads_may_call_one_model(model, check):

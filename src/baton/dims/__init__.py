@@ -9,6 +9,7 @@ from baton.dims.algebra import (
     Shape,
     Size,
     Symbol,
+    Unknown,
     ceildiv,
     coefficient,
     evaluate,
@@ -20,6 +21,7 @@ from baton.dims.algebra import (
     symbols,
 )
 from baton.dims.conditions import Condition, at_least, recording, same
+from baton.dims.immediate import IntImm, immediate
 from baton.dims.indexing import flatten, format_shape, unflatten
 from baton.dims.storage import from_json, to_json
 
@@ -30,9 +32,11 @@ __all__ = [
     "Dim",
     "Extreme",
     "FloorDiv",
+    "IntImm",
     "Shape",
     "Size",
     "Symbol",
+    "Unknown",
     "at_least",
     "ceildiv",
     "coefficient",
@@ -40,6 +44,7 @@ __all__ = [
     "flatten",
     "format_shape",
     "from_json",
+    "immediate",
     "maximum",
     "minimum",
     "nonnegative",

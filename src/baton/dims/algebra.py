@@ -196,10 +196,17 @@ class Extreme(Atom):
         return (minimum if self.kind == "min" else maximum)(*(substitute(x, values) for x in self.operands))
 
 
-class _Unknown(Atom):
+class Unknown(Atom):
     """Relay's `Any`: a size with no name. Two of them need not be equal, so nothing follows from one."""
 
     __slots__ = ()
+
+    def __new__(cls) -> Unknown:
+        """There is one, so that `is ANY` finds it."""
+        return globals().get("ANY") or super().__new__(cls)
+
+    def __init__(self) -> None:
+        super().__init__((5,), ())
 
     def __repr__(self) -> str:
         return "?"
@@ -372,4 +379,4 @@ def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
     return q, a - q * b
 
 
-ANY: Dim = _Unknown((5,), ())
+ANY: Dim = Unknown()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import dtypes, ir
+from baton import dims, dtypes, ir
 from baton.dims import Size, Symbol
 from baton.dtypes import Array
 from baton.errors import BatonError, OpError
@@ -65,7 +65,8 @@ def apply_operator(operator: Operator, args: Sequence[Any]) -> Any:
     assert isinstance(result, TensorType)
     with np.errstate(all="ignore"):
         value = np.asarray(operator.reference(*args)).astype(dtypes.to_numpy(result.dtype), copy=False)
-    assert value.shape == result.shape, f"{operator.op.name} gave {value.shape} for {result}"
+    fits = value.ndim == result.rank and all(map(dims.same, value.shape, result.shape))
+    assert fits, f"{operator.op.name} gave {value.shape} for {result}"
     return value
 
 

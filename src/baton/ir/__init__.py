@@ -31,10 +31,12 @@ from baton.ir.expr import (
 )
 from baton.ir.infer import infer_types
 from baton.ir.module import IRModule
+from baton.ir.node import DictAttrs, Node
 from baton.ir.operator import Attrs, Fusion, operator
 from baton.ir.printer import to_text
 from baton.ir.rewrite import Rule, Rules, Sharing, rewrite, rule, substitute
 from baton.ir.span import SourceName, Span, located
+from baton.ir.structure import assert_structural_equal, structural_equal, structural_hash
 from baton.ir.traversal import Steps, drive, free_vars, post_order
 from baton.ir.types import (
     FuncType,
@@ -55,6 +57,7 @@ __all__ = [
     "Clause",
     "Constant",
     "Constructor",
+    "DictAttrs",
     "Expr",
     "FuncType",
     "Function",
@@ -66,6 +69,7 @@ __all__ = [
     "IncompleteType",
     "Let",
     "Match",
+    "Node",
     "Op",
     "Pattern",
     "PatternConstructor",
@@ -92,6 +96,7 @@ __all__ = [
     "TypeKind",
     "TypeVar",
     "Var",
+    "assert_structural_equal",
     "const",
     "drive",
     "free_vars",
@@ -101,6 +106,8 @@ __all__ = [
     "post_order",
     "rewrite",
     "rule",
+    "structural_equal",
+    "structural_hash",
     "substitute",
     "to_text",
     "var",

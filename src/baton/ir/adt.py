@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from baton.ir.expr import Expr, Var, expressions
+from baton.ir.node import Node
 from baton.ir.span import Span
 from baton.ir.types import GlobalTypeVar, Type, TypeVar
 
@@ -15,14 +17,14 @@ class Constructor(Expr):
     name_hint: str
     inputs: tuple[Type, ...]
     belong_to: GlobalTypeVar
-    tag: int  # Its position in the declaration; -1 until there is one.
+    tag: int  # Tells it from the constructors of every type; -1 until it is declared.
 
     def __init__(self, name_hint: str, inputs: Iterable[Type], belong_to: GlobalTypeVar) -> None:
         self._build(None, name_hint=name_hint, inputs=tuple(inputs), belong_to=belong_to, tag=-1)
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class TypeData:
+class TypeData(Node):
     header: GlobalTypeVar
     type_vars: tuple[TypeVar, ...]
     constructors: tuple[Constructor, ...]
@@ -31,11 +33,12 @@ class TypeData:
         self, header: GlobalTypeVar, type_vars: Iterable[TypeVar], constructors: Iterable[Constructor]
     ) -> None:
         vars(self).update(header=header, type_vars=tuple(type_vars), constructors=tuple(constructors))
-        for tag, constructor in enumerate(self.constructors):
+        first = (zlib.crc32(header.name_hint.encode()) % 0x7FFF + 1) << 16
+        for tag, constructor in enumerate(self.constructors, first):
             vars(constructor)["tag"] = tag
 
 
-class Pattern:
+class Pattern(Node):
     @property
     def variables(self) -> list[Var]:
         return []
@@ -94,7 +97,7 @@ class PatternConstructor(Pattern):
 
 
 @dataclass(frozen=True, eq=False)
-class Clause:
+class Clause(Node):
     lhs: Pattern
     rhs: Expr
 

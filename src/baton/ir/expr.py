@@ -9,25 +9,28 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from types import MappingProxyType
+from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from baton import dtypes
-from baton.dims import Size
+from baton.dims import Size, immediate
 from baton.dtypes import Array
 from baton.errors import BatonError, TypeCheckError
 from baton.ir import span as spans
+from baton.ir.node import DictAttrs, Node
 from baton.ir.span import Span
 from baton.ir.types import FuncType, RefType, TensorType, TupleType, Type, TypeVar
+from baton.runtime.ndarray import NDArray
 
 if TYPE_CHECKING:
     from baton.ir.operator import Attrs, Fusion
 
 
-class Expr:
+class Expr(Node):
     span: Span | None
     known_type: Type | None  # `checked_type`, or None while that is unknown.
 
@@ -117,6 +120,9 @@ class Expr:
     def __rtruediv__(self, other: float) -> Expr:
         return self._binary("divide", other, reflected=True)
 
+    def __mod__(self, other: Expr | float) -> Expr:
+        return self._binary("mod", other)
+
     def __lt__(self, other: Expr | float) -> Expr:
         return self._binary("less", other)
 
@@ -142,7 +148,8 @@ def expressions(values: Iterable[Any], role: str) -> tuple[Any, ...]:
     nodes = tuple(values)
     for node in nodes:
         if not isinstance(node, Expr):
-            raise TypeCheckError(f"{role} must be an expression, not {type(node).__name__}; `const` wraps a value")
+            fix = "index it, or call its astuple()" if hasattr(node, "astuple") else "`const` wraps a value"
+            raise TypeCheckError(f"{role} must be an expression, not {type(node).__name__}; {fix}")
     return nodes
 
 
@@ -155,23 +162,65 @@ class Op(Expr):
     definition: type[Attrs]
     fusion: Fusion
     build: Callable[..., Expr]  # Takes the inputs and the attributes, as the operator's function in Relay does.
+    _extras: dict[str, tuple[int, Any]]  # What users have registered for it, and at which level.
 
     def __init__(self, name: str, definition: type[Attrs], fusion: Fusion, build: Callable[..., Expr]) -> None:
-        self._build(None, name=name, definition=definition, fusion=fusion, build=build)
+        self._build(None, name=name, definition=definition, fusion=fusion, build=build, _extras={})
 
     @staticmethod
     def get(op_name: str) -> Op:
         if op_name not in Op.registry:
-            raise BatonError(f"there is no operator named {op_name!r}")
+            nearest = "".join(f"; the nearest is {n!r}" for n in get_close_matches(op_name, Op.registry, 1))
+            raise BatonError(f"there is no operator named {op_name!r}{nearest}")
         return Op.registry[op_name]
+
+    @staticmethod
+    def list_op_names() -> list[str]:
+        return list(Op.registry)
+
+    @property
+    def num_inputs(self) -> int:
+        return len(self.definition.inputs)
+
+    @property
+    def description(self) -> str:
+        return self.definition.__doc__ or ""
+
+    def get_attr(self, attr_name: str) -> Any:
+        """What `set_attr` stored under this name, or None."""
+        if attr_name in self._extras:
+            return self._extras[attr_name][1]
+        return immediate(int(self.fusion)) if attr_name == "TOpPattern" else None
+
+    def has_attr(self, attr_name: str) -> bool:
+        return self.get_attr(attr_name) is not None
+
+    def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
+        """Of several values for one name, the one with the highest `plevel` holds; among equals, the latest."""
+        if plevel >= self._extras.get(attr_name, (plevel,))[0]:
+            self._extras[attr_name] = plevel, value
+
+    def reset_attr(self, attr_name: str) -> None:
+        self._extras.pop(attr_name, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Id(Node):
+    """What makes a variable the same one after inference has given it an annotation."""
+
+    name_hint: str
 
 
 class Var(Expr):
     name_hint: str
     type_annotation: Type | None
+    vid: Id
 
-    def __init__(self, name_hint: str, type_annotation: Type | None = None, span: Span | None = None) -> None:
-        self._build(span, name_hint=name_hint, type_annotation=type_annotation)
+    def __init__(self, name_hint: str | Id, type_annotation: Type | None = None, span: Span | None = None) -> None:
+        vid = name_hint if isinstance(name_hint, Id) else Id(name_hint)
+        if not isinstance(type_annotation, Type | None):
+            raise TypeCheckError(f"the annotation of %{vid.name_hint} must be a type, not {type_annotation!r}")
+        self._build(span, name_hint=vid.name_hint, vid=vid, type_annotation=type_annotation)
 
     def _derive_type(self) -> Type | None:
         return self.type_annotation if self.type_annotation and self.type_annotation.is_complete else None
@@ -190,11 +239,12 @@ class GlobalVar(Expr):
 class Constant(Expr):
     __match_args__ = ("value",)
     value: Array
+    data: NDArray  # The same memory, as Relay programs read it.
 
     def __init__(self, data: ArrayLike, span: Span | None = None) -> None:
         value = np.asarray(data).view()
         value.flags.writeable = False
-        self._build(span, value=value)
+        self._build(span, value=value, data=data if isinstance(data, NDArray) else NDArray(value))
         self.remember_type(TensorType(value.shape, value.dtype))
 
 
@@ -203,7 +253,7 @@ class Call(Expr):
     op: Expr
     args: tuple[Expr, ...]
     attrs: Any  # An instance of the operator's definition, in a call of an operator.
-    type_args: tuple[Type, ...]
+    _type_args: tuple[Type, ...]
 
     def __init__(
         self,
@@ -213,10 +263,18 @@ class Call(Expr):
         type_args: Iterable[Type] | None = None,
         span: Span | None = None,
     ) -> None:
-        if isinstance(op, Op) and attrs is None:
-            attrs = op.definition()
+        if isinstance(op, Op) and type(attrs) is not op.definition:  # Programs hand one operator's to another.
+            attrs = op.definition.adopt(attrs)
+        expressions([op], "what is called")
         args = expressions(args, f"an argument of {op.name if isinstance(op, Op) else 'a call'}")
-        self._build(span, op=op, args=args, attrs=attrs, type_args=tuple(type_args or ()))
+        self._build(span, op=op, args=args, attrs=attrs, _type_args=tuple(type_args or ()))
+
+    @property
+    def type_args(self) -> tuple[Type, ...]:
+        """For an operator, as in Relay, these are the types of the arguments."""
+        if isinstance(self.op, Op):
+            return tuple(arg.checked_type for arg in self.args) if self.known_type else ()
+        return self._type_args
 
     @property
     def children(self) -> Sequence[Expr]:
@@ -224,7 +282,7 @@ class Call(Expr):
 
     def _rebuild(self, children: Sequence[Any]) -> Expr:
         op, args = (self.op, children) if isinstance(self.op, Op) else (children[0], children[1:])
-        return Call(op, args, self.attrs, self.type_args, self.span)
+        return Call(op, args, self.attrs, self._type_args, self.span)
 
     def _derive_type(self) -> Type | None:
         arg_types = tuple(arg.checked_type for arg in self.args)
@@ -258,6 +316,12 @@ class Tuple(Expr):
     def __getitem__(self, index: int) -> Expr:
         return self.fields[index]
 
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __bool__(self) -> bool:
+        return True
+
 
 class TupleGetItem(Expr):
     __match_args__ = ("tuple_value", "index")
@@ -286,7 +350,7 @@ class Function(Expr):
     body: Expr
     ret_type: Type | None
     type_params: tuple[TypeVar, ...]
-    attrs: Mapping[str, Any]
+    attrs: DictAttrs
 
     def __init__(
         self,
@@ -298,7 +362,7 @@ class Function(Expr):
         span: Span | None = None,
     ) -> None:
         *params, body = expressions([*params, body], "a function's parameter or body")
-        frozen = MappingProxyType(dict(attrs or {}))
+        frozen = attrs if isinstance(attrs, DictAttrs) else DictAttrs(attrs)
         self._build(
             span, params=tuple(params), body=body, ret_type=ret_type, type_params=tuple(type_params or ()), attrs=frozen
         )
@@ -322,9 +386,16 @@ class Function(Expr):
 
     def with_attr(self, attr_key_or_dict: str | Mapping[str, Any], attr_value: Any = None) -> Self:
         added = {attr_key_or_dict: attr_value} if isinstance(attr_key_or_dict, str) else attr_key_or_dict
-        function = type(self)(
-            self.params, self.body, self.ret_type, self.type_params, {**self.attrs, **added}, self.span
-        )
+        return self._with_attrs({**self.attrs, **added})
+
+    def with_attrs(self, attr_map: Mapping[str, Any]) -> Self:
+        return self.with_attr(attr_map)
+
+    def without_attr(self, attr_key: str) -> Self:
+        return self._with_attrs({name: value for name, value in self.attrs.items() if name != attr_key})
+
+    def _with_attrs(self, attrs: Mapping[str, Any]) -> Self:
+        function = type(self)(self.params, self.body, self.ret_type, self.type_params, attrs, self.span)
         function.remember_type(self.known_type)
         return function
 
@@ -449,7 +520,11 @@ def var(
 
 def const(value: ArrayLike, dtype: DTypeLike | None = None, span: Span | None = None) -> Constant:
     """A constant holding a copy of `value`. As in Relay, 64-bit numbers become 32-bit unless `dtype` says otherwise."""
+    if isinstance(value, NDArray) and dtype in (None, value.dtype):
+        return Constant(value.numpy(), span)
     array = np.asarray(value)
+    if array.dtype.name not in dtypes.ALL:
+        raise TypeCheckError(f"a constant holds numbers, not {type(value).__name__}")
     name = (
         dtypes.name_of(dtype)
         if dtype

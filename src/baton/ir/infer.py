@@ -262,7 +262,7 @@ class _Inference:
         new = node.with_children(children)
         match new, type_:
             case Var(), _ if new.known_type is None:
-                return Var(new.name_hint, type_, new.span)
+                return Var(new.vid, type_, new.span)
             case Function(), FuncType() if new.ret_type != type_.ret_type:
                 new = Function(new.params, new.body, type_.ret_type, new.type_params, new.attrs, new.span)
             case Call(), _ if self._type_args.get(node):

@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from baton.errors import BatonError
-from baton.ir.adt import TypeData
+from baton.ir.adt import Constructor, TypeData
 from baton.ir.expr import Expr, Function, GlobalVar
-from baton.ir.traversal import free_vars
+from baton.ir.node import DictAttrs, Node
+from baton.ir.rewrite import substitute
+from baton.ir.traversal import free_type_vars, free_vars
 from baton.ir.types import GlobalTypeVar
 
 
-class IRModule:
+class IRModule(Node):
     """A mutable table of immutable definitions. Execution starts at the function `main`."""
 
     def __init__(
@@ -23,7 +25,7 @@ class IRModule:
     ) -> None:
         self.functions: dict[GlobalVar, Function] = {}
         self.type_definitions: dict[GlobalTypeVar, TypeData] = {}
-        self.attrs = dict(attrs or {})
+        self.attrs = DictAttrs(attrs)
         self._globals: dict[str, GlobalVar] = {}
         self._types: dict[str, GlobalTypeVar] = {}
         definitions: list[tuple[Any, Any]] = [*(type_definitions or {}).items(), *(functions or {}).items()]
@@ -36,10 +38,17 @@ class IRModule:
     ) -> IRModule:
         """A module whose `main` is `expr`, or a function of its free variables that returns it."""
         module = IRModule(functions, type_defs)
-        module["main"] = expr if isinstance(expr, Function) else Function(free_vars(expr), expr)
+        module["main"] = expr
         return module
 
-    def __setitem__(self, name: str | GlobalVar | GlobalTypeVar, definition: Function | TypeData) -> None:
+    def __setitem__(self, name: str | GlobalVar | GlobalTypeVar, definition: Expr | TypeData) -> None:
+        """An expression that is not a function becomes a function of its free variables."""
+        if hasattr(definition, "astuple"):
+            definition = definition.astuple()
+        if isinstance(definition, GlobalVar):
+            definition = self[definition]
+        elif isinstance(definition, Expr) and not isinstance(definition, Function):
+            definition = Function(free_vars(definition), definition, None, free_type_vars(definition))
         if isinstance(definition, TypeData) and not isinstance(name, GlobalVar):
             header = definition.header if isinstance(name, str) else name
             self.type_definitions[_claim(self._types, header)] = definition
@@ -57,6 +66,55 @@ class IRModule:
         if key not in table:
             raise BatonError(f"the module does not define {key}")
         return table[key]
+
+    def __delitem__(self, name: str | GlobalVar) -> None:
+        del self.functions[
+            self._globals.pop(self.get_global_var(name if isinstance(name, str) else name.name_hint).name_hint)
+        ]
+
+    def update(self, other: IRModule | Mapping[Any, Function]) -> None:
+        """Take over the definitions of `other`. A function whose name is taken replaces the one that had it."""
+        source = other if isinstance(other, IRModule) else IRModule(other)
+        for header, data in source.type_definitions.items():
+            self[header] = data
+        ours = {name: self._globals.get(name.name_hint, name) for name in source.functions}
+        for name, function in list(source.functions.items()):
+            self[ours[name]] = substitute(function, ours)
+
+    def update_func(self, var: GlobalVar, func: Function) -> None:
+        self[var] = func
+
+    def clone(self) -> IRModule:
+        return IRModule(self.functions, self.type_definitions, self.attrs)
+
+    __copy__ = clone
+
+    def functions_items(self) -> list[tuple[GlobalVar, Function]]:
+        return sorted(self.functions.items(), key=lambda item: item[0].name_hint)
+
+    def get_attr(self, attr_key: str) -> Any:
+        return self.attrs.get(attr_key)
+
+    def with_attr(self, attr_key: str, attr_value: Any) -> IRModule:
+        return self.with_attrs({attr_key: attr_value})
+
+    def with_attrs(self, attr_map: Mapping[str, Any]) -> IRModule:
+        return IRModule(self.functions, self.type_definitions, {**self.attrs, **attr_map})
+
+    def without_attr(self, attr_key: str) -> IRModule:
+        return IRModule(self.functions, self.type_definitions, {k: v for k, v in self.attrs.items() if k != attr_key})
+
+    def get_type(self, name: str) -> tuple[Any, ...]:
+        """The name of a data type, and then its constructors."""
+        header = self.get_global_type_var(name)
+        return header, *self.type_definitions[header].constructors
+
+    def get_constructor(self, tag: int) -> Constructor:
+        for data in self.type_definitions.values():
+            for constructor in data.constructors:
+                if constructor.tag == tag:
+                    return constructor
+        raise BatonError(f"the module has no constructor with the tag {tag}")
 
     def __contains__(self, name: object) -> bool:
         return name in self._globals or name in self.functions or name in self.type_definitions

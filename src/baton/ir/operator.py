@@ -12,8 +12,9 @@ import numpy as np
 
 from baton import dims
 from baton.dims import Dim, Size, Symbol
-from baton.errors import OpError
+from baton.errors import BatonError, OpError, TypeCheckError
 from baton.ir.expr import Call, Expr, Op, Tuple
+from baton.ir.node import Node
 from baton.ir.types import TensorType, TupleType, Type, describe
 
 
@@ -30,7 +31,7 @@ class Fusion(IntEnum):
 
 
 @dataclass_transform(frozen_default=True)
-class Attrs:
+class Attrs(Node):
     """An operator with its attributes; calling it builds a `Call`, whose `attrs` it becomes."""
 
     op: ClassVar[Op]
@@ -42,7 +43,16 @@ class Attrs:
     def __post_init__(self) -> None:
         fields = vars(self)
         fields.update({name: _freeze(value) for name, value in fields.items()})
-        fields.update(self.normalize())
+        fields.update({name: _freeze(value) for name, value in self.normalize().items()})
+
+    @classmethod
+    def adopt(cls, attrs: Any) -> Self:
+        """An instance with the fields that it finds in `attrs`, a mapping or another operator's attributes."""
+        given = {} if attrs is None else dict(attrs)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        if missing := [f.name for f in fields if f.default is dataclasses.MISSING and f.name not in given]:
+            raise TypeCheckError(f"{cls.op.name} needs the attribute {missing[0]}")
+        return cls(**{field.name: given[field.name] for field in fields if field.name in given})
 
     def normalize(self) -> Mapping[str, Any]:
         """The fields that have several spellings, in the one spelling that the rules expect."""
@@ -77,6 +87,15 @@ class Attrs:
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
 
+    def get_int(self, key: str) -> int:
+        return int(self[key])
+
+    def get_int_tuple(self, key: str) -> tuple[int, ...]:
+        return tuple(map(int, self[key]))
+
+    def get_str(self, key: str) -> str:
+        return str(self[key])
+
     def explicit(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
@@ -94,6 +113,8 @@ class Attrs:
 def _freeze(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if type(value) is int:
+        return dims.immediate(value)
     return tuple(map(_freeze, value)) if isinstance(value, list | tuple | range) else value
 
 
@@ -122,7 +143,7 @@ def operator(name: str, fusion: Fusion | None = None, order: str = "") -> Callab
 
     def register(definition: Definition) -> Definition:
         if name in Op.registry:
-            raise ValueError(f"operator {name!r} is defined twice")
+            raise BatonError(f"there is already an operator named {name!r}")
         kinds = {"TensorType": TensorType, "TupleType": TupleType}
         parameters = list(inspect.signature(definition.infer).parameters.values())[1:]
         definition.inputs = {
@@ -146,8 +167,12 @@ def _builder(name: str, definition: type[Attrs], order: list[str]) -> Callable[.
     )
 
     def build(*args: Any, **kwargs: Any) -> Expr:
-        given = signature.bind(*args, **kwargs).arguments
-        inputs = [given.pop(name) for name in definition.inputs]
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{name}: {error}") from None
+        given = {key: value for key, value in given.items() if value is not None or defaults.get(key) != ""}
+        inputs = [given.pop(key) for key in definition.inputs]
         return definition(**given)(*(Tuple(x) if isinstance(x, list | tuple) else x for x in inputs))
 
     build.__name__ = build.__qualname__ = name.rpartition(".")[2]

@@ -41,6 +41,10 @@ def to_text(program: Expr | IRModule) -> str:
     return _render(printer.module(program) if isinstance(program, IRModule) else printer.expression(program))
 
 
+def astext(node: Any, show_meta_data: bool, annotate: Any) -> str:
+    return f'#[version = "0.0.5"]\n{node}'
+
+
 def _render(lines: _Lines) -> str:
     rows, stack = [], [iter(lines)]
     while stack:

@@ -5,24 +5,27 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from baton.ir.node import Node
+
 
 @dataclass(frozen=True)
-class SourceName:
+class SourceName(Node):
     name: str
 
 
 @dataclass(frozen=True)
-class Span:
+class Span(Node):
     """A place in a text, or with `line` 0, the node of a model file that `source_name` names."""
 
-    source_name: SourceName
+    source_name: SourceName | None
     line: int = 0
     end_line: int = 0
     column: int = 0
     end_column: int = 0
 
     def __str__(self) -> str:
-        return f"{self.source_name.name}:{self.line}:{self.column}" if self.line else self.source_name.name
+        name = self.source_name.name if self.source_name else ""
+        return f"{name}:{self.line}:{self.column}" if self.line else name
 
 
 current: ContextVar[Span | None] = ContextVar("span", default=None)

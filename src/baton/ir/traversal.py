@@ -4,7 +4,9 @@ from collections.abc import Container, Generator
 from typing import Any, TypeAlias, TypeVar
 
 from baton.ir.adt import Match
-from baton.ir.expr import Expr, Function, Let, Var
+from baton.ir.expr import Call, Expr, Function, Let, Op, Var
+from baton.ir.types import FuncType, Type
+from baton.ir.types import TypeVar as TypeParameter
 
 Result = TypeVar("Result")
 Steps: TypeAlias = Generator[Any, Any, Result]
@@ -60,3 +62,36 @@ def free_vars(expr: Expr) -> list[Var]:
     nodes = post_order(expr)
     bound = {variable for node in nodes for variable in binders(node)}
     return [node for node in nodes if isinstance(node, Var) and node not in bound]
+
+
+def type_variables(root: Expr | Type) -> tuple[list[TypeParameter], list[TypeParameter]]:
+    """The type parameters that `root` mentions, and those among them that it binds, in order of appearance."""
+    mentioned: dict[TypeParameter, None] = {}
+    bound: dict[TypeParameter, None] = {}
+    for node in [root] if isinstance(root, Type) else post_order(root):
+        stack: list[Any] = [node, *reversed(_annotations(node))]
+        while stack:
+            if isinstance(item := stack.pop(), Function | FuncType):
+                bound.update(dict.fromkeys(item.type_params))
+                mentioned.update(dict.fromkeys(item.type_params))
+            if isinstance(item, TypeParameter):
+                mentioned[item] = None
+            elif isinstance(item, Type):
+                stack.extend(reversed(item.children))
+    return list(mentioned), list(bound)
+
+
+def _annotations(node: Expr | Type) -> list[Type | None]:
+    match node:
+        case Var():
+            return [node.type_annotation]
+        case Function():
+            return [node.ret_type]
+        case Call() if not isinstance(node.op, Op):
+            return list(node.type_args)
+    return []
+
+
+def free_type_vars(root: Expr | Type) -> list[TypeParameter]:
+    mentioned, bound = type_variables(root)
+    return [variable for variable in mentioned if variable not in bound]

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from baton import dims, dtypes
 from baton.dims import Dim, Shape, Size
 from baton.errors import TypeCheckError
+from baton.ir.node import Node
 
 
 class TypeKind(IntEnum):
@@ -24,7 +25,7 @@ class TypeKind(IntEnum):
     TypeData = 6
 
 
-class Type:
+class Type(Node):
     @property
     def children(self) -> Sequence[Type]:
         return ()
@@ -59,7 +60,7 @@ class TensorType(Type):
 
     def __init__(self, shape: Iterable[Size], dtype: DTypeLike = "float32") -> None:
         try:
-            sizes = tuple(size if isinstance(size, Dim) else operator.index(size) for size in shape)
+            sizes = tuple(size if isinstance(size, Dim) else dims.immediate(operator.index(size)) for size in shape)
             name = dtypes.name_of(dtype)
         except TypeError as error:
             raise TypeCheckError(f"no tensor has shape {shape!r} and element type {dtype!r}: {error}") from error
@@ -84,7 +85,7 @@ class TensorType(Type):
     def concrete_shape(self) -> tuple[int, ...]:
         if any(isinstance(size, Dim) for size in self.shape):
             raise TypeCheckError(f"the shape {dims.format_shape(self.shape)} is not known until the model runs")
-        return tuple(dims.evaluate(size, {}) for size in self.shape)
+        return tuple(int(dims.evaluate(size, {})) for size in self.shape)
 
     def __str__(self) -> str:
         return f"Tensor[({', '.join(map(str, self.shape))}), {self.dtype}]" if self.shape else self.dtype
@@ -152,16 +153,24 @@ class FuncType(Type):
     arg_types: tuple[Type, ...]
     ret_type: Type
     type_params: tuple[TypeVar, ...]
+    type_constraints: tuple[Type, ...]  # Carried for Relay's sake; inference does not read them.
 
-    def __init__(self, arg_types: Iterable[Type], ret_type: Type, type_params: Iterable[TypeVar] | None = None) -> None:
+    def __init__(
+        self,
+        arg_types: Iterable[Type],
+        ret_type: Type,
+        type_params: Iterable[TypeVar] | None = None,
+        type_constraints: Iterable[Type] | None = None,
+    ) -> None:
         _set(self, arg_types=tuple(arg_types), ret_type=ret_type, type_params=tuple(type_params or ()))
+        _set(self, type_constraints=tuple(type_constraints or ()))
 
     @property
     def children(self) -> Sequence[Type]:
         return (*self.arg_types, self.ret_type)
 
     def with_children(self, children: Sequence[Type]) -> Type:
-        return FuncType(children[:-1], children[-1], self.type_params)
+        return FuncType(children[:-1], children[-1], self.type_params, self.type_constraints)
 
     def instantiate(self, type_args: Sequence[Type]) -> FuncType:
         replacements: dict[Type, Type] = dict(zip(self.type_params, type_args, strict=True))

@@ -1,35 +1,7 @@
 """The operators, each defined once, one file for each family. Importing this package registers them all."""
 
-from baton.ops import (
-    activation,
-    attention,
-    binary,
-    convolution,
-    creation,
-    indexing,
-    matmul,
-    normalization,
-    packed,
-    pooling,
-    reduction,
-    shape,
-    unary,
-    winograd,
-)
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "activation",
-    "attention",
-    "binary",
-    "convolution",
-    "creation",
-    "indexing",
-    "matmul",
-    "normalization",
-    "packed",
-    "pooling",
-    "reduction",
-    "shape",
-    "unary",
-    "winograd",
-]
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")

@@ -22,6 +22,8 @@ def read(path: files.PathLike) -> dict[str, Array]:
             with zipfile.ZipFile(file) as archive:
                 members = [name for name in archive.namelist() if name.endswith(".npy")]
                 return {name.removesuffix(".npy"): _read_member(archive, name, path) for name in members}
+        except FormatError:
+            raise
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
             raise FormatError(f"{path} is truncated or damaged: {error}") from error
 

@@ -1,0 +1,102 @@
+"""The modules under `tvm`. Each is a view of some of Baton's.
+
+`tvm.a.b` shows `baton.compat._api.a.b`, and behind it whatever its parent's modules call `b`. So `tvm.relay` shows the
+older spellings in `_api.relay`, and then `baton.relay`.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pkgutil import iter_modules
+from types import ModuleType
+from typing import Any, ClassVar
+
+from baton.errors import UnsupportedError
+
+_ROOTS = {"tvm": "baton.compat._api"}
+_BEHIND = {"tvm.relay": "baton.relay"}
+_ABSENT = object()
+
+
+class MissingName(UnsupportedError, AttributeError):
+    pass
+
+
+class MissingModule(UnsupportedError, ModuleNotFoundError):
+    pass
+
+
+def _member(source: ModuleType, name: str) -> Any:
+    value = getattr(source, name, _ABSENT)
+    if value is _ABSENT and hasattr(source, "__path__") and find_spec(f"{source.__name__}.{name}"):
+        return import_module(f"{source.__name__}.{name}")
+    return value
+
+
+def _is_ours(value: object) -> bool:
+    return isinstance(value, ModuleType) and value.__name__.startswith("baton.")
+
+
+class Alias(ModuleType):
+    __sources__: Sequence[ModuleType] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            listed = (getattr(source, "__all__", vars(source)) for source in self.__sources__)
+            return [key for names in listed for key in names if not key.startswith("_")]
+        if name.startswith("__") and name != "__version__":
+            raise AttributeError(name)
+        path = f"{self.__name__}.{name}"
+        for source in self.__sources__:
+            if (value := _member(source, name)) is not _ABSENT:
+                return import_module(path) if _is_ours(value) else value
+        if Finder.stand_in and not name.lstrip("_").startswith("pytest"):
+            return Finder.stand_in(path)
+        raise MissingName(lacking(path))
+
+    def __dir__(self) -> list[str]:
+        names = {name for source in self.__sources__ for name in vars(source)}
+        names.update(
+            entry.name for source in self.__sources__ for entry in iter_modules(getattr(source, "__path__", []))
+        )
+        return sorted(name for name in names if not name.startswith("_"))
+
+
+def lacking(path: str) -> str:
+    """Say that `path` is missing, and name the nearest thing in the last module on the way to it that exists."""
+    parent, _, name = path.rpartition(".")
+    while not getattr(sys.modules.get(parent), "__sources__", ()):
+        parent, _, name = parent.rpartition(".")
+    nearest = get_close_matches(name, dir(sys.modules[parent]), 1, 0)
+    return f"Baton has no {path}" + "".join(f"; the nearest that it has is {parent}.{match}" for match in nearest)
+
+
+class Finder:
+    stand_in: ClassVar[Callable[[str], Any] | None] = None  # Under pytest, makes what takes a missing name's place.
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        parent, _, name = fullname.rpartition(".")
+        if fullname in _ROOTS:
+            sources = [import_module(_ROOTS[fullname])]
+        elif isinstance(above := sys.modules.get(parent), Alias):
+            members = [_member(source, name) for source in above.__sources__]
+            members += [import_module(_BEHIND[fullname])] if fullname in _BEHIND else []
+            sources = list(dict.fromkeys(filter(_is_ours, members)))
+        else:
+            return None
+        if not sources and not Finder.stand_in:
+            raise MissingModule(lacking(fullname))
+        return ModuleSpec(fullname, self, loader_state=sources, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        alias = Alias(spec.name, spec.loader_state[0].__doc__ if spec.loader_state else None)
+        alias.__sources__ = spec.loader_state
+        return alias
+
+    def exec_module(self, module: ModuleType) -> None:
+        """An alias has no code of its own."""

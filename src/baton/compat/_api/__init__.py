@@ -1,0 +1,11 @@
+"""`tvm`. The modules here mirror TVM's paths and hold wrappers and older spellings, with no algorithm of their own."""
+
+from baton.compat._api import ir
+from baton.compat._api._registry import get_global_func, register_func
+from baton.compat._api.ir import container, instrument, transform
+from baton.compat._api.runtime import ndarray as nd
+from baton.compat._api.runtime.ndarray import context, cpu, cuda, device, gpu
+from baton.errors import BatonError as TVMError
+from baton.ir import IRModule
+
+__version__ = "0.18.0"  # The release whose behaviour this follows.

@@ -1,0 +1,6 @@
+"""`tvm.error`."""
+
+from baton.errors import BatonError as InternalError
+from baton.errors import BatonError as TVMError
+from baton.errors import DiagnosticError, OpError
+from baton.errors import UnsupportedError as OpNotImplemented

@@ -1,0 +1,5 @@
+"""`tvm.ir.container`. Baton's nodes hold Python's own containers."""
+
+from collections.abc import Mapping as Map
+
+Array = tuple

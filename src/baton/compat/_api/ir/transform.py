@@ -1,0 +1,3 @@
+"""`tvm.transform`."""
+
+from baton.relay.transform import ModulePass, Pass, PassContext, PassInfo, PrintIR, Sequential, module_pass

@@ -1,0 +1,5 @@
+"""TVM's own division of the operators into modules."""
+
+from baton.relay import op as _all
+
+algorithm = reduce = tensor = transform = _all

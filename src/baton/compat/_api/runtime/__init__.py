@@ -1,0 +1,23 @@
+"""`tvm.runtime`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from baton.compat._api.runtime.ndarray import Device, NDArray, cpu, cuda, device
+from baton.dims import immediate
+from baton.ir import Node as Object
+
+String = str
+
+
+def convert(value: Any, span: object = None) -> Any:
+    """`value` as a node would hold it."""
+    if isinstance(value, list | tuple):
+        return tuple(map(convert, value))
+    if isinstance(value, Mapping):
+        return {key: convert(item) for key, item in value.items()}
+    return immediate(value) if type(value) is int else value
+
+
+def enabled(target: str) -> bool:
+    return target.split()[0] in ("cpu", "llvm")

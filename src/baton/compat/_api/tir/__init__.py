@@ -1,0 +1,58 @@
+"""`tvm.tir`, as far as Relay programs use it: the numbers, strings and sizes in shapes and attributes."""
+
+import sys
+from typing import Any as _Any
+from typing import Self
+
+from baton import dims, dtypes
+from baton.dims import IntImm
+from baton.dims import Unknown as Any
+
+PrimExpr = dims.Dim | int | float
+
+
+class FloatImm(float):
+    dtype: str
+
+    def __new__(cls, dtype: str, value: float, span: object = None) -> Self:
+        number = super().__new__(cls, value)
+        number.dtype = dtype
+        return number
+
+    @property
+    def value(self) -> float:
+        return float(self)
+
+
+class StringImm(str):
+    @property
+    def value(self) -> str:
+        return str(self)
+
+
+class Var(dims.Symbol):
+    """Variables of one name are the same size."""
+
+    def __init__(self, name: str, dtype: str = "int32", span: object = None) -> None:
+        super().__init__(name)
+
+
+SizeVar = Var
+
+
+def const(value: float, dtype: str | None = None, span: object = None) -> IntImm | FloatImm:
+    name = dtypes.name_of(dtype or ("float32" if isinstance(value, float) else "int32"))
+    return FloatImm(name, value) if name in dtypes.FLOATS else IntImm(name, int(value))
+
+
+def indexdiv(a: _Any, b: _Any, span: object = None) -> _Any:
+    return a // b
+
+
+def indexmod(a: _Any, b: _Any, span: object = None) -> _Any:
+    return a % b
+
+
+floordiv, floormod = indexdiv, indexmod
+expr = sys.modules[__name__]
+__all__ = ["Any", "FloatImm", "IntImm", "PrimExpr", "SizeVar", "StringImm", "Var", "const", "indexdiv", "indexmod"]

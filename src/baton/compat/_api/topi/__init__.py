@@ -1,0 +1,1 @@
+"""`tvm.topi`, as far as Relay programs use it."""

@@ -1,0 +1,3 @@
+"""Questions about a program."""
+
+from baton.relay.analysis.variables import *

@@ -1,0 +1,3 @@
+"""Compiling for the virtual machine."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Building a module for the graph executor, and the executors."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Operators that mark a value for later passes."""
+
+__all__: list[str] = []

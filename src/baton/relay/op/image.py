@@ -1,0 +1,3 @@
+"""Resampling images."""
+
+__all__: list[str] = []

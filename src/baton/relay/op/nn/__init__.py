@@ -1,0 +1,6 @@
+"""The operators of neural networks."""
+
+from baton.relay.op.nn.convolution import *
+from baton.relay.op.nn.layers import *
+from baton.relay.op.nn.pooling import *
+from baton.relay.op.nn.spatial import *

@@ -1,0 +1,3 @@
+"""The operators of object detection."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Parameters as bytes."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Reading Relay text."""
+
+__all__: list[str] = []

@@ -1,0 +1,8 @@
+"""Relay's passes, and the machinery that runs them. The algorithms are in `baton.passes`."""
+
+from baton.relay.transform import instrument
+from baton.relay.transform.algebraic import *
+from baton.relay.transform.dynamic import *
+from baton.relay.transform.functional import *
+from baton.relay.transform.layout import *
+from baton.relay.transform.manager import *

@@ -1,0 +1,3 @@
+"""Passes that simplify and combine tensor operators."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Passes over shapes that are computed."""
+
+__all__: list[str] = []

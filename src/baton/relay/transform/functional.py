@@ -1,0 +1,3 @@
+"""Passes over the functional language: normal forms, inlining and partial evaluation."""
+
+__all__: list[str] = []
