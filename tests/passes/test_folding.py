@@ -11,11 +11,12 @@ from baton.dims import Symbol
 from baton.errors import InputError, UnsupportedError
 from baton.ops.activation import Clip, Relu
 from baton.ops.binary import Power, Where
-from baton.ops.indexing import Pad, Take, concatenate, slice_axis
+from baton.ops.indexing import Pad, Take
 from baton.ops.matmul import matmul
 from baton.ops.normalization import BatchNorm
 from baton.ops.reduction import Max, Min
 from baton.ops.shape import BroadcastTo, Transpose, reshape
+from baton.ops.slicing import concatenate, slice_axis
 from baton.ops.unary import Exp, Tanh
 from baton.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.passes.expand import expand_composites

@@ -6,11 +6,12 @@ from baton import ir, target
 from baton.compiler.pipeline import optimize
 from baton.ops.activation import Relu, Softmax
 from baton.ops.convolution import Conv1D
-from baton.ops.indexing import Pad, concatenate, slice_axis
+from baton.ops.indexing import Pad
 from baton.ops.matmul import matmul
 from baton.ops.pooling import MaxPool2D
 from baton.ops.reduction import Mean, Sum
 from baton.ops.shape import Transpose
+from baton.ops.slicing import concatenate, slice_axis
 from baton.ops.unary import Exp, Sigmoid, Tanh
 from baton.passes.fuse import fuse
 from baton.passes.layout import choose_layouts

@@ -18,12 +18,13 @@ from baton.dims import Symbol
 from baton.errors import TypeCheckError
 from baton.ops.activation import Clip, Relu, Softmax
 from baton.ops.binary import Maximum
-from baton.ops.indexing import Pad, StridedSlice, Take, concatenate
+from baton.ops.indexing import Pad, Take
 from baton.ops.matmul import matmul
 from baton.ops.normalization import LayerNorm
 from baton.ops.pooling import AvgPool2D, MaxPool2D
 from baton.ops.reduction import Max, Mean
 from baton.ops.shape import Transpose, reshape, swap_last_axes
+from baton.ops.slicing import StridedSlice, concatenate
 from baton.ops.unary import Sigmoid, Tanh
 from baton.runtime.abi import ALIGNMENT
 

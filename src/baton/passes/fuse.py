@@ -16,8 +16,8 @@ from itertools import compress
 from baton import kernels
 from baton.ir import Call, Constant, Expr, Function, Fusion, Tuple, Var, post_order
 from baton.ops.attention import Attention
-from baton.ops.indexing import StridedSlice
 from baton.ops.shape import BroadcastTo, Rearrangement, Reshape, Transpose
+from baton.ops.slicing import StridedSlice
 from baton.passes.simplify import permutation
 
 _LARGEST_GROUP = 32  # Bounds the depth of a kernel's expressions, and so its compile time.

@@ -2,8 +2,9 @@
 
 from baton.ir import Call, Constant, Expr, Rules, rewrite, rule
 from baton.ops.binary import Add, Divide, Multiply, Power, Subtract, Where
-from baton.ops.indexing import Concatenate, Pad, StridedSlice, concatenate
+from baton.ops.indexing import Pad
 from baton.ops.shape import BroadcastTo, Reshape, Transpose, reshape, transpose
+from baton.ops.slicing import Concatenate, StridedSlice, concatenate
 from baton.ops.unary import Cast, Copy
 from baton.passes.fold_constants import fold_call
 from baton.passes.matching import scalar

@@ -11,7 +11,7 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Constant, Expr, TupleGetItem, const
-from baton.ops import indexing
+from baton.ops import slicing
 from baton.ops.base import axes_of, axis_of, broadcast, replaced
 from baton.ops.binary import Where
 from baton.ops.creation import Iota, from_sizes
@@ -132,7 +132,7 @@ def tile(node: Node, x: Expr, repeats: Expr) -> Expr:
 
 @converts("Concat")
 def concat(node: Node, *parts: Expr, axis: int) -> Expr:
-    return indexing.concatenate(parts, axis)
+    return slicing.concatenate(parts, axis)
 
 
 @converts("Split")
