@@ -1,12 +1,19 @@
 """Dense layers, activations, normalization and losses."""
 
+from baton.ir import Expr
+from baton.ops.dropout import Dropout
+from baton.ops.normalization import BatchNorm
+from baton.relay.expr import TupleWrapper
 from baton.relay.op._building import builder
 
 __all__ = [
     "batch_flatten",
     "batch_matmul",
+    "batch_norm",
     "bias_add",
     "dense",
+    "dropout",
+    "dropout_raw",
     "instance_norm",
     "layer_norm",
     "leaky_relu",
@@ -29,3 +36,28 @@ bias_add = builder("nn.bias_add")
 batch_flatten = builder("nn.batch_flatten")
 instance_norm = builder("nn.instance_norm")
 layer_norm = builder("nn.layer_norm")
+
+
+def batch_norm(
+    data: Expr,
+    gamma: Expr,
+    beta: Expr,
+    moving_mean: Expr,
+    moving_var: Expr,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> TupleWrapper:
+    """Normalize with the given statistics. Returns the result, `moving_mean` and `moving_var`."""
+    return TupleWrapper(BatchNorm(axis, epsilon, center, scale)(data, gamma, beta, moving_mean, moving_var), 3)
+
+
+def dropout(data: Expr, rate: float = 0.5) -> Expr:
+    """`data` itself, in inference."""
+    return TupleWrapper(dropout_raw(data, rate), 2)[0]
+
+
+def dropout_raw(data: Expr, rate: float = 0.5) -> Expr:
+    """A tuple of `dropout`'s result and its mask."""
+    return Dropout(rate)(data)
