@@ -11,7 +11,7 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Constant, Expr, TupleGetItem, const
-from baton.ops import slicing
+from baton.ops import indexing, slicing
 from baton.ops.base import axes_of, axis_of, broadcast, replaced
 from baton.ops.binary import Where
 from baton.ops.creation import Iota, from_sizes
@@ -150,13 +150,13 @@ def split(
     if lengths and sum(lengths) != size:  # A symbolic size: the reshape has the model check it on each run.
         x = reshape(x, replaced(x.tensor_type.shape, axis % x.tensor_type.rank, sum(lengths)))
     cuts = tuple(accumulate((lengths or (dims.ceildiv(size, count),) * count)[:-1]))
-    parts = indexing.Split(cuts if lengths or num_outputs else count, axis)(x)
+    parts = slicing.Split(cuts if lengths or num_outputs else count, axis)(x)
     return [TupleGetItem(parts, number) for number in range(count)]
 
 
 @converts("Slice")
 def slice_by_attributes(node: Node, x: Expr, *, starts: Ints, ends: Ints, axes: Ints = ()) -> Expr:
-    return indexing.StridedSlice(starts, ends, None, axes or tuple(range(len(starts))))(x)
+    return slicing.StridedSlice(starts, ends, None, axes or tuple(range(len(starts))))(x)
 
 
 @converts("Slice", since=10)
@@ -176,14 +176,14 @@ def slice_(node: Node, x: Expr, starts: Expr, ends: Expr, axes: Expr | None = No
         -(2**63) if step < 0 and stop in (2**31 - 1, 2**63 - 1) else stop
         for stop, step in zip(end, strides, strict=True)
     )
-    return indexing.StridedSlice(begin, end, strides, along)(x)
+    return slicing.StridedSlice(begin, end, strides, along)(x)
 
 
 def _backward_start(start: Size, size: Size) -> Size:
     """Going backwards, ONNX moves a start that lies before the axis to its first element, where Python leaves none."""
     if not dims.nonnegative(-start - 2):
         return start
-    return 0 if dims.nonnegative(-start - indexing.ENDLESS) else dims.maximum(start + size, 0)
+    return 0 if dims.nonnegative(-start - slicing.ENDLESS) else dims.maximum(start + size, 0)
 
 
 @converts("Gather")
