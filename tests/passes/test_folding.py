@@ -11,9 +11,10 @@ from baton.dims import Symbol
 from baton.errors import InputError, UnsupportedError
 from baton.ops.activation import Clip, Relu
 from baton.ops.binary import Power, Where
-from baton.ops.indexing import Pad, Take
+from baton.ops.indexing import Take
 from baton.ops.matmul import matmul
 from baton.ops.normalization import BatchNorm
+from baton.ops.padding import Pad
 from baton.ops.reduction import Max, Min
 from baton.ops.shape import BroadcastTo, Transpose, reshape
 from baton.ops.slicing import concatenate, slice_axis

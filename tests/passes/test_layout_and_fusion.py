@@ -6,8 +6,8 @@ from baton import ir, target
 from baton.compiler.pipeline import optimize
 from baton.ops.activation import Relu, Softmax
 from baton.ops.convolution import Conv1D
-from baton.ops.indexing import Pad
 from baton.ops.matmul import matmul
+from baton.ops.padding import Pad
 from baton.ops.pooling import MaxPool2D
 from baton.ops.reduction import Mean, Sum
 from baton.ops.shape import Transpose

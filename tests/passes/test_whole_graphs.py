@@ -18,9 +18,10 @@ from baton.dims import Symbol
 from baton.errors import TypeCheckError
 from baton.ops.activation import Clip, Relu, Softmax
 from baton.ops.binary import Maximum
-from baton.ops.indexing import Pad, Take
+from baton.ops.indexing import Take
 from baton.ops.matmul import matmul
 from baton.ops.normalization import LayerNorm
+from baton.ops.padding import Pad
 from baton.ops.pooling import AvgPool2D, MaxPool2D
 from baton.ops.reduction import Max, Mean
 from baton.ops.shape import Transpose, reshape, swap_last_axes

@@ -2,7 +2,7 @@
 
 from baton.ir import Call, Constant, Expr, Rules, rewrite, rule
 from baton.ops.binary import Add, Divide, Multiply, Power, Subtract, Where
-from baton.ops.indexing import Pad
+from baton.ops.padding import Pad
 from baton.ops.shape import BroadcastTo, Reshape, Transpose, reshape, transpose
 from baton.ops.slicing import Concatenate, StridedSlice, concatenate
 from baton.ops.unary import Cast, Copy

@@ -11,7 +11,7 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Constant, Expr, TupleGetItem, const
-from baton.ops import indexing, slicing
+from baton.ops import indexing, padding, slicing
 from baton.ops.base import axes_of, axis_of, broadcast, replaced
 from baton.ops.binary import Where
 from baton.ops.creation import Iota, from_sizes
@@ -214,9 +214,9 @@ def pad(
     pairs = tuple(widths.get(axis, (0, 0)) for axis in range(rank))
     if mode != "constant" and any(isinstance(amount, int) and amount < 0 for amount in amounts):
         # ONNX removes elements first, so that they are not repeated on the other side.
-        x = indexing.Pad(tuple((dims.minimum(a, 0), dims.minimum(b, 0)) for a, b in pairs))(x, fill)
+        x = padding.Pad(tuple((dims.minimum(a, 0), dims.minimum(b, 0)) for a, b in pairs))(x, fill)
         pairs = tuple((dims.maximum(a, 0), dims.maximum(b, 0)) for a, b in pairs)
-    return indexing.Pad(pairs, mode)(x, fill)
+    return padding.Pad(pairs, mode)(x, fill)
 
 
 @converts("Trilu", since=14)

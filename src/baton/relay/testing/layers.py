@@ -1,0 +1,70 @@
+"""Layers that declare their own parameters, named after the layer. Type inference finds the shapes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from baton import ir
+from baton.errors import BatonError
+from baton.ir import Expr
+from baton.relay.op import nn
+
+__all__ = ["batch_norm_infer", "conv2d", "conv2d_transpose", "conv3d", "conv_kernel_layout", "dense_add_bias"]
+
+
+def _parameters(layer: str, **given: Expr | None) -> list[Expr]:
+    return [ir.var(f"{layer}_{role}") if value is None else value for role, value in given.items()]
+
+
+def batch_norm_infer(
+    data: Expr,
+    gamma: Expr | None = None,
+    beta: Expr | None = None,
+    moving_mean: Expr | None = None,
+    moving_var: Expr | None = None,
+    *,
+    name: str,
+    **kwargs: Any,
+) -> Expr:
+    """The normalized data, without the statistics."""
+    vectors = _parameters(name, gamma=gamma, beta=beta, moving_mean=moving_mean, moving_var=moving_var)
+    return ir.TupleGetItem(ir.Op.get("nn.batch_norm").build(data, *vectors, **kwargs), 0)
+
+
+def _convolution(operator: str) -> Callable[..., Expr]:
+    def layer(data: Expr, weight: Expr | None = None, *, name: str, **kwargs: Any) -> Expr:
+        return ir.Op.get(operator).build(data, *_parameters(name, weight=weight), **kwargs)
+
+    return layer
+
+
+conv2d = _convolution("nn.conv2d")
+conv3d = _convolution("nn.conv3d")
+conv2d_transpose = _convolution("nn.conv2d_transpose")
+
+
+def dense_add_bias(
+    data: Expr,
+    weight: Expr | None = None,
+    bias: Expr | None = None,
+    units: int | None = None,
+    *,
+    name: str,
+    **kwargs: Any,
+) -> Expr:
+    weight, bias = _parameters(name, weight=weight, bias=bias)
+    return nn.bias_add(nn.dense(data, weight, units, **kwargs), bias, axis=-1)
+
+
+def conv_kernel_layout(data_layout: str, is_depthwise: bool = False) -> str:
+    """The layout of weights that usually goes with `data_layout`."""
+    spatial = data_layout.replace("N", "").replace("C", "")
+    if data_layout == f"NC{spatial}":
+        return f"OI{spatial}"
+    if data_layout == f"N{spatial}C":
+        return spatial + ("OI" if is_depthwise else "IO")
+    raise BatonError(f"the layout {data_layout} must have the channels first or last, as NCHW and NHWC do")
+
+
+def network(result: Expr) -> ir.Function:
+    """A function of every variable that `result` uses, in the order of first use."""
+    return ir.Function(ir.free_vars(result), result)
