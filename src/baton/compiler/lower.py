@@ -9,8 +9,9 @@ from baton.ir import Call, Expr, Function, TensorType
 from baton.ops.shape import Rearrangement
 from baton.passes.fuse import is_anchor
 from baton.target import Target
-from baton.te.autoschedule import produce
+from baton.te.autoschedule import produce, store
 from baton.te.kernel import Kernel
+from baton.te.tensor import Extern
 
 
 def structure(group: Function) -> Hashable:
@@ -53,11 +54,15 @@ def lower(group: Function, target: Target) -> loops.Function:
     if 0 in output.shape:
         pass
     elif anchor is None:
-        produce(kernel, tensors[group.body], kernel.sink(output))
+        store(kernel, tensors[group.body], output)
     elif template := kernels.template_for(anchor):
         template(kernel, anchor.attrs, epilogue, *(tensors[arg] for arg in anchor.args))
     else:
-        produce(kernel, _tensor(anchor, [tensors[arg] for arg in anchor.args]), epilogue)
+        result = _tensor(anchor, [tensors[arg] for arg in anchor.args])
+        if anchor is group.body and result.dtype == output.dtype and isinstance(result.body, Extern):
+            store(kernel, result, output)
+        else:
+            produce(kernel, result, epilogue)
     return kernel.finish(buffers, sorted(_symbols([*group.params, *nodes]), key=str))
 
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from baton import dims
 from baton.dims import Shape, Size, Symbol
-from baton.loops.expr import Buffer, Const, Expr, FirstLanes, Load, Var, less, select
-from baton.loops.stmt import Allocate, Assign, Block, For, Function, If, Prefetch, Stmt, Store, While
+from baton.loops.expr import Buffer, Const, Expr, FirstLanes, Load, Value, Var, checked, const, less, maximum, select
+from baton.loops.stmt import Allocate, Assign, Block, For, Function, If, Let, Prefetch, Stmt, Store, While
 from baton.loops.vectorize import Lanes, Vectorizer
 
 _TASK_WORK = 16_384  # Element operations that outweigh the cost of handing a task to another thread.
@@ -51,6 +51,13 @@ class Builder:
         self.emit(loop)
         with self._inside(loop.body):
             yield loop.counter
+
+    def between(self, start: Size | Expr, stop: Size | Expr) -> Iterator[Size]:
+        """`range(start, stop)`, where either may be data. `start` must not be negative."""
+        first = self.position(start)
+        count = self.position(maximum(stop.astype("int64") - first, 0)) if isinstance(stop, Expr) else stop - first
+        for i in self.loop(count):
+            yield first + i
 
     def grid(self, shape: Sequence[Size], unroll: int = 0) -> Iterator[Shape]:
         """Nested loops. The innermost are written out, as far as that makes at most `unroll` copies of the body."""
@@ -133,6 +140,23 @@ class Builder:
         with self._inside(statement.then):
             yield
 
+    def either(self, condition: Expr) -> Iterator[bool]:
+        """An `if` with an `else`: the body is built once with True and once with False."""
+        condition = self._prepare(condition)
+        if isinstance(condition, Const):
+            yield bool(condition.value)
+            return
+        assert condition.lanes == 1
+        statement = If(condition, [], [])
+        self.emit(statement)
+        for holds, block in ((True, statement.then), (False, statement.otherwise)):
+            with self._inside(block):
+                yield holds
+
+    def check(self, value: Expr, ok: Expr, fault: str) -> Var:
+        """`value`. Unless `ok` holds, the function stops here and reports `fault`, with `value` for `{}`."""
+        return self.variable(checked(value, ok, fault))
+
     @contextmanager
     def while_(self, condition: Expr) -> Iterator[None]:
         statement = While(self._prepare(condition), [])
@@ -173,9 +197,22 @@ class Builder:
         self.emit(Assign(variable, value))
         return variable
 
-    def assign(self, variable: Var, value: Expr) -> None:
+    def counter(self, start: Size | Expr = 0) -> Var:
+        """A variable that can hold any size."""
+        return self.variable(const(start, "int64").astype("int64"))
+
+    def position(self, value: Size | Expr) -> Size:
+        """Evaluate an integer that is not negative, here and now, for use as an index or an extent."""
+        if not isinstance(value, Expr):
+            return value
+        statement = Let(Symbol.fresh("position"), self._prepare(value.astype("int64")))
+        assert statement.value.lanes == 1
+        self.emit(statement)
+        return statement.symbol
+
+    def assign(self, variable: Var, value: Value) -> None:
         """Change a variable. Lanes that are masked off keep their values."""
-        value = self._prepare(value)
+        value = self._prepare(const(value, variable.dtype))
         if self._lanes and self._lanes.mask and variable.lanes > 1:
             value = select(self._lanes.mask, value, variable)
         assert value.dtype == variable.dtype and value.lanes in (1, variable.lanes)

@@ -104,7 +104,7 @@ class Expr:
         return apply("le", other, self)
 
 
-Value: TypeAlias = Expr | int | float
+Value: TypeAlias = Expr | Size | float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,6 +200,8 @@ class Checked(Expr):
 def const(value: Value, dtype: str) -> Expr:
     if isinstance(value, Expr):
         return value
+    if isinstance(value, dims.Dim):
+        return index(value).astype(dtype)
     return Const(dtype, 1, float(value) if dtype in dtypes.FLOATS else int(value))
 
 
@@ -215,7 +217,7 @@ def _typed(operands: tuple[Value, ...]) -> tuple[Expr, ...]:
 
 
 def apply(operation: str, *operands: Value) -> Expr:
-    """An operation on operands of one type; Python numbers take the type of the others."""
+    """An operation on operands of one type; numbers and sizes take the type of the others."""
     args = _typed(operands)
     if operation in ("and", "or") and args[0].dtype == "bool":
         for known, other in (args, args[::-1]):

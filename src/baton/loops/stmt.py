@@ -39,6 +39,14 @@ class Assign(Stmt):
 
 
 @dataclass(frozen=True, eq=False)
+class Let(Stmt):
+    """For the rest of the block, `symbol` stands for the int64 `value`, which must not be negative."""
+
+    symbol: Symbol
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Prefetch(Stmt):
     """A hint to bring a line into the outer caches. The offset may lie outside the buffer."""
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from baton import dims, dtypes, loops
 from baton.dims import Shape, Size, Symbol
 from baton.loops import Expr
-from baton.te.kernel import Kernel, Sink, walk
-from baton.te.tensor import Read, Reduce, Tensor
+from baton.te.kernel import Kernel, Memory, Sink, walk
+from baton.te.tensor import Extern, Read, Reduce, Tensor
 
 _UNROLLED_TERMS = 9  # A reduction this short is written out.
 _ROW_CHUNK = 4096  # A longer row is shared among tasks.
@@ -16,8 +16,23 @@ _BLOCK_TERMS = 2048  # A float that adds up many more terms than this, one by on
 def materialize(kernel: Kernel, tensor: Tensor) -> Tensor:
     """`tensor`, computed once into scratch memory."""
     copy = kernel.scratch(tensor.shape, tensor.dtype)
-    produce(kernel, tensor, kernel.sink(copy))
+    store(kernel, tensor, copy)
     return copy
+
+
+def store(kernel: Kernel, tensor: Tensor, out: Memory) -> None:
+    """Emit loops that write `tensor` to `out`."""
+    if not isinstance(tensor.body, Extern) or kernel.is_stored(tensor):
+        produce(kernel, tensor, kernel.sink(out))
+    elif 0 not in tensor.shape:
+        _store_stages(kernel, _stages(kernel, tensor))
+        tensor.body.fill(kernel, out)
+
+
+def _store_stages(kernel: Kernel, stages: Sequence[Tensor]) -> None:
+    for stage in stages:
+        if not kernel.is_stored(stage):
+            kernel.stored_as(stage, materialize(kernel, stage))
 
 
 def with_plain_rows(kernel: Kernel, tensor: Tensor) -> Tensor:
@@ -33,18 +48,17 @@ def produce(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
     """Emit loops that hand every element of `tensor` to `sink`."""
     if 0 in tensor.shape:
         return
-    root, *reductions = _reductions(kernel, tensor)
+    stages = [tensor] if isinstance(tensor.body, Extern) else _stages(kernel, tensor)
     # A reduction that only elementwise work follows needs no memory of its own.
-    direct = reductions[-1] if reductions and _is_pointwise_over(tensor, reductions[-1]) else None
-    for stage in reductions:
-        if stage is not direct:
-            kernel.stored_as(stage, materialize(kernel, stage))
+    reduces_last = stages and isinstance(stages[-1].body, Reduce)
+    direct = stages.pop() if reduces_last and _is_pointwise_over(tensor, stages[-1]) else None
+    _store_stages(kernel, stages)
     if direct is not None:
         _reduce(kernel, direct, lambda indices, total: _finish(kernel, tensor, direct, sink, indices, total))
-    elif isinstance(root.body, Reduce) and not kernel.is_stored(root):
-        _reduce(kernel, root, sink)
+    elif isinstance(tensor.body, Reduce) and not kernel.is_stored(tensor):
+        _reduce(kernel, tensor, sink)
     else:
-        _map(kernel, root, sink)
+        _map(kernel, tensor, sink)
 
 
 def _finish(kernel: Kernel, tensor: Tensor, reduction: Tensor, sink: Sink, indices: Shape, total: Expr) -> None:
@@ -57,16 +71,17 @@ def _reads(tensor: Tensor) -> list[Read]:
     return [node for node in walk(tensor.body) if isinstance(node, Read)] if tensor.body else []
 
 
-def _reductions(kernel: Kernel, root: Tensor) -> list[Tensor]:
-    """`root`, and then the reductions that it depends on and that are not yet stored, earliest first."""
-    found, seen = [root], {root}
+def _stages(kernel: Kernel, root: Tensor) -> list[Tensor]:
+    """The reductions and externs that `root` depends on and that are not yet stored, earliest first."""
+    found: list[Tensor] = []
+    seen = {root}
 
     def visit(tensor: Tensor) -> None:
         for read in [] if kernel.is_stored(tensor) else _reads(tensor):
             if read.tensor not in seen:
                 seen.add(read.tensor)
                 visit(read.tensor)
-                if isinstance(read.tensor.body, Reduce) and not kernel.is_stored(read.tensor):
+                if isinstance(read.tensor.body, Reduce | Extern) and not kernel.is_stored(read.tensor):
                     found.append(read.tensor)
 
     visit(root)

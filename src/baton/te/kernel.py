@@ -4,16 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from baton import dims, loops
 from baton.dims import Shape, Size, Symbol
 from baton.loops import Buffer, Builder, Expr
 from baton.target import Target
-from baton.te.tensor import Read, Reduce, Tensor, placeholder
+from baton.te.tensor import Extern, Read, Reduce, Tensor
 
 # Receives each element of a result: its indices and its value. A fused epilogue goes here.
 Sink = Callable[[Shape, Expr], None]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Memory(Tensor):
+    """A tensor in memory. Assigning to an element emits a store, which converts the value to its element type."""
+
+    kernel: Kernel
+
+    def __setitem__(self, indices: Size | Expr | Sequence[Size | Expr], value: loops.Value) -> None:
+        positions = indices if isinstance(indices, Sequence) else (indices,)
+        self.kernel.write(self, list(map(self.kernel.position, positions)), loops.const(value, self.dtype))
 
 
 class Kernel(Builder):
@@ -23,13 +34,13 @@ class Kernel(Builder):
         self._memory: dict[Tensor, tuple[Buffer, Shape]] = {}
         self._pinned: dict[Tensor, Expr] = {}
 
-    def view(self, buffer: Buffer, shape: Sequence[Size], strides: Sequence[Size] | None = None) -> Tensor:
+    def view(self, buffer: Buffer, shape: Sequence[Size], strides: Sequence[Size] | None = None) -> Memory:
         """`buffer` as a tensor: row-major, unless `strides` say otherwise."""
-        tensor = placeholder(shape, buffer.dtype, buffer.name)
+        tensor = Memory(tuple(shape), buffer.dtype, buffer.name, kernel=self)
         self._memory[tensor] = buffer, tuple(strides or (dims.product(shape[i + 1 :]) for i in range(len(shape))))
         return tensor
 
-    def scratch(self, shape: Sequence[Size], dtype: str, *, stack: bool = False) -> Tensor:
+    def scratch(self, shape: Sequence[Size], dtype: str, *, stack: bool = False) -> Memory:
         return self.view(self.allocate(dtype, dims.product(shape), stack=stack), shape)
 
     def stored_as(self, tensor: Tensor, copy: Tensor) -> None:
@@ -98,8 +109,8 @@ class _Inliner:
                 result = loops.checked(
                     self.expr(expr.value, values, done), self.expr(expr.ok, values, done), expr.fault
                 )
-            case Reduce():
-                raise AssertionError("a reduction must be stored before it is read")
+            case Reduce() | Extern():
+                raise AssertionError("a reduction or an extern must be stored before it is read")
         done[expr] = result
         return result
 
@@ -128,7 +139,7 @@ def operands(expr: Expr) -> Sequence[Expr]:
     match expr:
         case Read():
             return [index for index in expr.indices if isinstance(index, Expr)]
-        case Reduce():
+        case Reduce() | Extern():
             return expr.sources
         case loops.Apply():
             return expr.args

@@ -56,6 +56,14 @@ class Reduce(Expr):
     result: int = 0
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Extern(Expr):
+    """The whole body of a tensor that `fill` writes. `sources` has one read of each tensor that it depends on."""
+
+    sources: tuple[Expr, ...]
+    fill: Callable[..., None]
+
+
 def placeholder(shape: Iterable[Size], dtype: str = "float32", name: str = "placeholder") -> Tensor:
     return Tensor(tuple(shape), dtype, name)
 

@@ -90,6 +90,8 @@ class _Body:
                 if variable not in values.variables:
                     values.variables[variable] = w.slot(value.type)
                 w.do(f"store {value}, {values.variables[variable]}")
+            case loops.Let():
+                values.symbols[statement.symbol] = values.value(statement.value)
             case loops.Prefetch():
                 read, outer_caches, data = (Operand("i32", flag) for flag in "021")
                 address = values.address(statement.buffer, statement.offset)
