@@ -18,12 +18,14 @@ from baton.ir.diagnostics import type_error
 from baton.ir.signature import input_specs, output_names
 from baton.ops.base import Operator
 from baton.runtime.inputs import gather, solve
+from baton.runtime.values import Cell, Constructed
 
 
 @dataclass(eq=False)
 class Frame:
     """One activation of a function: the value of every node that it has evaluated."""
 
+    module: IRModule
     parent: Frame | None = None
     sizes: Mapping[Symbol, Size] = field(default_factory=dict)
     values: dict[Expr, Any] = field(default_factory=dict)
@@ -39,17 +41,6 @@ class Frame:
 class Closure:
     function: ir.Function
     frame: Frame
-
-
-@dataclass(eq=False)
-class Cell:
-    value: Any
-
-
-@dataclass(frozen=True, eq=False)
-class Constructed:
-    constructor: ir.Constructor
-    fields: tuple[Any, ...]
 
 
 def type_of_value(value: Any) -> Type:
@@ -72,7 +63,11 @@ def apply_operator(operator: Operator, args: Sequence[Any]) -> Any:
 
 def evaluate(expr: Expr, values: Mapping[ir.Var, Any] | None = None, module: IRModule | None = None) -> Any:
     """The value of `expr`, given the values of its free variables and the module of its globals."""
-    return ir.drive(_Evaluator(module or IRModule()).value(expr, Frame(values=dict((values or {}).items()))))
+    return ir.drive(_Evaluator().value(expr, Frame(module or IRModule(), values=dict((values or {}).items()))))
+
+
+def call(closure: Closure, args: Sequence[Any]) -> Any:
+    return ir.drive(_Evaluator().call(closure, args))
 
 
 def run(module: IRModule, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -82,7 +77,7 @@ def run(module: IRModule, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
     specs = input_specs(main)
     arrays = gather(specs, inputs)
     solve(specs, [array.shape for array in arrays])
-    result = ir.drive(_Evaluator(module).call(Closure(main, Frame()), arrays))
+    result = call(Closure(main, Frame(module)), arrays)
     return {name: np.array(value) for name, value in zip(output_names(main), _leaves(result), strict=True)}
 
 
@@ -91,9 +86,6 @@ def _leaves(value: Any) -> list[Array]:
 
 
 class _Evaluator:
-    def __init__(self, module: IRModule) -> None:
-        self._module = module
-
     def value(self, node: Expr, frame: Frame) -> Steps[Any]:
         if owner := frame.owner(node):
             return owner.values[node]
@@ -127,14 +119,17 @@ class _Evaluator:
 
     def call(self, callee: Closure | ir.Constructor, args: Sequence[Any]) -> Steps[Any]:
         if isinstance(callee, ir.Constructor):
-            return Constructed(callee, tuple(args))
+            return Constructed(callee.tag, tuple(args))
         params, sizes = callee.function.params, dict(callee.frame.sizes)
         for param, arg in zip(params, args, strict=True):
             if isinstance(param.known_type, TensorType):
                 pairs = zip(param.known_type.shape, arg.shape, strict=False)
                 sizes.update((size, actual) for size, actual in pairs if isinstance(size, Symbol))
         return (
-            yield self.value(callee.function.body, Frame(callee.frame, sizes, dict(zip(params, args, strict=True))))
+            yield self.value(
+                callee.function.body,
+                Frame(callee.frame.module, callee.frame, sizes, dict(zip(params, args, strict=True))),
+            )
         )
 
     def _combine(self, node: Expr, operands: list[Any], frame: Frame) -> Any:
@@ -142,7 +137,7 @@ class _Evaluator:
             case ir.Constant():
                 return node.value
             case ir.GlobalVar():
-                return Closure(self._module[node], Frame())
+                return Closure(frame.module[node], Frame(frame.module))
             case ir.Tuple():
                 return tuple(operands)
             case ir.TupleGetItem():
@@ -169,6 +164,6 @@ def _matches(pattern: ir.Pattern, value: Any, frame: Frame) -> bool:
         case ir.PatternTuple():
             return all(_matches(part, item, frame) for part, item in zip(pattern.patterns, value, strict=True))
         case ir.PatternConstructor():
-            fits = value.constructor is pattern.constructor
+            fits = value.tag == pattern.constructor.tag
             return fits and _matches(ir.PatternTuple(pattern.patterns), value.fields, frame)
     return True

@@ -1,3 +1,77 @@
-"""Building a module for the graph executor, and the executors."""
+"""Building a module for the graph executor, and choosing an executor."""
 
-__all__: list[str] = []
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from baton.errors import UnsupportedError
+from baton.ir import Function, IRModule
+from baton.relay import transform
+from baton.relay.backend import targets
+from baton.relay.backend.executors import Executor, GraphExecutor, executor_for
+from baton.relay.backend.graph_executor import GraphExecutorFactoryModule
+from baton.relay.backend.preparation import bind_params_by_name, compile_graph, prepare
+from baton.runtime.ndarray import Device, NDArray
+
+__all__ = ["GraphExecutor", "bind_params_by_name", "build", "build_config", "create_executor", "optimize"]
+
+
+def build(
+    ir_mod: IRModule | Function,
+    target: Any = None,
+    target_host: Any = None,
+    executor: Any = "graph",
+    runtime: Any = "cpp",
+    workspace_memory_pools: None = None,
+    constant_memory_pools: None = None,
+    params: Mapping[str, Any] | None = None,
+    mod_name: str = "default",
+) -> GraphExecutorFactoryModule:
+    """Compile `main`, with `params` as constants. The code is the same at every `opt_level`."""
+    if isinstance(executor, Mapping):  # Before there was a choice of executor, the parameters came fourth.
+        executor, params = "graph", executor
+    if (name := getattr(executor, "name", executor)) != "graph":
+        raise UnsupportedError(f"relay.build has the executor 'graph', not {name!r}")
+    if workspace_memory_pools or constant_memory_pools:
+        raise UnsupportedError("Baton plans its own memory, and does not take memory pools")
+    module = ir_mod.clone() if isinstance(ir_mod, IRModule) else IRModule.from_expr(ir_mod)
+    module["main"] = bind_params_by_name(module["main"], params or {})
+    return GraphExecutorFactoryModule(module, targets.describe(target), compile_graph(module, target), mod_name)
+
+
+def optimize(
+    mod: IRModule | Function, target: Any = None, params: Mapping[str, Any] | None = None
+) -> tuple[IRModule, dict[str, NDArray]]:
+    """`mod` simplified and grouped into primitive functions, still in Relay's own operators."""
+    passes = [
+        transform.SimplifyInference(),
+        transform.EliminateCommonSubexpr(),
+        transform.SimplifyExpr(),
+        transform.FoldConstant(),
+        transform.FoldScaleAxis(),
+        transform.FoldConstant(),
+        transform.FuseOps(),
+    ]
+    with targets.describe(target):
+        return transform.Sequential(passes)(prepare(mod, params)), {}
+
+
+def build_config(
+    opt_level: int = 2, required_pass: Iterable[str] | None = None, disabled_pass: Iterable[str] | None = None
+) -> transform.PassContext:
+    return transform.PassContext(opt_level, required_pass, disabled_pass)
+
+
+def create_executor(
+    kind: str = "debug",
+    mod: IRModule | None = None,
+    device: Device | None = None,
+    target: Any = "llvm",
+    params: Mapping[str, Any] | None = None,
+    *,
+    ctx: Device | None = None,
+) -> Executor:
+    """`kind` is "debug" for the NumPy interpreter, or "graph" or "vm" for native code. `ctx` is an older `device`."""
+    if mod is not None and params:
+        mod = mod.clone()
+        mod["main"] = bind_params_by_name(mod["main"], params)
+    return executor_for(kind)(mod, device or ctx, target)

@@ -11,7 +11,11 @@ from baton.errors import BatonError
 from baton.ir import Node
 from baton.relay.transform.instrument import PassInstrument
 
-_OPTIONS = {"relay.ToMixedPrecision.keep_orig_output_dtype": "IntImm", "relay.FuseOps.max_depth": "IntImm"}
+_OPTIONS = {
+    "baton.exact": "IntImm",
+    "relay.ToMixedPrecision.keep_orig_output_dtype": "IntImm",
+    "relay.FuseOps.max_depth": "IntImm",
+}
 # Options that tuned TVM's own lowering. They are accepted, so that programs which set them run.
 _INERT = (
     "tir.",

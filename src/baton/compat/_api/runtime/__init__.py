@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from baton.compat._api.runtime.container import ShapeTuple, String
+from baton.compat._api.runtime.module import Module, load_module
 from baton.compat._api.runtime.ndarray import Device, NDArray, cpu, cuda, device
 from baton.dims import immediate
 from baton.ir import Node as Object
-
-String = str
 
 
 def convert(value: Any, span: object = None) -> Any:

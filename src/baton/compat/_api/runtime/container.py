@@ -1,0 +1,5 @@
+"""`tvm.runtime.container`."""
+
+from baton.runtime.values import ADT, tuple_object
+
+ShapeTuple, String = tuple, str

@@ -1,0 +1,3 @@
+"""`tvm.runtime.module`."""
+
+from baton.relay.backend.library import BenchmarkResult, Module, load_module

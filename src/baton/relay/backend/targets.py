@@ -1,0 +1,112 @@
+"""Targets as Relay programs write them."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from baton import target as machines
+from baton.errors import UnsupportedError
+
+_DECISIVE = ("mtriple", "mcpu", "mattr")  # The other options chose among TVM's schedules and libraries.
+_OLDER = {"target": "mtriple"}
+
+
+@dataclass(frozen=True)
+class TargetKind:
+    name: str
+
+
+class Target:
+    """Any target can be described, so that programs can ask about it. Only `llvm` can be compiled for."""
+
+    def __init__(self, target: str | Mapping[str, Any] | Target, host: str | Target | None = None) -> None:
+        if isinstance(target, str) and target.lstrip().startswith("{"):
+            target = json.loads(target)
+        if isinstance(target, Mapping):
+            options = dict(target)
+            kind, host = options.pop("kind", ""), options.pop("host", host)
+        else:
+            kind, *flags = shlex.split(str(target)) or [""]
+            options = {name.lstrip("-"): value or True for name, _, value in (flag.partition("=") for flag in flags)}
+        self.kind: TargetKind = TargetKind(kind)
+        self.attrs: dict[str, Any] = {_OLDER.get(name, name): value for name, value in options.items()}
+        for name in self.attrs.keys() & {"mattr", "libs", "keys"}:
+            self.attrs[name] = self.attrs[name].split(",") if isinstance(self.attrs[name], str) else self.attrs[name]
+        self.host: Target | None = Target(host) if host else getattr(target, "host", None)
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        if not _entered.get() and not allow_none:
+            raise UnsupportedError("there is no current target; enter one with `with Target(...)`")
+        return (None, *_entered.get())[-1]
+
+    @property
+    def device_name(self) -> str:
+        return str(self.attrs.get("device", ""))
+
+    @property
+    def keys(self) -> list[str]:
+        default = [*filter(None, [self.device_name]), "cpu" if self.kind.name in ("llvm", "c") else self.kind.name]
+        return list(self.attrs.get("keys", default))
+
+    @property
+    def libs(self) -> list[str]:
+        return list(self.attrs.get("libs", ()))
+
+    @property
+    def mattr(self) -> list[str]:
+        return list(self.attrs.get("mattr", ()))
+
+    @property
+    def mcpu(self) -> str:
+        return str(self.attrs.get("mcpu", ""))
+
+    @property
+    def model(self) -> str:
+        return str(self.attrs.get("model", "unknown"))
+
+    def with_host(self, host: str | Target | None = None) -> Target:
+        return Target(self, host)
+
+    def __enter__(self) -> Target:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    def __repr__(self) -> str:
+        return shlex.join([self.kind.name, *(_flag(name, value) for name, value in self.attrs.items())])
+
+
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
+
+
+def _flag(name: str, value: Any) -> str:
+    return f"-{name}" if value is True else f"-{name}={','.join(value) if isinstance(value, list | tuple) else value}"
+
+
+def describe(target: Any) -> Target:
+    """One target from a string, a `Target`, a list of one, or a dict from device to target. None is the current one."""
+    if isinstance(target, list | tuple) or (isinstance(target, Mapping) and "kind" not in target):
+        listed = list(map(describe, target.values() if isinstance(target, Mapping) else target))
+        return next((each for each in listed if each.kind.name != "llvm"), listed[0] if listed else Target("llvm"))
+    return Target(target or Target.current() or "llvm")
+
+
+def resolve(target: Any) -> machines.Target:
+    return machines.parse(spelled(target))
+
+
+def spelled(target: Any) -> str:
+    """The target as `baton.compile` takes it."""
+    described = describe(target)
+    if described.kind.name not in ("llvm", "stackvm"):
+        raise UnsupportedError(f"Baton does not compile for the target {described.kind.name!r}; use 'llvm'")
+    flags = (_flag(name, value) for name, value in described.attrs.items() if name in _DECISIVE)
+    return shlex.join(["llvm", *flags])
