@@ -9,3 +9,5 @@ from baton.relay.op.ordering import *
 from baton.relay.op.reduction import *
 from baton.relay.op.shape import *
 from baton.relay.op.slicing import *
+
+__all__ = [name for name, value in dict(globals()).items() if callable(value)]  # Not the modules that they come from.
