@@ -1,7 +1,7 @@
 """Layers that declare their own parameters, named after the layer. Type inference finds the shapes."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from baton import ir
 from baton.errors import BatonError
@@ -9,6 +9,13 @@ from baton.ir import Expr
 from baton.relay.op import nn
 
 __all__ = ["batch_norm_infer", "conv2d", "conv2d_transpose", "conv3d", "conv_kernel_layout", "dense_add_bias"]
+
+Key = TypeVar("Key")
+Entry = TypeVar("Entry")
+
+
+class UnknownVariant(BatonError, ValueError):
+    pass
 
 
 def _parameters(layer: str, **given: Expr | None) -> list[Expr]:
@@ -68,3 +75,19 @@ def conv_kernel_layout(data_layout: str, is_depthwise: bool = False) -> str:
 def network(result: Expr) -> ir.Function:
     """A function of every variable that `result` uses, in the order of first use."""
     return ir.Function(ir.free_vars(result), result)
+
+
+def biased_conv2d(data: Expr, *, name: str, data_layout: str = "NCHW", **kwargs: Any) -> Expr:
+    result = conv2d(data, name=name, data_layout=data_layout, kernel_layout=conv_kernel_layout(data_layout), **kwargs)
+    return nn.bias_add(result, ir.var(f"{name}_bias"), data_layout.index("C"))
+
+
+def bn_relu(data: Expr, name: str, layout: str = "NCHW", **kwargs: Any) -> Expr:
+    return nn.relu(batch_norm_infer(data, name=name, axis=layout.index("C"), **kwargs))
+
+
+def variant(table: Mapping[Key, Entry], key: Key, what: str) -> Entry:
+    """The entry for one member of a family of networks."""
+    if key not in table:
+        raise UnknownVariant(f"{what} is {key!r}, and must be one of {', '.join(map(repr, table))}")
+    return table[key]
