@@ -8,7 +8,7 @@ from baton import dims, dtypes, loops, te
 from baton.dims import ANY, Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Attrs, Expr, TensorType
+from baton.ir import Attrs, Expr, TensorType, Tuple, TupleGetItem, TupleType
 
 NUMBERS = dtypes.FLOATS + dtypes.INTEGERS
 
@@ -50,6 +50,20 @@ class Movement(Operator):
 
 def type_of(tensor: te.Tensor | Array) -> TensorType:
     return TensorType(tensor.shape, tensor.dtype if tensor.dtype != object else "int64")
+
+
+def tensor_types(data: TupleType) -> list[TensorType]:
+    """The fields of an input that is a tuple of tensors."""
+    parts = [part for part in data.fields if isinstance(part, TensorType)]
+    if not parts or len(parts) != len(data.fields):
+        raise OpError("data must be a tuple of one or more tensors")
+    return parts
+
+
+def fields_of(data: Expr) -> list[Expr]:
+    if isinstance(data, Tuple):
+        return list(data.fields)
+    return [TupleGetItem(data, number) for number in range(len(data.checked_type.children))]
 
 
 def axis_of(axis: int, rank: int) -> int:

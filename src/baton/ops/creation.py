@@ -8,9 +8,9 @@ from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Constant, Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Operator, as_tuple, require_shape
-from baton.ops.shape import BroadcastTo
+from baton.ir import Constant, Expr, Fusion, TensorType, Tuple, TupleType, const, operator
+from baton.ops.base import Operator, as_tuple, common_dtype, fields_of, replaced, require_shape, tensor_types
+from baton.ops.shape import BroadcastTo, reshape
 
 
 @operator("full", Fusion.ELEMWISE)
@@ -107,6 +107,12 @@ def from_sizes(values: Array, dtype: str) -> Expr:
     return Constant(values.astype(dtypes.to_numpy(dtype)))
 
 
+def size_value(size: Size, dtype: str = "int64") -> Expr:
+    """A size, which may be symbolic, as a scalar."""
+    value = from_sizes(np.array(size, object), "int64")
+    return value if dtype == "int64" else value.astype(dtype)
+
+
 @operator("shape_of", Fusion.OPAQUE)
 class ShapeOf(Operator):
     dtype: str = "int32"
@@ -117,3 +123,45 @@ class ShapeOf(Operator):
     def expand(self, data: Expr) -> Expr:
         shape = data.tensor_type.shape
         return from_sizes(np.fromiter(shape, object, len(shape)), self.dtype)
+
+
+@operator("ndarray_size", Fusion.INJECTIVE)
+class NdarraySize(Operator):
+    """The number of elements."""
+
+    dtype: str = "int32"
+
+    def infer(self, data: TensorType) -> TensorType:
+        return TensorType((), self.dtype)
+
+    def expand(self, data: Expr) -> Expr:
+        return size_value(data.tensor_type.size, self.dtype)
+
+
+@operator("meshgrid", Fusion.INJECTIVE)
+class Meshgrid(Operator):
+    """Each vector, spread over a grid that has an axis for each. With `indexing="xy"`, the first two axes swap."""
+
+    indexing: str = "ij"
+
+    def _axes(self, count: int) -> list[int]:
+        if self.indexing not in ("ij", "xy"):
+            raise OpError(f"unknown indexing {self.indexing!r}", fix="pass ij or xy")
+        return [1, 0, *range(2, count)] if self.indexing == "xy" and count > 1 else list(range(count))
+
+    def _shape(self, parts: list[TensorType]) -> Shape:
+        if any(part.rank > 1 for part in parts):
+            raise OpError("data must hold only vectors and scalars")
+        return tuple(parts[axis].size for axis in self._axes(len(parts)))
+
+    def infer(self, data: TupleType) -> TupleType:
+        parts = tensor_types(data)
+        return TupleType([TensorType(self._shape(parts), common_dtype(*parts))] * len(parts))
+
+    def expand(self, data: Expr) -> Expr:
+        parts = fields_of(data)
+        shape = self._shape([part.tensor_type for part in parts])
+        return Tuple(
+            BroadcastTo(shape)(reshape(part, replaced([1] * len(shape), axis, shape[axis])))
+            for part, axis in zip(parts, self._axes(len(parts)), strict=True)
+        )

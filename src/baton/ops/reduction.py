@@ -10,8 +10,10 @@ from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size, Symbol
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Fusion, TensorType, operator
+from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import NUMBERS, Operator, as_tuple, axes_of, common_dtype, type_of, widened
+from baton.ops.creation import size_value
+from baton.ops.shape import BroadcastTo
 from baton.te.tensor import Reduce, reduce
 
 
@@ -76,8 +78,12 @@ class Reduction(Operator):
 
 @operator("sum")
 class Sum(Reduction):
+    """On bool, it is `any`."""
+
+    accepts = dtypes.ALL
+
     def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
-        return te.sum(term, over)
+        return (te.max if term.dtype == "bool" else te.sum)(term, over)
 
     def array(self, x: Array, axes: tuple[int, ...]) -> Any:
         return x.sum(axes, x.dtype)
@@ -103,10 +109,41 @@ class Mean(Reduction):
         return np.sign(total) * (np.abs(total) // max(count, 1))
 
 
+@operator("variance", Fusion.COMM_REDUCE)
+class Variance(Operator):
+    """The mean square of `data - mean`. With `unbiased`, the sum is divided by one less than the count."""
+
+    axis: tuple[int, ...] | None = None
+    keepdims: bool = False
+    exclude: bool = False
+    unbiased: bool = False
+
+    def normalize(self) -> dict[str, Any]:
+        return {"axis": as_tuple(self.axis)}
+
+    def infer(self, data: TensorType, mean: TensorType) -> TensorType:
+        common_dtype(data, mean, accepted=NUMBERS)
+        BroadcastTo(data.shape).infer(mean)
+        return Mean.adopt(self).infer(data)
+
+    def expand(self, data: Expr, mean: Expr) -> Expr:
+        dtype = data.tensor_type.dtype
+        wide = dtypes.accumulator(dtype) if dtype in dtypes.FLOATS else "int64"
+        deviation = data.astype(wide) - mean.astype(wide)
+        if not self.unbiased:
+            return Mean.adopt(self)(deviation * deviation).astype(dtype)
+        total = Sum.adopt(self)
+        return (total(deviation * deviation) / size_value(total.count(data.tensor_type.shape) - 1, wide)).astype(dtype)
+
+
 @operator("prod")
 class Prod(Reduction):
+    """On bool, it is `all`."""
+
+    accepts = dtypes.ALL
+
     def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
-        return reduce(term, over, python.mul, 1)
+        return te.min(term, over) if term.dtype == "bool" else reduce(term, over, python.mul, 1)
 
     def array(self, x: Array, axes: tuple[int, ...]) -> Any:
         return x.prod(axes, x.dtype)

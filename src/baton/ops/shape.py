@@ -50,6 +50,12 @@ class Reshape(Rearrangement):
         return {"newshape": as_tuple(self.newshape)}
 
     def infer(self, data: TensorType) -> TensorType:
+        if ANY in data.shape:  # Named for the while, so that a size cancels only against itself.
+            named = [dims.Symbol.fresh("?") if size is ANY else size for size in data.shape]
+            unnamed = {size: ANY for size in named if isinstance(size, dims.Symbol) and size not in data.shape}
+            with dims.recording():
+                sizes = self.infer(TensorType(named, data.dtype)).shape
+            return TensorType([dims.substitute(size, unnamed) for size in sizes], data.dtype)
         shape = self._decode(data.shape)
         known = dims.product(size for size in shape if size != -1)
         if shape.count(-1) > 1 or (-1 in shape and known == 0):
@@ -125,6 +131,20 @@ class Reshaping(Operator):
 
     def expand(self, data: Expr) -> Expr:
         return reshape(data, self.infer(data.tensor_type).shape)
+
+
+@operator("contrib_reverse_reshape")
+class ReverseReshape(Reshaping):
+    """`reshape`, with the special entries of `newshape` matched to the axes from right to left."""
+
+    newshape: Shape
+
+    def normalize(self) -> dict[str, Any]:
+        return {"newshape": as_tuple(self.newshape)}
+
+    def infer(self, data: TensorType) -> TensorType:
+        mirrored = Reshape(self.newshape[::-1]).infer(TensorType(data.shape[::-1], data.dtype))
+        return TensorType(mirrored.shape[::-1], data.dtype)
 
 
 @operator("expand_dims")

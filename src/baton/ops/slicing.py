@@ -2,16 +2,29 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from baton import dims, loops, te
-from baton.dims import Shape, Size
+from baton.dims import ANY, Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, operator
-from baton.ops.base import Movement, Operator, axes_of, axis_of, common_dtype, replaced, require_shape, type_of
+from baton.ops.base import (
+    Movement,
+    Operator,
+    as_tuple,
+    axes_of,
+    axis_of,
+    common_dtype,
+    fields_of,
+    replaced,
+    require_shape,
+    tensor_types,
+    type_of,
+)
+from baton.ops.shape import ExpandDims
 
 ENDLESS = 2**31 - 1  # Exporters write "to the end" as this or more.
 
@@ -51,8 +64,13 @@ class StridedSlice(Movement):
     axes: tuple[int, ...] | None = None
     slice_mode: str = "end"
 
+    def normalize(self) -> dict[str, Any]:
+        return {name: as_tuple(self[name]) for name in ("begin", "end", "strides", "axes")}
+
     def ranges(self, shape: Shape) -> list[_Range]:
-        count = max(len(self.begin), len(self.end), len(self.strides or ()))
+        if self.slice_mode not in ("end", "size"):
+            raise OpError(f"unknown slice_mode {self.slice_mode!r}", fix="pass end or size")
+        count = max(len(self.begin), len(self.end), 0 if self.strides == (1,) else len(self.strides or ()))
         if count > (len(shape) if self.axes is None else len(self.axes)) or 0 in (self.strides or ()):
             raise OpError("a slice needs one begin, one end and one non-zero stride for each of its axes")
         ranges = [_Range(0, 1, size) for size in shape]
@@ -88,6 +106,71 @@ def slice_axis(data: Expr, axis: int, begin: Size, end: Size) -> Expr:
     return StridedSlice((begin,), (end,), axes=(axis,))(data)
 
 
+@operator("baton.crop", Fusion.INJECTIVE)
+class Crop(StridedSlice):
+    """A slice that must lie within `data`, so that its size is `end - begin` even where that of `data` is symbolic."""
+
+    def ranges(self, shape: Shape) -> list[_Range]:
+        ranges = [_Range(0, 1, size) for size in shape]
+        for axis, begin, end in zip(axes_of(self.axes or (), len(shape)), self.begin, self.end, strict=True):
+            if not all(map(dims.at_least, (shape[axis], end, begin), (end, begin, 0))):
+                raise OpError(f"axis {axis} has size {shape[axis]}, and the part from {begin} to {end} is not in it")
+            ranges[axis] = _Range(begin, 1, end - begin)
+        return ranges
+
+
+@operator("reverse", Fusion.INJECTIVE)
+class Reverse(Operator):
+    axis: int
+
+    def infer(self, data: TensorType) -> TensorType:
+        axis_of(self.axis, data.rank)
+        return data
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        axis = axis_of(self.axis, x.ndim)
+        return te.compute(x.shape, lambda *i: x[replaced(i, axis, x.shape[axis] - 1 - i[axis])])
+
+    def reference(self, x: Array) -> Array:
+        return np.flip(x, self.axis)
+
+
+@operator("sliding_window", Fusion.INJECTIVE)
+class SlidingWindow(Operator):
+    """Every window over the axes from `axis` on. The result has the leading axes, the windows' places, and a window."""
+
+    axis: int
+    window_shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def infer(self, data: TensorType) -> TensorType:
+        axis = axis_of(self.axis, data.rank)
+        if not len(self.window_shape) == len(self.strides) == data.rank - axis:
+            raise OpError(f"window_shape and strides need an entry for each of the last {data.rank - axis} axes")
+        if min(*self.window_shape, *self.strides) < 1:
+            raise OpError("the sizes and the strides of a window must be positive")
+        if not all(map(dims.at_least, data.shape[axis:], self.window_shape)):
+            raise OpError(f"a window of shape {dims.format_shape(self.window_shape)} does not fit into data")
+        sizes = zip(data.shape[axis:], self.window_shape, self.strides, strict=True)
+        counts = [(size - window) // stride + 1 for size, window, stride in sizes]
+        return TensorType((*data.shape[:axis], *counts, *self.window_shape), data.dtype)
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        axis = axis_of(self.axis, x.ndim)
+
+        def element(*i: Size) -> loops.Expr:
+            places = zip(i[axis : x.ndim], self.strides, i[x.ndim :], strict=True)
+            return x[(*i[:axis], *(place * stride + offset for place, stride, offset in places))]
+
+        return te.compute(self.infer(type_of(x)).shape, element)
+
+    def reference(self, x: Array) -> Array:
+        axis = axis_of(self.axis, x.ndim)
+        view: Any = np.lib.stride_tricks.sliding_window_view
+        windows: Array = view(x, self.window_shape, tuple(range(axis, x.ndim)))
+        return windows[tuple(slice(None, None, stride) for stride in (*[1] * axis, *self.strides))]
+
+
 @operator("split", Fusion.INJECTIVE)
 class Split(Operator):
     """Cut `axis` into so many equal parts, or at the given positions."""
@@ -97,10 +180,13 @@ class Split(Operator):
 
     def _parts(self, data: TensorType) -> list[StridedSlice]:
         size, cuts = data.shape[axis_of(self.axis, data.rank)], self.indices_or_sections
+        end = size
         if isinstance(cuts, int):
             if cuts < 1 or not dims.same(size % cuts, 0):
                 raise OpError(f"axis {self.axis} has size {size}, which does not divide into {cuts} equal parts")
-            cuts = tuple(size // cuts * i for i in range(1, cuts))
+            cuts, end = tuple(size // cuts * i for i in range(1, cuts)), size // cuts * cuts
+        if not isinstance(size, int) and all(cut is ANY or dims.nonnegative(cut) for cut in cuts):
+            return [Crop((a,), (b,), axes=(self.axis,)) for a, b in pairwise((0, *cuts, end))]
         return [StridedSlice((a,), (b,), axes=(self.axis,)) for a, b in pairwise((0, *cuts, 2**63 - 1))]
 
     def infer(self, data: TensorType) -> TupleType:
@@ -110,20 +196,23 @@ class Split(Operator):
         return Tuple(part(data) for part in self._parts(data.tensor_type))
 
 
+def _shared_shape(parts: Sequence[TensorType]) -> list[Size]:
+    """On each axis, the most that any of `parts` tells of its size. In Relay, a 1 beside an `Any` tells nothing."""
+    columns = zip(*(part.shape for part in parts if part.rank == parts[0].rank), strict=True)
+    telling = [[size for size in sizes if size != 1] if ANY in sizes else sizes for sizes in columns]
+    return [next((size for size in sizes if isinstance(size, int)), sizes[0]) for sizes in telling]
+
+
 @operator("concatenate", Fusion.INJECTIVE)
 class Concatenate(Movement):
     axis: int = 0
 
     def infer(self, data: TupleType) -> TensorType:
-        parts = [part for part in data.fields if isinstance(part, TensorType)]
-        if not parts or len(parts) != len(data.fields):
-            raise OpError("data must be a tuple of one or more tensors")
+        parts = tensor_types(data)
         axis = axis_of(self.axis, parts[0].rank)
+        shape = _shared_shape(parts)
         for number, part in enumerate(parts):
-            size = part.shape[axis] if part.rank > axis else 0
-            require_shape(f"tensor {number}", part, replaced(parts[0].shape, axis, size))
-        columns = zip(*(part.shape for part in parts), strict=True)
-        shape = [next((size for size in sizes if isinstance(size, int)), sizes[0]) for sizes in columns]
+            require_shape(f"tensor {number}", part, replaced(shape, axis, part.shape[axis] if part.rank > axis else 0))
         return TensorType(replaced(shape, axis, sum(part.shape[axis] for part in parts)), common_dtype(*parts))
 
     def compute(self, tensors: Sequence[te.Tensor]) -> te.Tensor:
@@ -149,3 +238,24 @@ class Concatenate(Movement):
 
 def concatenate(parts: Sequence[Expr], axis: int) -> Expr:
     return Concatenate(axis)(Tuple(parts))
+
+
+@operator("stack", Fusion.INJECTIVE)
+class Stack(Operator):
+    """Tensors of one shape, joined along a new axis."""
+
+    axis: int = 0
+
+    def infer(self, data: TupleType) -> TensorType:
+        parts = tensor_types(data)
+        axis, shape = axis_of(self.axis, parts[0].rank + 1), _shared_shape(parts)
+        for number, part in enumerate(parts):
+            require_shape(f"tensor {number}", part, shape)
+        return TensorType((*shape[:axis], len(parts), *shape[axis:]), common_dtype(*parts))
+
+    def expand(self, data: Expr) -> Expr:
+        return concatenate([ExpandDims(self.axis)(part) for part in fields_of(data)], self.axis)
+
+
+def stack(parts: Sequence[Expr], axis: int = 0) -> Expr:
+    return Stack(axis)(Tuple(parts))

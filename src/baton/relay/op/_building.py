@@ -23,3 +23,8 @@ def as_expr(value: Any, dtype: str | None = None) -> Expr:
 def plain(value: Any) -> Any:
     """A constant as the Python value that an attribute takes. Any other expression is known only at run time."""
     return np.asarray(value.value).tolist() if isinstance(value, ir.Constant) else value
+
+
+def as_tuple_expr(data: Any) -> Expr:
+    """An input that is a tuple, and may also be given as a list of tensors or as an operator's several results."""
+    return data if isinstance(data, Expr) else ir.Tuple(data)

@@ -16,6 +16,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "cast",
+    "cast_like",
     "ceil",
     "clip",
     "copy",
@@ -125,3 +126,4 @@ bitwise_not = builder("bitwise_not")
 copy = builder("copy")
 cast = builder("cast")
 clip = builder("clip")
+cast_like = builder("cast_like")
