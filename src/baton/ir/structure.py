@@ -58,10 +58,14 @@ class _Speller:
                 for variable in variables:
                     self._numbers[variable.vid if isinstance(variable, expr.Var) else variable] = next(self._counter)
                 return "bind", [(type(variable).__name__, _detail(variable)) for variable in variables]
+            case expr.Id():
+                return (("seen", self._numbers[item]) if item in self._numbers else item,)
             case str() | None:
                 return (("text", item),)
             case int() | float() | np.number() | np.bool_():  # 1 and 1.0 are one attribute, and NaN equals NaN.
-                return (("number", str(int(item)) if isinstance(item, int) or float(item).is_integer() else str(item)),)
+                whole = isinstance(item, int) or float(item).is_integer()
+                # In single precision, so that an attribute equals its copy from a constant or from Relay text.
+                return (("number", str(int(item) if whole else np.float32(item))),)
             case Dim():
                 return (("size", item.key),)
             case tuple() | list():
