@@ -1,0 +1,87 @@
+"""What matching needs to know about the graph around a node. Each fact is worked out when it is first asked for."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from baton.errors import BatonError
+from baton.ir.expr import Expr, Function, GlobalVar
+from baton.ir.infer import infer_types
+from baton.ir.module import IRModule
+from baton.ir.traversal import free_type_vars, free_vars, post_order
+from baton.ir.types import Type
+
+
+def with_types(expr: Expr, module: IRModule | None) -> Expr:
+    """`expr` with a type on every node. It may have free variables, and may name what `module` defines."""
+    whole, name = IRModule() if module is None else module.clone(), GlobalVar("the expression")
+    whole[name] = Function(free_vars(expr), expr, None, free_type_vars(expr))
+    typed: Expr = infer_types(whole)[name].body
+    return typed
+
+
+class _Dominator:
+    """A place in the dominator tree. Its second pointer leaps ahead, so any ancestor is O(log n) steps away."""
+
+    def __init__(self, parent: "_Dominator | None" = None) -> None:
+        self.parent: _Dominator = parent or self
+        self.leap: _Dominator = parent or self
+        self.depth: int = parent.depth + 1 if parent else 0
+        if parent and parent.depth - parent.leap.depth == parent.leap.depth - parent.leap.leap.depth:
+            self.leap = parent.leap.leap
+
+    def at_depth(self, depth: int) -> "_Dominator":
+        place = self
+        while place.depth > depth:
+            place = place.leap if place.leap.depth >= depth else place.parent
+        return place
+
+    def common(self, other: "_Dominator") -> "_Dominator":
+        a, b = self.at_depth(other.depth), other.at_depth(self.depth)
+        while a is not b:
+            a, b = (a.parent, b.parent) if a.leap is b.leap else (a.leap, b.leap)
+        return a
+
+
+class Graph:
+    def __init__(self, root: Expr, module: IRModule | None = None) -> None:
+        self.root, self._module = root, module
+
+    @cached_property
+    def position(self) -> dict[Expr, int]:
+        """Every node, in the order of `post_order`."""
+        return {node: index for index, node in enumerate(post_order(self.root))}
+
+    @cached_property
+    def users(self) -> dict[Expr, list[Expr]]:
+        users = defaultdict(list)
+        for node in self.position:
+            for child in node.children:
+                users[child].append(node)
+        return users
+
+    @cached_property
+    def _dominators(self) -> dict[Expr, _Dominator]:
+        places: dict[Expr, _Dominator] = {}
+        above: dict[Expr, _Dominator] = {}
+        for node in reversed(self.position):
+            place = places[node] = _Dominator(above.get(node))
+            for child in node.children:
+                above[child] = place.common(above.get(child, place))
+        return places
+
+    def dominates(self, later: Expr, earlier: Expr) -> bool:
+        """Whether every way from `earlier` to the result of the graph goes through `later`."""
+        place = self._dominators[later]
+        return self._dominators[earlier].at_depth(place.depth) is place
+
+    @cached_property
+    def _inferred(self) -> dict[Expr, Type | None]:
+        try:
+            typed = with_types(self.root, self._module)
+        except BatonError:
+            return {}
+        return {node: twin.known_type for node, twin in zip(self.position, post_order(typed), strict=True)}
+
+    def type_of(self, node: Expr) -> Type | None:
+        """None if the graph does not say."""
+        return node.known_type or self._inferred.get(node)

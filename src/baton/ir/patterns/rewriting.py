@@ -1,0 +1,83 @@
+"""Replacing what patterns match by what their callbacks build."""
+
+from collections.abc import Iterable
+
+from baton.errors import BatonError
+from baton.ir.expr import Expr
+from baton.ir.module import IRModule
+from baton.ir.patterns.graph import Graph, with_types
+from baton.ir.patterns.groups import NodeMap, find_groups
+from baton.ir.patterns.matcher import expression
+from baton.ir.patterns.nodes import DFPattern
+from baton.ir.span import located
+from baton.ir.structure import structural_equal
+
+_MOST_ROUNDS = 100
+
+
+class DFPatternCallback:
+    """A rewrite. A subclass sets `pattern` and defines `callback`.
+
+    With `require_type`, every node has its type when it is matched. With `rewrite_once`, the callback retires after
+    the first sweep over the graph in which it changes something.
+    """
+
+    pattern: DFPattern
+    require_type = False
+    rewrite_once = False
+
+    def __init__(self, require_type: bool = False, rewrite_once: bool = False) -> None:
+        self.require_type, self.rewrite_once = require_type, rewrite_once
+
+    def callback(self, pre: Expr, post: Expr, node_map: NodeMap) -> Expr:
+        """What replaces the match `pre`. In `post` and in `node_map`, its inputs are rewritten already."""
+        raise NotImplementedError(f"{type(self).__name__} must define callback(pre, post, node_map)")
+
+    def rewrite(self, expr: Expr) -> Expr:
+        return rewrite(self, expr)
+
+
+def rewrite(
+    callbacks: DFPatternCallback | Iterable[DFPatternCallback], expr: Expr, mod: IRModule | None = None
+) -> Expr:
+    """Apply the callbacks in turn until nothing changes. `mod` defines the globals that `expr` names."""
+    active = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for callback in active:
+        if not isinstance(callback, DFPatternCallback):
+            raise BatonError(f"rewrite takes instances of DFPatternCallback, not {callback!r}")
+        if not isinstance(getattr(callback, "pattern", None), DFPattern):
+            raise BatonError(f"{type(callback).__name__} must set its attribute `pattern` to a pattern")
+    expr = expression(expr, "what is rewritten")
+    for _ in range(_MOST_ROUNDS):
+        start, busy = expr, []
+        for callback in list(active):
+            before = with_types(expr, mod) if callback.require_type else expr
+            expr = _sweep(callback, Graph(before, mod))
+            if not _is_unchanged(before, expr):
+                busy.append(type(callback).__name__)
+                if callback.rewrite_once:
+                    active.remove(callback)
+        if not busy or _is_unchanged(start, expr):
+            return expr
+    raise BatonError(
+        f"{', '.join(busy)} still changed the graph after {_MOST_ROUNDS} rounds; "
+        "a callback whose result matches again needs rewrite_once=True"
+    )
+
+
+def _is_unchanged(before: Expr, after: Expr) -> bool:
+    return before is after or structural_equal(before, after)
+
+
+def _sweep(callback: DFPatternCallback, graph: Graph) -> Expr:
+    if not (groups := find_groups(callback.pattern, graph)):
+        return graph.root
+    done: dict[Expr, Expr] = {}
+    for node in graph.position:
+        done[node] = node.with_children([done[child] for child in node.children])
+        if group := groups.get(node):
+            node_map = {part: [done.get(x, x) for x in nodes] for part, nodes in group.node_map.items()}
+            with located(node.span):
+                result = callback.callback(node, done[node], node_map)
+            done[node] = expression(result, f"the result of {type(callback).__name__}.callback")
+    return done[graph.root]
