@@ -44,11 +44,15 @@ def _convolution(attrs: Convolution, data: Expr, weight: Expr, target: Target, e
         rows = reshape(data, (images, 1, *rest)), reshape(weight, (1, *weight.tensor_type.shape))
         return reshape(_convolution(image, *rows, target, exact), result.shape)
     fields, groups, pixels = _fields(attrs, tuple(size), outputs), attrs.groups, dims.product(result.shape[:-1])
-    if attrs.rank == 2 and inputs == 1 and groups > 1 and estimate(size[1]) <= WIDEST_WINDOW:
-        copies = estimate(outputs) // groups
-        return DepthwiseConv(**fields).replace(groups=estimate(outputs))(
-            Repeat(copies, -1)(data) if copies > 1 else data, weight
-        )
+    if (
+        attrs.rank == 2
+        and inputs == 1
+        and groups > 1
+        and isinstance(outputs, int)
+        and estimate(size[1]) <= WIDEST_WINDOW
+    ):
+        copies = Repeat(outputs // groups, -1)(data) if outputs != groups else data
+        return DepthwiseConv(**fields).replace(groups=outputs)(copies, weight)
     depth = dims.product(size) * inputs
     tile = Tile.choose(target, result.dtype, pixels, outputs // groups)
     plain = attrs.rank == 2 and groups == 1 and {*attrs.strides, *attrs.dilation} == {1}

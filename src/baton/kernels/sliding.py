@@ -39,7 +39,7 @@ def _pools_channel_vectors(call: Call) -> bool:
 @template(Pool, when=_pools_channel_vectors)
 def pool(k: Kernel, attrs: Pool, sink: Sink, data: te.Tensor) -> None:
     def finish(indices: Shape, total: loops.Expr) -> None:
-        sink(indices, attrs.finish(total, indices[1:3], data.shape[1:3]))
+        sink(indices, attrs.finish(total, indices[1:3], data.shape[1:3], data.dtype))
 
     output, identity = attrs.infer(type_of(data)).shape, attrs.identity(data.dtype)
     _slide(

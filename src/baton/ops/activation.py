@@ -40,18 +40,28 @@ class LeakyRelu(FloatFunction):
         return np.where(x < 0, x * self.alpha, x)
 
 
-@operator("nn.prelu", Fusion.BROADCAST)
-class PRelu(Operator):
-    """A leaky ReLU with one slope for each position along `axis`."""
+class PerChannel(Operator):
+    """Combines `data` with a vector that has a value for each position along `axis`, or one for all."""
 
+    fusion = Fusion.BROADCAST
     axis: int = 1
 
     def parameter_types(self, data: TensorType) -> list[TensorType]:
         return [TensorType([data.shape[axis_of(self.axis, data.rank)]], data.dtype)]
 
+    def result_type(self, data: TensorType, name: str, vector: TensorType) -> TensorType:
+        [expected] = self.parameter_types(data)
+        if vector.shape != (1,):
+            require_shape(name, vector, expected.shape)
+        return TensorType(data.shape, common_dtype(data, vector))
+
+
+@operator("nn.prelu")
+class PRelu(PerChannel):
+    """A leaky ReLU with one slope for each position along `axis`."""
+
     def infer(self, data: TensorType, alpha: TensorType) -> TensorType:
-        require_shape("alpha", alpha, self.parameter_types(data)[0].shape)
-        return TensorType(data.shape, common_dtype(data, alpha))
+        return self.result_type(data, "alpha", alpha)
 
     def expand(self, data: Expr, alpha: Expr) -> Expr:
         return Where()(data < 0, data * along(alpha, self.axis, data), data)
@@ -136,6 +146,14 @@ class Softmax(AlongAxis):
     def reference(self, x: Array) -> Array:
         e = np.exp(self._shifted(x))
         return np.asarray(e / e.sum(self.axis, keepdims=True))
+
+
+@operator("nn.fast_softmax")
+class FastSoftmax(AlongAxis):
+    """The same as `nn.softmax`, whose exponential is a polynomial already."""
+
+    def expand(self, data: Expr) -> Expr:
+        return Softmax(self.axis)(data)
 
 
 @operator("nn.log_softmax")

@@ -9,10 +9,12 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator, as_tuple, axis_of, common_dtype, require_shape
+from baton.ops.base import Operator, as_tuple
+from baton.ops.activation import PerChannel
+from baton.ops.layouts import Layout, convert, convert_shape
 from baton.ops.matmul import exact, product_dtype
-from baton.ops.shape import along
-from baton.ops.window import Window, both_sides, channels_last, relayout, reorder, spatial_letters
+from baton.ops.shape import along, reshape, swap_last_axes
+from baton.ops.window import Window, both_sides, channels_last, relayout, spatial_letters
 
 
 def convolve(x: Array, weight: Array, window: Window, groups: int) -> Array:
@@ -26,9 +28,13 @@ def convolve(x: Array, weight: Array, window: Window, groups: int) -> Array:
     return np.asarray(total)
 
 
-class Convolution(Operator):
-    """Cross-correlation, as in every deep-learning framework. `padding` lists the sides before, then those after."""
+class Filtering(Operator):
+    """What convolutions and their transposes share. `padding` lists the sides before, then those after.
 
+    One channel axis of the weight covers all the groups, unless the layout counts them on an axis G of their own.
+    """
+
+    grouped: ClassVar[str]  # That channel axis.
     fusion = Fusion.OUT_ELEMWISE_FUSABLE
     rank: ClassVar[int]
     strides: Any = 1
@@ -58,34 +64,117 @@ class Convolution(Operator):
     def result_layout(self) -> str:
         return self.out_layout or self.data_layout
 
+    @property
+    def _whole_kernel(self) -> str:
+        """`plain_kernel`, with the axis G if the weight has one."""
+        has_groups = "G" in self.kernel_layout
+        return self.plain_kernel.replace(self.grouped, f"G{self.grouped}") if has_groups else self.plain_kernel
+
+    def plain_weight_shape(self, weight: Shape) -> Shape:
+        """[*window, I, O]."""
+        sizes = dict(
+            zip(self._whole_kernel, convert_shape(weight, self.kernel_layout, self._whole_kernel), strict=True)
+        )
+        sizes[self.grouped] *= sizes.pop("G", 1)
+        *size, inputs, outputs = sizes.values()
+        declared = self.kernel_size or size
+        if len(declared) != self.rank or not all(map(dims.same, size, declared)):
+            raise OpError(
+                f"kernel_size is {dims.format_shape(declared)}, "
+                f"and weight has shape {dims.format_shape(weight)} in the layout {self.kernel_layout}"
+            )
+        return (*declared, inputs, outputs)
+
+    def plain_weight(self, weight: Expr, shape: Shape) -> Expr:
+        return reshape(convert(weight, self.kernel_layout, self._whole_kernel), shape)
+
     def window(self, weight: Shape) -> Window:
-        size = TensorType(reorder(weight, self.kernel_layout, self.plain_kernel)[:-2]).concrete_shape
+        size = TensorType(self.plain_weight_shape(weight)[:-2]).concrete_shape
         return Window(size, self.strides, self.dilation, self.padding)
 
     def parameter_types(self, data: TensorType) -> list[TensorType]:
-        if self.channels is None or self.kernel_size is None:
+        if self.channels is None or len(self.kernel_size or ()) != self.rank or self.groups < 1:
             return []
-        inputs = reorder(data.shape, self.data_layout, self.plain_data)[-1] // self.groups
-        shape = reorder((*self.kernel_size, inputs, self.channels), self.plain_kernel, self.kernel_layout)
+        inputs = convert_shape(data.shape, self.data_layout, self.plain_data)[-1]
+        sizes = dict(zip(spatial_letters(self.rank), self.kernel_size, strict=True))
+        sizes |= {"G": self.groups, "I": inputs // self.groups, "O": self.channels // self.groups}
+        if "G" not in self.kernel_layout:
+            sizes[self.grouped] = self.channels if self.grouped == "O" else inputs
+        shape = convert_shape(Layout(self._whole_kernel).shape(sizes), self._whole_kernel, self.kernel_layout)
         return [TensorType(shape, data.dtype)]
 
+    def channels_of(self, data: Shape, weight: Shape) -> tuple[Size, Size]:
+        """The input and the output channels of all groups together, according to the weight."""
+        raise NotImplementedError
+
+    def spatial_shape(self, window: Window, spatial: Shape) -> Shape:
+        raise NotImplementedError
+
     def infer(self, data: TensorType, weight: TensorType) -> TensorType:
-        batch, *spatial, channels = reorder(data.shape, self.data_layout, self.plain_data)
-        *size, inputs, outputs = reorder(weight.shape, self.kernel_layout, self.plain_kernel)
-        if self.groups < 1 or not dims.same(outputs % self.groups, 0):
-            raise OpError(f"the {outputs} output channels do not divide into {self.groups} groups")
-        if not dims.same(channels, inputs * self.groups):
+        batch, *spatial, channels = convert_shape(data.shape, self.data_layout, self.plain_data)
+        inputs, outputs = self.channels_of(data.shape, weight.shape)
+        for count, side in (outputs, "output"), (inputs, "input"):
+            if self.groups < 1 or not dims.same(count % self.groups, 0):
+                raise OpError(f"the {count} {side} channels do not divide into {self.groups} groups")
+        layouts = f"data is laid out {self.data_layout}, and weight {self.kernel_layout}"
+        if not dims.same(channels, inputs):
             raise OpError(
                 f"the shapes do not match: data has {channels} channels, "
-                f"and weight expects {inputs * self.groups} ({self.groups} groups of {inputs})",
-                fix=f"data is laid out {self.data_layout}, and weight {self.kernel_layout}",
+                f"and weight expects {inputs} ({self.groups} groups of {inputs // self.groups})",
+                fix=layouts,
             )
-        declared = (*(self.kernel_size or size), inputs, outputs if self.channels is None else self.channels)
-        require_shape("weight", weight, reorder(declared, self.plain_kernel, self.kernel_layout))
-        shape = (batch, *self.window(weight.shape).output_shape(spatial), outputs)
+        if self.channels is not None and not dims.same(self.channels, outputs):
+            raise OpError(
+                f"channels is {self.channels}, and weight has shape {dims.format_shape(weight.shape)}, "
+                f"which gives {outputs}",
+                fix=layouts,
+            )
+        spatial_shape = self.spatial_shape(self.window(weight.shape), tuple(spatial))
+        shape = (batch, *spatial_shape, outputs if self.channels is None else self.channels)
         return TensorType(
-            reorder(shape, self.plain_data, self.result_layout), product_dtype(data, weight, self.out_dtype)
+            convert_shape(shape, self.plain_data, self.result_layout), product_dtype(data, weight, self.out_dtype)
         )
+
+
+class Convolution(Filtering):
+    """Cross-correlation, as in every deep-learning framework.
+
+    The weight of a depthwise convolution may also have the channels on its axis O, and their multiplier on I.
+    """
+
+    grouped = "O"
+
+    def channels_of(self, data: Shape, weight: Shape) -> tuple[Size, Size]:
+        *_, inputs, outputs = self.plain_weight_shape(weight)
+        channels = convert_shape(data, self.data_layout, self.plain_data)[-1]
+        depthwise = channels == self.groups if isinstance(channels, int) else self.channels == inputs * outputs
+        if depthwise and outputs == self.groups > 1:
+            return outputs, outputs * inputs
+        return inputs * self.groups, outputs
+
+    def spatial_shape(self, window: Window, spatial: Shape) -> Shape:
+        return window.output_shape(spatial)
+
+    def expand(self, data: Expr, weight: Expr) -> Expr | None:
+        """What remains has no split axes, and a weight with the output channels on its axis O."""
+        shapes = data.tensor_type.shape, weight.tensor_type.shape
+        *size, _, given_outputs = shape = self.plain_weight_shape(shapes[1])
+        inputs, outputs = self.channels_of(*shapes)
+        wanted = (*size, inputs // self.groups, outputs if self.channels is None else self.channels)
+        attrs = CONVOLUTIONS[self.rank].adopt(self)
+        is_split = any(Layout(name).is_split for name in (self.data_layout, self.kernel_layout, self.out_layout))
+        if (
+            attrs == self
+            and not is_split
+            and wanted == convert_shape(shapes[1], self.kernel_layout, self._whole_kernel)
+        ):
+            return None
+        weight = self.plain_weight(weight, shape)
+        if outputs != given_outputs:  # The multiplier is the inner part of the output channels.
+            weight = swap_last_axes(weight)
+        plain = attrs.replace(data_layout=self.plain_data, kernel_layout=self.plain_kernel, out_layout="")
+        result = plain(convert(data, self.data_layout, self.plain_data), reshape(weight, wanted))
+        return convert(result, self.plain_data, self.result_layout)
 
     def reference(self, x: Array, weight: Array) -> Array:
         window = self.window(weight.shape)
@@ -94,7 +183,8 @@ class Convolution(Operator):
         return convolve(x, weight, window, self.groups).transpose(relayout(self.plain_data, self.result_layout))
 
     def flops(self, result: TensorType, data: TensorType, weight: TensorType) -> Size:
-        return 2 * result.size * dims.product(reorder(weight.shape, self.kernel_layout, self.plain_kernel)[:-1])
+        inputs, _ = self.channels_of(data.shape, weight.shape)
+        return 2 * result.size * dims.product(self.window(weight.shape).size) * (inputs // self.groups)
 
 
 @operator("nn.conv1d")
@@ -127,18 +217,36 @@ class Conv3D(Convolution):
     kernel_layout: str = "OIDHW"
 
 
-@operator("nn.bias_add", Fusion.BROADCAST)
-class BiasAdd(Operator):
+CONVOLUTIONS: dict[int, type[Convolution]] = {1: Conv1D, 2: Conv2D, 3: Conv3D}
+
+
+class _BlockedConv2D(Convolution):
+    """Relay's names for convolutions of data whose channels are split. `nn.conv2d` takes such layouts too."""
+
+    rank = 2
+    strides: Any = (1, 1)
+    padding: Any = (0, 0, 0, 0)
+    dilation: Any = (1, 1)
+    data_layout: str = "NCHW"
+    kernel_layout: str = "OIHW"
+
+
+@operator("nn.contrib_conv2d_NCHWc")
+class Conv2DNCHWc(_BlockedConv2D):
+    """A convolution of data in a layout such as NCHW8c."""
+
+
+@operator("nn.contrib_depthwise_conv2d_NCHWc")
+class DepthwiseConv2DNCHWc(_BlockedConv2D):
+    """A depthwise convolution of data in a layout such as NCHW8c."""
+
+
+@operator("nn.bias_add")
+class BiasAdd(PerChannel):
     """Add the vector `bias` along `axis`."""
 
-    axis: int = 1
-
-    def parameter_types(self, data: TensorType) -> list[TensorType]:
-        return [TensorType([data.shape[axis_of(self.axis, data.rank)]], data.dtype)]
-
     def infer(self, data: TensorType, bias: TensorType) -> TensorType:
-        require_shape("bias", bias, self.parameter_types(data)[0].shape)
-        return TensorType(data.shape, common_dtype(data, bias))
+        return self.result_type(data, "bias", bias)
 
     def expand(self, data: Expr, bias: Expr) -> Expr:
         return data + along(bias, self.axis, data)

@@ -8,12 +8,14 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import NUMBERS, Operator, broadcast, common_dtype, require_rank
+from baton.ops.layouts import convert, convert_shape
 from baton.ops.shape import reshape, swap_last_axes
 
 
 def product_dtype(a: TensorType, b: TensorType, out_dtype: str) -> str:
-    """With `out_dtype` the operands are converted to it first, so they need not agree."""
-    return out_dtype or common_dtype(a, b, accepted=NUMBERS)
+    """`out_dtype`, or else that of `a`. The operands are converted to it first, so they need not agree."""
+    same_kind = any({a.dtype, b.dtype} <= {*kind} for kind in (dtypes.FLOATS, dtypes.INTEGERS))
+    return out_dtype or (a.dtype if same_kind else common_dtype(a, b, accepted=NUMBERS))
 
 
 def exact(x: Array) -> Array:
@@ -123,3 +125,26 @@ class Dense(Operator):
 
     def flops(self, result: TensorType, data: TensorType, weight: TensorType) -> Size:
         return self._matmul().flops(result, data, weight)
+
+
+@operator("nn.contrib_dense_pack", Fusion.OUT_ELEMWISE_FUSABLE, order="data weight weight_layout")
+class DensePack(Operator):
+    """`nn.dense` with a weight in a layout such as NC8n, where N counts the units and C the features."""
+
+    units: Size | None = None
+    out_dtype: str = ""
+    weight_layout: str = "NC"
+
+    def _layout(self, weight: TensorType) -> str:
+        """Relay's default layout leaves the block to the weight's shape."""
+        return f"NC{weight.shape[2]}n" if self.weight_layout == "NC" and weight.rank == 3 else self.weight_layout
+
+    def infer(self, data: TensorType, weight: TensorType) -> TensorType:
+        matrix = TensorType(convert_shape(weight.shape, self._layout(weight), "NC"), weight.dtype)
+        return Dense(self.units, self.out_dtype).infer(data, matrix)
+
+    def expand(self, data: Expr, weight: Expr) -> Expr:
+        return Dense(self.units, self.out_dtype)(data, convert(weight, self._layout(weight.tensor_type), "NC"))
+
+    def flops(self, result: TensorType, data: TensorType, weight: TensorType) -> Size:
+        return 2 * result.size * data.shape[-1]

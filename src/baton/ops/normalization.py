@@ -1,17 +1,31 @@
 """Normalization layers. `center` and `scale` say whether `beta` and `gamma` are applied."""
 
-from typing import ClassVar
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from baton import dtypes, loops, te
+from baton import dims, dtypes, loops, te
 from baton.dims import Size
 from baton.dtypes import Array
-from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, operator
-from baton.ops.base import Operator, axis_of, common_dtype, replaced, require_rank, require_shape, widened
-from baton.ops.reduction import Mean
-from baton.ops.shape import along
-from baton.ops.unary import Rsqrt
+from baton.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
+from baton.ops.base import (
+    Operator,
+    as_tuple,
+    axes_of,
+    axis_of,
+    common_dtype,
+    replaced,
+    require_rank,
+    require_shape,
+    widened,
+)
+from baton.ops.binary import Maximum
+from baton.ops.indexing import read_padded
+from baton.ops.reduction import Mean, Sum
+from baton.ops.shape import along, reshape
+from baton.ops.unary import Rsqrt, Sqrt
 
 
 class Normalization(Operator):
@@ -29,6 +43,16 @@ class Normalization(Operator):
         for name, given, expected in zip(list(self.inputs)[1:], parameters, self.parameter_types(data), strict=True):
             require_shape(name, given, expected.shape)
         return TensorType(data.shape, common_dtype(data, *parameters, accepted=dtypes.FLOATS))
+
+    def _standardized(self, data: Expr, axes: Iterable[int]) -> Expr:
+        dtype, mean = data.tensor_type.dtype, Mean(tuple(axes), keepdims=True)
+        wide = data.astype(dtypes.accumulator(dtype))
+        centered = wide - mean(wide)
+        return (centered * Rsqrt()(mean(centered * centered) + self.epsilon)).astype(dtype)
+
+    def _rescaled(self, data: Expr, gamma: Expr, beta: Expr) -> Expr:
+        result = data * along(gamma, self.axis, data) if self.scale else data
+        return result + along(beta, self.axis, data) if self.center else result
 
     def flops(self, result: object, data: TensorType, *parameters: TensorType) -> Size:
         return self.operations * data.size
@@ -61,13 +85,28 @@ class InstanceNorm(Normalization):
         return self._check(data, gamma, beta)
 
     def expand(self, data: Expr, gamma: Expr, beta: Expr) -> Expr:
-        dtype, rank = data.tensor_type.dtype, data.tensor_type.rank
-        mean = Mean(tuple(axis for axis in range(1, rank) if axis != self.axis % rank), keepdims=True)
-        wide = data.astype(dtypes.accumulator(dtype))
-        centered = wide - mean(wide)
-        result = (centered * Rsqrt()(mean(centered * centered) + self.epsilon)).astype(dtype)
-        result = result * along(gamma, self.axis, data) if self.scale else result
-        return result + along(beta, self.axis, data) if self.center else result
+        rank = data.tensor_type.rank
+        return self._rescaled(self._standardized(data, sorted({*range(1, rank)} - {self.axis % rank})), gamma, beta)
+
+
+@operator("nn.group_norm", order="data gamma beta num_groups")
+class GroupNorm(Normalization):
+    """Cut the channels (`axis`) of each sample into `num_groups`, and normalize each group over all remaining axes."""
+
+    num_groups: int = 1
+
+    def infer(self, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
+        channels = data.shape[axis_of(self.axis, data.rank)]
+        if self.num_groups < 1 or not dims.same(channels % self.num_groups, 0):
+            raise OpError(f"the {channels} channels do not divide into {self.num_groups} groups")
+        return self._check(data, gamma, beta)
+
+    def expand(self, data: Expr, gamma: Expr, beta: Expr) -> Expr:
+        shape = data.tensor_type.shape
+        axis = axis_of(self.axis, len(shape))
+        grouped = reshape(data, (*shape[:axis], self.num_groups, shape[axis] // self.num_groups, *shape[axis + 1 :]))
+        normalized = self._standardized(grouped, (i for i in range(1, len(shape) + 1) if i != axis))
+        return self._rescaled(reshape(normalized, shape), gamma, beta)
 
 
 @operator("nn.layer_norm")
@@ -103,3 +142,70 @@ class LayerNorm(Normalization):
         rows = centered / np.sqrt((centered**2).sum(-1, keepdims=True) / gamma.size + self.epsilon)
         rows = rows * (dtypes.widen(gamma) if self.scale else 1) + (dtypes.widen(beta) if self.center else 0)
         return np.asarray(np.moveaxis(rows, -1, self.axis))
+
+
+@operator("nn.lrn", Fusion.OUT_ELEMWISE_FUSABLE)
+class LocalResponseNorm(Operator):
+    """`data / (bias + alpha * m) ** beta`, where `m` is the mean square of the `size` neighbours along `axis`.
+
+    Neighbours beyond the ends count as zeros. A window of even size reaches further back than forward.
+    """
+
+    size: int = 5
+    axis: int = 1
+    bias: float = 2
+    alpha: float = 1e-5
+    beta: float = 0.75
+
+    def infer(self, data: TensorType) -> TensorType:
+        axis_of(self.axis, data.rank)
+        if self.size < 1:
+            raise OpError(f"size is {self.size}, and must be positive")
+        return TensorType(data.shape, common_dtype(data, accepted=dtypes.FLOATS))
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        axis, tap = axis_of(self.axis, x.ndim), te.reduce_axis((0, self.size))
+
+        def total(*i: Size) -> loops.Expr:
+            seen = widened(read_padded(x, replaced(i, axis, i[axis] + tap - self.size // 2), 0))
+            return te.sum(seen * seen, tap)
+
+        def element(*i: Size) -> loops.Expr:
+            base = loops.fma(totals[i], self.alpha / self.size, self.bias)
+            if self.beta == 0.75:  # Nearly every network's, and square roots take whole vectors.
+                root = loops.apply("sqrt", base)
+                return (widened(x[i]) / (root * loops.apply("sqrt", root))).astype(x.dtype)
+            return (widened(x[i]) / loops.apply("pow", base, self.beta)).astype(x.dtype)
+
+        totals = te.compute(x.shape, total)
+        return te.compute(x.shape, element)
+
+    def reference(self, x: Array) -> Array:
+        rows = np.moveaxis(dtypes.widen(x), self.axis, -1)
+        squares = np.pad(rows**2, [(0, 0)] * (x.ndim - 1) + [(self.size // 2, (self.size - 1) // 2)])
+        totals = sum(squares[..., tap : tap + rows.shape[-1]] for tap in range(self.size))
+        return np.asarray(np.moveaxis(rows / (self.bias + self.alpha * totals / self.size) ** self.beta, -1, self.axis))
+
+    def permuted(self, axes: tuple[int, ...]) -> Self:
+        return self.replace(axis=axes[self.axis])
+
+
+@operator("nn.l2_normalize", Fusion.OUT_ELEMWISE_FUSABLE)
+class L2Normalize(Operator):
+    """`data / sqrt(max(sum(data ** 2), eps))`, summing over the axes in `axis`, or over all."""
+
+    eps: float
+    axis: tuple[int, ...] | None = None
+
+    def normalize(self) -> dict[str, Any]:
+        return {"axis": as_tuple(self.axis)}
+
+    def infer(self, data: TensorType) -> TensorType:
+        axes_of(self.axis or (), data.rank)
+        return TensorType(data.shape, common_dtype(data, accepted=dtypes.FLOATS))
+
+    def expand(self, data: Expr) -> Expr:
+        dtype = data.tensor_type.dtype
+        wide = data.astype(dtypes.accumulator(dtype))
+        total = Sum(self.axis or None, keepdims=True)(wide * wide)
+        return (wide / Sqrt()(Maximum()(total, const(self.eps, wide.tensor_type.dtype)))).astype(dtype)

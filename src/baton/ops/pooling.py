@@ -1,5 +1,8 @@
 """Pooling in one to three dimensions."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, ClassVar, Self
 
@@ -12,21 +15,61 @@ from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import NUMBERS, Operator, as_tuple, common_dtype, inverse, type_of
 from baton.ops.indexing import read_padded
+from baton.ops.layouts import Layout
 from baton.ops.reduction import Max, Mean, Reduction
-from baton.ops.window import Window, both_sides, channels_last, relayout, reorder
+from baton.ops.window import Window, both_sides, spatial_axes
 from baton.te.tensor import reduce as reduce_over
 
 
-def _check_layouts(layout: str, out_layout: str) -> None:
-    if out_layout not in ("", layout):
-        raise OpError(f"a pool cannot change the layout from {layout} to {out_layout}")
+class Pooling(Operator):
+    """Works on the spatial axes of any layout that has them whole, and carries the other axes along.
 
-
-class Pool(Operator):
-    """Combines what a sliding window sees. `padding` lists the sides before, then those after."""
+    Each family declares the attributes `layout` and `out_layout`, in the place that Relay gives them.
+    """
 
     fusion = Fusion.OUT_ELEMWISE_FUSABLE
     rank: ClassVar[int]
+
+    @property
+    def axes(self) -> list[int]:
+        return spatial_axes(self["layout"], self.rank)
+
+    def spatial(self, items: Sequence[Size]) -> Shape:
+        """The spatial part of a shape or a position."""
+        return tuple(items[axis] for axis in self.axes)
+
+    def with_spatial(self, items: Sequence[Size], spatial: Sequence[Size]) -> Shape:
+        changed = dict(zip(self.axes, spatial, strict=True))
+        return tuple(changed.get(axis, item) for axis, item in enumerate(items))
+
+    def spatial_shape(self, spatial: Shape) -> Shape:
+        raise NotImplementedError
+
+    def infer(self, data: TensorType) -> TensorType:
+        layout, out_layout = self["layout"], self["out_layout"]
+        if out_layout not in ("", layout):
+            raise OpError(f"a pool cannot change the layout from {layout} to {out_layout}")
+        Layout(layout).require_rank(data.shape)
+        shape = self.with_spatial(data.shape, self.spatial_shape(self.spatial(data.shape)))
+        return TensorType(shape, common_dtype(data, accepted=NUMBERS))
+
+    def permuted(self, axes: tuple[int, ...]) -> Self:
+        layout = Layout.of(Layout(self["layout"]).axes[axis] for axis in inverse(axes))
+        return self.replace(layout=layout.name, out_layout="")
+
+
+def sum_dtype(dtype: str) -> str:
+    return dtypes.accumulator(dtype) if dtype in dtypes.FLOATS else "int64"
+
+
+def mean_of(total: Array, count: Array) -> Array:
+    """On integers, it rounds toward zero."""
+    return np.asarray(total / count if total.dtype.kind == "f" else np.sign(total) * (np.abs(total) // count))
+
+
+class Pool(Pooling):
+    """Combines what a sliding window sees. `padding` lists the sides before, then those after."""
+
     pool_size: Any = 1
     strides: Any = 1
     dilation: Any = 1
@@ -43,15 +86,18 @@ class Pool(Operator):
     def window(self) -> Window:
         return Window(self.pool_size, self.strides, self.dilation, self.padding, self.ceil_mode)
 
-    @property
-    def plain(self) -> str:
-        return channels_last(self.rank)
+    def spatial_shape(self, spatial: Shape) -> Shape:
+        return self.window.output_shape(spatial)
 
-    def infer(self, data: TensorType) -> TensorType:
-        _check_layouts(self.layout, self.out_layout)
-        batch, *spatial, channels = reorder(data.shape, self.layout, self.plain)
-        shape = reorder((batch, *self.window.output_shape(spatial), channels), self.plain, self.layout)
-        return TensorType(shape, common_dtype(data, accepted=NUMBERS))
+    def count(self, position: Shape, spatial: Shape, *, with_padding: bool = False) -> Shape:
+        """On each axis, how many taps of the window at `position` lie on the input. It is below 1 if none does."""
+        window, counts = self.window, []
+        starts = window.position(position, [0] * self.rank)
+        for axis, (start, step) in enumerate(zip(starts, window.dilation, strict=True)):
+            low, high = (-window.before[axis], window.after[axis]) if with_padding else (0, 0)
+            first = dims.maximum(dims.ceildiv(low - start, step), 0)
+            counts.append(dims.minimum(dims.ceildiv(spatial[axis] + high - start, step), window.size[axis]) - first)
+        return tuple(counts)
 
     def identity(self, dtype: str) -> loops.Expr:
         """What a total starts from; its type is the one in which totals are kept."""
@@ -60,105 +106,105 @@ class Pool(Operator):
     def combine(self, total: loops.Expr, value: loops.Expr) -> loops.Expr:
         raise NotImplementedError
 
-    def finish(self, total: loops.Expr, position: Shape, spatial: Shape) -> loops.Expr:
-        """The result for the window at `position` of the output, over an input of size `spatial`."""
-        return total
+    def finish(self, total: loops.Expr, position: Shape, spatial: Shape, dtype: str) -> loops.Expr:
+        """The result for the window at `position` of the output, over an input of size `spatial` and of `dtype`."""
+        raise NotImplementedError
 
-    def array(self, x: Array) -> Array:
-        """The reference, for channels-last `x`."""
+    def array(self, x: Array, dtype: str) -> Array:
+        """The reference, for a widened `x` of shape [images, *spatial, 1]."""
         raise NotImplementedError
 
     def compute(self, x: te.Tensor) -> te.Tensor:
         shape, identity = self.infer(type_of(x)).shape, self.identity(x.dtype)
-        plain_shape = reorder(x.shape, self.layout, self.plain)
-        plain = te.compute(plain_shape, lambda *i: x[reorder(i, self.plain, self.layout)].astype(identity.dtype))
+        wide = te.compute(x.shape, lambda *i: x[i].astype(identity.dtype))
         tap = [te.reduce_axis((0, size)) for size in self.pool_size]
 
         def total(*i: Size) -> loops.Expr:
-            image, *position, channel = reorder(i, self.layout, self.plain)
-            seen = read_padded(plain, (image, *self.window.position(position, tap), channel), identity)
+            seen = read_padded(wide, self.with_spatial(i, self.window.position(self.spatial(i), tap)), identity)
             return reduce_over(seen, tap, self.combine, identity)
 
         def result(*i: Size) -> loops.Expr:
-            return self.finish(totals[i], reorder(i, self.layout, self.plain)[1:-1], plain_shape[1:-1]).astype(x.dtype)
+            return self.finish(totals[i], self.spatial(i), self.spatial(x.shape), x.dtype).astype(x.dtype)
 
         totals = te.compute(shape, total)
         return te.compute(shape, result)
 
     def reference(self, x: Array) -> Array:
-        pooled = self.array(dtypes.widen(x).transpose(relayout(self.layout, self.plain)))
-        return pooled.transpose(relayout(self.plain, self.layout))
+        last = range(-self.rank, 0)
+        images = np.moveaxis(dtypes.widen(x), self.axes, last)
+        outer, spatial = images.shape[: -self.rank], images.shape[-self.rank :]
+        pooled = self.array(images.reshape(math.prod(outer), *spatial, 1), x.dtype.name)
+        return np.moveaxis(pooled.reshape(*outer, *pooled.shape[1:-1]), last, self.axes)
 
     def flops(self, result: TensorType, data: TensorType) -> Size:
         return result.size * dims.product(self.pool_size)
 
-    def permuted(self, axes: tuple[int, ...]) -> Self:
-        return self.replace(layout="".join(self.layout[axis] for axis in inverse(axes)), out_layout="")
-
 
 class MaxPool(Pool):
+    """A window that lies on padding alone gives the lowest finite value."""
+
     def identity(self, dtype: str) -> loops.Expr:
         return loops.const(dtypes.lowest(dtype), dtypes.accumulator(dtype))
 
     def combine(self, total: loops.Expr, value: loops.Expr) -> loops.Expr:
         return loops.maximum(total, value)
 
-    def array(self, x: Array) -> Array:
-        return np.asarray(reduce(np.maximum, (seen for _, seen in self.window.taps(x, dtypes.lowest(x.dtype.name)))))
+    def finish(self, total: loops.Expr, position: Shape, spatial: Shape, dtype: str) -> loops.Expr:
+        if dtype not in dtypes.FLOATS or not self.window.may_see_nothing:
+            return total
+        return loops.select(loops.less(0, reduce(dims.minimum, self.count(position, spatial))), total, _finite(dtype))
+
+    def array(self, x: Array, dtype: str) -> Array:
+        def largest(values: Array, fill: float) -> Array:
+            return np.asarray(reduce(np.maximum, (seen for _, seen in self.window.taps(values, fill))))
+
+        result = largest(x, dtypes.lowest(dtype))
+        return np.where(largest(np.ones_like(x[:1]), 0), result, _finite(dtype)) if dtype in dtypes.FLOATS else result
+
+
+def _finite(dtype: str) -> float:
+    """The lowest finite value."""
+    zero = np.zeros((), dtypes.to_numpy(dtype))
+    return float(np.nextafter(np.full_like(zero, -np.inf), zero))
 
 
 class AvgPool(Pool):
     count_include_pad: bool = False
 
     def identity(self, dtype: str) -> loops.Expr:
-        return loops.const(0, dtypes.accumulator(dtype) if dtype in dtypes.FLOATS else "int64")
+        return loops.const(0, sum_dtype(dtype))
 
     def combine(self, total: loops.Expr, value: loops.Expr) -> loops.Expr:
         return total + value
 
-    def finish(self, total: loops.Expr, position: Shape, spatial: Shape) -> loops.Expr:
-        window, count = self.window, loops.index(1)
-        starts = window.position(position, [0] * self.rank)
-        for axis, (start, step) in enumerate(zip(starts, window.dilation, strict=True)):
-            low, high = (-window.before[axis], window.after[axis]) if self.count_include_pad else (0, 0)
-            first = dims.maximum(dims.ceildiv(low - start, step), 0)
-            stop = dims.minimum(dims.ceildiv(spatial[axis] + high - start, step), window.size[axis])
-            count *= loops.index(dims.maximum(stop - first, 1))
+    def finish(self, total: loops.Expr, position: Shape, spatial: Shape, dtype: str) -> loops.Expr:
+        count = loops.index(1)
+        for taps in self.count(position, spatial, with_padding=self.count_include_pad):
+            count *= loops.index(dims.maximum(taps, 1))
         return total / count.astype(total.dtype)
 
-    def array(self, x: Array) -> Array:
+    def array(self, x: Array, dtype: str) -> Array:
         window, x = self.window, x if x.dtype.kind == "f" else x.astype(np.int64)
         counted = np.ones((1, *x.shape[1:-1], 1), x.dtype)
-        total = sum(seen for _, seen in window.taps(x, 0))
+        total = np.asarray(sum(seen for _, seen in window.taps(x, 0)))
         if self.count_include_pad:
-            counted = np.pad(
-                counted, np.array([(0, 0), *zip(window.before, window.after, strict=True), (0, 0)]), "edge"
-            )
-            window = Window(window.size, window.strides, window.dilation, (0,) * 2 * self.rank, window.ceil_mode)
-        kept = (slice(None), *map(slice, np.shape(total)[1:-1]))
-        count = np.maximum(np.asarray(sum(seen for _, seen in window.taps(counted, 0)))[kept], 1)
-        return np.asarray(total / count if x.dtype.kind == "f" else np.sign(total) * (np.abs(total) // count))
+            widths = np.array([(0, 0), *zip(window.before, window.after, strict=True), (0, 0)])
+            counted, window = np.pad(counted, widths, constant_values=1), replace(window, padding=(0,) * 2 * self.rank)
+        return mean_of(total, np.maximum(sum(seen for _, seen in window.taps(counted, 0)), 1))
 
 
-class GlobalPool(Operator):
+class GlobalPool(Pooling):
     """A pool whose window is the whole image."""
 
-    fusion = Fusion.OUT_ELEMWISE_FUSABLE
     reduction: ClassVar[type[Reduction]]
-    rank: ClassVar[int]
     layout: str = ""
     out_layout: str = ""
 
-    def _over_space(self) -> Reduction:
-        return self.reduction(relayout(self.layout, channels_last(self.rank))[1:-1], keepdims=True)
-
-    def infer(self, data: TensorType) -> TensorType:
-        _check_layouts(self.layout, self.out_layout)
-        reorder(data.shape, self.layout, self.layout)
-        return self._over_space().infer(data)
+    def spatial_shape(self, spatial: Shape) -> Shape:
+        return (1,) * self.rank
 
     def expand(self, data: Expr) -> Expr:
-        return self._over_space()(data)
+        return self.reduction(tuple(self.axes), keepdims=True)(data)
 
     def flops(self, result: TensorType, data: TensorType) -> Size:
         return data.size

@@ -11,6 +11,7 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ops.base import as_tuple
+from baton.ops.layouts import Layout
 
 
 def spatial_letters(rank: int) -> str:
@@ -19,6 +20,14 @@ def spatial_letters(rank: int) -> str:
 
 def channels_last(rank: int) -> str:
     return f"N{spatial_letters(rank)}C"
+
+
+def spatial_axes(layout: str, rank: int) -> list[int]:
+    """Where a layout has its spatial axes, which must be whole."""
+    parsed = Layout(layout)
+    if split := [letter for letter in spatial_letters(rank) if parsed.blocks(letter)]:
+        raise OpError(f"the layout {layout} splits the axis {split[0]}", fix="join it with layout_transform")
+    return [parsed.index(letter) for letter in spatial_letters(rank)]
 
 
 def relayout(source: str, target: str) -> tuple[int, ...]:
@@ -69,14 +78,24 @@ class Window:
     def span(self) -> tuple[int, ...]:
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilation, strict=True))
 
+    @property
+    def may_see_nothing(self) -> bool:
+        """Whether, for some input, a window may lie on padding alone."""
+        after = [size + (stride - 1) * self.ceil_mode for size, stride in zip(self.after, self.strides, strict=True)]
+        # The gaps of a dilated window can step over a small input.
+        safe = [size - 1 if step == 1 else 0 for size, step in zip(self.size, self.dilation, strict=True)]
+        return not all(
+            dims.nonnegative(most - size) for most, size in zip(safe * 2, (*self.before, *after), strict=True)
+        )
+
     def output_shape(self, shape: Sequence[Size]) -> Shape:
         counts = []
         for size, span, stride, before, after in zip(
             shape, self.span, self.strides, self.before, self.after, strict=True
         ):
             room = before + size + after - span
-            if self.ceil_mode:  # A last, partial window counts unless it would start in the padding.
-                room = dims.minimum(room + stride - 1, dims.maximum(room, before + size - 1))
+            if self.ceil_mode:  # A last, partial window counts, even if it starts in the padding.
+                room += stride - 1
             if not dims.at_least(room, 0):
                 raise OpError(f"the window spans {span}, more than the {before + size + after} of the padded input")
             counts.append(room // stride + 1)

@@ -28,7 +28,7 @@ def gelu(d):
     return d.call(d.tensor(low=-8, high=8, special=True), d.choice("none", "tanh"))
 
 
-@case("nn.softmax", "nn.log_softmax", dtypes=FLOATS, draws=4)
+@case("nn.softmax", "nn.fast_softmax", "nn.log_softmax", dtypes=FLOATS, draws=4)
 def softmax(d):
     shape, spread = d.shape(1), d.choice(1, 200)
     return d.call(d.tensor(shape, low=-spread, high=spread), d.choice(-1, d.axis(len(shape))))

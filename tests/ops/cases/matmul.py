@@ -1,4 +1,4 @@
-from ops.drawing import ALL, FLOATS, case
+from ops.drawing import ALL, FLOATS, INTEGERS, case
 
 from baton import target
 from baton.ops.packed import PackPanels
@@ -12,6 +12,24 @@ def out_dtype(d):
 def dense(d):
     shape = d.shape(1, 3)
     return d.call(d.tensor(shape), d.weight((d.size(), shape[-1])), out_dtype=out_dtype(d))
+
+
+@case("nn.contrib_dense_pack", draws=1)
+def dense_pack(d):
+    features = d.size()
+    return d.call(d.tensor((d.size(), features)), d.weight((3, features, 4)), d.choice("NC", "NC4n"))
+
+
+@case("nn.bitserial_dense", dtypes=INTEGERS, draws=1)
+def bitserial_dense(d):
+    return d.call(d.tensor((3, 32)), d.weight((5, 32)), 5, *d.integers(2, 1, 3), unipolar=d.flag())
+
+
+@case("nn.bitpack", dtypes=INTEGERS)
+def bitpack(d):
+    width, axis, shape = d.choice(8, 16, 32), d.integer(0, 1), list(d.integers(2, 1, 3))
+    shape[axis] *= width
+    return d.call(d.tensor(shape), d.integer(1, 3), axis, d.axis(3), f"uint{width}")
 
 
 @case("nn.matmul", "nn.batch_matmul")

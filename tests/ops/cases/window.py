@@ -1,8 +1,10 @@
 import math
 
-from ops.drawing import FLOATS, case
+from ops.drawing import FLOATS, INTEGERS, case
 
 from baton import target
+from baton.ops.convolution import Conv2D
+from baton.ops.layouts import convert_shape
 from baton.ops.packed import PackPanels
 from baton.ops.window import reorder
 from baton.ops.winograd import WinogradConv
@@ -34,10 +36,65 @@ def convolution(d):
     return d.call(x, weight, groups=groups, out_dtype=out_dtype, **layouts, **attributes)
 
 
+@case("nn.contrib_conv2d_NCHWc", "nn.contrib_depthwise_conv2d_NCHWc", draws=1)
+def blocked_convolution(d):
+    size, spatial, attributes = sliding(d, 2)
+    groups, kernel_layout = (8, "OIHW1i4o") if "depthwise" in d.name else (1, "OIHW4i2o")
+    weight = d.weight(convert_shape((8, 8 // groups, *size), "OIHW", kernel_layout))
+    layouts = {"data_layout": "NCHW4c", "kernel_layout": kernel_layout, "out_layout": d.choice("", "NCHW2c")}
+    return d.call(d.tensor((2, 2, *spatial, 4)), weight, groups=groups, **layouts, **attributes)
+
+
+@case("nn.conv1d_transpose", "nn.conv2d_transpose", "nn.conv3d_transpose", draws=2)
+def transposed_convolution(d):
+    rank, groups = int(d.name[-12]), d.choice(1, 1, 2, 5)
+    (size, spatial, attributes), inputs = sliding(d, rank), groups * d.choice(1, 3)
+    x, layout = image(d, [max(n, 3) for n in spatial], inputs)
+    weight, extra = d.weight((inputs, d.choice(1, 2, 9), *size)), d.integers(rank, 0, 1)
+    return d.call(x, weight, groups=groups, data_layout=layout, output_padding=extra, **attributes)
+
+
+@case("baton.interleave", draws=2)
+def interleave(d):
+    strides, dilation = d.integers(2, 1, 4), d.integers(2, 1, 3)
+    phases = [d.integer(1, s // math.gcd(s, step)) for s, step in zip(strides, dilation, strict=True)]
+    x = d.tensor((2, *d.integers(2, 1, 5), d.integer(1, 2), *phases, d.size()))
+    return d.call(x, d.integers(2, 1, 12), strides, dilation, d.integers(2, 0, 3))
+
+
+@case("nn.conv2d_backward_weight", draws=1)
+def weight_gradient(d):
+    (size, spatial, attributes), groups = sliding(d, 2), d.integer(1, 2)
+    x, forward = d.tensor((2, 3 * groups, *spatial)), Conv2D(groups=groups, **attributes)
+    grad = d.tensor(forward(x, d.weight((2 * groups, 3, *size))).checked_type.shape)
+    return d.call(grad, x, groups=groups, kernel_size=size, **attributes)
+
+
+@case("nn.bitserial_conv2d", dtypes=INTEGERS, draws=1)
+def bitserial_convolution(d):
+    bits = {"activation_bits": d.integer(1, 3), "weight_bits": d.integer(1, 3), "unipolar": d.flag()}
+    return d.call(d.tensor((1, 4, 5, 6)), d.weight((3, 4, 3, 3)), padding=d.integer(0, 1), **bits)
+
+
+@case("nn.correlation", dtypes=FLOATS)
+def correlation(d):
+    x, layout = image(d, d.integers(2, 7, 10), d.integer(1, 5))
+    other = d.tensor(d.inputs[x.name_hint].shape)
+    return d.call(x, other, d.integer(1, 3), *d.integers(3, 1, 2), d.integers(2, 0, 2), d.flag(), layout)
+
+
+@case(*(f"nn.adaptive_{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)), draws=2)
+def adaptive_pool(d):
+    rank = int(d.name[-2])
+    x, layout = image(d, d.integers(rank, 1, 18 // rank), d.size())
+    return d.call(x, d.integers(rank, 1, 5), layout)
+
+
 @case(*(f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)))
 def pool(d):
     size, spatial, attributes = sliding(d, int(d.name[-2]))
     x, layout = image(d, spatial, d.size())
+    attributes["padding"] = tuple(n + d.choice(0, 0, 2) for n in attributes["padding"])  # Some windows see nothing.
     attributes |= {"count_include_pad": d.flag()} if "avg" in d.name else {}
     return d.call(x, pool_size=size, layout=layout, ceil_mode=d.flag(), **attributes)
 

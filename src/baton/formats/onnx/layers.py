@@ -1,6 +1,7 @@
 """Converters for ONNX's matrix products, convolutions, pools and normalizations."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from baton.ops.convolution import BiasAdd
 from baton.ops.matmul import Dense, Matmul, matmul
 from baton.ops.reduction import Mean
 from baton.ops.shape import BroadcastTo, ExpandDims, Squeeze, reshape, swap_last_axes
+from baton.ops.slicing import slice_axis
+from baton.ops.window import Window
 
 Ints = tuple[int, ...]
 
@@ -61,7 +64,7 @@ def _spatial_operator(name: str, x: Expr) -> Op:
 
 def _window(
     x: Expr, size: Sequence[dims.Size], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints
-) -> dict[str, Shape]:
+) -> dict[str, Any]:
     ones = (1,) * len(size)
     strides, dilations = strides or ones, dilations or ones
     padding: Shape = pads if pads and auto_pad in ("NOTSET", "") else (0,) * 2 * len(size)
@@ -116,7 +119,19 @@ def pool(
         ("max_pool", {}) if node.op_type == "MaxPool" else ("avg_pool", {"count_include_pad": bool(count_include_pad)})
     )
     window = _window(x, kernel_shape, auto_pad, pads, strides, dilations)
-    return _spatial_operator(name, x).build(x, kernel_shape, ceil_mode=bool(ceil_mode), **window, **extra)
+    result = _spatial_operator(name, x).build(x, kernel_shape, ceil_mode=bool(ceil_mode), **window, **extra)
+    return _without_windows_on_padding(result, x, Window(kernel_shape, **window)) if ceil_mode else result
+
+
+def _without_windows_on_padding(pooled: Expr, x: Expr, window: Window) -> Expr:
+    """With `ceil_mode`, Relay counts a last, partial window even if it starts in the padding. ONNX does not."""
+    sizes = x.tensor_type.shape[2:]
+    for axis, (size, span, stride) in enumerate(zip(sizes, window.span, window.strides, strict=True)):
+        before, after = window.before[axis], window.after[axis]
+        if not dims.nonnegative(span - stride - after):
+            last = dims.maximum(before + size + after - span, before + size - 1) // stride
+            pooled = slice_axis(pooled, axis + 2, 0, last + 1)
+    return pooled
 
 
 @converts("GlobalMaxPool", "GlobalAveragePool")

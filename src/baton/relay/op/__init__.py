@@ -4,6 +4,7 @@ from baton.relay.op import annotation, image, nn, op, vision
 from baton.relay.op.creation import *
 from baton.relay.op.elementwise import *
 from baton.relay.op.indexing import *
+from baton.relay.op.layout import *
 from baton.relay.op.op import *
 from baton.relay.op.ordering import *
 from baton.relay.op.reduction import *

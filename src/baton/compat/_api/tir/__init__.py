@@ -5,6 +5,7 @@ from typing import Any as _Any
 from typing import Self
 
 from baton import dims, dtypes
+from baton.compat._api.tir.data_layout import BijectiveLayout, Layout, bijective_layout, layout
 from baton.dims import IntImm
 from baton.dims import Unknown as Any
 
@@ -56,3 +57,4 @@ def indexmod(a: _Any, b: _Any, span: object = None) -> _Any:
 floordiv, floormod = indexdiv, indexmod
 expr = sys.modules[__name__]
 __all__ = ["Any", "FloatImm", "IntImm", "PrimExpr", "SizeVar", "StringImm", "Var", "const", "indexdiv", "indexmod"]
+__all__ += ["BijectiveLayout", "Layout", "bijective_layout", "layout"]

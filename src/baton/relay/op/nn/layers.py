@@ -11,14 +11,24 @@ __all__ = [
     "batch_matmul",
     "batch_norm",
     "bias_add",
+    "bitpack",
+    "bitserial_dense",
+    "contrib_dense_pack",
+    "cross_entropy",
+    "cross_entropy_with_logits",
     "dense",
     "dropout",
     "dropout_raw",
+    "fast_softmax",
+    "group_norm",
     "instance_norm",
+    "l2_normalize",
     "layer_norm",
     "leaky_relu",
     "log_softmax",
+    "lrn",
     "matmul",
+    "nll_loss",
     "prelu",
     "relu",
     "softmax",
@@ -36,6 +46,16 @@ bias_add = builder("nn.bias_add")
 batch_flatten = builder("nn.batch_flatten")
 instance_norm = builder("nn.instance_norm")
 layer_norm = builder("nn.layer_norm")
+group_norm = builder("nn.group_norm")
+lrn = builder("nn.lrn")
+l2_normalize = builder("nn.l2_normalize")
+fast_softmax = builder("nn.fast_softmax")
+contrib_dense_pack = builder("nn.contrib_dense_pack")
+bitpack = builder("nn.bitpack")
+bitserial_dense = builder("nn.bitserial_dense")
+cross_entropy = builder("nn.cross_entropy")
+cross_entropy_with_logits = builder("nn.cross_entropy_with_logits")
+nll_loss = builder("nn.nll_loss")
 
 
 def batch_norm(

@@ -3,6 +3,12 @@
 from baton.relay.op._building import builder
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -29,3 +35,9 @@ global_max_pool3d = builder("nn.global_max_pool3d")
 global_avg_pool1d = builder("nn.global_avg_pool1d")
 global_avg_pool2d = builder("nn.global_avg_pool2d")
 global_avg_pool3d = builder("nn.global_avg_pool3d")
+adaptive_max_pool1d = builder("nn.adaptive_max_pool1d")
+adaptive_max_pool2d = builder("nn.adaptive_max_pool2d")
+adaptive_max_pool3d = builder("nn.adaptive_max_pool3d")
+adaptive_avg_pool1d = builder("nn.adaptive_avg_pool1d")
+adaptive_avg_pool2d = builder("nn.adaptive_avg_pool2d")
+adaptive_avg_pool3d = builder("nn.adaptive_avg_pool3d")
