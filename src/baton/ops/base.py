@@ -118,6 +118,12 @@ def require_rank(name: str, type_: TensorType, least: int, *, exactly: bool = Fa
         )
 
 
+def require_scalars(**inputs: TensorType) -> None:
+    for name, type_ in inputs.items():
+        if not dims.same(type_.size, 1):
+            raise OpError(f"{name} has shape {dims.format_shape(type_.shape)}, and should be one number")
+
+
 def stretches(size: Size, to: Size) -> bool:
     """Whether `size` may be 1 or `to`."""
     if size == 1 or size == to or ANY in (size, to):

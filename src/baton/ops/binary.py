@@ -8,16 +8,20 @@ from baton import dims, dtypes, loops
 from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import InputError
-from baton.ir import Fusion, TensorType, operator
+from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import broadcast, common_dtype
 from baton.ops.elementwise import Binary, Elementwise
+from baton.ops.unary import Trunc
 
 _DIVISION_BY_ZERO = "an integer was divided by zero"
 
 
 @operator("add")
 class Add(Binary):
-    lowers_to, numpy = "add", np.add
+    accepts, numpy = dtypes.ALL, np.add
+
+    def scalar(self, a: loops.Expr, b: loops.Expr) -> loops.Expr:
+        return a | b if a.dtype == "bool" else a + b
 
     def size(self, a: Size, b: Size) -> Size:
         return a + b
@@ -33,7 +37,10 @@ class Subtract(Binary):
 
 @operator("multiply")
 class Multiply(Binary):
-    lowers_to, numpy = "mul", np.multiply
+    accepts, numpy = dtypes.ALL, np.multiply
+
+    def scalar(self, a: loops.Expr, b: loops.Expr) -> loops.Expr:
+        return a & b if a.dtype == "bool" else a * b
 
     def size(self, a: Size, b: Size) -> Size:
         return a * b
@@ -113,6 +120,21 @@ class FloorMod(Division):
 
     def size(self, a: Size, b: Size) -> Size | None:
         return a % b if _is_divisor(b) else None
+
+
+@operator("trunc_divide")
+class TruncDivide(Binary):
+    def expand(self, lhs: Expr, rhs: Expr) -> Expr:
+        if (dtype := lhs.tensor_type.dtype) in dtypes.INTEGERS:
+            return lhs / rhs
+        wide = dtypes.accumulator(dtype)  # A quotient that is first rounded to half precision may become whole.
+        return Trunc()(lhs.astype(wide) / rhs.astype(wide)).astype(dtype)
+
+
+@operator("trunc_mod")
+class TruncMod(Binary):
+    def expand(self, lhs: Expr, rhs: Expr) -> Expr:
+        return lhs % rhs
 
 
 def _is_divisor(size: Size) -> bool:

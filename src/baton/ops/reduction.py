@@ -18,7 +18,7 @@ from baton.te.tensor import Reduce, reduce
 
 
 class Reduction(Operator):
-    """Reduces the axes in `axis` (all, without it), or with `exclude`, the others."""
+    """Reduces the axes in `axis` (all, if there are none), or with `exclude`, the others."""
 
     fusion = Fusion.COMM_REDUCE
     accepts: ClassVar[Collection[str]] = NUMBERS
@@ -30,7 +30,7 @@ class Reduction(Operator):
         return {"axis": as_tuple(self.axis)}
 
     def axes(self, rank: int) -> tuple[int, ...]:
-        if self.axis is None:
+        if not self.axis:
             return tuple(range(rank))
         named = axes_of(self.axis, rank)
         return tuple(axis for axis in range(rank) if (axis in named) != self.exclude)
@@ -73,7 +73,8 @@ class Reduction(Operator):
         return data.size
 
     def permuted(self, axes: tuple[int, ...]) -> Self | None:
-        return self.replace(axis=[axes[a] for a in self.axes(len(axes))], exclude=False) if self.keepdims else None
+        moved = [axes[axis] for axis in self.axes(len(axes))]
+        return self.replace(axis=moved, exclude=False) if self.keepdims and moved else None
 
 
 @operator("sum")

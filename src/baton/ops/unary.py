@@ -1,14 +1,15 @@
 """Elementwise functions of one tensor."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from baton import dims, dtypes, loops
 from baton.dims import Size
 from baton.dtypes import Array
-from baton.ir import TensorType, operator
+from baton.errors import OpError
+from baton.ir import Expr, TensorType, operator
 from baton.ops.elementwise import Unary
 
 
@@ -120,6 +121,30 @@ def erf(x: Array) -> Array:
 @operator("erf")
 class Erf(FloatFunction):
     lowers_to, numpy = "erf", erf
+
+
+class Fast(FloatFunction):
+    """Relay's name for a polynomial in place of a library call. Baton's usual function is already one."""
+
+    usual: ClassVar[FloatFunction]
+
+    def expand(self, data: Expr) -> Expr:
+        return self.usual(data)
+
+
+@operator("fast_exp")
+class FastExp(Fast):
+    usual = Exp()
+
+
+@operator("fast_tanh")
+class FastTanh(Fast):
+    usual = Tanh()
+
+
+@operator("fast_erf")
+class FastErf(Fast):
+    usual = Erf()
 
 
 @operator("rsqrt")
@@ -261,3 +286,26 @@ class Cast(Unary):
 
     def size(self, x: Size) -> Size | None:
         return (int(x) if isinstance(x, int) else x) if self.dtype in ("int32", "int64") else None
+
+
+@operator("reinterpret")
+class Reinterpret(Unary):
+    """The same bits, read as another element type of the same width."""
+
+    dtype: str
+
+    def normalize(self) -> dict[str, Any]:
+        return {"dtype": dtypes.name_of(self.dtype)}
+
+    def infer(self, data: TensorType) -> TensorType:
+        if dtypes.itemsize(data.dtype) != dtypes.itemsize(self.dtype) or (data.dtype == "bool") != (
+            self.dtype == "bool"
+        ):
+            raise OpError(f"{data.dtype} and {self.dtype} differ in width", fix="use cast to convert the values")
+        return TensorType(data.shape, self.dtype)
+
+    def scalar(self, x: loops.Expr) -> loops.Expr:
+        return x if x.dtype == self.dtype else x.bitcast(self.dtype)
+
+    def reference(self, *inputs: Array) -> Array:
+        return inputs[0].view(dtypes.to_numpy(self.dtype))

@@ -3,6 +3,8 @@
 A group has one result and at most one anchor: a heavy operator or a reduction. First each anchor takes what follows
 it and needs only one of its elements at a time. Then, from the outputs back, each remaining operator joins its
 users' group if they all read it at the same position, so that nothing is computed twice.
+
+In a program with lets, ifs and closures, a group is made of operators that use each other directly within one scope.
 """
 
 from __future__ import annotations
@@ -14,13 +16,16 @@ from dataclasses import dataclass
 from itertools import compress
 
 from baton import kernels
-from baton.ir import Call, Constant, Expr, Function, Fusion, Tuple, Var, post_order
+from baton.ir import Call, Constant, Expr, Function, Fusion, Op, Steps, TensorType, Tuple, Var, drive
+from baton.ir.scopes import Scopes, has_scopes
 from baton.ops.attention import Attention
 from baton.ops.shape import BroadcastTo, Rearrangement, Reshape, Transpose
 from baton.ops.slicing import StridedSlice
+from baton.passes.bindings import evaluation_order, is_annotation, is_operator_call, rebuilt
+from baton.passes.effects import is_stateful
 from baton.passes.simplify import permutation
 
-_LARGEST_GROUP = 32  # Bounds the depth of a kernel's expressions, and so its compile time.
+LARGEST_GROUP = 32  # Bounds the depth of a kernel's expressions, and so its compile time.
 _MOST_VARIANTS = 16  # Of kernels that differ only in their literals. Beyond it, they become one with more arguments.
 
 
@@ -28,11 +33,21 @@ def is_anchor(node: Expr) -> bool:
     return isinstance(node, Call) and node.attrs.op.fusion >= Fusion.COMM_REDUCE
 
 
+def _is_fusable(node: Expr) -> bool:
+    op = node.op if isinstance(node, Call) else None
+    return isinstance(op, Op) and not (is_annotation(op) or is_stateful(op))
+
+
+def _has_tensors(*nodes: Expr) -> bool:
+    return all(isinstance(node.checked_type, TensorType) for node in nodes)
+
+
 def _is_pointwise(node: Expr, operand: Expr) -> bool:
     """Whether each element of `node` needs just the same element of `operand`."""
     return (
         isinstance(node, Call)
         and node.attrs.op.fusion <= Fusion.BROADCAST
+        and _has_tensors(node, operand)
         and node.tensor_type.shape == operand.tensor_type.shape
     )
 
@@ -61,19 +76,30 @@ class _Access:
 
 
 class _Fuser:
-    def __init__(self, body: Expr) -> None:
-        self.nodes = post_order(body)
-        self.calls = [node for node in self.nodes if isinstance(node, Call)]
+    def __init__(self, body: Expr, largest: int) -> None:
+        self.nodes, self._largest = evaluation_order(body), largest
+        self.calls = [node for node in self.nodes if isinstance(node, Call) and _is_fusable(node)]
         self._order = {node: position for position, node in enumerate(self.nodes)}
         self._users: defaultdict[Expr, dict[Expr, None]] = defaultdict(dict)
-        self._outputs = set(post_order(body, set(self.calls))) | {body}
-        self._outputs |= {part for node in self._outputs if isinstance(node, Tuple) for part in node.fields}
+        self._outputs = self._needed_outside(body)
         for call in self.calls:
             for operand in _operands(call):
                 self._users[operand][call] = None
         self.root: dict[Expr, Expr] = {}
         self._size: dict[Expr, int] = {}
         self._access: dict[Expr, _Access] = {}
+
+    def _needed_outside(self, body: Expr) -> set[Expr]:
+        """The values that something other than a group of their own scope reads."""
+        calls, needed = set(self.calls), {body}
+        homes = Scopes(body).home if has_scopes(self.nodes) else None
+        for node in reversed(self.nodes):
+            if node in calls:
+                needed.update(x for x in _operands(node) if isinstance(x, Tuple))
+                needed.update(x for x in _operands(node) if homes and homes[x] is not homes[node])
+            elif node in needed or not isinstance(node, Tuple):
+                needed.update(node.children)
+        return needed
 
     def run(self) -> None:
         for call in reversed(self.calls):
@@ -95,7 +121,7 @@ class _Fuser:
         members, inside, complete = [anchor], {anchor}, 1
         waiting = [self._order[user] for user in self._users[anchor]]
         heapq.heapify(waiting)
-        while waiting and len(members) < _LARGEST_GROUP and members[-1] not in self._outputs:
+        while waiting and len(members) < self._largest and members[-1] not in self._outputs:
             node = self.nodes[heapq.heappop(waiting)]
             pointwise = all(_is_pointwise(node, operand) for operand in _operands(node) if operand in inside)
             if node in self.root or not (pointwise or (_keeps_rows(node) and not waiting)):
@@ -113,7 +139,7 @@ class _Fuser:
             return False
         accesses = {self._access_by(user, i) for user in users for i, x in enumerate(_operands(user)) if x is call}
         root, access = self.root[users[0]], accesses.pop()
-        if accesses or self._size[root] >= _LARGEST_GROUP or (access.repeated and not _is_view(call)):
+        if accesses or self._size[root] >= self._largest or (access.repeated and not _is_view(call)):
             return False
         self.root[call], self._access[call] = root, access
         self._size[root] += 1
@@ -127,12 +153,15 @@ class _Fuser:
         if is_anchor(user):  # A template copies its first input to where it wants it; a reduction reads it once.
             once = position == 0 and (kernels.template_for(user) or user.attrs.op.fusion == Fusion.COMM_REDUCE)
             return _Access((user, position), not (once or (isinstance(user.attrs, Attention) and position < 3)))
+        if not _has_tensors(user, operand):
+            return _Access((user, position), own.repeated)
         broadcasts = user.attrs.op.fusion <= Fusion.BROADCAST and operand.tensor_type.size != user.tensor_type.size
         return _Access((user, position), own.repeated or broadcasts)
 
 
-def fuse(body: Expr) -> Expr:
-    fuser = _Fuser(body)
+def fuse(body: Expr, largest: int = LARGEST_GROUP) -> Expr:
+    """With `largest` at 1, each operator is a function of all its operands."""
+    fuser = _Fuser(body, largest)
     fuser.run()
     groups: defaultdict[Expr, list[Call]] = defaultdict(list)
     for call in fuser.calls:
@@ -141,10 +170,12 @@ def fuse(body: Expr) -> Expr:
     done: dict[Expr, Expr] = {}
     for node in fuser.nodes:
         if node in groups:
-            function, inputs = _extract(groups[node], literals[node])
+            function, inputs = _extract(groups[node], literals[node] if largest > 1 else set())
             done[node] = Call(function, [done[x] for x in inputs], span=node.span)
-        elif not isinstance(node, Call) and all(child in done for child in node.children):
-            done[node] = node.with_children([done[child] for child in node.children])
+        elif isinstance(node, Call) and is_operator_call(node) and node.attrs.op.name == "annotation.stop_fusion":
+            done[node] = done[node.args[0]]
+        elif node not in fuser.root:
+            done[node] = rebuilt(node, done)
     return done[body]
 
 
@@ -172,17 +203,23 @@ def _choose_literals(groups: Mapping[Expr, list[Call]]) -> dict[Expr, set[Consta
 
 
 def _extract(members: list[Call], literals: set[Constant]) -> tuple[Function, list[Expr]]:
-    """The members as a function, and its arguments. The `literals` stay inside."""
-    inner: dict[Expr, Expr] = {}
+    """The members as a function, and its arguments in their order of evaluation. The `literals` stay inside."""
+    inside: set[Expr] = set(members)
+    inner: dict[Expr, Expr] = {literal: literal for literal in literals}
     params: dict[Expr, Var] = {}
 
-    def operand(node: Expr) -> Expr:
-        if isinstance(node, Tuple):
-            return Tuple(map(operand, node.fields))
-        if node not in inner and node not in literals:
+    def member(node: Expr) -> Steps[Expr]:
+        if node not in inner and node in inside:
+            args = []
+            for arg in node.children:
+                fields = []
+                for part in arg.fields if isinstance(arg, Tuple) else [arg]:
+                    fields.append((yield member(part)))
+                args.append(arg.with_children(fields) if isinstance(arg, Tuple) else fields[0])
+            inner[node] = node.with_children(args)
+        elif node not in inner:
             inner[node] = params[node] = Var(f"p{len(params)}", node.checked_type)
-        return inner.get(node, node)
+        return inner[node]
 
-    for member in members:
-        inner[member] = member.with_children(list(map(operand, member.args)))
-    return Function(params.values(), inner[members[-1]], attrs={"Primitive": 1}), list(params)
+    body = drive(member(members[-1]))
+    return Function(params.values(), body, attrs={"Primitive": 1}, span=body.span), list(params)

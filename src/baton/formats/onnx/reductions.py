@@ -50,7 +50,9 @@ def reduce(
     dtype = x.tensor_type.dtype
     if node.op_type in _ROOTS_AND_LOGARITHMS:
         x = as_type(x, dtypes.accumulator(dtype) if dtype in dtypes.FLOATS else "float64")
-    return as_type(_REDUCTIONS[node.op_type](x, axes or (() if noop_with_empty_axes else None), bool(keepdims)), dtype)
+    if noop_with_empty_axes and not axes:  # An axis of size 1 stands for none.
+        x, axes, keepdims = reshape(x, (*x.tensor_type.shape, 1)), (-1,), 0
+    return as_type(_REDUCTIONS[node.op_type](x, axes or None, bool(keepdims)), dtype)
 
 
 @converts("ArgMax", "ArgMin")

@@ -1,10 +1,13 @@
 """A function for each operator, with Relay's names and arguments. The operators themselves are in `baton.ops`."""
 
 from baton.relay.op import annotation, image, nn, op, vision
+from baton.relay.op.annotation import debug, device_copy
 from baton.relay.op.creation import *
 from baton.relay.op.elementwise import *
+from baton.relay.op.fourier import *
 from baton.relay.op.indexing import *
 from baton.relay.op.layout import *
+from baton.relay.op.masking import *
 from baton.relay.op.op import *
 from baton.relay.op.ordering import *
 from baton.relay.op.reduction import *

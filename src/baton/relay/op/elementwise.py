@@ -26,6 +26,11 @@ __all__ = [
     "equal",
     "erf",
     "exp",
+    "fast_erf",
+    "fast_exp",
+    "fast_tanh",
+    "fixed_point_multiply",
+    "fixed_point_multiply_per_axis",
     "floor",
     "floor_divide",
     "floor_mod",
@@ -51,6 +56,7 @@ __all__ = [
     "negative",
     "not_equal",
     "power",
+    "reinterpret",
     "right_shift",
     "round",
     "rsqrt",
@@ -63,6 +69,8 @@ __all__ = [
     "tan",
     "tanh",
     "trunc",
+    "trunc_divide",
+    "trunc_mod",
     "where",
 ]
 
@@ -127,3 +135,11 @@ copy = builder("copy")
 cast = builder("cast")
 clip = builder("clip")
 cast_like = builder("cast_like")
+reinterpret = builder("reinterpret")
+trunc_divide = builder("trunc_divide")
+trunc_mod = builder("trunc_mod")
+fixed_point_multiply = builder("fixed_point_multiply")
+fixed_point_multiply_per_axis = builder("fixed_point_multiply_per_axis")
+fast_exp = builder("fast_exp")
+fast_tanh = builder("fast_tanh")
+fast_erf = builder("fast_erf")

@@ -6,10 +6,11 @@ import numpy as np
 
 from baton.errors import TypeCheckError
 from baton.ir import Expr, Tuple, const
+from baton.ops.einsum import Einsum
 from baton.ops.like import CollapseSumTo
 from baton.ops.reduction import Variance
 from baton.relay.expr import TupleWrapper
-from baton.relay.op._building import builder, plain
+from baton.relay.op._building import as_tuple_expr, builder, plain
 from baton.relay.op.elementwise import exp, log, sqrt
 from baton.relay.op.shape import squeeze
 
@@ -20,6 +21,9 @@ __all__ = [
     "argmin",
     "collapse_sum_like",
     "collapse_sum_to",
+    "cumprod",
+    "cumsum",
+    "einsum",
     "logsumexp",
     "max",
     "mean",
@@ -42,6 +46,8 @@ any = builder("any")
 argmax = builder("argmax")
 argmin = builder("argmin")
 collapse_sum_like = builder("collapse_sum_like")
+cumsum = builder("cumsum")
+cumprod = builder("cumprod")
 
 
 def collapse_sum_to(data: Expr, shape: Any) -> Expr:
@@ -92,3 +98,8 @@ def logsumexp(data: Expr, axis: Any = None, keepdims: bool = False) -> Expr:
     peak = max(data, axis, True)
     result = log(sum(exp(data - peak), axis, True)) + peak
     return result if keepdims else _drop_reduced(result, axis)
+
+
+def einsum(data: Any, equation: str) -> Expr:
+    """As in NumPy: `equation` names the axes of each tensor, and those that the result lacks are summed over."""
+    return Einsum(equation)(as_tuple_expr(data))

@@ -1,0 +1,109 @@
+"""Identities that stay in the graph, for passes to find."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from baton import te
+from baton.dtypes import Array
+from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, operator
+from baton.ops.base import Operator, fields_of
+
+
+class Annotation(Operator):
+    fusion = Fusion.OPAQUE
+
+    def infer(self, data: Type) -> Type:
+        return data
+
+    def expand(self, data: Expr) -> Expr | None:
+        return data
+
+    def observe(self, value: Any) -> None:
+        """The interpreter passes each value through here."""
+
+
+@operator("annotation.stop_fusion")
+class StopFusion(Annotation):
+    """What computes `data` and what uses it never share a kernel. It lasts until kernels are formed."""
+
+    def expand(self, data: Expr) -> Expr | None:
+        if isinstance(data.checked_type, TupleType):
+            return Tuple(map(self, fields_of(data)))
+        return None if isinstance(data.checked_type, TensorType) else data
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        return te.compute(x.shape, lambda *i: x[i])
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+
+@operator("annotation.checkpoint")
+class Checkpoint(Annotation):
+    """Asks a gradient to compute `data` again instead of keeping the values that lead to it."""
+
+
+@operator("annotation.compiler_begin")
+class CompilerBegin(Annotation):
+    """Marks an input of a region that `compiler` is to compile."""
+
+    compiler: str
+
+
+@operator("annotation.compiler_end")
+class CompilerEnd(Annotation):
+    """Marks a result of a region that `compiler` is to compile."""
+
+    compiler: str
+
+
+@operator("annotation.cast_hint")
+class CastHint(Annotation):
+    """Says that `data` may be stored as `dtype` once it is quantized."""
+
+    dtype: str
+
+
+@operator("annotation.bitpack_start")
+class BitpackStart(Annotation):
+    """Marks where an accelerator's packed layout begins."""
+
+
+@operator("annotation.bitpack_end")
+class BitpackEnd(Annotation):
+    """Marks where an accelerator's packed layout ends."""
+
+
+@operator("on_device")
+class OnDevice(Annotation):
+    """Says where `data` is to be computed. Baton computes everything on the CPU."""
+
+    virtual_device: str = ""
+    constrain_result: bool = False
+    constrain_body: bool = True
+
+    def normalize(self) -> dict[str, Any]:
+        return {"virtual_device": str(self.virtual_device)}
+
+
+@operator("device_copy")
+class DeviceCopy(Annotation):
+    """Moves `data` between devices, which all share the CPU's memory."""
+
+    src_virtual_device: str = ""
+    dst_virtual_device: str = ""
+
+    def normalize(self) -> dict[str, Any]:
+        return {name: str(self[name]) for name in ("src_virtual_device", "dst_virtual_device")}
+
+
+@operator("debug")
+class Debug(Annotation):
+    """The interpreter hands the value to the callback named `debug_func`, if this process has it."""
+
+    callbacks: ClassVar[dict[str, Callable[[Any], object]]] = {}  # By name, so that a program stays plain data.
+    debug_func: str | None = None
+
+    def observe(self, value: Any) -> None:
+        if self.debug_func in self.callbacks:
+            self.callbacks[self.debug_func](value)

@@ -1,0 +1,84 @@
+"""Running totals along an axis."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from baton import dims, dtypes, loops, te
+from baton.dims import Shape
+from baton.dtypes import Array
+from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ops.base import Operator, axis_of, replaced
+from baton.ops.shape import reshape
+
+
+class Scan(Operator):
+    """Along `axis`, or without it over all elements in row-major order. With `exclusive`, an element leaves itself out.
+
+    The elements are first converted to `dtype`, if it is given.
+    """
+
+    fusion = Fusion.OPAQUE
+    identity: ClassVar[int]
+    lowers_to: ClassVar[tuple[str, str]]  # On numbers, and on bool.
+    numpy: ClassVar[np.ufunc]
+    axis: int | None = None
+    dtype: str = ""
+    exclusive: bool = False
+
+    def normalize(self) -> dict[str, Any]:
+        return {"dtype": dtypes.name_of(self.dtype) if self.dtype else "", "exclusive": bool(self.exclusive)}
+
+    def infer(self, data: TensorType) -> TensorType:
+        if self.axis is not None:
+            axis_of(self.axis, data.rank)
+        return TensorType([data.size] if self.axis is None else data.shape, self.dtype or data.dtype)
+
+    def expand(self, data: Expr) -> Expr | None:
+        return self.replace(axis=0)(reshape(data, [data.tensor_type.size])) if self.axis is None else None
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        axis, dtype = axis_of(self.axis or 0, x.ndim), self.dtype or x.dtype
+        wide = dtypes.accumulator(dtype)
+
+        def fill(b: te.Kernel, out: te.Memory) -> None:
+            lanes = 1 if axis == x.ndim - 1 or x.shape[-1] == 1 else b.target.lanes(wide)
+            for start in _lines(b, x.shape, axis, lanes):
+                total = b.variable(loops.const(self.identity, wide), lanes)
+                for step in b.loop(x.shape[axis]):
+                    i = replaced(start, axis, step)
+                    new = b.variable(
+                        loops.apply(self.lowers_to[wide == "bool"], total, x[i].astype(dtype).astype(wide))
+                    )
+                    out[i] = total if self.exclusive else new
+                    b.assign(total, new)
+
+        return te.extern(x.shape, [x], fill, dtype=dtype)
+
+    def reference(self, x: Array) -> Array:
+        x = np.moveaxis(dtypes.widen(x.astype(dtypes.to_numpy(self.dtype or x.dtype.name))), self.axis or 0, 0)
+        if self.exclusive:
+            x = np.concatenate([np.full_like(x[:1], self.identity), x[:-1]])
+        return np.moveaxis(self.numpy.accumulate(x, 0, x.dtype), 0, self.axis or 0)
+
+
+def _lines(b: te.Kernel, shape: Shape, axis: int, lanes: int) -> Iterator[Shape]:
+    """The start of each line along `axis`. Lines that lie side by side run `lanes` at a time."""
+    starts = replaced(shape, axis, 1)
+    if lanes == 1:
+        yield from b.parallel(starts, work=shape[axis])
+        return
+    for *outer, chunk in b.parallel((*starts[:-1], dims.ceildiv(shape[-1], lanes)), work=shape[axis] * lanes):
+        for lane in b.vector(lanes, b.piece(shape[-1], lanes, chunk)):
+            yield (*outer, chunk * lanes + lane)
+
+
+@operator("cumsum")
+class CumSum(Scan):
+    identity, lowers_to, numpy = 0, ("add", "or"), np.add
+
+
+@operator("cumprod")
+class CumProd(Scan):
+    identity, lowers_to, numpy = 1, ("mul", "and"), np.multiply
