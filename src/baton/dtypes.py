@@ -31,6 +31,8 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
 
 
 def name_of(dtype: DTypeLike) -> str:
+    if isinstance(name := getattr(dtype, "dtype", None), str):  # A scalar's type stands for its element type.
+        dtype = name
     if isinstance(dtype, str):
         dtype = _SHORT_NAMES.get(dtype, dtype)
     return dtype if isinstance(dtype, str) and dtype in ALL else np.dtype(dtype).name

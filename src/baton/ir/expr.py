@@ -37,7 +37,7 @@ class Expr(Node):
     def _build(self, span: Span | None, **fields: Any) -> None:
         vars(self).update(fields, span=span or spans.current.get(), known_type=None)
         if all(child.known_type is not None for child in self.children):
-            with suppress(BatonError):
+            with suppress(Exception):  # `checked_type` raises it. A user's own type rule may raise anything.
                 self.remember_type(self._derive_type())
 
     def _derive_type(self) -> Type | None:

@@ -7,6 +7,7 @@ from functools import partial
 
 from baton.errors import BatonError, OpError, TypeCheckError
 from baton.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
+from baton.ir.coverage import sketch, unmatched_cases
 from baton.ir.diagnostics import type_error
 from baton.ir.expr import (
     BOOL,
@@ -91,6 +92,11 @@ class _Inference:
         while self._guesses:
             self._guesses.pop(0)()
             self._solver.settle()
+        # A type argument that nothing constrains, as in the length of `Nil`, may be any type.
+        for type_ in [type_ for type_args in self._type_args.values() for type_ in type_args]:
+            for hole in self._solver.holes(type_):
+                self._solver.unify(hole, TupleType(()), "a type argument")
+        self._solver.settle()
 
     def _at(self, node: Expr, step: Callable[..., Type | None]) -> Type:
         try:
@@ -167,6 +173,11 @@ class _Inference:
                 unify(BOOL, types[0], "the condition")
                 return self._either(types[1:], "the else branch")
             case Match():
+                if node.complete and (missed := unmatched_cases(node, self._module)):
+                    raise OpError(
+                        f"the match has no clause for {', '.join(map(sketch, missed[:5]))}",
+                        fix="add one, or allow that with complete=False (`match?` in text)",
+                    )
                 return self._either([self._types[clause.rhs] for clause in node.clauses], "each clause")
             case RefCreate():
                 return RefType(types[0])
@@ -179,10 +190,13 @@ class _Inference:
         return node.checked_type
 
     def _either(self, types: list[Type], role: str) -> Type:
+        # A generic function gives way to one that is not.
+        types = sorted(types, key=lambda type_: bool(getattr(self._solver.head(type_), "type_params", ())))
         result = types[0] if types else IncompleteType()
         for other in types[1:]:
             self._solver.unify(result, other, role)
-            result = join(self._solver.resolve(result), self._solver.resolve(other))
+            if not getattr(self._solver.head(other), "type_params", ()):
+                result = join(self._solver.resolve(result), self._solver.resolve(other))
         return result
 
     def _eventually(self, node: Expr, rule: Callable[..., tuple[Type | None, list[Type]]]) -> Type:

@@ -1,6 +1,6 @@
 """Relay, under its own names: building programs, transforming them and running them. See docs/relay.md."""
 
-from baton.relay import adt, analysis, backend, base, expr, expr_functor, function, op, transform, ty
+from baton.relay import adt, analysis, backend, base, expr, expr_functor, function, loops, op, prelude, transform, ty
 from baton.relay.adt import *
 from baton.relay.backend import vm
 from baton.relay.base import *
@@ -12,6 +12,7 @@ from baton.relay.op import *
 from baton.relay.op import annotation, image, nn, vision
 from baton.relay.param_dict import *
 from baton.relay.parser import *
+from baton.relay.prelude import Prelude
 from baton.relay.scope_builder import *
 from baton.relay.ty import *
 from baton.relay.type_functor import *

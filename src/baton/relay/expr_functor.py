@@ -27,6 +27,10 @@ _METHODS: dict[type, str] = {
 }
 
 
+def _method(node: Expr) -> str:
+    return next(_METHODS[kind] for kind in type(node).__mro__ if kind in _METHODS)
+
+
 class ExprFunctor:
     """`visit` calls the method for a node's kind, such as `visit_call`, once for each node."""
 
@@ -35,13 +39,13 @@ class ExprFunctor:
 
     def visit(self, expr: Expr) -> Any:
         if expr not in self.memo_map:
-            if type(expr) not in _METHODS:
+            if not isinstance(expr, Expr):
                 raise BatonError(f"only an expression can be visited, not {type(expr).__name__}")
-            self.memo_map[expr] = getattr(self, _METHODS[type(expr)])(expr)
+            self.memo_map[expr] = getattr(self, _method(expr))(expr)
         return self.memo_map[expr]
 
     def _default(self, node: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} does not define {_METHODS[type(node)]}")
+        raise NotImplementedError(f"{type(self).__name__} does not define {_method(node)}")
 
     def _dispatch(self, node: Any) -> Any:
         return self._default(node)

@@ -1,3 +1,7 @@
 """Questions about a program."""
 
+from baton.relay.analysis.basic_blocks import *
+from baton.relay.analysis.call_graph import *
+from baton.relay.analysis.census import *
+from baton.relay.analysis.form import *
 from baton.relay.analysis.variables import *

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from baton import interpreter, ir
 from baton.errors import InputError, UnsupportedError
 from baton.interpreter.evaluate import Closure
@@ -100,10 +98,12 @@ class GraphExecutor(Executor):
     """Compiles the program to one native call."""
 
     def _prepare(self, module: IRModule) -> Callable[[list[Any]], Any]:
+        if not all(isinstance(param.checked_type, TensorType) for param in module["main"].params):
+            return VMExecutor(module, self.device, self.target)._prepare(module)  # It takes any kind of argument.
         model, result = compile_graph(module, self.target), module["main"].body.checked_type
 
         def run(arguments: list[Any]) -> Any:
-            outputs = iter(model.run(dict(zip(model.input_names, _leaves(tuple(arguments)), strict=True))).values())
+            outputs = iter(model.run(dict(zip(model.input_names, arguments, strict=True))).values())
 
             def nest(type_: Type) -> Any:
                 return tuple(map(nest, type_.fields)) if isinstance(type_, TupleType) else next(outputs)
@@ -111,10 +111,6 @@ class GraphExecutor(Executor):
             return values.to_public(nest(result))
 
         return run
-
-
-def _leaves(value: Any) -> list[Any]:
-    return [value] if isinstance(value, np.ndarray) else [leaf for item in value for leaf in _leaves(item)]
 
 
 class VMExecutor(Executor):

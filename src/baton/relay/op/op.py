@@ -6,11 +6,13 @@ from typing import Any
 import baton.ops as _ops  # noqa: F401  Registers the operators.
 from baton.ir import Fusion as OpPattern
 from baton.ir import Op
+from baton.relay.op.declared import register
 
 __all__ = [
     "Op",
     "OpPattern",
     "get",
+    "register",
     "register_alter_op_layout",
     "register_convert_op_layout",
     "register_infer_correct_layout",

@@ -18,3 +18,4 @@ from baton.relay.testing import (
 )
 from baton.relay.testing.helpers import *
 from baton.relay.testing.init import create_workload
+from baton.relay.testing.nat import *

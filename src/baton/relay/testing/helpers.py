@@ -9,6 +9,7 @@ import numpy as np
 from baton import ir
 from baton.ir import Expr, IRModule
 from baton.relay import transform
+from baton.relay.prelude import Prelude
 from baton.runtime import ndarray
 
 __all__ = ["count_ops", "enabled_targets", "rand", "run_infer_type", "run_opt_pass"]
@@ -17,8 +18,6 @@ __all__ = ["count_ops", "enabled_targets", "rand", "run_infer_type", "run_opt_pa
 def run_opt_pass(expr: Expr, opt_pass: transform.Pass | Sequence[transform.Pass], import_prelude: bool = False) -> Any:
     mod = IRModule.from_expr(expr)
     if import_prelude:
-        from baton.relay.prelude import Prelude
-
         Prelude(mod)
     mod = transform.InferType()(mod)
     for step in [opt_pass] if isinstance(opt_pass, transform.Pass) else opt_pass:

@@ -1,0 +1,98 @@
+"""Each test has a process of its own, because the alias changes what `import tvm` means for good."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+@pytest.fixture
+def python(tmp_path):
+    def run(source, *command):
+        (tmp_path / "test_script.py").write_text(textwrap.dedent(source))
+        done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    return run
+
+
+def test_a_script_with_older_spellings_runs_unchanged(python):
+    source = """
+        import sys
+        import numpy as np
+        import tvm
+        from tvm import relay
+        from tvm.contrib import graph_runtime, util
+        from tvm.relay import transform
+        from tvm.relay.op.tensor import add
+        from tvm.runtime import container
+
+        @tvm.register_func("acme.double")
+        def double(x):
+            return 2 * x
+
+        x = relay.var("x", shape=(tvm.tir.IntImm("int32", 3),))
+        function = relay.Function([x], add(x, x)).with_attr("note", container.String("old"))
+        function = function.with_attr("by", tvm.tir.StringImm("hand")).with_attr("n", tvm.tir.IntImm("int32", 1))
+        function = transform.OptimizeOnExpr(function, transform.InferType())
+        module = relay.Module()
+        module["main"] = function
+        with relay.build_config(opt_level=3):
+            graph, library, params = relay.build(module, tvm.target.create("llvm"), params={})
+        folder = util.tempdir()
+        library.export_library(folder.relpath("net.so"))
+        executor = graph_runtime.create(graph, tvm.runtime.load_module(folder.relpath("net.so")), tvm.context("llvm"))
+        executor.set_input("x", tvm.nd.array(np.arange(3, dtype="float32")))
+        executor.run()
+        again = relay.create_executor("graph", module, ctx=tvm.cpu()).evaluate()(executor.get_output(0))
+        assert isinstance(function.body.op, relay.op.Op) and function.attrs.by == "hand"
+        print(sys.argv[1:], again.asnumpy(), tvm.get_global_func("acme.double")(21))
+    """
+    assert python(source, "-m", "baton.compat", "test_script.py", "--flag") == (0, "['--flag'] [0. 4. 8.] 42\n")
+
+
+def test_a_missing_name_names_the_nearest(python):
+    source = """
+        import importlib.util
+        import baton, baton.compat
+        assert importlib.util.find_spec("tvm") is None
+        baton.compat.install()
+        import tvm.relay
+        assert not hasattr(tvm.relay, "concatenat")
+        for line in ("tvm.relay.nn.conv2", "from tvm.relay import tranform", "import tvm.contrib.graph_executer"):
+            try:
+                exec(line)
+            except baton.BatonError as error:
+                print(isinstance(error, ImportError), error)
+    """
+    assert python(source, "test_script.py")[1].splitlines() == [
+        "False Baton has no tvm.relay.nn.conv2; the nearest that it has is tvm.relay.nn.conv2d",
+        "True Baton has no tvm.relay.tranform; the nearest that it has is tvm.relay.transform",
+        "True Baton has no tvm.contrib.graph_executer; the nearest that it has is tvm.contrib.graph_executor",
+    ]
+
+
+def test_the_pytest_plugin_supplies_fixtures_and_placeholders(python):
+    source = """
+        import pytest
+        import tvm.testing
+        from tvm.contrib.nowhere import helper
+
+        size = tvm.testing.parameter(1, 2)
+        number, square = tvm.testing.parameters((2, 4), (3, 9), (4, 16))
+
+        def test_rows_go_together(number, square, size, target, dev):
+            assert number**2 == square and (target, dev) == ("llvm", tvm.cpu())
+
+        @tvm.testing.parametrize_targets("llvm", "cuda")
+        def test_targets(target):
+            with pytest.raises(tvm.TVMError, match="Baton has no tvm.contrib.nowhere.helper"):
+                helper()
+
+        @tvm.testing.requires_cuda
+        def test_needs_a_gpu():
+            assert False
+    """
+    status, output = python(source, "-m", "pytest", "-q", "-p", "baton.compat", "-p", "no:cacheprovider")
+    assert status == 0 and "7 passed, 2 skipped" in output
