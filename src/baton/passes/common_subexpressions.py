@@ -1,18 +1,31 @@
 """Computing equal values once."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
-from baton.ir import Call, Constant, Expr, Op, Tuple, TupleGetItem, post_order
+from baton.ir import Call, Constant, Expr, Op, Tuple, TupleGetItem
+from baton.ir.scopes import Scope, Scopes, has_scopes
+from baton.passes.bindings import evaluation_order, rebuilt
+from baton.passes.effects import is_stateful
 
 _SMALL_BYTES = 1 << 12  # Larger constants are weights, which are not worth comparing.
 
 
-def eliminate_common_subexpressions(body: Expr) -> Expr:
-    first: dict[Hashable, Expr] = {}
+def eliminate_common_subexpressions(body: Expr, skip: Callable[[Expr], object] | None = None) -> Expr:
+    """The calls for which `skip` is true stay apart. Nothing moves out of a branch, where it might never have run."""
+    nodes = evaluation_order(body)
+    homes, top = Scopes(body).home if has_scopes(nodes) else {}, Scope()
+    first: dict[Hashable, tuple[Expr, Scope]] = {}
     done: dict[Expr, Expr] = {}
-    for node in post_order(body):
-        new = node.with_children([done[child] for child in node.children])
-        done[node] = first.setdefault(_identity(new), new)
+    for node in nodes:
+        done[node] = new = rebuilt(node, done)
+        if isinstance(new, Call) and isinstance(new.op, Op) and (is_stateful(new.op) or (skip and skip(new))):
+            continue
+        identity, home = _identity(new), homes.get(node, top)
+        earlier, its_home = first.setdefault(identity, (new, home))
+        if isinstance(new, Constant) or its_home.common(home) is its_home:
+            done[node] = earlier
+        else:
+            first[identity] = new, home
     return done[body]
 
 
