@@ -7,14 +7,14 @@ import pytest
 
 import baton
 from baton import target
-from baton.runtime import artifact
+from baton.runtime import storage
 
 VERSION_1 = Path(__file__).with_name("softmax_v1.baton")  # softmax(x @ WEIGHT), for any x86-64 CPU.
 WEIGHT = np.sin(np.arange(64 * 40, dtype="float32")).reshape(64, 40)
 
 
 def test_version_1_is_read():
-    assert [str(spec) for spec in artifact.read(VERSION_1).outputs] == ["float32[rows, 40]"]
+    assert [str(spec) for spec in storage.read(VERSION_1).outputs] == ["float32[rows, 40]"]
 
 
 @pytest.mark.skipif(target.host().arch != "x86_64", reason="the file holds x86-64 code")

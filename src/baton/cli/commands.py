@@ -12,7 +12,7 @@ from baton.cli.options import FillMode, parse_shapes
 from baton.errors import FormatError
 from baton.report import timing
 from baton.report.terminal import amount, count
-from baton.runtime import artifact, npz
+from baton.runtime import artifact, npz, storage
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -82,25 +82,25 @@ def compile_(
     if artifact.is_artifact(model):
         raise FormatError(f"{model} is already compiled")
     compiled = opening.compile_module(load(model, shapes), machine, exact)
-    artifact.write(compiled, output)
-    weights = amount(compiled.weights.nbytes, "B")
+    storage.write(compiled, output)
+    weights = amount(compiled.weight_bytes, "B")
     console.note(f"Wrote {output}: {count(len(compiled.steps), 'kernel')} for {machine.cpu}, {weights} of weights.")
 
 
 @app.command()
 def inspect(model: options.Model, input_shapes: options.InputShapes = None) -> None:
     """Show a model's inputs, outputs, operators, arithmetic and memory."""
-    from baton.compiler.driver import plan
+    from baton.compiler.models import plan_model
     from baton.formats import load
     from baton.report.summary import summary
 
     shapes = parse_shapes(input_shapes)
     if artifact.is_artifact(model):
-        console.show(summary(artifact.read(model), None))
+        console.show(summary(storage.read(model), None))
         return
     module = load(model, shapes)
     with console.progress_bar() as progress:
-        planned, _ = plan(module, target.host(), {}, progress=progress)
+        planned, _ = plan_model(module, target.host(), {}, progress=progress)
     console.show(summary(planned, module))
 
 

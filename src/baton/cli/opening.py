@@ -14,18 +14,19 @@ from baton.cli.options import FillMode, Shapes
 from baton.dtypes import Array
 from baton.errors import BatonError, InputError
 from baton.runtime import CompiledModel, artifact, load_compiled, npz
-from baton.runtime.artifact import Artifact, TensorSpec
+from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import solve
+from baton.runtime.storage import Compiled
 
 if TYPE_CHECKING:
     from baton.ir import IRModule
 
 
-def compile_module(module: IRModule, machine: target.Target, exact: bool) -> Artifact:
-    from baton.compiler.driver import build
+def compile_module(module: IRModule, machine: target.Target, exact: bool) -> Compiled:
+    from baton.compiler.models import build_model
 
     with console.progress_bar() as progress:
-        return build(module, machine, {}, exact, progress)
+        return build_model(module, machine, {}, exact, progress)
 
 
 def open_with_inputs(

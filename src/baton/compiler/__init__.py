@@ -1,5 +1,5 @@
-"""From a module to a compiled model: the pass list, lowering, the memory plan and the kernel cache."""
+"""From a module to a compiled model: the pass list, lowering, the memory plan, bytecode and the kernel cache."""
 
-from baton.compiler.driver import compile
+from baton.compiler.models import compile
 
 __all__ = ["compile"]

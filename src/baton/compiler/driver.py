@@ -1,54 +1,30 @@
-"""Compiling a model from start to finish."""
-
-from __future__ import annotations
+"""Compiling a graph of operators from start to finish."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING
 
-from baton import dims, formats, ir
-from baton import target as targets
+from baton import dims, ir
 from baton.codegen.llvm.assemble import UNOPTIMIZED
 from baton.codegen.llvm.emit import emit
 from baton.compiler import cache, program, shapes
 from baton.compiler.kernel import Kernel, Kernels
 from baton.compiler.pipeline import optimize
-from baton.files import PathLike
-from baton.formats.loading import checked_shapes
 from baton.ir import Call, Function, IRModule
 from baton.ir.signature import input_specs, output_specs
 from baton.passes.fuse import is_anchor
 from baton.passes.inline import inline_functions
-from baton.runtime import CompiledModel, abi
+from baton.passes.settle_shapes import settle_shapes
+from baton.runtime import abi
 from baton.runtime.artifact import Artifact, Step
-from baton.runtime.model import thread_count
 from baton.target import Target
 
-if TYPE_CHECKING:
-    from onnx import ModelProto
-
 Progress = Callable[[str, int, int], None]  # The stage, and how much of how much of it is done.
+Sources = dict[str, bytes | str]  # What `cache.objects` makes machine code from.
 
 
-def compile(
-    module: IRModule | PathLike | ModelProto,
-    target: str = "llvm",
-    threads: int | None = None,
-    *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    exact: bool = False,
-) -> CompiledModel:
-    """Compile a module, a model file or an ONNX model to native code.
-
-    `target` is "llvm" for this machine, with `-mcpu=`, `-mattr=` or `-mtriple=` for another. `threads` defaults to all
-    the cores that the process may use. `shapes` fixes the shapes of inputs; sizes that stay symbolic are settled on
-    each run. `exact` rules out Winograd convolution, which can spread a NaN or an infinity to neighbouring pixels.
-    """
-    machine, threads = targets.parse(target), thread_count(threads)
-    if not isinstance(module, IRModule):
-        module, shapes = formats.load(module, shapes), None
-    return CompiledModel(build(module, machine, checked_shapes(shapes), exact), threads)
+def quiet(stage: str, done: int, total: int) -> None:
+    """The `Progress` that tells nobody."""
 
 
 def build(
@@ -56,23 +32,24 @@ def build(
     target: Target,
     input_shapes: Mapping[str, Sequence[int]],
     exact: bool = False,
-    progress: Progress = lambda *_: None,
+    progress: Progress = quiet,
 ) -> Artifact:
-    artifact, sources = plan(module, target, input_shapes, exact, progress)
+    return finish(*plan_graph(as_graph(ir.infer_types(module), input_shapes), target, exact, progress), progress)
+
+
+def as_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Function:
+    """The typed module's `main` as nothing but operators. Raises UnsupportedError if it has control flow."""
+    main = shapes.specialize(inline_functions(module)["main"], input_shapes)
+    return Function(main.params, settle_shapes(main.body), attrs=main.attrs)
+
+
+def finish(artifact: Artifact, sources: Sources, progress: Progress) -> Artifact:
     objects = cache.objects(sources, lambda done: progress("Compiling", done, len(sources)))
     return replace(artifact, objects=tuple(objects))
 
 
-def plan(
-    module: IRModule,
-    target: Target,
-    input_shapes: Mapping[str, Sequence[int]],
-    exact: bool = False,
-    progress: Progress = lambda *_: None,
-) -> tuple[Artifact, dict[str, bytes | str]]:
-    """All of a compiled model but its machine code, and what `cache.objects` makes that from."""
-    progress("Optimizing", 0, 1)
-    main = shapes.specialize(inline_functions(ir.infer_types(module))["main"], input_shapes)
+def plan_graph(main: Function, target: Target, exact: bool, progress: Progress) -> tuple[Artifact, Sources]:
+    """All of a compiled graph but its machine code."""
     symbols, requirements = shapes.input_symbols(main), shapes.requirements(main)
     schedule = program.Schedule(optimize(main, target, exact))
 

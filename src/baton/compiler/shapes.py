@@ -3,27 +3,40 @@
 from collections.abc import Mapping, Sequence
 
 from baton import dims, ir
-from baton.dims import ANY, Size, Symbol
+from baton.dims import ANY, Dim, Size, Symbol, Unknown
 from baton.errors import InputError, UnsupportedError
-from baton.ir import Call, Function, TensorType
+from baton.ir import Call, Function, TensorType, TupleType, Type
 from baton.ir.signature import input_specs
 from baton.runtime.artifact import Requirement
 from baton.runtime.inputs import solve
 
 
-def specialize(main: Function, shapes: Mapping[str, Sequence[int]]) -> Function:
-    """`main` for inputs of the given shapes, and with a name for every size that is still unknown."""
+def is_open(type_: Type, kind: type[Dim] = Unknown) -> bool:
+    """Whether a tensor or a tuple has a size of this kind: by default, `Any`."""
+    if isinstance(type_, TensorType):
+        return any(isinstance(size, kind) for size in type_.shape)
+    return isinstance(type_, TupleType) and any(is_open(field, kind) for field in type_.fields)
+
+
+def specialized_params(main: Function, shapes: Mapping[str, Sequence[int]]) -> tuple[list[ir.Var], dict[Symbol, int]]:
+    """Parameters of the given shapes, with a name for every size that is still unknown; and the sizes that it fixes."""
     specs = {spec.name: spec for spec in input_specs(main)}
     if unknown := [name for name in shapes if name not in specs]:
         raise InputError(f"a shape is given for {unknown[0]!r}, and the inputs are {', '.join(map(repr, specs))}")
     sizes = solve([specs[name] for name in shapes], [TensorType(shape).concrete_shape for shape in shapes.values()])
-    if not shapes and not any(ANY in spec.shape for spec in specs.values()):
-        return main
     params = []
     for param, spec in zip(main.params, specs.values(), strict=True):
         named: list[Size] = [Symbol(f"{spec.name}[{i}]") if size is ANY else size for i, size in enumerate(spec.shape)]
         shape = shapes.get(spec.name, [dims.substitute(size, sizes) for size in named])
         params.append(ir.Var(spec.name, TensorType(shape, spec.dtype), param.span))
+    return params, sizes
+
+
+def specialize(main: Function, shapes: Mapping[str, Sequence[int]]) -> Function:
+    """The graph `main` over its `specialized_params`."""
+    params, sizes = specialized_params(main, shapes)
+    if not shapes and not any(is_open(param.checked_type) for param in main.params):
+        return main
     done: dict[ir.Expr, ir.Expr] = dict(zip(main.params, params, strict=True))
     for node in ir.post_order(main.body, done):
         children = [done[child] for child in node.children]

@@ -1,14 +1,16 @@
-"""Sizes as JSON: a number, a symbol's name, or `[operation, operand, ...]`."""
+"""Sizes as JSON: a number, a symbol's name, null for `Any`, or `[operation, operand, ...]`."""
 
 from typing import Any
 
-from baton.dims.algebra import Dim, Extreme, FloorDiv, Size, Symbol, maximum, minimum, product
+from baton.dims.algebra import ANY, Dim, Extreme, FloorDiv, Size, Symbol, Unknown, maximum, minimum, product
 
 
 def to_json(x: Size) -> Any:
     match x:
         case Symbol():
             return x.name
+        case Unknown():
+            return None
         case FloorDiv():
             return ["floordiv", to_json(x.numerator), to_json(x.divisor)]
         case Extreme():
@@ -20,6 +22,8 @@ def to_json(x: Size) -> Any:
 
 def from_json(data: Any) -> Size:
     match data:
+        case None:
+            return ANY
         case int():
             return data
         case str():

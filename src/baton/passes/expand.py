@@ -2,6 +2,7 @@
 
 from baton.ir import Call, Expr, Rules, Tuple, TupleGetItem, rewrite, rule
 from baton.ops.base import Operator
+from baton.passes.settle_shapes import settling
 
 
 @rule(Operator)
@@ -16,4 +17,4 @@ def take_field(item: TupleGetItem) -> Expr | None:
 
 
 def expand_composites(body: Expr) -> Expr:
-    return rewrite(body, Rules(expand_operator, take_field))
+    return rewrite(body, Rules(settling(), expand_operator, take_field))

@@ -7,11 +7,12 @@ from rich.text import Text
 
 from baton import dims, ir
 from baton.dims import Size
-from baton.report.terminal import amount, plain, table
-from baton.runtime.artifact import Artifact
+from baton.report.terminal import amount, count, plain, table
+from baton.runtime.bytecode import Program
+from baton.runtime.storage import Compiled
 
 
-def summary(compiled: Artifact, module: ir.IRModule | None) -> RenderableType:
+def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
     """The operators are those of `module`, as its author wrote them; without it, the fused kernels."""
     tensors = [
         (role, spec.name, spec.dtype, dims.format_shape(spec.shape))
@@ -25,9 +26,13 @@ def summary(compiled: Artifact, module: ir.IRModule | None) -> RenderableType:
     counts = Counter(name for name, _ in work).most_common()
     facts = {
         "Arithmetic": f"{amount(sum(flops.values()), 'FLOP')} a run, in {len(compiled.steps)} kernels",
-        "Weights": f"{amount(compiled.weights.nbytes, 'B')}, packed for {compiled.target.cpu}",
+        "Weights": f"{amount(compiled.weight_bytes, 'B')}, packed for {compiled.target.cpu}",
         "Activations": f"{amount(compiled.arena_bytes, 'B')}, and {amount(compiled.thread_bytes, 'B')} for each thread",
     }
+    if isinstance(compiled, Program):
+        instructions = sum(len(routine.code) for routine in compiled.routines)
+        facts["Arithmetic"] = facts["Arithmetic"].replace("a run", "if each operator runs once")
+        facts["Bytecode"] = f"{count(instructions, 'instruction')}, calling {count(len(compiled.regions), 'region')}"
     return Group(
         table(["", "Name", "Type", "Shape"], [], tensors),
         "",

@@ -78,9 +78,6 @@ def to_public(
 ) -> Any:
     """`construct` makes a data type's value from its tag and fields, and `other` converts a closure."""
 
-    def parts(item: Any) -> Sequence[Any]:
-        return item if isinstance(item, tuple) else item.fields if isinstance(item, Constructed) else ()
-
     def convert(item: Any, fields: list[Any]) -> Any:
         match item:
             case np.ndarray():
@@ -93,7 +90,22 @@ def to_public(
                 return RefValue(item)
         return other(item) if other else item
 
-    return _fold(value, parts, convert)
+    return _fold(value, _parts, convert)
+
+
+def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
+    """An internal value, with `change` applied to the tensors in its tuples and data types."""
+
+    def convert(item: Any, fields: list[Any]) -> Any:
+        if isinstance(item, Constructed):
+            return Constructed(item.tag, tuple(fields))
+        return change(item) if isinstance(item, np.ndarray) else tuple(fields) if isinstance(item, tuple) else item
+
+    return _fold(value, _parts, convert)
+
+
+def _parts(item: Any) -> Sequence[Any]:
+    return item if isinstance(item, tuple) else item.fields if isinstance(item, Constructed) else ()
 
 
 def from_public(value: Any, layout: Layout = None, name: str = "value") -> Any:

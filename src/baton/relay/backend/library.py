@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from baton import target
 from baton.errors import BatonError
 from baton.files import PathLike
-from baton.runtime import load_compiled
+from baton.runtime import CompiledModel, storage
+from baton.runtime.bytecode import Program
 from baton.runtime.ndarray import Device
 
 
@@ -73,6 +75,10 @@ class Module:
 
 def load_module(path: PathLike, fmt: str = "") -> Module:
     """Open what `export_library` wrote. It holds native code, so trust it as you would a shared library."""
+    from baton.relay.backend.executable import Executable
     from baton.relay.backend.graph_executor import library_of
 
-    return library_of(load_compiled(path))
+    compiled = storage.read(path)
+    if obstacle := target.obstacle(compiled.target):
+        raise BatonError(f"{path} cannot run here: {obstacle}; compile the model again on this machine")
+    return Executable(compiled).mod if isinstance(compiled, Program) else library_of(CompiledModel(compiled))

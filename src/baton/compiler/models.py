@@ -1,0 +1,145 @@
+"""Compiling any module: to one native call if it is a graph of operators, and otherwise for the virtual machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from baton import dims, formats, ir
+from baton import target as targets
+from baton.compiler import cache, driver, shapes
+from baton.compiler.assembly import assemble
+from baton.compiler.driver import Progress, Sources, quiet
+from baton.compiler.grouping import tidy
+from baton.compiler.regions import Regions
+from baton.compiler.staging import stage
+from baton.compiler.statements import Body, Graph
+from baton.dtypes import Array
+from baton.errors import UnsupportedError
+from baton.files import PathLike
+from baton.formats.loading import checked_shapes
+from baton.ir import Function, IRModule
+from baton.ir.signature import input_specs, output_specs
+from baton.passes.settle_shapes import depends_on_data
+from baton.runtime import CompiledModel
+from baton.runtime.artifact import Artifact
+from baton.runtime.bytecode import Program
+from baton.runtime.model import thread_count
+from baton.runtime.storage import Compiled
+from baton.target import Target
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def compile(
+    module: IRModule | PathLike | ModelProto,
+    target: str = "llvm",
+    threads: int | None = None,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    exact: bool = False,
+) -> CompiledModel:
+    """Compile a module, a model file or an ONNX model to native code.
+
+    `target` is "llvm" for this machine, with `-mcpu=`, `-mattr=` or `-mtriple=` for another. `threads` defaults to all
+    the cores that the process may use. `shapes` fixes the shapes of inputs; sizes that stay symbolic are settled on
+    each run. `exact` rules out Winograd convolution, which can spread a NaN or an infinity to neighbouring pixels.
+    """
+    machine, threads = targets.parse(target), thread_count(threads)
+    if not isinstance(module, IRModule):
+        module, shapes = formats.load(module, shapes), None
+    return CompiledModel(build_model(module, machine, checked_shapes(shapes), exact), threads)
+
+
+def build_model(
+    module: IRModule,
+    target: Target,
+    input_shapes: Mapping[str, Sequence[int]],
+    exact: bool = False,
+    progress: Progress = quiet,
+) -> Compiled:
+    """`main` takes tensors, and gives a tensor or a tuple of them."""
+    planned, sources = plan_model(module, target, input_shapes, exact, progress)
+    if isinstance(planned, Artifact):
+        return driver.finish(planned, *sources, progress=progress)
+    return _finish(planned, sources, progress)
+
+
+def plan_model(
+    module: IRModule,
+    target: Target,
+    input_shapes: Mapping[str, Sequence[int]],
+    exact: bool = False,
+    progress: Progress = quiet,
+) -> tuple[Compiled, list[Sources]]:
+    """All of a model but its machine code, and what that is made from for each region."""
+    progress("Optimizing", 0, 1)
+    module, graph = ir.infer_types(module), None
+    with suppress(UnsupportedError):
+        graph = driver.as_graph(module, input_shapes)
+    if graph and not any(depends_on_data(node) or shapes.is_open(node.checked_type) for node in ir.post_order(graph)):
+        try:
+            artifact, code = driver.plan_graph(graph, target, exact, progress)
+            return artifact, [code]
+        except Exception:  # An operator may need a fixed size, which only the machine can wait for.
+            if not any(shapes.is_open(param.checked_type, dims.Dim) for param in graph.params):
+                raise
+    main = module["main"]
+    params, sizes = shapes.specialized_params(main, input_shapes)
+    call = main(*params)
+    call.remember_type(main.checked_type.ret_type)
+    entry = Function(params, call)
+    program, sources = _plan_program(module, {"main": entry}, target, exact, progress)
+    outputs = (replace(s, shape=tuple(dims.substitute(size, sizes) for size in s.shape)) for s in output_specs(main))
+    return replace(program, is_model=True, inputs=input_specs(entry), outputs=tuple(outputs)), sources
+
+
+def build_program(module: IRModule, entries: Mapping[str, Function], target: Target, exact: bool = False) -> Program:
+    """`module` has its types. The `entries`, which are among its functions, may take and give any values."""
+    program = _finish(*_plan_program(module, entries, target, exact, quiet), quiet)
+    with suppress(KeyError, UnsupportedError):
+        main = entries["main"]
+        return replace(program, is_model=True, inputs=input_specs(main), outputs=output_specs(main))
+    return program
+
+
+def _plan_program(
+    module: IRModule, entries: Mapping[str, Function], target: Target, exact: bool, progress: Progress
+) -> tuple[Program, list[Sources]]:
+    named = stage(module, entries)
+    bodies = {body: number for number, body in enumerate(tidy(list(named.values())))}
+    regions, constants = Regions(target, exact, progress), dict[int, tuple[int, Array]]()
+
+    def number(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return constants.setdefault(id(value), (len(constants), value))[0]
+        return (
+            regions.number(value) if isinstance(value, Graph) else bodies[value] if isinstance(value, Body) else value
+        )
+
+    program = Program(
+        target=target,
+        exact=exact,
+        routines=tuple(assemble(body, number) for body in bodies),
+        entries={name: bodies[body] for name, body in named.items()},
+        constants=tuple(np.array(array, order="C") for _, array in constants.values()),
+        regions=tuple(regions.planned),
+    )
+    return program, regions.sources
+
+
+def _finish(program: Program, sources: Sequence[Sources], progress: Progress) -> Program:
+    """The code of all regions is made at once, so that it is shared out among the cores."""
+    merged = {key: source for each in sources for key, source in each.items()}
+    objects = cache.objects(merged, lambda done: progress("Compiling", done, len(merged)))
+    code = dict(zip(merged, objects, strict=True))
+    regions = (
+        replace(region, objects=tuple(code[key] for key in keys)) if isinstance(region, Artifact) else region
+        for region, keys in zip(program.regions, sources, strict=True)
+    )
+    return replace(program, regions=tuple(regions))

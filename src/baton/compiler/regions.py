@@ -1,0 +1,89 @@
+"""Compiling the regions of a program: once for all shapes where that can be done, and otherwise as shapes turn up."""
+
+from collections.abc import Hashable
+from functools import partial
+
+from baton import ir
+from baton.compiler import driver, shapes
+from baton.compiler.driver import Progress, Sources
+from baton.compiler.statements import Graph
+from baton.dims import Dim
+from baton.ir import Expr, Function, IRModule, Var
+from baton.ir.signature import input_specs
+from baton.runtime.artifact import Artifact
+from baton.runtime.region import Deferred, Shapes
+from baton.target import Target
+
+_SMALL = 64  # Elements of a constant that is told from others by its value.
+
+
+class Regions:
+    """Plans one region for all the graphs that are the same."""
+
+    def __init__(self, target: Target, exact: bool, progress: Progress) -> None:
+        self._target, self._exact, self._progress = target, exact, progress
+        self._numbers: dict[Hashable, int] = {}
+        self.planned: list[Artifact | Deferred] = []
+        self.sources: list[Sources] = []
+
+    def number(self, graph: Graph) -> int:
+        function = _outline(graph)
+        number = self._numbers.setdefault(_fingerprint(function), len(self.planned))
+        if number == len(self.planned):
+            region, sources = self._plan(function, graph.needs_shapes)
+            self.planned.append(region)
+            self.sources.append(sources)
+        return number
+
+    def _plan(self, function: Function, needs_shapes: bool) -> tuple[Artifact | Deferred, Sources]:
+        if not needs_shapes:
+            try:
+                return driver.plan_graph(function, self._target, self._exact, self._progress)
+            except Exception:  # Any rule or template may need a fixed size. Other faults come back when it runs.
+                if not any(shapes.is_open(param.checked_type, Dim) for param in function.params):
+                    raise
+        build = partial(_build_for, function, self._target, self._exact)
+        return Deferred(input_specs(function), build, partial(_source, function)), {}
+
+
+def _outline(graph: Graph) -> Function:
+    params: dict[str, Var] = {}
+    for position, value in enumerate(graph.inputs):
+        name = value.name_hint if isinstance(value, Var) else "value"
+        while name in params:
+            name += f"#{position}"
+        params[name] = Var(name, value.checked_type)
+    body = ir.substitute(ir.Tuple(graph.outputs), dict(zip(graph.inputs, params.values(), strict=True)))
+    return Function(params.values(), body)
+
+
+def _fingerprint(function: Function) -> Hashable:
+    numbers: dict[Expr, int] = {}
+    parts = []
+    for node in ir.post_order(function):
+        if isinstance(node, ir.Constant):
+            detail: Hashable = node.value.tobytes() if node.value.size <= _SMALL else node
+        else:
+            detail = (node.attrs, node.span) if isinstance(node, ir.Call) else getattr(node, "index", None)
+        name = node.name_hint if isinstance(node, Var) else None
+        parts.append((type(node), name, detail, node.known_type, tuple(numbers[child] for child in node.children)))
+        numbers[node] = len(numbers)
+    return tuple(parts)
+
+
+def _build_for(function: Function, target: Target, exact: bool, input_shapes: Shapes) -> Artifact:
+    named = {param.name_hint: shape for param, shape in zip(function.params, input_shapes, strict=True)}
+    return driver.build(IRModule({"main": shapes.specialize(function, named)}), target, {}, exact)
+
+
+def _source(function: Function) -> str:
+    from baton.formats.relay_json import save_json
+
+    return save_json(function)
+
+
+def build_stored(source: str, target: Target, exact: bool, input_shapes: Shapes) -> Artifact:
+    """What a deferred region that was read from a file calls."""
+    from baton.formats.relay_json import load_json
+
+    return _build_for(load_json(source), target, exact, input_shapes)

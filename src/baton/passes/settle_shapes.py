@@ -1,0 +1,52 @@
+"""Giving known shapes to operators whose shapes depend on data, where the data is known before the program runs."""
+
+from typing import Any
+
+from baton import dims, ir
+from baton.interpreter import StaticValues
+from baton.ir import Call, Constant, Expr, Rule, Rules, Tuple, rewrite
+from baton.ops.dynamic import Dynamic, Measure
+from baton.ops.shape import BroadcastTo
+
+
+def depends_on_data(node: Expr) -> bool:
+    return isinstance(node, Call) and isinstance(node.attrs, Dynamic | Measure)
+
+
+def known_value(expr: Expr, static: StaticValues) -> Any:
+    """As `static` gives it. An operator that cannot do without the sizes that are still open makes it unknown."""
+    try:
+        return static(expr)
+    except Exception:
+        return None
+
+
+def settle(call: Call, static: StaticValues) -> Expr | None:
+    """A `Dynamic` operator in terms of others, or a `Measure` of known sizes as an ordinary tensor."""
+    if isinstance(call.attrs, Dynamic):
+        fixed = call.attrs.fixed(*(_folded(arg, static) for arg in call.args))
+        return call.attrs.expand(*call.args) if fixed is None else fixed
+    if (known := known_value(call.args[0], static)) is None:
+        return None
+    sizes = [size if isinstance(size, dims.Dim) else int(size) for size in known]
+    return BroadcastTo((0, *sizes))(ir.const(False)) if all(map(dims.nonnegative, sizes)) else None
+
+
+def _folded(expr: Expr, static: StaticValues) -> Expr:
+    if isinstance(expr, Tuple):
+        return expr.with_children([_folded(field, static) for field in expr.fields])
+    value = None if isinstance(expr, Constant) else known_value(expr, static)
+    return expr if value is None or isinstance(value, tuple) or value.dtype == object else Constant(value)
+
+
+def settling() -> Rule:
+    static = StaticValues()
+
+    def settle_call(call: Call) -> Expr | None:
+        return settle(call, static)
+
+    return Rule((Dynamic, Measure), settle_call)
+
+
+def settle_shapes(body: Expr) -> Expr:
+    return rewrite(body, Rules(settling())) if any(map(depends_on_data, ir.post_order(body))) else body

@@ -1,0 +1,142 @@
+"""What the virtual machine runs, as Relay programs handle it."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from baton import dims
+from baton.errors import BatonError, FormatError
+from baton.files import PathLike
+from baton.relay.backend.graph_executor import library_of
+from baton.relay.backend.library import Module
+from baton.runtime import CompiledModel, npz, storage
+from baton.runtime.artifact import Artifact
+from baton.runtime.bytecode import Program, Routine
+from baton.runtime.ndarray import NDArray, array
+
+
+@dataclass
+class _Content:
+    """Shared by an executable and its module, since both can move its constants in and out."""
+
+    program: Program
+
+    def save(self, path: PathLike) -> None:
+        storage.write(self.program, path)
+
+
+class Executable:
+    """Bytecode, constants and native code. `relay.vm.compile` makes one, and so does this class from its `mod`."""
+
+    def __init__(self, mod: Module | Program) -> None:
+        content = _Content(mod) if isinstance(mod, Program) else getattr(mod, "_content", None)
+        if not isinstance(content, _Content):
+            raise BatonError("this is not an executable for the virtual machine; relay.vm.compile makes one")
+        self._content = content
+
+    @property
+    def mod(self) -> Module:
+        """The whole executable, for `export_library` and `load_module`."""
+        functions: dict[str, Callable[..., Any]] = {
+            method.__name__: method
+            for method in (
+                self.move_late_bound_consts,
+                self.get_late_bound_consts,
+                self.load_late_bound_consts,
+                self.load_late_bound_consts_from_map,
+            )
+        }
+        if self._content.program.is_model:  # It may as well be what `relay.build` exported.
+            functions["default"] = lambda *devices: library_of(CompiledModel(self._content.program))["default"](
+                *devices
+            )
+        return Module(functions, self._content)
+
+    module = mod
+
+    @property
+    def lib(self) -> Module:
+        """The code without the constants."""
+        return Executable(self._content.program.unbind(0)[0]).mod
+
+    def save(self) -> tuple[bytearray, Module]:
+        """The arguments of `load_exec`."""
+        storage.dump(self._content.program, file := io.BytesIO())
+        return bytearray(file.getbuffer()), self.lib
+
+    @staticmethod
+    def load_exec(bytecode: bytes | bytearray, lib: Module | None = None) -> Executable:
+        """`bytecode` holds the native code too, so `lib` is not needed. Trust it as you would a shared library."""
+        if not isinstance(bytecode, bytes | bytearray | memoryview):
+            raise FormatError(f"the bytecode must be the bytes that `save` gave, not a {type(bytecode).__name__}")
+        program = storage.load(io.BytesIO(bytecode), "the bytecode")
+        if not isinstance(program, Program):
+            raise FormatError("the bytecode is a compiled graph, not an executable; open it with baton.load_compiled")
+        return Executable(program)
+
+    @property
+    def bytecode(self) -> str:
+        """A listing, for people to read."""
+        return "\n\n".join(f"[{number}] {routine}" for number, routine in enumerate(self._content.program.routines))
+
+    @property
+    def globals(self) -> list[str]:
+        """The functions that can be invoked."""
+        return list(self._content.program.entries)
+
+    @property
+    def primitive_ops(self) -> list[str]:
+        """The kernels, named after the operators that each fuses."""
+        return [f"vm_mod_fused_{'_'.join(step.operators).replace('.', '_')}" for step in self._content.program.steps]
+
+    @property
+    def constants(self) -> str:
+        arrays = self._content.program.arrays()
+        return "\n".join(f"{name}: {x.dtype.name}{dims.format_shape(x.shape)}" for name, x in arrays if x.size)
+
+    @property
+    def virtual_devices(self) -> str:
+        return "VirtualDevice[0]: device type 1 and id 0"
+
+    @property
+    def stats(self) -> str:
+        program = self._content.program
+        deferred = sum(not isinstance(region, Artifact) for region in program.regions)
+        lines = [
+            f"Globals: {', '.join(self.globals)}",
+            f"Instructions: {sum(len(routine.code) for routine in program.routines)}",
+            f"Regions: {len(program.regions)}, of which {deferred} are compiled for each shape",
+            f"Kernels: {len(program.steps)}",
+            f"Constants: {program.weight_bytes:,} bytes",
+        ]
+        return "\n".join(lines)
+
+    def get_function_params(self, func_name: str) -> list[str]:
+        return list(self._routine(func_name).params)
+
+    def _routine(self, name: str) -> Routine:
+        program = self._content.program
+        if name not in program.entries:
+            raise BatonError(f"the executable has no function named {name!r}; it has {', '.join(program.entries)}")
+        return program.routines[program.entries[name]]
+
+    def move_late_bound_consts(self, path: PathLike, byte_limit: int) -> None:
+        """Move the constants of at least `byte_limit` bytes to a file, for `load_late_bound_consts`."""
+        program, taken = self._content.program.unbind(byte_limit)
+        npz.write(path, taken)
+        self._content.program = program
+
+    def get_late_bound_consts(self, byte_limit: int) -> dict[str, NDArray]:
+        """Take out the constants of at least `byte_limit` bytes, for `load_late_bound_consts_from_map`."""
+        self._content.program, taken = self._content.program.unbind(byte_limit)
+        return {name: array(value) for name, value in taken.items()}
+
+    def load_late_bound_consts(self, path: PathLike) -> None:
+        if self._content.program.unbound:
+            self.load_late_bound_consts_from_map(npz.read(path))
+
+    def load_late_bound_consts_from_map(self, map: Mapping[str, Any]) -> None:
+        self._content.program = self._content.program.bind(map)

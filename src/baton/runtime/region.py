@@ -1,0 +1,169 @@
+"""Calling the native code of one graph of operators."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from baton import dims, dtypes
+from baton.dims import Symbol
+from baton.dtypes import Array
+from baton.errors import BatonError, InputError
+from baton.runtime import abi, memory, native
+from baton.runtime.abi import Context
+from baton.runtime.artifact import Artifact, TensorSpec
+from baton.runtime.inputs import solve
+from baton.runtime.pool import shared_pool
+
+Shapes = tuple[tuple[int, ...], ...]
+
+_MAX_PLANS = 1024
+_MAX_VARIANTS = 64
+_ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)  # A call releases the GIL.
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """All that follows from the shapes of the inputs."""
+
+    sizes: dict[Symbol, int]
+    outputs: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    arena_bytes: int
+    thread_bytes: int
+
+
+class _Workspace:
+    """The memory of one call."""
+
+    def __init__(self, size: int, words: int) -> None:
+        self.arena = memory.allocate(size)
+        self.address = self.arena.ctypes.data
+        self.context = (ctypes.c_int64 * Context.WORDS)()
+        self.words = (ctypes.c_int64 * words)()
+
+
+class Region:
+    """Takes contiguous arrays and gives new ones. Any number of threads may call it at once."""
+
+    def __init__(self, artifact: Artifact, threads: int) -> None:
+        self.artifact, self._threads = artifact, threads
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._workspaces: list[_Workspace] = []
+        self._weights = artifact.weights.ctypes.data
+        self._pool = shared_pool()
+
+    @cached_property
+    def entry(self) -> tuple[Callable[..., int], native.Library]:
+        """Linked on first use: a program may never reach some of its regions."""
+        library = native.link(self.artifact.objects, [abi.ENTRY])
+        return _ENTRY_TYPE(library[abi.ENTRY]), library
+
+    def fitted(self, arrays: Sequence[Array]) -> "Region":
+        return self
+
+    def __call__(self, arrays: Sequence[Array], times: Array | None = None) -> list[Array]:
+        pool, threads, plan, entry = self._pool, self._threads, self.plan(arrays), self.entry
+        try:
+            outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
+        except (MemoryError, ValueError) as error:
+            spec, (shape, _) = max(
+                zip(self.artifact.outputs, plan.outputs, strict=True), key=lambda pair: dims.product(pair[1][0])
+            )
+            raise BatonError(
+                f"output {spec.name!r}, of shape {dims.format_shape(shape)}, is too large for memory"
+            ) from error
+        addresses = map(_address, (*arrays, *outputs))
+        workspace = self._workspace(plan.arena_bytes + threads * plan.thread_bytes)
+        timing = 0 if times is None else times.ctypes.data
+        workspace.words[:] = [*addresses, self._weights, workspace.address, timing, *plan.sizes.values(), bool(timing)]
+        team, context = pool.acquire(threads), workspace.context
+        context[:] = [pool.launch, pool.clock, 0, 0, team, workspace.address + plan.arena_bytes, plan.thread_bytes]
+        try:
+            if status := entry[0](context, workspace.words):
+                step = self.artifact.steps[context[Context.FAULT_STEP]]
+                fault = step.faults[status - 1].format(context[Context.FAULT_VALUE])
+                raise InputError(f"{fault}, in {', '.join(map(repr, step.layers or step.operators))}")
+        finally:
+            pool.release(threads, team)
+            self._workspaces.append(workspace)
+        return outputs
+
+    def plan(self, arrays: Sequence[Array]) -> _Plan:
+        """Also the check that no kernel is given an array of another type than it was compiled for."""
+        try:
+            key = tuple([(array.shape, array.dtype) for array in arrays])
+        except AttributeError:
+            key = ()
+        if plan := self._plans.get(key):
+            return plan
+        program = self.artifact
+        sizes = solve(program.inputs, _shapes(program.inputs, arrays))
+        for requirement in program.requirements:
+            if not requirement.condition.holds(sizes):
+                known = ", ".join(f"{symbol} = {value}" for symbol, value in sizes.items())
+                raise InputError(
+                    f"the input shapes do not suit {requirement.layer}: it needs {requirement.condition}, and {known}"
+                )
+        if len(self._plans) >= _MAX_PLANS:
+            self._plans.clear()
+        plan = self._plans[key] = _Plan(
+            sizes={symbol: sizes[symbol] for symbol in program.symbols},
+            outputs=[
+                (tuple(dims.evaluate(size, sizes) for size in spec.shape), dtypes.to_numpy(spec.dtype))
+                for spec in program.outputs
+            ],
+            arena_bytes=dims.evaluate(program.arena_bytes, sizes),
+            thread_bytes=dims.evaluate(program.thread_bytes, sizes),
+        )
+        return plan
+
+    def _workspace(self, size: int) -> _Workspace:
+        try:
+            workspace = self._workspaces.pop()
+            if workspace.arena.size >= size:
+                return workspace
+        except IndexError:
+            pass
+        program = self.artifact
+        return _Workspace(size, len(program.inputs) + len(program.outputs) + 3 + len(program.symbols) + 1)
+
+
+def _address(array: Array) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # Several times quicker than `array.ctypes`.
+    except (TypeError, ValueError):  # It is read-only or empty, or its type has no buffer format.
+        return array.ctypes.data
+
+
+def _shapes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> Shapes:
+    for spec, array in zip(specs, arrays, strict=True):
+        if not isinstance(array, np.ndarray) or array.dtype != dtypes.to_numpy(spec.dtype):
+            found = f"holds {array.dtype.name} values" if isinstance(array, np.ndarray) else "is not a tensor"
+            raise InputError(f"input {spec.name!r} {found}, and the model expects {spec}")
+    return tuple(array.shape for array in arrays)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A graph that can only be compiled once the shapes of its inputs are known."""
+
+    inputs: tuple[TensorSpec, ...]
+    build: Callable[[Shapes], Artifact]
+    source: Callable[[], str]  # What a file keeps in place of `build`.
+
+
+class DeferredRegion:
+    """Compiles its graph for each set of shapes that it meets, and keeps the latest."""
+
+    def __init__(self, deferred: Deferred, threads: int) -> None:
+        self._inputs = deferred.inputs
+        self._variant = lru_cache(_MAX_VARIANTS)(lambda shapes: Region(deferred.build(shapes), threads))
+
+    def fitted(self, arrays: Sequence[Array]) -> Region:
+        return self._variant(_shapes(self._inputs, arrays))
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        return self.fitted(arrays)(arrays)

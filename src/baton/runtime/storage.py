@@ -1,0 +1,132 @@
+"""Writing and reading what the compiler made, be it one graph or a program. docs/reference.md describes the format."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from baton import dtypes, files
+from baton.dtypes import Array
+from baton.runtime import abi, artifact, container
+from baton.runtime.artifact import Artifact, describe_tensors, read_tensors
+from baton.runtime.bytecode import Instruction, Program, Routine
+from baton.runtime.container import Contents
+from baton.runtime.region import Deferred, Shapes
+from baton.runtime.values import Layout
+from baton.target import Target
+
+Compiled = Artifact | Program
+
+# The one thing that a program may need from the compiler. It is imported when a deferred region first runs.
+_DEFERRED_BUILDER = "baton.compiler.regions:build_stored"
+
+
+def write(compiled: Compiled, path: files.PathLike) -> None:
+    with files.writing(path) as file:
+        dump(compiled, file)
+
+
+def dump(compiled: Compiled, file: BinaryIO) -> None:
+    if isinstance(compiled, Artifact):
+        description, code = artifact.describe(compiled), b"".join(compiled.objects)
+        container.write(file, container.GRAPH, description, code, [compiled.weights])
+        return
+    code = b"".join(unit for region in compiled.artifacts for unit in region.objects)
+    container.write(file, container.PROGRAM, _describe(compiled), code, list(_padded(compiled)))
+
+
+def read(path: files.PathLike) -> Compiled:
+    with files.reading(path) as file:
+        return load(file, path)
+
+
+def load(file: BinaryIO, path: files.PathLike) -> Compiled:
+    contents = container.read(file, path)
+    with container.interpreting(path):
+        if contents.version == container.GRAPH:
+            return artifact.assemble(contents.description, contents.code, contents.weights)
+        return _assemble(contents)
+
+
+def _padded(program: Program) -> Iterator[Array]:
+    for _, array in program.arrays():
+        yield array.reshape(-1).view(np.uint8)
+        yield np.zeros(-array.nbytes % abi.ALIGNMENT, np.uint8)
+
+
+def _describe(program: Program) -> dict[str, Any]:
+    def region(each: Artifact | Deferred) -> dict[str, Any]:
+        if isinstance(each, Deferred):
+            return {"inputs": describe_tensors(each.inputs), "source": each.source()}
+        return {**artifact.describe(each), "weight_bytes": each.weights.nbytes}
+
+    return {
+        "target": artifact.describe_target(program.target),
+        "exact": program.exact,
+        "routines": [vars(routine) for routine in program.routines],
+        "entries": program.entries,
+        "constants": [{"shape": array.shape, "dtype": array.dtype.name} for array in program.constants],
+        "regions": list(map(region, program.regions)),
+        "is_model": program.is_model,
+        "inputs": describe_tensors(program.inputs),
+        "outputs": describe_tensors(program.outputs),
+        "unbound": describe_tensors(program.unbound),
+    }
+
+
+def _assemble(contents: Contents) -> Program:
+    description = contents.description
+    target, exact = artifact.read_target(description["target"]), description["exact"]
+    take_code, take_bytes = _reader(contents.code, 1), _reader(contents.weights, abi.ALIGNMENT)
+
+    def constant(shape: list[int], dtype: str) -> Array:
+        array: Array = take_bytes(int(np.prod(shape)) * dtypes.itemsize(dtype))
+        return array.view(dtypes.to_numpy(dtype)).reshape(shape)
+
+    def region(each: dict[str, Any]) -> Artifact | Deferred:
+        if "source" in each:
+            build = partial(_build_deferred, each["source"], target, exact)
+            return Deferred(read_tensors(each["inputs"]), build, lambda: each["source"])
+        return artifact.assemble(each, take_code(sum(each["object_bytes"])), take_bytes(each["weight_bytes"]))
+
+    return Program(
+        target=target,
+        exact=exact,
+        routines=tuple(_routine(**each) for each in description["routines"]),
+        entries=description["entries"],
+        constants=tuple(constant(**each) for each in description["constants"]),
+        regions=tuple(map(region, description["regions"])),
+        is_model=description["is_model"],
+        inputs=read_tensors(description["inputs"]),
+        outputs=read_tensors(description["outputs"]),
+        unbound=read_tensors(description["unbound"]),
+    )
+
+
+def _reader(whole: Any, alignment: int) -> Callable[[int], Any]:
+    position = 0
+
+    def take(length: int) -> Any:
+        nonlocal position
+        start, position = position, position + length + -length % alignment
+        if position > len(whole):
+            raise ValueError("it lists more than the file holds")
+        return whole[start : start + length]
+
+    return take
+
+
+def _routine(name: str, params: list[str], layouts: list[Any], registers: int, code: list[list[Any]]) -> Routine:
+    instructions = (Instruction(op, tuple(results), tuple(operands), *rest) for op, results, operands, *rest in code)
+    return Routine(name, tuple(params), tuple(map(_layout, layouts)), registers, tuple(instructions))
+
+
+def _layout(stored: Any) -> Layout:
+    return tuple(map(_layout, stored)) if isinstance(stored, list) else stored
+
+
+def _build_deferred(source: str, target: Target, exact: bool, shapes: Shapes) -> Artifact:
+    built: Artifact = resolve_name(_DEFERRED_BUILDER)(source, target, exact, shapes)
+    return built
