@@ -16,6 +16,7 @@ from baton.errors import BatonError, OpError
 from baton.ir import Expr, IRModule, Steps, TensorType, TupleType, Type
 from baton.ir.diagnostics import type_error
 from baton.ir.signature import input_specs, output_names
+from baton.ops.annotation import Annotation
 from baton.ops.base import Operator
 from baton.runtime.inputs import gather, solve
 from baton.runtime.values import Cell, Constructed
@@ -149,6 +150,9 @@ class _Evaluator:
             case ir.RefWrite():
                 operands[0].value = operands[1]
                 return ()
+            case ir.Call(attrs=Annotation() as annotation):
+                annotation.observe(operands[0])
+                return operands[0]
             case ir.Call():
                 try:
                     return apply_operator(node.attrs.substitute(frame.sizes), operands)

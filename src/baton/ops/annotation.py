@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from baton import te
 from baton.dtypes import Array
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, operator
 from baton.ops.base import Operator, fields_of
@@ -24,15 +23,12 @@ class Annotation(Operator):
 
 @operator("annotation.stop_fusion")
 class StopFusion(Annotation):
-    """What computes `data` and what uses it never share a kernel. It lasts until kernels are formed."""
+    """What computes `data` and what uses it never share a kernel. The fuser itself removes it."""
 
     def expand(self, data: Expr) -> Expr | None:
         if isinstance(data.checked_type, TupleType):
             return Tuple(map(self, fields_of(data)))
         return None if isinstance(data.checked_type, TensorType) else data
-
-    def compute(self, x: te.Tensor) -> te.Tensor:
-        return te.compute(x.shape, lambda *i: x[i])
 
     def reference(self, x: Array) -> Array:
         return x
