@@ -124,6 +124,11 @@ def require_scalars(**inputs: TensorType) -> None:
             raise OpError(f"{name} has shape {dims.format_shape(type_.shape)}, and should be one number")
 
 
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise OpError(f"unknown {name} {value!r}", fix=f"pass one of {', '.join(filter(None, choices))}")
+
+
 def stretches(size: Size, to: Size) -> bool:
     """Whether `size` may be 1 or `to`."""
     if size == 1 or size == to or ANY in (size, to):

@@ -1,4 +1,4 @@
-"""Operators that pick elements out of tensors, or put tensors together."""
+"""Operators that pick elements out of tensors, at indices that other tensors hold."""
 
 from collections.abc import Sequence
 
@@ -7,18 +7,21 @@ import numpy as np
 from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.dtypes import Array
-from baton.errors import InputError, OpError
-from baton.ir import Fusion, TensorType, operator
+from baton.errors import OpError
+from baton.ir import Fusion, TensorType, TupleType, operator
 from baton.ops.base import (
     Movement,
     Operator,
     axis_of,
+    broadcast,
     common_dtype,
+    read_broadcast,
     replaced,
     require_rank,
     require_shape,
     type_of,
 )
+from baton.ops.bounds import checked_position, checked_positions
 
 
 def read_padded(x: te.Tensor, indices: Sequence[Size], fill: loops.Value) -> loops.Expr:
@@ -27,26 +30,6 @@ def read_padded(x: te.Tensor, indices: Sequence[Size], fill: loops.Value) -> loo
     for index, size in zip(indices, x.shape, strict=True):
         inside &= loops.within(index, size)
     return te.if_then_else(inside, x[indices], fill)
-
-
-def _position(index: loops.Expr, size: Size, mode: str) -> loops.Expr:
-    index, extent = index.astype("int64"), loops.index(size)
-    if mode == "clip":
-        return loops.minimum(loops.maximum(index, 0), extent - 1)
-    if mode == "wrap":
-        index = loops.apply("rem", index, loops.maximum(extent, 1))
-    else:
-        index = loops.checked(index, (index >= -extent) & (index < extent), _out_of_range("{}", size))
-    return loops.select(index < 0, index + extent, index)
-
-
-def _out_of_range(index: object, size: Size) -> str:
-    return f"index {index} is out of range" + (f" for an axis of size {size}" if isinstance(size, int) else "")
-
-
-def _check_indices(indices: Array, size: int) -> None:
-    if (bad := indices[(indices < -size) | (indices >= size)]).size:
-        raise InputError(_out_of_range(bad[0], size))
 
 
 @operator("take", Fusion.INJECTIVE)
@@ -74,7 +57,7 @@ class Take(Movement):
         if not 0 <= batch <= min(axis, indices.rank):
             raise OpError(f"batch_dims is {self.batch_dims}, and must not exceed the axis or the rank of indices")
         require_shape("indices", indices, (*shape[:batch], *indices.shape[batch:]))
-        if self.mode != "fast" and indices.size != 0 and not dims.at_least(shape[axis], 1):
+        if self.mode != "fast" and not dims.at_least(shape[axis], dims.minimum(indices.size, 1)):
             raise OpError("there is nothing to take from an empty axis")
         return TensorType((*shape[:axis], *indices.shape[batch:], *shape[axis + 1 :]), data.dtype)
 
@@ -84,7 +67,9 @@ class Take(Movement):
         stop = axis + indices.ndim - batch
 
         def element(*i: Size) -> loops.Expr:
-            return source[(*i[:axis], _position(indices[i[:batch] + i[axis:stop]], shape[axis], self.mode), *i[stop:])]
+            return source[
+                (*i[:axis], checked_position(indices[i[:batch] + i[axis:stop]], shape[axis], self.mode), *i[stop:])
+            ]
 
         return te.compute(self.infer(type_of(x), type_of(indices)).shape, element)
 
@@ -96,7 +81,7 @@ class Take(Movement):
             return np.array(parts).reshape(self.infer(type_of(x), type_of(indices)).concrete_shape)
         x, indices = x.ravel() if self.axis is None else x, np.asarray(indices, np.int64)
         if self.mode == "fast":
-            _check_indices(indices, x.shape[axis])
+            indices = checked_positions(indices, x.shape[axis])
         positions = indices.clip(0, x.shape[axis] - 1) if self.mode == "clip" else indices % max(x.shape[axis], 1)
         return np.asarray(x.take(positions, axis), x.dtype)
 
@@ -120,9 +105,83 @@ class Gather(Operator):
 
     def compute(self, x: te.Tensor, indices: te.Tensor) -> te.Tensor:
         axis = axis_of(self.axis, x.ndim)
-        return te.compute(indices.shape, lambda *i: x[replaced(i, axis, _position(indices[i], x.shape[axis], "fast"))])
+        return te.compute(indices.shape, lambda *i: x[replaced(i, axis, checked_position(indices[i], x.shape[axis]))])
 
     def reference(self, x: Array, indices: Array) -> Array:
         axis = axis_of(self.axis, x.ndim)
-        _check_indices(indices := indices.astype(np.int64), x.shape[axis])
+        indices = checked_positions(indices, x.shape[axis])
         return np.asarray(x[replaced(np.indices(indices.shape, sparse=True), axis, indices)])
+
+
+def coordinate_count(indices: TensorType, most: int, stated: int | None) -> int:
+    """How many coordinates the first axis of `indices` holds. `stated` settles it where its size is not known."""
+    count = indices.shape[0] if isinstance(indices.shape[0], int) else stated
+    if count is None:
+        raise OpError("the first axis of indices must have a known size", fix="pass it as index_rank")
+    if not 0 <= count <= most or not dims.same(indices.shape[0], count):
+        raise OpError(f"indices holds {count} coordinates along its first axis, and data has {most} axes to index")
+    return count
+
+
+@operator("gather_nd", Fusion.INJECTIVE)
+class GatherND(Operator):
+    """The slices of `data` whose leading coordinates lie along the first axis of `indices`.
+
+    The first `batch_dims` axes of `data` are not indexed, and match the next axes of `indices`.
+    """
+
+    batch_dims: int = 0
+    index_rank: int | None = None
+
+    def infer(self, data: TensorType, indices: TensorType) -> TensorType:
+        common_dtype(indices, accepted=dtypes.INTEGERS)
+        require_rank("indices", indices, 1)
+        if not 0 <= (batch := self.batch_dims) <= min(data.rank, indices.rank - 1):
+            raise OpError(f"batch_dims is {batch}, and data and indices do not have that many axes in common")
+        count = coordinate_count(indices, data.rank - batch, self.index_rank)
+        require_shape("indices", indices, (count, *data.shape[:batch], *indices.shape[batch + 1 :]))
+        return TensorType((*indices.shape[1:], *data.shape[batch + count :]), data.dtype)
+
+    def compute(self, x: te.Tensor, indices: te.Tensor) -> te.Tensor:
+        shape, batch, split = self.infer(type_of(x), type_of(indices)).shape, self.batch_dims, indices.ndim - 1
+        indexed = x.shape[batch : x.ndim - len(shape) + split]
+
+        def element(*i: Size) -> loops.Expr:
+            lead = [checked_position(indices[(n, *i[:split])], size) for n, size in enumerate(indexed)]
+            return x[(*i[:batch], *lead, *i[split:])]
+
+        return te.compute(shape, element)
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        batch = np.indices(indices.shape[1:], sparse=True)[: self.batch_dims]
+        picked = x[(*batch, *map(checked_positions, indices, x.shape[self.batch_dims :]))]
+        return np.broadcast_to(picked, self.infer(type_of(x), type_of(indices)).concrete_shape)
+
+
+@operator("adv_index", Fusion.INJECTIVE)
+class AdvIndex(Operator):
+    """NumPy's `data[i, j, ...]`, given the tuple `(data, i, j, ...)`. The indices broadcast against one another."""
+
+    def infer(self, inputs: TupleType) -> TensorType:
+        tensors = [field for field in inputs.fields if isinstance(field, TensorType)]
+        if len(tensors) < 2 or len(tensors) != len(inputs.fields):
+            raise OpError("inputs must be a tuple of the data and one or more tensors of indices")
+        data, *indices = tensors
+        require_rank("data", data, len(indices))
+        for index in indices:
+            common_dtype(index, accepted=dtypes.INTEGERS)
+        return TensorType((*broadcast(*(index.shape for index in indices)), *data.shape[len(indices) :]), data.dtype)
+
+    def compute(self, inputs: Sequence[te.Tensor]) -> te.Tensor:
+        x, *indices = inputs
+        common = broadcast(*(index.shape for index in indices))
+
+        def element(*i: Size) -> loops.Expr:
+            lead = (read_broadcast(index, common, i[: len(common)]) for index in indices)
+            return x[(*map(checked_position, lead, x.shape), *i[len(common) :])]
+
+        return te.compute((*common, *x.shape[len(indices) :]), element)
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        x, *indices = inputs
+        return np.asarray(x[tuple(map(checked_positions, np.broadcast_arrays(*indices), x.shape))])

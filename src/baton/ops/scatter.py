@@ -1,0 +1,168 @@
+"""Operators that write into a copy of a tensor, at indices that another holds. Updates apply in row-major order."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from baton import dims, dtypes, loops, te
+from baton.dtypes import Array
+from baton.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ops.base import NUMBERS, Operator, axis_of, common_dtype, replaced, require_rank, require_shape
+from baton.ops.bounds import checked_position, checked_positions
+from baton.ops.creation import Iota, Zeros
+from baton.ops.indexing import coordinate_count
+from baton.te.autoschedule import store
+
+
+class _Update(NamedTuple):
+    """How a new value joins the one that is there."""
+
+    scalar: Callable[[loops.Expr, loops.Expr], loops.Expr]
+    at: Callable[[Array, Any, Array], Any]  # As `np.ufunc.at`.
+    accepts: tuple[str, ...] = NUMBERS
+
+
+def _average_at(out: Array, targets: Array, updates: Array) -> None:
+    while targets.size:  # Each round applies the first update that each target still has.
+        where, first = np.unique(targets, return_index=True)
+        out[where] = (dtypes.widen(out[where]) + dtypes.widen(updates[first])) / 2
+        targets, updates = np.delete(targets, first), np.delete(updates, first, 0)
+
+
+_UPDATES = {
+    "update": _Update(lambda _, new: new, np.ndarray.__setitem__, dtypes.ALL),
+    "add": _Update(lambda old, new: old + new, np.add.at),
+    "mul": _Update(lambda old, new: old * new, np.multiply.at),
+    "mean": _Update(lambda old, new: (old + new) / 2, _average_at, dtypes.FLOATS),
+    "min": _Update(loops.minimum, np.minimum.at),
+    "max": _Update(loops.maximum, np.maximum.at),
+}
+
+
+def _check_update(name: str, data: TensorType, indices: TensorType, updates: TensorType) -> None:
+    if name not in _UPDATES:
+        raise OpError(f"unknown kind of update {name!r}", fix=f"pass one of {', '.join(_UPDATES)}")
+    common_dtype(indices, accepted=dtypes.INTEGERS)
+    common_dtype(data, updates, accepted=_UPDATES[name].accepts)
+
+
+@operator("scatter_elements", Fusion.OPAQUE)
+class ScatterElements(Operator):
+    """The reverse of `gather`: each update goes to its own position, but with the index on `axis`.
+
+    `reduction` joins it to the value there: update, add, mul, min, max, or mean (of just those two).
+    """
+
+    axis: int = 0
+    reduction: str = "update"
+
+    def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        _check_update(self.reduction, data, indices, updates)
+        require_rank("indices", indices, data.rank, exactly=True)
+        require_rank("updates", updates, data.rank, exactly=True)
+        axis = axis_of(self.axis, data.rank)
+        if not all(map(dims.at_least, replaced(data.shape, axis, 0), replaced(indices.shape, axis, 0))):
+            raise OpError(f"indices is larger than data on an axis other than {axis}")
+        if not all(map(dims.at_least, updates.shape, indices.shape)):
+            raise OpError("updates must have an element for each element of indices")
+        return data
+
+    def compute(self, x: te.Tensor, indices: te.Tensor, updates: te.Tensor) -> te.Tensor:
+        axis, join = axis_of(self.axis, x.ndim), _UPDATES[self.reduction].scalar
+
+        def fill(b: te.Kernel, out: te.Memory) -> None:
+            store(b, x, out)
+            for outer in b.parallel(indices.shape[:axis], 4 * dims.product(indices.shape[axis:])):
+                for inner in b.grid(indices.shape[axis:]):
+                    point = outer + inner
+                    target = replaced(point, axis, b.position(checked_position(indices[point], x.shape[axis])))
+                    out[target] = join(out[target], updates[point])
+
+        return te.extern(x.shape, [x, indices, updates], fill)
+
+    def reference(self, x: Array, indices: Array, updates: Array) -> Array:
+        axis, result = axis_of(self.axis, x.ndim), x.flatten()
+        points = np.indices(indices.shape, sparse=True)
+        targets = dims.flatten(replaced(points, axis, checked_positions(indices, x.shape[axis])), x.shape)
+        _UPDATES[self.reduction].at(result, np.ravel(targets), updates[points].ravel())
+        return result.reshape(x.shape)
+
+
+class OlderScatter(Operator):
+    """An earlier name of `scatter_elements`."""
+
+    fusion = Fusion.OPAQUE
+    reduction: ClassVar[str]
+    axis: int = 0
+
+    def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        return ScatterElements(self.axis, self.reduction).infer(data, indices, updates)
+
+    def expand(self, data: Expr, indices: Expr, updates: Expr) -> Expr:
+        return ScatterElements(self.axis, self.reduction)(data, indices, updates)
+
+
+@operator("scatter")
+class Scatter(OlderScatter):
+    reduction = "update"
+
+
+@operator("scatter_add")
+class ScatterAdd(OlderScatter):
+    reduction = "add"
+
+
+@operator("scatter_nd", Fusion.OPAQUE)
+class ScatterND(Operator):
+    """The reverse of `gather_nd`: the first axis of `indices` holds the leading coordinates of each slice to update.
+
+    `mode` is one of the reductions of `scatter_elements`.
+    """
+
+    mode: str = "update"
+
+    def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        _check_update(self.mode, data, indices, updates)
+        require_rank("indices", indices, 1)
+        count = coordinate_count(indices, data.rank, data.rank + indices.rank - 1 - updates.rank)
+        require_shape("updates", updates, (*indices.shape[1:], *data.shape[count:]))
+        return data
+
+    def compute(self, x: te.Tensor, indices: te.Tensor, updates: te.Tensor) -> te.Tensor:
+        count, join = x.ndim + indices.ndim - 1 - updates.ndim, _UPDATES[self.mode].scalar
+        rest = x.shape[count:]
+
+        def fill(b: te.Kernel, out: te.Memory) -> None:
+            store(b, x, out)
+            for point in b.grid(indices.shape[1:]):
+                lead = tuple(b.position(checked_position(indices[(i, *point)], x.shape[i])) for i in range(count))
+                for offset in b.loop(1) if rest == () else b.vectors(dims.product(rest), b.target.lanes(x.dtype)):
+                    inner = dims.unflatten(offset, rest)
+                    out[lead + inner] = join(out[lead + inner], updates[point + inner])
+
+        return te.extern(x.shape, [x, indices, updates], fill)
+
+    def reference(self, x: Array, indices: Array, updates: Array) -> Array:
+        lead, width = x.shape[: len(indices)], int(np.prod(x.shape[len(indices) :]))
+        targets = np.zeros(indices.shape[1:], np.int64)
+        for coordinates, size in zip(indices, lead, strict=True):
+            targets = targets * size + checked_positions(coordinates, size)
+        result = x.reshape(int(np.prod(lead)), width).copy()
+        _UPDATES[self.mode].at(result, targets.ravel(), updates.reshape(targets.size, width))
+        return result.reshape(x.shape)
+
+
+@operator("invert_permutation", Fusion.INJECTIVE)
+class InvertPermutation(Operator):
+    """The vector `y` for which `y[data[i]] == i`."""
+
+    def infer(self, data: TensorType) -> TensorType:
+        require_rank("data", data, 1, exactly=True)
+        common_dtype(data, accepted=dtypes.INTEGERS)
+        return data
+
+    def expand(self, data: Expr) -> Expr:
+        shape, dtype = data.tensor_type.shape, data.tensor_type.dtype
+        return ScatterElements()(Zeros(shape, dtype)(), data, Iota(shape[0])().astype(dtype))
