@@ -51,13 +51,9 @@ def test_pool(seed, ceil, padding_counts):
     ]
     [actual] = interpreter.run(ir.IRModule.from_expr(pooled), d.inputs).values()
     # Relay also counts a last window that starts in the padding; test_layers.py covers that one.
-    starts_inside = [
-        (count - 1) * stride < before + extent
-        for count, stride, before, extent in zip(
-            actual.shape[2:], attributes["strides"], attributes["padding"], spatial
-        )  # noqa: B905
-    ]
-    assert_close(actual[(..., *(slice(None if inside else -1) for inside in starts_inside))], expected)
+    sides = zip(spatial, attributes["padding"], attributes["strides"], strict=False)
+    inside = [slice(-(-(before + extent) // stride)) for extent, before, stride in sides]
+    assert_close(actual[(..., *inside)], expected)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator, as_tuple
 from baton.ops.activation import PerChannel
+from baton.ops.base import Operator, as_tuple
 from baton.ops.layouts import Layout, convert, convert_shape
 from baton.ops.matmul import exact, product_dtype
 from baton.ops.shape import along, reshape, swap_last_axes

@@ -85,7 +85,7 @@ class Matmul(Operator):
         result = BatchMatmul(self.out_dtype, self.transpose_a, self.transpose_b).infer(rows, tensor_b)
         if self.units is not None and not dims.same(self.units, result.shape[-1]):
             raise OpError(f"units is {self.units}, and the weight's shape gives {result.shape[-1]}")
-        return TensorType(result.shape[1:], result.dtype)
+        return TensorType((*result.shape[1:-1], result.shape[-1] if self.units is None else self.units), result.dtype)
 
     def expand(self, a: Expr, b: Expr) -> Expr:
         rows = a if a.tensor_type.rank > 1 else reshape(a, (1, *a.tensor_type.shape))

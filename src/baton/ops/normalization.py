@@ -44,13 +44,13 @@ class Normalization(Operator):
             require_shape(name, given, expected.shape)
         return TensorType(data.shape, common_dtype(data, *parameters, accepted=dtypes.FLOATS))
 
-    def _standardized(self, data: Expr, axes: Iterable[int]) -> Expr:
+    def standardized(self, data: Expr, axes: Iterable[int]) -> Expr:
         dtype, mean = data.tensor_type.dtype, Mean(tuple(axes), keepdims=True)
         wide = data.astype(dtypes.accumulator(dtype))
         centered = wide - mean(wide)
         return (centered * Rsqrt()(mean(centered * centered) + self.epsilon)).astype(dtype)
 
-    def _rescaled(self, data: Expr, gamma: Expr, beta: Expr) -> Expr:
+    def rescaled(self, data: Expr, gamma: Expr, beta: Expr) -> Expr:
         result = data * along(gamma, self.axis, data) if self.scale else data
         return result + along(beta, self.axis, data) if self.center else result
 
@@ -86,7 +86,7 @@ class InstanceNorm(Normalization):
 
     def expand(self, data: Expr, gamma: Expr, beta: Expr) -> Expr:
         rank = data.tensor_type.rank
-        return self._rescaled(self._standardized(data, sorted({*range(1, rank)} - {self.axis % rank})), gamma, beta)
+        return self.rescaled(self.standardized(data, sorted({*range(1, rank)} - {self.axis % rank})), gamma, beta)
 
 
 @operator("nn.group_norm", order="data gamma beta num_groups")
@@ -105,8 +105,8 @@ class GroupNorm(Normalization):
         shape = data.tensor_type.shape
         axis = axis_of(self.axis, len(shape))
         grouped = reshape(data, (*shape[:axis], self.num_groups, shape[axis] // self.num_groups, *shape[axis + 1 :]))
-        normalized = self._standardized(grouped, (i for i in range(1, len(shape) + 1) if i != axis))
-        return self._rescaled(reshape(normalized, shape), gamma, beta)
+        normalized = self.standardized(grouped, (i for i in range(1, len(shape) + 1) if i != axis))
+        return self.rescaled(reshape(normalized, shape), gamma, beta)
 
 
 @operator("nn.layer_norm")

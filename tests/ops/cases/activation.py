@@ -32,3 +32,11 @@ def gelu(d):
 def softmax(d):
     shape, spread = d.shape(1), d.choice(1, 200)
     return d.call(d.tensor(shape, low=-spread, high=spread), d.choice(-1, d.axis(len(shape))))
+
+
+@case("nn.fifo_buffer")
+def fifo_buffer(d):
+    shape = list(buffer := d.shape(1))
+    axis = d.axis(len(shape))
+    shape[axis] = d.integer(1, shape[axis])
+    return d.call(d.tensor(shape), d.tensor(buffer), axis)

@@ -2,10 +2,11 @@ import math
 
 from ops.drawing import FLOATS, INTEGERS, case
 
-from baton import target
+from baton import ir, target
 from baton.ops.convolution import Conv2D
 from baton.ops.layouts import convert_shape
 from baton.ops.packed import PackPanels
+from baton.ops.pooling import MaxPool2D
 from baton.ops.window import reorder
 from baton.ops.winograd import WinogradConv
 
@@ -97,6 +98,16 @@ def pool(d):
     attributes["padding"] = tuple(n + d.choice(0, 0, 2) for n in attributes["padding"])  # Some windows see nothing.
     attributes |= {"count_include_pad": d.flag()} if "avg" in d.name else {}
     return d.call(x, pool_size=size, layout=layout, ceil_mode=d.flag(), **attributes)
+
+
+@case("nn.max_pool2d_grad", "nn.avg_pool2d_grad", dtypes=FLOATS)
+def pool_gradient(d):
+    size, spatial, attributes = sliding(d, 2)
+    x, layout = image(d, spatial, d.integer(1, 3))
+    attributes |= {"pool_size": size, "layout": layout, "ceil_mode": d.flag()}
+    pooled = MaxPool2D(**attributes).infer(ir.TensorType(d.inputs[x.name_hint].shape))
+    attributes |= {"count_include_pad": d.flag()} if "avg" in d.name else {}
+    return d.call(d.tensor(pooled.shape), x, **attributes)
 
 
 @case(*(f"nn.global_{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)), draws=2)

@@ -20,6 +20,7 @@ __all__ = [
     "dropout",
     "dropout_raw",
     "fast_softmax",
+    "fifo_buffer",
     "group_norm",
     "instance_norm",
     "l2_normalize",
@@ -55,6 +56,7 @@ bitpack = builder("nn.bitpack")
 bitserial_dense = builder("nn.bitserial_dense")
 cross_entropy = builder("nn.cross_entropy")
 cross_entropy_with_logits = builder("nn.cross_entropy_with_logits")
+fifo_buffer = builder("nn.fifo_buffer")
 nll_loss = builder("nn.nll_loss")
 
 

@@ -11,6 +11,7 @@ __all__ = [
     "adaptive_max_pool3d",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool2d_grad",
     "avg_pool3d",
     "global_avg_pool1d",
     "global_avg_pool2d",
@@ -20,6 +21,7 @@ __all__ = [
     "global_max_pool3d",
     "max_pool1d",
     "max_pool2d",
+    "max_pool2d_grad",
     "max_pool3d",
 ]
 
@@ -41,3 +43,5 @@ adaptive_max_pool3d = builder("nn.adaptive_max_pool3d")
 adaptive_avg_pool1d = builder("nn.adaptive_avg_pool1d")
 adaptive_avg_pool2d = builder("nn.adaptive_avg_pool2d")
 adaptive_avg_pool3d = builder("nn.adaptive_avg_pool3d")
+max_pool2d_grad = builder("nn.max_pool2d_grad")
+avg_pool2d_grad = builder("nn.avg_pool2d_grad")
