@@ -51,7 +51,7 @@ def _factor(length: Size) -> int:
 
 @operator("dft", Fusion.OPAQUE)
 class Dft(Operator):
-    """The discrete Fourier transform along the last axis, as real and imaginary parts. The inverse divides by its size."""
+    """The Fourier transform along the last axis, as real and imaginary parts. The inverse divides by its size."""
 
     inverse: bool = False
 

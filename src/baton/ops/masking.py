@@ -64,7 +64,7 @@ class MatrixSetDiag(Operator):
 
 @operator("sequence_mask", Fusion.INJECTIVE)
 class SequenceMask(Operator):
-    """Puts `mask_value` past the end of each sequence. Of the first two axes, `axis` is time and the other the batch."""
+    """Puts `mask_value` past the end of each sequence. Of the first two axes, `axis` is time and the other batch."""
 
     mask_value: float = 0
     axis: int = 0

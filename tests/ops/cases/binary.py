@@ -18,6 +18,7 @@ def with_extremes(d, shape):
 
 
 @case("add", "subtract", "multiply")
+@case("add", "multiply", dtypes=["bool"], draws=1)
 @case("minimum", "maximum", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", dtypes=ALL)
 @case("logical_and", "logical_or", "logical_xor", dtypes=["bool"])
 @case("bitwise_and", "bitwise_or", "bitwise_xor", dtypes=[*INTEGERS, "bool"])
@@ -27,6 +28,7 @@ def function(d):
 
 
 @case("divide", "floor_divide", "mod", "floor_mod", draws=5)
+@case("trunc_divide", "trunc_mod")
 def division(d):
     a, b = (with_extremes(d, shape) for shape in shapes(d))
     return d.call(d.input(a), d.input(b if d.dtype in FLOATS else np.where(b == 0, np.ones_like(b), b)))

@@ -29,3 +29,8 @@ def sizes(d):
 @case("shape_of", dtypes=ALL)
 def shape_of(d):
     return d.call(d.tensor(), d.choice("int32", "int64"))
+
+
+@case("meshgrid", dtypes=ALL, draws=2)
+def meshgrid(d):
+    return d.call([d.tensor(d.shape(0, 1)) for _ in range(d.integer(1, 3))], d.choice("ij", "xy"))

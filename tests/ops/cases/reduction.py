@@ -25,3 +25,31 @@ def extreme(d):
 @case("argmax", "argmin", dtypes=ALL, draws=5)
 def position(d):
     return over_axes(d, d.tensor(d.shape(1), special=d.flag()), select_last_index=d.flag())
+
+
+@case("sum", "prod", dtypes=["bool"], draws=1)
+def on_bool(d):
+    return over_axes(d, d.tensor(d.shape(1)))
+
+
+@case("variance", dtypes=FLOATS)
+def variance(d):
+    x = d.tensor((3, *d.shape(1, 2), 2))
+    return d.call(x, d.tensor([2]), d.choice(None, [0], [1, -1]), keepdims=d.flag(), unbiased=d.flag())
+
+
+@case("cumsum", "cumprod", dtypes=ALL, draws=6)
+def scan(d):
+    shape = d.shape(1, 3)
+    x = d.tensor(shape, **({"low": 0.99, "high": 1.01} if d.dtype in FLOATS and d.name == "cumprod" else {}))
+    axis = d.axis(len(shape))
+    return d.call(
+        x, d.choice(None, axis, axis), d.choice("", "", "float64" if d.dtype in FLOATS else "int64"), d.flag()
+    )
+
+
+@case("einsum", dtypes=["float32", "float64", "int32"])
+def einsum(d):
+    equation = d.choice("ij,jk", "bij,bkj->bki", "iij->ji", "i,j,ij->", "ij,jk,kb->bi")
+    sizes = {label: d.size() for label in "bijk"}
+    return d.call([d.tensor([sizes[x] for x in term]) for term in equation.split("->")[0].split(",")], equation)

@@ -47,3 +47,8 @@ def tile(d):
 def repeat(d):
     shape = d.shape(1)
     return d.call(d.tensor(shape), d.integer(0, 4), d.axis(len(shape)))
+
+
+@case("contrib_reverse_reshape", dtypes=ALL, draws=2)
+def reverse_reshape(d):
+    return d.call(d.tensor(d.shape(3, 3)), d.choice((-1, 0), (0, -3), (1, -2)))

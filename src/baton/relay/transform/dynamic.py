@@ -19,7 +19,7 @@ class _DynamicToStatic(FunctionPass):
 
 
 def DynamicToStatic() -> FunctionPass:
-    """Replace each `dyn.*` operator whose shape inputs can be worked out by the operator that takes them as attributes."""
+    """Replace each `dyn.*` operator whose shape can be worked out by the operator that takes it as an attribute."""
 
     def change(function: Function, *_: object) -> Function:
         result = dynamic_to_static(function)
