@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from baton import dims, loops, te
+from baton import dims, dtypes, loops, te
 from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Fusion, TensorType, operator
-from baton.ops.base import Movement, inverse, require_shape, type_of
+from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.ops.base import Movement, Operator, as_tuple, inverse, require_choice, require_shape, type_of
 from baton.ops.indexing import read_padded
 
 
@@ -20,11 +20,15 @@ class Pad(Movement):
     pad_width: tuple[tuple[Size, Size], ...]
     pad_mode: str = "constant"
 
+    def normalize(self) -> dict[str, Any]:
+        return {
+            "pad_width": [[int(n) if isinstance(n, float) else n for n in as_tuple(pair)] for pair in self.pad_width]
+        }
+
     def infer(self, data: TensorType, pad_value: TensorType) -> TensorType:
         if len(self.pad_width) != data.rank or any(len(pair) != 2 for pair in self.pad_width):
             raise OpError(f"pad_width needs a (before, after) pair for each of the {data.rank} axes")
-        if self.pad_mode not in ("constant", "edge", "reflect", "wrap"):
-            raise OpError(f"unknown pad_mode {self.pad_mode!r}", fix="pass constant, edge, reflect or wrap")
+        require_choice("pad_mode", self.pad_mode, ["constant", "edge", "reflect", "symmetric", "wrap"])
         require_shape("pad_value", pad_value, (1,) * pad_value.rank)
         shape = [before + size + after for size, (before, after) in zip(data.shape, self.pad_width, strict=True)]
         for old, new in zip(data.shape, shape, strict=True):
@@ -37,9 +41,10 @@ class Pad(Movement):
     def _source(self, index: Size, size: Size) -> Size:
         if dims.nonnegative(index) and dims.nonnegative(size - 1 - index):
             return index
-        if self.pad_mode == "reflect":
-            phase = index % dims.maximum(2 * size - 2, 1)
-            return dims.minimum(phase, 2 * size - 2 - phase)
+        if self.pad_mode in ("reflect", "symmetric"):
+            repeats_edge = int(self.pad_mode == "symmetric")
+            phase = index % dims.maximum(2 * (size - 1 + repeats_edge), 1)
+            return dims.minimum(phase, 2 * size - 2 + repeats_edge - phase)
         return index % size if self.pad_mode == "wrap" else dims.minimum(dims.maximum(index, 0), size - 1)
 
     def compute(self, x: te.Tensor, fill: te.Tensor) -> te.Tensor:
@@ -61,3 +66,53 @@ class Pad(Movement):
 
     def permuted(self, axes: tuple[int, ...]) -> Self:
         return self.replace(pad_width=[self.pad_width[axis] for axis in inverse(axes)])
+
+
+@operator("nn.mirror_pad", Fusion.INJECTIVE)
+class MirrorPad(Operator):
+    """Pad with a mirror image, which repeats the outermost element ("SYMMETRIC") or does not ("REFLECT")."""
+
+    pad_width: tuple[tuple[Size, Size], ...]
+    mode: str = "SYMMETRIC"
+
+    def infer(self, data: TensorType) -> TensorType:
+        require_choice("mode", self.mode, ["SYMMETRIC", "REFLECT"])
+        return Pad(self.pad_width, self.mode.lower()).infer(data, TensorType(()))
+
+    def expand(self, data: Expr) -> Expr:
+        return Pad(self.pad_width, self.mode.lower())(data, const(0, data.tensor_type.dtype))
+
+
+@operator("nn.dilate", Fusion.INJECTIVE)
+class Dilate(Operator):
+    """Move the elements `strides` apart, and put `dilation_value` between them."""
+
+    strides: tuple[int, ...] = (1, 1)
+    dilation_value: float = 0.0
+
+    def infer(self, data: TensorType) -> TensorType:
+        if len(self.strides) != data.rank or min(self.strides, default=1) < 1:
+            raise OpError(f"strides is {list(self.strides)}, and needs a positive step for each of {data.rank} axes")
+        shape = [(size - 1) * step + 1 for size, step in zip(data.shape, self.strides, strict=True)]
+        if not all(dims.at_least(size, 0) for size in shape):
+            raise OpError("an empty axis cannot be dilated")
+        return TensorType(shape, data.dtype)
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        def element(*i: Size) -> loops.Expr:
+            pairs = list(zip(i, self.strides, strict=True))
+            hit = loops.less(sum(index % step for index, step in pairs), 1)
+            return loops.select(hit, x[[index // step for index, step in pairs]], self._fill(x.dtype).item())
+
+        return te.compute(self.infer(type_of(x)).shape, element)
+
+    def _fill(self, dtype: str) -> Array:
+        return dtypes.widen(np.asarray(self.dilation_value).astype(dtypes.to_numpy(dtype)))
+
+    def reference(self, x: Array) -> Array:
+        result = np.full(self.infer(type_of(x)).concrete_shape, self._fill(x.dtype.name), x.dtype)
+        result[tuple(slice(None, None, step) for step in self.strides)] = x
+        return result
+
+    def permuted(self, axes: tuple[int, ...]) -> Self:
+        return self.replace(strides=[self.strides[axis] for axis in inverse(axes)])

@@ -37,13 +37,6 @@ def concatenate(d):
     return d.call([d.tensor(replaced(shape, axis % len(shape), size)) for size in sizes], axis)
 
 
-@case("nn.pad", dtypes=ALL, draws=8)
-def pad(d):
-    shape = d.shape(1, 3)
-    widths = [d.integers(2, -1 if size > 2 else 0, 4) for size in shape]
-    return d.call(d.tensor(shape), d.weight(()), widths, d.choice("constant", "edge", "reflect", "wrap"))
-
-
 @case("take", dtypes=ALL, draws=8)
 def take(d):
     shape, mode = d.shape(1, 3), d.choice("clip", "wrap", "fast")

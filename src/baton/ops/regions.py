@@ -1,0 +1,238 @@
+"""Pooling regions of interest into feature maps of one size."""
+
+from collections.abc import Iterator
+from functools import reduce
+from itertools import product
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baton import dims, dtypes, loops, te
+from baton.dims import Shape, Size
+from baton.dtypes import Array
+from baton.errors import InputError, OpError
+from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ops.base import Operator, as_tuple, common_dtype, require_choice, require_shape, type_of, widened
+from baton.ops.layouts import convert, convert_shape
+from baton.ops.resampling import clamp
+from baton.te.autoschedule import with_plain_rows
+
+_NO_SUCH_IMAGE = "a region of interest is in image {}, which the batch does not have"
+_FAR = 2.0**30  # Pixels. No image is this large, and counts below it fit in any integer.
+
+
+class RegionPooling(Operator):
+    """A row of `rois` is (image, x1, y1, x2, y2). Its corners times `spatial_scale` are in pixels of `data`."""
+
+    fusion = Fusion.OUT_ELEMWISE_FUSABLE
+    pooled_size: tuple[int, ...]
+    spatial_scale: float
+
+    def normalize(self) -> dict[str, Any]:
+        return {"pooled_size": as_tuple(self.pooled_size, 2), "spatial_scale": float(self.spatial_scale)}
+
+    def infer(self, data: TensorType, rois: TensorType) -> TensorType:
+        _, height, width, channels = convert_shape(data.shape, self["layout"], "NHWC")
+        require_shape("rois", rois, (*rois.shape[:1], 5) if rois.rank else (dims.ANY, 5))
+        common_dtype(rois, accepted=dtypes.FLOATS)
+        if len(self.pooled_size) != 2 or min(self.pooled_size) < 1:
+            raise OpError(f"pooled_size is {list(self.pooled_size)}, and needs a positive height and width")
+        if not dims.at_least(height, 1) or not dims.at_least(width, 1):
+            raise OpError("there is nothing to pool in an empty image")
+        return TensorType(
+            convert_shape((rois.shape[0], *self.pooled_size, channels), "NHWC", self["layout"]), data.dtype
+        )
+
+    def expand(self, data: Expr, rois: Expr) -> Expr | None:
+        if (layout := self["layout"]) == "NHWC":
+            return None
+        return convert(self.replace(layout="NHWC")(convert(data, layout, "NHWC"), rois), "NHWC", layout)
+
+    def pool(self, totals: "_Totals", starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape) -> None:
+        """Emit the work for one `cell` of a region, whose corners are (y, x)."""
+        raise NotImplementedError
+
+    def compute(self, x: te.Tensor, rois: te.Tensor) -> te.Tensor:
+        shape = self.infer(type_of(x), type_of(rois)).shape
+
+        def fill(b: te.Kernel, out: te.Memory) -> None:
+            rows = with_plain_rows(b, x)
+            for region, *cell in b.parallel(shape[:3], work=8 * shape[3]):
+                number = _reachable(widened(rois[region, 0])).astype("int64")
+                image = b.position(b.check(number, (number >= 0) & (number < loops.index(x.shape[0])), _NO_SUCH_IMAGE))
+                x1, y1, x2, y2 = (_reachable(widened(rois[region, i]) * self.spatial_scale) for i in range(1, 5))
+                totals = _Totals(b, rows, image, b.scratch(shape[3:], dtypes.accumulator(x.dtype)))
+                self.pool(totals, [y1, x1], [y2, x2], tuple(cell))
+                for channel in b.vectors(shape[3], b.target.lanes(x.dtype)):
+                    out[(region, *cell, channel)] = totals.memory[channel]
+
+        return te.extern(shape, [x, rois], fill)
+
+    def pooled(self, image: Array, starts: Array, ends: Array) -> Array:
+        """The reference for one region."""
+        raise NotImplementedError
+
+    def reference(self, x: Array, rois: Array) -> Array:
+        result = np.zeros((len(rois), *self.pooled_size, x.shape[3]), dtypes.widen(x[:0]).dtype)
+        rois = rois.astype(dtypes.accumulator(rois.dtype.name))
+        rois = np.fmin(np.fmax(rois * np.array([1, *[self.spatial_scale] * 4], rois.dtype), -_FAR), _FAR)
+        for region, roi in zip(result, rois, strict=True):
+            if not 0 <= int(roi[0]) < len(x):
+                raise InputError(_NO_SUCH_IMAGE.format(int(roi[0])))
+            region[...] = self.pooled(x[int(roi[0])], roi[[2, 1]], roi[[4, 3]])
+        return result
+
+
+def _reachable(x: loops.Expr) -> loops.Expr:
+    """Infinities and NaN become numbers far outside the image, so that every loop ends."""
+    return loops.select(x > -_FAR, loops.minimum(x, _FAR), -_FAR)
+
+
+class _Totals(NamedTuple):
+    """The running result of one cell, for all channels."""
+
+    b: te.Kernel
+    data: te.Tensor
+    image: Size
+    memory: te.Memory
+
+    def pixel(self, y: Size, x: Size, channel: Size) -> loops.Expr:
+        return widened(self.data[self.image, y, x, channel])
+
+    def start(self, value: loops.Expr) -> None:
+        first = self.b.variable(value)
+        for channel in self.channels():
+            self.memory[channel] = first
+
+    def channels(self) -> Iterator[Size]:
+        return self.b.vectors(self.memory.shape[0], self.b.target.lanes(self.memory.dtype))
+
+    def lowest_if(self, condition: loops.Expr) -> loops.Expr:
+        dtype = self.memory.dtype
+        return loops.select(condition, loops.const(dtypes.lowest(dtype), dtype), 0)
+
+
+@operator("vision.roi_pool")
+class RoiPool(RegionPooling):
+    """The largest pixel in each cell of each region, whose corners are rounded. A cell outside the image gives 0."""
+
+    layout: str = "NCHW"
+
+    def pool(self, totals: _Totals, starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape) -> None:
+        b, bounds = totals.b, []
+        for start, end, i, count, size in zip(
+            starts, ends, cell, self.pooled_size, totals.data.shape[1:], strict=False
+        ):
+            first, last = (loops.apply("round", corner).astype("int64") for corner in (start, end))
+            length = loops.maximum(last - first + 1, 1)
+            for offset in length * loops.index(i), length * loops.index(i + 1) + (count - 1):
+                bounds.append(b.variable(clamp(first + offset / count, size + 1)))
+        top, bottom, left, right = bounds
+        totals.start(totals.lowest_if((top < bottom) & (left < right)))
+        for y in b.between(top, bottom):
+            for x in b.between(left, right):
+                for c in totals.channels():
+                    totals.memory[c] = loops.maximum(totals.memory[c], totals.pixel(y, x, c))
+
+    def pooled(self, image: Array, starts: Array, ends: Array) -> Array:
+        corners = np.array([starts, ends], np.float64)
+        first, last = np.trunc(corners + np.copysign(0.5, corners)).astype(np.int64).tolist()
+        result = np.zeros((*self.pooled_size, image.shape[2]), image.dtype)
+        for cell in np.ndindex(*self.pooled_size):
+            window = []
+            for start, end, i, count in zip(first, last, cell, self.pooled_size, strict=True):
+                length = max(end - start + 1, 1)
+                window.append(slice(max(start + i * length // count, 0), max(start - (i + 1) * length // -count, 0)))
+            if (seen := image[tuple(window)]).size:
+                result[cell] = seen.max((0, 1))
+        return result
+
+
+class _Samples(NamedTuple):
+    """The evenly spaced samples of a cell along one axis. Only those from `first` to `stop` lie on the image."""
+
+    origin: loops.Expr
+    step: loops.Expr
+    total: loops.Expr
+    first: loops.Expr
+    stop: loops.Expr
+
+
+@operator("vision.roi_align")
+class RoiAlign(RegionPooling):
+    """The mean (`mode="avg"`) or the largest ("max") of bilinear samples in each cell of each region.
+
+    A cell has `sample_ratio` samples each way; if that is not positive, about one for each pixel. A sample more than a
+    pixel outside the image is 0.
+    """
+
+    sample_ratio: int = -1
+    layout: str = "NCHW"
+    mode: str = "avg"
+
+    def infer(self, data: TensorType, rois: TensorType) -> TensorType:
+        require_choice("mode", self.mode, ["avg", "max"])
+        common_dtype(data, accepted=dtypes.FLOATS)
+        return super().infer(data, rois)
+
+    def _samples(self, b: te.Kernel, start: loops.Expr, end: loops.Expr, i: Size, cells: int, size: Size) -> _Samples:
+        dtype, length = start.dtype, loops.maximum(end - start, 1) / cells
+        count = b.variable(
+            loops.const(self.sample_ratio, dtype) if self.sample_ratio > 0 else loops.apply("ceil", length)
+        )
+        step = b.variable(length / count)
+        origin = b.variable(start + loops.index(i).astype(dtype) * length + 0.5 * step)
+        first = loops.apply("ceil", (-1 - origin) / step)
+        stop = loops.apply("floor", (loops.index(size).astype(dtype) - origin) / step) + 1
+        return _Samples(
+            origin, step, count, *(b.variable(loops.minimum(loops.maximum(n, 0), count)) for n in (first, stop))
+        )
+
+    @staticmethod
+    def _walk(totals: _Totals, samples: _Samples, size: Size) -> Iterator[list[tuple[Size, loops.Expr]]]:
+        """A loop over the samples on the image, which gives the two pixels around each with their weights."""
+        b, dtype = totals.b, samples.origin.dtype
+        for n in b.between(samples.first, samples.stop):
+            x = loops.maximum(samples.origin + loops.index(n).astype(dtype) * samples.step, 0)
+            below = loops.apply("floor", x)
+            share = b.variable((x - below).astype(totals.memory.dtype))
+            yield [(b.position(clamp(below, size)), 1 - share), (b.position(clamp(below + 1, size)), share)]
+
+    def pool(self, totals: _Totals, starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape) -> None:
+        b, memory, sizes = totals.b, totals.memory, totals.data.shape[1:3]
+        down, across = (
+            self._samples(b, *axis) for axis in zip(starts, ends, cell, self.pooled_size, sizes, strict=True)
+        )
+        whole = (down.stop - down.first).equal(down.total) & (across.stop - across.first).equal(across.total)
+        totals.start(totals.lowest_if(whole & loops.const(self.mode == "max", "bool")))
+        scale = b.variable((1 / (down.total * across.total)).astype(memory.dtype))
+        for rows in self._walk(totals, down, sizes[0]):
+            for columns in self._walk(totals, across, sizes[1]):
+                corners = [(y, x, b.variable(u * v)) for (y, u), (x, v) in product(rows, columns)]
+                for c in totals.channels():
+                    sample = reduce(add, (weight * totals.pixel(y, x, c) for y, x, weight in corners))
+                    memory[c] = loops.maximum(memory[c], sample) if self.mode == "max" else memory[c] + sample * scale
+
+    def pooled(self, image: Array, starts: Array, ends: Array) -> Array:
+        values = dtypes.widen(image)
+        lengths = np.maximum(ends - starts, 1) / np.array(self.pooled_size, starts.dtype)
+        counts = np.full_like(lengths, self.sample_ratio) if self.sample_ratio > 0 else np.ceil(lengths)
+        result = np.zeros((*self.pooled_size, image.shape[2]))
+        for cell in np.ndindex(*self.pooled_size):
+            samples, steps = values, lengths / counts
+            origins = starts + np.array(cell, starts.dtype) * lengths + 0.5 * steps
+            firsts = np.ceil((-1 - origins) / steps).clip(0, counts)
+            stops = (np.floor((np.array(image.shape[:2], starts.dtype) - origins) / steps) + 1).clip(0, counts)
+            for axis in 0, 1:
+                x = (origins[axis] + np.arange(int(firsts[axis]), int(stops[axis])) * steps[axis]).clip(0)
+                below, share = x.astype(np.int64), (x % 1)[:, None, None]
+                samples = (1 - share) * samples.take(below, 0, mode="clip") + share * samples.take(
+                    below + 1, 0, mode="clip"
+                )
+                samples = samples.swapaxes(0, 1)
+            if self.mode == "max":
+                result[cell] = samples.max((0, 1), initial=-np.inf if (stops - firsts == counts).all() else 0)
+            else:
+                result[cell] = samples.sum((0, 1)) / counts.prod()
+        return result
