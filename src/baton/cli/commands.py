@@ -49,14 +49,15 @@ def run(
     fill_mode: options.Fill = None,
     threads: options.Threads = None,
     exact: options.Exact = False,
+    params: options.Params = None,
 ) -> None:
     """Run a model once. With neither --inputs nor --output, try it on random inputs."""
     shapes = parse_shapes(input_shapes)
-    opening.refuse_to_overwrite(output, model, inputs)
+    opening.refuse_to_overwrite(output, model, inputs, params)
     if not (inputs or output or fill_mode):
         console.note("No --inputs are given, so they are random.")
         fill_mode = FillMode.random
-    compiled, arrays = opening.open_with_inputs(model, inputs, shapes, fill_mode, threads, exact)
+    compiled, arrays = opening.open_with_inputs(model, params, inputs, shapes, fill_mode, threads, exact)
     results = compiled.run(arrays)
     if output:
         npz.write(output, results)
@@ -73,32 +74,33 @@ def compile_(
     target_name: options.Target = "llvm",
     input_shapes: options.InputShapes = None,
     exact: options.Exact = False,
+    params: options.Params = None,
 ) -> None:
     """Compile a model to a .baton file. Sizes that are not fixed are settled on each run."""
     from baton.formats import load
 
     shapes, machine = parse_shapes(input_shapes), target.parse(target_name)
-    opening.refuse_to_overwrite(output, model)
+    opening.refuse_to_overwrite(output, model, params)
     if artifact.is_artifact(model):
         raise FormatError(f"{model} is already compiled")
-    compiled = opening.compile_module(load(model, shapes), machine, exact)
+    compiled = opening.compile_module(load(model, shapes, params=params), machine, exact)
     storage.write(compiled, output)
     weights = amount(compiled.weight_bytes, "B")
     console.note(f"Wrote {output}: {count(len(compiled.steps), 'kernel')} for {machine.cpu}, {weights} of weights.")
 
 
 @app.command()
-def inspect(model: options.Model, input_shapes: options.InputShapes = None) -> None:
+def inspect(model: options.Model, input_shapes: options.InputShapes = None, params: options.Params = None) -> None:
     """Show a model's inputs, outputs, operators, arithmetic and memory."""
     from baton.compiler.models import plan_model
     from baton.formats import load
     from baton.report.summary import summary
 
     shapes = parse_shapes(input_shapes)
-    if artifact.is_artifact(model):
+    if opening.is_compiled(model, params):
         console.show(summary(storage.read(model), None))
         return
-    module = load(model, shapes)
+    module = load(model, shapes, params=params)
     with console.progress_bar() as progress:
         planned, _ = plan_model(module, target.host(), {}, progress=progress)
     console.show(summary(planned, module))
@@ -114,10 +116,11 @@ def bench(
     exact: options.Exact = False,
     repeat: Annotated[int | None, typer.Option(min=1, help="How many runs; by default, a second's worth.")] = None,
     top: Annotated[int | None, typer.Option(min=1, help="Show only this many of the slowest layers.")] = None,
+    params: options.Params = None,
 ) -> None:
     """Time a model, whole and layer by layer. Without --inputs, they are random."""
     fill = fill_mode or (None if inputs else FillMode.random)
-    compiled, arrays = opening.open_with_inputs(model, inputs, parse_shapes(input_shapes), fill, threads, exact)
+    compiled, arrays = opening.open_with_inputs(model, params, inputs, parse_shapes(input_shapes), fill, threads, exact)
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
     console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")

@@ -15,33 +15,51 @@ from baton.dtypes import Array
 from baton.errors import BatonError, InputError
 from baton.runtime import CompiledModel, artifact, load_compiled, npz
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import solve
+from baton.runtime.inputs import missing_inputs, solve
 from baton.runtime.storage import Compiled
 
 if TYPE_CHECKING:
     from baton.ir import IRModule
 
 
-def compile_module(module: IRModule, machine: target.Target, exact: bool) -> Compiled:
+def compile_module(module: IRModule, machine: target.Target, exact: bool, shapes: Shapes | None = None) -> Compiled:
     from baton.compiler.models import build_model
 
     with console.progress_bar() as progress:
-        return build_model(module, machine, {}, exact, progress)
+        return build_model(module, machine, shapes or {}, exact, progress)
+
+
+def is_compiled(path: Path, params: Path | None) -> bool:
+    if (compiled := artifact.is_artifact(path)) and params:
+        raise BatonError(f"{path} is already compiled, and holds its weights; give --params to `baton compile`")
+    return compiled
 
 
 def open_with_inputs(
-    path: Path, inputs: Path | None, shapes: Shapes, fill: FillMode | None, threads: int | None, exact: bool
+    path: Path,
+    params: Path | None,
+    inputs: Path | None,
+    shapes: Shapes,
+    fill: FillMode | None,
+    threads: int | None,
+    exact: bool,
 ) -> tuple[CompiledModel, dict[str, Array]]:
     """A model that is not compiled yet is compiled for the shapes of its inputs."""
     given = npz.read(inputs) if inputs else {}
-    if artifact.is_artifact(path):
+    if is_compiled(path, params):
         model = load_compiled(path, threads)
     else:
         from baton.formats.loading import load_for
+        from baton.ir.signature import input_specs
 
         examples = {name: array.shape for name, array in given.items()}
-        module = load_for(path, shapes, None if fill else examples)
-        model = CompiledModel(compile_module(module, target.host(), exact), threads)
+        module = load_for(path, shapes, None if fill else examples, params)
+        specs = input_specs(module["main"])
+        if not fill and (missing := [spec for spec in specs if spec.name not in given]):
+            hint = "; weights come from --params" * (not params and len(missing) > 1 and bool(given))
+            raise InputError(f"{missing_inputs(missing, given)}{hint}")
+        unsettled = {s.name: examples[s.name] for s in specs if examples.get(s.name, s.shape) != s.shape}
+        model = CompiledModel(compile_module(module, target.host(), exact, unsettled), threads)
     return model, given | _made_up(model._artifact.inputs, given, shapes, fill) if fill else given
 
 
@@ -57,12 +75,18 @@ def _made_up(
     if open_sizes := {size for spec in specs for size in spec.shape if isinstance(size, dims.Symbol)} - sizes.keys():
         console.note(f"Taking 1 for {', '.join(sorted(map(str, open_sizes)))}; --input-shapes sets other sizes.")
         sizes.update(dict.fromkeys(open_sizes, 1))
+    if unnamed := [spec.name for spec in specs if spec.name not in known and dims.ANY in spec.shape]:
+        console.note(f"Taking 1 for each ? in {', '.join(unnamed)}; --input-shapes sets other sizes.")
     random = np.random.default_rng(0)
     return {
-        spec.name: _filled(spec, tuple(dims.evaluate(size, sizes) for size in spec.shape), fill, random)
+        spec.name: _filled(spec, known.get(spec.name) or _shape(spec, sizes), fill, random)
         for spec in specs
         if spec.name not in given
     }
+
+
+def _shape(spec: TensorSpec, sizes: Mapping[dims.Symbol, int]) -> tuple[int, ...]:
+    return tuple(1 if size is dims.ANY else dims.evaluate(size, sizes) for size in spec.shape)
 
 
 def _filled(spec: TensorSpec, shape: tuple[int, ...], fill: FillMode, random: np.random.Generator) -> Array:

@@ -16,7 +16,12 @@ class FillMode(StrEnum):
     ones = "ones"
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx model, or a compiled .baton file.")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An .onnx, .relay or .json model, or a compiled .baton file.")
+]
+Params = Annotated[
+    Path | None, typer.Option("--params", help="Weights that the model takes as inputs: .params, .safetensors or .npz.")
+]
 Inputs = Annotated[Path | None, typer.Option("--inputs", "-i", help="An .npz file with an array for each input.")]
 InputShapes = Annotated[
     str | None, typer.Option("--input-shapes", metavar="SHAPES", help='Such as "x:[1,3,224,224] mask:[1,128]".')

@@ -21,7 +21,8 @@ from baton.compiler.statements import Body, Graph
 from baton.dtypes import Array
 from baton.errors import UnsupportedError
 from baton.files import PathLike
-from baton.formats.loading import checked_shapes
+from baton.formats.loading import checked_shapes, with_params
+from baton.formats.parameters import Params
 from baton.ir import Function, IRModule
 from baton.ir.signature import input_specs, output_specs
 from baton.passes.settle_shapes import depends_on_data
@@ -42,6 +43,7 @@ def compile(
     threads: int | None = None,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    params: Params | None = None,
     exact: bool = False,
 ) -> CompiledModel:
     """Compile a module, a model file or an ONNX model to native code.
@@ -49,11 +51,12 @@ def compile(
     `target` is "llvm" for this machine, with `-mcpu=`, `-mattr=` or `-mtriple=` for another. `threads` defaults to all
     the cores that the process may use. `shapes` fixes the shapes of inputs; sizes that stay symbolic are settled on
     each run. `exact` rules out Winograd convolution, which can spread a NaN or an infinity to neighbouring pixels.
+    `params` holds the weights that the model takes as inputs, as a dict or as the path of a file.
     """
     machine, threads = targets.parse(target), thread_count(threads)
     if not isinstance(module, IRModule):
-        module, shapes = formats.load(module, shapes), None
-    return CompiledModel(build_model(module, machine, checked_shapes(shapes), exact), threads)
+        module, shapes, params = formats.load(module, shapes, params=params), None, None
+    return CompiledModel(build_model(with_params(module, params), machine, checked_shapes(shapes), exact), threads)
 
 
 def build_model(

@@ -8,8 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from baton import files
+from baton.dtypes import Array
 from baton.errors import FormatError, InputError
-from baton.ir import IRModule
+from baton.formats import inputs, parameters, relay_files
+from baton.formats.parameters import Params
+from baton.ir import IRModule, infer_types
 from baton.runtime import artifact
 
 if TYPE_CHECKING:
@@ -18,26 +21,51 @@ if TYPE_CHECKING:
 Shapes = Mapping[str, Sequence[int]]
 
 
-def load(model: files.PathLike | ModelProto, shapes: Shapes | None = None) -> IRModule:
-    """Read an ONNX model, with its weights as constants.
+def load(model: files.PathLike | ModelProto, shapes: Shapes | None = None, *, params: Params | None = None) -> IRModule:
+    """Read an ONNX model, Relay text or Relay JSON, with its weights as constants.
 
-    `shapes` gives inputs other shapes than the model declares. Sizes that neither fixes stay symbolic.
+    `shapes` gives inputs other shapes than the model declares. Sizes that neither fixes stay symbolic. `params` holds
+    the weights that the model takes as inputs: a dict, or the path of a .params, .safetensors or .npz file.
     """
-    return load_for(model, shapes, None)
+    return load_for(model, shapes, None, params)
 
 
-def load_for(model: files.PathLike | ModelProto, shapes: Shapes | None, examples: Shapes | None) -> IRModule:
+def load_for(
+    model: files.PathLike | ModelProto, shapes: Shapes | None, examples: Shapes | None, params: Params | None = None
+) -> IRModule:
     """`load`, for inputs with the shapes of `examples`. Unlike `shapes`, these must suit what the model declares."""
+    shapes = checked_shapes(shapes)
+    if isinstance(model, str | os.PathLike):
+        if artifact.is_artifact(model):
+            raise FormatError(f"{model} is already compiled; open it with baton.load_compiled")
+        if relay_files.is_relay(model):
+            module = relay_files.read(model)
+            return infer_types(inputs.settle(module, shapes, _weights(params)))
+    weights = _weights(params)
+    if examples is not None:
+        examples = {**examples, **{name: array.shape for name, array in weights.items()}}
+    return with_params(_import_onnx(model, shapes, examples), weights)
+
+
+def with_params(module: IRModule, params: Params | None) -> IRModule:
+    """`module` with constants in place of the inputs that `params` names."""
+    weights = _weights(params)
+    return infer_types(inputs.settle(module, {}, weights)) if weights else module
+
+
+def _weights(params: Params | None) -> dict[str, Array]:
+    return {} if params is None else parameters.arrays(params)
+
+
+def _import_onnx(model: files.PathLike | ModelProto, shapes: Shapes, examples: Shapes | None) -> IRModule:
     import onnx  # Slow to import, and of no use to other formats.
 
     from baton.formats.onnx import from_onnx, read
 
     if isinstance(model, str | os.PathLike):
-        if artifact.is_artifact(model):
-            raise FormatError(f"{model} is already compiled; open it with baton.load_compiled")
-        return from_onnx(read(model), checked_shapes(shapes), examples, os.fspath(model))
+        return from_onnx(read(model), shapes, examples, os.fspath(model))
     if isinstance(model, onnx.ModelProto):
-        return from_onnx(model, checked_shapes(shapes), examples, "the model")
+        return from_onnx(model, shapes, examples, "the model")
     raise FormatError(f"a model is a file's path or an onnx.ModelProto, not {type(model).__name__}")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from baton.errors import BatonError, OpError, TypeCheckError
 from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op, Var
 from baton.ir.printer import format_attrs
+from baton.ir.text.spelling import scalar
 from baton.ir.types import Type, describe
 
 
@@ -30,7 +31,7 @@ def _sketch(node: Expr, depth: int = 1) -> str:
         case GlobalVar():
             return f"@{node.name_hint}"
         case Constant():
-            return "constant" if node.value.ndim else str(node)
+            return scalar(node.value) or "constant"
         case Call():
             operands = [*(_sketch(arg, 0) for arg in node.args), *format_attrs(node.attrs)] if depth else ["..."]
             return f"{_sketch(node.op, 0)}({', '.join(operands)})"

@@ -21,7 +21,7 @@ from baton.dims import Size, immediate
 from baton.dtypes import Array
 from baton.errors import BatonError, TypeCheckError
 from baton.ir import span as spans
-from baton.ir.node import DictAttrs, Node
+from baton.ir.node import DictAttrs, Node, Program
 from baton.ir.span import Span
 from baton.ir.types import FuncType, RefType, TensorType, TupleType, Type, TypeVar
 from baton.runtime.ndarray import NDArray
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from baton.ir.operator import Attrs, Fusion
 
 
-class Expr(Node):
+class Expr(Program):
     span: Span | None
     known_type: Type | None  # `checked_type`, or None while that is unknown.
 

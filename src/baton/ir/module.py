@@ -8,13 +8,13 @@ from typing import Any
 from baton.errors import BatonError
 from baton.ir.adt import Constructor, TypeData
 from baton.ir.expr import Expr, Function, GlobalVar
-from baton.ir.node import DictAttrs, Node
+from baton.ir.node import DictAttrs, Program
 from baton.ir.rewrite import substitute
 from baton.ir.traversal import free_type_vars, free_vars
 from baton.ir.types import GlobalTypeVar
 
 
-class IRModule(Node):
+class IRModule(Program):
     """A mutable table of immutable definitions. Execution starts at the function `main`."""
 
     def __init__(

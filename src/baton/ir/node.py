@@ -1,7 +1,8 @@
 """What all parts of a program have in common, and the attributes that functions and modules carry."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from importlib import import_module
+from typing import Any, Self
 
 from baton.dims import immediate
 
@@ -15,6 +16,20 @@ class Node:
         from baton.ir.printer import astext
 
         return astext(self, show_meta_data, annotate)
+
+
+class Program(Node):
+    """Pickled and deep-copied as its JSON, since following its fields would recurse as deep as the graph."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Only a layer above this one can see to it that the receiving process has the operators.
+        stored = import_module("baton.formats.relay_json")
+        return stored.load_json, (stored.save_json(self),)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
 
 class DictAttrs(Node, Mapping[str, Any]):

@@ -26,7 +26,14 @@ _DEFAULT_DOMAINS = ("", "ai.onnx")
 _UNNAMED = ("", "?", "None", "-1")  # What exporters write for a size that has no name.
 
 
-def from_onnx(model: onnx.ModelProto, shapes: Shapes, examples: Shapes | None, source: str) -> ir.IRModule:
+def from_onnx(
+    model: onnx.ModelProto,
+    shapes: Mapping[str, Sequence[Any]],
+    examples: Shapes | None,
+    source: str,
+    constants: dict[str, ir.Constant] | None = None,
+) -> ir.IRModule:
+    """`constants` is given the node that each weight became, if anything read it."""
     if not model.graph.output:
         raise FormatError(f"{source} has no graph with outputs: it is truncated, damaged or not an ONNX model")
     opset = _opset(model, source)
@@ -52,6 +59,8 @@ def from_onnx(model: onnx.ModelProto, shapes: Shapes, examples: Shapes | None, s
     for node in nodes:
         importer.convert(node)
     results = list(map(importer.value, outputs))
+    if constants is not None:
+        constants.update(importer.constants())
     body = results[0] if len(results) == 1 else ir.Tuple(results)
     return ir.IRModule({"main": ir.Function(params, body, body.checked_type, attrs={OUTPUT_NAMES: tuple(outputs)})})
 
@@ -201,6 +210,9 @@ class _Importer:
         if name not in self._values:
             self._values[name] = ir.Constant(to_array(self._weights[name]))
         return self._values[name]
+
+    def constants(self) -> dict[str, ir.Constant]:
+        return {name: node for name in self._weights if isinstance(node := self._values.get(name), ir.Constant)}
 
     def convert(self, node: onnx.NodeProto) -> None:
         inputs = [self.value(name) if name else None for name in node.input]

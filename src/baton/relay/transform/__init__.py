@@ -6,3 +6,4 @@ from baton.relay.transform.dynamic import *
 from baton.relay.transform.functional import *
 from baton.relay.transform.layout import *
 from baton.relay.transform.manager import *
+from baton.relay.transform.spans import *

@@ -4,6 +4,8 @@ import sys
 
 from baton.compat._api.ir import container, transform
 from baton.compat._api.ir.container import Array, Map
+from baton.compat._api.ir.nodes import make_node
+from baton.formats.relay_json import load_json, save_json
 from baton.ir import (
     Attrs,
     Constructor,

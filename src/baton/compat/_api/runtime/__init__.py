@@ -8,6 +8,7 @@ from baton.compat._api.runtime.module import Module, load_module
 from baton.compat._api.runtime.ndarray import Device, NDArray, cpu, cuda, device
 from baton.dims import immediate
 from baton.ir import Node as Object
+from baton.relay.param_dict import load_param_dict, load_param_dict_from_file, save_param_dict, save_param_dict_to_file
 
 
 def convert(value: Any, span: object = None) -> Any:
