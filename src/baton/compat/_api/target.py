@@ -3,6 +3,7 @@
 import llvmlite.binding as _llvm
 
 from baton.relay.backend.targets import Target, TargetKind
+from baton.runtime.ndarray import Device as _Device
 
 create = Target
 
@@ -13,6 +14,16 @@ def current_target(allow_none: bool = True) -> Target | None:
 
 def arm_cpu(model: str = "unknown", options: str | None = None) -> Target:
     return Target(f"llvm -device=arm_cpu -model={model} {options or ''}")
+
+
+class VirtualDevice:
+    """Where a value is kept and computed. Annotations record it; everything runs on the CPU."""
+
+    def __init__(self, device: _Device | None = None, target: Target | None = None, memory_scope: str = "") -> None:
+        self.device, self.target, self.memory_scope = device or _Device(), target, memory_scope
+
+    def __str__(self) -> str:
+        return str(self.device)
 
 
 class codegen:
