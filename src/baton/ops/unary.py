@@ -1,7 +1,7 @@
 """Elementwise functions of one tensor."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from baton import dims, dtypes, loops
 from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import TensorType, operator
+from baton.ir import Expr, TensorType, operator
 from baton.ops.elementwise import Unary
 
 
@@ -121,6 +121,30 @@ def erf(x: Array) -> Array:
 @operator("erf")
 class Erf(FloatFunction):
     lowers_to, numpy = "erf", erf
+
+
+class Fast(FloatFunction):
+    """Relay's name for a polynomial in place of a library call. Baton's usual function is already one."""
+
+    usual: ClassVar[FloatFunction]
+
+    def expand(self, data: Expr) -> Expr:
+        return self.usual(data)
+
+
+@operator("fast_exp")
+class FastExp(Fast):
+    usual = Exp()
+
+
+@operator("fast_tanh")
+class FastTanh(Fast):
+    usual = Tanh()
+
+
+@operator("fast_erf")
+class FastErf(Fast):
+    usual = Erf()
 
 
 @operator("rsqrt")
