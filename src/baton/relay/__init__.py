@@ -1,6 +1,20 @@
 """Relay, under its own names: building programs, transforming them and running them. See docs/relay.md."""
 
-from baton.relay import adt, analysis, backend, base, expr, expr_functor, frontend, function, loops, op, prelude, transform, ty
+from baton.relay import (
+    adt,
+    analysis,
+    backend,
+    base,
+    expr,
+    expr_functor,
+    frontend,
+    function,
+    loops,
+    op,
+    prelude,
+    transform,
+    ty,
+)
 from baton.relay.adt import *
 from baton.relay.backend import vm
 from baton.relay.base import *
