@@ -10,7 +10,7 @@ from baton.ops.convolution import Convolution
 from baton.ops.matmul import BatchMatmul
 from baton.ops.shape import reshape
 from baton.passes.fold_constants import fold_call
-from baton.passes.matching import operands
+from baton.passes.matching import REGROUPABLE, operands
 
 
 def _channel_axes(call: Expr) -> tuple[int, int] | None:
@@ -36,8 +36,8 @@ def _scaled(layer: Expr, scale: Constant) -> Expr | None:
 
 
 def _can_regroup(call: Call, x: Expr, constant: Expr) -> bool:
-    """Half precision has too little range to spare, and an infinite scale would turn sums into NaN."""
-    wide = call.tensor_type.dtype in ("float32", "float64") and x.checked_type == call.checked_type
+    """An infinite scale would turn sums into NaN."""
+    wide = call.tensor_type.dtype in REGROUPABLE and x.checked_type == call.checked_type
     return wide and isinstance(constant, Constant) and bool(np.isfinite(dtypes.widen(constant.value)).all())
 
 

@@ -6,8 +6,12 @@ from typing import Any
 import numpy as np
 
 from baton import dtypes
+from baton.dims import ANY
 from baton.ir import Call, Constant, Expr
 from baton.ops.binary import Divide, Multiply
+from baton.ops.shape import ExpandDims
+
+REGROUPABLE = ("float32", "float64")  # Half precision has too little range to spare for moving a constant factor.
 
 
 def scalar(expr: Expr) -> Any:
@@ -22,6 +26,20 @@ def is_about(expr: Expr, value: float) -> bool:
 
 def is_close(found: float, wanted: float, dtype: str) -> bool:
     return bool(np.isclose(found, wanted, rtol={"float64": 1e-14, "float32": 1e-6}.get(dtype, 1e-3), atol=0))
+
+
+def is_static(expr: Expr) -> bool:
+    return all(isinstance(size, int) for size in expr.tensor_type.shape)
+
+
+def same_type(a: Expr, b: Expr) -> bool:
+    """Whether two tensors are sure to have one type when the program runs. Two sizes that are `Any` may differ."""
+    return a.checked_type == b.checked_type and ANY not in a.tensor_type.shape
+
+
+def with_trailing_axes(vector: Expr, count: int) -> Expr:
+    """`vector` followed by `count` axes of size 1, as Relay's passes spell it."""
+    return ExpandDims(1, count)(vector) if count else vector
 
 
 def operands(expr: Expr, operator: type) -> Iterator[tuple[Expr, Expr]]:

@@ -7,7 +7,7 @@ from baton.ops.shape import BroadcastTo, Reshape, Transpose, reshape, transpose
 from baton.ops.slicing import Concatenate, StridedSlice, concatenate
 from baton.ops.unary import Cast, Copy
 from baton.passes.fold_constants import fold_call
-from baton.passes.matching import scalar
+from baton.passes.matching import same_type, scalar
 
 _MOST_PARTS = 64  # Of one concatenation. Its kernel has a branch for each, and compile time grows faster than they do.
 
@@ -44,7 +44,9 @@ def merge_reshapes(call: Call) -> Expr | None:
 
 @rule(Reshape, BroadcastTo, Cast, Copy)
 def drop_unchanged(call: Call) -> Expr | None:
-    return call.args[0] if call.checked_type == call.args[0].checked_type else None
+    [x] = call.args
+    keeps_shape = isinstance(call.attrs, Cast | Copy)
+    return x if same_type(call, x) or (keeps_shape and call.checked_type == x.checked_type) else None
 
 
 @rule(StridedSlice)

@@ -7,6 +7,7 @@ from baton.errors import BatonError
 from baton.ir.expr import Expr, Function, GlobalVar
 from baton.ir.infer import infer_types
 from baton.ir.module import IRModule
+from baton.ir.scopes import Scope
 from baton.ir.traversal import free_type_vars, free_vars, post_order
 from baton.ir.types import Type
 
@@ -17,29 +18,6 @@ def with_types(expr: Expr, module: IRModule | None) -> Expr:
     whole[name] = Function(free_vars(expr), expr, None, free_type_vars(expr))
     typed: Expr = infer_types(whole)[name].body
     return typed
-
-
-class _Dominator:
-    """A place in the dominator tree. Its second pointer leaps ahead, so any ancestor is O(log n) steps away."""
-
-    def __init__(self, parent: "_Dominator | None" = None) -> None:
-        self.parent: _Dominator = parent or self
-        self.leap: _Dominator = parent or self
-        self.depth: int = parent.depth + 1 if parent else 0
-        if parent and parent.depth - parent.leap.depth == parent.leap.depth - parent.leap.leap.depth:
-            self.leap = parent.leap.leap
-
-    def at_depth(self, depth: int) -> "_Dominator":
-        place = self
-        while place.depth > depth:
-            place = place.leap if place.leap.depth >= depth else place.parent
-        return place
-
-    def common(self, other: "_Dominator") -> "_Dominator":
-        a, b = self.at_depth(other.depth), other.at_depth(self.depth)
-        while a is not b:
-            a, b = (a.parent, b.parent) if a.leap is b.leap else (a.leap, b.leap)
-        return a
 
 
 class Graph:
@@ -60,11 +38,12 @@ class Graph:
         return users
 
     @cached_property
-    def _dominators(self) -> dict[Expr, _Dominator]:
-        places: dict[Expr, _Dominator] = {}
-        above: dict[Expr, _Dominator] = {}
+    def _dominators(self) -> dict[Expr, Scope]:
+        """The dominator tree: each node is a scope around the nodes that serve only it."""
+        places: dict[Expr, Scope] = {}
+        above: dict[Expr, Scope] = {}
         for node in reversed(self.position):
-            place = places[node] = _Dominator(above.get(node))
+            place = places[node] = Scope(above.get(node))
             for child in node.children:
                 above[child] = place.common(above.get(child, place))
         return places
@@ -72,7 +51,7 @@ class Graph:
     def dominates(self, later: Expr, earlier: Expr) -> bool:
         """Whether every way from `earlier` to the result of the graph goes through `later`."""
         place = self._dominators[later]
-        return self._dominators[earlier].at_depth(place.depth) is place
+        return place.common(self._dominators[earlier]) is place
 
     @cached_property
     def _inferred(self) -> dict[Expr, Type | None]:

@@ -1,0 +1,1 @@
+"""`tvm.script`, as far as Relay programs use it: typed numbers for shapes and attributes."""

@@ -1,0 +1,16 @@
+"""Calling the transcendental functions by the names that let a back end approximate them."""
+
+from baton.ir import Call, Expr, Rules, rewrite, rule
+from baton.ops.activation import FastSoftmax, Softmax
+from baton.ops.unary import Erf, Exp, FastErf, FastExp, FastTanh, Tanh
+
+_FAST = {Exp: FastExp, Erf: FastErf, Tanh: FastTanh, Softmax: FastSoftmax}
+
+
+@rule(*_FAST)
+def call_fast_function(call: Call) -> Expr | None:
+    return Call(_FAST[type(call.attrs)].op, call.args, call.attrs)
+
+
+def use_fast_math(body: Expr) -> Expr:
+    return rewrite(body, Rules(call_fast_function))

@@ -1,0 +1,49 @@
+"""Folding an `nn.pad` into the padding of the convolution or pool that follows it."""
+
+from baton import dims, dtypes
+from baton.ir import Call, Expr, Rules, rewrite, rule
+from baton.ops.convolution import Convolution
+from baton.ops.layouts import Layout
+from baton.ops.padding import Pad
+from baton.ops.pooling import AvgPool, MaxPool
+from baton.ops.window import spatial_letters
+from baton.passes.matching import scalar
+
+
+def _total_padding(layer: Convolution | AvgPool | MaxPool, pad: Pad) -> list[dims.Size] | None:
+    """The layer's padding with that of `pad` added, if that only lengthens whole spatial axes."""
+    layout = Layout(layer.data_layout if isinstance(layer, Convolution) else layer.layout)
+    letters = spatial_letters(layer.rank)
+    axes = [layout.index(letter) for letter in letters]
+    if any(layout.blocks(letter) for letter in letters):
+        return None
+    if any(pair != (0, 0) for axis, pair in enumerate(pad.pad_width) if axis not in axes):
+        return None
+    added = [pad.pad_width[axis][side] for side in (0, 1) for axis in axes]
+    return [a + b for a, b in zip(layer.padding, added, strict=True)] if all(map(dims.nonnegative, added)) else None
+
+
+@rule(Convolution, AvgPool, MaxPool)
+def absorb_padding(call: Call) -> Expr | None:
+    layer, (padded, *weights) = call.attrs, call.args
+    if not isinstance(padded, Call) or not isinstance(padded.attrs, Pad) or padded.attrs.pad_mode != "constant":
+        return None
+    data, fill = padded.args
+    neutral = dtypes.lowest(data.tensor_type.dtype) if isinstance(layer, MaxPool) else 0
+    if scalar(fill) != neutral or (padding := _total_padding(layer, padded.attrs)) is None:
+        return None
+    folded = layer.replace(padding=padding)
+    if isinstance(layer, AvgPool):
+        if any(side != 0 for side in layer.padding) and not layer.count_include_pad:
+            return None  # One part of the padding would count towards the mean, and the other not.
+        folded = folded.replace(count_include_pad=True)
+    if isinstance(layer, MaxPool) and neutral == -float("inf") and folded.window.may_see_nothing:
+        return None  # A window on a pool's own padding alone gives a finite value.
+    result: Expr = folded(data, *weights)
+    # With ceil_mode, a last window may start in the data but not in the padding.
+    sure = not getattr(layer, "ceil_mode", False) or dims.ANY not in call.tensor_type.shape
+    return result if sure and result.known_type == call.checked_type else None
+
+
+def fold_padding(body: Expr) -> Expr:
+    return rewrite(body, Rules(absorb_padding))

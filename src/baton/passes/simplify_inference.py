@@ -1,0 +1,38 @@
+"""Replacing the layers that differ between training and inference, and the other norms, by plain arithmetic."""
+
+from baton.ir import Call, Expr, Rules, Tuple, const, rewrite, rule
+from baton.ops.dropout import Dropout
+from baton.ops.like import OnesLike
+from baton.ops.normalization import BatchNorm, GroupNorm, InstanceNorm, L2Normalize, LayerNorm
+from baton.ops.unary import Sqrt
+from baton.passes.expand import expand_operator, take_field
+from baton.passes.matching import with_trailing_axes
+
+
+@rule(BatchNorm)
+def scale_and_shift(call: Call) -> Expr | None:
+    """In the very form that Relay gives it, which users' patterns look for."""
+    (data, gamma, beta, mean, variance), attrs = call.args, call.attrs
+    type_ = data.tensor_type
+    scale = const(1, type_.dtype) / Sqrt()(variance + attrs.epsilon)
+    scale = scale * gamma if attrs.scale else scale
+    shift = -mean * scale + beta if attrs.center else -mean * scale
+    count = type_.rank - 1 - attrs.axis % type_.rank
+    return Tuple([data * with_trailing_axes(scale, count) + with_trailing_axes(shift, count), mean, variance])
+
+
+@rule(Dropout)
+def keep_everything(call: Call) -> Expr | None:
+    return Tuple([call.args[0], OnesLike()(call.args[0])])
+
+
+@rule(LayerNorm)
+def spell_out_layer_norm(call: Call) -> Expr | None:
+    attrs, (data, gamma, beta) = call.attrs, call.args
+    result: Expr = attrs.rescaled(attrs.standardized(data, [attrs.axis]), gamma, beta)
+    return result
+
+
+def simplify_inference(body: Expr) -> Expr:
+    expand_norm = rule(InstanceNorm, GroupNorm, L2Normalize)(expand_operator.function)
+    return rewrite(body, Rules(scale_and_shift, keep_everything, spell_out_layer_norm, expand_norm, take_field))
