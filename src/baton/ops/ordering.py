@@ -22,7 +22,7 @@ from baton.ops.base import (
 from baton.ops.binary import Where
 from baton.ops.dynamic import Dynamic, known, positions, shaped, size_of
 from baton.ops.indexing import Gather, Take
-from baton.ops.selection import count_true, pick
+from baton.ops.selection import Compact, count_true, pick
 from baton.ops.shape import reshape
 from baton.ops.slicing import slice_axis
 from baton.te.ordering import LONGEST_AXIS, ranking, sort_key
@@ -39,10 +39,6 @@ def _index_type(shape: dims.Shape, dtype: str) -> TensorType:
     if dtype not in NUMBERS:
         raise OpError(f"positions cannot have the element type {dtype}", fix="pass int32 or int64 as dtype")
     return TensorType(shape, dtype)
-
-
-def _converted(x: te.Tensor, dtype: str) -> te.Tensor:
-    return x if x.dtype == dtype else te.compute(x.shape, lambda *i: x[i].astype(dtype))
 
 
 def _argsort(x: Array, axis: int, ascending: bool) -> Array:
@@ -92,10 +88,29 @@ class ArgSort(Ordering):
 
     def compute(self, x: te.Tensor) -> te.Tensor:
         axis = axis_of(self.axis, x.ndim)
-        return _converted(ranking(x, axis, x.shape[axis], ascending=self.is_ascend), self.dtype)
+        return ranking(x, axis, x.shape[axis], ascending=self.is_ascend, dtype=self.dtype)
 
     def reference(self, x: Array) -> Array:
         return _argsort(x, self.axis, self.is_ascend)
+
+
+@operator("baton.best_first", Fusion.OPAQUE)
+class BestFirst(Operator):
+    """Along the last axis, the positions of the `eligible` scores, highest first, and then -1 to fill the row."""
+
+    def infer(self, scores: TensorType, eligible: TensorType) -> TensorType:
+        _sorted_axis(scores, -1)
+        require_shape("eligible", eligible, scores.shape)
+        common_dtype(eligible, accepted=["bool"])
+        return TensorType(scores.shape, "int32")
+
+    def compute(self, scores: te.Tensor, eligible: te.Tensor) -> te.Tensor:
+        return ranking(scores, scores.ndim - 1, scores.shape[-1], ascending=False, among=eligible, dtype="int32")
+
+    def reference(self, scores: Array, eligible: Array) -> Array:
+        order = _argsort(scores, -1, ascending=False)
+        places = Compact().reference(np.take_along_axis(eligible, order, -1))
+        return np.where(places < 0, -1, np.take_along_axis(order, places, -1))
 
 
 def _top_type(data: TensorType, count: Size, axis: int, ret_type: str, dtype: str) -> TensorType | TupleType:
@@ -145,8 +160,7 @@ class TopK(Ordering):
         return _top_results(data, order, self.axis, self.ret_type, self.dtype)
 
     def compute(self, x: te.Tensor) -> te.Tensor:
-        order = ranking(x, axis_of(self.axis, x.ndim), self._count(x.shape), ascending=self.is_ascend)
-        return _converted(order, self.dtype)
+        return ranking(x, axis_of(self.axis, x.ndim), self._count(x.shape), ascending=self.is_ascend, dtype=self.dtype)
 
     def reference(self, x: Array) -> Array:
         return _argsort(x, self.axis, self.is_ascend).take(

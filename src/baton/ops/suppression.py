@@ -10,7 +10,7 @@ from baton.ops.binary import LogicalAnd, NotEqual, Where
 from baton.ops.boxes import Suppress, column, side_by_side, upright
 from baton.ops.creation import Iota
 from baton.ops.indexing import Gather
-from baton.ops.ordering import ArgSort, TopK
+from baton.ops.ordering import BestFirst, TopK
 from baton.ops.selection import Compact, count_true, pick
 from baton.ops.shape import BroadcastTo, reshape, transpose
 from baton.ops.slicing import concatenate, slice_axis
@@ -107,15 +107,14 @@ class NonMaxSuppression(Operator):
     def _survivors(self, data: Expr, valid: Expr, limit: Expr, threshold: Expr) -> Expr:
         batch, length, _ = data.tensor_type.shape
         scores = column(data, self.score_index)
-        scores = _only(LogicalAnd()(valid >= 0, scores > -math.inf), scores, -math.inf)
-        order = Gather(1)(valid, ranks := ArgSort(is_ascend=False)(scores))
+        order = BestFirst()(_only(scores > -math.inf, scores, -math.inf), valid >= 0)  # NaN goes last.
         if self.top_k > 0:
             order = _only(Iota(length)() < self.top_k, order)
         boxes = upright(data, self.coord_start)
         if self.id_index >= 0:
             classes = slice_axis(data, -1, self.id_index, self.id_index + 1)
             boxes = concatenate([boxes, _only(classes < 0, classes, 0) if self.force_suppress else classes], -1)
-        competes = Gather(1)(scores, ranks) > 0
+        competes = pick(scores, order) > 0
         candidates = reshape(_only(competes, order), (batch, 1, length))
         kept = reshape(Suppress(inclusive=True)(boxes, candidates, limit, threshold), (batch, length))
         has_room = NotEqual()(reshape(count_true(kept >= 0), (batch, 1)), limit)
@@ -127,12 +126,6 @@ def _require_boxes(boxes: TensorType, scores: TensorType, box_axis: int) -> None
     require_shape("boxes", boxes, (scores.shape[0], scores.shape[box_axis], 4))
     common_dtype(boxes, accepted=dtypes.FLOATS)
     common_dtype(scores, accepted=dtypes.FLOATS)
-
-
-def _ranked(scores: Expr) -> tuple[Expr, Expr]:
-    """The box numbers of each class by falling score, and those scores."""
-    order = ArgSort(is_ascend=False)(scores)
-    return order, Gather(-1)(scores, order)
 
 
 @operator("vision.all_class_non_max_suppression", Fusion.OPAQUE)
@@ -171,8 +164,7 @@ class AllClassNonMaxSuppression(Operator):
 
     def expand(self, boxes: Expr, scores: Expr, limit: Expr, iou_threshold: Expr, score_threshold: Expr) -> Expr:
         batch, classes, length = shape = scores.tensor_type.shape
-        order, ranked = _ranked(scores)
-        candidates = _only(ranked > _scalar(score_threshold, scores.tensor_type.dtype), order)
+        candidates = BestFirst()(scores, scores > _scalar(score_threshold, scores.tensor_type.dtype))
         limit, threshold = _scalar(limit, "int64"), reshape(iou_threshold, ())
         limit = _only(LogicalAnd()(limit > 0, limit < 2**31), limit).astype("int32")
         kept = Suppress(inclusive=True)(upright(boxes), candidates, limit, _only(threshold >= 0, threshold, 2))
@@ -183,7 +175,10 @@ class AllClassNonMaxSuppression(Operator):
             return Tuple([pick(table, Compact()(present), 0), reshape(count_true(present, dtype="int64"), [1])])
         flat = batch, classes * length
         chosen = Compact()(present := reshape(kept >= 0, flat))
-        table, values = reshape(side_by_side(shape, *labels[1:]), (*flat, 2)), reshape(ranked.astype("float32"), flat)
+        table, values = (
+            reshape(side_by_side(shape, *labels[1:]), (*flat, 2)),
+            reshape(pick(scores, kept).astype("float32"), flat),
+        )
         return Tuple([pick(table, chosen, 0), pick(values, chosen, 0), count_true(present, dtype="int64")])
 
 
@@ -214,9 +209,9 @@ class RegularNonMaxSuppression(Operator):
 
     def expand(self, boxes: Expr, scores: Expr) -> Expr:
         batch, length, classes = scores.tensor_type.shape
-        order, ranked = _ranked(transpose(slice_axis(scores, 2, classes - self.num_classes, classes), (0, 2, 1)))
+        scores = transpose(slice_axis(scores, 2, classes - self.num_classes, classes), (0, 2, 1))
         limit, threshold = const(self.max_detections_per_class, "int32"), const(self.iou_threshold, "float32")
-        kept = Suppress()(boxes, _only(ranked >= self.score_threshold, order), limit, threshold)
+        kept = Suppress()(boxes, BestFirst()(scores, scores >= self.score_threshold), limit, threshold)
 
         def padded(values: Expr, fill: float) -> Expr:
             """All classes in one row, which is long enough to take `max_detections` from."""
@@ -224,7 +219,7 @@ class RegularNonMaxSuppression(Operator):
             row = reshape(BroadcastTo(kept.tensor_type.shape)(values), (batch, self.num_classes * length))
             return concatenate([row, spare], 1)
 
-        values = padded(_only(kept >= 0, ranked.astype("float32"), -math.inf), -math.inf)
+        values = padded(pick(scores, kept, -math.inf).astype("float32"), -math.inf)
         best = TopK(self.max_detections, ret_type="indices")(values)
         numbers = Gather(1)(padded(kept, -1), best)
         best = _only(numbers >= 0, best)

@@ -47,3 +47,9 @@ def coordinates(d):
 @case("baton.compact", dtypes=["bool"])
 def compact(d):
     return d.call(d.tensor(d.shape(1, 3)))
+
+
+@case("baton.best_first")
+def best_first(d):
+    shape = d.shape(1, 3)
+    return d.call(d.tensor(shape, special=True), d.input(d.rng.random(shape) < d.choice(0.05, 0.7)))
