@@ -52,6 +52,13 @@ def lowest(dtype: str) -> int | float:
     return -np.inf if dtype in FLOATS else 0 if dtype == "bool" else int(np.iinfo(dtype).min)
 
 
+def lowest_finite(dtype: str) -> int | float:
+    if dtype not in FLOATS:
+        return lowest(dtype)
+    zero = np.zeros((), to_numpy(dtype))
+    return float(np.nextafter(np.full_like(zero, -np.inf), zero))
+
+
 def highest(dtype: str) -> int | float:
     """The identity of `min`."""
     return np.inf if dtype in FLOATS else 1 if dtype == "bool" else int(np.iinfo(dtype).max)

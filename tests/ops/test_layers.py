@@ -131,6 +131,14 @@ def test_ceil_mode_counts_a_window_that_starts_in_the_padding():
     assert compiled(nn.avg_pool1d(x, **options), x=data).ravel().tolist() == [1, 2.5, 4.5, 0]
 
 
+@pytest.mark.parametrize("size", [5, 6, "n"])
+def test_onnx_drops_a_window_that_starts_in_the_padding(d, size):
+    x = d.array((1, 2, 5 if size == "n" else size))
+    node = "y = MaxPool<kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1>(x)"
+    model = onnx_model(node, {"x": ("float32", (1, 2, size))}, ["y"], opset=19)
+    assert_close(baton.compile(model).run({"x": x})["y"], run_onnxruntime(model, {"x": x})["y"])
+
+
 def test_pools_carry_split_channels_along(d):
     x = d.array((2, 3, 6, 7, 4))
     planes = x.transpose(0, 1, 4, 2, 3).reshape(2, 12, 6, 7)

@@ -81,7 +81,8 @@ class AdaptivePool(Pooling):
         totals = dtypes.widen(x) if self.kind == "max" or x.dtype.name in dtypes.FLOATS else x.astype(np.int64)
         counts = np.ones([1] * x.ndim, np.int64)
         for axis, count in zip(self.axes, self.output_size, strict=True):
-            windows = [np.arange(*_bounds(i, x.shape[axis], count)) for i in range(count)]  # type: ignore[call-overload]
+            bounds = np.array([_bounds(i, x.shape[axis], count) for i in range(count)])
+            windows = [np.arange(start, stop) for start, stop in bounds]
             totals = np.stack([combine.reduce(totals.take(window, axis), axis) for window in windows], axis)
             counts = np.concatenate([counts * len(window) for window in windows], axis)
         return totals if self.kind == "max" else mean_of(totals, counts)

@@ -86,7 +86,7 @@ class Correlation(Operator):
             for i, j in np.ndindex(self.kernel_size, self.kernel_size):
                 x, y = a[..., rows[:, None] + i, columns + j], b[..., rows[:, None] + i + down, columns + j + right]
                 result[:, number] += (x * y if self.is_multiply else np.abs(x - y)).sum(1)
-        return result / (self.kernel_size**2 * a.shape[1])
+        return np.asarray(result / (self.kernel_size**2 * a.shape[1]))
 
     def flops(self, result: TensorType, data1: TensorType, data2: TensorType) -> Size:
         return 2 * result.size * self.kernel_size**2 * convert_shape(data1.shape, self.layout, "NCHW")[1]

@@ -152,20 +152,15 @@ class MaxPool(Pool):
     def finish(self, total: loops.Expr, position: Shape, spatial: Shape, dtype: str) -> loops.Expr:
         if dtype not in dtypes.FLOATS or not self.window.may_see_nothing:
             return total
-        return loops.select(loops.less(0, reduce(dims.minimum, self.count(position, spatial))), total, _finite(dtype))
+        sees_data = loops.less(0, reduce(dims.minimum, self.count(position, spatial)))
+        return loops.select(sees_data, total, dtypes.lowest_finite(dtype))
 
     def array(self, x: Array, dtype: str) -> Array:
         def largest(values: Array, fill: float) -> Array:
             return np.asarray(reduce(np.maximum, (seen for _, seen in self.window.taps(values, fill))))
 
-        result = largest(x, dtypes.lowest(dtype))
-        return np.where(largest(np.ones_like(x[:1]), 0), result, _finite(dtype)) if dtype in dtypes.FLOATS else result
-
-
-def _finite(dtype: str) -> float:
-    """The lowest finite value."""
-    zero = np.zeros((), dtypes.to_numpy(dtype))
-    return float(np.nextafter(np.full_like(zero, -np.inf), zero))
+        sees_data = largest(np.ones_like(x[:1]), 0)
+        return np.where(sees_data, largest(x, dtypes.lowest(dtype)), dtypes.lowest_finite(dtype))
 
 
 class AvgPool(Pool):

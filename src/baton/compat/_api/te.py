@@ -1,6 +1,6 @@
 """`tvm.te`, as far as Relay programs use it: symbolic sizes."""
 
-from baton.compat._api.tir import Var, const, floordiv, floormod, indexdiv, indexmod
+from baton.compat._api.tir import Var, const, floordiv, floormod, indexdiv, indexmod, max_value, min_value, round
 
 
 def var(name: str = "tindex", dtype: str = "int32", span: object = None) -> Var:
