@@ -28,10 +28,18 @@ class _Binding:
     variables: Any
 
 
+@dataclass
+class _Definition:
+    """A module's entry. Whether it shares a computation with another makes no difference to either."""
+
+    value: Any
+
+
 class _Speller:
     def __init__(self, map_free_vars: bool) -> None:
         self._map_free_vars = map_free_vars
         self._numbers: dict[object, int] = {}
+        self._computations: dict[expr.Expr, int] = {}
         self._counter = count()
         self._digests: dict[expr.Constant, Hashable] = {}
         self.place: Any = None  # The expression that is being spelled.
@@ -86,9 +94,9 @@ class _Speller:
 
     def _expression(self, node: expr.Expr) -> tuple[Any, ...]:
         if isinstance(node, _COMPUTATIONS) or (isinstance(node, expr.Tuple) and node.fields):
-            if node in self._numbers:
-                return (("seen", self._numbers[node]),)
-            self._numbers[node], self.place = next(self._counter), node
+            if node in self._computations:
+                return (("seen", self._computations[node]),)
+            self._computations[node], self.place = next(self._counter), node
         match node:
             case expr.Constant():
                 if node not in self._digests:
@@ -116,7 +124,10 @@ class _Speller:
         match item:
             case IRModule():
                 names = sorted([*item.type_definitions, *item.functions], key=lambda name: name.name_hint)
-                return "IRModule", _Binding(names), item.attrs, [item[name] for name in names]
+                return "IRModule", _Binding(names), item.attrs, [_Definition(item[name]) for name in names]
+            case _Definition():
+                self._computations = {}
+                return "definition", item.value
             case adt.TypeData():
                 cases = [(case.name_hint, case.inputs) for case in item.constructors]
                 return "TypeData", _Binding([item.header, *item.type_vars]), cases
