@@ -62,6 +62,11 @@ def _keep(name: str, code: bytes) -> bytes:
     return code
 
 
+def clear_memory() -> None:
+    """Forget the entries that this process holds. Those on disk stay."""
+    _in_memory.clear()
+
+
 def read(name: str) -> bytes | None:
     if code := _in_memory.get(name):
         return code

@@ -1,0 +1,1 @@
+"""The parts of `relay.backend` that only TVM has."""
