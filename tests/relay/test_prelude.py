@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import baton
 from baton import relay
 from baton.relay import testing
 from baton.relay.prelude import StaticTensorArrayOps
@@ -96,6 +97,11 @@ def test_natural_numbers():
 
 def test_a_second_prelude_leaves_the_first_ones_names():
     assert relay.Prelude(P.mod).cons is P.cons
+
+
+def test_the_prelude_does_not_replace_a_function_of_the_same_name():
+    with pytest.raises(baton.BatonError, match="defines @sum, and so does the module"):
+        relay.Prelude(baton.IRModule({"sum": function(2, relay.add)}))
 
 
 ROWS = np.arange(12, dtype="float32").reshape(4, 3)

@@ -33,6 +33,23 @@ from baton.ir.unify import Solver, join
 
 def infer_types(module: IRModule) -> IRModule:
     """A module in which every node has its type. Nodes that already had theirs are kept."""
+    setting = _setting(module)
+    earlier = {id(each): each for each in (vars(f).get("_typed_in") for f in module.functions.values())}
+    if not all(each == setting for each in earlier.values()):
+        module = _infer(module)
+        setting = _setting(module)
+    for name, function in module.functions.items():
+        name.remember_type(function.checked_type)
+        vars(function)["_typed_in"] = setting  # Passes ask again and again, mostly of a module that is typed.
+    return module
+
+
+def _setting(module: IRModule) -> tuple[object, ...]:
+    """All that a function's types can depend on, besides the function."""
+    return {name: function.known_type for name, function in module.functions.items()}, dict(module.type_definitions)
+
+
+def _infer(module: IRModule) -> IRModule:
     for name, function in module.functions.items():
         if free := free_vars(function):
             raise TypeCheckError(f"@{name.name_hint} uses %{free[0].name_hint}, which is not one of its parameters")
@@ -40,10 +57,7 @@ def infer_types(module: IRModule) -> IRModule:
     for name in module.functions:
         drive(inference.visit_global(name))
     inference.finish()
-    typed = module.map_functions(inference.rebuild)
-    for name, function in typed.functions.items():
-        name.remember_type(function.checked_type)
-    return typed
+    return module.map_functions(inference.rebuild)
 
 
 def explain_missing_type(expr: Expr) -> TypeCheckError:

@@ -81,6 +81,12 @@ class IRModule(Program):
         for name, function in list(source.functions.items()):
             self[ours[name]] = substitute(function, ours)
 
+    def import_from_std(self, file_to_import: str) -> None:
+        """Add the definitions in "prelude.rly" or "nat.rly", unless the module has them."""
+        from baton.ir.standard import import_standard
+
+        import_standard(self, file_to_import)
+
     def update_func(self, var: GlobalVar, func: Function) -> None:
         self[var] = func
 

@@ -5,6 +5,7 @@ from baton.relay import (
     analysis,
     backend,
     base,
+    dataflow_pattern,
     expr,
     expr_functor,
     frontend,

@@ -80,7 +80,7 @@ def check_kind(t: Type | ir.TypeData, mod: IRModule | None = None) -> TypeKind:
 
 
 class Feature(IntEnum):
-    """Each kind of node; `fGraph` for a computation with several users, and `fLetRec` for a local recursive function."""
+    """Each kind of node; `fGraph` for a computation with several users; `fLetRec` for local recursion."""
 
     fVar, fGlobalVar, fConstant, fTuple, fTupleGetItem, fFunction, fOp, fCall, fLet, fIf = range(10)
     fRefCreate, fRefRead, fRefWrite, fConstructor, fMatch, fGraph, fLetRec = range(10, 17)

@@ -1,0 +1,31 @@
+"""The files of Relay's standard library, which are in `std/`."""
+
+from importlib.resources import files
+
+from baton.errors import BatonError
+from baton.ir.infer import infer_types
+from baton.ir.module import IRModule
+from baton.ir.text.parser import parse_module
+
+_FILES = {"prelude.rly": "foldl", "nat.rly": "nat_add"}  # Each needs those before it, and is known by this function.
+
+
+def import_standard(module: IRModule, name: str) -> None:
+    if name not in _FILES:
+        raise BatonError(f"the standard library has no file {name!r}; it has {' and '.join(_FILES)}")
+    for file, mark in _FILES.items():
+        if mark not in module:
+            source = files("baton.ir").joinpath("std", file).read_text("utf-8")
+            # The user's own functions stay out of it, since they need not be well typed yet.
+            known = _standard_part(module)
+            library = infer_types(parse_module(source, file, known))
+            if taken := [f.name_hint for f in library.functions if f.name_hint in module and f not in known]:
+                raise BatonError(f"{file} defines @{taken[0]}, and so does the module; rename the module's")
+            module.update(library)
+        if file == name:
+            return
+
+
+def _standard_part(module: IRModule) -> IRModule:
+    ours = {name: f for name, f in module.functions.items() if str(f.span).startswith(tuple(_FILES))}
+    return IRModule(ours, module.type_definitions)
