@@ -236,10 +236,21 @@ def test_a_bad_call_names_the_cause(build, message):
 
 
 @pytest.mark.parametrize(
-    ("function", "value"),
-    [(relay.reshape, [5, -1]), (relay.squeeze, [1]), (relay.squeeze, [7]), (relay.expand_dims, 4), (relay.tile, [-1])],
+    ("function", "value", "message"),
+    [
+        (relay.reshape, [5, -1], "reshape|24 elements"),
+        (relay.reshape, [-4, 24], "holds -4, which is not a size"),
+        (relay.squeeze, [1], "that have size 1"),
+        (relay.expand_dims, 4, "axis 4 is out of range"),
+        (relay.tile, [-1], "cannot be negative"),
+        (lambda x, step: relay.strided_slice(x, [0], [2], step), [0], "stride of zero"),
+        (lambda x, step: relay.arange(relay.max(x), step=step), 0, "its step is zero"),
+    ],
 )
-def test_a_bad_shape_at_run_time_is_an_error(function, value):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_bad_value_at_run_time_names_the_cause(function, value, message, compiled):
     x, shape = relay.var("x", shape=X.shape, dtype="float64"), relay.var("s", shape=np.shape(value), dtype="int64")
-    with pytest.raises(baton.BatonError):
-        interpreter.evaluate(function(x, shape), {x: X, shape: np.array(value)})
+    module = ir.IRModule.from_expr(relay.Function([x, shape], function(x, shape)))
+    run = baton.compile(module).run if compiled else lambda inputs: interpreter.run(module, inputs)
+    with pytest.raises(baton.BatonError, match=message):
+        run({"x": X, "s": np.array(value)})

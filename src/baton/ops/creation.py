@@ -9,7 +9,16 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Constant, Expr, Fusion, TensorType, Tuple, TupleType, const, operator
-from baton.ops.base import Operator, as_tuple, common_dtype, fields_of, replaced, require_shape, tensor_types
+from baton.ops.base import (
+    Operator,
+    as_tuple,
+    common_dtype,
+    fields_of,
+    replaced,
+    require_choice,
+    require_shape,
+    tensor_types,
+)
 from baton.ops.shape import BroadcastTo, reshape
 
 
@@ -19,7 +28,7 @@ class Full(Operator):
     dtype: str = ""
 
     def normalize(self) -> dict[str, Any]:
-        return {"shape": as_tuple(self.shape)}
+        return {"shape": as_tuple(self.shape), "dtype": dtypes.name_of(self.dtype) if self.dtype else ""}
 
     def infer(self, fill_value: TensorType) -> TensorType:
         require_shape("fill_value", fill_value, ())
@@ -36,7 +45,7 @@ class Filled(Operator):
     dtype: str
 
     def normalize(self) -> dict[str, Any]:
-        return {"shape": as_tuple(self.shape)}
+        return {"shape": as_tuple(self.shape), "dtype": dtypes.name_of(self.dtype)}
 
     def infer(self) -> TensorType:
         return TensorType(self.shape, self.dtype)
@@ -145,8 +154,7 @@ class Meshgrid(Operator):
     indexing: str = "ij"
 
     def _axes(self, count: int) -> list[int]:
-        if self.indexing not in ("ij", "xy"):
-            raise OpError(f"unknown indexing {self.indexing!r}", fix="pass ij or xy")
+        require_choice("indexing", self.indexing, ("ij", "xy"))
         return [1, 0, *range(2, count)] if self.indexing == "xy" and count > 1 else list(range(count))
 
     def _shape(self, parts: list[TensorType]) -> Shape:

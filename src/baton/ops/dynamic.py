@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes
+from baton import dtypes, loops
 from baton.dims import ANY, Shape, Size
 from baton.dtypes import Array
 from baton.errors import InputError, OpError
 from baton.ir import Constant, Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator, common_dtype, require_rank
+from baton.ops.base import Operator, broadcast, common_dtype, require_rank
 from baton.ops.creation import ShapeOf, Zeros, size_value
+from baton.ops.elementwise import Elementwise
 from baton.ops.like import BroadcastToLike, ReshapeLike, SliceLike, positions
 from baton.ops.shape import Reshape
 from baton.ops.slicing import slice_axis, stack
@@ -25,6 +26,7 @@ __all__ = [
     "known",
     "length_of",
     "positions",
+    "required",
     "reshape_like",
     "shaped",
     "size_of",
@@ -73,6 +75,31 @@ class Blank(Operator):
 
     def expand(self, measured: Expr) -> Expr:
         return Zeros(self.infer(measured.tensor_type).shape, "bool")()
+
+
+@operator("baton.require", Fusion.BROADCAST)
+class Require(Elementwise):
+    """The integers `value`, provided that `ok` holds. If not, the program reports `fault`, with the value for `{}`."""
+
+    fault: str
+
+    def infer(self, value: TensorType, ok: TensorType) -> TensorType:
+        common_dtype(ok, accepted=("bool",))
+        return TensorType(broadcast(value.shape, ok.shape), common_dtype(value, accepted=("int64",)))
+
+    def scalar(self, value: loops.Expr, ok: loops.Expr) -> loops.Expr:
+        return loops.checked(value, ok, self.fault)
+
+    def array(self, value: Array, ok: Array) -> Array:
+        value, ok = np.broadcast_arrays(value, ok)
+        if not ok.all():
+            raise InputError(self.fault.replace("{}", str(value[~ok][0])))
+        return value
+
+
+def required(value: Expr, ok: Expr, fault: str) -> Expr:
+    """For what a type rule would check if it knew the values."""
+    return Require(fault)(value, ok)
 
 
 def shaped(sizes: Expr | Sequence[Size | Expr]) -> Expr:

@@ -19,6 +19,7 @@ from baton.ops.dynamic import (
     known,
     length_of,
     positions,
+    required,
     reshape_like,
     shaped,
     size_of,
@@ -28,7 +29,7 @@ from baton.ops.indexing import Take
 from baton.ops.reduction import All, Prod, Sum
 from baton.ops.shape import BroadcastTo, ExpandDims, Reshape, Squeeze, Tile
 from baton.ops.slicing import concatenate
-from baton.ops.unary import Ceil
+from baton.ops.unary import Ceil, LogicalNot
 
 
 def _integers(values: Any) -> Expr:
@@ -110,6 +111,7 @@ class DynReshape(Dynamic):
         if not (rank := self.infer(data.tensor_type, newshape.tensor_type).rank):
             return Reshape(())(data)
         codes, one = newshape.astype("int64"), _integers(1)
+        codes = required(codes, codes >= -3, "newshape holds {}, which is not a size")
         joins, copies = (Equal()(codes, _integers(code)) for code in (-3, -2))
         copies = copies if self.allowzero else LogicalOr()(copies, Equal()(codes, _integers(0)))
         old, source = concatenate([sizes_of(data), _integers([1])], 0), Iota(rank)() + _count_before(joins)
@@ -140,8 +142,11 @@ class DynSqueeze(Dynamic):
         kept = All((0,))(NotEqual()(Iota(old)(), Where()(named < 0, named + old, named)))
         lands = LogicalAnd()(kept, Equal()(_count_before(kept), Reshape((-1, 1))(Iota(new)())))
         sizes = Sum((1,))(lands.astype("int64") * sizes_of(data))
-        valid = Equal()(Sum()(kept.astype("int64")), _integers(new))
-        return reshape_like(data, shaped(Where()(valid, sizes, _integers(-1))))
+        dropped = LogicalAnd()(LogicalNot()(kept), Equal()(sizes_of(data), _integers(1)))
+        valid = Equal()(Sum()(dropped.astype("int64")), _integers(old - new))
+        return reshape_like(
+            data, shaped(required(sizes, valid, "squeeze needs distinct axes of data that have size 1"))
+        )
 
     def fixed(self, data: Expr, axes: Expr) -> Expr | None:
         return None if (axis := _known_integers(axes)) is None else Squeeze(axis)(data)
@@ -158,10 +163,13 @@ class DynExpandDims(Dynamic):
     def expand(self, data: Expr, axis: Expr) -> Expr:
         rank, ones = data.tensor_type.rank, _integers([1] * self.num_newaxis)
         axis, place = axis.astype("int64"), Iota(rank + self.num_newaxis)()
+        axis = required(
+            axis, LogicalAnd()(axis >= -rank - 1, axis <= rank), f"axis {{}} is out of range for rank {rank + 1}"
+        )
         axis = Where()(axis < 0, axis + (rank + 1), axis)
         before, after = concatenate([sizes_of(data), ones], 0), concatenate([ones, sizes_of(data)], 0)
         sizes = Where()(place < axis, before, Where()(place < axis + self.num_newaxis, _integers(1), after))
-        return reshape_like(data, shaped(Where()(LogicalAnd()(axis >= 0, axis <= rank), sizes, _integers(-1))))
+        return reshape_like(data, shaped(sizes))
 
     def fixed(self, data: Expr, axis: Expr) -> Expr | None:
         return None if (value := _known_integers(axis)) is None else ExpandDims(value[0], self.num_newaxis)(data)
@@ -221,11 +229,12 @@ class Arange(Dynamic):
         start, stop, step = (Reshape(())(bound.astype(wide)) for bound in bounds)
         if (length := self._length()) is not None:
             return (start + Iota(length)().astype(wide) * step).astype(self.dtype)
-        if wide == "int64":
-            count = Maximum()(-FloorDivide()(start - stop, step), _integers(0))
-        else:  # Infinity and NaN become -1, which is reported as a bad size.
-            steps = Maximum()(Ceil()((stop - start) / step), const(0, wide))
-            count = Where()(steps < 2.0**62, steps, const(-1, wide))
+        moves = NotEqual()(step, const(0, wide))
+        stride = Where()(moves, step, const(1, wide))
+        steps = -FloorDivide()(start - stop, stride) if wide == "int64" else Ceil()((stop - start) / stride)
+        ends = LogicalAnd()(moves, steps < 2**62)
+        count = Where()(LogicalAnd()(ends, steps > 0), steps, const(0, wide)).astype("int64")
+        count = required(count, ends, "the range has no end: its step is zero, or a bound is not finite")
         return (start + positions(shaped([count]), 0).astype(wide) * step).astype(self.dtype)
 
     def fixed(self, *bounds: Any) -> Expr | None:

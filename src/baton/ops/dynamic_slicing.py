@@ -9,9 +9,9 @@ from baton.dims import ANY
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Operator, as_tuple, axes_of, common_dtype, require_rank
-from baton.ops.binary import Equal, FloorDivide, LogicalAnd, Maximum, Minimum, Where
+from baton.ops.binary import Equal, FloorDivide, LogicalAnd, Maximum, Minimum, NotEqual, Where
 from baton.ops.creation import size_value
-from baton.ops.dynamic import Dynamic, entry, known, length_of, positions, shaped, size_of
+from baton.ops.dynamic import Dynamic, entry, known, length_of, positions, required, shaped, size_of
 from baton.ops.indexing import Take
 from baton.ops.shape import Reshape, reshape
 from baton.ops.slicing import StridedSlice, concatenate
@@ -39,7 +39,10 @@ def _range(size: Expr, number: int, bounds: tuple[Expr, ...], slice_mode: str = 
         entry(bound, number).astype("int64") if number < bound.tensor_type.concrete_shape[0] else None
         for bound in bounds
     )
-    step = one if step is None or slice_mode == "size" else step
+    if step is None or slice_mode == "size":
+        step = one
+    else:
+        step = required(step, NotEqual()(step, zero), "a slice has a stride of zero")
     low, high = Where()(step > 0, zero, -one), Where()(step > 0, size, size - 1)
 
     def position(index: Expr | None, forwards: Expr, backwards: Expr) -> Expr:

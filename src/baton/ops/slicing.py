@@ -20,6 +20,7 @@ from baton.ops.base import (
     common_dtype,
     fields_of,
     replaced,
+    require_choice,
     require_shape,
     tensor_types,
     type_of,
@@ -68,8 +69,7 @@ class StridedSlice(Movement):
         return {name: as_tuple(self[name]) for name in ("begin", "end", "strides", "axes")}
 
     def ranges(self, shape: Shape) -> list[_Range]:
-        if self.slice_mode not in ("end", "size"):
-            raise OpError(f"unknown slice_mode {self.slice_mode!r}", fix="pass end or size")
+        require_choice("slice_mode", self.slice_mode, ("end", "size"))
         count = max(len(self.begin), len(self.end), 0 if self.strides == (1,) else len(self.strides or ()))
         if count > (len(shape) if self.axes is None else len(self.axes)) or 0 in (self.strides or ()):
             raise OpError("a slice needs one begin, one end and one non-zero stride for each of its axes")

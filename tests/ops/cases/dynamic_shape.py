@@ -13,6 +13,12 @@ def blank(d):
     return d.call(Measure()(numbers(d, d.shape(2, 2))), (None, 3, None))
 
 
+@case("baton.require", dtypes=["int64"], draws=2)
+def require(d):
+    x = d.tensor()
+    return d.call(x, x < 10, "{} is too large")
+
+
 @case("dyn.zeros", "dyn.ones", dtypes=ALL, draws=2)
 def filled(d):
     return d.call(numbers(d, d.shape(1)), d.dtype)
