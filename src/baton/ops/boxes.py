@@ -60,7 +60,7 @@ class Suppress(Operator):
         common_dtype(order, limit, accepted=["int32"])
         return order
 
-    def _overlaps(self, xp: Any, a: Sequence[Any], b: Sequence[Any], threshold: Any) -> Any:
+    def _overlaps(self, xp: Any, a: Sequence[Any] | Array, b: Sequence[Any] | Array, threshold: Any) -> Any:
         """Whether box `a` suppresses box `b`, in the arithmetic of `xp`: NumPy, or the loop language."""
         width, height = (xp.minimum(a[i + 2], b[i + 2]) - xp.maximum(a[i], b[i]) for i in range(2))
         shared = width * height

@@ -45,7 +45,8 @@ def _argsort(x: Array, axis: int, ascending: bool) -> Array:
     x = dtypes.widen(x)
     if ascending:
         return np.argsort(x, axis, kind="stable")
-    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    backwards = np.argsort(np.flip(x, axis), axis, kind="stable")  # So that equal elements end up in their own order.
+    return np.asarray(x.shape[axis] - 1 - np.flip(backwards, axis))
 
 
 class Ordering(Operator):

@@ -85,7 +85,7 @@ class ScatterElements(Operator):
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
         axis, result = axis_of(self.axis, x.ndim), x.flatten()
         points = np.indices(indices.shape, sparse=True)
-        targets = dims.flatten(replaced(points, axis, checked_positions(indices, x.shape[axis])), x.shape)
+        targets: Any = dims.flatten(replaced(points, axis, checked_positions(indices, x.shape[axis])), x.shape)
         _UPDATES[self.reduction].at(result, np.ravel(targets), updates[points].ravel())
         return result.reshape(x.shape)
 

@@ -93,7 +93,7 @@ class NonMaxSuppression(Operator):
         batch, length, _ = data.tensor_type.shape
         numbers, threshold = Iota(length)().astype("int32"), reshape(iou_threshold, ())
         valid = _only(numbers < reshape(valid_count.astype("int32"), (batch, 1)), numbers)
-        chosen = Where()(
+        chosen: Expr = Where()(
             threshold > 0, self._survivors(data, valid, _scalar(max_output_size, "int32"), threshold), valid
         )
         if self.return_indices:
@@ -107,7 +107,7 @@ class NonMaxSuppression(Operator):
     def _survivors(self, data: Expr, valid: Expr, limit: Expr, threshold: Expr) -> Expr:
         batch, length, _ = data.tensor_type.shape
         scores = column(data, self.score_index)
-        order = BestFirst()(_only(scores > -math.inf, scores, -math.inf), valid >= 0)  # NaN goes last.
+        order: Expr = BestFirst()(_only(scores > -math.inf, scores, -math.inf), valid >= 0)  # NaN goes last.
         if self.top_k > 0:
             order = _only(Iota(length)() < self.top_k, order)
         boxes = upright(data, self.coord_start)
@@ -220,7 +220,7 @@ class RegularNonMaxSuppression(Operator):
             return concatenate([row, spare], 1)
 
         values = padded(pick(scores, kept, -math.inf).astype("float32"), -math.inf)
-        best = TopK(self.max_detections, ret_type="indices")(values)
+        best: Expr = TopK(self.max_detections, ret_type="indices")(values)
         numbers = Gather(1)(padded(kept, -1), best)
         best = _only(numbers >= 0, best)
         labels = padded(reshape(Iota(self.num_classes)(), (self.num_classes, 1)).astype("float32"), 0)
