@@ -72,7 +72,12 @@ class Attrs(Node):
         for (name, kind), type_ in zip(self.inputs.items(), types, strict=True):
             if not isinstance(type_, kind):
                 raise OpError(f"{name} must be a {'tuple' if kind is TupleType else 'tensor'}, not {describe(type_)}")
-        result: Type = self.infer(*types)
+        try:
+            result: Type = self.infer(*types)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            if isinstance(error, BatonError) or not self.infer.__module__.startswith("baton.ops."):
+                raise
+            raise OpError(f"an attribute has a value of the wrong kind ({error})") from error
         return result
 
     def __call__(self, *args: Expr) -> Call:
