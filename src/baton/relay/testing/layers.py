@@ -34,19 +34,19 @@ def batch_norm_infer(
 ) -> Expr:
     """The normalized data, without the statistics."""
     vectors = _parameters(name, gamma=gamma, beta=beta, moving_mean=moving_mean, moving_var=moving_var)
-    return ir.TupleGetItem(ir.Op.get("nn.batch_norm").build(data, *vectors, **kwargs), 0)
+    return nn.batch_norm(data, *vectors, **kwargs)[0]
 
 
-def _convolution(operator: str) -> Callable[..., Expr]:
+def _convolution(operator: Callable[..., Expr]) -> Callable[..., Expr]:
     def layer(data: Expr, weight: Expr | None = None, *, name: str, **kwargs: Any) -> Expr:
-        return ir.Op.get(operator).build(data, *_parameters(name, weight=weight), **kwargs)
+        return operator(data, *_parameters(name, weight=weight), **kwargs)
 
     return layer
 
 
-conv2d = _convolution("nn.conv2d")
-conv3d = _convolution("nn.conv3d")
-conv2d_transpose = _convolution("nn.conv2d_transpose")
+conv2d = _convolution(nn.conv2d)
+conv3d = _convolution(nn.conv3d)
+conv2d_transpose = _convolution(nn.conv2d_transpose)
 
 
 def dense_add_bias(
