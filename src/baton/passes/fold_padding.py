@@ -40,9 +40,7 @@ def absorb_padding(call: Call) -> Expr | None:
     if isinstance(layer, MaxPool) and neutral == -float("inf") and folded.window.may_see_nothing:
         return None  # A window on a pool's own padding alone gives a finite value.
     result: Expr = folded(data, *weights)
-    # With ceil_mode, a last window may start in the data but not in the padding.
-    sure = not getattr(layer, "ceil_mode", False) or dims.ANY not in call.tensor_type.shape
-    return result if sure and result.known_type == call.checked_type else None
+    return result
 
 
 def fold_padding(body: Expr) -> Expr:

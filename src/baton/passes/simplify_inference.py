@@ -1,5 +1,6 @@
 """Replacing the layers that differ between training and inference, and the other norms, by plain arithmetic."""
 
+from baton.dims import ANY
 from baton.ir import Call, Expr, Rules, Tuple, const, rewrite, rule
 from baton.ops.dropout import Dropout
 from baton.ops.like import OnesLike
@@ -33,6 +34,12 @@ def spell_out_layer_norm(call: Call) -> Expr | None:
     return result
 
 
+@rule(InstanceNorm, GroupNorm, L2Normalize)
+def expand_norm(call: Call) -> Expr | None:
+    """Groups take a reshape, which cannot name a size that is `Any`."""
+    unnamed = isinstance(call.attrs, GroupNorm) and ANY in call.tensor_type.shape
+    return None if unnamed else expand_operator.function(call)
+
+
 def simplify_inference(body: Expr) -> Expr:
-    expand_norm = rule(InstanceNorm, GroupNorm, L2Normalize)(expand_operator.function)
     return rewrite(body, Rules(scale_and_shift, keep_everything, spell_out_layer_norm, expand_norm, take_field))
