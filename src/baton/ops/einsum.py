@@ -75,7 +75,7 @@ class Einsum(Operator):
         sizes = _sizes(inputs, types)
         operands = [_prepared(*pair, sizes) for pair in zip(fields_of(data), inputs, strict=True)]
         while len(operands) > 1:
-            a, b = min(combinations(operands, 2), key=lambda pair: _work(*pair, sizes))
+            a, b = min(combinations(operands, 2), key=lambda pair: _work(pair, sizes))
             operands = [operand for operand in operands if operand is not a and operand is not b]
             operands.append(_product(a, b, set(output).union(*(operand.labels for operand in operands))))
         return operands[0].summed(output).grouped(*([label] for label in output))
@@ -117,8 +117,8 @@ def _prepared(value: Expr, labels: _Labels, sizes: dict[str, Size]) -> _Operand:
     return _Operand(value, labels)
 
 
-def _work(a: _Operand, b: _Operand, sizes: dict[str, Size]) -> int:
-    involved = [sizes[label] for label in {*a.labels, *b.labels}]
+def _work(operands: Sequence[_Operand], sizes: dict[str, Size]) -> int:
+    involved = [sizes[label] for label in {label for operand in operands for label in operand.labels}]
     return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in involved)
 
 

@@ -99,6 +99,7 @@ class Stft(Operator):
         weights = reshape(slice_axis(window, 0, 0, self.win_length), [self.win_length]).astype(wide)
         weights = concatenate([Zeros((spare // 2,), wide)(), weights, Zeros((spare - spare // 2,), wide)()], 0)
         frames = self._frames()(data.astype(wide)) * (weights * self.n_fft**-0.5 if self.normalized else weights)
+        parts: list[Expr]
         if _factor(self.n_fft) == 1:
             parts = [Matmul()(frames, root) for root in _roots(self.n_fft, self._frequencies(), self.n_fft, -1, wide)]
         else:

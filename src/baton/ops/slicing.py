@@ -184,7 +184,8 @@ class Split(Operator):
         if isinstance(cuts, int):
             if cuts < 1 or not dims.same(size % cuts, 0):
                 raise OpError(f"axis {self.axis} has size {size}, which does not divide into {cuts} equal parts")
-            cuts, end = tuple(size // cuts * i for i in range(1, cuts)), size // cuts * cuts
+            length = size // cuts
+            end, cuts = length * cuts, tuple(length * i for i in range(1, cuts))
         if not isinstance(size, int) and all(cut is ANY or dims.nonnegative(cut) for cut in cuts):
             return [Crop((a,), (b,), axes=(self.axis,)) for a, b in pairwise((0, *cuts, end))]
         return [StridedSlice((a,), (b,), axes=(self.axis,)) for a, b in pairwise((0, *cuts, 2**63 - 1))]
@@ -197,10 +198,9 @@ class Split(Operator):
 
 
 def _shared_shape(parts: Sequence[TensorType]) -> list[Size]:
-    """On each axis, the most that any of `parts` tells of its size. In Relay, a 1 beside an `Any` tells nothing."""
+    """On each axis, the most that any of `parts` tells of its size."""
     columns = zip(*(part.shape for part in parts if part.rank == parts[0].rank), strict=True)
-    telling = [[size for size in sizes if size != 1] if ANY in sizes else sizes for sizes in columns]
-    return [next((size for size in sizes if isinstance(size, int)), sizes[0]) for sizes in telling]
+    return [next((size for size in sizes if isinstance(size, int)), sizes[0]) for sizes in columns]
 
 
 @operator("concatenate", Fusion.INJECTIVE)
@@ -213,7 +213,9 @@ class Concatenate(Movement):
         shape = _shared_shape(parts)
         for number, part in enumerate(parts):
             require_shape(f"tensor {number}", part, replaced(shape, axis, part.shape[axis] if part.rank > axis else 0))
-        return TensorType(replaced(shape, axis, sum(part.shape[axis] for part in parts)), common_dtype(*parts))
+        if (length := sum(part.shape[axis] for part in parts)) is not ANY:  # As in Relay, some `Any` always remains.
+            shape = [ANY if any(part.shape[i] is ANY for part in parts) else size for i, size in enumerate(shape)]
+        return TensorType(replaced(shape, axis, length), common_dtype(*parts))
 
     def compute(self, tensors: Sequence[te.Tensor]) -> te.Tensor:
         shape = self.infer(TupleType(map(type_of, tensors))).shape
