@@ -56,7 +56,7 @@ def open_with_inputs(
         module = load_for(path, shapes, None if fill else examples, params)
         specs = input_specs(module["main"])
         if not fill and (missing := [spec for spec in specs if spec.name not in given]):
-            hint = "; weights come from --params" * (not params and len(missing) > 1 and bool(given))
+            hint = "; weights may be given with --params" if given and not params else ""
             raise InputError(f"{missing_inputs(missing, given)}{hint}")
         unsettled = {s.name: examples[s.name] for s in specs if examples.get(s.name, s.shape) != s.shape}
         model = CompiledModel(compile_module(module, target.host(), exact, unsettled), threads)

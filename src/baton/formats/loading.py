@@ -38,6 +38,8 @@ def load_for(
     if isinstance(model, str | os.PathLike):
         if artifact.is_artifact(model):
             raise FormatError(f"{model} is already compiled; open it with baton.load_compiled")
+        if parameters.is_parameter_file(model):
+            raise FormatError(f"{model} holds parameters, not a model; give it beside one, as params= or --params")
         if relay_files.is_relay(model):
             module = relay_files.read(model)
             return infer_types(inputs.settle(module, shapes, _weights(params)))

@@ -25,6 +25,12 @@ _SAFETENSORS_TYPES = {
 }
 
 
+def is_parameter_file(path: files.PathLike) -> bool:
+    with files.reading(path) as file:
+        head = file.read(10)
+    return head.startswith(_MAGIC) or head[4:] == b'\0\0\0\0{"'  # Safetensors starts with the length of its JSON.
+
+
 def arrays(params: Params) -> dict[str, Array]:
     """Parameters that are given either as a mapping or as a file."""
     if isinstance(params, str | os.PathLike):

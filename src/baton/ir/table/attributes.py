@@ -10,12 +10,19 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from baton.dims import Dim
 from baton.errors import BatonError, FormatError
 from baton.ir.expr import Op
 from baton.ir.node import DictAttrs
 from baton.ir.operator import Attrs
 
 _KINDS: dict[str, Any] = {"int": int, "bool": int, "float": int | float, "str": str, "dtype": str | None}
+_SCALARS = {
+    "int": (int | Dim, "a whole number"),
+    "bool": (int, "True or False"),
+    "float": (int | float | Dim, "a number"),
+    "str": (str | None, "a string"),
+}
 
 # Fields that change no result: hints for TVM's schedulers, and those that an operator shares and does not read.
 _HINTS = ("auto_scheduler_rewritten_layout", "meta_schedule_original_shape")
@@ -81,6 +88,13 @@ def _own_defaults(definition: Any) -> dict[str, Any]:
 
 
 @cache
+def _scalars(definition: Any) -> dict[str, tuple[Any, str]]:
+    """The fields that are declared as one number or string, with what may stand for that."""
+    declared = {field.name: getattr(field.type, "__name__", field.type) for field in dataclasses.fields(definition)}
+    return {name: _SCALARS[kind] for name, kind in declared.items() if kind in _SCALARS}
+
+
+@cache
 def implied(op: Op) -> dict[str, Any]:
     """What each attribute of `op` is where a stored program does not say. MISSING, if it has to."""
     values = dict(_own_defaults(op.definition))
@@ -108,10 +122,6 @@ def for_operator(op: Op, given: Mapping[str, Any]) -> Attrs:
     for name, value in given.items():
         field = stored.get(name)
         if name in own:
-            if field and value is not None and not field.holds(value) and isinstance(value, str | Mapping):
-                raise FormatError(
-                    f"the attribute {name} of {op.name} takes a value of type {field.kind}, not {value!r}"
-                )
             no_dtype = field and field.kind == "dtype" and not value and own[name] in (None, "")
             values[name] = own[name] if no_dtype else value
         elif name in _HINTS or name in _UNREAD.get(op.name, ()):
@@ -119,11 +129,18 @@ def for_operator(op: Op, given: Mapping[str, Any]) -> Attrs:
         elif not field:
             nearest = "".join(f"; the nearest is {match}" for match in get_close_matches(name, own, 1))
             raise FormatError(f"{op.name} has no attribute {name}{nearest}")
-        elif value not in (None, "", field.default):
+        elif value not in (None, "", (), field.default):
             raise FormatError(f"{op.name} with {name}={value!r} is not supported")
     if missing := [name for name, value in values.items() if value is MISSING]:
         raise FormatError(f"{op.name} needs the attribute {missing[0]}")
-    return op.definition(**values)
+    try:
+        attrs = op.definition(**values)
+    except (TypeError, ValueError, AttributeError, LookupError) as error:
+        raise FormatError(f"an attribute of {op.name} has a value of the wrong kind: {error}") from error
+    for name, (classes, description) in _scalars(op.definition).items():
+        if not isinstance(attrs[name], classes):
+            raise FormatError(f"the attribute {name} of {op.name} must be {description}, not {attrs[name]!r}")
+    return attrs
 
 
 def to_store(attrs: Attrs | NamedAttrs) -> tuple[Layout, dict[str, Any]] | None:

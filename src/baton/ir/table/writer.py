@@ -95,7 +95,8 @@ class _Writer:
         self._numbers: dict[Hashable, int] = {id(None): 0}
 
     def number(self, value: Any) -> int:
-        key = (type(value), value, getattr(value, "dtype", "")) if isinstance(value, _BY_VALUE) else id(value)
+        kind = Dim if isinstance(value, Dim) else type(value)  # A symbol is the same whichever class made it.
+        key = (kind, value, getattr(value, "dtype", "")) if isinstance(value, _BY_VALUE) else id(value)
         if key not in self._numbers:
             self._numbers[key] = len(self.queue)
             self.queue.append(value)

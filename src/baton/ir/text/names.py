@@ -249,7 +249,7 @@ class Names:
 
     def _element_type(self, token: Token) -> str:
         if token.text not in (*dtypes.ALL, "float", "int", "uint", "uint1"):
-            raise self.source.error(token, f"the element types are {', '.join(dtypes.ALL)}")
+            raise self.source.error(token, f"there is no element type {token.text}; they are {', '.join(dtypes.ALL)}")
         return dtypes.name_of(token.text)
 
     def _header(self, token: Token) -> GlobalTypeVar:

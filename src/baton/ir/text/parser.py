@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from baton.errors import BatonError
 from baton.ir import adt
 from baton.ir.adt import Constructor, Pattern, TypeData
 from baton.ir.expr import (
@@ -291,15 +290,12 @@ class _Parser:
         return Call(op, args, attrs, type_args, span)
 
     def _operator(self, place: Piece, op: Op, args: list[Expr], given: Any, span: Span) -> Call:
-        with self._names.blaming(place):
-            attrs = None if given else self._plain_attrs.get(op)
-            try:
-                attrs = attrs or attributes.for_operator(op, dict(given))
-                if not given:
-                    self._plain_attrs[op] = attrs
-                return Call(op, args, attrs, None, span)
-            except (TypeError, ValueError, AttributeError, LookupError) as error:
-                raise BatonError(f"an attribute of {op.name} has a value of the wrong kind: {error}") from error
+        if given or (attrs := self._plain_attrs.get(op)) is None:
+            with self._names.blaming(place):
+                attrs = attributes.for_operator(op, dict(given))
+        if not given:
+            self._plain_attrs[op] = attrs
+        return Call(op, args, attrs, None, span)
 
     def _instance(self, instance: Syntax) -> Steps[Expr]:
         """A constructor without fields, at given types."""

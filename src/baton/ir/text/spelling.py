@@ -129,11 +129,8 @@ class Speller:
             case TupleType():
                 return f"({self.types(type_.fields)}{',' * (len(type_.fields) == 1)})"
             case FuncType() if not type_.type_constraints:
-                known = dict(self._type_vars)
                 params = self.type_params(type_.type_params)
-                text = f"fn {params}({self.types(type_.arg_types)}) -> {self.type(type_.ret_type)}"
-                self._type_vars = known
-                return text
+                return f"fn {params}({self.types(type_.arg_types)}) -> {self.type(type_.ret_type)}"
             case RefType():
                 return f"ref({self.type(type_.value)})"
             case TypeCall(func=GlobalTypeVar() as header) if self._is_named(header):

@@ -16,8 +16,8 @@ from baton.ir.span import SourceName, Span
 from baton.ir.text.spelling import DOTTED_NAME, VERSION
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
-# TVM prints names such as %layer.0.weight and %aten::relu_1 as they are. A last ".0" may prove to be a field.
-_VARIABLE = rf"(?:(?:[^\W\d]|/(?=\w))(?:\w|(?:[./]|::)(?=\w))*|{_STRING})"
+# TVM prints names such as %layer.0.weight, %aten::relu_1 and %x:0 as they are. A last ".0" may prove to be a field.
+_VARIABLE = rf"(?:(?:[^\W\d]|/(?=\w))(?:\w|(?:[./]|::)(?=\w)|:(?=\d))*|{_STRING})"
 _TOKEN = re.compile(
     rf"""\s*(?:
       (?P<GRAPH>%\d+) | (?P<LOCAL>%{_VARIABLE}) | (?P<GLOBAL>@{_VARIABLE})
@@ -112,7 +112,7 @@ class Source:
             for token in self._tokens():
                 tree = feed(token)
         except UnexpectedToken as error:
-            raise self.error(error.token, _unexpected(token, error.expected)) from None
+            raise self.error(error.token, _unexpected(token, parser.accepts())) from None
         assert isinstance(tree, Syntax)
         return tree
 
