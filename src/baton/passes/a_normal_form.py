@@ -74,10 +74,10 @@ class _Namer:
         return node if isinstance(node, ATOMS) else None
 
     def _place(self, node: Expr, started: int) -> _Block:
-        """The home of `node`; further in, if it has read a variable that is not yet bound there."""
-        home, block = self._blocks[self._scopes.home[node]], self._stack[-1]
-        while block is not home and block.last_read < started:
-            block = self._stack[block.level - 1]
+        """The home of `node`; the present block, if it has read a variable that is not yet bound there."""
+        block = self._blocks[self._scopes.home[node]]
+        if any(inner.last_read > started for inner in self._stack[block.level + 1 :]):
+            block = self._stack[-1]
         block.last_read = next(self._clock)
         return block
 

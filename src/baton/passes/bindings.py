@@ -21,7 +21,7 @@ def is_operator_call(node: Expr) -> bool:
 
 def is_annotation(op: ir.Op) -> bool:
     """Whether `op` is a message to a later pass, and no computation."""
-    return op.name.startswith("annotation.") or op.name in ("on_device", "device_copy")
+    return op.name.startswith("annotation.") or op.name in ("on_device", "device_copy", "debug")
 
 
 def is_sealed(node: Expr) -> bool:

@@ -35,7 +35,7 @@ def is_anchor(node: Expr) -> bool:
 
 def _is_fusable(node: Expr) -> bool:
     op = node.op if isinstance(node, Call) else None
-    return isinstance(op, Op) and not (is_annotation(op) or is_stateful(op))
+    return isinstance(op, Op) and not is_annotation(op)
 
 
 def _has_tensors(*nodes: Expr) -> bool:
@@ -94,7 +94,9 @@ class _Fuser:
         calls, needed = set(self.calls), {body}
         homes = Scopes(body).home if has_scopes(self.nodes) else None
         for node in reversed(self.nodes):
-            if node in calls:
+            if isinstance(node, Call) and node in calls and is_stateful(node.attrs.op):  # It is a group by itself.
+                needed.update([node, *_operands(node)])
+            elif node in calls:
                 needed.update(x for x in _operands(node) if isinstance(x, Tuple))
                 needed.update(x for x in _operands(node) if homes and homes[x] is not homes[node])
             elif node in needed or not isinstance(node, Tuple):

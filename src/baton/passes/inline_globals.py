@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule
+from baton.ir import Call, Expr, Function, GlobalVar, IRModule, infer_types
 from baton.passes.bindings import evaluation_order, is_ours, rebuilt
 from baton.passes.call_graph import components, used_globals
 from baton.passes.effects import Effects
@@ -10,7 +10,18 @@ from baton.passes.instantiate import binds_sizes, inlined, renamed
 
 
 def inline_globals(module: IRModule) -> IRModule:
-    """Recursive functions stay as they are. One that was used, and is inlined everywhere, leaves the module."""
+    """Recursive functions stay as they are. One that was used, and is inlined everywhere, leaves the module.
+
+    As in Relay, a module without types is not given any, unless it takes them to inline a generic function.
+    """
+    functions = module.functions.values()
+    typed = all(f.ret_type and f.known_type for f in functions)
+    if typed or any(f.type_params and f.attrs.get("Inline") for f in functions):
+        return infer_types(_inline_all(infer_types(module)))
+    return _inline_all(module)
+
+
+def _inline_all(module: IRModule) -> IRModule:
     effects, result = Effects(module), module.clone()
     ready: dict[Expr, Function] = {}
     for group in components(module, module.functions):

@@ -36,13 +36,13 @@ def renamed(root: Expr, replacements: Mapping[Expr, Expr], types: Mapping[Type, 
 def binds_sizes(function: Function, arg_types: Sequence[Type | None]) -> bool:
     """Whether a call gives values to symbolic sizes, which the body would lack anywhere else."""
     pairs = zip(function.params, arg_types, strict=True)
-    return any(param.known_type != given and _has_symbols(param.checked_type) for param, given in pairs)
+    return any(param.known_type != given and _has_symbols(param.known_type) for param, given in pairs)
 
 
-def _has_symbols(type_: Type) -> bool:
+def _has_symbols(type_: Type | None) -> bool:
     if isinstance(type_, ir.TensorType):
         return any(size != dims.ANY and dims.symbols(size) for size in type_.shape)
-    return any(map(_has_symbols, type_.children))
+    return type_ is not None and any(map(_has_symbols, type_.children))
 
 
 def inlined(call: Call, function: Function, args: Sequence[Expr], effects: Effects, *, whole: bool) -> Expr:

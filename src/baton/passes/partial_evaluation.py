@@ -136,7 +136,7 @@ class _Evaluator:
         types = captured.types
         if function.type_params:
             explicit = zip(function.type_params, (t.substitute(frame.types) for t in call.type_args), strict=False)
-            types = {**types, **dict(explicit), **type_arguments(function, ir.FuncType(arg_types, frame.type_of(call)))}
+            types = {**types, **type_arguments(function, ir.FuncType(arg_types, frame.type_of(call))), **dict(explicit)}
         active.append(block)
         self._open_calls.add(knowledge)
         inner = Frame(captured, types, dict(zip(function.params, args, strict=True)))

@@ -102,5 +102,6 @@ def type_arguments(function: ir.Function, used_as: Type) -> dict[Type, Type]:
         generic, actual = pairs.pop()
         if generic in function.type_params:
             found[generic] = actual
-        pairs += zip(generic.children, actual.children, strict=False)
+        elif not (isinstance(actual, ir.FuncType) and actual.type_params):  # A generic argument decides nothing.
+            pairs += zip(generic.children, actual.children, strict=False)
     return found

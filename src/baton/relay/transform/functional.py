@@ -20,7 +20,7 @@ from baton.passes.graph_normal_form import to_graph_normal_form
 from baton.passes.inline_globals import inline_globals
 from baton.passes.lambda_lift import lift_lambdas
 from baton.passes.partial_evaluation import partially_evaluate
-from baton.relay.transform.manager import Pass, PassContext, on_functions, on_module
+from baton.relay.transform.manager import ModulePass, Pass, PassContext, PassInfo, on_functions, on_module
 
 __all__ = [
     "DeadCodeElimination",
@@ -79,7 +79,7 @@ def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
     """Drop the global functions that `entry_functions`, or else `main`, do not reach."""
     entries = ["main"] if entry_functions is None else entry_functions
     names = [entries] if isinstance(entries, str) else list(entries)
-    return on_module("RemoveUnusedFunctions", 1, lambda module: remove_unused_functions(module, names))
+    return ModulePass(lambda module, _: remove_unused_functions(module, names), PassInfo(1, "RemoveUnusedFunctions"))
 
 
 def FuseOps(fuse_opt_level: int = -1) -> Pass:
@@ -126,7 +126,7 @@ def ToGraphNormalForm() -> Pass:
 
 def Inline() -> Pass:
     """Inline the global functions that have the attribute `Inline`."""
-    return on_module("InlineGlobals", 1, inline_globals)
+    return ModulePass(lambda module, _: inline_globals(module), PassInfo(1, "InlineGlobals"))
 
 
 def LambdaLift() -> Pass:
