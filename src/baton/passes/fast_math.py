@@ -1,10 +1,10 @@
 """Calling the transcendental functions by the names that let a back end approximate them."""
 
-from baton.ir import Call, Expr, Rules, rewrite, rule
+from baton.ir import Attrs, Call, Expr, Rules, rewrite, rule
 from baton.ops.activation import FastSoftmax, Softmax
 from baton.ops.unary import Erf, Exp, FastErf, FastExp, FastTanh, Tanh
 
-_FAST = {Exp: FastExp, Erf: FastErf, Tanh: FastTanh, Softmax: FastSoftmax}
+_FAST: dict[type, type[Attrs]] = {Exp: FastExp, Erf: FastErf, Tanh: FastTanh, Softmax: FastSoftmax}
 
 
 @rule(*_FAST)

@@ -30,7 +30,7 @@ def _bounds(x: Expr) -> Bounds:
 def _holds(dtype: str, whole_numbers: Bounds) -> bool:
     low, high = whole_numbers
     if dtype in dtypes.FLOATS:
-        return max(-low, high) <= 2 ** _DIGITS[dtype]
+        return max(-low, high) <= 1 << _DIGITS[dtype]
     return dtypes.lowest(dtype) <= low and high <= dtypes.highest(dtype)
 
 

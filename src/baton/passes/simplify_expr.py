@@ -1,5 +1,7 @@
 """Relay's SimplifyExpr: small rewrites that keep to the operators a user can write, and fold no other constants."""
 
+from typing import Any
+
 import numpy as np
 
 from baton import dtypes
@@ -114,14 +116,15 @@ def merge_rearrangements(call: Call) -> Expr | None:
     if not isinstance(inner, Call) or not isinstance(inner.attrs, Transpose | LayoutTransform):
         return None
     [x], first = inner.args, _permutation(inner)
+    earlier: Any = inner.attrs  # A LayoutTransform, wherever it is read.
     if first is not None and second is not None:
         return transpose(x, [first[axis] for axis in second])
     if first is not None:
         source, target = _reordered(call.attrs.src_layout, inverse(first)), call.attrs.dst_layout
     elif second is not None:
-        source, target = inner.attrs.src_layout, _reordered(inner.attrs.dst_layout, second)
-    elif inner.attrs.dst_layout == call.attrs.src_layout and _adds_no_zeros(inner):
-        source, target = inner.attrs.src_layout, call.attrs.dst_layout
+        source, target = earlier.src_layout, _reordered(earlier.dst_layout, second)
+    elif earlier.dst_layout == call.attrs.src_layout and _adds_no_zeros(inner):
+        source, target = earlier.src_layout, call.attrs.dst_layout
     else:
         return None
     return None if source is None or target is None else LayoutTransform(source, target)(x)

@@ -1,5 +1,21 @@
 """Dataflow patterns: describe part of a graph, then find it, rewrite it, or move it into a function."""
 
+from baton.ir.patterns.helpers import (
+    dominates,
+    has_attr,
+    has_dtype,
+    has_shape,
+    has_type,
+    is_constant,
+    is_expr,
+    is_if,
+    is_let,
+    is_op,
+    is_tuple,
+    is_tuple_get_item,
+    is_var,
+    wildcard,
+)
 from baton.ir.patterns.matcher import match
 from baton.ir.patterns.nodes import (
     AltPattern,
@@ -42,7 +58,21 @@ __all__ = [
     "TypePattern",
     "VarPattern",
     "WildcardPattern",
+    "dominates",
+    "has_attr",
+    "has_dtype",
+    "has_shape",
+    "has_type",
+    "is_constant",
+    "is_expr",
+    "is_if",
+    "is_let",
+    "is_op",
+    "is_tuple",
+    "is_tuple_get_item",
+    "is_var",
     "match",
     "partition",
     "rewrite",
+    "wildcard",
 ]

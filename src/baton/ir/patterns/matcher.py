@@ -136,7 +136,7 @@ class Matcher:
                 yield from ([*goals, (pattern.body, node.body)] for goals in _paired(pattern.params, node.params))
             case (p.IfPattern(), If()) | (p.LetPattern(), Let()):
                 yield from _paired(pattern.children, node.children)
-            case p.DominatorPattern(), _ if self._ask(self.match, pattern.child, node):
+            case p.DominatorPattern(), _ if self._ask(self.match, pattern.child, node) is not None:
                 parent = self._ask(self._parent, pattern, node)
                 if parent is not None and self._graph.dominates(node, parent):
                     yield [(pattern.child, node), (pattern.parent, parent)]
