@@ -196,6 +196,8 @@ def test_copies():
     deep, shallow = copy.deepcopy(module), copy.copy(module["main"])
     ir.assert_structural_equal(deep, module)
     assert deep["main"].body is not module["main"].body is shallow.body
+    symbolic = samples.with_metadata()["main"].ret_type
+    assert pickle.loads(pickle.dumps(symbolic)) == symbolic
     array = ndarray.array(samples.X)
     twin = copy.deepcopy(array)
     twin[0] = 0

@@ -98,7 +98,8 @@ def _decode_tensors(cursor: dltensor.Cursor) -> dict[str, Array]:
 def _decode_safetensors(content: bytes, source: str) -> dict[str, Array]:
     tensors = {}
     try:
-        for name, entry in sorted(safetensors.deserialize(content), key=lambda pair: pair[0]):
+        entries = dict(safetensors.deserialize(content))  # type: ignore[no-untyped-call, unused-ignore]
+        for name, entry in sorted(entries.items()):
             if entry["dtype"] not in _SAFETENSORS_TYPES:
                 raise UnsupportedError(f"{name!r} in {source} has the element type {entry['dtype']}, which Baton lacks")
             dtype = dtypes.to_numpy(_SAFETENSORS_TYPES[entry["dtype"]])

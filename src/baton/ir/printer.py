@@ -5,23 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from baton.ir import expr
 from baton.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar, TypeData
-from baton.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    GlobalVar,
-    If,
-    Let,
-    Op,
-    RefCreate,
-    RefRead,
-    RefWrite,
-    Tuple,
-    TupleGetItem,
-    Var,
-)
+from baton.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Op, Tuple, TupleGetItem, Var
 from baton.ir.module import IRModule
 from baton.ir.operator import Attrs
 from baton.ir.scopes import Scope, Scopes
@@ -35,7 +21,7 @@ Annotate = Callable[[Any], str]
 
 _DEEPEST_INDENT = 32  # Beyond it the text would grow with the square of the nesting.
 _COMMENTED = (Call, Constant, Function, Tuple, TupleGetItem, Var)
-_KEYWORDS: dict[type, str] = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
+_KEYWORDS: dict[type, str] = {expr.RefCreate: "ref", expr.RefRead: "ref_read", expr.RefWrite: "ref_write"}
 
 _Lines = list[Any]  # Strings, and lists for the blocks nested among them.
 
@@ -126,7 +112,8 @@ class _Printer:
         return str(root)
 
     def _definitions(self) -> _Lines:
-        module, lines = self._module, []
+        module = self._module
+        lines: _Lines = []
         if module.attrs:
             lines += [f"#[attributes] {{{', '.join(self.speller.attributes(module.attrs))}}}", ""]
         for data in sorted(module.type_definitions.values(), key=lambda data: data.header.name_hint):

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from baton import dims, dtypes
 from baton.dims import Dim, Shape, Size
 from baton.errors import TypeCheckError
-from baton.ir.node import Node
+from baton.ir.node import Program
 
 
 class TypeKind(IntEnum):
@@ -25,7 +25,7 @@ class TypeKind(IntEnum):
     TypeData = 6
 
 
-class Type(Node):
+class Type(Program):
     @property
     def children(self) -> Sequence[Type]:
         return ()

@@ -82,22 +82,26 @@ def _stored_fields(op: Op) -> Mapping[str, Field]:
     return layouts()[op.name].fields if op.name in layouts() else {}
 
 
-@cache
-def _own_defaults(definition: Any) -> dict[str, Any]:
-    return {field.name: field.default for field in dataclasses.fields(definition)}
+def _own_fields(op: Op) -> tuple[dataclasses.Field[Any], ...]:
+    return dataclasses.fields(op.definition)  # type: ignore[arg-type]
 
 
 @cache
-def _scalars(definition: Any) -> dict[str, tuple[Any, str]]:
+def _own_defaults(op: Op) -> dict[str, Any]:
+    return {field.name: field.default for field in _own_fields(op)}
+
+
+@cache
+def _scalars(op: Op) -> dict[str, tuple[Any, str]]:
     """The fields that are declared as one number or string, with what may stand for that."""
-    declared = {field.name: getattr(field.type, "__name__", field.type) for field in dataclasses.fields(definition)}
+    declared = {field.name: getattr(field.type, "__name__", field.type) for field in _own_fields(op)}
     return {name: _SCALARS[kind] for name, kind in declared.items() if kind in _SCALARS}
 
 
 @cache
 def implied(op: Op) -> dict[str, Any]:
     """What each attribute of `op` is where a stored program does not say. MISSING, if it has to."""
-    values = dict(_own_defaults(op.definition))
+    values = dict(_own_defaults(op))
     for name, field in _stored_fields(op).items():
         if name in values and field.default is not MISSING and (field.default is not None or values[name] is MISSING):
             values[name] = field.default
@@ -118,7 +122,7 @@ def to_print(attrs: Attrs) -> dict[str, Any]:
 
 def for_operator(op: Op, given: Mapping[str, Any]) -> Attrs:
     """The attributes of a stored call of `op`."""
-    stored, own, values = _stored_fields(op), _own_defaults(op.definition), dict(implied(op))
+    stored, own, values = _stored_fields(op), _own_defaults(op), dict(implied(op))
     for name, value in given.items():
         field = stored.get(name)
         if name in own:
@@ -137,7 +141,7 @@ def for_operator(op: Op, given: Mapping[str, Any]) -> Attrs:
         attrs = op.definition(**values)
     except (TypeError, ValueError, AttributeError, LookupError) as error:
         raise FormatError(f"an attribute of {op.name} has a value of the wrong kind: {error}") from error
-    for name, (classes, description) in _scalars(op.definition).items():
+    for name, (classes, description) in _scalars(op).items():
         if not isinstance(attrs[name], classes):
             raise FormatError(f"the attribute {name} of {op.name} must be {description}, not {attrs[name]!r}")
     return attrs
@@ -149,7 +153,7 @@ def to_store(attrs: Attrs | NamedAttrs) -> tuple[Layout, dict[str, Any]] | None:
     if layout is None:
         return None
     values = {name: None if field.default is MISSING else field.default for name, field in layout.fields.items()}
-    own = _own_defaults(type(attrs)) if isinstance(attrs, Attrs) else {}
+    own = _own_defaults(attrs.op) if isinstance(attrs, Attrs) else {}
     for name, value in dict(attrs).items():
         if name in values:
             values[name] = value

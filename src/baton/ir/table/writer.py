@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,7 @@ class _Writer:
     def __init__(self) -> None:
         self.queue: list[Any] = [None]  # It keeps every value alive, so that none's id is used again.
         self.tensors: list[str] = []
-        self._numbers: dict[Hashable, int] = {id(None): 0}
+        self._numbers: dict[object, int] = {id(None): 0}
 
     def number(self, value: Any) -> int:
         kind = Dim if isinstance(value, Dim) else type(value)  # A symbol is the same whichever class made it.
