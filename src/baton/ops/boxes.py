@@ -12,22 +12,26 @@ from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import Operator, common_dtype, require_rank, require_shape
 from baton.ops.binary import Maximum, Minimum
 from baton.ops.shape import BroadcastTo, reshape
-from baton.ops.slicing import concatenate, slice_axis
+from baton.ops.slicing import Crop, concatenate
 
 _NO_SUCH_BOX = "there is no box number {}"
 
 
+def columns(table: Expr, start: dims.Size, count: int) -> Expr:
+    return Crop((start,), (start + count,), axes=(-1,))(table)
+
+
 def column(table: Expr, number: int) -> Expr:
-    return reshape(slice_axis(table, -1, number, number + 1), table.tensor_type.shape[:-1])
+    return reshape(columns(table, number, 1), table.tensor_type.shape[:-1])
 
 
-def side_by_side(shape: dims.Shape, *columns: Expr) -> Expr:
-    """The `columns`, each broadcast to `shape`, along a new last axis."""
-    return concatenate([reshape(BroadcastTo(shape)(values), (*shape, 1)) for values in columns], -1)
+def side_by_side(shape: dims.Shape, *fields: Expr) -> Expr:
+    """The `fields`, each broadcast to `shape`, along a new last axis."""
+    return concatenate([reshape(BroadcastTo(shape)(values), (*shape, 1)) for values in fields], -1)
 
 
 def corners(boxes: Expr, start: int = 0) -> tuple[Expr, Expr]:
-    return slice_axis(boxes, -1, start, start + 2), slice_axis(boxes, -1, start + 2, start + 4)
+    return columns(boxes, start, 2), columns(boxes, start + 2, 2)
 
 
 def upright(boxes: Expr, start: int = 0) -> Expr:

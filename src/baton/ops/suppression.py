@@ -7,13 +7,13 @@ from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import Operator, common_dtype, require_rank, require_scalars, require_shape
 from baton.ops.binary import LogicalAnd, NotEqual, Where
-from baton.ops.boxes import Suppress, column, side_by_side, upright
+from baton.ops.boxes import Suppress, column, columns, side_by_side, upright
 from baton.ops.creation import Iota
 from baton.ops.indexing import Gather
 from baton.ops.ordering import BestFirst, TopK
 from baton.ops.selection import Compact, count_true, pick
 from baton.ops.shape import BroadcastTo, reshape, transpose
-from baton.ops.slicing import concatenate, slice_axis
+from baton.ops.slicing import concatenate
 
 
 def _scalar(value: Expr, dtype: str) -> Expr:
@@ -112,7 +112,7 @@ class NonMaxSuppression(Operator):
             order = _only(Iota(length)() < self.top_k, order)
         boxes = upright(data, self.coord_start)
         if self.id_index >= 0:
-            classes = slice_axis(data, -1, self.id_index, self.id_index + 1)
+            classes = columns(data, self.id_index, 1)
             boxes = concatenate([boxes, _only(classes < 0, classes, 0) if self.force_suppress else classes], -1)
         competes = pick(scores, order) > 0
         candidates = reshape(_only(competes, order), (batch, 1, length))
@@ -209,7 +209,8 @@ class RegularNonMaxSuppression(Operator):
 
     def expand(self, boxes: Expr, scores: Expr) -> Expr:
         batch, length, classes = scores.tensor_type.shape
-        scores = transpose(slice_axis(scores, 2, classes - self.num_classes, classes), (0, 2, 1))
+        boxes = columns(boxes, 0, 4)
+        scores = transpose(columns(scores, classes - self.num_classes, self.num_classes), (0, 2, 1))
         limit, threshold = const(self.max_detections_per_class, "int32"), const(self.iou_threshold, "float32")
         kept = Suppress()(boxes, BestFirst()(scores, scores >= self.score_threshold), limit, threshold)
 
