@@ -158,11 +158,10 @@ class Matcher:
         ends = set(_computed_operands(node))
         while ends:
             last = max(ends, key=self._graph.position.__getitem__)
-            if len(ends) == 1 and self._ask(self.match, pattern.parent, last):
+            if len(ends) == 1 and self._ask(self.match, pattern.parent, last) is not None:
                 return last
-            if not self._ask(self.match, pattern.path, last):
-                return None
-            if (earlier := self._ask(self._parent, pattern, last)) is None:
+            on_path = self._ask(self.match, pattern.path, last)
+            if on_path is None or (earlier := self._ask(self._parent, pattern, last)) is None:
                 return None
             ends = ends - {last} | {earlier}
         return None
