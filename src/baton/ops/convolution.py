@@ -197,14 +197,18 @@ class Conv1D(Convolution):
     kernel_layout: str = "OIW"
 
 
-@operator("nn.conv2d")
-class Conv2D(Convolution):
+class _ImageConvolution(Convolution):
     rank = 2
     strides: Any = (1, 1)
     padding: Any = (0, 0, 0, 0)
     dilation: Any = (1, 1)
     data_layout: str = "NCHW"
     kernel_layout: str = "OIHW"
+
+
+@operator("nn.conv2d")
+class Conv2D(_ImageConvolution):
+    """A convolution of images."""
 
 
 @operator("nn.conv3d")
@@ -220,24 +224,13 @@ class Conv3D(Convolution):
 CONVOLUTIONS: dict[int, type[Convolution]] = {1: Conv1D, 2: Conv2D, 3: Conv3D}
 
 
-class _BlockedConv2D(Convolution):
-    """Relay's names for convolutions of data whose channels are split. `nn.conv2d` takes such layouts too."""
-
-    rank = 2
-    strides: Any = (1, 1)
-    padding: Any = (0, 0, 0, 0)
-    dilation: Any = (1, 1)
-    data_layout: str = "NCHW"
-    kernel_layout: str = "OIHW"
-
-
 @operator("nn.contrib_conv2d_NCHWc")
-class Conv2DNCHWc(_BlockedConv2D):
-    """A convolution of data in a layout such as NCHW8c."""
+class Conv2DNCHWc(_ImageConvolution):
+    """Relay's name for a convolution of data in a layout such as NCHW8c, which `nn.conv2d` takes too."""
 
 
 @operator("nn.contrib_depthwise_conv2d_NCHWc")
-class DepthwiseConv2DNCHWc(_BlockedConv2D):
+class DepthwiseConv2DNCHWc(_ImageConvolution):
     """A depthwise convolution of data in a layout such as NCHW8c."""
 
 
