@@ -11,6 +11,7 @@ from support import assert_close
 import baton
 import baton.compiler  # Registers every operator that the compiler knows.
 from baton import interpreter, ir
+from baton.runtime.region import Deferred
 
 CASES = all_cases()
 
@@ -37,7 +38,10 @@ def check_draws(case, seed):
         results += tensors_of(expr)
         inputs |= {var.name_hint: draw.inputs[var.name_hint] for var in ir.free_vars(expr)}
     module = ir.IRModule.from_expr(ir.Tuple(results))
-    actual, expected = baton.compile(module, threads=2).run(inputs), interpreter.run(module, inputs)
+    model = baton.compile(module, threads=2)
+    regions = getattr(model._artifact, "regions", ())
+    assert not any(isinstance(region, Deferred) for region in regions), "it needs fixed sizes: say symbolic=False"
+    actual, expected = model.run(inputs), interpreter.run(module, inputs)
     for name, result in zip(expected, results, strict=True):
         try:
             assert_close(actual[name], expected[name], case.tolerance)

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from vm.samples import recurrent_answer
 
 import baton
 from baton import target
 from baton.runtime import storage
 
 VERSION_1 = Path(__file__).with_name("softmax_v1.baton")  # softmax(x @ WEIGHT), for any x86-64 CPU.
+VERSION_2 = VERSION_1.with_name("program_v2.baton")  # Bytecode, with a region that is compiled for each shape.
 WEIGHT = np.sin(np.arange(64 * 40, dtype="float32")).reshape(64, 40)
 
 
@@ -24,3 +26,12 @@ def test_version_1_runs(rows):
     powers = np.exp(x.astype("float64") @ WEIGHT)
     actual = baton.load_compiled(VERSION_1, threads=2).run({"x": x})["y"]
     np.testing.assert_allclose(actual, powers / powers.sum(1, keepdims=True), atol=1e-5)
+
+
+@pytest.mark.skipif(target.host().arch != "x86_64", reason="the file holds x86-64 code")
+def test_version_2_runs():
+    x = np.random.default_rng(0).standard_normal((5, 8)).astype("float32")
+    state, counter, ones, sums = baton.load_compiled(VERSION_2).run({"x": x, "steps": 3, "sizes": [1, 2]}).values()
+    np.testing.assert_allclose(state, recurrent_answer(x, 3), atol=1e-4)
+    np.testing.assert_allclose(sums, x.sum(1)[::-1], atol=1e-5)
+    assert (counter, ones.tolist()) == (13, [[1, 1]])

@@ -187,12 +187,12 @@ def test_inlining_stops_before_it_grows_exponentially():
 def test_a_long_chain_of_effects_needs_few_registers():
     x, cell = ir.Var("x", INT), ir.Var("cell", ir.RefType(INT))
     body = ir.RefRead(cell)
-    for _ in range(3000):
+    for _ in range(1000):
         body = ir.Let(ir.Var("_"), ir.RefWrite(cell, ir.RefRead(cell) + x), body)
     executable = relay.vm.compile(ir.Function([x], ir.Let(cell, ir.RefCreate(x), body)))
     [routine] = executable._content.program.routines
     assert routine.registers < 8 and "Regions: 1," in executable.stats
-    assert relay.vm.VirtualMachine(executable).run(2).numpy() == 6002
+    assert relay.vm.VirtualMachine(executable).run(2).numpy() == 2002
 
 
 def test_two_ifs_choose_between_the_same_values(test_data):

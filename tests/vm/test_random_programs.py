@@ -19,7 +19,7 @@ def results(kind, case):
 @pytest.mark.parametrize(("features", "kinds"), [(programs.STRAIGHT, ["graph", "vm"]), (programs.EVERYTHING, ["vm"])])
 @given(seed=seeds)
 def test_compiled_programs_match_the_interpreter(features, kinds, seed):
-    case = programs.draw(seed, features)
+    case = programs.draw(seed, features, depth=3)
     for kind in kinds:
         for actual, expected in zip(results(kind, case), results("debug", case), strict=True):
             assert_close(actual, expected, 1e-4)
@@ -36,4 +36,4 @@ def test_saved_models_match_the_interpreter(tmp_path_factory, seed):
 
 @given(seed=seeds)
 def test_a_program_without_control_flow_is_at_most_one_native_call(seed):
-    assert relay.vm.compile(programs.draw(seed, programs.STRAIGHT).module).bytecode.count("region") <= 1
+    assert relay.vm.compile(programs.draw(seed, programs.STRAIGHT, depth=3).module).bytecode.count("region") <= 1

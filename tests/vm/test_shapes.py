@@ -48,6 +48,8 @@ def test_each_call_gives_a_named_size_its_own_value():
     body = ir.Tuple([-column(x), -column(y)])
     module = ir.IRModule({column: ir.Function([p], Reshape((n, 1))(p)), "main": ir.Function([x, y], body)})
     assert [field.shape for field in machine(module).run(ramp(2), ramp(5))] == [(2, 1), (5, 1)]
+    outputs = baton.compile(module).run({"x": ramp(2), "y": ramp(5)})
+    assert [output.shape for output in outputs.values()] == [(2, 1), (5, 1)]
 
 
 def test_a_shape_comes_from_data():

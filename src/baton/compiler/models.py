@@ -27,7 +27,7 @@ from baton.ir import Function, IRModule
 from baton.ir.signature import input_specs, output_specs
 from baton.passes.settle_shapes import depends_on_data
 from baton.runtime import CompiledModel
-from baton.runtime.artifact import Artifact
+from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.bytecode import Program
 from baton.runtime.model import thread_count
 from baton.runtime.storage import Compiled
@@ -35,6 +35,8 @@ from baton.target import Target
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+Specs = tuple[TensorSpec, ...]
 
 
 def compile(
@@ -69,7 +71,7 @@ def build_model(
     """`main` takes tensors, and gives a tensor or a tuple of them."""
     planned, sources = plan_model(module, target, input_shapes, exact, progress)
     if isinstance(planned, Artifact):
-        return driver.finish(planned, *sources, progress=progress)
+        return driver.finish(planned, sources[0], progress)
     return _finish(planned, sources, progress)
 
 
@@ -83,6 +85,8 @@ def plan_model(
     """All of a model but its machine code, and what that is made from for each region."""
     progress("Optimizing", 0, 1)
     module, graph = ir.infer_types(module), None
+    main = module["main"]
+    inputs, outputs = _signature(main, input_shapes)
     with suppress(UnsupportedError):
         graph = driver.as_graph(module, input_shapes)
     if graph and not any(depends_on_data(node) or shapes.is_open(node.checked_type) for node in ir.post_order(graph)):
@@ -92,22 +96,25 @@ def plan_model(
         except Exception:  # An operator may need a fixed size, which only the machine can wait for.
             if not any(shapes.is_open(param.checked_type, dims.Dim) for param in graph.params):
                 raise
-    main = module["main"]
-    params, sizes = shapes.specialized_params(main, input_shapes)
+    params, _ = shapes.specialized_params(main, input_shapes)
     call = main(*params)
     call.remember_type(main.checked_type.ret_type)
-    entry = Function(params, call)
-    program, sources = _plan_program(module, {"main": entry}, target, exact, progress)
+    program, sources = _plan_program(module, {"main": Function(params, call)}, target, exact, progress)
+    return replace(program, is_model=True, inputs=inputs, outputs=outputs), sources
+
+
+def _signature(main: Function, input_shapes: Mapping[str, Sequence[int]]) -> tuple[Specs, Specs]:
+    params, sizes = shapes.specialized_params(main, input_shapes)
     outputs = (replace(s, shape=tuple(dims.substitute(size, sizes) for size in s.shape)) for s in output_specs(main))
-    return replace(program, is_model=True, inputs=input_specs(entry), outputs=tuple(outputs)), sources
+    return input_specs(Function(params, main.body)), tuple(outputs)
 
 
 def build_program(module: IRModule, entries: Mapping[str, Function], target: Target, exact: bool = False) -> Program:
     """`module` has its types. The `entries`, which are among its functions, may take and give any values."""
     program = _finish(*_plan_program(module, entries, target, exact, quiet), quiet)
     with suppress(KeyError, UnsupportedError):
-        main = entries["main"]
-        return replace(program, is_model=True, inputs=input_specs(main), outputs=output_specs(main))
+        inputs, outputs = _signature(entries["main"], {})
+        return replace(program, is_model=True, inputs=inputs, outputs=outputs)
     return program
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from functools import partial
+from typing import Any
 
 from baton import ir
 from baton.compiler import driver, shapes
@@ -59,7 +60,7 @@ def _outline(graph: Graph) -> Function:
 
 def _fingerprint(function: Function) -> Hashable:
     numbers: dict[Expr, int] = {}
-    parts = []
+    parts: list[tuple[Any, ...]] = []
     for node in ir.post_order(function):
         if isinstance(node, ir.Constant):
             detail: Hashable = node.value.tobytes() if node.value.size <= _SMALL else node

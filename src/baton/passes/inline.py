@@ -3,8 +3,9 @@
 from typing import Any
 
 from baton import ir
+from baton.dims import ANY
 from baton.errors import UnsupportedError
-from baton.ir import Expr, Function, IRModule, Steps
+from baton.ir import Expr, Function, IRModule, Steps, TensorType, Type
 
 _CONSTRUCTS = {ir.If: "an if", ir.Match: "a match", ir.Constructor: "a data type", ir.RefCreate: "a reference"}
 
@@ -23,6 +24,19 @@ def _is_plain(node: Expr) -> bool:
     return is_operator or isinstance(node, ir.Var | ir.Constant | ir.Tuple | ir.TupleGetItem)
 
 
+def _bound(variable: ir.Var, value: Any) -> Any:
+    if isinstance(value, Expr) and _says_more(variable.known_type, value.known_type):
+        raise UnsupportedError(f"the sizes of %{variable.name_hint} must be settled while the program runs")
+    return value
+
+
+def _says_more(declared: Type | None, actual: Type | None) -> bool:
+    """Whether putting a value in place of its variable would lose a size that the variable's type fixes or names."""
+    if isinstance(declared, TensorType) and isinstance(actual, TensorType):
+        return any(size not in (ANY, other) for size, other in zip(declared.shape, actual.shape, strict=True))
+    return bool(declared and actual and any(map(_says_more, declared.children, actual.children)))
+
+
 class _Inliner:
     def __init__(self, module: IRModule) -> None:
         self._module = module
@@ -37,25 +51,26 @@ class _Inliner:
     def _reduce(self, node: Expr, scope: dict[Expr, Any]) -> Steps[Any]:
         match node:
             case ir.Let():
-                scope[node.var] = yield self.value(node.value, scope)
+                scope[node.var] = _bound(node.var, (yield self.value(node.value, scope)))
                 return (yield self.value(node.body, scope))
             case ir.GlobalVar():
                 return self._module[node], {}
             case Function():
                 return node, scope
             case _ if type(node) in _CONSTRUCTS:
-                raise UnsupportedError(f"the program uses {_CONSTRUCTS[type(node)]}, which cannot be compiled")
+                raise UnsupportedError(f"the program uses {_CONSTRUCTS[type(node)]}, so it is not a plain graph")
         children = []
         for child in node.children:
             children.append((yield self.value(child, scope)))
         if _is_plain(node):
             if not all(isinstance(child, Expr) for child in children):
-                raise UnsupportedError("the program stores a function in a tuple, which cannot be compiled")
+                raise UnsupportedError("the program stores a function in a tuple, so it is not a plain graph")
             return node.with_children(children)
         (function, captured), *args = children
         if function in self._active:
-            raise UnsupportedError("the program uses recursion, which cannot be compiled")
+            raise UnsupportedError("the program uses recursion, so it is not a plain graph")
         self._active.add(function)
-        result = yield self.value(function.body, {**captured, **dict(zip(function.params, args, strict=True))})
+        bound = {param: _bound(param, arg) for param, arg in zip(function.params, args, strict=True)}
+        result = yield self.value(function.body, captured | bound)
         self._active.remove(function)
         return result

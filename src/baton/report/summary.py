@@ -33,6 +33,8 @@ def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
         instructions = sum(len(routine.code) for routine in compiled.routines)
         facts["Arithmetic"] = facts["Arithmetic"].replace("a run", "if each operator runs once")
         facts["Bytecode"] = f"{count(instructions, 'instruction')}, calling {count(len(compiled.regions), 'region')}"
+        if deferred := len(compiled.regions) - len(compiled.artifacts):
+            facts["Deferred"] = f"{count(deferred, 'region')}, compiled for each shape as the model runs"
     return Group(
         table(["", "Name", "Type", "Shape"], [], tensors),
         "",

@@ -35,7 +35,8 @@ def write(file: BinaryIO, version: int, description: dict[str, Any], code: bytes
     text = json.dumps({"written_by": __version__, **description}).encode()
     preamble = _PREAMBLE.pack(MAGIC, version, len(text), len(code), sum(part.nbytes for part in weights))
     digest = xxhash.xxh3_128()
-    for part in (preamble, text, code, *(part.data for part in weights)):
+    parts: list[bytes | memoryview] = [preamble, text, code, *(part.data for part in weights)]
+    for part in parts:
         file.write(part)
         digest.update(part)
     file.write(digest.digest())

@@ -1,6 +1,7 @@
 """Calling the native code of one graph of operators."""
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -70,7 +71,7 @@ class Region:
             outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
         except (MemoryError, ValueError) as error:
             spec, (shape, _) = max(
-                zip(self.artifact.outputs, plan.outputs, strict=True), key=lambda pair: dims.product(pair[1][0])
+                zip(self.artifact.outputs, plan.outputs, strict=True), key=lambda pair: math.prod(pair[1][0])
             )
             raise BatonError(
                 f"output {spec.name!r}, of shape {dims.format_shape(shape)}, is too large for memory"
@@ -131,11 +132,11 @@ class Region:
         return _Workspace(size, len(program.inputs) + len(program.outputs) + 3 + len(program.symbols) + 1)
 
 
-def _address(array: Array) -> int:
+def _address(array: Any) -> int:
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # Several times quicker than `array.ctypes`.
     except (TypeError, ValueError):  # It is read-only or empty, or its type has no buffer format.
-        return array.ctypes.data
+        return int(array.ctypes.data)
 
 
 def _shapes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> Shapes:

@@ -10,9 +10,10 @@ from typing import Any
 from baton import dims
 from baton.errors import BatonError, FormatError
 from baton.files import PathLike
+from baton.formats import parameters
 from baton.relay.backend.graph_executor import library_of
 from baton.relay.backend.library import Module
-from baton.runtime import CompiledModel, npz, storage
+from baton.runtime import CompiledModel, storage
 from baton.runtime.artifact import Artifact
 from baton.runtime.bytecode import Program, Routine
 from baton.runtime.ndarray import NDArray, array
@@ -126,7 +127,7 @@ class Executable:
     def move_late_bound_consts(self, path: PathLike, byte_limit: int) -> None:
         """Move the constants of at least `byte_limit` bytes to a file, for `load_late_bound_consts`."""
         program, taken = self._content.program.unbind(byte_limit)
-        npz.write(path, taken)
+        parameters.write(path, taken)
         self._content.program = program
 
     def get_late_bound_consts(self, byte_limit: int) -> dict[str, NDArray]:
@@ -136,7 +137,7 @@ class Executable:
 
     def load_late_bound_consts(self, path: PathLike) -> None:
         if self._content.program.unbound:
-            self.load_late_bound_consts_from_map(npz.read(path))
+            self.load_late_bound_consts_from_map(parameters.read(path))
 
     def load_late_bound_consts_from_map(self, map: Mapping[str, Any]) -> None:
         self._content.program = self._content.program.bind(map)
