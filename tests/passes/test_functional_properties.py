@@ -2,11 +2,14 @@
 
 import functools
 import itertools
+import random
 
+import programs
 import pytest
 from passes.functional import RandomProgram, lets, nodes, number, program, run, transformed
+from support import assert_close
 
-from baton import ir, relay
+from baton import interpreter, ir, relay
 from baton.relay import transform as t
 
 PIPELINES = {
@@ -35,6 +38,17 @@ def random_module(seed):
 def test_random_programs_keep_their_values(name):
     for seed in range(20):
         transformed(random_module(seed), *PIPELINES[name], args=(seed % 5 - 2, 1))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_passes_can_follow_each_other_in_any_order(seed):
+    case = programs.draw(seed, depth=3)
+    module, expected = case.module, interpreter.run(case.module, case.inputs)
+    for name in random.Random(seed).sample(list(PIPELINES), 6):
+        for step in PIPELINES[name]:
+            module = step(module)
+    for pair in zip(interpreter.run(module, case.inputs).values(), expected.values(), strict=True):
+        assert_close(*pair)
 
 
 def test_random_programs_keep_their_values_in_continuation_passing_style():

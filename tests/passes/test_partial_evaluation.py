@@ -114,6 +114,12 @@ def test_it_stops_before_an_exponential_program_is_written_out(monkeypatch):
     assert len(ir.post_order(main)) < 20_000
 
 
+def test_a_function_that_returns_its_next_step_is_not_unfolded_for_ever():
+    x, n, y, repeat = number(), number("n"), number("y"), GlobalVar("repeat")
+    steps = Function([n], Function([y], If(n > 0, repeat(n - 1)(y * 2), y)), UNARY)
+    assert len(nodes(residual(repeat(x)(x), {repeat: steps}), If)) <= 2
+
+
 def test_a_fault_is_left_for_the_branch_that_has_it():
     x = number()
     assert_same(residual(If(x > 0, x, const(1) / 0)), If(x > 0, x, const(1) / 0))

@@ -11,8 +11,12 @@ _FILES = {"prelude.rly": "foldl", "nat.rly": "nat_add"}  # Each needs those befo
 
 
 def import_standard(module: IRModule, name: str) -> None:
+    if name == "core.rly":  # All that it declares is the type of a block of memory.
+        if all(header.name_hint != "Storage" for header in module.type_definitions):
+            module.update(parse_module("extern type Storage", name, IRModule()))
+        return
     if name not in _FILES:
-        raise BatonError(f"the standard library has no file {name!r}; it has {' and '.join(_FILES)}")
+        raise BatonError(f"the standard library has no file {name!r}; it has core.rly, {' and '.join(_FILES)}")
     for file, mark in _FILES.items():
         if mark not in module:
             source = files("baton.ir").joinpath("std", file).read_text("utf-8")

@@ -58,10 +58,17 @@ class _Evaluator:
         self._numbers = itertools.count()
 
     def function(self, source: Function, captured: Frame) -> Steps[Expr]:
-        frame, block = Frame(captured, captured.types), Block()
-        self._active[source].append(block)
+        """While its body is written, the functions that made it count as open: they would make one more like it."""
+        frame, block = Frame(captured, captured.types, function=source), Block()
+        makers, around = [source], captured
+        while around.function and around.parent and not self._active[around.function]:
+            makers.append(around.function)
+            around = around.parent
+        for maker in makers:
+            self._active[maker].append(block)
         children = yield self._scope(source.params, source.body, frame, block)
-        self._active[source].pop()
+        for maker in makers:
+            self._active[maker].pop()
         return retyped(source, children, frame.types)
 
     def _scope(self, variables: Sequence[Var], body: Expr, frame: Frame, block: Block) -> Steps[list[Expr]]:
@@ -139,7 +146,7 @@ class _Evaluator:
             types = {**types, **type_arguments(function, ir.FuncType(arg_types, frame.type_of(call))), **dict(explicit)}
         active.append(block)
         self._open_calls.add(knowledge)
-        inner = Frame(captured, types, dict(zip(function.params, args, strict=True)))
+        inner = Frame(captured, types, dict(zip(function.params, args, strict=True)), function)
         result: Value = yield self._chain(function.body, inner, block)
         self._open_calls.discard(knowledge)
         active.pop()

@@ -26,6 +26,7 @@ class Frame:
     parent: Frame | None = None
     types: dict[Type, Type] = field(default_factory=dict)
     values: dict[Expr, Value] = field(default_factory=dict)
+    function: ir.Function | None = None
 
     def __getitem__(self, variable: Var) -> Value:
         frame = self
