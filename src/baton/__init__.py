@@ -14,11 +14,28 @@ if TYPE_CHECKING:
     from baton.formats import load
     from baton.ir import IRModule
     from baton.runtime import CompiledModel, load_compiled
+    from baton.runtime.backends import Backend, LoadContext, Subgraph, register_backend
 
-__all__ = ["BatonError", "CompiledModel", "IRModule", "__version__", "compile", "load", "load_compiled"]
+__all__ = [
+    "Backend",
+    "BatonError",
+    "CompiledModel",
+    "IRModule",
+    "LoadContext",
+    "Subgraph",
+    "__version__",
+    "compile",
+    "load",
+    "load_compiled",
+    "register_backend",
+]
 
 # Loaded on first use, so that running a saved model never pays for importing the compiler or ONNX.
 _HOMES = {
+    "Backend": "baton.runtime.backends",
+    "LoadContext": "baton.runtime.backends",
+    "Subgraph": "baton.runtime.backends",
+    "register_backend": "baton.runtime.backends",
     "CompiledModel": "baton.runtime",
     "IRModule": "baton.ir",
     "compile": "baton.compiler",

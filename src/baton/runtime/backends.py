@@ -1,0 +1,132 @@
+"""What a back end is, and how one is found. Outside teams write against this, so it may grow but not change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from baton.dtypes import Array
+from baton.errors import BatonError, UnsupportedError
+from baton.runtime.artifact import TensorSpec
+from baton.target import Target
+
+ENTRY_POINTS = "baton.backends"
+
+Runner = Callable[[Sequence[Array]], Sequence[Array]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subgraph:
+    """What `Backend.compile` is given. Tuples at its boundary are flattened, so only tensors cross."""
+
+    name: str
+    # A typed Relay function with one parameter for each input, whose body is a tensor or a flat tuple of them. It has
+    # only operators, constants, tuples and calls of composite functions.
+    function: Any
+    inputs: tuple[TensorSpec, ...]  # Each has a name, a shape and a dtype. A size is an int, or symbolic.
+    outputs: tuple[TensorSpec, ...]
+    calibration: Any  # Statistics as `.inputs` and `.outputs`, in the same order; None if the user gave none.
+    target: Target  # The host's processor.
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadContext:
+    """What `Backend.load` is told besides its own bytes."""
+
+    name: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    threads: int  # How many the model may use.
+
+
+class Backend:
+    """A device or library that runs parts of a model.
+
+    Set `name`, say what it takes (`operators`, or `objection` and `patterns`), and write `compile` and `load`. All that
+    passes from one to the other is bytes, so a saved model runs exactly as a fresh one does.
+    """
+
+    name: str = ""
+    operators: Collection[str] = ()  # Relay's names, such as "nn.conv2d".
+    thread_safe: bool = False  # Unless it is, Baton runs only one of its subgraphs at a time.
+
+    def objection(self, call: Any) -> str | None:
+        """Why it does not take this typed call of an operator or of a composite function; None if it does."""
+        name = getattr(call.op, "name", None)  # A composite has none, and comes from its own `patterns`.
+        return None if name is None or name in self.operators else f"{name} is not among its operators"
+
+    def patterns(self) -> Sequence[tuple[Any, ...]]:
+        """Groups of operators that it takes as one, as a Relay pattern table: `(name, pattern[, check])`."""
+        return ()
+
+    def compile(self, subgraph: Subgraph) -> bytes:
+        """Everything that `load` needs, weights included. Saved models keep it, so give the format a version."""
+        raise UnsupportedError("it does not define compile()")
+
+    def load(self, compiled: bytes, context: LoadContext) -> Runner:
+        """A function from the list of input arrays, which are contiguous and read-only, to the list of outputs.
+
+        The outputs may be buffers that it writes again on its next call only if the back end is not `thread_safe`.
+        """
+        raise UnsupportedError("it does not define load()")
+
+    def __repr__(self) -> str:
+        return f"<back end {self.name!r}>"
+
+
+_registered: dict[str, Backend] = {}
+_installed: dict[str, Backend] = {}
+_met: dict[str, Backend] = {}  # A module names its back ends, so one that was given as an object is remembered.
+
+
+def register_backend(backend: Backend | type[Backend]) -> None:
+    """Make `backend` the one that its name means in this process."""
+    instance = _checked(backend)
+    _registered[instance.name] = instance
+
+
+def find_backend(backend: str | Backend | type[Backend]) -> Backend:
+    """A name means a registered back end, or else an installed one, or else the last object that was given with it."""
+    if not isinstance(backend, str):
+        instance = _checked(backend)
+        _met[instance.name] = instance
+        return instance
+    if found := _registered.get(backend) or _installed.get(backend) or _install(backend) or _met.get(backend):
+        return found
+    raise BatonError(
+        f"there is no back end named {backend!r}; the known ones are {', '.join(backend_names()) or 'none'}. "
+        "Install the package that provides it, or call baton.register_backend"
+    )
+
+
+def backend_names() -> list[str]:
+    return sorted({*_registered, *_met, *_entry_points().names})
+
+
+def _entry_points() -> Any:
+    from importlib.metadata import entry_points  # Slow to import, and most models have no back end.
+
+    return entry_points(group=ENTRY_POINTS)
+
+
+def _install(name: str) -> Backend | None:
+    for entry in _entry_points().select(name=name):
+        try:
+            backend = _checked(entry.load())
+        except Exception as error:
+            raise BatonError(f"the back end {name!r} cannot be loaded from {entry.value}: {error}") from error
+        if backend.name != name:
+            raise BatonError(f"the back end {entry.value} is installed as {name!r}, and calls itself {backend.name!r}")
+        return _installed.setdefault(name, backend)
+    return None
+
+
+def _checked(backend: object) -> Backend:
+    if isinstance(backend, type) and issubclass(backend, Backend):
+        backend = backend()
+    if not isinstance(backend, Backend):
+        raise BatonError(f"a back end is a name or a baton.Backend, not {backend!r}")
+    if not backend.name or not isinstance(backend.name, str):
+        raise BatonError(f"the back end {type(backend).__name__} needs a `name`")
+    return backend
