@@ -110,8 +110,11 @@ class SpaceToBatch(Batching):
 
     def expand(self, data: Expr) -> Expr:
         type_ = data.tensor_type
-        shape, x = self.infer(type_).shape, self._pad(type_, "paddings", 1)(data, const(self.pad_value, type_.dtype))
-        x = reshape(x, (type_.shape[0], *(size for pair in self._pairs(shape) for size in pair), *self._rest(shape)))
+        shape, pad = self.infer(type_).shape, self._pad(type_, "paddings", 1)
+        x = reshape(
+            pad(data, const(self.pad_value, type_.dtype)),
+            (type_.shape[0], *(size for pair in self._pairs(shape) for size in pair), *self._rest(shape)),
+        )
         return reshape(transpose(x, self._gathering(x.tensor_type.rank)), shape)
 
 

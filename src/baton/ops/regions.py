@@ -54,14 +54,16 @@ class RegionPooling(Operator):
         raise NotImplementedError
 
     def compute(self, x: te.Tensor, rois: te.Tensor) -> te.Tensor:
-        shape = self.infer(type_of(x), type_of(rois)).shape
+        shape, precision = self.infer(type_of(x), type_of(rois)).shape, _precision(x.dtype, rois.dtype)
 
         def fill(b: te.Kernel, out: te.Memory) -> None:
             rows = with_plain_rows(b, x)
             for region, *cell in b.parallel(shape[:3], work=8 * shape[3]):
-                number = _reachable(widened(rois[region, 0])).astype("int64")
+                number = _reachable(rois[region, 0].astype(precision)).astype("int64")
                 image = b.position(b.check(number, (number >= 0) & (number < loops.index(x.shape[0])), _NO_SUCH_IMAGE))
-                x1, y1, x2, y2 = (_reachable(widened(rois[region, i]) * self.spatial_scale) for i in range(1, 5))
+                x1, y1, x2, y2 = (
+                    _reachable(rois[region, i].astype(precision) * self.spatial_scale) for i in range(1, 5)
+                )
                 totals = _Totals(b, rows, image, b.scratch(shape[3:], dtypes.accumulator(x.dtype)))
                 self.pool(totals, [y1, x1], [y2, x2], tuple(cell))
                 for channel in b.vectors(shape[3], b.target.lanes(x.dtype)):
@@ -75,13 +77,18 @@ class RegionPooling(Operator):
 
     def reference(self, x: Array, rois: Array) -> Array:
         result = np.zeros((len(rois), *self.pooled_size, x.shape[3]), dtypes.widen(x[:0]).dtype)
-        rois = rois.astype(dtypes.accumulator(rois.dtype.name))
+        rois = rois.astype(_precision(x.dtype.name, rois.dtype.name))
         rois = np.fmin(np.fmax(rois * np.array([1, *[self.spatial_scale] * 4], rois.dtype), -_FAR), _FAR)
         for region, roi in zip(result, rois, strict=True):
             if not 0 <= int(roi[0]) < len(x):
                 raise InputError(_NO_SUCH_IMAGE.format(int(roi[0])))
             region[...] = self.pooled(x[int(roi[0])], roi[[2, 1]], roi[[4, 3]])
         return result
+
+
+def _precision(*given: str) -> str:
+    """The floats in which coordinates are computed."""
+    return "float64" if "float64" in given else "float32"
 
 
 def _reachable(x: loops.Expr) -> loops.Expr:

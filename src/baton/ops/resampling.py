@@ -103,7 +103,7 @@ class Blend(Operator):
                 weight = dtypes.widen(table[tap]).reshape(table.shape[1:] + (1,) * (x.ndim - len(front)))
                 term = np.where(weight == 0, weight, weight * term)
             terms.append(term)
-        return np.moveaxis(reduce(add, terms), front, self.axes)
+        return np.moveaxis(np.asarray(reduce(add, terms)), front, self.axes)
 
     def permuted(self, axes: tuple[int, ...]) -> Self:
         return self.replace(axes=[axes[axis] for axis in self.axes])

@@ -9,7 +9,7 @@ from baton.relay.op import nn
 from baton.relay.testing import layers
 
 _EPSILON = 2e-5
-_UNITS = {
+_UNITS: dict[int, tuple[int, ...]] = {
     18: (2, 2, 2, 2),
     34: (3, 4, 6, 3),
     50: (3, 4, 6, 3),

@@ -33,8 +33,10 @@ def batch_norm_infer(
     **kwargs: Any,
 ) -> Expr:
     """The normalized data, without the statistics."""
-    vectors = _parameters(name, gamma=gamma, beta=beta, moving_mean=moving_mean, moving_var=moving_var)
-    return nn.batch_norm(data, *vectors, **kwargs)[0]
+    scale, shift, mean, variance = _parameters(
+        name, gamma=gamma, beta=beta, moving_mean=moving_mean, moving_var=moving_var
+    )
+    return nn.batch_norm(data, scale, shift, mean, variance, **kwargs)[0]
 
 
 def _convolution(operator: Callable[..., Expr]) -> Callable[..., Expr]:
