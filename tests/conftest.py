@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -29,6 +30,22 @@ def test_data():
     if not os.environ.get("BATON_TEST_DATA"):
         pytest.skip("set BATON_TEST_DATA to the folder that holds relay/interop and cases")
     return Path(os.environ["BATON_TEST_DATA"])
+
+
+@pytest.fixture
+def command_line(tmp_path, monkeypatch, capsys):
+    """Run the `baton` command in `tmp_path`. Gives its status, its output and its errors."""
+    from baton.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["baton", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,7 +9,6 @@ import onnx
 import pytest
 from support import assert_close, onnx_model, random_array, run_onnxruntime
 
-from baton.cli import main
 from baton.cli.options import parse_shapes
 
 RANDOM = np.random.default_rng(0)
@@ -17,22 +16,14 @@ INPUTS = {"x": random_array(RANDOM, (2, 3, 9, 9))}
 
 
 @pytest.fixture
-def baton(tmp_path, monkeypatch, capsys):
+def baton(tmp_path, command_line):
     """Run the command in a folder that holds net.onnx and in.npz. Gives its status, its output and its errors."""
-    monkeypatch.chdir(tmp_path)
     nodes = "[stem] c = Conv(x, w)  [act] r = Relu(c)  [pool] y = GlobalAveragePool(r)"
     model = onnx_model(nodes, {"x": ("float32", ["n", 3, 9, 9])}, ["y"], {"w": random_array(RANDOM, (8, 3, 3, 3))})
     model.graph.node[0].name = "[bold]stem\x1b[2J"
     onnx.save(model, "net.onnx")
     np.savez("in.npz", **INPUTS)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["baton", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+    return command_line
 
 
 def test_run_and_compile_agree_with_onnxruntime(baton):

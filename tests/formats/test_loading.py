@@ -1,7 +1,5 @@
 """Relay files through `baton.load`, `baton.compile` and the command, and ONNX through `relay.frontend`."""
 
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -10,7 +8,6 @@ from support import assert_close, onnx_model, random_array, run_onnxruntime
 
 import baton
 from baton import BatonError, ir, relay
-from baton.cli import main
 from baton.formats.relay_json import save_json
 
 DENSE = "def @main(%x: Tensor[(?, 3), float32], %w: Tensor[(2, 3), float32]) { let %y = nn.dense(%x, %w); (%y, -%y) }"
@@ -18,22 +15,14 @@ X, WEIGHT = samples.X[[0, 1, 0, 1]], samples.X / 4
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def command(tmp_path, command_line):
     """Run the command in a folder that holds a dense layer, its weight and its input."""
-    monkeypatch.chdir(tmp_path)
     (tmp_path / "net.relay").write_text(DENSE)
     (tmp_path / "net.json").write_text(save_json(relay.parse(DENSE)))
     relay.save_param_dict_to_file({"w": WEIGHT}, "net.params")
     relay.save_param_dict_to_file({"w": WEIGHT.astype("float16")}, "net.safetensors")
     np.savez("in.npz", x=X)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["baton", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+    return command_line
 
 
 @pytest.mark.parametrize("source", ["net.relay --params net.params", "net.json --params net.safetensors"])

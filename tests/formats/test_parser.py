@@ -34,6 +34,7 @@ def test_arithmetic_is_pythons(text):
         ("let %t = (1, (2, 3)); %t.1.0", 2),
         ("let %conv.0.weight = (4, 5); let %aten::add_1 = 1; %conv.0.weight.1 + %aten::add_1", 6),
         ("let %in:0: int32 = 2; %in:0", 2),
+        ("type T { A, B C(int32) } match (C(7)) { A => { 1 }, B => { 2 } C(%n) => %n }", 7),
         ("match ((1, (2,))) { (_, (%b,)) => %b }", 2),
         ("/* a /* nested */ comment */ 3 // and a remark", 3),
         ("def @main() { @later(2) } def @later(%x) { %x * %x }", 4),

@@ -34,7 +34,7 @@ def read(path: files.PathLike) -> IRModule:
         text = content.decode(json.detect_encoding(content))
     except UnicodeError as error:
         raise FormatError(f"{name} is not Relay text or JSON: {error}") from None
-    if re.match(r'\s*(\{\s*["}]|\[)', text):
+    if re.match(r'\s*\{\s*"', text) or (name.lower().endswith(".json") and "#[version" not in text):
         program = from_json(text, name)
     else:
         from baton.ir.text.parser import parse_module

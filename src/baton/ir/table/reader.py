@@ -78,7 +78,7 @@ class Reader:
             case {"nodes": _, "heads": _}:
                 raise FormatError(f"{source} is a graph executor's plan, not a Relay program; save_json writes those")
             case _:
-                raise FormatError(f'{source} is not a Relay program: it needs the keys "root" and "nodes"')
+                raise FormatError(f'{source} is not a Relay program: it needs a whole number "root" and a list "nodes"')
         self._built: dict[int, Any] = {}
         self._open: dict[int, None] = {}  # The nodes that are being built, the innermost last.
         self._constructors: dict[tuple[GlobalTypeVar, str], Constructor] = {}
@@ -119,6 +119,8 @@ class Reader:
             raise FormatError(f"node {number} contains itself")
         self._open[number] = None
         entry = self._entries[number]
+        if not (isinstance(entry, dict) and isinstance(entry.get("type_key"), str)):
+            raise FormatError('it needs a string "type_key"')
         record = BY_KEY.get(entry["type_key"])
         value = self._built[number] = yield self._record(record, entry["attrs"]) if record else self._other(entry)
         del self._open[number]

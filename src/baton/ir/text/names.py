@@ -12,6 +12,7 @@ import numpy as np
 from baton import dims, dtypes
 from baton.dims import Size
 from baton.errors import BatonError, ParseError
+from baton.ir import types
 from baton.ir.adt import Constructor
 from baton.ir.expr import GlobalVar, Op
 from baton.ir.module import IRModule
@@ -19,18 +20,7 @@ from baton.ir.table.reader import MALFORMED, Reader
 from baton.ir.table.records import SIZE
 from baton.ir.text.spelling import ELEMENT_TYPE
 from baton.ir.text.syntax import Piece, Source, Syntax, Token
-from baton.ir.types import (
-    FuncType,
-    GlobalTypeVar,
-    IncompleteType,
-    RefType,
-    TensorType,
-    TupleType,
-    Type,
-    TypeCall,
-    TypeKind,
-    TypeVar,
-)
+from baton.ir.types import GlobalTypeVar, TensorType, Type, TypeCall, TypeKind, TypeVar
 
 MetaTable = Mapping[str, Sequence[Any]]
 
@@ -225,22 +215,22 @@ class Names:
                 with self.blaming(dtype):
                     return TensorType(map(self._size, sizes), self._element_type(dtype))
             case "tuple_type":
-                return TupleType(map(self.type, piece.children))
+                return types.TupleType(map(self.type, piece.children))
             case "function_type":
                 params, outer = self.enter_type_params(piece.children[0])
                 *args, result = map(self.type, piece.children[1:])
                 self.leave_type_params(outer)
-                return FuncType(args, result, params)
+                return types.FuncType(args, result, params)
         head, *args = piece.children
         if piece.type == "type_call":
             return TypeCall(self._header(head), map(self.type, args))
         if head.text != "ref":
             raise self.source.error(head, f"a type's arguments go in square brackets, as in {head.text}[int32]")
-        return RefType(self.type(args[0]))
+        return types.RefType(self.type(args[0]))
 
     def _named_type(self, token: Token) -> Type:
         if token.text == "_":
-            return IncompleteType()
+            return types.IncompleteType()
         if (name := unquoted(token.text)) in self._type_vars:
             return self._type_vars[name]
         if ELEMENT_TYPE.fullmatch(token.text):
