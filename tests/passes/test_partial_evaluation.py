@@ -120,6 +120,15 @@ def test_a_function_that_returns_its_next_step_is_not_unfolded_for_ever():
     assert len(nodes(residual(repeat(x)(x), {repeat: steps}), If)) <= 2
 
 
+def test_the_place_where_two_arms_join_is_not_copied_into_both():
+    body = y = number("y")
+    for _ in range(20):
+        join, previous = Var("join"), y
+        y = number("y")
+        body = Let(join, Function([previous], body), If(y > 0, join(y - 1), join(-y)))
+    assert len(nodes(residual(body), If)) <= 20 * 20
+
+
 def test_a_fault_is_left_for_the_branch_that_has_it():
     x = number()
     assert_same(residual(If(x > 0, x, const(1) / 0)), If(x > 0, x, const(1) / 0))

@@ -52,7 +52,8 @@ class _Evaluator:
     def __init__(self, module: IRModule, steps: int) -> None:
         self._module = module
         self._steps, self._recursions = steps, _RECURSIONS
-        self._writes = 0
+        self._writes = self._choices = 0
+        self._forking: set[Function] = set()  # Unfolding them has left a run-time choice.
         self._active: defaultdict[Function, list[Block]] = defaultdict(list)  # Where each open unfolding began.
         self._open_calls: set[Hashable] = set()
         self._numbers = itertools.count()
@@ -128,6 +129,8 @@ class _Evaluator:
     def _unfold(self, call: Call, callee: Value, args: list[Value], frame: Frame, block: Block) -> Steps[Value | None]:
         if isinstance(callee, Closure):
             function, captured = callee.source, callee.frame
+            if function in self._forking and block is not callee.home:
+                return None  # Where the arms of choices join, a copy in each would double the program every time.
         elif isinstance(callee, ir.GlobalVar) and is_ours(self._module[callee]):
             function, captured = self._module[callee], Frame()
         else:
@@ -147,7 +150,10 @@ class _Evaluator:
         active.append(block)
         self._open_calls.add(knowledge)
         inner = Frame(captured, types, dict(zip(function.params, args, strict=True)), function)
+        choices = self._choices
         result: Value = yield self._chain(function.body, inner, block)
+        if self._choices > choices:
+            self._forking.add(function)
         self._open_calls.discard(knowledge)
         active.pop()
         return result
@@ -165,6 +171,7 @@ class _Evaluator:
         if taken is not None:
             result: Value = yield self._chain(taken, frame, block)
             return result
+        self._choices += 1
         children = [(yield self._residual(subject))]
         for variables, body in arms:
             children += yield self._scope(variables, body, frame, Block(block))
