@@ -64,7 +64,7 @@ class Alias(ModuleType):
         names.update(
             entry.name for source in self.__sources__ for entry in iter_modules(getattr(source, "__path__", []))
         )
-        return sorted(name for name in names if not name.startswith("_"))
+        return sorted(name for name in names if name.isidentifier() and not name.startswith("_"))
 
 
 def lacking(path: str) -> str:

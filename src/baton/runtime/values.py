@@ -138,12 +138,10 @@ def _internal(item: Any, fields: list[Any]) -> Any:
         case NDArray() | np.ndarray() | np.generic():
             return from_public(item, dtypes.name_of(item.dtype))
         case bool() | int() | float():
-            return from_public(
-                item, "bool" if isinstance(item, bool) else "int32" if isinstance(item, int) else "float32"
-            )
-    return (
-        np.asarray(item.data) if isinstance(getattr(item, "data", None), NDArray) else getattr(item, "_closure", item)
-    )
+            dtype = "bool" if isinstance(item, bool) else "int32" if isinstance(item, int) else "float32"
+            return from_public(item, dtype)
+    constant = getattr(item, "data", None)
+    return np.asarray(constant) if isinstance(constant, NDArray) else getattr(item, "_closure", item)
 
 
 def _fold(root: Any, parts: Callable[[Any], Sequence[Any]], convert: Callable[[Any, list[Any]], Any]) -> Any:

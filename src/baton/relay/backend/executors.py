@@ -10,6 +10,7 @@ from baton.errors import InputError, UnsupportedError
 from baton.interpreter.evaluate import Closure
 from baton.ir import Expr, Function, GlobalVar, IRModule, TensorType, TupleType, Type
 from baton.relay.backend.preparation import compile_graph, with_entry
+from baton.relay.expr import TupleWrapper
 from baton.runtime import values
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import solve
@@ -22,9 +23,10 @@ class Executor:
         require_cpu(device)
         self.mod, self.device, self.target = IRModule() if mod is None else mod, device or Device(), target
 
-    def evaluate(self, expr: Expr | None = None, binds: Mapping[ir.Var, Any] | None = None) -> Any:
+    def evaluate(self, expr: Expr | TupleWrapper | None = None, binds: Mapping[ir.Var, Any] | None = None) -> Any:
         """The value of `expr`, by default `main`. A function comes back as a Python function."""
-        expr = self.mod.get_global_var("main") if expr is None else getattr(expr, "astuple", lambda: expr)()
+        expr = self.mod.get_global_var("main") if expr is None else expr
+        expr = expr.astuple() if isinstance(expr, TupleWrapper) else expr
         for variable, value in (binds or {}).items():
             expr = ir.Let(variable, value if isinstance(value, Expr) else ir.Constant(values.from_public(value)), expr)
         is_function = isinstance(expr, Function | GlobalVar)
