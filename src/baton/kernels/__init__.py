@@ -1,7 +1,7 @@
 """Templates for the heavy operators, and the choice among them."""
 
-from baton.kernels import attention, direct_conv, matmul, rows, sliding, winograd
+from baton.kernels import attention, direct_conv, matmul, rows, sliding, tally, winograd
 from baton.kernels.choice import prepare
 from baton.kernels.registry import template_for
 
-__all__ = ["attention", "direct_conv", "matmul", "prepare", "rows", "sliding", "template_for", "winograd"]
+__all__ = ["attention", "direct_conv", "matmul", "prepare", "rows", "sliding", "tally", "template_for", "winograd"]

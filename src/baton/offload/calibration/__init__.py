@@ -1,0 +1,6 @@
+"""Calibration: the statistics of a model's tensors over a data set."""
+
+from baton.offload.calibration.result import Boundary, Calibration
+from baton.offload.calibration.statistics import Statistics
+
+__all__ = ["Boundary", "Calibration", "Statistics"]
