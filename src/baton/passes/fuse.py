@@ -38,8 +38,8 @@ def _is_fusable(node: Expr) -> bool:
     return isinstance(op, Op) and not is_annotation(op)
 
 
-def _has_tensors(*nodes: Expr) -> bool:
-    return all(isinstance(node.checked_type, TensorType) for node in nodes)
+def _has_tensors(node: Expr, operand: Expr) -> bool:
+    return type(node.checked_type) is TensorType and type(operand.checked_type) is TensorType
 
 
 def _is_pointwise(node: Expr, operand: Expr) -> bool:
@@ -97,8 +97,9 @@ class _Fuser:
             if isinstance(node, Call) and node in calls and is_stateful(node.attrs.op):  # It is a group by itself.
                 needed.update([node, *_operands(node)])
             elif node in calls:
-                needed.update(x for x in _operands(node) if isinstance(x, Tuple))
-                needed.update(x for x in _operands(node) if homes and homes[x] is not homes[node])
+                for operand in _operands(node):
+                    if type(operand) is Tuple or (homes and homes[operand] is not homes[node]):
+                        needed.add(operand)
             elif node in needed or not isinstance(node, Tuple):
                 needed.update(node.children)
         return needed
@@ -211,15 +212,15 @@ def _extract(members: list[Call], literals: set[Constant]) -> tuple[Function, li
     params: dict[Expr, Var] = {}
 
     def member(node: Expr) -> Steps[Expr]:
-        if node not in inner and node in inside:
+        if node in inside:
             args = []
             for arg in node.children:
                 fields = []
                 for part in arg.fields if isinstance(arg, Tuple) else [arg]:
-                    fields.append((yield member(part)))
+                    fields.append(inner.get(part) or (yield member(part)))
                 args.append(arg.with_children(fields) if isinstance(arg, Tuple) else fields[0])
             inner[node] = node.with_children(args)
-        elif node not in inner:
+        else:
             inner[node] = params[node] = Var(f"p{len(params)}", node.checked_type)
         return inner[node]
 
