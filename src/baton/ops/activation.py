@@ -1,7 +1,7 @@
 """Activation functions."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import Operator, axis_of, common_dtype, replaced, require_shape, widened
 from baton.ops.binary import Where
 from baton.ops.elementwise import Unary
+from baton.ops.relayout import Relayout
 from baton.ops.shape import along
 from baton.ops.unary import FloatFunction, erf
 
@@ -54,6 +55,9 @@ class PerChannel(Operator):
         if vector.shape != (1,):
             require_shape(name, vector, expected.shape)
         return TensorType(data.shape, common_dtype(data, vector))
+
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axis=move.axis(self.axis))
 
 
 @operator("nn.prelu")
@@ -133,8 +137,8 @@ class AlongAxis(Operator):
     def _shifted(self, x: Array) -> Array:
         return np.asarray(dtypes.widen(x) - dtypes.widen(x).max(self.axis, keepdims=True, initial=-np.inf))
 
-    def permuted(self, axes: tuple[int, ...]) -> Any:
-        return self.replace(axis=axes[self.axis])
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axis=move.axis(self.axis))
 
 
 @operator("nn.softmax")

@@ -1,11 +1,12 @@
 """Identities that stay in the graph, for passes to find."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from baton.dtypes import Array
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, operator
 from baton.ops.base import Operator, fields_of
+from baton.ops.relayout import Relayout
 
 
 class Annotation(Operator):
@@ -19,6 +20,9 @@ class Annotation(Operator):
 
     def observe(self, value: Any) -> None:
         """The interpreter passes each value through here."""
+
+    def relaid(self, move: Relayout) -> Self | None:
+        return self
 
 
 @operator("annotation.stop_fusion")
@@ -103,3 +107,6 @@ class Debug(Annotation):
     def observe(self, value: Any) -> None:
         if self.debug_func in self.callbacks:
             self.callbacks[self.debug_func](value)
+
+    def relaid(self, move: Relayout) -> None:
+        """The callback expects the layout that the program has."""

@@ -1,8 +1,9 @@
 """The rules that an operator may define, and the checks that type rules share."""
 
 from collections.abc import Collection, Sequence
+from enum import Enum
 from functools import reduce
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from baton import dims, dtypes, loops, te
 from baton.dims import ANY, Shape, Size
@@ -10,11 +11,24 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Attrs, Expr, TensorType, Tuple, TupleGetItem, TupleType
 
+if TYPE_CHECKING:
+    from baton.ops.relayout import Relayout
+
 NUMBERS = dtypes.FLOATS + dtypes.INTEGERS
+
+
+class Alignment(Enum):
+    """Which inputs of an operator change their layout together."""
+
+    FIRST = "the first input, or all its fields"
+    BROADCAST = "all, lined up from the last axis"
+    ALIKE = "all, if they arrive in one layout: only the shape of the later ones is read, which is not worth a copy"
 
 
 class Operator(Attrs):
     """Besides `infer`, an operator has either `expand`, or `reference` with `compute` or a template in `kernels`."""
+
+    alignment: ClassVar[Alignment] = Alignment.FIRST
 
     def expand(self, *args: Any, **kwargs: Any) -> Expr | None:
         """The same computation in terms of other operators, given the input expressions."""
@@ -36,9 +50,27 @@ class Operator(Attrs):
         """The arithmetic of the textbook algorithm, given the result's type and the inputs'."""
         return 0
 
-    def permuted(self, axes: tuple[int, ...]) -> Self | None:
-        """An operator `f` such that `self(transpose(x, axes))` is `transpose(f(x), axes)`."""
+    def relaid(self, move: "Relayout") -> Self | None:
+        """The operator that does to data in the new layout what this one does in the old. It may raise OpError."""
         return None
+
+    def relaid_result(self, move: "Relayout") -> "Relayout":
+        """How the result of `relaid` differs from this operator's."""
+        return move
+
+    def layouts(self) -> tuple[str, ...]:
+        """What the attributes say of the layout of each input, and last of the result's; "" where they say nothing."""
+        fields, count = vars(self), len(self.inputs)
+        data = fields.get("data_layout") or fields.get("layout", "")
+        return (*[data, fields.get("kernel_layout", ""), *[""] * count][:count], fields.get("out_layout") or data)
+
+
+class AnyLayout(Operator):
+    """An operator that finds its axes by the attribute `layout`, and works as well in one as in another."""
+
+    def relaid(self, move: "Relayout") -> Self:
+        layout = move.named(self["layout"]).new.name
+        return self.replace(**{name: layout for name in ("layout", "out_layout") if vars(self).get(name)})
 
 
 class Movement(Operator):

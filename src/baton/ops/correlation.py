@@ -90,3 +90,6 @@ class Correlation(Operator):
 
     def flops(self, result: TensorType, data1: TensorType, data2: TensorType) -> Size:
         return 2 * result.size * self.kernel_size**2 * convert_shape(data1.shape, self.layout, "NCHW")[1]
+
+    def layouts(self) -> tuple[str, ...]:
+        return (self.layout,) * 3

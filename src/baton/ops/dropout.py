@@ -1,8 +1,11 @@
 """Dropout, as it behaves in inference."""
 
+from typing import Self
+
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import Operator
+from baton.ops.relayout import Relayout
 from baton.ops.shape import BroadcastTo
 
 
@@ -19,3 +22,6 @@ class Dropout(Operator):
 
     def expand(self, data: Expr) -> Expr:
         return Tuple([data, BroadcastTo(data.tensor_type.shape)(const(1, data.tensor_type.dtype))])
+
+    def relaid(self, move: Relayout) -> Self:
+        return self

@@ -8,7 +8,7 @@ from baton import dtypes
 from baton.dims import ANY, Shape
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import NUMBERS, Operator, common_dtype, require_rank, require_shape
+from baton.ops.base import NUMBERS, AnyLayout, Operator, common_dtype, require_rank, require_shape
 from baton.ops.binary import Maximum
 from baton.ops.dynamic import Dynamic, Measure, entry, known, shaped, size_of
 from baton.ops.padding import Pad
@@ -79,7 +79,7 @@ def resize_to(resize: Resizing, data: Expr, like: Expr, roi: Expr) -> Expr:
 
 
 @operator("dyn.image.resize2d")
-class DynamicResize2D(Resizing, Dynamic):
+class DynamicResize2D(Resizing, Dynamic, AnyLayout):
     def infer(self, data: TensorType, size: TensorType, roi: TensorType) -> TensorType:
         require_shape("size", size, [2])
         require_shape("roi", roi, [4])
@@ -96,7 +96,7 @@ class DynamicResize2D(Resizing, Dynamic):
         return None if sizes is None or box is None else self._static(sizes, box)(data)
 
 
-class DynamicScaling(Dynamic):
+class DynamicScaling(Dynamic, AnyLayout):
     fusion = Fusion.INJECTIVE
     static: ClassVar[type[Scaling]]
 

@@ -1,7 +1,7 @@
 """What all operators share that apply one scalar function to their broadcast inputs."""
 
 from collections.abc import Callable, Collection
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -9,12 +9,14 @@ from baton import dtypes, loops, te
 from baton.dims import Size
 from baton.dtypes import Array
 from baton.ir import Fusion, TensorType
-from baton.ops.base import NUMBERS, Operator, broadcast, common_dtype, read_broadcast
+from baton.ops.base import NUMBERS, Alignment, Operator, broadcast, common_dtype, read_broadcast
+from baton.ops.relayout import Relayout
 
 
 class Elementwise(Operator):
     """Where a name is enough, `lowers_to` and `numpy` stand for the methods `scalar` and `array`."""
 
+    alignment = Alignment.BROADCAST
     accepts: ClassVar[Collection[str]] = NUMBERS
     gives: ClassVar[str] = ""  # The result's element type, if it is not the inputs'.
     lowers_to: ClassVar[str]
@@ -47,6 +49,9 @@ class Elementwise(Operator):
 
     def flops(self, result: TensorType, *types: TensorType) -> Size:
         return result.size
+
+    def relaid(self, move: Relayout) -> Self:
+        return self
 
 
 class Unary(Elementwise):

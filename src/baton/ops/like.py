@@ -1,15 +1,16 @@
 """Operators that take their shape or element type from an input whose values they never read."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from baton import dims
 from baton.dims import Shape, Size
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Operator, as_tuple, axes_of, axis_of, common_dtype, replaced, stretches
+from baton.ops.base import Alignment, Operator, as_tuple, axes_of, axis_of, common_dtype, replaced, stretches
 from baton.ops.creation import Full, Iota
 from baton.ops.reduction import Sum
+from baton.ops.relayout import Relayout
 from baton.ops.shape import BroadcastTo, reshape
 from baton.ops.slicing import Crop
 
@@ -23,6 +24,9 @@ class FilledLike(Operator):
 
     def expand(self, data: Expr) -> Expr:
         return BroadcastTo(data.tensor_type.shape)(const(self.value, data.tensor_type.dtype))
+
+    def relaid(self, move: Relayout) -> Self:
+        return self
 
 
 @operator("zeros_like")
@@ -43,6 +47,9 @@ class FullLike(Operator):
     def expand(self, data: Expr, fill_value: Expr) -> Expr:
         return Full(data.tensor_type.shape, data.tensor_type.dtype)(fill_value)
 
+    def relaid(self, move: Relayout) -> Self:
+        return self
+
 
 @operator("cast_like", Fusion.ELEMWISE)
 class CastLike(Operator):
@@ -51,6 +58,9 @@ class CastLike(Operator):
 
     def expand(self, data: Expr, dtype_like: Expr) -> Expr:
         return data.astype(dtype_like.tensor_type.dtype)
+
+    def relaid(self, move: Relayout) -> Self:
+        return self
 
 
 @operator("reshape_like", Fusion.INJECTIVE)
@@ -97,6 +107,7 @@ class BroadcastToLike(Operator):
 class SliceLike(Operator):
     """The start of `data`, as large as `shape_like` on each of `axes`; without them, on the axes that both have."""
 
+    alignment = Alignment.ALIKE
     axes: tuple[int, ...] | None = None
 
     def normalize(self) -> dict[str, Any]:
@@ -111,6 +122,9 @@ class SliceLike(Operator):
 
     def expand(self, data: Expr, shape_like: Expr) -> Expr:
         return self._crop(data.tensor_type, shape_like.tensor_type)(data)
+
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axes=[move.outer(axis) for axis in self.axes]) if self.axes else self
 
 
 @operator("baton.positions", Fusion.INJECTIVE)

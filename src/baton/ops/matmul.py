@@ -126,6 +126,9 @@ class Dense(Operator):
     def flops(self, result: TensorType, data: TensorType, weight: TensorType) -> Size:
         return self._matmul().flops(result, data, weight)
 
+    def layouts(self) -> tuple[str, ...]:
+        return "", "NC", ""
+
 
 @operator("nn.contrib_dense_pack", Fusion.OUT_ELEMWISE_FUSABLE, order="data weight weight_layout")
 class DensePack(Operator):
@@ -148,3 +151,6 @@ class DensePack(Operator):
 
     def flops(self, result: TensorType, data: TensorType, weight: TensorType) -> Size:
         return 2 * result.size * data.shape[-1]
+
+    def layouts(self) -> tuple[str, ...]:
+        return "", self.weight_layout, ""

@@ -24,6 +24,7 @@ from baton.ops.base import (
 from baton.ops.binary import Maximum
 from baton.ops.indexing import read_padded
 from baton.ops.reduction import Mean, Sum
+from baton.ops.relayout import Relayout
 from baton.ops.shape import along, reshape
 from baton.ops.unary import Rsqrt, Sqrt
 
@@ -31,6 +32,7 @@ from baton.ops.unary import Rsqrt, Sqrt
 class Normalization(Operator):
     fusion = Fusion.OUT_ELEMWISE_FUSABLE
     operations: ClassVar[int] = 8
+    per_sample: ClassVar[bool] = False  # Whether it takes the first axis to be the batch.
     axis: int = 1
     epsilon: float = 1e-5
     center: bool = True
@@ -57,6 +59,9 @@ class Normalization(Operator):
     def flops(self, result: object, data: TensorType, *parameters: TensorType) -> Size:
         return self.operations * data.size
 
+    def relaid(self, move: Relayout) -> Self | None:
+        return None if self.per_sample and move.axis(0) else self.replace(axis=move.axis(self.axis))
+
 
 @operator("nn.batch_norm")
 class BatchNorm(Normalization):
@@ -80,6 +85,8 @@ class BatchNorm(Normalization):
 class InstanceNorm(Normalization):
     """Normalize each channel (`axis`) of each sample over its remaining axes."""
 
+    per_sample = True
+
     def infer(self, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
         require_rank("data", data, 3)
         return self._check(data, gamma, beta)
@@ -93,6 +100,7 @@ class InstanceNorm(Normalization):
 class GroupNorm(Normalization):
     """Cut the channels (`axis`) of each sample into `num_groups`, and normalize each group over all remaining axes."""
 
+    per_sample = True
     num_groups: int = 1
 
     def infer(self, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
@@ -186,8 +194,8 @@ class LocalResponseNorm(Operator):
         totals = sum(squares[..., tap : tap + rows.shape[-1]] for tap in range(self.size))
         return np.asarray(np.moveaxis(rows / (self.bias + self.alpha * totals / self.size) ** self.beta, -1, self.axis))
 
-    def permuted(self, axes: tuple[int, ...]) -> Self:
-        return self.replace(axis=axes[self.axis])
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axis=move.axis(self.axis))
 
 
 @operator("nn.l2_normalize", Fusion.OUT_ELEMWISE_FUSABLE)
@@ -209,3 +217,6 @@ class L2Normalize(Operator):
         wide = data.astype(dtypes.accumulator(dtype))
         total = Sum(self.axis or None, keepdims=True)(wide * wide)
         return (wide / Sqrt()(Maximum()(total, const(self.eps, wide.tensor_type.dtype)))).astype(dtype)
+
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axis=move.axes(self.axis)) if self.axis else self

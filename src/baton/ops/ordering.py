@@ -1,6 +1,6 @@
 """Sorting, and what follows from it. Every sort is stable, and takes NaN to be the largest value."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from baton.ops.base import (
 from baton.ops.binary import Where
 from baton.ops.dynamic import Dynamic, known, positions, shaped, size_of
 from baton.ops.indexing import Gather, Take
+from baton.ops.relayout import Relayout
 from baton.ops.selection import Compact, count_true, pick
 from baton.ops.shape import reshape
 from baton.ops.slicing import slice_axis
@@ -55,6 +56,9 @@ class Ordering(Operator):
     def normalize(self) -> dict[str, Any]:
         dtype = {"dtype": dtypes.name_of(self["dtype"] or "int32")} if "dtype" in vars(self) else {}
         return {"is_ascend": bool(self["is_ascend"]), **dtype}
+
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axis=move.axis(self["axis"]))
 
 
 @operator("sort")

@@ -1,6 +1,6 @@
 """Operators that put other elements around or between those of a tensor."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -9,8 +9,11 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Movement, Operator, as_tuple, inverse, require_choice, require_shape, type_of
+from baton.ops.base import Movement, Operator, as_tuple, require_choice, require_shape, type_of
 from baton.ops.indexing import read_padded
+
+if TYPE_CHECKING:
+    from baton.ops.relayout import Relayout
 
 
 @operator("nn.pad", Fusion.INJECTIVE)
@@ -64,8 +67,8 @@ class Pad(Movement):
         cuts = (-widths).clip(0)
         return np.asarray(padded[tuple(slice(a, size - b) for (a, b), size in zip(cuts, padded.shape, strict=True))])
 
-    def permuted(self, axes: tuple[int, ...]) -> Self:
-        return self.replace(pad_width=[self.pad_width[axis] for axis in inverse(axes)])
+    def relaid(self, move: "Relayout") -> Self:
+        return self.replace(pad_width=move.arranged(self.pad_width, (0, 0)))
 
 
 @operator("nn.mirror_pad", Fusion.INJECTIVE)
@@ -81,6 +84,9 @@ class MirrorPad(Operator):
 
     def expand(self, data: Expr) -> Expr:
         return Pad(self.pad_width, self.mode.lower())(data, const(0, data.tensor_type.dtype))
+
+    def relaid(self, move: "Relayout") -> Self:
+        return self.replace(pad_width=move.arranged(self.pad_width, (0, 0)))
 
 
 @operator("nn.dilate", Fusion.INJECTIVE)
@@ -114,5 +120,5 @@ class Dilate(Operator):
         result[tuple(slice(None, None, step) for step in self.strides)] = x
         return result
 
-    def permuted(self, axes: tuple[int, ...]) -> Self:
-        return self.replace(strides=[self.strides[axis] for axis in inverse(axes)])
+    def relaid(self, move: "Relayout") -> Self:
+        return self.replace(strides=move.arranged(self.strides, 1))

@@ -84,6 +84,9 @@ class PoolGradient(Operator):
         result = np.bincount(sources[inside], parts[inside], planes.size).reshape(images.shape)
         return np.moveaxis(result, (-2, -1), self.pool.axes)
 
+    def layouts(self) -> tuple[str, ...]:
+        return (self["layout"],) * 3
+
 
 @operator("nn.max_pool2d_grad", order=_ORDER)
 class MaxPool2DGrad(PoolGradient):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import NUMBERS, Operator, as_tuple, common_dtype, inverse, type_of
+from baton.ops.base import NUMBERS, AnyLayout, as_tuple, common_dtype, type_of
 from baton.ops.indexing import read_padded
 from baton.ops.layouts import Layout
 from baton.ops.reduction import Max, Mean, Reduction
@@ -21,7 +21,7 @@ from baton.ops.window import Window, both_sides, spatial_axes
 from baton.te.tensor import reduce as reduce_over
 
 
-class Pooling(Operator):
+class Pooling(AnyLayout):
     """Works on the spatial axes of any layout that has them whole, and carries the other axes along.
 
     Each family declares the attributes `layout` and `out_layout`, in the place that Relay gives them.
@@ -52,10 +52,6 @@ class Pooling(Operator):
         Layout(layout).require_rank(data.shape)
         shape = self.with_spatial(data.shape, self.spatial_shape(self.spatial(data.shape)))
         return TensorType(shape, common_dtype(data, accepted=NUMBERS))
-
-    def permuted(self, axes: tuple[int, ...]) -> Self:
-        layout = Layout.of(Layout(self["layout"]).axes[axis] for axis in inverse(axes))
-        return self.replace(layout=layout.name, out_layout="")
 
 
 def sum_dtype(dtype: str) -> str:

@@ -11,8 +11,9 @@ from baton.dims import Shape, Size, Symbol
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import NUMBERS, Operator, as_tuple, axes_of, common_dtype, type_of, widened
+from baton.ops.base import NUMBERS, Alignment, Operator, as_tuple, axes_of, common_dtype, type_of, widened
 from baton.ops.creation import size_value
+from baton.ops.relayout import Relayout
 from baton.ops.shape import BroadcastTo
 from baton.te.tensor import Reduce, reduce
 
@@ -72,9 +73,12 @@ class Reduction(Operator):
     def flops(self, result: TensorType, data: TensorType) -> Size:
         return data.size
 
-    def permuted(self, axes: tuple[int, ...]) -> Self | None:
-        moved = [axes[axis] for axis in self.axes(len(axes))]
-        return self.replace(axis=moved, exclude=False) if self.keepdims and moved else None
+    def relaid(self, move: Relayout) -> Self | None:
+        moved = move.axes(self.axes(len(move.old)))
+        return self.replace(axis=moved, exclude=False) if moved else None
+
+    def relaid_result(self, move: Relayout) -> Relayout:
+        return move if self.keepdims else move.without(self.axes(len(move.old)))
 
 
 @operator("sum")
@@ -114,6 +118,7 @@ class Mean(Reduction):
 class Variance(Operator):
     """The mean square of `data - mean`. With `unbiased`, the sum is divided by one less than the count."""
 
+    alignment = Alignment.BROADCAST
     axis: tuple[int, ...] | None = None
     keepdims: bool = False
     exclude: bool = False
@@ -135,6 +140,13 @@ class Variance(Operator):
             return Mean.adopt(self)(deviation * deviation).astype(dtype)
         total = Sum.adopt(self)
         return (total(deviation * deviation) / size_value(total.count(data.tensor_type.shape) - 1, wide)).astype(dtype)
+
+    def relaid(self, move: Relayout) -> Self | None:
+        mean = Mean.adopt(self).relaid(move)
+        return self.replace(**vars(mean)) if mean else None
+
+    def relaid_result(self, move: Relayout) -> Relayout:
+        return Mean.adopt(self).relaid_result(move)
 
 
 @operator("prod")
@@ -217,8 +229,9 @@ class ArgReduction(Reduction):
         rows = np.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim)).reshape(-1, count)
         return count - 1 - type(self).numpy(rows[:, ::-1], 1) if self.select_last_index else type(self).numpy(rows, 1)
 
-    def permuted(self, axes: tuple[int, ...]) -> Self | None:
-        return super().permuted(axes) if len(self.axes(len(axes))) == 1 else None
+    def relaid(self, move: Relayout) -> Self | None:
+        moved = move.axes(self.axes(len(move.old)))
+        return super().relaid(move) if moved == sorted(moved) and not move.old.is_split else None
 
 
 @operator("argmax")

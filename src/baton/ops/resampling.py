@@ -32,6 +32,7 @@ from baton.ops.binary import LogicalAnd, Maximum, Minimum, Where
 from baton.ops.creation import Iota, from_sizes
 from baton.ops.layouts import convertible
 from baton.ops.reduction import Sum
+from baton.ops.relayout import Relayout
 from baton.ops.shape import BroadcastTo, reshape, transpose
 from baton.ops.unary import Abs, Floor
 from baton.ops.window import channels_last, spatial_letters
@@ -105,8 +106,8 @@ class Blend(Operator):
             terms.append(term)
         return np.moveaxis(np.asarray(reduce(add, terms)), front, self.axes)
 
-    def permuted(self, axes: tuple[int, ...]) -> Self:
-        return self.replace(axes=[axes[axis] for axis in self.axes])
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axes=[move.axis(axis) for axis in self.axes])
 
 
 def clamp(position: loops.Expr, size: Size) -> loops.Expr:

@@ -10,7 +10,7 @@ from baton.dims import ANY, Shape, Size
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops import resampling
-from baton.ops.base import Operator, as_tuple, require_choice
+from baton.ops.base import AnyLayout, Operator, as_tuple, require_choice
 from baton.ops.binary import Where
 from baton.ops.resampling import SLACK, Taps, blend, image_axes, ramp, resized, scalar
 from baton.ops.unary import Floor
@@ -71,7 +71,7 @@ class Resizing(Operator):
     out_dtype: str = ""
 
 
-class Resize(Resizing):
+class Resize(Resizing, AnyLayout):
     """The spatial axes, resampled to `size`."""
 
     rank: ClassVar[int]
@@ -172,7 +172,7 @@ def _scaled(size: Size, scale: float) -> Size:
     return (2 * size * ratio.numerator + ratio.denominator) // (2 * ratio.denominator)
 
 
-class Scaling(Operator):
+class Scaling(AnyLayout):
     """A resize by a factor for each axis."""
 
     fusion = Fusion.INJECTIVE

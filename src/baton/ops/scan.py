@@ -1,7 +1,7 @@
 """Running totals along an axis."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from baton.dims import Shape
 from baton.dtypes import Array
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import Operator, axis_of, replaced
+from baton.ops.relayout import Relayout
 from baton.ops.shape import reshape
 
 
@@ -61,6 +62,9 @@ class Scan(Operator):
         if self.exclusive:
             x = np.concatenate([np.full_like(x[:1], self.identity), x[:-1]])
         return np.moveaxis(self.numpy.accumulate(x, 0, x.dtype), 0, self.axis or 0)
+
+    def relaid(self, move: Relayout) -> Self | None:
+        return None if self.axis is None else self.replace(axis=move.axis(self.axis))
 
 
 def _lines(b: te.Kernel, shape: Shape, axis: int, lanes: int) -> Iterator[Shape]:

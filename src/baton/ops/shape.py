@@ -1,7 +1,7 @@
 """Operators that give the same elements another shape or order."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from baton.ops.base import (
     stretches,
     type_of,
 )
+
+if TYPE_CHECKING:
+    from baton.ops.relayout import Relayout
 
 
 class Rearrangement(Movement):
@@ -180,6 +183,15 @@ class Squeeze(Reshaping):
                 raise OpError(f"axis {axis} has size {data.shape[axis]}, and only size 1 can be squeezed")
         return TensorType([size for axis, size in enumerate(data.shape) if axis not in axes], data.dtype)
 
+    def _dropped(self, shape: Shape) -> Sequence[int]:
+        return [axis for axis, size in enumerate(shape) if size == 1] if self.axis is None else self.axis
+
+    def relaid(self, move: "Relayout") -> Self:
+        return self.replace(axis=move.axes(self._dropped(move.shape)))
+
+    def relaid_result(self, move: "Relayout") -> "Relayout":
+        return move.without(self._dropped(move.shape))
+
 
 @operator("nn.batch_flatten")
 class BatchFlatten(Reshaping):
@@ -211,6 +223,13 @@ class Transpose(Rearrangement):
 
     def reference(self, x: Array) -> Array:
         return x.transpose(self.permutation(x.ndim))
+
+    def relaid(self, move: "Relayout") -> Self:
+        return self.replace(axes=[move.axis(axis) for axis in self.permutation(len(move.old))])
+
+    def relaid_result(self, move: "Relayout") -> "Relayout":
+        """The transpose takes in the change, and none is left."""
+        return move.undoing(range(len(move.old)), move.shape)
 
 
 def transpose(data: Expr, axes: Sequence[int]) -> Expr:
@@ -287,3 +306,6 @@ class Repeat(Operator):
         spaced = ExpandDims(axis)(data)
         copies = BroadcastTo(replaced(spaced.tensor_type.shape, axis, self.repeats))(spaced)
         return reshape(copies, self.infer(data.tensor_type).shape)
+
+    def relaid(self, move: "Relayout") -> Self:
+        return self.replace(axis=move.axis(self.axis))

@@ -25,6 +25,7 @@ from baton.ops.base import (
     tensor_types,
     type_of,
 )
+from baton.ops.relayout import Relayout
 from baton.ops.shape import ExpandDims
 
 ENDLESS = 2**31 - 1  # Exporters write "to the end" as this or more.
@@ -98,8 +99,24 @@ class StridedSlice(Movement):
                 x = x.take(dims.evaluate(start, {}) + step * np.arange(dims.evaluate(length, {})), axis)
         return x
 
-    def permuted(self, axes: tuple[int, ...]) -> Self | None:
-        return self.replace(axes=[axes[axis] for axis in self.axes]) if self.axes else None
+    def relaid(self, move: Relayout) -> Self | None:
+        if self.axes is not None and move.is_permutation:
+            return self.replace(axes=[move.axis(axis) for axis in self.axes])
+        cuts = {} if self.axes is not None else {i: (0, axis.block, 1) for i, axis in enumerate(move.new.axes)}
+        ranges = self.ranges(move.shape)
+        for i, axis in enumerate(range(len(ranges)) if self.axes is None else self.axes):
+            start, step, length = ranges[axis]
+            size = move.shape[axis]
+            first, last = (0, size if isinstance(size, int) else ENDLESS) if step > 0 else (-1, -ENDLESS)
+            begin, end = self.begin[i] if i < len(self.begin) else first, self.end[i] if i < len(self.end) else last
+            if move.is_regrouped(axis):
+                if step != 1:
+                    return None
+                begin, count = move.in_blocks(axis, start), move.in_blocks(axis, length)
+                end = count if self.slice_mode == "size" else begin + count
+            cuts[move.outer(axis)] = begin, end, step
+        begins, ends, steps = ([cut[part] for cut in cuts.values()] for part in range(3))
+        return self.replace(begin=begins, end=ends, strides=steps, axes=None if self.axes is None else list(cuts))
 
 
 def slice_axis(data: Expr, axis: int, begin: Size, end: Size) -> Expr:
@@ -133,6 +150,9 @@ class Reverse(Operator):
 
     def reference(self, x: Array) -> Array:
         return np.flip(x, self.axis)
+
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axis=move.axis(self.axis))
 
 
 @operator("sliding_window", Fusion.INJECTIVE)
@@ -196,6 +216,11 @@ class Split(Operator):
     def expand(self, data: Expr) -> Expr:
         return Tuple(part(data) for part in self._parts(data.tensor_type))
 
+    def relaid(self, move: Relayout) -> Self:
+        cuts = self.indices_or_sections
+        cuts = cuts if isinstance(cuts, int) else tuple(move.in_blocks(self.axis, cut) for cut in cuts)
+        return self.replace(indices_or_sections=cuts, axis=move.outer(self.axis))
+
 
 def _shared_shape(parts: Sequence[TensorType]) -> list[Size]:
     """On each axis, the most that any of `parts` tells of its size."""
@@ -234,8 +259,8 @@ class Concatenate(Movement):
     def reference(self, arrays: Sequence[Array]) -> Array:
         return np.concatenate(arrays, self.axis)
 
-    def permuted(self, axes: tuple[int, ...]) -> Self:
-        return self.replace(axis=axes[self.axis])
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axis=move.outer(self.axis))
 
 
 def concatenate(parts: Sequence[Expr], axis: int) -> Expr:

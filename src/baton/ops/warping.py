@@ -235,3 +235,6 @@ class DeformableConv2D(Operator):
 
     def flops(self, result: TensorType, data: TensorType, offset: TensorType, weight: TensorType) -> Size:
         return Conv2D.adopt(self).flops(result, data, weight)
+
+    def layouts(self) -> tuple[str, ...]:
+        return self.data_layout, self.data_layout, self.kernel_layout, self.out_layout or self.data_layout

@@ -5,10 +5,17 @@ cancels against the one before the next convolution.
 """
 
 from baton.ir import Call, Constant, Expr, Rules, Tuple, rewrite, rule
-from baton.ops.base import Operator
+from baton.ops.activation import AlongAxis
 from baton.ops.convolution import Convolution
 from baton.ops.elementwise import Elementwise
+from baton.ops.normalization import LocalResponseNorm
+from baton.ops.padding import Dilate, Pad
+from baton.ops.pooling import Pooling
+from baton.ops.reduction import Reduction
+from baton.ops.relayout import Relayout
+from baton.ops.resampling import Blend
 from baton.ops.shape import Transpose, reshape, transpose
+from baton.ops.slicing import Concatenate, StridedSlice
 from baton.ops.window import relayout
 from baton.passes.simplify import SHAPE_RULES, permutation
 
@@ -61,15 +68,16 @@ def sink_through_elementwise(call: Call) -> Expr | None:
     )
 
 
-@rule(Operator)
+# Others could take a transpose too, but would lose the rows that their kernels work on.
+@rule(AlongAxis, Blend, Concatenate, Dilate, LocalResponseNorm, Pad, Pooling, Reduction, StridedSlice)
 def sink_through_operator(call: Call) -> Expr | None:
-    if not call.args or isinstance(call.attrs, Elementwise | Transpose):
+    if isinstance(call.attrs, StridedSlice) and not call.attrs.axes:
         return None
     data, *rest = call.args
     parts, rank = data.fields if isinstance(data, Tuple) else (data,), call.tensor_type.rank
     if not any(_was_channels_last(part, rank) for part in parts):
         return None
-    if (permuted := call.attrs.permuted(_channels_first(rank))) is None:
+    if (permuted := call.attrs.relaid(Relayout.undoing(_channels_first(rank), parts[0].tensor_type.shape))) is None:
         return None
     moved = [transpose(part, _channels_last(rank)) for part in parts]
     return transpose(permuted(Tuple(moved) if isinstance(data, Tuple) else moved[0], *rest), _channels_first(rank))
