@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from baton.compiler import compile
     from baton.formats import load
     from baton.ir import IRModule
+    from baton.offload.partition import partition
     from baton.runtime import CompiledModel, load_compiled
     from baton.runtime.backends import Backend, LoadContext, Subgraph, register_backend
 
@@ -27,6 +28,7 @@ __all__ = [
     "compile",
     "load",
     "load_compiled",
+    "partition",
     "register_backend",
 ]
 
@@ -41,6 +43,7 @@ _HOMES = {
     "compile": "baton.compiler",
     "load": "baton.formats",
     "load_compiled": "baton.runtime",
+    "partition": "baton.offload.partition",
 }
 
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from baton.errors import BatonError
-
-_functions: dict[str, Callable[..., Any]] = {}
+from baton.offload.registry import global_functions as _functions
 
 
 class _RegistryError(BatonError, ValueError):

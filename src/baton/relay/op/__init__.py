@@ -1,6 +1,6 @@
 """A function for each operator, with Relay's names and arguments. The operators themselves are in `baton.ops`."""
 
-from baton.relay.op import annotation, image, nn, op, vision
+from baton.relay.op import annotation, contrib, image, nn, op, vision
 from baton.relay.op.annotation import debug, device_copy
 from baton.relay.op.creation import *
 from baton.relay.op.elementwise import *

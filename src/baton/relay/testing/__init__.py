@@ -1,6 +1,7 @@
 """Helpers for trying passes out, and well-known networks with random weights."""
 
 from baton.relay.testing import (
+    byoc,
     dcgan,
     densenet,
     dqn,

@@ -6,4 +6,5 @@ from baton.relay.transform.dynamic import *
 from baton.relay.transform.functional import *
 from baton.relay.transform.layout import *
 from baton.relay.transform.manager import *
+from baton.relay.transform.partitioning import *
 from baton.relay.transform.spans import *

@@ -2,4 +2,4 @@
 
 from baton.relay import op as _all
 
-algorithm = reduce = tensor = transform = _all
+algorithm = reduce = tensor = transform = _make = _all

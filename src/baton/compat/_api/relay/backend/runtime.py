@@ -1,0 +1,3 @@
+"""Where TVM keeps `Runtime`."""
+
+from baton.relay.backend import Runtime
