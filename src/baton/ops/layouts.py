@@ -52,6 +52,18 @@ class Layout:
     def __len__(self) -> int:
         return len(self.axes)
 
+    def __getitem__(self, index: int) -> str:
+        """The letter of an axis: a small one for a block."""
+        return str(self.axes[index])[-1]
+
+    def index_of(self, axis: str) -> int:
+        letters = [self[index] for index in range(len(self))]
+        return letters.index(axis) if axis in letters else -1
+
+    def factor_of(self, axis: str) -> int:
+        """The size of the blocks of an axis, or -1 if it has none."""
+        return self.factor(axis.upper()) if self.index_of(axis.lower()) >= 0 else -1
+
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
         return tuple(Axis(text[-1].upper(), int(text[:-1] or 0)) for text in re.findall(_AXIS, self.name))

@@ -5,21 +5,7 @@ from collections.abc import Sequence
 from baton.dims import Size
 from baton.errors import OpError
 from baton.ops import layouts
-
-
-class Layout(layouts.Layout):
-    """As a sequence, it holds a letter for each axis: a small one for a block."""
-
-    def __getitem__(self, index: int) -> str:
-        return str(self.axes[index])[-1]
-
-    def index_of(self, axis: str) -> int:
-        letters = [self[index] for index in range(len(self))]
-        return letters.index(axis) if axis in letters else -1
-
-    def factor_of(self, axis: str) -> int:
-        """The size of the blocks of an axis, or -1 if it has none."""
-        return self.factor(axis.upper()) if self.index_of(axis.lower()) >= 0 else -1
+from baton.ops.layouts import Layout
 
 
 class BijectiveLayout:
