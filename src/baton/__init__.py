@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from baton.compiler import compile
     from baton.formats import load
     from baton.ir import IRModule
+    from baton.offload.calibration import Calibration, calibrate
     from baton.offload.partition import partition
     from baton.runtime import CompiledModel, load_compiled
     from baton.runtime.backends import Backend, LoadContext, Subgraph, register_backend
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Backend",
     "BatonError",
+    "Calibration",
     "CompiledModel",
     "IRModule",
     "LoadContext",
     "Subgraph",
     "__version__",
+    "calibrate",
     "compile",
     "load",
     "load_compiled",
@@ -40,6 +43,8 @@ _HOMES = {
     "register_backend": "baton.runtime.backends",
     "CompiledModel": "baton.runtime",
     "IRModule": "baton.ir",
+    "Calibration": "baton.offload.calibration",
+    "calibrate": "baton.offload.calibration",
     "compile": "baton.compiler",
     "load": "baton.formats",
     "load_compiled": "baton.runtime",

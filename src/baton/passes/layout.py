@@ -16,6 +16,7 @@ from baton.ops.relayout import Relayout
 from baton.ops.resampling import Blend
 from baton.ops.shape import Transpose, reshape, transpose
 from baton.ops.slicing import Concatenate, StridedSlice
+from baton.ops.tally import Tally
 from baton.ops.window import relayout
 from baton.passes.simplify import SHAPE_RULES, permutation
 
@@ -83,5 +84,15 @@ def sink_through_operator(call: Call) -> Expr | None:
     return transpose(permuted(Tuple(moved) if isinstance(data, Tuple) else moved[0], *rest), _channels_first(rank))
 
 
+@rule(Tally)
+def tally_in_any_order(call: Call) -> Expr | None:
+    match call.args:
+        case [Call(attrs=Transpose(), args=[x]) as moved, tallies]:
+            axis = call.attrs.axis
+            return Tally(None if axis is None else permutation(moved)[axis], call.attrs.masks)(x, tallies)
+    return None
+
+
 def choose_layouts(body: Expr) -> Expr:
-    return rewrite(body, Rules(*SHAPE_RULES, put_channels_last, sink_through_elementwise, sink_through_operator))
+    sinking = (sink_through_elementwise, sink_through_operator, tally_in_any_order)
+    return rewrite(body, Rules(*SHAPE_RULES, put_channels_last, *sinking))

@@ -59,6 +59,17 @@ def link(program: Program, regions: Sequence[Caller]) -> dict[str, Closure]:
     return {name: Closure(routines[number], ()) for name, number in program.entries.items()}
 
 
+def intercept(closure: Closure, function: Callable[..., None]) -> None:
+    """From here on, calls of `closure`, which has parameters and gives the empty tuple, are calls of `function`."""
+
+    def run(arguments: Sequence[Any]) -> list[tuple[()]]:
+        function(*arguments)
+        return [()]
+
+    arguments = range(len(closure.linked.routine.params))
+    closure.linked.code[:] = [("region", (0,), arguments, run, None), ("return", (), (0,), None, None)]
+
+
 def read_only(array: Array) -> Array:
     """Marks an array that the caller of a program must not be handed as its own."""
     view = array.view()

@@ -57,7 +57,7 @@ def least_divergence(counts: Array, edges: Array, levels: int) -> float:
 
 
 def least_squares(counts: Array, edges: Array, steps: int) -> tuple[float, float]:
-    """The range around 0 for which the squared errors of clipping, and of rounding to `steps` steps, add up to least."""
+    """The range around 0 with the least squared error from clipping, and from rounding to `steps` steps."""
     unit = max(-edges[0], edges[-1])  # Squares of the values themselves may overflow.
     zero, centres = int(np.searchsorted(edges, 0)), (edges[:-1] / unit + edges[1:] / unit) / 2
     lows, below, low_errors = _clipping(counts[:zero][::-1], -centres[:zero][::-1], -edges[0] / unit)

@@ -14,7 +14,7 @@ from baton.offload.calibration.statistics import Statistics
 
 @dataclass(frozen=True)
 class Boundary:
-    """The tensors that enter and leave a subgraph, with tuples flattened. The names are keys of `Calibration.tensors`."""
+    """The tensors that enter and leave a subgraph, with tuples flattened, and their names in `tensors`."""
 
     inputs: tuple[Statistics, ...]
     outputs: tuple[Statistics, ...]
