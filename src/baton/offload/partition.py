@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from baton import ir
 from baton.errors import BatonError
@@ -12,7 +12,7 @@ from baton.offload.partitioning.outlining import Outliner, add_subgraph, identif
 from baton.offload.partitioning.partition_graph import optimized
 from baton.offload.partitioning.placement import Placement, with_composites
 from baton.offload.partitioning.preparation import folded, with_open_tuples
-from baton.offload.partitioning.regions import Region
+from baton.offload.partitioning.regions import Region, Regions, contracted
 from baton.offload.partitioning.support import Candidate, Withheld
 from baton.passes.effects import Effects
 from baton.runtime.backends import Backend
@@ -53,12 +53,7 @@ def explain(module: IRModule, backends: Backends, *, withhold: Iterable[str] = (
     reasons: dict[Expr, str] = {}
     for name, function in host_functions(module):
         placement = Placement(function, candidates, withheld, effects)
-        numbered: dict[Region, Region] = {}
-        for region in dict.fromkeys(placement.regions.values()):
-            stem = identifier(region.compiler)
-            numbered[region] = Region(region.compiler, region.context, numbers[stem])
-            numbers[stem] += 1
-        regions = {node: numbered[region] for node, region in placement.regions.items()}
+        regions = _numbered(placement, numbers)
         done = Outliner(placement.graph, regions, function.params, bind_constants=True).outline(publish)
         result[name] = function.with_body(done[function.body])
         reasons.update({done[call]: reason for call, reason in placement.reasons.items()})
@@ -83,6 +78,16 @@ def _prepared(module: IRModule, candidates: list[Candidate], withheld: Withheld)
         body = with_composites(function, candidates, withheld, module).body
         result[name] = function.with_body(with_open_tuples(Dataflow(body)))
     return ir.infer_types(result)
+
+
+def _numbered(placement: Placement, numbers: Counter[str]) -> Regions:
+    """Each back end's regions count on from `numbers`, in the order in which they run."""
+    numbered: dict[Region, Region] = {}
+    for unit in contracted(placement.graph, placement.regions) or ():
+        if isinstance(unit, Region):
+            numbered[unit] = replace(unit, number=numbers[identifier(unit.compiler)])
+            numbers[identifier(unit.compiler)] += 1
+    return {node: numbered[region] for node, region in placement.regions.items()}
 
 
 def _typed(module: IRModule, reasons: dict[Expr, str]) -> Explanation:

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 from baton.errors import BatonError
@@ -34,7 +33,6 @@ def takes(target: str, operation: Call) -> bool:
     return bool(predicate(operation.attrs, operation.args) if _is_older_form(predicate) else predicate(operation))
 
 
-@cache
 def _is_older_form(predicate: Callable[..., Any]) -> bool:
     """Whether it takes `(attrs, args)`, and not the call."""
     try:

@@ -58,7 +58,6 @@ def _adds_in_place(root: Expr) -> bool:
     return all(operand.checked_type == total.checked_type for operand in total.children)
 
 
-@register_pattern_table("dnnl")
 def pattern_table() -> PatternTable:
     """A layer with what oneDNN can do to its result on the way out. Longer patterns come first."""
     table: list[tuple[Any, ...]] = [
@@ -71,3 +70,6 @@ def pattern_table() -> PatternTable:
             name = f"de{layer.removesuffix('_transpose')}" if layer.endswith("_transpose") else layer
             table.append((f"dnnl.{name}{bias}{suffix}", activate(_plus(_layer(layer)) if bias else _layer(layer))))
     return table
+
+
+register_pattern_table("dnnl", pattern_table)
