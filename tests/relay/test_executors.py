@@ -43,6 +43,11 @@ def test_the_result_of_build_unpacks_into_three(layer):
     assert_close(executor.get_output(0, ndarray.empty(EXPECTED.shape)).numpy(), EXPECTED)
 
 
+def test_the_library_shows_its_code(layer):
+    library = relay.build(layer, "llvm -mtriple=aarch64-linux-gnu").get_lib()
+    assert "@llvm.fmuladd" in library.get_source() and "fmla" in library.get_source("asm")
+
+
 def test_an_exported_library_runs_in_another_process(layer, tmp_path):
     relay.build(layer, "llvm", params={"w": W}).export_library(tmp_path / "net.so")
     np.savez(tmp_path / "in.npz", x=X)

@@ -1,11 +1,25 @@
 """LLVM IR to an object file. Worker processes import this module, so it imports little."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import llvmlite.binding as llvm
 
 UNOPTIMIZED = "; unoptimized\n"  # A first line for code that only calls kernels, and may be very long.
 
 
 def assemble(text: bytes) -> bytes:
+    with _optimized(text) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(text: str) -> str:
+    with _optimized(text.encode()) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+@contextmanager
+def _optimized(text: bytes) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     level = 0 if text.startswith(UNOPTIMIZED.encode()) else 2
@@ -23,4 +37,4 @@ def assemble(text: bytes) -> bytes:
             options.loop_vectorization = options.slp_vectorization = False
             passes = llvm.create_pass_builder(machine, options)
             passes.getModulePassManager().run(module, passes)
-        return bytes(machine.emit_object(module))
+        yield machine, module

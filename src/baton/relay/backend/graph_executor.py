@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from baton.dtypes import Array
 from baton.errors import BatonError, InputError
 from baton.files import PathLike
 from baton.relay.backend.library import BenchmarkResult, Module
+from baton.relay.backend.preparation import graph_lister
 from baton.relay.backend.targets import Target
 from baton.runtime import CompiledModel
 from baton.runtime.artifact import TensorSpec
@@ -127,9 +128,9 @@ def graph_json(model: CompiledModel) -> str:
     return json.dumps({"nodes": nodes, "arg_nodes": list(range(len(inputs)))}, indent=1)
 
 
-def library_of(model: CompiledModel, name: str = "default") -> Module:
+def library_of(model: CompiledModel, name: str = "default", **functions: Callable[..., Any]) -> Module:
     makers = dict.fromkeys(("default", name), lambda *devices: _start(model, *devices))
-    return Module({**makers, "get_graph_json": lambda: graph_json(model), "get_graph_params": dict}, model)
+    return Module({**makers, **functions, "get_graph_json": lambda: graph_json(model), "get_graph_params": dict}, model)
 
 
 class GraphExecutorFactoryModule:
@@ -137,7 +138,7 @@ class GraphExecutorFactoryModule:
 
     def __init__(self, ir_mod: ir.IRModule, target: Target, model: CompiledModel, libmod_name: str) -> None:
         self.ir_mod, self.target, self.libmod_name = ir_mod, [target], libmod_name
-        self.lib = self.module = library_of(model, libmod_name)
+        self.lib = self.module = library_of(model, libmod_name, get_source=graph_lister(ir_mod, target))
         self.graph_json = graph_json(model)
         self.params: dict[str, NDArray] = {}
 

@@ -53,6 +53,12 @@ class Module:
             raise BatonError("a running executor cannot be exported; export what `build` returned")
         self._content.save(file_name)
 
+    def get_source(self, fmt: str = "") -> str:
+        """The kernels, as LLVM IR or with "asm" as assembly."""
+        if "get_source" not in self._functions:
+            raise BatonError("only the library that `relay.build` returns can show its source")
+        return str(self["get_source"](fmt or "ll"))
+
     def time_evaluator(
         self, func_name: str, dev: Device, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0, **_: object
     ) -> Callable[..., BenchmarkResult]:

@@ -1,12 +1,13 @@
 """From a module as its author wrote it to one that the compiler takes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from baton import ir
 from baton.compiler import compile
+from baton.compiler.listing import listing
 from baton.errors import InputError
 from baton.ir import Expr, Function, GlobalVar, IRModule, TensorType, TupleType, Type
 from baton.relay import transform
@@ -62,7 +63,7 @@ def prepare(module: IRModule | Function, params: Mapping[str, Any] | None = None
     module = module.clone() if isinstance(module, IRModule) else IRModule.from_expr(module)
     if params:
         module["main"] = bind_params_by_name(module["main"], params)
-    passes = [transform.InferType()]
+    passes: list[transform.Pass] = [transform.InferType()]
     if any(op.has_attr("FTVMLegalize") for op in ir.Op.registry.values()):
         passes.append(transform.Legalize())
     return transform.Sequential(passes)(module)
@@ -70,10 +71,23 @@ def prepare(module: IRModule | Function, params: Mapping[str, Any] | None = None
 
 def compile_graph(module: IRModule, target: Any) -> CompiledModel:
     """The model's inputs are the tensors in the parameters of `main`, in order."""
-    exact = bool(transform.PassContext.current().config.get("baton.exact"))
+    return compile(_for_compiler(module, target), targets.spelled(target), exact=_is_exact())
+
+
+def graph_lister(module: IRModule, target: Any) -> Callable[[str], str]:
+    """A function that gives the code of `compile_graph`, as it would be made now, in the language that is named."""
+    machine, exact = targets.resolve(target), _is_exact()
+    return lambda language: listing(_for_compiler(module, target), machine, exact, language)
+
+
+def _is_exact() -> bool:
+    return bool(transform.PassContext.current().config.get("baton.exact"))
+
+
+def _for_compiler(module: IRModule, target: Any) -> IRModule:
     with targets.describe(target):
         module = prepare(module)
-    return compile(with_entry(module, _flattened(module["main"])), targets.spelled(target), exact=exact)
+    return with_entry(module, _flattened(module["main"]))
 
 
 def _flattened(main: Function) -> Function:
