@@ -13,18 +13,24 @@ if TYPE_CHECKING:
     from baton.compiler import compile
     from baton.formats import load
     from baton.ir import IRModule
+    from baton.offload.backends.c_source import CBackend, CSource
     from baton.offload.calibration import Calibration, calibrate
     from baton.offload.partition import partition
+    from baton.offload.splitting import pipeline
     from baton.runtime import CompiledModel, load_compiled
     from baton.runtime.backends import Backend, LoadContext, Subgraph, register_backend
+    from baton.runtime.pipeline import Pipeline
 
 __all__ = [
     "Backend",
     "BatonError",
     "Calibration",
+    "CBackend",
+    "CSource",
     "CompiledModel",
     "IRModule",
     "LoadContext",
+    "Pipeline",
     "Subgraph",
     "__version__",
     "calibrate",
@@ -32,11 +38,14 @@ __all__ = [
     "load",
     "load_compiled",
     "partition",
+    "pipeline",
     "register_backend",
 ]
 
 # Loaded on first use, so that running a saved model never pays for importing the compiler or ONNX.
 _HOMES = {
+    "CBackend": "baton.offload.backends.c_source",
+    "CSource": "baton.offload.backends.c_source",
     "Backend": "baton.runtime.backends",
     "LoadContext": "baton.runtime.backends",
     "Subgraph": "baton.runtime.backends",
@@ -49,6 +58,8 @@ _HOMES = {
     "load": "baton.formats",
     "load_compiled": "baton.runtime",
     "partition": "baton.offload.partition",
+    "Pipeline": "baton.runtime.pipeline",
+    "pipeline": "baton.offload.splitting",
 }
 
 

@@ -17,6 +17,10 @@ class InputError(BatonError):
     """The values given to a model do not suit it."""
 
 
+class BackendError(BatonError):
+    """A back end is missing, or failed on a subgraph."""
+
+
 class DiagnosticError(BatonError):
     """A program is wrong at some place in it."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from baton import dims, formats, ir
 from baton import target as targets
-from baton.compiler import cache, driver, shapes
+from baton.compiler import cache, driver, shapes, subgraphs
 from baton.compiler.assembly import assemble
 from baton.compiler.driver import Progress, Sources, quiet
 from baton.compiler.grouping import tidy
@@ -19,7 +19,7 @@ from baton.compiler.regions import Regions
 from baton.compiler.staging import stage
 from baton.compiler.statements import Body, Graph
 from baton.dtypes import Array
-from baton.errors import UnsupportedError
+from baton.errors import BatonError, UnsupportedError
 from baton.files import PathLike
 from baton.formats.loading import checked_shapes, with_params
 from baton.formats.parameters import Params
@@ -30,6 +30,7 @@ from baton.runtime import CompiledModel
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.bytecode import Program
 from baton.runtime.model import thread_count
+from baton.runtime.offloaded import Offloaded
 from baton.runtime.storage import Compiled
 from baton.target import Target
 
@@ -47,6 +48,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
     exact: bool = False,
+    calibration: Any = None,
 ) -> CompiledModel:
     """Compile a module, a model file or an ONNX model to native code.
 
@@ -54,11 +56,15 @@ def compile(
     the cores that the process may use. `shapes` fixes the shapes of inputs; sizes that stay symbolic are settled on
     each run. `exact` rules out Winograd convolution, which can spread a NaN or an infinity to neighbouring pixels.
     `params` holds the weights that the model takes as inputs, as a dict or as the path of a file.
+    `calibration` is what `baton.calibrate` gave for a partitioned module; each back end gets its subgraphs' part.
     """
+    if calibration is not None and not hasattr(calibration, "subgraphs"):
+        raise BatonError(f"calibration must be a baton.Calibration, not {type(calibration).__name__}")
     machine, threads = targets.parse(target), thread_count(threads)
     if not isinstance(module, IRModule):
         module, shapes, params = formats.load(module, shapes, params=params), None, None
-    return CompiledModel(build_model(with_params(module, params), machine, checked_shapes(shapes), exact), threads)
+    built = build_model(with_params(module, params), machine, checked_shapes(shapes), exact, calibration=calibration)
+    return CompiledModel(built, threads)
 
 
 def build_model(
@@ -67,12 +73,13 @@ def build_model(
     input_shapes: Mapping[str, Sequence[int]],
     exact: bool = False,
     progress: Progress = quiet,
+    calibration: Any = None,
 ) -> Compiled:
     """`main` takes tensors, and gives a tensor or a tuple of them."""
     planned, sources = plan_model(module, target, input_shapes, exact, progress)
     if isinstance(planned, Artifact):
         return driver.finish(planned, sources[0], progress)
-    return _finish(planned, sources, progress)
+    return _finish(planned, sources, progress, calibration)
 
 
 def plan_model(
@@ -88,7 +95,7 @@ def plan_model(
     main = module["main"]
     inputs, outputs = _signature(main, input_shapes)
     with suppress(UnsupportedError):
-        graph = driver.as_graph(module, input_shapes)
+        graph = None if subgraphs.has_subgraphs(module) else driver.as_graph(module, input_shapes)
     if graph and not any(depends_on_data(node) or shapes.is_open(node.checked_type) for node in ir.post_order(graph)):
         try:
             artifact, code = driver.plan_graph(graph, target, exact, progress)
@@ -128,9 +135,9 @@ def _plan_program(
     def number(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             return constants.setdefault(id(value), (len(constants), value))[0]
-        return (
-            regions.number(value) if isinstance(value, Graph) else bodies[value] if isinstance(value, Body) else value
-        )
+        if isinstance(value, Graph | Offloaded):
+            return regions.number(value)
+        return bodies[value] if isinstance(value, Body) else value
 
     program = Program(
         target=target,
@@ -143,8 +150,9 @@ def _plan_program(
     return program, regions.sources
 
 
-def _finish(program: Program, sources: Sequence[Sources], progress: Progress) -> Program:
+def _finish(program: Program, sources: Sequence[Sources], progress: Progress, calibration: Any = None) -> Program:
     """The code of all regions is made at once, so that it is shared out among the cores."""
+    program = subgraphs.compile_subgraphs(program, calibration)
     merged = {key: source for each in sources for key, source in each.items()}
     objects = cache.objects(merged, lambda done: progress("Compiling", done, len(merged)))
     code = dict(zip(merged, objects, strict=True))

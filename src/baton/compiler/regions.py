@@ -1,6 +1,6 @@
 """Compiling the regions of a program: once for all shapes where that can be done, and otherwise as shapes turn up."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from baton.dims import Dim
 from baton.ir import Expr, Function, IRModule, Var
 from baton.ir.signature import input_specs
 from baton.runtime.artifact import Artifact
+from baton.runtime.offloaded import Offloaded
 from baton.runtime.region import Deferred, Shapes
 from baton.target import Target
 
@@ -24,14 +25,19 @@ class Regions:
     def __init__(self, target: Target, exact: bool, progress: Progress) -> None:
         self._target, self._exact, self._progress = target, exact, progress
         self._numbers: dict[Hashable, int] = {}
-        self.planned: list[Artifact | Deferred] = []
+        self.planned: list[Artifact | Deferred | Offloaded] = []
         self.sources: list[Sources] = []
 
-    def number(self, graph: Graph) -> int:
+    def number(self, graph: Graph | Offloaded) -> int:
+        if isinstance(graph, Offloaded):
+            return self._enter(id(graph), lambda: (graph, {}))
         function = _outline(graph)
-        number = self._numbers.setdefault(_fingerprint(function), len(self.planned))
+        return self._enter(_fingerprint(function), lambda: self._plan(function, graph.needs_shapes))
+
+    def _enter(self, key: Hashable, plan: Callable[[], tuple[Artifact | Deferred | Offloaded, Sources]]) -> int:
+        number = self._numbers.setdefault(key, len(self.planned))
         if number == len(self.planned):
-            region, sources = self._plan(function, graph.needs_shapes)
+            region, sources = plan()
             self.planned.append(region)
             self.sources.append(sources)
         return number

@@ -6,11 +6,12 @@ node is computed in the innermost block that encloses all its uses, where it is 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from baton import ir
+from baton import dims, ir
+from baton.compiler import subgraphs
 from baton.compiler.statements import Block, Body, Statement
 from baton.compiler.tensors import Fields, Tensors
 from baton.dims import Size, Symbol
@@ -58,6 +59,7 @@ class _Stager:
         self._waiting: list[tuple[_Known, Body]] = []
         self._finite: dict[GlobalVar, bool] = {}
         self._allowance = _SLACK
+        self._subgraphs: dict[tuple[Any, ...], tuple[subgraphs.Planned, dict[Symbol, Size]]] = {}
 
     def run(self) -> dict[str, Body]:
         bodies = {name: self._closed_body(_Known(name, function)) for name, function in self._entries.items()}
@@ -85,8 +87,22 @@ class _Stager:
             body.params.append(register := self._tensors.register(param.checked_type, param.name_hint, sizes))
             activation.values[param] = self._tensors.unpack(body.block, register, param.checked_type, sizes)
         activation.sizes.update(sizes)
-        result = yield self._place(body.block, (yield self._value(known.function.body, activation)))
+        result = yield self._place(body.block, (yield self._result(known, activation, body.block)))
         body.block.append(Statement("return", [], [result]))
+
+    def _result(self, known: _Known, activation: _Activation, block: Block) -> Steps[Any]:
+        """What a function gives, once its parameters have their values."""
+        function = known.function
+        if not subgraphs.is_subgraph(function):
+            return (yield self._value(function.body, activation))
+        name = known.name if known.name in self._module else str(function.attrs.get("global_symbol", known.name))
+        args = [leaf for param in function.params for leaf in _leaves(activation.values[param])]
+        given = [getattr(arg, "known_type", None) for arg in args]
+        if (key := (name, function, *given)) not in self._subgraphs:
+            self._subgraphs[key] = subgraphs.plan(self._module, name, function, given)
+        planned, sizes = self._subgraphs[key]
+        types = [TensorType([dims.substitute(n, sizes) for n in out.shape], out.dtype) for out in planned.outputs]
+        return _nested(function.body.checked_type, iter(self._tensors.subgraph(block, planned, args, types)))
 
     def _value(self, node: Expr, activation: _Activation) -> Steps[Any]:
         if isinstance(node, ir.Constant | Constructor):
@@ -155,7 +171,7 @@ class _Stager:
             for param, arg in zip(callee.function.params, args, strict=True):
                 activation.values[param] = value = self._tensors.conform(block, arg, param.checked_type)
                 _bind_sizes(param.checked_type, value, activation.sizes)
-            return (yield self._value(callee.function.body, activation))
+            return (yield self._result(callee, activation, block))
         if isinstance(callee, _Known) and not callee.home:
             return (yield self._emit(block, "call", args, result, self._closed_body(callee)))
         return (yield self._emit(block, "apply", [callee, *args], result))
@@ -227,6 +243,14 @@ class _Stager:
                     home.append(Statement("closure", [body.own], [], body))
                 return value.closure
         return self._tensors.place(block, value)
+
+
+def _leaves(value: Any) -> list[Any]:
+    return [leaf for item in value.items for leaf in _leaves(item)] if isinstance(value, Fields) else [value]
+
+
+def _nested(type_: Type, leaves: Iterator[Expr]) -> Any:
+    return Fields(tuple(_nested(f, leaves) for f in type_.fields)) if isinstance(type_, TupleType) else next(leaves)
 
 
 def _bind_sizes(declared: Type, value: Any, sizes: dict[Symbol, Size]) -> None:

@@ -137,6 +137,13 @@ class Tensors:
         block.append(Statement("region", results, inputs, Graph(inputs, outputs, needs_shapes=True)))
         return value
 
+    def subgraph(self, block: Block, region: Any, args: Sequence[Expr], types: Sequence[TensorType]) -> list[Expr]:
+        """The results of a back end's `region`. The machine checks them against `types`, so their symbols hold."""
+        results: list[Expr] = [self.register(t, "value") if is_open(t) else Var("value", t) for t in types]
+        self._registers.update(results)
+        block.append(Statement("region", list(results), [self.place(block, arg) for arg in args], region))
+        return results
+
     def _simpler(self, call: Call) -> Expr | None:
         if depends_on_data(call):
             return settle(call, self._static)

@@ -33,8 +33,10 @@ def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
         instructions = sum(len(routine.code) for routine in compiled.routines)
         facts["Arithmetic"] = facts["Arithmetic"].replace("a run", "if each operator runs once")
         facts["Bytecode"] = f"{count(instructions, 'instruction')}, calling {count(len(compiled.regions), 'region')}"
-        if deferred := len(compiled.regions) - len(compiled.artifacts):
+        if deferred := len(compiled.deferred):
             facts["Deferred"] = f"{count(deferred, 'region')}, compiled for each shape as the model runs"
+        if backends := Counter(subgraph.backend for subgraph in compiled.subgraphs):
+            facts["Offloaded"] = ", ".join(f"{count(n, 'subgraph')} to {name}" for name, n in backends.items())
     return Group(
         table(["", "Name", "Type", "Shape"], [], tensors),
         "",

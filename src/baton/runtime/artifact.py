@@ -71,6 +71,20 @@ def read_tensors(specs: list[dict[str, Any]]) -> tuple[TensorSpec, ...]:
     return tuple(TensorSpec(s["name"], tuple(map(dims.from_json, s["shape"])), s["dtype"]) for s in specs)
 
 
+def describe_requirements(requirements: tuple[Requirement, ...]) -> list[list[Any]]:
+    return [
+        [dims.to_json(r.condition.left), r.condition.relation, dims.to_json(r.condition.right), r.layer]
+        for r in requirements
+    ]
+
+
+def read_requirements(requirements: list[list[Any]]) -> tuple[Requirement, ...]:
+    return tuple(
+        Requirement(Condition(dims.from_json(left), relation, dims.from_json(right)), layer)
+        for left, relation, right, layer in requirements
+    )
+
+
 def describe_target(target: Target) -> dict[str, Any]:
     return {"triple": target.triple, "cpu": target.cpu, "features": target.features}
 
@@ -85,10 +99,7 @@ def describe(artifact: Artifact) -> dict[str, Any]:
         "inputs": describe_tensors(artifact.inputs),
         "outputs": describe_tensors(artifact.outputs),
         "symbols": [symbol.name for symbol in artifact.symbols],
-        "requirements": [
-            [dims.to_json(r.condition.left), r.condition.relation, dims.to_json(r.condition.right), r.layer]
-            for r in artifact.requirements
-        ],
+        "requirements": describe_requirements(artifact.requirements),
         "steps": [
             {"layers": s.layers, "operators": s.operators, "flops": dims.to_json(s.flops), "faults": s.faults}
             for s in artifact.steps
@@ -109,10 +120,7 @@ def assemble(description: dict[str, Any], code: bytes, weights: Array) -> Artifa
         inputs=read_tensors(description["inputs"]),
         outputs=read_tensors(description["outputs"]),
         symbols=tuple(map(Symbol, description["symbols"])),
-        requirements=tuple(
-            Requirement(Condition(dims.from_json(left), relation, dims.from_json(right)), layer)
-            for left, relation, right, layer in description["requirements"]
-        ),
+        requirements=read_requirements(description["requirements"]),
         steps=tuple(
             Step(tuple(s["layers"]), tuple(s["operators"]), dims.from_json(s["flops"]), tuple(s["faults"]))
             for s in description["steps"]

@@ -4,7 +4,7 @@ A routine starts with its arguments in the first registers, followed by its own 
 
     move                 the operand
     constant             `constants[value]`
-    region               the results of `regions[value]`, which is native code, on the operands
+    region               the results of `regions[value]`, which is native code or a subgraph, on the operands
     measure              a tensor of shape `[0, *operand]`
     tuple, construct     the operands as a tuple, or as a data type's value with the tag `value`
     field, member        field `value` of a tuple, or of a data type's value
@@ -34,6 +34,7 @@ from baton.dtypes import Array
 from baton.errors import InputError
 from baton.runtime import memory
 from baton.runtime.artifact import Artifact, Step, TensorSpec
+from baton.runtime.offloaded import Offloaded
 from baton.runtime.region import Deferred
 from baton.runtime.values import Layout
 from baton.target import Target
@@ -73,7 +74,7 @@ class Program:
     routines: tuple[Routine, ...]
     entries: Mapping[str, int]  # The routines that can be called from outside.
     constants: tuple[Array, ...]
-    regions: tuple[Artifact | Deferred, ...]
+    regions: tuple[Artifact | Deferred | Offloaded, ...]
     is_model: bool = False  # Whether `main` takes `inputs` and gives `outputs`, which are just tensors.
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
@@ -84,8 +85,16 @@ class Program:
         return [region for region in self.regions if isinstance(region, Artifact)]
 
     @property
+    def subgraphs(self) -> list[Offloaded]:
+        return [region for region in self.regions if isinstance(region, Offloaded)]
+
+    @property
+    def deferred(self) -> list[Deferred]:
+        return [region for region in self.regions if isinstance(region, Deferred)]
+
+    @property
     def steps(self) -> tuple[Step, ...]:
-        return tuple(step for artifact in self.artifacts for step in artifact.steps)
+        return tuple(step for region in self.regions if not isinstance(region, Deferred) for step in region.steps)
 
     @property
     def weight_bytes(self) -> int:

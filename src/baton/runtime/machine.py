@@ -14,10 +14,12 @@ from baton.dtypes import Array
 from baton.errors import BatonError, InputError
 from baton.runtime.artifact import Artifact
 from baton.runtime.bytecode import Program, Routine
-from baton.runtime.region import DeferredRegion, Region
+from baton.runtime.offloaded import Offloaded, OffloadedRegion
+from baton.runtime.region import Deferred, DeferredRegion, Region
 from baton.runtime.values import Cell, Constructed
 
 Caller = Callable[[Sequence[Array]], list[Array]]
+AnyRegion = Region | DeferredRegion | OffloadedRegion
 
 _DEEPEST = 5_000_000  # Frames. Endless recursion gets an error before it takes all memory.
 
@@ -37,14 +39,20 @@ class Closure:
     captured: Sequence[Any]
 
 
-def open_regions(program: Program, threads: int) -> list[Region | DeferredRegion]:
+def open_regions(program: Program, threads: int) -> list[AnyRegion]:
     if obstacle := target.obstacle(program.target):
         raise BatonError(f"this program cannot run here: {obstacle}")
     if program.unbound:
         raise BatonError(
             f"the program lacks {len(program.unbound)} late-bound constants; give them to load_late_bound_consts"
         )
-    return [Region(r, threads) if isinstance(r, Artifact) else DeferredRegion(r, threads) for r in program.regions]
+    return [_open(region, threads) for region in program.regions]
+
+
+def _open(region: Artifact | Deferred | Offloaded, threads: int) -> AnyRegion:
+    if isinstance(region, Offloaded):
+        return OffloadedRegion(region, threads)
+    return Region(region, threads) if isinstance(region, Artifact) else DeferredRegion(region, threads)
 
 
 def link(program: Program, regions: Sequence[Caller]) -> dict[str, Closure]:

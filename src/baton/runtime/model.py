@@ -14,8 +14,9 @@ from baton.runtime import machine, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.bytecode import Program
 from baton.runtime.inputs import gather, solve
-from baton.runtime.machine import Caller
-from baton.runtime.region import DeferredRegion, Region
+from baton.runtime.machine import AnyRegion, Caller
+from baton.runtime.offloaded import OffloadedRegion
+from baton.runtime.region import Region
 from baton.runtime.storage import Compiled
 
 _MAX_THREADS = 1024
@@ -68,7 +69,7 @@ class CompiledModel:
         return {spec.name: array for spec, array in zip(self._artifact.outputs, outputs, strict=True)}
 
 
-def _open(compiled: Compiled, threads: int) -> list[Region | DeferredRegion]:
+def _open(compiled: Compiled, threads: int) -> list[AnyRegion]:
     if isinstance(compiled, Program):
         return machine.open_regions(compiled, threads)
     region = Region(compiled, threads)
@@ -121,10 +122,10 @@ def time_steps(model: CompiledModel, inputs: Mapping[str, ArrayLike], runs: int)
 
     Both are totals over one run, in which a loop may take a step many times.
     """
-    nanoseconds: dict[Region, Array] = {}
-    flops: dict[Region, Array] = {}
+    nanoseconds: dict[Region | OffloadedRegion, Array] = {}
+    flops: dict[Region | OffloadedRegion, Array] = {}
 
-    def timed(run: int, caller: Region | DeferredRegion, arrays: Sequence[Array]) -> list[Array]:
+    def timed(run: int, caller: AnyRegion, arrays: Sequence[Array]) -> list[Array]:
         region = caller.fitted(arrays)
         steps = region.artifact.steps
         if region not in flops:
@@ -132,7 +133,7 @@ def time_steps(model: CompiledModel, inputs: Mapping[str, ArrayLike], runs: int)
         outputs = region(arrays, times := np.zeros(len(steps) + 1, np.int64))
         nanoseconds[region][run] += np.diff(times)
         if run == 0:
-            flops[region] += np.array([dims.evaluate(s.flops, region.plan(arrays).sizes) for s in steps], np.int64)
+            flops[region] += np.array([dims.evaluate(s.flops, region.sizes(arrays)) for s in steps], np.int64)
         return outputs
 
     for run in range(runs):

@@ -15,7 +15,7 @@ from baton.dtypes import Array
 from baton.errors import BatonError, InputError
 from baton.runtime import abi, memory, native
 from baton.runtime.abi import Context
-from baton.runtime.artifact import Artifact, TensorSpec
+from baton.runtime.artifact import Artifact, Requirement, TensorSpec
 from baton.runtime.inputs import solve
 from baton.runtime.pool import shared_pool
 
@@ -65,6 +65,9 @@ class Region:
     def fitted(self, arrays: Sequence[Array]) -> "Region":
         return self
 
+    def sizes(self, arrays: Sequence[Array]) -> dict[Symbol, int]:
+        return self.plan(arrays).sizes
+
     def __call__(self, arrays: Sequence[Array], times: Array | None = None) -> list[Array]:
         pool, threads, plan, entry = self._pool, self._threads, self.plan(arrays), self.entry
         try:
@@ -101,13 +104,7 @@ class Region:
         if plan := self._plans.get(key):
             return plan
         program = self.artifact
-        sizes = solve(program.inputs, _shapes(program.inputs, arrays))
-        for requirement in program.requirements:
-            if not requirement.condition.holds(sizes):
-                known = ", ".join(f"{symbol} = {value}" for symbol, value in sizes.items())
-                raise InputError(
-                    f"the input shapes do not suit {requirement.layer}: it needs {requirement.condition}, and {known}"
-                )
+        sizes = checked_sizes(program.inputs, program.requirements, arrays)
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         plan = self._plans[key] = _Plan(
@@ -130,6 +127,20 @@ class Region:
             pass
         program = self.artifact
         return _Workspace(size, len(program.inputs) + len(program.outputs) + 3 + len(program.symbols) + 1)
+
+
+def checked_sizes(
+    specs: Sequence[TensorSpec], requirements: Sequence[Requirement], arrays: Sequence[Array]
+) -> dict[Symbol, int]:
+    """The values of the symbolic sizes, if `arrays` suit."""
+    sizes = solve(specs, _shapes(specs, arrays))
+    for requirement in requirements:
+        if not requirement.condition.holds(sizes):
+            known = ", ".join(f"{symbol} = {value}" for symbol, value in sizes.items())
+            raise InputError(
+                f"the input shapes do not suit {requirement.layer}: it needs {requirement.condition}, and {known}"
+            )
+    return sizes
 
 
 def _address(array: Any) -> int:

@@ -9,10 +9,11 @@ import numpy as np
 
 from baton import dtypes, files
 from baton.dtypes import Array
-from baton.runtime import abi, artifact, container
+from baton.runtime import abi, artifact, container, offloaded
 from baton.runtime.artifact import Artifact, describe_tensors, read_tensors
 from baton.runtime.bytecode import Instruction, Program, Routine
 from baton.runtime.container import Contents
+from baton.runtime.offloaded import Offloaded
 from baton.runtime.region import Deferred, Shapes
 from baton.runtime.values import Layout
 from baton.target import Target
@@ -33,8 +34,15 @@ def dump(compiled: Compiled, file: BinaryIO) -> None:
         description, code = artifact.describe(compiled), b"".join(compiled.objects)
         container.write(file, container.GRAPH, description, code, [compiled.weights])
         return
-    code = b"".join(unit for region in compiled.artifacts for unit in region.objects)
-    container.write(file, container.PROGRAM, _describe(compiled), code, list(_padded(compiled)))
+    code = b"".join(unit for region in compiled.regions for unit in _code(region))
+    version = container.PARTITIONED if compiled.subgraphs else container.PROGRAM
+    container.write(file, version, _describe(compiled), code, list(_padded(compiled)))
+
+
+def _code(region: Artifact | Deferred | Offloaded) -> tuple[bytes, ...]:
+    if isinstance(region, Offloaded):
+        return (region.compiled,)
+    return region.objects if isinstance(region, Artifact) else ()
 
 
 def read(path: files.PathLike) -> Compiled:
@@ -57,7 +65,9 @@ def _padded(program: Program) -> Iterator[Array]:
 
 
 def _describe(program: Program) -> dict[str, Any]:
-    def region(each: Artifact | Deferred) -> dict[str, Any]:
+    def region(each: Artifact | Deferred | Offloaded) -> dict[str, Any]:
+        if isinstance(each, Offloaded):
+            return offloaded.describe(each)
         if isinstance(each, Deferred):
             return {"inputs": describe_tensors(each.inputs), "source": each.source()}
         return {**artifact.describe(each), "weight_bytes": each.weights.nbytes}
@@ -85,7 +95,9 @@ def _assemble(contents: Contents) -> Program:
         array: Array = take_bytes(int(np.prod(shape)) * dtypes.itemsize(dtype))
         return array.view(dtypes.to_numpy(dtype)).reshape(shape)
 
-    def region(each: dict[str, Any]) -> Artifact | Deferred:
+    def region(each: dict[str, Any]) -> Artifact | Deferred | Offloaded:
+        if "backend" in each:
+            return offloaded.assemble(each, take_code(each["compiled_bytes"]))
         if "source" in each:
             build = partial(_build_deferred, each["source"], target, exact)
             return Deferred(read_tensors(each["inputs"]), build, lambda: each["source"])

@@ -14,7 +14,6 @@ from baton.formats import parameters
 from baton.relay.backend.graph_executor import library_of
 from baton.relay.backend.library import Module
 from baton.runtime import CompiledModel, storage
-from baton.runtime.artifact import Artifact
 from baton.runtime.bytecode import Program, Routine
 from baton.runtime.ndarray import NDArray, array
 
@@ -105,11 +104,10 @@ class Executable:
     @property
     def stats(self) -> str:
         program = self._content.program
-        deferred = sum(not isinstance(region, Artifact) for region in program.regions)
         lines = [
             f"Globals: {', '.join(self.globals)}",
             f"Instructions: {sum(len(routine.code) for routine in program.routines)}",
-            f"Regions: {len(program.regions)}, of which {deferred} are compiled for each shape",
+            f"Regions: {len(program.regions)}, of which {len(program.deferred)} are compiled for each shape",
             f"Kernels: {len(program.steps)}",
             f"Constants: {program.weight_bytes:,} bytes",
         ]
