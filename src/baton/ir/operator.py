@@ -115,12 +115,19 @@ class Attrs(Node):
         return self.replace(**{name: _substitute(value, values) for name, value in vars(self).items()})
 
 
+class _Items(tuple[Any, ...]):
+    """A sequence among the attributes. It prints as a list, as Relay's do."""
+
+    def __str__(self) -> str:
+        return str(list(self))
+
+
 def _freeze(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if type(value) is int:
         return dims.immediate(value)
-    return tuple(map(_freeze, value)) if isinstance(value, list | tuple | range) else value
+    return _Items(map(_freeze, value)) if isinstance(value, list | tuple | range) else value
 
 
 def _sizes(value: Any) -> Iterator[Dim]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -45,9 +46,11 @@ class Executor:
     def _arguments(self, params: Sequence[ir.Var], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         names = [param.name_hint for param in params]
         rest = names[len(args) :]
-        if len(args) > len(params) or sorted(kwargs) != sorted(rest):
+        if len(args) > len(params) or {*kwargs} & {*names} != {*rest}:
             given = ", ".join([f"{len(args)} by position", *map(repr, kwargs)])
             raise InputError(f"the function takes ({', '.join(names)}), and is given {given}")
+        if unused := [name for name in kwargs if name not in names]:
+            warnings.warn(f"the function has no parameter named {', '.join(unused)}", stacklevel=3)
         converted = []
         for param, value in zip(params, [*args, *(kwargs[name] for name in rest)], strict=True):
             if isinstance(value, Expr) and not isinstance(value, ir.Constant):
