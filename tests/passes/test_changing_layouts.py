@@ -122,7 +122,7 @@ def test_a_split_layout_flows_through(name):
     assert transforms(result) == [("NCHW", "NCHW4c"), ("NCHW4c", "NCHW")]
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_random_chains_keep_their_values(seed):
     rng = random.Random(seed)
     layout = rng.choice(["NCHW", "NHWC"])

@@ -67,6 +67,11 @@ def test_integers_and_wide_floats_keep_their_types():
     assert narrowed(relay.exp(nn.relu(var(3, dtype="float64")))).checked_type.dtype == "float64"
 
 
+def test_a_hint_keeps_its_type():
+    result = narrowed(ir.Op.get("annotation.cast_hint").build(dense(var(2, 4)), "int8"))
+    assert (result.attrs.dtype, result.checked_type.dtype) == ("int8", "float16")
+
+
 def test_keeping_the_types_of_results():
     y = dense(var(2, 4))
     results = ir.Tuple([y, ir.Tuple([relay.argmax(y), relay.split(y, 2).astuple()])])

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from baton import dims
@@ -28,6 +28,11 @@ class Axis(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.block}{self.letter.lower()}" if self.block else self.letter
+
+
+@lru_cache(maxsize=1024)
+def _axes(name: str) -> tuple[Axis, ...]:
+    return tuple(Axis(text[-1].upper(), int(text[:-1] or 0)) for text in re.findall(_AXIS, name))
 
 
 @dataclass(frozen=True)
@@ -66,9 +71,9 @@ class Layout:
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
-        return tuple(Axis(text[-1].upper(), int(text[:-1] or 0)) for text in re.findall(_AXIS, self.name))
+        return _axes(self.name)
 
-    @property
+    @cached_property
     def letters(self) -> str:
         """The layout without its blocks."""
         return "".join(filter(str.isupper, self.name))

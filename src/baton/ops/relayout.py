@@ -105,6 +105,8 @@ class Relayout:
     def fitted(self, shape: Shape) -> Relayout:
         """The change for another tensor with the same axes. An axis of one element gets blocks of one, to broadcast."""
         self.old.require_rank(shape)
+        if not (self.old.is_split or self.new.is_split):
+            return Relayout(self.old, self.new, shape)
         single = {x for x in self.old.letters if all(shape[position] == 1 for position in self.old.positions(x))}
         old, new = (
             Layout.of(Axis(axis.letter, 1) if axis.block and axis.letter in single else axis for axis in layout.axes)

@@ -102,7 +102,9 @@ class StridedSlice(Movement):
     def relaid(self, move: Relayout) -> Self | None:
         if self.axes is not None and move.is_permutation:
             return self.replace(axes=[move.axis(axis) for axis in self.axes])
-        cuts = {} if self.axes is not None else {i: (0, axis.block, 1) for i, axis in enumerate(move.new.axes)}
+        cuts: dict[int, tuple[Size, Size, int]] = {}
+        if self.axes is None:  # Every axis is listed, and the blocks are taken whole.
+            cuts = {i: (0, axis.block, 1) for i, axis in enumerate(move.new.axes)}
         ranges = self.ranges(move.shape)
         for i, axis in enumerate(range(len(ranges)) if self.axes is None else self.axes):
             start, step, length = ranges[axis]

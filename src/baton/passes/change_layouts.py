@@ -112,7 +112,9 @@ class _Rewriter:
         if isinstance(call.attrs, PerChannel | BatchNorm) and call.args[0] in self._moves:
             # Their vectors cannot be split into blocks, but the broadcast operands of their expansions can.
             done: dict[Expr, Expr] = {arg: arg for arg in call.args}
-            for node in ir.post_order(expansion := call.attrs.expand(*call.args), done):
+            expansion = call.attrs.expand(*call.args)
+            assert expansion is not None
+            for node in ir.post_order(expansion, done):
                 done[node] = self._visit(node, done, lambda _: None)
             return done[expansion]
         return call

@@ -114,8 +114,9 @@ class _Converter:
         if floats or (not args and _is_float(call.checked_type)):
             category, accumulator, result = self._rule(call)
             if category == Category.ALWAYS or (category == Category.FOLLOW and all(map(self._is_ready, floats))):
-                names = {"out_dtype", "dtype"} & {*vars(call.attrs)} if _is_float(call.checked_type) else ()
-                attrs = call.attrs.replace(**dict.fromkeys(names, accumulator))
+                attrs, name = call.attrs, "out_dtype" if args else "dtype"
+                if name in vars(attrs) and _is_float(call.checked_type):
+                    attrs = attrs.replace(**{name: accumulator})
                 narrow = attrs(*(ir.drive(self._cast(arg, self._dtype)) for arg in args))
                 if narrow.known_type is not None:
                     return narrow if accumulator == result else ir.drive(self._cast(narrow, result))

@@ -95,7 +95,7 @@ def generic_always_op(call_node: Call, mixed_precision_type: str) -> list[Any]:
 def generic_follow_op(call_node: Call, mixed_precision_type: str) -> list[Any]:
     """A `clip` whose bounds the narrow type cannot hold keeps its types."""
     numbers = [float(call_node.attrs[name]) for name in ("a_min", "a_max") if name in vars(call_node.attrs)]
-    category = MIXED_PRECISION_FOLLOW if fits(numbers, mixed_precision_type) else MIXED_PRECISION_NEVER
+    category = MIXED_PRECISION_NEVER if numbers and not fits(numbers, mixed_precision_type) else MIXED_PRECISION_FOLLOW
     return [category, *get_generic_out_dtypes(call_node, mixed_precision_type)]
 
 
