@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Backend",
     "BatonError",
-    "Calibration",
     "CBackend",
     "CSource",
+    "Calibration",
     "CompiledModel",
     "IRModule",
     "LoadContext",

@@ -51,9 +51,15 @@ def finish(artifact: Artifact, sources: Sources, progress: Progress) -> Artifact
 def plan_graph(main: Function, target: Target, exact: bool, progress: Progress) -> tuple[Artifact, Sources]:
     """All of a compiled graph but its machine code."""
     symbols, requirements = shapes.input_symbols(main), shapes.requirements(main)
-    schedule = program.Schedule(optimize(main, target, exact))
+    artifact, sources = plan_kernels(optimize(main, target, exact), symbols, target, progress)
+    return replace(artifact, outputs=output_specs(main), requirements=requirements), sources
 
-    maker = Kernels(target)
+
+def plan_kernels(
+    main: Function, symbols: tuple[dims.Symbol, ...], target: Target, progress: Progress
+) -> tuple[Artifact, Sources]:
+    """As `plan_graph`, for a graph that has been through the passes. Its requirements are the caller's to add."""
+    schedule, maker = program.Schedule(main), Kernels(target)
     kernels: dict[Call, Kernel] = {}
     for call in schedule.calls:
         progress("Lowering", len(kernels), len(schedule.calls))
@@ -68,7 +74,7 @@ def plan_graph(main: Function, target: Target, exact: bool, progress: Progress) 
         inputs=input_specs(main),
         outputs=output_specs(main),
         symbols=symbols,
-        requirements=requirements,
+        requirements=(),
         steps=tuple(_describe(call, kernel.faults) for call, kernel in kernels.items()),
         arena_bytes=whole.arena_bytes,
         thread_bytes=reduce(dims.maximum, [0, *(kernel.thread_bytes for kernel in kernels.values())]),

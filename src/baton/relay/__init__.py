@@ -29,5 +29,6 @@ from baton.relay.param_dict import *
 from baton.relay.parser import *
 from baton.relay.prelude import Prelude
 from baton.relay.scope_builder import *
+from baton.relay.splitting import *
 from baton.relay.ty import *
 from baton.relay.type_functor import *

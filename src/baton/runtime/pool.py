@@ -20,6 +20,19 @@ _PAUSES = {
 }
 
 
+class _Placement(threading.local):
+    cpus: frozenset[int] | None = None
+
+
+_placement = _Placement()
+
+
+def pin(cpus: frozenset[int]) -> None:
+    """Confine the calling thread. A team inherits that from its maker, so it serves only threads pinned alike."""
+    os.sched_setaffinity(0, cpus)
+    _placement.cpus = cpus
+
+
 class Pool:
     def __init__(self) -> None:
         pause, declaration = _PAUSES[target.host().arch]
@@ -29,14 +42,14 @@ class Pool:
         self._library = native.link([text], ["launch", "clock_ns", "start_team"])
         self.launch, self.clock = self._library["launch"], self._library["clock_ns"]
         self._start_team = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._library["start_team"])
-        self._idle: defaultdict[int, list[int]] = defaultdict(list)
+        self._idle: defaultdict[tuple[int, frozenset[int] | None], list[int]] = defaultdict(list)
         os.register_at_fork(after_in_child=self._idle.clear)  # The child has none of the parent's workers.
         _keep_forever(self)
 
     def acquire(self, threads: int) -> int:
         """The address of a team that is the caller's until `release`."""
         try:
-            return self._idle[threads].pop()
+            return self._idle[threads, _placement.cpus].pop()
         except IndexError:
             team = memory.allocate(_TEAM_BYTES + threads * _SHARE_BYTES)
             _keep_forever(team)
@@ -44,7 +57,7 @@ class Pool:
             return team.ctypes.data
 
     def release(self, threads: int, team: int) -> None:
-        self._idle[threads].append(team)
+        self._idle[threads, _placement.cpus].append(team)
 
 
 def _keep_forever(thing: object) -> None:
