@@ -8,7 +8,9 @@ import typer
 from baton import dims, target
 from baton._version import __version__
 from baton.cli import console, opening, options
+from baton.cli.calibrate import calibrate
 from baton.cli.options import FillMode, parse_shapes
+from baton.cli.partition import partition
 from baton.errors import FormatError
 from baton.report import timing
 from baton.report.terminal import amount, count
@@ -53,7 +55,7 @@ def run(
 ) -> None:
     """Run a model once. With neither --inputs nor --output, try it on random inputs."""
     shapes = parse_shapes(input_shapes)
-    opening.refuse_to_overwrite(output, model, inputs, params)
+    opening.check_output(output, model, inputs, params)
     if not (inputs or output or fill_mode):
         console.note("No --inputs are given, so they are random.")
         fill_mode = FillMode.random
@@ -75,15 +77,17 @@ def compile_(
     input_shapes: options.InputShapes = None,
     exact: options.Exact = False,
     params: options.Params = None,
+    calibration: options.CalibrationFile = None,
 ) -> None:
     """Compile a model to a .baton file. Sizes that are not fixed are settled on each run."""
     from baton.formats import load
 
     shapes, machine = parse_shapes(input_shapes), target.parse(target_name)
-    opening.refuse_to_overwrite(output, model, params)
+    opening.check_output(output, model, params, calibration)
     if artifact.is_artifact(model):
         raise FormatError(f"{model} is already compiled")
-    compiled = opening.compile_module(load(model, shapes, params=params), machine, exact)
+    module = load(model, shapes, params=params)
+    compiled = opening.compile_module(module, machine, exact, calibration=opening.read_calibration(calibration))
     storage.write(compiled, output)
     weights = amount(compiled.weight_bytes, "B")
     console.note(f"Wrote {output}: {count(len(compiled.steps), 'kernel')} for {machine.cpu}, {weights} of weights.")
@@ -124,3 +128,7 @@ def bench(
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
     console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")
+
+
+app.command()(partition)
+app.command()(calibrate)

@@ -20,13 +20,28 @@ from baton.runtime.storage import Compiled
 
 if TYPE_CHECKING:
     from baton.ir import IRModule
+    from baton.offload.calibration import Calibration
 
 
-def compile_module(module: IRModule, machine: target.Target, exact: bool, shapes: Shapes | None = None) -> Compiled:
+def compile_module(
+    module: IRModule,
+    machine: target.Target,
+    exact: bool,
+    shapes: Shapes | None = None,
+    calibration: Calibration | None = None,
+) -> Compiled:
     from baton.compiler.models import build_model
 
     with console.progress_bar() as progress:
-        return build_model(module, machine, shapes or {}, exact, progress)
+        return build_model(module, machine, shapes or {}, exact, progress, calibration)
+
+
+def read_calibration(path: Path | None) -> Calibration | None:
+    if path is None:
+        return None
+    from baton.offload.calibration import Calibration
+
+    return Calibration.load(path)
 
 
 def is_compiled(path: Path, params: Path | None) -> bool:
@@ -101,7 +116,10 @@ def _filled(spec: TensorSpec, shape: tuple[int, ...], fill: FillMode, random: np
         raise BatonError(f"input {spec.name!r}, of shape {list(shape)}, is too large for memory") from error
 
 
-def refuse_to_overwrite(output: Path | None, *sources: Path | None) -> None:
+def check_output(output: Path | None, *sources: Path | None) -> None:
+    """Find out before the work, not after it, that `output` cannot be written or is one of the `sources`."""
+    if output and (output.is_dir() or not output.parent.is_dir()):
+        raise BatonError(f"cannot write {output}: {'it is a folder' if output.is_dir() else 'there is no such folder'}")
     for source in filter(None, sources):
         if output and output.exists() and source.exists() and output.samefile(source):
             raise BatonError(f"writing {output} would destroy {source}, which this command reads; choose another name")

@@ -30,6 +30,9 @@ Fill = Annotated[FillMode | None, typer.Option("--fill-mode", help="Make up the 
 Threads = Annotated[int | None, typer.Option("--threads", min=1, max=1024, help="By default, every available core.")]
 Exact = Annotated[bool, typer.Option("--exact", help="Rule out Winograd convolution, which can spread a NaN.")]
 Target = Annotated[str, typer.Option("--target", help='"llvm" for this machine; add -mcpu= or -mtriple= for another.')]
+Withhold = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An operator or layer to keep on the host.")]
+CalibrationFile = Annotated[Path | None, typer.Option("--calibration", help="What `baton calibrate` wrote.")]
+Report = Annotated[Path | None, typer.Option("--report", help="The HTML page to write.")]
 
 _SHAPE = re.compile(r"[\s,;]*(?P<name>.+?)\s*:\s*[\[(](?P<sizes>\s*(?:\d+\s*(?:,\s*|(?=[\])])))*)[\])][\s,;]*")
 

@@ -1,0 +1,115 @@
+"""`baton calibrate`."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from baton.cli import console, opening, options
+from baton.errors import BatonError, FormatError
+from baton.report.terminal import count, table
+from baton.runtime import artifact
+
+if TYPE_CHECKING:
+    from baton.ir import IRModule
+    from baton.offload.calibration import Calibration
+    from baton.offload.partition import Explanation
+
+_SHOWN = 20  # Rows of the table.
+
+
+class Method(StrEnum):
+    minmax = "minmax"
+    percentile = "percentile"
+    kl = "kl"
+    mse = "mse"
+
+
+def calibrate(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, .relay or .json model.")],
+    data: Annotated[Path, typer.Option(help="A folder of .npz or .npy files, or one such file of stacked samples.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The JSON file to write.")] = None,
+    backends: Annotated[
+        list[str] | None, typer.Option("--backend", metavar="NAME", help="Partition first, and take the boundaries.")
+    ] = None,
+    withhold: options.Withhold = None,
+    every_layer: Annotated[bool, typer.Option("--every-layer", help="Even if the model has subgraphs.")] = False,
+    method: Annotated[Method, typer.Option(help="How to choose the ranges.")] = Method.minmax,
+    percentile: Annotated[float, typer.Option(help="How much of the values that method keeps.")] = 99.99,
+    bits: Annotated[int, typer.Option(min=2, max=32, help="Of the quantizer that kl and mse assume.")] = 8,
+    symmetric: Annotated[bool, typer.Option("--symmetric", help="Centre the ranges on zero.")] = False,
+    per_channel: Annotated[bool, typer.Option("--per-channel", help="Also keep statistics of each channel.")] = False,
+    channel_axis: Annotated[int | None, typer.Option(help="By default, that of the convolutions or the last.")] = None,
+    bins: Annotated[int, typer.Option(help="Of each histogram; a power of two.")] = 4096,
+    skip_non_finite: Annotated[bool, typer.Option("--skip-non-finite", help="Leave out NaN and infinity.")] = False,
+    save_tensors: Annotated[Path | None, typer.Option(help="A folder for each sample's boundary tensors.")] = None,
+    report: options.Report = None,
+    input_shapes: options.InputShapes = None,
+    params: options.Params = None,
+    threads: options.Threads = None,
+) -> None:
+    """Run a model over a data set, and record the range and the histogram of each layer or subgraph boundary."""
+    from baton.formats import load
+    from baton.offload import calibration
+    from baton.offload.calibration.statistics import check_method
+    from baton.report.overview import Overview
+    from baton.report.page import write_page
+
+    shapes = options.parse_shapes(input_shapes)
+    if withhold and not backends:
+        raise typer.BadParameter("it needs --backend", param_hint="--withhold")
+    check_method(method, percentile, bits)
+    for written in (output, report):
+        opening.check_output(written, model, data, params)
+    if artifact.is_artifact(model):
+        raise FormatError(f"{model} is already compiled; calibrate the model that it was made from")
+    module = load(model, shapes, params=params)
+    reasons = None
+    if backends:
+        explanation = _partitioned(module, backends, withhold or [])
+        module, reasons = explanation.module, explanation.reasons
+    with console.progress_bar() as progress:
+        result = calibration.calibrate(
+            module,
+            data,
+            every_layer=every_layer,
+            per_channel=per_channel,
+            channel_axis=channel_axis,
+            bins=bins,
+            skip_non_finite=skip_non_finite,
+            save_tensors=save_tensors,
+            threads=threads,
+            progress=progress,
+        )
+    if output:
+        result.save(output, method, percentile=percentile, bits=bits, symmetric=symmetric)
+    ranges = result.ranges(method, percentile=percentile, bits=bits, symmetric=symmetric)
+    if report:
+        write_page(report, model.name, Overview(module, reasons), result, ranges)
+    if not output or output.is_file():  # The JSON may be going to a pipe.
+        _show(result, ranges, method)
+
+
+def _partitioned(module: IRModule, backends: list[str], withhold: list[str]) -> Explanation:
+    from baton.offload.partition import explain
+
+    explanation = explain(module, backends, withhold=withhold)
+    if not any("Compiler" in function.attrs for function in explanation.module.functions.values()):
+        raise BatonError(f"no operator of this model goes to {' or '.join(backends)}; `baton partition` says why")
+    return explanation
+
+
+def _show(result: Calibration, ranges: dict[str, tuple[float, float]], method: Method) -> None:
+    widest = set(sorted(ranges, key=lambda name: ranges[name][0] - ranges[name][1])[:_SHOWN])
+    rows = (
+        [name, *(f"{x:.5g}" if each.count else "-" for x in (each.min, each.max, *ranges[name]))]
+        for name, each in result.tensors.items()
+        if name in widest
+    )
+    console.show(table(["tensor"], ["min", "max", f"{method} low", f"{method} high"], rows))
+    subgraphs = f" of {count(len(result.subgraphs), 'subgraph')}" * bool(result.subgraphs)
+    shown = f"; the {_SHOWN} with the widest ranges are shown" * (len(ranges) > _SHOWN)
+    console.say(f"\nCalibrated {count(len(ranges), 'tensor')}{subgraphs} on {count(result.samples, 'sample')}{shown}.")

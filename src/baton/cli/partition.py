@@ -1,0 +1,46 @@
+"""`baton partition`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from baton import files, target
+from baton.cli import console, opening, options
+from baton.runtime import storage
+
+
+def partition(
+    model: options.Model,
+    backends: Annotated[list[str], typer.Option("--backend", metavar="NAME", help="Repeat it, in order of priority.")],
+    withhold: options.Withhold = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the result: a compiled .baton, .relay text, or JSON.")
+    ] = None,
+    calibration: options.CalibrationFile = None,
+    report: options.Report = None,
+    input_shapes: options.InputShapes = None,
+    params: options.Params = None,
+) -> None:
+    """Share a model out among back ends, and show what each takes and why the rest stays on the host."""
+    from baton.formats import load
+    from baton.formats.relay_json import save_json
+    from baton.offload.partition import explain
+    from baton.report.overview import Overview
+    from baton.report.page import write_page
+
+    for written in (output, report):
+        opening.check_output(written, model, params, calibration)
+    module = load(model, options.parse_shapes(input_shapes), params=params)
+    explanation, statistics = explain(module, backends, withhold=withhold or ()), opening.read_calibration(calibration)
+    parts, overview = explanation.module, Overview(explanation.module, explanation.reasons)
+    console.show(overview.view())
+    console.say(f"\n{overview.headline()}")
+    if report:
+        write_page(report, model.name, overview, statistics)
+    if output and output.suffix == ".baton":
+        storage.write(opening.compile_module(parts, target.host(), exact=False, calibration=statistics), output)
+    elif output:
+        text = parts.astext() if output.suffix == ".relay" else save_json(parts)
+        with files.writing(output) as file:
+            file.write(text.encode())
