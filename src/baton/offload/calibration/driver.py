@@ -137,7 +137,7 @@ def _observe(
         if not warned and (found := counter.first_non_finite()):
             problem = f"{label}: {named(found[0].site)} holds NaN or infinity, in {found[1]} of its values"
             if not settings.skip_non_finite:
-                raise InputError(f"{problem}; mend the sample, or leave such values out with skip_non_finite")
+                raise InputError(f"{problem}; to leave them out, set skip_non_finite (--skip-non-finite)")
             warnings.warn(f"{problem}; these and any later ones are left out", stacklevel=3)
             warned = True
         if folder:

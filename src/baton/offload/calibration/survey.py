@@ -99,10 +99,7 @@ class Survey:
                 trees[node] = self._trees[node.op][self.module[node.op].body] if once else self._tree(name, node)
             elif node not in trees:
                 trees[node] = self._tree(name, node)
-            waiting = [node]
-            while waiting:
-                trees[alias := waiting.pop()] = trees[node]
-                waiting += aliases.get(alias, ())
+            trees.update(dict.fromkeys(aliases.get(node, ()), trees[node]))
         if arguments is None:
             self._leaving.update(_leaves(trees[function.body]))
         for node in nodes:
