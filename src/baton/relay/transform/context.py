@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from difflib import get_close_matches
+from numbers import Integral
 from typing import Any
 
-from baton.errors import BatonError
+from baton.errors import ArgumentError, BatonError, UnsupportedError
 from baton.ir import Node
 from baton.relay.transform.instrument import PassInstrument
 
@@ -39,10 +40,19 @@ class PassContext(Node):
         disabled_pass: Iterable[str] | None = None,
         instruments: Iterable[PassInstrument] | None = None,
         config: Mapping[str, Any] | None = None,
+        trace: object = None,
     ) -> None:
-        self.opt_level, self.config = opt_level, dict(config or {})
+        if not isinstance(opt_level, Integral):
+            raise ArgumentError(f"opt_level must be a whole number, not {opt_level!r}")
+        if trace is not None:
+            raise UnsupportedError("passes are not traced; give PassContext a pass_instrument in `instruments`")
+        self.opt_level = opt_level
+        self.config: dict[str, Any] = dict(config or {})
         self.required_pass, self.disabled_pass = _names(required_pass), _names(disabled_pass)
         self.instruments = list(instruments or ())
+        for instrument in self.instruments:
+            if isinstance(instrument, type):
+                raise ArgumentError(f"instruments are instances, such as {instrument.__name__}(), not classes")
         for name in self.config:
             if name not in _OPTIONS and not name.startswith(_INERT):
                 nearest = "".join(f"; the nearest is {n!r}" for n in get_close_matches(name, _OPTIONS, 1, 0))
@@ -96,7 +106,7 @@ class PassContext(Node):
 
 def _names(names: Iterable[str] | None) -> list[str]:
     if isinstance(names, str):
-        raise TypeError(f"pass names go in a list, such as [{names!r}]")
+        raise ArgumentError(f"pass names go in a list, such as [{names!r}]")
     return list(names or ())
 
 
