@@ -151,6 +151,15 @@ def test_results_before_an_error_are_not_lost(network, bad, message):
     assert [len(outputs["late"]) for outputs in results] == [1, 2, 3]
 
 
+def test_a_partitioned_model(network):
+    model, _ = network
+    pipeline = baton.pipeline(baton.partition(baton.load(model), ["onnxruntime"], withhold=["nn.softmax"]), stages=3)
+    assert pipeline.stages == 3
+    for number, outputs in enumerate(pipeline.map(map(sample, range(5)))):
+        for name, expected in run_onnxruntime(model, sample(number)).items():
+            assert_close(outputs[name], expected)
+
+
 def test_bad_arguments(network):
     model, pipeline = network
     with pytest.raises(baton.BatonError, match="iterable of input dicts"):

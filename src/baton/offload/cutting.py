@@ -27,7 +27,7 @@ def can_cross(type_: ir.Type) -> bool:
     return isinstance(type_, TensorType) or (isinstance(type_, TupleType) and all(map(can_cross, type_.fields)))
 
 
-def reachable(module: IRModule, root: Expr) -> dict[GlobalVar, Function]:
+def _reachable(module: IRModule, root: Expr) -> dict[GlobalVar, Function]:
     found: dict[GlobalVar, Function] = {}
     pending = [root]
     while pending:
@@ -49,7 +49,7 @@ class Flow:
         self.main: Function = module["main"]
         self.steps: list[Expr] = []  # In order of evaluation.
         self._fields: dict[tuple[Expr, int], Expr] = {}
-        functions = reachable(module, self.main)
+        functions = _reachable(module, self.main)
         if any(name.name_hint == "main" for name in functions):
             raise UnsupportedError("a program whose main calls itself cannot be cut into stages")
         if any(isinstance(node, ir.RefCreate) for node in ir.post_order(Tuple([self.main, *functions.values()]))):
@@ -163,7 +163,7 @@ class _Cutter:
             body = outputs[0] if len(outputs) == 1 else Tuple(outputs)
             attrs = {key: value for key, value in main.attrs.items() if key != OUTPUT_NAMES}
         function = Function(ir.free_vars(Tuple([body, *self._rulers[stage]])), body, attrs=attrs)
-        part = IRModule(reachable(module, function), module.type_definitions, module.attrs)
+        part = IRModule(_reachable(module, function), module.type_definitions, module.attrs)
         part["main"] = function
         return Piece(part, {param.name_hint: source for param, source in self._feeds[stage].items()})
 

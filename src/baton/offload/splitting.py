@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from baton import dims, formats, ir
 from baton import target as targets
-from baton.compiler import compile, driver, shapes
+from baton.compiler import compile, driver, shapes, subgraphs
 from baton.errors import BatonError, UnsupportedError
 from baton.files import PathLike
 from baton.formats.inputs import settle
@@ -18,7 +18,7 @@ from baton.formats.parameters import Params
 from baton.ir import Call, Expr, Function, IRModule
 from baton.ir.signature import input_specs
 from baton.offload.balancing import Fused, Sample, share_out
-from baton.offload.cutting import Flow, Piece, cut, reachable
+from baton.offload.cutting import Flow, Piece, cut
 from baton.passes.bindings import is_operator_call
 from baton.passes.settle_shapes import depends_on_data
 from baton.runtime.model import CompiledModel, thread_count
@@ -41,11 +41,13 @@ def pipeline(
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
     exact: bool = False,
+    calibration: Any = None,
 ) -> Pipeline:
     """Compile a model into `stages` parts of equal cost, each to run on `threads` threads.
 
     The cost is the time that each kernel takes on `sample`, a dict of typical inputs; without one, on made-up inputs.
-    A model with fewer kernels than `stages` gets fewer stages. The other arguments are those of `baton.compile`.
+    With control flow or back ends, it is estimated from arithmetic and bytes. A model with fewer kernels than `stages`
+    gets fewer stages. The other arguments are those of `baton.compile`.
     """
     machine, stages, threads = targets.parse(target), _stage_count(stages), thread_count(threads)
     if not isinstance(module, IRModule):
@@ -62,7 +64,7 @@ def pipeline(
         artifacts[0] = replace(artifacts[0], requirements=fused.requirements)
         models = [CompiledModel(artifact, threads) for artifact in artifacts]
     else:
-        models = [compile(piece.module, target, threads, exact=exact) for piece in pieces]
+        models = [compile(piece.module, target, threads, exact=exact, calibration=calibration) for piece in pieces]
     wired = [
         Stage(
             model,
@@ -150,8 +152,7 @@ def _as_kernels_go(flow: Flow, stages: int) -> dict[Expr, int]:
 
 def _fused(module: IRModule, target: Target, exact: bool) -> Fused | None:
     """None for a program that is more than one native call: it has control flow, back ends, or shapes from data."""
-    nodes = ir.post_order(ir.Tuple([module["main"], *reachable(module, module["main"]).values()]))
-    if any(isinstance(node, Function) and "Compiler" in node.attrs for node in nodes):
+    if subgraphs.has_subgraphs(module):
         return None
     try:
         graph = driver.as_graph(ir.infer_types(module), {})

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from baton import ir
 from baton.errors import BatonError
 from baton.ir import Expr, IRModule
+from baton.relay.backend.binding import bind_params_by_name
 from baton.relay.backend.pipeline_config import PipelineConfig
-from baton.relay.backend.preparation import bind_params_by_name
 
 if TYPE_CHECKING:
     from baton.offload.cutting import Piece

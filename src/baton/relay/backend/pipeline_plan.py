@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from baton import files
-from baton._version import __version__
 from baton.dtypes import Array
 from baton.errors import BatonError, FormatError
 from baton.formats import parameters
@@ -96,20 +95,7 @@ def read(path: Path) -> Plan:
 
 
 def _index(path: Path) -> dict[str, Any]:
-    with files.reading(path) as file:
-        content = file.read()
-    files.reject_impostor(path, content[:100])
-    try:
-        stored = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{path} is damaged, or is not the index of a pipeline: {error}") from error
-    if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
-        raise FormatError(f"{path} is not a pipeline that Baton exported; build the pipeline and export it again")
-    if stored.get("version") != _VERSION:
-        raise FormatError(
-            f"{path} has format version {stored.get('version')}, and Baton {__version__} reads version {_VERSION}"
-        )
-    return stored
+    return files.read_json(path, _FORMAT, _VERSION, "a pipeline")
 
 
 def _part(index: Path, name: str) -> Path:
