@@ -1,11 +1,12 @@
 """Reading and writing files, with errors that a user can act on."""
 
+import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from baton.errors import BatonError, FormatError
 
@@ -41,6 +42,22 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise BatonError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def read_json(path: PathLike, format_: str, version: int, kind: str) -> dict[str, Any]:
+    """One of Baton's own JSON files, which say their format and version. `kind` is what a user calls it."""
+    with reading(path) as file:
+        content = file.read()
+    reject_impostor(path, content[:100])
+    try:
+        stored = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path} is truncated or damaged, or is not {kind}: {error}") from error
+    if not isinstance(stored, dict) or stored.get("format") != format_:
+        raise FormatError(f"{path} is not {kind} that Baton saved")
+    if (found := stored.get("version")) != version:
+        raise FormatError(f"{path} has format version {found!r}, and this release of Baton reads version {version}")
+    return stored
 
 
 def reject_impostor(path: PathLike, head: bytes) -> None:

@@ -129,7 +129,8 @@ def _observe(
         Watch(site, int(settings.bins), site.node in maskable and site.type.dtype in dtypes.FLOATS, axes.get(site))
         for site in sites
     ]
-    counter = counting.counter(survey.module, watches, settings.threads, settings.progress, folder and log.add)
+    listener = log.add if folder else None
+    counter = counting.counter(survey.module, watches, settings.threads, settings.progress, listener)
     count, warned = 0, False
     for label, arrays in itertools.chain([first], stream):
         with blaming(label):

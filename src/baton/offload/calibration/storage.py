@@ -59,18 +59,7 @@ def _bin_width(row: Array) -> float:
 
 
 def read(path: files.PathLike) -> tuple[dict[str, Statistics], Names, int]:
-    with files.reading(path) as file:
-        text = file.read()
-    files.reject_impostor(path, text[:64])
-    try:
-        stored = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{path} is truncated, damaged or not JSON: {error}") from error
-    if not isinstance(stored, dict) or stored.get("format") != _FORMAT:
-        raise FormatError(f"{path} is not a calibration that Baton saved")
-    if stored.get("version") != _VERSION:
-        version = stored.get("version")
-        raise FormatError(f"{path} has format version {version!r}, and this release reads {_VERSION}; upgrade Baton")
+    stored = files.read_json(path, _FORMAT, _VERSION, "a calibration")
     place = "it"
     try:
         samples, tensors, subgraphs = _natural(stored["samples"]), {}, {}
