@@ -14,15 +14,15 @@ import onnx.inliner
 from baton import dims, ir
 from baton.dims import Size, Symbol
 from baton.errors import BatonError, FormatError, InputError, TypeCheckError, UnsupportedError
+from baton.formats.onnx.operands import Lookup, OperandValues
 from baton.formats.onnx.reader import Stored, element_type, to_array
-from baton.formats.onnx.registry import OLDEST_OPSET, Converter, Node, converter_for
+from baton.formats.onnx.registry import DEFAULT_DOMAINS, OLDEST_OPSET, Converter, Node, converter_for, full_name
 from baton.interpreter import StaticValues
 from baton.ir.signature import OUTPUT_NAMES
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import missing_inputs, solve
 
 Shapes = Mapping[str, Sequence[int]]
-_DEFAULT_DOMAINS = ("", "ai.onnx")
 _UNNAMED = ("", "?", "None", "-1")  # What exporters write for a size that has no name.
 
 
@@ -32,11 +32,13 @@ def from_onnx(
     examples: Shapes | None,
     source: str,
     constants: dict[str, ir.Constant] | None = None,
+    lookup: Lookup = lambda name: None,
 ) -> ir.IRModule:
     """`constants` is given the node that each weight became, if anything read it."""
     if not model.graph.output:
         raise FormatError(f"{source} has no graph with outputs: it is truncated, damaged or not an ONNX model")
-    opset = _opset(model, source)
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    opsets.update(dict.fromkeys(DEFAULT_DOMAINS, _opset(model, source)))
     if model.functions:
         try:
             model = onnx.inliner.inline_local_functions(model)
@@ -52,10 +54,10 @@ def from_onnx(
     if twice := [name for name, count in Counter(value.name for value in inputs).items() if count > 1]:
         raise FormatError(f"{source} is damaged: the input {twice[0]!r} is defined twice")
     nodes = _needed_nodes(graph, outputs, {*weights, *(value.name for value in inputs)}, source)
-    _refuse_unknown_operators(nodes, opset, source)
+    _refuse_unknown_operators(nodes, opsets, source)
 
     params = [ir.var(spec.name, shape=spec.shape, dtype=spec.dtype) for spec in _input_specs(inputs, shapes, examples)]
-    importer = _Importer(weights, params, opset, source)
+    importer = _Importer(weights, params, opsets, source, lookup)
     for node in nodes:
         importer.convert(node)
     results = list(map(importer.value, outputs))
@@ -69,7 +71,7 @@ def _opset(model: onnx.ModelProto, source: str) -> int:
     if not model.opset_import:
         raise FormatError(f"{source} does not say which opset it uses: it is truncated or damaged")
     newest = onnx.defs.onnx_opset_version()
-    version = next((entry.version for entry in model.opset_import if entry.domain in _DEFAULT_DOMAINS), newest)
+    version = next((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), newest)
     if version < OLDEST_OPSET:
         raise UnsupportedError(
             f"{source} uses opset {version}; convert it to {OLDEST_OPSET} or later with onnx.version_converter"
@@ -121,11 +123,11 @@ def _needed_nodes(graph: onnx.GraphProto, outputs: list[str], given: set[str], s
     return [nodes[number] for number in order]
 
 
-def _refuse_unknown_operators(nodes: list[onnx.NodeProto], opset: int, source: str) -> None:
+def _refuse_unknown_operators(nodes: list[onnx.NodeProto], opsets: Mapping[str, int], source: str) -> None:
     unknown: dict[str, list[str]] = {}
     for node in (each for outer in nodes for each in (outer, *_nested_nodes(outer))):
-        if node.domain not in _DEFAULT_DOMAINS or not converter_for(node.op_type, opset):
-            name = node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+        if not converter_for(node.op_type, opsets.get(node.domain, 1), node.domain):
+            name = full_name(node.op_type, node.domain)
             unknown.setdefault(str(name), []).append(_label(node))
     if unknown:
         lines = [
@@ -199,12 +201,14 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
 
 
 class _Importer:
-    def __init__(self, weights: Mapping[str, Stored], params: list[ir.Var], opset: int, source: str) -> None:
-        self._weights, self._opset, self._source = weights, opset, source
+    def __init__(
+        self, weights: Mapping[str, Stored], params: list[ir.Var], opsets: dict[str, int], source: str, lookup: Lookup
+    ) -> None:
+        self._weights, self._opsets, self._source = weights, opsets, source
         self._values: dict[str, ir.Expr] = {param.name_hint: param for param in params}
-        self._known = StaticValues()
+        self._known, self._operands = StaticValues(), OperandValues(params, lookup)
         self._schemas = onnx.checker.C.CheckerContext()
-        self._schemas.ir_version, self._schemas.opset_imports = onnx.IR_VERSION, dict.fromkeys(_DEFAULT_DOMAINS, opset)
+        self._schemas.ir_version, self._schemas.opset_imports = onnx.IR_VERSION, opsets
 
     def value(self, name: str) -> ir.Expr:
         if name not in self._values:
@@ -231,12 +235,13 @@ class _Importer:
             raise FormatError(f"{place} is not valid: {error}") from error
 
     def _results(self, node: onnx.NodeProto, inputs: list[ir.Expr | None]) -> Sequence[ir.Expr]:
-        if node.domain:  # The checker knows the default domain only by its short name.
+        opset = self._opsets.get(node.domain, 1)
+        if node.domain == "ai.onnx":  # The checker knows the default domain only by its short name.
             node = copy.copy(node)
             node.domain = ""
         onnx.checker.check_node(node, self._schemas)
         converter, attributes = (
-            converter_for(node.op_type, self._opset),
+            converter_for(node.op_type, opset, node.domain),
             {a.name: _attribute(a) for a in node.attribute},
         )
         assert converter
@@ -244,7 +249,7 @@ class _Importer:
             raise UnsupportedError(f"it has the attribute {min(unknown)}")
         if None in inputs and _is_variadic(converter):  # The checker passes these.
             raise FormatError(f"its input {inputs.index(None) + 1} is omitted")
-        results = converter(Node(node.op_type, node.output, self._known), *inputs, **attributes)
+        results = converter(Node(node.op_type, node.output, self._known, self._operands, opset), *inputs, **attributes)
         results = [results] if isinstance(results, ir.Expr) else results
         if any(node.output[len(results) :]):
             raise UnsupportedError(f"its output number {len(results) + 1} is used")

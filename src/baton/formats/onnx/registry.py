@@ -25,17 +25,26 @@ OLDEST_OPSET = 7
 CONVERTERS: defaultdict[str, dict[int, Converter]] = defaultdict(dict)
 
 
-def converts(*op_types: str, since: int = OLDEST_OPSET) -> Callable[[Function], Function]:
+DEFAULT_DOMAINS = ("", "ai.onnx")
+
+
+def full_name(op_type: str, domain: str) -> str:
+    return op_type if domain in DEFAULT_DOMAINS else f"{domain}.{op_type}"
+
+
+def converts(*op_types: str, since: int | None = None, domain: str = "") -> Callable[[Function], Function]:
+    """`since` is a version of `domain`, by default the oldest."""
+
     def register(function: Function) -> Function:
         for op_type in op_types:
-            CONVERTERS[op_type][since] = function
+            CONVERTERS[full_name(op_type, domain)][since or (1 if domain else OLDEST_OPSET)] = function
         return function
 
     return register
 
 
-def converter_for(op_type: str, opset: int) -> Converter | None:
-    versions = CONVERTERS.get(op_type, {})
+def converter_for(op_type: str, opset: int, domain: str = "") -> Converter | None:
+    versions = CONVERTERS.get(full_name(op_type, domain), {})
     return versions.get(max((since for since in versions if since <= opset), default=0))
 
 
@@ -44,10 +53,12 @@ class Node:
     op_type: str
     outputs: Sequence[str]  # An omitted output's name is empty.
     known: StaticValues
+    operands: StaticValues  # Knows more if the caller compiles for the values of its shape operands.
+    opset: int  # The version of the node's own domain.
 
     def value(self, expr: Expr, role: str) -> Array:
         """An input that must be known when compiling. If it is symbolic, it is an object array of sizes."""
-        if (value := self.known(expr)) is None:
+        if (value := self.known(expr)) is None and (value := self.operands(expr)) is None:
             raise UnsupportedError(f"its {role} depends on the values of the inputs, and must follow from their shapes")
         return np.asarray(value)
 
@@ -55,6 +66,10 @@ class Node:
         if expr.tensor_type.dtype not in dtypes.INTEGERS:
             raise OpError(f"its {role} must hold integers, not {expr.tensor_type.dtype}")
         return tuple(size if isinstance(size, dims.Dim) else int(size) for size in self.value(expr, role).flat)
+
+    def known_sizes(self, expr: Expr, role: str) -> Shape | None:
+        """`sizes`, or None if they depend on data. The converter then turns to a `dyn.*` operator."""
+        return None if self.known(expr) is None else self.sizes(expr, role)
 
     def integers(self, expr: Expr, role: str) -> tuple[int, ...]:
         sizes = self.sizes(expr, role)
