@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from baton.errors import UnsupportedError
+from baton.errors import ArgumentError, UnsupportedError
 
 Array = NDArray[Any]
 
@@ -35,7 +35,10 @@ def name_of(dtype: DTypeLike) -> str:
         dtype = name
     if isinstance(dtype, str):
         dtype = _SHORT_NAMES.get(dtype, dtype)
-    return dtype if isinstance(dtype, str) and dtype in ALL else np.dtype(dtype).name
+    try:
+        return dtype if isinstance(dtype, str) and dtype in ALL else np.dtype(dtype).name
+    except TypeError:
+        raise ArgumentError(f"{dtype!r} is not an element type; the types are {', '.join(ALL)}") from None
 
 
 def itemsize(dtype: str) -> int:

@@ -21,6 +21,10 @@ class BackendError(BatonError):
     """A back end is missing, or failed on a subgraph."""
 
 
+class ArgumentError(BatonError, TypeError):
+    """A function is given the wrong kind of thing."""
+
+
 class DiagnosticError(BatonError):
     """A program is wrong at some place in it."""
 
@@ -43,3 +47,7 @@ class OpError(BatonError):
     def __init__(self, problem: str, fix: str = "") -> None:
         super().__init__(problem)
         self.problem, self.fix = problem, fix
+
+
+class OpenSizeError(OpError, TypeCheckError, UnsupportedError, TypeError):
+    """A number is needed, and the size is symbolic. The compiler can then wait for the shapes of the inputs."""

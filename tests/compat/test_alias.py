@@ -96,3 +96,54 @@ def test_the_pytest_plugin_supplies_fixtures_and_placeholders(python):
     """
     status, output = python(source, "-m", "pytest", "-q", "-p", "baton.compat", "-p", "no:cacheprovider")
     assert status == 0 and "7 passed, 2 skipped" in output
+
+
+def test_the_other_paths_and_older_keywords_of_tvm_lead_to_the_same_things(python):
+    source = """
+        import copy
+        import numpy as np
+        import tvm
+        from tvm import relay
+        from tvm.contrib.debugger import debug_runtime
+        from tvm.relay.expr import Function
+        from tvm.relay.op.nn.nn import softmax
+        from tvm.relay.op.op_attrs import Conv2DAttrs, SoftmaxAttrs
+        from tvm.relay.testing.config import ctx_list
+        from tvm.relay.transform.transform import PlanDevices
+        from tvm.target.target import Target
+
+        [(target, ctx)] = ctx_list()
+        x = relay.var("x", shape=(2,))
+        call = softmax(x)
+        assert isinstance(call.attrs, SoftmaxAttrs) and not isinstance(call.attrs, Conv2DAttrs)
+        assert relay.analysis.graph_equal(call, softmax(relay.var("y", shape=(2,))))
+        assert isinstance(copy.deepcopy(tvm.te.var("n")), tvm.tir.Var)
+        assert tvm.DataType(x.checked_type.dtype).bits == 32 and not tvm.opencl(0).exist
+        config = tvm.target.make_compilation_config(tvm.transform.PassContext(), Target(target))
+        module = PlanDevices(config)(tvm.IRModule.from_expr(Function([x], call)))
+        graph, lib, _ = relay.build(mod=module, target=target)
+        executor = debug_runtime.create(graph, lib, ctx=ctx)
+        executor.run(x=tvm.nd.array(np.zeros(2, "float32"), ctx=ctx))
+        assert executor.get_output(0).asnumpy().tolist() == [0.5, 0.5]
+    """
+    status, output = python(source, "-m", "baton.compat", "test_script.py")
+    assert status == 0, output
+
+
+def test_a_spawned_process_has_the_alias_too(python):
+    source = """
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
+        import tvm.relay
+
+        def negated(module):
+            return tvm.IRModule.from_expr(-module["main"].body)
+
+        if __name__ == "__main__":
+            x = tvm.relay.var("x", shape=(tvm.te.var("n"),))
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                result = pool.submit(negated, tvm.IRModule.from_expr(x + x)).result()
+            tvm.ir.assert_structural_equal(result, tvm.IRModule.from_expr(-(x + x)))
+    """
+    status, output = python(source, "-m", "baton.compat", "test_script.py")
+    assert status == 0, output

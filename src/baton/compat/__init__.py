@@ -4,6 +4,7 @@
 """
 
 import sys
+from pathlib import Path
 
 from baton.compat._aliases import Finder
 from baton.errors import BatonError
@@ -12,6 +13,7 @@ __all__ = ["install"]
 
 pytest_plugins = ["baton.compat._plugin"]
 
+_FOR_CHILDREN = str(Path(__file__).with_name("_children"))
 _RECURSION_LIMIT = 10_000  # Users' visitors recurse, and count on the limit that importing TVM set.
 
 
@@ -22,4 +24,6 @@ def install() -> None:
     if "tvm" in sys.modules:
         raise BatonError("another `tvm` is already imported; call baton.compat.install() before importing it")
     sys.meta_path.insert(0, Finder())
+    if _FOR_CHILDREN not in sys.path:
+        sys.path.insert(1, _FOR_CHILDREN)
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))

@@ -35,7 +35,8 @@ def _member(source: ModuleType, name: str) -> Any:
     value = getattr(source, name, _ABSENT)
     if value is _ABSENT and hasattr(source, "__path__") and find_spec(f"{source.__name__}.{name}"):
         return import_module(f"{source.__name__}.{name}")
-    return value
+    # Many of TVM's packages keep their names in a module of the same name, such as `nn.nn`.
+    return source if value is _ABSENT and source.__name__.endswith(f".{name}") else value
 
 
 def _is_ours(value: object) -> bool:

@@ -19,7 +19,7 @@ from baton.compiler.regions import Regions
 from baton.compiler.staging import stage
 from baton.compiler.statements import Body, Graph
 from baton.dtypes import Array
-from baton.errors import BatonError, UnsupportedError
+from baton.errors import BatonError, OpenSizeError, UnsupportedError
 from baton.files import PathLike
 from baton.formats.loading import checked_shapes, with_params
 from baton.formats.parameters import Params
@@ -100,7 +100,7 @@ def plan_model(
         try:
             artifact, code = driver.plan_graph(graph, target, exact, progress)
             return artifact, [code]
-        except Exception:  # An operator may need a fixed size, which only the machine can wait for.
+        except OpenSizeError:  # An operator may need a fixed size, which only the machine can wait for.
             if not any(shapes.is_open(param.checked_type, dims.Dim) for param in graph.params):
                 raise
     params, _ = shapes.specialized_params(main, input_shapes)

@@ -9,6 +9,7 @@ from baton.compiler import driver, shapes
 from baton.compiler.driver import Progress, Sources
 from baton.compiler.statements import Graph
 from baton.dims import Dim
+from baton.errors import OpenSizeError
 from baton.ir import Expr, Function, IRModule, Var
 from baton.ir.signature import input_specs
 from baton.runtime.artifact import Artifact
@@ -46,7 +47,7 @@ class Regions:
         if not needs_shapes:
             try:
                 return driver.plan_graph(function, self._target, self._exact, self._progress)
-            except Exception:  # Any rule or template may need a fixed size. Other faults come back when it runs.
+            except OpenSizeError:  # Any rule or template may need a fixed size.
                 if not any(shapes.is_open(param.checked_type, Dim) for param in function.params):
                     raise
         build = partial(_build_for, function, self._target, self._exact)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from baton import dims, ir
 from baton.dims import ANY, Dim, Size, Symbol, Unknown
-from baton.errors import InputError, UnsupportedError
+from baton.errors import InputError, OpenSizeError
 from baton.ir import Call, Function, TensorType, TupleType, Type
 from baton.ir.signature import input_specs
 from baton.runtime.artifact import Requirement
@@ -53,7 +53,7 @@ def input_symbols(main: Function) -> tuple[Symbol, ...]:
     for node in ir.post_order(main):
         for size in node.checked_type.shape if isinstance(node.checked_type, TensorType) else ():
             if size is ANY or not dims.symbols(size) <= symbols.keys():
-                raise UnsupportedError(f"the size {size} does not follow from the shapes of the inputs")
+                raise OpenSizeError(f"the size {size} does not follow from the shapes of the inputs")
     return tuple(symbols)
 
 

@@ -11,7 +11,9 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from baton.errors import OpenSizeError
 
 _Monomial: TypeAlias = "tuple[Atom, ...]"  # A sorted product; () is the constant term.
 _Bound: TypeAlias = "tuple[Size, int]"  # A fraction: numerator and positive denominator.
@@ -42,6 +44,19 @@ class Dim:
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Dim) and self._hash == other._hash and self.key == other.key)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """An atom is a key among its own terms, so it has to be made again, not filled in."""
+        return Dim, (self.terms,)
+
+    if not TYPE_CHECKING:  # Type checkers should still object.
+
+        def _refuse(self, other: object = 0) -> Any:
+            if not isinstance(other, int | float | Dim):
+                return NotImplemented
+            raise OpenSizeError(f"the size {self} is not known until the model runs")
+
+        __index__ = __lt__ = __le__ = __gt__ = __ge__ = __truediv__ = __rtruediv__ = _refuse
 
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Dim):
@@ -149,6 +164,9 @@ class Symbol(Atom):
         """A symbol unlike any other, known to lie in `range(extent)`."""
         return Symbol(name, next(_serials), extent)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symbol, (self.name, self.key[1], self.extent)
+
     def __repr__(self) -> str:
         return self.name
 
@@ -170,6 +188,9 @@ class FloorDiv(Atom):
         if (largest := _largest(numerator)) != numerator and all(s.extent is None for s in symbols(divisor)):
             self.uppers = ((largest // divisor, 1), *self.uppers)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FloorDiv, (self.numerator, self.divisor)
+
     def __repr__(self) -> str:
         return f"floordiv({self.numerator}, {self.divisor})"
 
@@ -189,6 +210,9 @@ class Extreme(Atom):
         bounds = tuple((operand, 1) for operand in self.operands)
         self.lowers, self.uppers = ((), bounds) if kind == "min" else (bounds, ())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Extreme, (self.kind, *self.operands)
+
     def __repr__(self) -> str:
         return f"{self.kind}({self.operands[0]}, {self.operands[1]})"
 
@@ -207,6 +231,9 @@ class Unknown(Atom):
 
     def __init__(self) -> None:
         super().__init__((5,), ())
+
+    def __reduce__(self) -> str:
+        return "ANY"
 
     def __repr__(self) -> str:
         return "?"

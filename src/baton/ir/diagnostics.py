@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from baton.errors import BatonError, OpError, TypeCheckError
+from baton.errors import BatonError, OpenSizeError, OpError, TypeCheckError
 from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op, Var
 from baton.ir.printer import format_attrs
 from baton.ir.text.spelling import scalar
@@ -20,7 +20,7 @@ def type_error(node: Expr, error: BatonError, types: Sequence[Type] = ()) -> Typ
             lines.append(f"  with  {', '.join(inputs)}")
     if isinstance(error, OpError) and error.fix:
         lines.append(f"  fix   {error.fix}")
-    return TypeCheckError("\n".join(lines))
+    return (OpenSizeError if isinstance(error, OpenSizeError) else TypeCheckError)("\n".join(lines))
 
 
 def _sketch(node: Expr, depth: int = 1) -> str:

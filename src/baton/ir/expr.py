@@ -24,7 +24,7 @@ from baton.ir import span as spans
 from baton.ir.node import DictAttrs, Node, Program
 from baton.ir.span import Span
 from baton.ir.types import FuncType, RefType, TensorType, TupleType, Type, TypeVar
-from baton.runtime.ndarray import NDArray
+from baton.runtime.ndarray import NDArray, cpu
 
 if TYPE_CHECKING:
     from baton.ir.operator import Attrs, Fusion
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 class Expr(Program):
     span: Span | None
     known_type: Type | None  # `checked_type`, or None while that is unknown.
+    virtual_device_: Any = cpu()  # Relay programs assign it. It is only a note, since everything runs on the CPU.
 
     def _build(self, span: Span | None, **fields: Any) -> None:
         vars(self).update(fields, span=span or spans.current.get(), known_type=None)
@@ -48,7 +49,13 @@ class Expr(Program):
         vars(self)["known_type"] = type_
 
     def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"{type(self).__name__} nodes are immutable")
+        if name != "virtual_device_":
+            raise AttributeError(f"{type(self).__name__} nodes are immutable")
+        vars(self)[name] = value
+
+    @property
+    def _checked_type_(self) -> Type | None:
+        return self.known_type
 
     @property
     def checked_type(self) -> Type:
@@ -89,8 +96,12 @@ class Expr(Program):
         return Op.get("cast").build(self, dtype=dtype)
 
     def _binary(self, name: str, other: Expr | float, *, reflected: bool = False) -> Expr:
-        if isinstance(other, int | float):
-            other = const(other, self.known_type.dtype if isinstance(self.known_type, TensorType) else None)
+        if isinstance(other, int | float | np.number):
+            dtype = self.known_type.dtype if isinstance(self.known_type, TensorType) else None
+            with np.errstate(invalid="ignore"):
+                number, other = other, const(other, dtype)
+            if dtype and dtype not in dtypes.FLOATS and other.value.item() != number:
+                raise TypeCheckError(f"{name}: the tensor is {dtype}, which cannot hold {number}; cast it first")
         return Op.get(name).build(*((other, self) if reflected else (self, other)))
 
     def __neg__(self) -> Expr:
@@ -145,11 +156,24 @@ class Expr(Program):
 
 
 def expressions(values: Iterable[Any], role: str) -> tuple[Any, ...]:
-    nodes = tuple(values)
+    try:
+        each = iter(values)
+    except TypeError:
+        raise TypeCheckError(f"{role} goes in a list, even if it is the only one") from None
+    nodes = tuple(each)
     for node in nodes:
         if not isinstance(node, Expr):
             fix = "index it, or call its astuple()" if hasattr(node, "astuple") else "`const` wraps a value"
+            fix = "`Tuple` joins several" if isinstance(node, list | tuple) else fix
             raise TypeCheckError(f"{role} must be an expression, not {type(node).__name__}; {fix}")
+    return nodes
+
+
+def _variables(values: Iterable[Any], role: str) -> tuple[Var, ...]:
+    nodes = expressions(values, role)
+    for node in nodes:
+        if not isinstance(node, Var):
+            raise TypeCheckError(f"{role} must be a variable, not a {type(node).__name__}")
     return nodes
 
 
@@ -218,6 +242,8 @@ class Var(Expr):
 
     def __init__(self, name_hint: str | Id, type_annotation: Type | None = None, span: Span | None = None) -> None:
         vid = name_hint if isinstance(name_hint, Id) else Id(name_hint)
+        if not isinstance(vid.name_hint, str):
+            raise TypeCheckError(f"the name of a variable must be a string, not {name_hint!r}")
         if not isinstance(type_annotation, Type | None):
             raise TypeCheckError(f"the annotation of %{vid.name_hint} must be a type, not {type_annotation!r}")
         self._build(span, name_hint=vid.name_hint, vid=vid, type_annotation=type_annotation)
@@ -361,10 +387,13 @@ class Function(Expr):
         attrs: Mapping[str, Any] | None = None,
         span: Span | None = None,
     ) -> None:
-        *params, body = expressions([*params, body], "a function's parameter or body")
+        params = _variables(params, "a function's parameter")
+        expressions([body], "a function's body")
+        if not isinstance(ret_type, Type | None):
+            raise TypeCheckError(f"a function's ret_type must be a type, not {ret_type!r}")
         frozen = attrs if isinstance(attrs, DictAttrs) else DictAttrs(attrs)
         self._build(
-            span, params=tuple(params), body=body, ret_type=ret_type, type_params=tuple(type_params or ()), attrs=frozen
+            span, params=params, body=body, ret_type=ret_type, type_params=tuple(type_params or ()), attrs=frozen
         )
 
     @property
@@ -409,7 +438,8 @@ class Let(Expr):
     body: Expr
 
     def __init__(self, variable: Var, value: Expr, body: Expr, span: Span | None = None) -> None:
-        expressions([variable, value, body], "each part of a let")
+        _variables([variable], "what a let binds")
+        expressions([value, body], "each part of a let")
         self._build(span, var=variable, value=value, body=body)
 
     @property
@@ -522,7 +552,10 @@ def const(value: ArrayLike, dtype: DTypeLike | None = None, span: Span | None = 
     """A constant holding a copy of `value`. As in Relay, 64-bit numbers become 32-bit unless `dtype` says otherwise."""
     if isinstance(value, NDArray) and dtype in (None, value.dtype):
         return Constant(value.numpy(), span)
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise TypeCheckError("a constant's rows must all have the same length") from None
     if array.dtype.name not in dtypes.ALL:
         raise TypeCheckError(f"a constant holds numbers, not {type(value).__name__}")
     name = (

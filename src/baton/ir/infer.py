@@ -37,7 +37,12 @@ def infer_types(module: IRModule) -> IRModule:
     earlier = {id(each): each for each in (vars(f).get("_typed_in") for f in module.functions.values())}
     if not all(each == setting for each in earlier.values()):
         module = _infer(module)
-        setting = _setting(module)
+    return vouch_for_types(module)
+
+
+def vouch_for_types(module: IRModule) -> IRModule:
+    """Spare `module` the next inference: for a pass that was given a typed module, and has changed no type."""
+    setting = _setting(module)
     for name, function in module.functions.items():
         name.remember_type(function.checked_type)
         vars(function)["_typed_in"] = setting  # Passes ask again and again, mostly of a module that is typed.
@@ -279,7 +284,8 @@ class _Inference:
         for node in post_order(function, self._rebuilt):
             type_ = self._solver.resolve(self._types[node])
             if not type_.is_complete:
-                raise type_error(node, OpError(f"its type cannot be inferred beyond {type_}", fix="annotate it"))
+                known = "" if isinstance(type_, IncompleteType) else f" beyond {type_}"
+                raise type_error(node, OpError(f"its type cannot be inferred{known}", fix="annotate it"))
             self._rebuilt[node] = self._typed(node, type_)
         result = self._rebuilt[function]
         assert isinstance(result, Function)

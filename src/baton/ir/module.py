@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from baton.errors import BatonError
+from baton.errors import ArgumentError, BatonError, UnsupportedError
 from baton.ir.adt import Constructor, TypeData
 from baton.ir.expr import Expr, Function, GlobalVar
 from baton.ir.node import DictAttrs, Program
@@ -22,7 +23,13 @@ class IRModule(Program):
         functions: Mapping[Any, Function] | None = None,
         type_definitions: Mapping[Any, TypeData] | None = None,
         attrs: Mapping[str, Any] | None = None,
+        global_infos: Mapping[str, Any] | None = None,
     ) -> None:
+        if not isinstance(functions, Mapping | None):
+            kind = type(functions).__name__
+            raise ArgumentError(f"IRModule takes a dict of functions, not a {kind}; IRModule.from_expr takes one alone")
+        if global_infos:
+            raise UnsupportedError("global_infos belong to Relax programs, which Baton does not take")
         self.functions: dict[GlobalVar, Function] = {}
         self.type_definitions: dict[GlobalTypeVar, TypeData] = {}
         self.attrs = DictAttrs(attrs)
@@ -66,6 +73,9 @@ class IRModule(Program):
         if key not in table:
             raise BatonError(f"the module does not define {key}")
         return table[key]
+
+    def __iter__(self) -> Iterator[GlobalVar]:
+        return iter(self.functions)
 
     def __delitem__(self, name: str | GlobalVar) -> None:
         del self.functions[
@@ -145,6 +155,13 @@ class IRModule(Program):
         """A new module with `change` applied to each function; this one, if that changes nothing."""
         functions = {name: change(function) for name, function in self.functions.items()}
         return self if functions == self.functions else IRModule(functions, self.type_definitions, self.attrs)
+
+    def script(self, **options: object) -> str:
+        """Relay text. TVMScript, which the options are for, has no form for Relay."""
+        return self.astext(show_meta_data=False)
+
+    def show(self, *args: object, **options: object) -> None:
+        sys.stdout.write(f"{self.script()}\n")
 
     def __str__(self) -> str:
         from baton.ir.printer import to_text

@@ -3,6 +3,7 @@
 from collections.abc import Container, Generator
 from typing import Any, TypeAlias, TypeVar
 
+from baton.errors import ArgumentError
 from baton.ir.adt import Match
 from baton.ir.expr import Call, Expr, Function, Let, Op, Var
 from baton.ir.types import FuncType, Type
@@ -14,6 +15,8 @@ Steps: TypeAlias = Generator[Any, Any, Result]
 
 def post_order(root: Expr, known: Container[Expr] = (), *, enter_functions: bool = True) -> list[Expr]:
     """Every node once, children first and from left to right. Nodes in `known` are left out, with all below them."""
+    if not hasattr(root, "children"):
+        raise ArgumentError(f'expected an expression, such as mod["main"], not {type(root).__name__}')
     if root in known:
         return []
     order, seen = [], {root}

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from baton import dims, dtypes
 from baton.dims import Dim, Shape, Size
-from baton.errors import TypeCheckError
+from baton.errors import OpenSizeError, TypeCheckError
 from baton.ir.node import Program
 
 
@@ -84,7 +84,7 @@ class TensorType(Type):
     @property
     def concrete_shape(self) -> tuple[int, ...]:
         if any(isinstance(size, Dim) for size in self.shape):
-            raise TypeCheckError(f"the shape {dims.format_shape(self.shape)} is not known until the model runs")
+            raise OpenSizeError(f"the shape {dims.format_shape(self.shape)} is not known until the model runs")
         return tuple(int(dims.evaluate(size, {})) for size in self.shape)
 
     def __str__(self) -> str:

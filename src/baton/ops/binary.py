@@ -11,7 +11,7 @@ from baton.errors import InputError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import broadcast, common_dtype
 from baton.ops.elementwise import Binary, Elementwise
-from baton.ops.unary import Trunc
+from baton.ops.unary import Trunc, computed_in
 
 _DIVISION_BY_ZERO = "an integer was divided by zero"
 
@@ -27,8 +27,17 @@ class Add(Binary):
         return a + b
 
 
+class Counting(Binary):
+    """Takes truth values as the numbers 0 and 1. Any result but 0 is true."""
+
+    accepts = dtypes.ALL
+
+    def expand(self, lhs: Expr, rhs: Expr) -> Expr | None:
+        return computed_in("int8", self, lhs, rhs) if lhs.tensor_type.dtype == "bool" else None
+
+
 @operator("subtract")
-class Subtract(Binary):
+class Subtract(Counting):
     lowers_to, numpy = "sub", np.subtract
 
     def size(self, a: Size, b: Size) -> Size:
@@ -46,7 +55,7 @@ class Multiply(Binary):
         return a * b
 
 
-class Division(Binary):
+class Division(Counting):
     def truncating(self, a: loops.Expr, b: loops.Expr) -> tuple[loops.Expr, loops.Expr]:
         """The quotient and remainder as C has them, without the two cases in which a CPU traps."""
         if a.dtype in dtypes.FLOATS:

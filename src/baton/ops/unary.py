@@ -10,11 +10,21 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, TensorType, operator
-from baton.ops.elementwise import Unary
+from baton.ops.elementwise import Elementwise, Unary
+
+
+def computed_in(dtype: str, function: Elementwise, *args: Expr) -> Expr:
+    """`function` of the arguments converted to `dtype`, converted back."""
+    return function(*(arg.astype(dtype) for arg in args)).astype(args[0].tensor_type.dtype)
 
 
 class FloatFunction(Unary):
-    accepts = dtypes.FLOATS
+    """As in Relay, integers give integers: the result loses its fraction."""
+
+    accepts = dtypes.ALL
+
+    def expand(self, data: Expr) -> Expr | None:
+        return None if data.tensor_type.dtype in dtypes.FLOATS else computed_in("float64", self, data)
 
 
 class Rounding(Unary):

@@ -3,20 +3,21 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from baton.errors import UnsupportedError
+from baton.errors import ArgumentError, UnsupportedError
 from baton.ir import Function, IRModule
 from baton.relay import transform
 from baton.relay.backend import targets
+from baton.relay.backend.binding import bind_params_by_name
 from baton.relay.backend.executors import Executor, GraphExecutor, executor_for
 from baton.relay.backend.graph_executor import GraphExecutorFactoryModule
-from baton.relay.backend.preparation import bind_params_by_name, compile_graph, prepare
+from baton.relay.backend.preparation import as_module, compile_graph, prepare
 from baton.runtime.ndarray import Device, NDArray
 
 __all__ = ["GraphExecutor", "bind_params_by_name", "build", "build_config", "create_executor", "optimize"]
 
 
 def build(
-    ir_mod: IRModule | Function,
+    ir_mod: IRModule | Function | None = None,
     target: Any = None,
     target_host: Any = None,
     executor: Any = "graph",
@@ -25,15 +26,18 @@ def build(
     constant_memory_pools: None = None,
     params: Mapping[str, Any] | None = None,
     mod_name: str = "default",
+    *,
+    mod: IRModule | Function | None = None,
 ) -> GraphExecutorFactoryModule:
-    """Compile `main`, with `params` as constants. The code is the same at every `opt_level`."""
+    """Compile `main`, with `params` as constants. The code is the same at every `opt_level`. `mod` is an older name."""
+    targets.check_host(target_host)
     if isinstance(executor, Mapping):  # Before there was a choice of executor, the parameters came fourth.
         executor, params = "graph", executor
     if (name := getattr(executor, "name", executor)) != "graph":
         raise UnsupportedError(f"relay.build has the executor 'graph', not {name!r}")
     if workspace_memory_pools or constant_memory_pools:
         raise UnsupportedError("Baton plans its own memory, and does not take memory pools")
-    module = ir_mod.clone() if isinstance(ir_mod, IRModule) else IRModule.from_expr(ir_mod)
+    module = as_module(mod if ir_mod is None else ir_mod)
     module["main"] = bind_params_by_name(module["main"], params or {})
     return GraphExecutorFactoryModule(module, targets.describe(target), compile_graph(module, target), mod_name)
 
@@ -56,9 +60,12 @@ def optimize(
 
 
 def build_config(
-    opt_level: int = 2, required_pass: Iterable[str] | None = None, disabled_pass: Iterable[str] | None = None
+    opt_level: int = 2,
+    required_pass: Iterable[str] | None = None,
+    disabled_pass: Iterable[str] | None = None,
+    trace: object = None,
 ) -> transform.PassContext:
-    return transform.PassContext(opt_level, required_pass, disabled_pass)
+    return transform.PassContext(opt_level, required_pass, disabled_pass, trace=trace)
 
 
 def create_executor(
@@ -71,7 +78,9 @@ def create_executor(
     ctx: Device | None = None,
 ) -> Executor:
     """`kind` is "debug" for the NumPy interpreter, or "graph" or "vm" for native code. `ctx` is an older `device`."""
-    if mod is not None and params:
-        mod = mod.clone()
-        mod["main"] = bind_params_by_name(mod["main"], params)
+    if mod is not None and (params or not isinstance(mod, IRModule)):
+        mod = as_module(mod)
+        mod["main"] = bind_params_by_name(mod["main"], params or {})
+    if not isinstance(kind, str):
+        raise ArgumentError(f'the kind of executor, such as "graph", comes first, not {type(kind).__name__}')
     return executor_for(kind)(mod, device or ctx, target)

@@ -63,6 +63,8 @@ class TupleWrapper:
         raise TypeCheckError("astype converts one tensor; index the tuple first")
 
     def __getitem__(self, index: int) -> Expr:
+        if not -self.size <= index < self.size:
+            raise IndexError(f"there is no result {index}; the operator gives {self.size}")
         return TupleGetItem(self.tuple_value, range(self.size)[index], self.tuple_value.span)
 
     def __iter__(self) -> Iterator[Expr]:
@@ -100,7 +102,7 @@ _FIELDS = {"ty_params": "type_params", "variable": "var"}
 
 
 def with_fields(node: _Node, names: str, args: Sequence[Any], changes: Mapping[str, Any]) -> _Node:
-    """`node` with the fields that are given, by name or in the order of `names`. Baton has no virtual devices."""
+    """`node` with the fields that are given, by name or in the order of `names`. A virtual device has no effect."""
     if unknown := changes.keys() - set(names.split()):
         raise TypeError(f"{type(node).__name__} has no field {min(unknown)!r}")
     given = {**dict(zip(names.split(), args, strict=False)), **changes}

@@ -1,5 +1,6 @@
 """Visitors for users' own analyses and rewrites. They recurse, so Baton's passes do not use them."""
 
+from functools import cached_property
 from typing import Any
 
 from baton import ir
@@ -35,7 +36,12 @@ class ExprFunctor:
     """`visit` calls the method for a node's kind, such as `visit_call`, once for each node."""
 
     def __init__(self) -> None:
-        self.memo_map: dict[Expr, Any] = {}
+        self.memo_map = {}
+
+    @cached_property
+    def memo_map(self) -> dict[Expr, Any]:
+        """For a subclass whose `__init__` does not call this one's."""
+        return {}
 
     def visit(self, expr: Expr) -> Any:
         if expr not in self.memo_map:
@@ -75,6 +81,8 @@ class ExprMutator(ExprFunctor):
         parts = []
         for part in _parts(node):
             parts.append(self.visit(part))
+            if parts[-1] is None:
+                raise BatonError(f"{type(self).__name__}.{_method(part)} must return an expression, and returned None")
         if not isinstance(node, ir.Call):
             return node.with_children(parts)
         if all(new is old for new, old in zip(parts, _parts(node), strict=True)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from baton import dtypes
 from baton.dtypes import Array
-from baton.errors import InputError, UnsupportedError
+from baton.errors import ArgumentError, InputError, UnsupportedError
 
 CPU = 1  # DLPack's code.
 
@@ -37,6 +38,8 @@ def cpu(dev_id: int = 0) -> Device:
 
 
 def require_cpu(device: Device | None) -> None:
+    if not isinstance(device, Device | None):
+        raise ArgumentError(f"expected a device, such as cpu(), not {device!r}")
     if device is not None and not device.exist:
         raise UnsupportedError(f"Baton runs on the CPU, and {device} is not one")
 
@@ -60,6 +63,8 @@ class NDArray:
     @property
     def device(self) -> Device:
         return cpu()
+
+    ctx = context = device  # Older spellings.
 
     def numpy(self) -> Array:
         return self._array.copy()
@@ -90,6 +95,8 @@ class NDArray:
     def __dlpack__(self, **options: Any) -> Any:
         return self._array.__dlpack__(**options)
 
+    to_dlpack = __dlpack__
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return CPU, 0
 
@@ -108,11 +115,17 @@ def array(arr: ArrayLike, device: Device | None = None, mem_scope: str | None = 
 
 
 def empty(
-    shape: Sequence[int], dtype: DTypeLike = "float32", device: Device | None = None, mem_scope: str | None = None
+    shape: int | Sequence[int], dtype: DTypeLike = "float32", device: Device | None = None, mem_scope: str | None = None
 ) -> NDArray:
     require_cpu(device)
-    return NDArray(np.zeros(tuple(shape), dtypes.to_numpy(dtypes.name_of(dtype))))
+    element = dtypes.to_numpy(dtypes.name_of(dtype))
+    try:
+        return NDArray(np.zeros(shape, element))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"no array has the shape {shape}: {error}") from error
 
 
 def from_dlpack(dltensor: Any) -> NDArray:
-    return NDArray(np.from_dlpack(dltensor))
+    """Shares the memory of another library's tensor, or of the capsule that its `to_dlpack` gave."""
+    wrapped: Any = SimpleNamespace(__dlpack__=lambda **_: dltensor)
+    return NDArray(np.from_dlpack(dltensor if hasattr(dltensor, "__dlpack__") else wrapped))

@@ -3,8 +3,9 @@
 from baton.compat._api import ir
 from baton.compat._api._registry import get_global_func, register_func
 from baton.compat._api.ir import container, instrument, transform
+from baton.compat._api.runtime import DataType, Object
 from baton.compat._api.runtime import ndarray as nd
-from baton.compat._api.runtime.ndarray import context, cpu, cuda, device, gpu
+from baton.compat._api.runtime.ndarray import cl, context, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
 from baton.errors import BatonError as TVMError
 from baton.ir import IRModule
 

@@ -1,5 +1,8 @@
 """`tvm.target`."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import llvmlite.binding as _llvm
 
 from baton.relay.backend.targets import Target, TargetKind
@@ -16,11 +19,32 @@ def arm_cpu(model: str = "unknown", options: str | None = None) -> Target:
     return Target(f"llvm -device=arm_cpu -model={model} {options or ''}")
 
 
+def cuda(model: str = "unknown", arch: str | None = None, options: str | None = None) -> Target:
+    return Target(f"cuda -model={model} {f'-arch={arch}' if arch else ''} {options or ''}")
+
+
+@dataclass(frozen=True)
+class CompilationConfig:
+    primitive_targets: list[Target]
+    host_target: Target
+
+
+def make_compilation_config(ctxt: object, target: Any, target_host: Any = None) -> CompilationConfig:
+    listed = target if isinstance(target, list | tuple) else [target]
+    listed = list(target.values()) if isinstance(target, dict) and "kind" not in target else listed
+    primitive = [Target(each) for each in listed]
+    return CompilationConfig(primitive, Target(target_host or primitive[0].host or "llvm"))
+
+
 class VirtualDevice:
     """Where a value is kept and computed. Annotations record it; everything runs on the CPU."""
 
     def __init__(self, device: _Device | None = None, target: Target | None = None, memory_scope: str = "") -> None:
         self.device, self.target, self.memory_scope = device or _Device(), target, memory_scope
+
+    @property
+    def device_type_int(self) -> int:
+        return self.device.device_type
 
     def __str__(self) -> str:
         return str(self.device)

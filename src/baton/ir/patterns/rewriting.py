@@ -11,8 +11,11 @@ from baton.ir.patterns.matcher import expression
 from baton.ir.patterns.nodes import DFPattern
 from baton.ir.span import located
 from baton.ir.structure import structural_equal
+from baton.ir.traversal import post_order
 
 _MOST_ROUNDS = 100
+_FREE_ROUNDS = 4  # After these, growth counts against a rewrite: one that doubles the graph never reaches the last.
+_MOST_GROWTH, _SPARE_NODES = 16, 10_000
 
 
 class DFPatternCallback:
@@ -48,7 +51,8 @@ def rewrite(
         if not isinstance(getattr(callback, "pattern", None), DFPattern):
             raise BatonError(f"{type(callback).__name__} must set its attribute `pattern` to a pattern")
     expr = expression(expr, "what is rewritten")
-    for _ in range(_MOST_ROUNDS):
+    most_nodes = 0
+    for rounds in range(1, _MOST_ROUNDS + 1):
         start, busy = expr, []
         for callback in list(active):
             before = with_types(expr, mod) if callback.require_type else expr
@@ -59,8 +63,12 @@ def rewrite(
                     active.remove(callback)
         if not busy or _is_unchanged(start, expr):
             return expr
+        if rounds == _FREE_ROUNDS:
+            most_nodes = _MOST_GROWTH * len(post_order(expr)) + _SPARE_NODES
+        elif most_nodes and len(post_order(expr)) > most_nodes:
+            break
     raise BatonError(
-        f"{', '.join(busy)} still changed the graph after {_MOST_ROUNDS} rounds; "
+        f"{', '.join(busy)} still changed the graph after {rounds} rounds; "
         "a callback whose result matches again needs rewrite_once=True"
     )
 

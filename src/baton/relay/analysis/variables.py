@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from baton import ir
+from baton.errors import ArgumentError
 from baton.ir import Expr, Type, TypeVar, Var, free_vars, traversal
 
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
 
 def post_order_visit(expr: Expr, fvisit: Callable[[Expr], object]) -> None:
     """Call `fvisit` once for each node, after its parts. The operator of a call is one of them."""
+    if not isinstance(expr, Expr):
+        raise ArgumentError(f'post_order_visit takes an expression, such as mod["main"], not {type(expr).__name__}')
     seen: set[Expr] = set()
 
     def visit(node: Expr) -> ir.Steps[None]:

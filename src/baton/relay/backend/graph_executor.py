@@ -12,14 +12,15 @@ from numpy.typing import ArrayLike
 
 from baton import dims, dtypes, ir
 from baton.dtypes import Array
-from baton.errors import BatonError, InputError
+from baton.errors import ArgumentError, BatonError, InputError
 from baton.files import PathLike
 from baton.relay.backend.library import BenchmarkResult, Module
 from baton.relay.backend.preparation import graph_lister
 from baton.relay.backend.targets import Target
 from baton.runtime import CompiledModel
-from baton.runtime.artifact import TensorSpec
+from baton.runtime.artifact import Step, TensorSpec
 from baton.runtime.inputs import gather, solve
+from baton.runtime.model import time_steps
 from baton.runtime.ndarray import Device, NDArray, require_cpu
 
 
@@ -34,7 +35,9 @@ class _Session:
         self._destinations: dict[int, NDArray] = {}
 
     def _spec(self, key: int | str) -> TensorSpec:
-        name = list(self._specs)[key] if isinstance(key, int) and 0 <= key < len(self._specs) else key
+        if not isinstance(key, int | np.integer | str):
+            raise ArgumentError(f"an input has a name or a number, not a {type(key).__name__}; pass a dict as **inputs")
+        name = list(self._specs)[key] if not isinstance(key, str) and 0 <= key < len(self._specs) else key
         if name not in self._specs:
             raise InputError(f"there is no input {key!r}; the inputs are {', '.join(map(repr, self._specs)) or 'none'}")
         return self._specs[str(name)]
@@ -87,7 +90,7 @@ class _Session:
     def get_output(self, key: int | str, out: NDArray | None = None) -> NDArray:
         position = self._position(key)
         array = self._outputs[position] if self._outputs else _zeros(self._model._artifact.outputs[position])
-        return NDArray(array) if out is None else out.copyfrom(array)
+        return _delivered(NDArray(array), out)
 
     def load_params(self, params_bytes: bytes) -> None:
         from baton.relay.param_dict import load_param_dict
@@ -104,6 +107,15 @@ class _Session:
         for position, destination in self._destinations.items():
             destination.copyfrom(self._outputs[position])
 
+    def time_steps(self, runs: int) -> list[tuple[Step, int, float]]:
+        return time_steps(self._model, {name: np.asarray(self.get_input(name)) for name in self._specs}, runs)
+
+
+def _delivered(value: NDArray, out: NDArray | None) -> NDArray:
+    if not isinstance(out, NDArray | None):
+        raise ArgumentError(f"out must be an NDArray, such as nd.empty makes, not {type(out).__name__}")
+    return value if out is None else out.copyfrom(value)
+
 
 def _zeros(spec: TensorSpec) -> Array:
     if any(isinstance(size, dims.Dim) for size in spec.shape):
@@ -118,18 +130,25 @@ def _start(model: CompiledModel, *devices: Device) -> Module:
     return Module({name: getattr(session, name) for name in vars(_Session) if not name.startswith("_")})
 
 
+def kernel_name(step: Step, number: int) -> str:
+    return f"fused_{'_'.join(step.operators).replace('.', '_')}_{number}"
+
+
 def graph_json(model: CompiledModel) -> str:
     """The inputs and kernels, in the shape of TVM's graph JSON. It is for reading: the library holds the real plan."""
     inputs, program = model.input_names, model._artifact
     nodes: list[dict[str, Any]] = [{"op": "null", "name": name, "inputs": []} for name in inputs]
     for number, step in enumerate(getattr(program, "steps", ())):
-        name = f"fused_{'_'.join(step.operators).replace('.', '_')}_{number}"
+        name = kernel_name(step, number)
         nodes.append({"op": "tvm_op", "name": name, "attrs": {"func_name": name}, "layers": step.layers})
     return json.dumps({"nodes": nodes, "arg_nodes": list(range(len(inputs)))}, indent=1)
 
 
 def library_of(model: CompiledModel, name: str = "default", **functions: Callable[..., Any]) -> Module:
-    makers = dict.fromkeys(("default", name), lambda *devices: _start(model, *devices))
+    makers: dict[str, Callable[..., Module]] = dict.fromkeys(
+        ("default", name), lambda *devices: _start(model, *devices)
+    )
+    makers["debug_create"] = lambda _name, *devices: _start(model, *devices)
     return Module({**makers, **functions, "get_graph_json": lambda: graph_json(model), "get_graph_params": dict}, model)
 
 
@@ -189,6 +208,8 @@ class GraphModule:
         self.module["set_output_zero_copy"](key, value)
 
     def run(self, **input_dict: ArrayLike) -> None:
+        if input_dict and all(self.get_input_index(name) < 0 for name in input_dict):
+            warnings.warn(f"the model has no input named {', '.join(map(repr, input_dict))}", stacklevel=2)
         self._set("set_input", None, None, input_dict)
         self.module["run"]()
 
@@ -199,8 +220,7 @@ class GraphModule:
         return int(self.module["get_num_outputs"]())
 
     def get_input(self, index: int | str, out: NDArray | None = None) -> NDArray:
-        held: NDArray = self.module["get_input"](index)
-        return held if out is None else out.copyfrom(held)
+        return _delivered(self.module["get_input"](index), out)
 
     def get_input_index(self, name: str) -> int:
         return int(self.module["get_input_index"](name))
@@ -246,5 +266,11 @@ class GraphModule:
         return self.module[key]
 
 
-def create(graph_json_str: str, libmod: Module, device: Device | list[Device]) -> GraphModule:
+def create(
+    graph_json_str: str, libmod: Module, device: Device | list[Device] | None = None, *, ctx: Device | None = None
+) -> GraphModule:
+    """`ctx` is an older `device`."""
+    if not isinstance(graph_json_str, str | bytes) or not isinstance(libmod, Module | GraphExecutorFactoryModule):
+        raise ArgumentError("create takes the graph's JSON, the library and a device, in that order")
+    device = device or ctx or Device()
     return GraphModule(libmod["default"](*(device if isinstance(device, list | tuple) else [device])))

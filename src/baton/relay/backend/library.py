@@ -5,11 +5,12 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from baton import target
-from baton.errors import BatonError
-from baton.files import PathLike
+from baton.errors import BatonError, UnsupportedError
+from baton.files import PathLike, writing
 from baton.runtime import CompiledModel, storage
 from baton.runtime.bytecode import Program
 from baton.runtime.ndarray import Device
@@ -59,8 +60,23 @@ class Module:
             raise BatonError("only the library that `relay.build` returns can show its source")
         return str(self["get_source"](fmt or "ll"))
 
+    def save(self, file_name: PathLike, fmt: str = "") -> None:
+        """Write the source, in the language that `fmt` or the suffix names."""
+        language = fmt or Path(file_name).suffix.lstrip(".")
+        if language not in ("ll", "s", "asm"):
+            raise UnsupportedError(f"save writes .ll and .s files, not {language!r}; export_library writes one to load")
+        source = self.get_source("ll" if language == "ll" else "asm")
+        with writing(file_name) as file:
+            file.write(source.encode())
+
     def time_evaluator(
-        self, func_name: str, dev: Device, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0, **_: object
+        self,
+        func_name: str,
+        dev: Device | None = None,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+        **_: object,
     ) -> Callable[..., BenchmarkResult]:
         """A function that times `repeat` batches of at least `number` calls, after one call to warm up."""
         function = self[func_name]

@@ -3,38 +3,26 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from baton import ir
 from baton.compiler import compile
 from baton.compiler.listing import listing
-from baton.errors import InputError
-from baton.ir import Expr, Function, GlobalVar, IRModule, TensorType, TupleType, Type
+from baton.errors import ArgumentError
+from baton.ir import Expr, Function, GlobalVar, IRModule, TupleType, Type
 from baton.relay import transform
 from baton.relay.backend import targets
-from baton.relay.expr import bind
+from baton.relay.backend.binding import bind_params_by_name
+from baton.relay.expr import TupleWrapper
 from baton.runtime import CompiledModel
-from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import gather, solve
 
 
-def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
-    """`func` with the named parameters made constants. Names that it lacks are passed over."""
-    names = [param.name_hint for param in func.params]
-    if twice := [name for name in params if names.count(name) > 1]:
-        raise InputError(f"several parameters are named {twice[0]!r}, so a value cannot be bound by that name")
-    bound: Function = bind(func, {p: _constant(p, params[p.name_hint]) for p in func.params if p.name_hint in params})
-    return bound
-
-
-def _constant(param: ir.Var, value: Any) -> Expr:
-    if isinstance(value, Expr):
-        return value
-    if isinstance(type_ := param.type_annotation, TensorType):
-        spec = TensorSpec(param.name_hint, type_.shape, type_.dtype)
-        [value] = gather([spec], {spec.name: value})
-        solve([spec], [value.shape])
-    return ir.Constant(np.array(value))
+def as_module(program: Any) -> IRModule:
+    """A module that the caller may change."""
+    if isinstance(program, IRModule):
+        return program.clone()
+    if not isinstance(program, Expr | TupleWrapper):
+        hint = "; unpack it, as in `mod, params = ...`" * isinstance(program, tuple)
+        raise ArgumentError(f"expected an IRModule or a function, not {type(program).__name__}{hint}")
+    return IRModule.from_expr(program)
 
 
 def with_entry(module: IRModule, entry: Expr) -> IRModule:
@@ -60,7 +48,7 @@ def with_entry(module: IRModule, entry: Expr) -> IRModule:
 
 def prepare(module: IRModule | Function, params: Mapping[str, Any] | None = None) -> IRModule:
     """Bind the parameters, infer types, and apply the legalization rules that the user has registered."""
-    module = module.clone() if isinstance(module, IRModule) else IRModule.from_expr(module)
+    module = as_module(module)
     if params:
         module["main"] = bind_params_by_name(module["main"], params)
     passes: list[transform.Pass] = [transform.InferType()]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton import target as machines
-from baton.errors import UnsupportedError
+from baton.errors import ArgumentError, BatonError, UnsupportedError
 
 _DECISIVE = ("mtriple", "mcpu", "mattr")  # The other options chose among TVM's schedules and libraries.
 _OLDER = {"target": "mtriple"}
@@ -25,14 +25,8 @@ class Target:
     """Any target can be described, so that programs can ask about it. Only `llvm` can be compiled for."""
 
     def __init__(self, target: str | Mapping[str, Any] | Target, host: str | Target | None = None) -> None:
-        if isinstance(target, str) and target.lstrip().startswith("{"):
-            target = json.loads(target)
-        if isinstance(target, Mapping):
-            options = dict(target)
-            kind, host = options.pop("kind", ""), options.pop("host", host)
-        else:
-            kind, *flags = shlex.split(str(target)) or [""]
-            options = {name.lstrip("-"): value or True for name, _, value in (flag.partition("=") for flag in flags)}
+        options = _options(target)
+        kind, host = options.pop("kind", ""), options.pop("host", host)
         self.kind: TargetKind = TargetKind(kind)
         self.attrs: dict[str, Any] = {_OLDER.get(name, name): value for name, value in options.items()}
         for name in self.attrs.keys() & {"mattr", "libs", "keys"}:
@@ -70,6 +64,10 @@ class Target:
     def model(self) -> str:
         return str(self.attrs.get("model", "unknown"))
 
+    def export(self) -> dict[str, Any]:
+        """What `Target` makes this one from."""
+        return {"kind": self.kind.name, **self.attrs} | ({"host": self.host.export()} if self.host else {})
+
     def with_host(self, host: str | Target | None = None) -> Target:
         return Target(self, host)
 
@@ -87,6 +85,20 @@ class Target:
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
+def _options(target: Any) -> dict[str, Any]:
+    if isinstance(target, Mapping):
+        return dict(target)
+    if not isinstance(target, str | Target):
+        raise ArgumentError(f'a target is a string such as "llvm", a dict or a Target, not {type(target).__name__}')
+    try:
+        if str(target).lstrip().startswith("{"):
+            return dict(json.loads(str(target)))
+        kind, *flags = shlex.split(str(target)) or [""]
+    except ValueError as error:
+        raise BatonError(f"the target {target!r} cannot be read: {error}") from error
+    return {name.lstrip("-"): value or True for name, _, value in (f.partition("=") for f in flags)} | {"kind": kind}
+
+
 def _flag(name: str, value: Any) -> str:
     return f"-{name}" if value is True else f"-{name}={','.join(value) if isinstance(value, list | tuple) else value}"
 
@@ -97,6 +109,12 @@ def describe(target: Any) -> Target:
         listed = list(map(describe, target.values() if isinstance(target, Mapping) else target))
         return next((each for each in listed if each.kind.name != "llvm"), listed[0] if listed else Target("llvm"))
     return Target(target or Target.current() or "llvm")
+
+
+def check_host(target_host: Any) -> None:
+    """The host has no effect, so parameters that land in its place would be lost without a word."""
+    if isinstance(target_host, Mapping) and target_host and "kind" not in target_host:
+        raise ArgumentError("the third argument is target_host; give the parameters by keyword, as params=...")
 
 
 def resolve(target: Any) -> machines.Target:

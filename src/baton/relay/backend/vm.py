@@ -11,7 +11,7 @@ from baton.relay import transform
 from baton.relay.backend import targets
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.executors import VMExecutor
-from baton.relay.backend.preparation import prepare, with_entry
+from baton.relay.backend.preparation import as_module, prepare, with_entry
 from baton.relay.backend.virtual_machine import VirtualMachine
 from baton.runtime.ndarray import NDArray, array
 
@@ -22,6 +22,7 @@ def compile(
     mod: IRModule | Function, target: Any = None, target_host: Any = None, params: Mapping[str, Any] | None = None
 ) -> Executable:
     """Compile `main`, with `params` as constants, and the functions that it reaches; without a `main`, all of them."""
+    targets.check_host(target_host)
     machine, module = targets.resolve(target), _prepared(mod, target, params)
     entries = {name.name_hint: f for name, f in module.functions.items() if _is_entry(name, f)}
     exact = bool(transform.PassContext.current().config.get("baton.exact"))
@@ -29,7 +30,7 @@ def compile(
 
 
 def _prepared(mod: IRModule | Function, target: Any, params: Mapping[str, Any] | None) -> IRModule:
-    module = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
+    module = as_module(mod)
     with targets.describe(target):
         return ir.infer_types(prepare(with_entry(module, module["main"]) if "main" in module else module, params))
 

@@ -2,6 +2,7 @@
 
 from baton.relay.transform import instrument
 from baton.relay.transform.algebraic import *
+from baton.relay.transform.devices import *
 from baton.relay.transform.dynamic import *
 from baton.relay.transform.functional import *
 from baton.relay.transform.layout import *

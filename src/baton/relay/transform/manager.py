@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton import ir
-from baton.errors import BatonError
+from baton.errors import ArgumentError, BatonError
 from baton.ir import Expr, Function, IRModule
 from baton.relay.transform.context import PassContext
 
@@ -87,7 +87,11 @@ class FunctionPass(Pass):
             if not (
                 "Compiler" in function.attrs or function.attrs.get("SkipOptimization") or function.attrs.get("Extern")
             ):
-                result[name] = self._change(function, result, context)
+                changed = self._change(function, result, context)
+                if not isinstance(changed, Function):
+                    kind = type(changed).__name__
+                    raise BatonError(f"the pass {self.info.name} returned {kind}, and must return a Function")
+                result[name] = changed
         return InferType()(result)
 
 
@@ -100,10 +104,12 @@ class Sequential(Pass):
         required: Iterable[str] | None = None,
         traceable: bool = False,
     ) -> None:
+        if isinstance(passes, Pass):
+            raise ArgumentError(f"a Sequential takes a list of passes, such as [{passes.info.name}()]")
         self.passes, self.info = list(passes or ()), PassInfo(opt_level, name, tuple(required or ()), traceable)
         for step in self.passes:
             if not isinstance(step, Pass):
-                raise TypeError(f"a Sequential holds passes, not {step!r}; call it to make one, as in InferType()")
+                raise ArgumentError(f"a Sequential holds passes, not {step!r}; call it to make one, as in InferType()")
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         for step in self.passes:
@@ -135,7 +141,7 @@ def _decorator(kind: type[ModulePass | FunctionPass], method: str) -> Callable[.
         if pass_func is None:
             return lambda given: decorate(given, opt_level, name, required, traceable)
         if not callable(pass_func):
-            raise TypeError(f"a pass is made from a function or a class, not {type(pass_func).__name__}")
+            raise ArgumentError(f"a pass is made from a function or a class, not {type(pass_func).__name__}")
         info = PassInfo(opt_level, name or pass_func.__name__, tuple(required or ()), traceable)
         if not isinstance(pass_func, type):
             return kind(pass_func, info)

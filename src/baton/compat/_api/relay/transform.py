@@ -1,3 +1,4 @@
-"""An older spelling in `tvm.relay.transform`."""
+"""Older spellings in `tvm.relay.transform`."""
 
+from baton.relay import build_config
 from baton.relay.testing.helpers import run_opt_pass as OptimizeOnExpr

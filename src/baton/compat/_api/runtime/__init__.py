@@ -3,12 +3,31 @@
 from collections.abc import Mapping
 from typing import Any
 
+from baton import dtypes as _dtypes
+from baton import target as _target
 from baton.compat._api.runtime.container import ShapeTuple, String
 from baton.compat._api.runtime.module import Module, load_module
 from baton.compat._api.runtime.ndarray import Device, NDArray, cpu, cuda, device
 from baton.dims import immediate
 from baton.ir import Node as Object
 from baton.relay.param_dict import load_param_dict, load_param_dict_from_file, save_param_dict, save_param_dict_to_file
+
+
+class DataType(str):
+    """An element type's name, which also tells its width."""
+
+    lanes = 1
+
+    @property
+    def bits(self) -> int:
+        return 1 if self == "bool" else 8 * self.itemsize()
+
+    def itemsize(self) -> int:
+        return _dtypes.itemsize(_dtypes.name_of(str(self)))
+
+
+def num_threads() -> int:
+    return _target.available_cores()
 
 
 def convert(value: Any, span: object = None) -> Any:

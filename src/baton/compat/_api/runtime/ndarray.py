@@ -1,7 +1,11 @@
 """`tvm.nd`."""
 
+from functools import partial
+from typing import Any
+
 from baton.errors import UnsupportedError
-from baton.runtime.ndarray import CPU, Device, NDArray, array, cpu, empty, from_dlpack
+from baton.runtime import ndarray as _ours
+from baton.runtime.ndarray import CPU, Device, NDArray, cpu, from_dlpack
 
 _DEVICE_TYPES = {"cuda": 2, "nvptx": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "ext_dev": 12}
 _DEVICE_TYPES |= dict.fromkeys(("cpu", "llvm", "c", "stackvm"), CPU)
@@ -17,8 +21,23 @@ def device(dev_type: int | str, dev_id: int = 0) -> Device:
     return Device(_DEVICE_TYPES[kind], dev_id)
 
 
-def cuda(dev_id: int = 0) -> Device:
-    return device("cuda", dev_id)
+def array(
+    arr: Any, device: Device | None = None, mem_scope: str | None = None, *, ctx: Device | None = None
+) -> NDArray:
+    """`ctx` is an older `device`, here and in `empty`."""
+    return _ours.array(arr, device or ctx)
 
 
-context, gpu = device, cuda
+def empty(
+    shape: Any,
+    dtype: Any = "float32",
+    device: Device | None = None,
+    mem_scope: str | None = None,
+    *,
+    ctx: Device | None = None,
+) -> NDArray:
+    return _ours.empty(shape, dtype, device or ctx)
+
+
+cuda, metal, opencl, rocm, vulkan = (partial(device, kind) for kind in ("cuda", "metal", "opencl", "rocm", "vulkan"))
+context, gpu, cl = device, cuda, opencl

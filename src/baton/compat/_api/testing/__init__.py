@@ -1,9 +1,12 @@
 """`tvm.testing`. Its fixtures and marks load pytest, so they are imported when they are first asked for."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
 from baton.compat._api.testing.targets import assert_allclose, device_enabled, enabled_targets
+
+utils = sys.modules[__name__]
 
 
 def __getattr__(name: str) -> Any:

@@ -44,6 +44,9 @@ class Var(dims.Symbol):
     def __init__(self, name: str, dtype: str = "int32", span: object = None) -> None:
         super().__init__(name)
 
+    def __reduce__(self) -> tuple[_Any, ...]:
+        return Var, (self.name,)
+
 
 SizeVar = Var
 
