@@ -23,8 +23,8 @@ from baton.target import Target
 
 Sample = Mapping[str, ArrayLike]
 
-_RUNS = 7  # A kernel is judged by its best time, which other work on the machine disturbs least.
-_LONGEST_MEASUREMENT = 3.0  # Seconds.
+_RUNS = 16  # A kernel is judged by its best time, which other work on the machine disturbs least.
+_LONGEST_MEASUREMENT = 4.0  # Seconds.
 _MADE_UP_SIZE = 64
 _FLOPS_PER_BYTE = 4  # About what a core computes in the time that it takes to move a byte.
 

@@ -131,8 +131,10 @@ def _as_kernels_go(flow: Flow, stages: int) -> dict[Expr, int]:
     tags = {step: ir.Span(_TAG, line) for line, step in enumerate(steps)}
     for node in ir.post_order(flow.result):
         children = [tagged[child] for child in node.children]
-        is_step = isinstance(node, Call) and node in tags
-        tagged[node] = Call(node.op, children, node.attrs, span=tags[node]) if is_step else node.with_children(children)
+        if isinstance(node, Call) and node in tags:
+            tagged[node] = Call(node.op, children, node.attrs, span=tags[node])
+        else:
+            tagged[node] = node.with_children(children)
     fused = _fused(IRModule({"main": Function(flow.main.params, tagged[flow.result])}), targets.host(), exact=False)
     if not fused:
         return {}
