@@ -13,6 +13,7 @@ from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Let, TensorType,
 from baton.ir.scopes import Scopes, has_scopes
 from baton.ir.signature import OUTPUT_NAMES
 from baton.passes.bindings import evaluation_order, fresh, let_values, rebuilt
+from baton.passes.call_graph import components, used_globals
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,7 @@ def can_cross(type_: ir.Type) -> bool:
 
 
 def _reachable(module: IRModule, root: Expr) -> dict[GlobalVar, Function]:
-    found: dict[GlobalVar, Function] = {}
-    pending = [root]
-    while pending:
-        for node in ir.post_order(pending.pop()):
-            if isinstance(node, GlobalVar) and node not in found:
-                found[node] = module[node]
-                pending.append(found[node])
-    return found
+    return {name: module[name] for group in components(module, used_globals(root)) for name in group}
 
 
 class Flow:
