@@ -134,6 +134,22 @@ def test_an_importer_asks_for_shapes_and_values():
     np.testing.assert_array_equal(common.infer_value(x * w, {"x": X, "w": X, "other": 0}).numpy(), X * X)
 
 
+def test_division_becomes_multiplication_only_where_the_reciprocal_exists():
+    quotients = relay.Tuple([x / 4.0, x / relay.const([1.0, 0.0, 2.0]), x.astype("int32") / 4])
+    fields = transform.DivToMul()(ir.IRModule.from_expr(quotients))["main"].body.fields
+    assert [call.op.name for call in fields] == ["multiply", "divide", "divide"]
+    assert fields[0].args[1].data.numpy() == 0.25
+
+
+def test_batching_joins_parallel_layers():
+    branches = relay.Tuple(relay.nn.dense(x, relay.const(X + i)) for i in range(3))
+    with transform.PassContext(opt_level=4):
+        main = transform.BatchingOps()(ir.IRModule.from_expr(branches))["main"]
+    assert "nn.dense" not in relay.analysis.list_op_freqs(ir.IRModule.from_expr(main))
+    for i, result in enumerate(evaluate("debug", main, X)):
+        np.testing.assert_array_equal(result.numpy(), X @ (X + i).T)
+
+
 def test_arrays_pass_through_dlpack_capsules():
     array = ndarray.array(X)
     assert np.shares_memory(ndarray.from_dlpack(array.to_dlpack()), array)

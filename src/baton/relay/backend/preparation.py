@@ -22,7 +22,7 @@ def as_module(program: Any) -> IRModule:
     if not isinstance(program, Expr | TupleWrapper):
         hint = "; unpack it, as in `mod, params = ...`" * isinstance(program, tuple)
         raise ArgumentError(f"expected an IRModule or a function, not {type(program).__name__}{hint}")
-    return IRModule.from_expr(program)
+    return IRModule.from_expr(program.astuple() if isinstance(program, TupleWrapper) else program)
 
 
 def with_entry(module: IRModule, entry: Expr) -> IRModule:

@@ -12,6 +12,7 @@ from baton.passes.canonicalize_ops import canonicalize_ops
 from baton.passes.fast_math import use_fast_math
 from baton.passes.fold_padding import fold_padding
 from baton.passes.fold_scale_axis import fold_scales_backward, fold_scales_forward
+from baton.passes.reciprocals import multiply_by_reciprocals
 from baton.passes.simplify_expr import simplify_after_layouts, simplify_expressions
 from baton.passes.simplify_inference import simplify_inference
 from baton.relay.transform.functional import FoldConstant
@@ -19,11 +20,13 @@ from baton.relay.transform.manager import FunctionPass, Sequential, on_functions
 
 __all__ = [
     "BackwardFoldScaleAxis",
+    "BatchingOps",
     "CanonicalizeCast",
     "CanonicalizeOps",
     "CombineParallelBatchMatmul",
     "CombineParallelConv2D",
     "CombineParallelDense",
+    "DivToMul",
     "FastMath",
     "FoldExplicitPadding",
     "FoldScaleAxis",
@@ -121,3 +124,13 @@ def CombineParallelDense(min_num_branches: int = 3, to_batch: bool = True) -> Fu
 def CombineParallelBatchMatmul(min_num_branches: int = 3) -> FunctionPass:
     """Compute batched matrix products that have the same first operand as one."""
     return _combining("CombineParallelBatchMatmul", combine_parallel.BatchProducts(), min_num_branches)
+
+
+def BatchingOps() -> Sequential:
+    """The three CombineParallel passes."""
+    return Sequential([CombineParallelConv2D(), CombineParallelDense(), CombineParallelBatchMatmul()])
+
+
+def DivToMul() -> FunctionPass:
+    """Turn division by a floating-point constant into multiplication, where the reciprocal is finite."""
+    return _on_bodies("DivToMul", 0, multiply_by_reciprocals)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from difflib import get_close_matches
-from numbers import Integral
 from typing import Any
 
 from baton.errors import ArgumentError, BatonError, UnsupportedError
@@ -42,7 +41,7 @@ class PassContext(Node):
         config: Mapping[str, Any] | None = None,
         trace: object = None,
     ) -> None:
-        if not isinstance(opt_level, Integral):
+        if not hasattr(opt_level, "__index__"):
             raise ArgumentError(f"opt_level must be a whole number, not {opt_level!r}")
         if trace is not None:
             raise UnsupportedError("passes are not traced; give PassContext a pass_instrument in `instruments`")
