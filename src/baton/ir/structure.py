@@ -123,7 +123,8 @@ class _Speller:
     def _declaration(self, item: Any) -> tuple[Any, ...]:
         match item:
             case IRModule():
-                names = sorted([*item.type_definitions, *item.functions], key=lambda name: name.name_hint)
+                names: list[Any] = [*item.type_definitions, *item.functions]
+                names.sort(key=lambda name: name.name_hint)
                 return "IRModule", _Binding(names), item.attrs, [_Definition(item[name]) for name in names]
             case _Definition():
                 self._computations = {}
@@ -149,7 +150,7 @@ def _detail(variable: Any) -> Any:
 
 def _digest(array: Any) -> Hashable:
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return "tensor", array.dtype.name, array.shape, xxhash.xxh3_128_hexdigest(data)
+    return "tensor", array.dtype.name, array.shape, xxhash.xxh3_128_hexdigest(data.data)
 
 
 def _difference(lhs: Any, rhs: Any, map_free_vars: bool) -> tuple[Any, ...] | None:

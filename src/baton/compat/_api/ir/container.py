@@ -2,4 +2,4 @@
 
 from collections.abc import Mapping as Map
 
-Array = tuple
+Array: type = tuple

@@ -52,7 +52,7 @@ def parameter(*values: Any, ids: Iterable[str] | None = None, by_dict: Mapping[s
     """A fixture that takes each of the values in turn."""
     if by_dict is not None:
         values, ids = tuple(by_dict.values()), by_dict
-    return pytest.fixture(params=values, ids=ids and list(ids), scope="session")(_reader())
+    return pytest.fixture(params=values, ids=list(ids) if ids else None, scope="session")(_reader())
 
 
 @dataclass(eq=False)
