@@ -10,9 +10,9 @@ from baton import dims, ir
 from baton.compiler import shapes
 from baton.dims import Size, Symbol
 from baton.errors import BatonError, UnsupportedError
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Steps, TensorType, TupleType, Type, Var
+from baton.ir import Call, Expr, Function, IRModule, Steps, TensorType, TupleType, Type, Var
 from baton.ir.signature import OUTPUT_NAMES, input_specs, output_specs
-from baton.passes.inline import inline_functions
+from baton.passes.inline import Inliner, inline_functions
 from baton.runtime.backends import Subgraph
 from baton.runtime.bytecode import Program
 from baton.runtime.offloaded import Offloaded
@@ -108,56 +108,32 @@ def _field(value: Expr, index: int) -> Expr:
     return value.fields[index] if isinstance(value, ir.Tuple) else ir.TupleGetItem(value, index)
 
 
-class _Flattener:
-    """Inlines lets and all functions but the composite ones, and types the rest afresh for the sizes at hand."""
+class _Flattener(Inliner):
+    """Keeps composite functions, and types everything afresh for the sizes at hand."""
 
     def __init__(self, module: IRModule, sizes: Mapping[Symbol, Size]) -> None:
-        self._module, self._sizes = module, sizes
-        self._active: set[Function] = set()
+        super().__init__(module)
+        self._sizes = sizes
 
-    def value(self, node: Expr, scope: dict[Expr, Any]) -> Steps[Any]:
-        if node not in scope:
-            scope[node] = yield self._reduce(node, scope)
-        return scope[node]
+    def bound(self, variable: Var, value: Any) -> Any:
+        return value
 
-    def _reduce(self, node: Expr, scope: dict[Expr, Any]) -> Steps[Any]:
+    def rebuilt(self, node: Expr, children: list[Expr]) -> Expr:
         match node:
-            case ir.Constant():
-                return node
-            case ir.Let():
-                scope[node.var] = yield self.value(node.value, scope)
-                return (yield self.value(node.body, scope))
-            case GlobalVar():
-                return self._module[node], {}
-            case Function():
-                return node, scope
             case Var():
                 raise UnsupportedError(f"it uses %{node.name_hint}, which is not among its parameters")
-        if not isinstance(node, Call | ir.Tuple | ir.TupleGetItem):
-            raise UnsupportedError("it has control flow, references or data types, which stay with the host")
-        children = []
-        for child in node.children:
-            children.append((yield self.value(child, scope)))
-        if isinstance(node, ir.TupleGetItem):
-            return _field(children[0], node.index)
-        if isinstance(node, ir.Tuple):
-            return ir.Tuple(children, node.span)
-        if isinstance(node.op, ir.Op):
-            return Call(node.op, children, node.attrs.substitute(self._sizes), span=node.span)
-        return (yield self._call(node, *children[0], children[1:]))
+            case Call():
+                return Call(node.op, children, node.attrs.substitute(self._sizes), span=node.span)
+            case ir.TupleGetItem():
+                return _field(children[0], node.index)
+        return node.with_children(children)
 
-    def _call(self, call: Call, function: Function, captured: dict[Expr, Any], args: list[Any]) -> Steps[Expr]:
-        if function in self._active:
-            raise UnsupportedError("it is recursive")
-        self._active.add(function)
-        if "Composite" in function.attrs:
-            params = [Var(param.name_hint, arg.checked_type) for param, arg in zip(function.params, args, strict=True)]
-            body = yield self.value(function.body, dict(zip(function.params, params, strict=True)))
-            result: Expr = Call(Function(params, body, attrs=function.attrs), args, span=call.span)
-        else:
-            result = yield self.value(function.body, captured | dict(zip(function.params, args, strict=True)))
-        self._active.remove(function)
-        return result
+    def called(self, call: Expr, function: Function, captured: dict[Expr, Any], args: list[Any]) -> Steps[Any]:
+        if "Composite" not in function.attrs:
+            return (yield super().called(call, function, captured, args))
+        params = [Var(param.name_hint, arg.checked_type) for param, arg in zip(function.params, args, strict=True)]
+        body = yield super().called(call, function, {}, params)
+        return Call(Function(params, body, attrs=function.attrs), args, span=call.span)
 
 
 def compile_subgraphs(program: Program, calibration: Any) -> Program:
@@ -182,7 +158,7 @@ def _compile(planned: Planned, program: Program, calibration: Any) -> Offloaded:
         if not isinstance(compiled := backend.compile(subgraph), bytes | bytearray | memoryview):
             raise BatonError(f"compile() must give bytes, and gave {type(compiled).__name__}")
     fields = {name: value for name, value in vars(planned).items() if name != "function"}
-    return Offloaded(**fields | {"compiled": bytes(compiled)})
+    return replace(Offloaded(**fields), compiled=bytes(compiled))
 
 
 def _entry(planned: Planned, calibration: Any) -> Any:

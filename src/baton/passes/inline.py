@@ -15,19 +15,13 @@ def inline_functions(module: IRModule) -> IRModule:
     main = module["main"]
     if all(_is_plain(node) for node in ir.post_order(main.body)):
         return module if len(module.functions) == 1 else IRModule({"main": main})
-    body = ir.drive(_Inliner(module).value(main.body, {param: param for param in main.params}))
+    body = ir.drive(Inliner(module).value(main.body, {param: param for param in main.params}))
     return IRModule({"main": Function(main.params, body, attrs=main.attrs)})
 
 
 def _is_plain(node: Expr) -> bool:
     is_operator = isinstance(node, ir.Call) and isinstance(node.op, ir.Op)
     return is_operator or isinstance(node, ir.Var | ir.Constant | ir.Tuple | ir.TupleGetItem)
-
-
-def _bound(variable: ir.Var, value: Any) -> Any:
-    if isinstance(value, Expr) and _says_more(variable.known_type, value.known_type):
-        raise UnsupportedError(f"the sizes of %{variable.name_hint} must be settled while the program runs")
-    return value
 
 
 def _says_more(declared: Type | None, actual: Type | None) -> bool:
@@ -37,7 +31,9 @@ def _says_more(declared: Type | None, actual: Type | None) -> bool:
     return bool(declared and actual and any(map(_says_more, declared.children, actual.children)))
 
 
-class _Inliner:
+class Inliner:
+    """Subclasses may bind, rebuild and call in their own way."""
+
     def __init__(self, module: IRModule) -> None:
         self._module = module
         self._active: set[Function] = set()
@@ -51,7 +47,7 @@ class _Inliner:
     def _reduce(self, node: Expr, scope: dict[Expr, Any]) -> Steps[Any]:
         match node:
             case ir.Let():
-                scope[node.var] = _bound(node.var, (yield self.value(node.value, scope)))
+                scope[node.var] = self.bound(node.var, (yield self.value(node.value, scope)))
                 return (yield self.value(node.body, scope))
             case ir.GlobalVar():
                 return self._module[node], {}
@@ -65,12 +61,23 @@ class _Inliner:
         if _is_plain(node):
             if not all(isinstance(child, Expr) for child in children):
                 raise UnsupportedError("the program stores a function in a tuple, so it is not a plain graph")
-            return node.with_children(children)
+            return self.rebuilt(node, children)
         (function, captured), *args = children
         if function in self._active:
             raise UnsupportedError("the program uses recursion, so it is not a plain graph")
         self._active.add(function)
-        bound = {param: _bound(param, arg) for param, arg in zip(function.params, args, strict=True)}
-        result = yield self.value(function.body, captured | bound)
+        result = yield self.called(node, function, captured, args)
         self._active.remove(function)
         return result
+
+    def bound(self, variable: ir.Var, value: Any) -> Any:
+        if isinstance(value, Expr) and _says_more(variable.known_type, value.known_type):
+            raise UnsupportedError(f"the sizes of %{variable.name_hint} must be settled while the program runs")
+        return value
+
+    def rebuilt(self, node: Expr, children: list[Expr]) -> Expr:
+        return node.with_children(children)
+
+    def called(self, call: Expr, function: Function, captured: dict[Expr, Any], args: list[Any]) -> Steps[Any]:
+        bound = {param: self.bound(param, arg) for param, arg in zip(function.params, args, strict=True)}
+        return (yield self.value(function.body, captured | bound))

@@ -98,7 +98,7 @@ class Program:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(array.nbytes for _, array in self.arrays())
+        return sum(array.nbytes for _, array in self.arrays()) + sum(len(each.compiled) for each in self.subgraphs)
 
     @property
     def arena_bytes(self) -> Size:

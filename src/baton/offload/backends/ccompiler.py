@@ -40,6 +40,7 @@ _CALLS_PER_PART = 200  # C compilers take quadratic time over a long function.
 class CCompiler(CBackend):
     name = "ccompiler"
     operators = tuple(_FORMULAS)
+    flags = ("-O3",)
     thread_safe = True
 
     def objection(self, call: Call) -> str | None:
@@ -91,7 +92,10 @@ class _Unit:
         steps = [self._step(call.attrs.op.name, call.args, call.tensor_type, self._places[call]) for call in calls]
         steps += (self._step("copy", [result], result.tensor_type, place) for result, place in copies)
 
-        lines = [_PRELUDE, *(f"static void {name}{text}" for text, name in self._kernels.items())]
+        lines = [
+            _PRELUDE,
+            *(f"static __attribute__((noinline)) void {name}{text}" for text, name in self._kernels.items()),
+        ]
         parts = range(math.ceil(len(steps) / _CALLS_PER_PART))
         for part in parts:
             chunk = steps[part * _CALLS_PER_PART :][:_CALLS_PER_PART]
@@ -130,7 +134,7 @@ class _Unit:
         kind, names, full = _TYPES[result.dtype], "ab"[: len(shapes)], result.shape
         if all(shape == full or dims.product(shape) == 1 for shape in shapes):
             shapes, full = [(dims.product(shape),) for shape in shapes], (result.size,)
-        lines = [f"(const int64_t *sizes, void *out{''.join(f', const void *{name}s' for name in names)}) {{"]
+        lines = [f"(const int64_t *sizes, void *restrict out{''.join(f', const void *{name}s' for name in names)}) {{"]
         lines += (f"    for (int64_t i{axis} = 0; i{axis} < {self._size(n)}; i{axis}++)" for axis, n in enumerate(full))
         lines.append("    {")
         for name, shape in zip(names, shapes, strict=True):
@@ -158,5 +162,5 @@ class _Unit:
             return f"size_{size.kind}({', '.join(map(self._size, size.operands))})"
         if isinstance(size, FloorDiv):
             return f"size_div({self._size(size.numerator)}, {self._size(size.divisor)})"
-        products = (" * ".join(map(self._size, [factor, *atoms])) for atoms, factor in size.terms.items())
+        products = (" * ".join([str(int(factor)), *map(self._size, atoms)]) for atoms, factor in size.terms.items())
         return f"({' + '.join(products)})"

@@ -1,13 +1,13 @@
 """ONNX Runtime's CPU engine as a back end. A compiled subgraph is an ONNX model."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from importlib import import_module
 from typing import Any
 
 from baton.dtypes import Array
 from baton.errors import BatonError
-from baton.ir import Call, Op
+from baton.ir import Call, Constant, Op
 from baton.runtime.backends import Backend, LoadContext, Runner, Subgraph
 
 _MOST_ANSWERS = 4096
@@ -21,16 +21,20 @@ class OnnxRuntime(Backend):
         self._answers: dict[Hashable, str | None] = {}
 
     def objection(self, call: Call) -> str | None:
-        from baton.formats.onnx.export.model import is_small_constant  # Running a saved model needs no `onnx`.
+        from baton.formats.onnx.export.model import small_constants  # Running a saved model needs no `onnx`.
 
         if not isinstance(call.op, Op):
-            return _try_out(call)
-        values = (arg.value.tobytes() if is_small_constant(arg) else None for arg in call.args)  # type: ignore[attr-defined]
-        question = call.attrs, call.type_args, *values
-        if question not in self._answers:
+            return _try_out(call, small_constants(call))
+        # What it takes for any values is asked first, since one answer serves all the layers of a kind.
+        reason = self._answer(call, ())
+        return reason and self._answer(call, small_constants(call))
+
+    def _answer(self, call: Call, constants: Collection[Constant]) -> str | None:
+        values = [arg.value.tobytes() if isinstance(arg, Constant) and arg in constants else None for arg in call.args]
+        if (question := (call.attrs, call.type_args, *values)) not in self._answers:
             if len(self._answers) >= _MOST_ANSWERS:
                 self._answers.clear()
-            self._answers[question] = _try_out(call)
+            self._answers[question] = _try_out(call, constants)
         return self._answers[question]
 
     def compile(self, subgraph: Subgraph) -> bytes:
@@ -57,13 +61,13 @@ class OnnxRuntime(Backend):
 _abandoned: list[Any] = []  # A forked child lacks the threads of its parent's sessions, and would wait for them.
 
 
-def _try_out(call: Call) -> str | None:
+def _try_out(call: Call, constants: Collection[Constant]) -> str | None:
     """Only ONNX Runtime knows which element types and attributes its kernels take, so it is shown the call."""
     from baton.formats.onnx.export.model import outline_call
     from baton.formats.onnx.export.writer import element_code
 
     engine = _engine()
-    if isinstance(outline := outline_call(call), str):
+    if isinstance(outline := outline_call(call, constants), str):
         return outline
     if outline.caveats:
         return f"{outline.caveats[0]}, which ONNX leaves undefined"

@@ -1,6 +1,6 @@
 """From a function to a whole ONNX model, and telling beforehand whether a call can be part of one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,12 +49,12 @@ def to_onnx(program: IRModule | Function) -> onnx.ModelProto:
 
 def objection(call: Call) -> str | None:
     """Why this typed call of an operator or of a composite function cannot be exported; None if it can."""
-    outline = outline_call(call)
+    outline = outline_call(call, small_constants(call))
     return outline if isinstance(outline, str) else None
 
 
-def outline_call(call: Call) -> Outline | str:
-    """The call as a model of its own, or the reason why it cannot be one."""
+def outline_call(call: Call, constants: Collection[Expr]) -> Outline | str:
+    """The call as a model of its own, or why it cannot be one. Arguments other than `constants` become inputs."""
     params: list[Var] = []
 
     def stand_in(type_: Type) -> Expr:
@@ -66,7 +66,7 @@ def outline_call(call: Call) -> Outline | str:
     try:
         body = call.with_children(
             [
-                child if child is call.op or is_small_constant(child) else stand_in(child.checked_type)
+                child if child is call.op or child in constants else stand_in(child.checked_type)
                 for child in call.children
             ]
         )
@@ -78,8 +78,8 @@ def outline_call(call: Call) -> Outline | str:
         return str(error).splitlines()[0]
 
 
-def is_small_constant(node: Expr) -> bool:
-    return isinstance(node, Constant) and node.value.size <= _SMALL
+def small_constants(call: Call) -> list[Constant]:
+    return [arg for arg in call.args if isinstance(arg, Constant) and arg.value.size <= _SMALL]
 
 
 def _symbols(node: Expr) -> set[Symbol]:
@@ -122,11 +122,12 @@ def _outline(module: IRModule) -> Outline:
 
 def _with_named_sizes(main: Function) -> Function:
     """Each `Any` of an input becomes a symbol, so that the sizes that follow from it can be computed."""
-    named: dict[Expr, Expr] = {}
+    params = []
     for param, spec in zip(main.params, input_specs(main), strict=True):
         shape = [Symbol(f"{spec.name}[{axis}]") if size is ANY else size for axis, size in enumerate(spec.shape)]
-        named[param] = param if tuple(shape) == spec.shape else Var(spec.name, TensorType(shape, spec.dtype))
-    return Function(named.values(), settle_shapes(ir.substitute(main.body, named)), attrs=main.attrs)  # type: ignore[arg-type]
+        params.append(param if tuple(shape) == spec.shape else Var(spec.name, TensorType(shape, spec.dtype)))
+    body = ir.substitute(main.body, dict(zip(main.params, params, strict=True)))
+    return Function(params, settle_shapes(body), attrs=main.attrs)
 
 
 def _leaves(value: Any) -> list[str]:

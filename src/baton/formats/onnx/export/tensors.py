@@ -85,7 +85,7 @@ def pad(writer: Writer, call: Call) -> str | Expr:
     if mode == "constant" and all(dims.nonnegative(width) for pair in widths for width in pair):
         return writer.add("Pad", x, amounts, reshape(fill.astype(x.tensor_type.dtype), ()))
     if mode == "constant":  # Engines disagree on cutting into the other side's padding.
-        x = Pad([[dims.maximum(width, 0) for width in pair] for pair in widths])(x, fill)  # type: ignore[arg-type]
+        x = Pad(tuple((dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in widths))(x, fill)
     for axis, ((before, after), length) in enumerate(zip(widths, call.tensor_type.shape, strict=True)):
         if mode == "constant":
             x = slice_axis(x, axis, start := dims.maximum(-before, 0), start + length)

@@ -121,7 +121,9 @@ class Writer:
         if isinstance(size, FloorDiv):  # ONNX's Div rounds toward zero, and its Mod down.
             a, b = self._size(size.numerator), self._size(size.divisor)
             return self.add("Div", self.add("Sub", a, self.add("Mod", a, b)), b)
-        terms = (self._chain("Mul", map(self._size, [factor, *atoms])) for atoms, factor in size.terms.items())
+        terms = (
+            self._chain("Mul", [self._size(factor), *map(self._size, atoms)]) for atoms, factor in size.terms.items()
+        )
         return self._chain("Add", terms)
 
     def _chain(self, op_type: str, names: Iterable[str]) -> str:
