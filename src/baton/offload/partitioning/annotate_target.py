@@ -6,6 +6,7 @@ from typing import Any
 
 from baton.errors import BatonError
 from baton.ir import Call, Expr, Function, IRModule, Op, RefCreate, RefRead, RefWrite, Tuple, TupleGetItem, located
+from baton.ir.infer import vouch_for_types
 from baton.offload.partitioning.dataflow import host_functions, name_of
 from baton.offload.partitioning.marks import Unmarked
 from baton.offload.partitioning.regions import HOST
@@ -19,7 +20,7 @@ def annotate_target(module: IRModule, targets: Sequence[str], *, include_non_cal
     result = module.clone()
     for name, function in host_functions(module):
         result[name] = function.with_body(_annotated(function.body, targets, include_non_call_ops))
-    return result
+    return vouch_for_types(result)
 
 
 def takes(target: str, operation: Call) -> bool:

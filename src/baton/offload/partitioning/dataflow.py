@@ -1,6 +1,6 @@
 """A function's body as partitioning sees it: which node feeds which, and which nodes may be evaluated together."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from baton import ir
@@ -53,10 +53,10 @@ class Dataflow:
             self._whole[node] = is_whole(node)
         return self._whole.get(node, False)
 
-    def operands(self, node: Expr) -> list[Expr]:
-        if isinstance(node, Call) and self._is_whole(node.op):
-            return list(node.args)
-        return [] if self._is_whole(node) else list(node.children)
+    def operands(self, node: Expr) -> Sequence[Expr]:
+        if isinstance(node, Call) and (isinstance(node.op, Op) or self._is_whole(node.op)):
+            return node.args
+        return () if self._is_whole(node) else node.children
 
     def is_movable(self, node: Expr) -> bool:
         """Whether `node` is of a kind that a subgraph can hold. Control flow and references stay on the host."""
@@ -78,6 +78,8 @@ class Dataflow:
     def _scopes(self) -> dict[Expr, Scope]:
         """As `ir.scopes.Scopes` finds them, except that the body of a let is a scope too."""
         homes = {self.root: Scope()}
+        if {Function, ir.If, ir.Let, ir.Match}.isdisjoint(map(type, self.nodes)):
+            return dict.fromkeys(self.nodes, homes[self.root])
         for node in reversed(self.nodes):
             home, operands = homes[node], self.operands(node)
             inner = [node.body] if isinstance(node, ir.Let) else bodies(node) if operands else []

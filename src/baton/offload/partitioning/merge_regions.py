@@ -1,6 +1,7 @@
 """Removing the marks between regions of one compiler, wherever they can be one region."""
 
 from baton.ir import Expr, IRModule
+from baton.ir.infer import vouch_for_types
 from baton.offload.partitioning.dataflow import host_functions
 from baton.offload.partitioning.marks import BEGIN, END, Unmarked, is_call_of
 from baton.offload.partitioning.merging import merge
@@ -13,7 +14,7 @@ def merge_compiler_regions(module: IRModule) -> IRModule:
     result, effects = module.clone(), Effects(module)
     for name, function in host_functions(module):
         result[name] = function.with_body(_merged(Unmarked(function.body), effects))
-    return result
+    return vouch_for_types(result)
 
 
 def _merged(body: Unmarked, effects: Effects) -> Expr:
