@@ -71,7 +71,7 @@ class Overview:
         """A value is the list of the layers that made it, or a tuple of values."""
         values: dict[Expr, Any] = dict(zip(function.params, arguments, strict=True))
         nodes = ir.post_order(function.body, {node for node in ir.post_order(function.body) if _is_composite(node)})
-        bound = {node.var: node.value for node in nodes if isinstance(node, ir.Let)}
+        bound: dict[Expr, Expr] = {node.var: node.value for node in nodes if isinstance(node, ir.Let)}
 
         def value(node: Expr) -> Any:
             return values.get(bound.get(node, node), values.get(node, []))
@@ -81,10 +81,10 @@ class Overview:
             match node:
                 case Call(op=ir.Op()):
                     values[node] = self._add(self._layer(node, _positions(parts), part), part)
-                case Call(op=Function()) if _is_composite(node.op):
-                    values[node] = self._walk(node.op, parts[1:], part)
-                case Call(op=ir.GlobalVar()) if "Compiler" in self._module[node.op].attrs:
-                    values[node] = self._walk(self._module[node.op], parts[1:], self._subgraph(node.op))
+                case Call(op=Function() as composite) if _is_composite(composite):
+                    values[node] = self._walk(composite, parts[1:], part)
+                case Call(op=ir.GlobalVar() as name) if "Compiler" in self._module[name].attrs:
+                    values[node] = self._walk(self._module[name], parts[1:], self._subgraph(name))
                 case ir.Tuple():
                     values[node] = tuple(parts)
                 case ir.TupleGetItem():
@@ -140,8 +140,8 @@ class Overview:
         return text + f" These figures take {_TYPICAL_SIZE} for {sizes}; --input-shapes sets other sizes." * bool(sizes)
 
     def view(self) -> RenderableType:
-        host = self.host_table()
-        return Group(table(*self.subgraph_table()), *(["", table(*host)] if host[-1] else []))
+        subgraphs, host = table(*self.subgraph_table()), self.host_table()
+        return Group(subgraphs, "", table(*host)) if host[-1] else subgraphs
 
 
 def _is_composite(node: Expr) -> bool:
