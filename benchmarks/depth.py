@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from baton import IRModule, ir, relay
+from baton.formats.relay_json import load_json, save_json
 from baton.relay import transform
 
 
@@ -25,16 +26,16 @@ def measure(kind: str, length: int) -> dict[str, float]:
     seconds = {}
 
     def timed(name: str, step: Callable[..., Any], *args: Any) -> Any:
-        start = time.perf_counter()
+        start = time.process_time()
         result = step(*args)
-        seconds[name] = time.perf_counter() - start
+        seconds[name] = time.process_time() - start
         return result
 
     module = timed("InferType", transform.InferType(), chain(kind, length))
     timed("ToANormalForm", transform.ToANormalForm(), module)
     timed("ToGraphNormalForm", transform.ToGraphNormalForm(), module)
     parsed = timed("parse", relay.parse, timed("astext", module.astext))
-    loaded = timed("load_json", ir.load_json, timed("save_json", ir.save_json, module))
+    loaded = timed("load_json", load_json, timed("save_json", save_json, module))
     timed("structural_equal", ir.assert_structural_equal, module, parsed)
     if timed("structural_hash", ir.structural_hash, loaded) != ir.structural_hash(module):
         raise SystemExit("the module changed on its way through JSON")

@@ -8,6 +8,7 @@ from baton.compiler import compile
 from baton.compiler.listing import listing
 from baton.errors import ArgumentError
 from baton.ir import Expr, Function, GlobalVar, IRModule, TupleType, Type
+from baton.passes.call_graph import components, unused_name, used_globals
 from baton.relay import transform
 from baton.relay.backend import targets
 from baton.relay.backend.binding import bind_params_by_name
@@ -28,18 +29,10 @@ def as_module(program: Any) -> IRModule:
 def with_entry(module: IRModule, entry: Expr) -> IRModule:
     """A module whose `main` does what `entry`, a function or a global, does. It holds only what that can reach."""
     function = module[entry] if isinstance(entry, GlobalVar) else entry
-    reached: dict[GlobalVar, Function] = {}
-    pending = [function]
-    while pending:
-        for node in ir.post_order(pending.pop()):
-            if isinstance(node, GlobalVar) and node not in reached:
-                reached[node] = module[node]
-                pending.append(reached[node])
-    names = {name.name_hint for name in reached}
-    if "main" in names and module["main"] is not function:
-        spare = next(name for i in range(len(names)) if (name := f"main_{i}") not in names)
-        renamed = {module.get_global_var("main"): GlobalVar(spare)}
-        reached = {renamed.get(name, name): ir.substitute(f, renamed) for name, f in reached.items()}  # type: ignore[misc]
+    reached = {name: module[name] for group in components(module, used_globals(function)) for name in group}
+    if "main" in module and (main := module.get_global_var("main")) in reached and reached[main] is not function:
+        renamed = {main: GlobalVar(unused_name(module, "main"))}
+        reached = {renamed.get(name, name): ir.substitute(f, renamed) for name, f in reached.items()}
         function = ir.substitute(function, renamed)
     result = IRModule(reached, module.type_definitions, module.attrs)
     result["main"] = function
