@@ -1,0 +1,95 @@
+"""Compare optimized native code with the interpreter on random graphs.
+
+    python tools/fuzz.py 5000          # seeds 0 to 4999
+    python tools/fuzz.py 1234 1235     # seed 1234 alone
+
+Each failure is printed with its seed, as the Relay text of the first step that fails alone. The graphs run in a child
+process, so one that crashes or hangs is a failure like any other.
+"""
+
+import argparse
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from passes.fuzzing import random_graph
+
+MOST_SECONDS = 30  # Of processor time, for one graph.
+
+
+def failure(seed: int) -> str | None:
+    try:
+        graph = random_graph(seed)
+    except Exception:
+        return f"the graph could not be drawn\n{traceback.format_exc(-4)}"
+
+    def attempt(outputs: list[object]) -> str | None:
+        try:
+            graph.check(outputs)
+        except Exception as error:
+            detail = str(error) if isinstance(error, AssertionError) and str(error) else traceback.format_exc(-4)
+            return f"{detail.strip()}\n{graph.module(outputs)}"
+        return None
+
+    whole = attempt(graph.outputs)
+    return whole and next(filter(None, (attempt([step]) for step in graph.steps)), whole)
+
+
+def work(seeds: range, results: Connection) -> None:
+    for seed in seeds:
+        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+        results.send(failure(seed))
+
+
+def run(seeds: range) -> list[int]:
+    """Returns the seeds that fail."""
+    failed, done = [], 0
+    try:
+        while done < len(seeds):
+            receiver, sender = multiprocessing.Pipe(duplex=False)
+            child = multiprocessing.get_context("fork").Process(target=work, args=(seeds[done:], sender), daemon=True)
+            child.start()
+            sender.close()
+            while done < len(seeds) and not receiver.closed:
+                try:
+                    problem = receiver.recv()
+                except EOFError:
+                    receiver.close()
+                    child.join()
+                    problem = f"the process ended with status {child.exitcode}"
+                    if child.exitcode == -signal.SIGPROF:  # Drawing the graph again might hang as well.
+                        problem = f"it took more than {MOST_SECONDS} s"
+                    else:
+                        problem += f"\n{random_graph(seeds[done]).module()}"
+                if problem:
+                    failed.append(seeds[done])
+                    print(f"--- seed {seeds[done]}: {problem}", flush=True)
+                done += 1
+                if done % 100 == 0:
+                    print(f"{done} of {len(seeds)}", file=sys.stderr, flush=True)
+    finally:
+        print(f"{done} graphs ran, and {len(failed)} failed", *failed, flush=True)
+    return failed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("start", type=int, nargs="?", default=0, help="the first seed")
+    parser.add_argument("stop", type=int, help="one past the last seed")
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    with tempfile.TemporaryDirectory() as cache:  # These kernels are of no use in the user's cache.
+        os.environ["BATON_CACHE_DIR"] = cache
+        sys.exit(bool(run(range(arguments.start, arguments.stop))))
+
+
+if __name__ == "__main__":
+    main()
