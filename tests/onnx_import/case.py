@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
+from onnx.reference import ReferenceEvaluator
 from support import assert_close, onnx_model, random_array, run_onnxruntime
 
 import baton
 
 NEWEST_OPSET = 23  # onnxruntime lags behind onnx. An operator that is newer is run at the opset where it appears.
+LAST_RUNNABLE_OPSET = 25  # Beyond it, `onnx.reference` stands in for onnxruntime.
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Case:
     values: dict = field(repr=False)
     since: int
     until: int
+    same_as: str = ""  # Other nodes for the oracle to run, where it lacks the case's own.
 
     @property
     def graph(self):
@@ -66,12 +69,12 @@ class Case:
     @property
     def opsets(self):
         """Each opset in the case's range at which one of its operators appears or changes."""
-        changes = [VERSIONS[node.op_type] for node in self.graph.node]
+        changes = [{1} if node.domain else VERSIONS.get(node.op_type, {1}) for node in self.graph.node]
         first = max(self.since, *map(min, changes))
         last = max(first, self.until)
         return sorted({first} | {opset for versions in changes for opset in versions if first < opset <= last})
 
-    def build(self, opset):
+    def build(self, opset, nodes=""):
         """The model and its inputs. Whatever no node reads is an output."""
         rng = np.random.default_rng(zlib.crc32(self.nodes.encode()))
         inputs, declared, weights = {}, {}, {}
@@ -84,12 +87,14 @@ class Case:
                 inputs[name], declared[name] = array, source.declared if isinstance(source, Random) else array
         read = {name for node in self.graph.node for name in node.input}
         outputs = [name for node in self.graph.node for name in node.output if name and name not in read]
-        return onnx_model(self.nodes, declared, outputs, weights, opset), inputs
+        model = onnx_model(nodes or self.nodes, declared, outputs, weights, opset)
+        model.opset_import.extend(onnx.helper.make_opsetid(name, 1) for name in {n.domain for n in self.graph.node} - {""})
+        return model, inputs
 
 
-def case(nodes, since=7, until=NEWEST_OPSET, **values):
+def case(nodes, since=7, until=NEWEST_OPSET, same_as="", **values):
     """`nodes` is in ONNX's text syntax. The values are arrays or `tensor`s for inputs, and `Weight`s for the rest."""
-    return Case(nodes, values, since, until)
+    return Case(nodes, values, since, until, same_as)
 
 
 VERSIONS = {}
@@ -98,9 +103,15 @@ for schema in onnx.defs.get_all_schemas_with_history():
         VERSIONS.setdefault(schema.name, set()).add(schema.since_version)
 
 
-def check_against_onnxruntime(model, inputs, compiled=None, tolerance=None):
+def run_reference(model, inputs):
+    evaluator = ReferenceEvaluator(model)
+    return dict(zip(evaluator.output_names, evaluator.run(None, inputs), strict=True))
+
+
+def check_against_onnxruntime(model, inputs, compiled=None, tolerance=None, equivalent=None):
     compiled = compiled or baton.compile(model, threads=2)
-    actual, expected = compiled.run(inputs), run_onnxruntime(model, inputs)
+    oracle = run_onnxruntime if model.opset_import[0].version <= LAST_RUNNABLE_OPSET else run_reference
+    actual, expected = compiled.run(inputs), oracle(equivalent or model, inputs)
     assert list(actual) == list(expected)
     for name in expected:
         assert_close(actual[name], expected[name], tolerance)

@@ -69,7 +69,7 @@ def test_unknown_operators_in_and_before_subgraphs_are_listed():
         ('y = Pad<mode="mirror">(x, four)', "mirror"),
         ('y = BitShift<direction="UP">(two, two)', "direction is 'UP'"),
         ("s = Cast<to=7>(x) y = Reshape(x, s)", "depends on the values of the inputs"),
-        ("y = BatchNormalization<training_mode=1>(x, w, w, w, w)", "training mode"),
+        ("y = LpNormalization<p=3>(x)", "p is 3"),
     ],
 )
 def test_invalid_graph_is_refused(nodes, message):

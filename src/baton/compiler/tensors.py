@@ -20,6 +20,7 @@ from baton.interpreter import StaticValues
 from baton.ir import Call, Constant, Expr, TensorType, TupleType, Type, Var
 from baton.ops.dynamic import Measure
 from baton.ops.unary import Copy
+from baton.passes.effects import is_stateful
 from baton.passes.settle_shapes import depends_on_data, known_value, settle
 
 _LARGEST_LITERAL = 1 << 16  # Elements. Beyond it, a constant expression is left to the compiler's own folding.
@@ -118,7 +119,7 @@ class Tensors:
         if staged.known_type is not None and not depends_on_data(staged) and not is_open(staged.known_type):
             results: list[Expr] = []
             value = _split(staged, staged.known_type, lambda leaf, _: leaf, results)
-            if inputs:
+            if inputs or is_stateful(attrs.op):
                 self._registers.update(results)
                 block.append(Statement("operator", results, inputs))
             return value

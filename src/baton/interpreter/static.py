@@ -51,6 +51,8 @@ def fold(call: ir.Call, operands: list[Any]) -> Any:
     result = call.checked_type
     if any(array is None for array in arrays) or not isinstance(result, TensorType):
         return None
+    if call.attrs.op.get_attr("TOpIsStateful"):
+        return None
     try:
         if not call.attrs.symbols() and all(array.dtype != object for array in arrays):
             return apply_operator(call.attrs, operands)

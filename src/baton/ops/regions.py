@@ -1,6 +1,6 @@
 """Pooling regions of interest into feature maps of one size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import product
 from operator import add
@@ -19,6 +19,7 @@ from baton.ops.resampling import clamp
 from baton.te.autoschedule import with_plain_rows
 
 _NO_SUCH_IMAGE = "a region of interest is in image {}, which the batch does not have"
+_NEAR = 2.0**-60  # Pixels.
 _FAR = 2.0**30  # Pixels. No image is this large, and counts below it fit in any integer.
 
 
@@ -183,13 +184,21 @@ class RoiAlign(RegionPooling):
         common_dtype(data, accepted=dtypes.FLOATS)
         return super().infer(data, rois)
 
+    def _shortest(self) -> float:
+        """The length that a shorter region is given."""
+        return 1
+
+    def _sample(self, xp: Any, corners: Iterable[Any]) -> Any:
+        """A sample from its four weighted pixels, in the arithmetic of `xp`: NumPy, or the loop language."""
+        return reduce(add, corners)
+
     def _samples(self, b: te.Kernel, start: loops.Expr, end: loops.Expr, i: Size, cells: int, size: Size) -> _Samples:
-        dtype, length = start.dtype, loops.maximum(end - start, 1) / cells
-        count = b.variable(
-            loops.const(self.sample_ratio, dtype) if self.sample_ratio > 0 else loops.apply("ceil", length)
-        )
-        step = b.variable(length / count)
-        origin = b.variable(start + loops.index(i).astype(dtype) * length + 0.5 * step)
+        dtype, length = start.dtype, loops.maximum(end - start, self._shortest()) / cells
+        needed = loops.maximum(loops.apply("ceil", length), 0)
+        count = b.variable(loops.const(self.sample_ratio, dtype) if self.sample_ratio > 0 else needed)
+        # A region may be empty, or run backwards: the same samples are then taken from its other end.
+        step = b.variable(loops.maximum(loops.apply("abs", length) / loops.maximum(count, 1), _NEAR))
+        origin = b.variable(start + loops.index(i).astype(dtype) * length + loops.minimum(length, 0) + 0.5 * step)
         first = loops.apply("ceil", (-1 - origin) / step)
         stop = loops.apply("floor", (loops.index(size).astype(dtype) - origin) / step) + 1
         return _Samples(
@@ -203,7 +212,7 @@ class RoiAlign(RegionPooling):
         for n in b.between(samples.first, samples.stop):
             x = loops.maximum(samples.origin + loops.index(n).astype(dtype) * samples.step, 0)
             below = loops.apply("floor", x)
-            share = b.variable((x - below).astype(totals.memory.dtype))
+            share = b.variable(loops.select(below < size - 1, x - below, 0).astype(totals.memory.dtype))
             yield [(b.position(clamp(below, size)), 1 - share), (b.position(clamp(below + 1, size)), share)]
 
     def pool(self, totals: _Totals, starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape) -> None:
@@ -212,34 +221,48 @@ class RoiAlign(RegionPooling):
             self._samples(b, *axis) for axis in zip(starts, ends, cell, self.pooled_size, sizes, strict=True)
         )
         whole = (down.stop - down.first).equal(down.total) & (across.stop - across.first).equal(across.total)
-        totals.start(totals.lowest_if(whole & loops.const(self.mode == "max", "bool")))
-        scale = b.variable((1 / (down.total * across.total)).astype(memory.dtype))
+        count = down.total * across.total
+        totals.start(totals.lowest_if(whole & (count > 0) & loops.const(self.mode == "max", "bool")))
+        scale = b.variable((1 / count).astype(memory.dtype))
         for rows in self._walk(totals, down, sizes[0]):
             for columns in self._walk(totals, across, sizes[1]):
                 corners = [(y, x, b.variable(u * v)) for (y, u), (x, v) in product(rows, columns)]
                 for c in totals.channels():
-                    sample = reduce(add, (weight * totals.pixel(y, x, c) for y, x, weight in corners))
+                    sample = self._sample(loops, (weight * totals.pixel(y, x, c) for y, x, weight in corners))
                     memory[c] = loops.maximum(memory[c], sample) if self.mode == "max" else memory[c] + sample * scale
 
     def pooled(self, image: Array, starts: Array, ends: Array) -> Array:
         values = dtypes.widen(image)
-        lengths = np.maximum(ends - starts, 1) / np.array(self.pooled_size, starts.dtype)
+        lengths = np.maximum(ends - starts, self._shortest()) / np.array(self.pooled_size, starts.dtype)
         counts = np.full_like(lengths, self.sample_ratio) if self.sample_ratio > 0 else np.ceil(lengths)
         result = np.zeros((*self.pooled_size, image.shape[2]))
-        for cell in np.ndindex(*self.pooled_size):
-            samples, steps = values, lengths / counts
-            origins = starts + np.array(cell, starts.dtype) * lengths + 0.5 * steps
+        for cell in np.ndindex(*self.pooled_size) if counts.min() > 0 else ():
+            steps, sides = np.maximum(np.abs(lengths) / counts, _NEAR), []
+            origins = starts + np.array(cell, starts.dtype) * lengths + np.minimum(lengths, 0) + 0.5 * steps
             firsts = np.ceil((-1 - origins) / steps).clip(0, counts)
             stops = (np.floor((np.array(image.shape[:2], starts.dtype) - origins) / steps) + 1).clip(0, counts)
             for axis in 0, 1:
                 x = (origins[axis] + np.arange(int(firsts[axis]), int(stops[axis])) * steps[axis]).clip(0)
-                below, share = x.astype(np.int64), (x % 1)[:, None, None]
-                samples = (1 - share) * samples.take(below, 0, mode="clip") + share * samples.take(
-                    below + 1, 0, mode="clip"
-                )
-                samples = samples.swapaxes(0, 1)
+                below, last = x.astype(np.int64), image.shape[axis] - 1
+                share = np.where(below < last, x % 1, 0)
+                sides.append([(below.clip(0, last), 1 - share), ((below + 1).clip(0, last), share)])
+            corners = (np.outer(u, v)[..., None] * values[np.ix_(y, x)] for (y, u), (x, v) in product(*sides))
+            samples = self._sample(np, corners)
             if self.mode == "max":
                 result[cell] = samples.max((0, 1), initial=-np.inf if (stops - firsts == counts).all() else 0)
             else:
                 result[cell] = samples.sum((0, 1)) / counts.prod()
         return result
+
+
+@operator("baton.roi_align")
+class OnnxRoiAlign(RoiAlign):
+    """ONNX's form. A region is at least `shortest` pixels long, and "max" takes the largest weighted pixel."""
+
+    shortest: float | None = 1.0
+
+    def _shortest(self) -> float:
+        return -2 * _FAR if self.shortest is None else self.shortest
+
+    def _sample(self, xp: Any, corners: Iterable[Any]) -> Any:
+        return reduce(xp.maximum if self.mode == "max" else add, corners)

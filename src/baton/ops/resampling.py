@@ -172,11 +172,20 @@ def linear(coordinates: Expr, dtype: str) -> Taps:
     return Taps(positions, (1 - distance).astype(dtype))
 
 
-def cubic(coordinates: Expr, dtype: str, alpha: float) -> Taps:
+def keys(d: Expr, alpha: float) -> Expr:
     """Keys's kernel, whose slope at a distance of 1 is `alpha`. Factored, so that it is exactly 0 at other pixels."""
-    positions, d = _around(coordinates, 4)
-    rest = Where()(d <= 1, ((alpha + 2) * d - 1) * d - 1, alpha * (d - 2) * (d - 2))
-    return Taps(positions, ((d - 1) * rest).astype(dtype))
+    return (d - 1) * Where()(d <= 1, ((alpha + 2) * d - 1) * d - 1, alpha * (d - 2) * (d - 2))
+
+
+def cubic(coordinates: Expr, dtype: str, alpha: float) -> Taps:
+    positions, distance = _around(coordinates, 4)
+    return Taps(positions, keys(distance, alpha).astype(dtype))
+
+
+def turn(axis: int, old: Size, new: Size) -> tuple[bool, int]:
+    """Orders the passes of a resize. Inner axes are dearer to gather along, so they go while the tensor is smallest."""
+    grows = not dims.nonnegative(old - new)
+    return grows, -axis if grows else axis
 
 
 def blend(data: Expr, taps: Mapping[int, Taps]) -> Expr:

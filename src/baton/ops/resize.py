@@ -128,9 +128,7 @@ class Resize(Resizing, AnyLayout):
             return self._coordinates(ramp(self.size[i], axis, rank), olds[i], self.size[i], roi[i :: self.rank])
 
         def cost(i: int) -> tuple[bool, int]:
-            """Inner axes are dearer to gather along, so they take their turn while the tensor is smallest."""
-            grows = not dims.nonnegative(olds[i] - self.size[i])
-            return grows, -axes[i] if grows else axes[i]
+            return resampling.turn(axes[i], olds[i], self.size[i])
 
         # A pass for each axis needs fewer taps. With one tap, there is nothing to save.
         one_tap = plain_method(self.method) == "nearest_neighbor"

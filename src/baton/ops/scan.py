@@ -9,7 +9,7 @@ from baton import dims, dtypes, loops, te
 from baton.dims import Shape
 from baton.dtypes import Array
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator, axis_of, replaced
+from baton.ops.base import Operator, axis_of, common_dtype, replaced
 from baton.ops.relayout import Relayout
 from baton.ops.shape import reshape
 
@@ -21,7 +21,7 @@ class Scan(Operator):
     """
 
     fusion = Fusion.OPAQUE
-    identity: ClassVar[int]
+    identity: ClassVar[float]
     lowers_to: ClassVar[tuple[str, str]]  # On numbers, and on bool.
     numpy: ClassVar[np.ufunc]
     axis: int | None = None
@@ -39,6 +39,9 @@ class Scan(Operator):
     def expand(self, data: Expr) -> Expr | None:
         return self.replace(axis=0)(reshape(data, [data.tensor_type.size])) if self.axis is None else None
 
+    def join(self, total: loops.Expr, value: loops.Expr) -> loops.Expr:
+        return loops.apply(self.lowers_to[total.dtype == "bool"], total, value)
+
     def compute(self, x: te.Tensor) -> te.Tensor:
         axis, dtype = axis_of(self.axis or 0, x.ndim), self.dtype or x.dtype
         wide = dtypes.accumulator(dtype)
@@ -49,9 +52,7 @@ class Scan(Operator):
                 total = b.variable(loops.const(self.identity, wide), lanes)
                 for step in b.loop(x.shape[axis]):
                     i = replaced(start, axis, step)
-                    new = b.variable(
-                        loops.apply(self.lowers_to[wide == "bool"], total, x[i].astype(dtype).astype(wide))
-                    )
+                    new = b.variable(self.join(total, x[i].astype(dtype).astype(wide)))
                     out[i] = total if self.exclusive else new
                     b.assign(total, new)
 
@@ -86,3 +87,16 @@ class CumSum(Scan):
 @operator("cumprod")
 class CumProd(Scan):
     identity, lowers_to, numpy = 1, ("mul", "and"), np.multiply
+
+
+@operator("baton.log_cumsum_exp")
+class LogCumSumExp(Scan):
+    identity, numpy = -np.inf, np.logaddexp
+
+    def infer(self, data: TensorType) -> TensorType:
+        common_dtype(result := super().infer(data), accepted=dtypes.FLOATS)
+        return result
+
+    def join(self, total: loops.Expr, value: loops.Expr) -> loops.Expr:
+        gap = loops.select(total.equal(value), 0, loops.apply("abs", total - value))  # Equal infinities have none.
+        return loops.maximum(total, value) + loops.apply("log1p", loops.apply("exp", -gap))

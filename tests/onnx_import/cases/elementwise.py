@@ -57,4 +57,7 @@ CASES = [
     case("y = Clip(x, low, high) z = Clip(x, , high) w = Clip(x)", since=11, x=X, low=fixed(-0.5), high=fixed(0.25)),
     case("y = Clip(x, low, high)", since=11, x=X, low=np.array(1, "float32"), high=np.array(-1, "float32")),
     case("y = Clip(x, low)", since=12, x=np.int64([0, 2**62]), low=fixed(2**60 + 1, "int64")),
+    case("y = Shrink<bias=0.25, lambd=1.0>(x)", x=X),
+    case("y = BitCast<to=6>(x)", x=X),
+    case("y = Expm1(x) z = Log1p(x)", x=np.float32([-0.5, 0, 1e-20, 3])),
 ]

@@ -54,4 +54,18 @@ CASES = [
     case("y = RMSNormalization<axis=2, epsilon=0.1>(x, g)", x=IMAGE, g=weight(7, 8)),
     case("y = Dropout<ratio=0.3>(x)", until=11, x=tensor(5)),
     case("y, mask = Dropout(x, rate, training)", since=12, x=tensor(5), rate=fixed(0.3), training=fixed(0, "bool")),
+    case('y = Einsum<equation="bij,bkj->bik">(a, b)', a=tensor(("n", 2), 3, 4), b=tensor(("n", 2), 5, 4)),
+    case("y = Det(x)", x=tensor(2, 4, 4)),
+    case("y, mean, var = BatchNormalization<training_mode=1>(x, g, b, m, v)", since=14, x=IMAGE, **STATISTICS),
+    case("y = BatchNormalization<spatial=0>(x, g, g, g, g)", until=8, x=tensor(2, 3, 4), g=weight(3, 4, within=(1, 2))),
+    case("y = GroupNormalization<num_groups=2>(x, g, b)", since=21, x=IMAGE, g=weight(4), b=weight(4)),
+    case("y = MeanVarianceNormalization(x) z = LpNormalization(x) w = LpNormalization<p=1, axis=1>(x)", x=IMAGE),
+    case("y = LRN<size=3, alpha=0.5>(x)", x=IMAGE),
+    case(
+        "y = NegativeLogLikelihoodLoss<ignore_index=1>(x, t, w) "
+        'z, log = SoftmaxCrossEntropyLoss<reduction="none">(x, t)',
+        x=tensor(3, 4, 5),
+        t=tensor(3, 5, dtype="int64", within=(0, 4)),
+        w=weight(4, within=(0.5, 2)),
+    ),
 ]

@@ -1,5 +1,5 @@
 import numpy as np
-from onnx_import.case import case, ints, tensor
+from onnx_import.case import case, fixed, ints, tensor
 
 X = tensor(2, 3, 5, within=(0.5, 2))
 KINDS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
@@ -35,4 +35,8 @@ CASES = [
         for axis in ("", "<axis=0>", "<axis=2>")
     ),
     case("y = Softmax(x)", x=np.float32([[1000, 1001, -np.inf]])),
+    case("y = Hardmax(x) z = Hardmax<axis=0>(x)", x=TIES),
+    case("y = CumSum(x, a) z = CumSum<reverse=1, exclusive=1>(x, a)", x=tensor(2, ("n", 3), 5), a=ints(-2)),
+    case("y = CumProd<reverse=1>(x, a)", x=X, a=fixed(2, "int64")),
+    case("y = LogCumSumExp<axis=1>(x)", x=np.float32([[-np.inf, -np.inf, 1, 2, 1000], [0, -1000, np.inf, np.inf, 1]])),
 ]

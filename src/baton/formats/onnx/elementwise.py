@@ -6,9 +6,10 @@ from functools import reduce
 from baton import dtypes
 from baton.errors import OpError
 from baton.formats.onnx.reader import element_type
-from baton.formats.onnx.registry import Node, converts, like
+from baton.formats.onnx.registry import Node, as_type, converts, like
 from baton.ir import Expr, Op, const
 from baton.ops import activation, binary, unary
+from baton.ops.near_zero import Expm1, Log1p
 from baton.ops.shape import reshape
 
 _SAME = (
@@ -88,6 +89,24 @@ def cast(node: Node, x: Expr, *, to: int, saturate: int = 1, round_mode: str = "
 @converts("CastLike")
 def cast_like(node: Node, x: Expr, target: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
     return x.astype(target.tensor_type.dtype)
+
+
+@converts("BitCast", since=26)
+def bit_cast(node: Node, x: Expr, *, to: int) -> Expr:
+    x, dtype = x.astype("uint8") if x.tensor_type.dtype == "bool" else x, element_type(to)
+    return unary.Reinterpret("uint8")(x).astype(dtype) if dtype == "bool" else unary.Reinterpret(dtype)(x)
+
+
+@converts("Expm1", "Log1p", since=29)
+def near_zero(node: Node, x: Expr) -> Expr:
+    return Expm1()(x) if node.op_type == "Expm1" else Log1p()(x)
+
+
+@converts("Shrink", since=9)
+def shrink(node: Node, x: Expr, *, bias: float = 0.0, lambd: float = 0.5) -> Expr:
+    dtype = x.tensor_type.dtype
+    x = as_type(x, dtypes.accumulator(dtype) if dtype in dtypes.FLOATS else "float64")
+    return as_type(binary.Where()(x < -lambd, x + bias, binary.Where()(x > lambd, x - bias, like(0, x))), dtype)
 
 
 @converts("Clip")

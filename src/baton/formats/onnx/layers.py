@@ -1,26 +1,26 @@
-"""Converters for ONNX's matrix products, convolutions, pools and normalizations."""
-
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+"""Converters for ONNX's matrix products, normalizations and losses."""
 
 from baton import dims, dtypes
 from baton.dims import Shape
-from baton.errors import OpError, UnsupportedError
-from baton.formats.onnx.reductions import merge_trailing_axes
+from baton.errors import OpError
+from baton.formats.onnx.reader import element_type
+from baton.formats.onnx.reductions import lp_norm, merge_trailing_axes
 from baton.formats.onnx.registry import Node, as_type, converts, like
-from baton.ir import Expr, Op, TupleGetItem, const
+from baton.ir import Expr, Tuple, TupleGetItem
 from baton.ops import normalization, unary
-from baton.ops.base import axis_of, common_dtype, require_rank
-from baton.ops.convolution import BiasAdd
+from baton.ops.activation import LogSoftmax
+from baton.ops.base import axis_of, common_dtype, require_rank, require_shape
+from baton.ops.binary import Equal, LogicalAnd, Where
+from baton.ops.creation import Ones
+from baton.ops.determinant import Determinant
+from baton.ops.einsum import Einsum
+from baton.ops.losses import NllLoss
 from baton.ops.matmul import Dense, Matmul, matmul
-from baton.ops.reduction import Mean
+from baton.ops.reduction import Max, Mean, Sum
 from baton.ops.shape import BroadcastTo, ExpandDims, Squeeze, reshape, swap_last_axes
-from baton.ops.slicing import slice_axis
-from baton.ops.window import Window
+from baton.ops.slicing import Reverse
 
-Ints = tuple[int, ...]
+_NO_CLASS = -(2**63)
 
 
 @converts("MatMul")
@@ -56,87 +56,14 @@ def gemm(
     return as_type(result, dtype)
 
 
-def _spatial_operator(name: str, x: Expr) -> Op:
-    if not 3 <= x.tensor_type.rank <= 5:
-        raise UnsupportedError(f"its input has rank {x.tensor_type.rank}, and must have 1 to 3 spatial axes")
-    return Op.get(f"nn.{name}{x.tensor_type.rank - 2}d")
+@converts("Einsum", since=12)
+def einsum(node: Node, *inputs: Expr, equation: str) -> Expr:
+    return Einsum(equation)(Tuple(inputs))
 
 
-def _window(
-    x: Expr, size: Sequence[dims.Size], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints
-) -> dict[str, Any]:
-    ones = (1,) * len(size)
-    strides, dilations = strides or ones, dilations or ones
-    padding: Shape = pads if pads and auto_pad in ("NOTSET", "") else (0,) * 2 * len(size)
-    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-        totals = [
-            dims.maximum((dims.ceildiv(n, stride) - 1) * stride + (taps - 1) * dilation + 1 - n, 0)
-            for n, taps, stride, dilation in zip(x.tensor_type.shape[2:], size, strides, dilations, strict=True)
-        ]
-        less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-        padding = (*less, *more) if auto_pad == "SAME_UPPER" else (*more, *less)
-    elif auto_pad not in ("NOTSET", "VALID", ""):
-        raise OpError(f"auto_pad is {auto_pad!r}")
-    return {"strides": strides, "dilation": dilations, "padding": padding}
-
-
-@converts("Conv")
-def conv(
-    node: Node,
-    x: Expr,
-    weight: Expr,
-    bias: Expr | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Expr:
-    require_rank("W", weight.tensor_type, x.tensor_type.rank, exactly=True)
-    build, (channels, _, *size) = _spatial_operator("conv", x).build, weight.tensor_type.shape
-    window = _window(x, size, auto_pad, pads, strides, dilations)
-    result = build(x, weight, groups=group, channels=channels, kernel_size=kernel_shape or size, **window)
-    return result if bias is None else BiasAdd()(result, bias)
-
-
-@converts("MaxPool", "AveragePool")
-def pool(
-    node: Node,
-    x: Expr,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: int = 0,  # Concerns only the indices, which are refused.
-    strides: Ints = (),
-) -> Expr:
-    name, extra = (
-        ("max_pool", {}) if node.op_type == "MaxPool" else ("avg_pool", {"count_include_pad": bool(count_include_pad)})
-    )
-    window = _window(x, kernel_shape, auto_pad, pads, strides, dilations)
-    result = _spatial_operator(name, x).build(x, kernel_shape, ceil_mode=bool(ceil_mode), **window, **extra)
-    return _without_windows_on_padding(result, x, Window(kernel_shape, **window)) if ceil_mode else result
-
-
-def _without_windows_on_padding(pooled: Expr, x: Expr, window: Window) -> Expr:
-    """With `ceil_mode`, Relay counts a last, partial window even if it starts in the padding. ONNX does not."""
-    sizes = x.tensor_type.shape[2:]
-    for axis, (size, span, stride) in enumerate(zip(sizes, window.span, window.strides, strict=True)):
-        before, after = window.before[axis], window.after[axis]
-        if not dims.nonnegative(span - stride - after):
-            last = dims.maximum(before + size + after - span, before + size - 1) // stride
-            pooled = slice_axis(pooled, axis + 2, 0, last + 1)
-    return pooled
-
-
-@converts("GlobalMaxPool", "GlobalAveragePool")
-def global_pool(node: Node, x: Expr) -> Expr:
-    return _spatial_operator("global_max_pool" if "Max" in node.op_type else "global_avg_pool", x).build(x)
+@converts("Det", since=11)
+def det(node: Node, x: Expr) -> Expr:
+    return Determinant()(x)
 
 
 @converts("BatchNormalization")
@@ -148,12 +75,28 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Expr:
-    if training_mode or not spatial:
-        raise UnsupportedError("it is in training mode" if training_mode else "it has spatial=0")
-    dtype = x.tensor_type.dtype
-    wide = [as_type(value, dtypes.accumulator(dtype)) for value in (x, *parameters)]
-    return as_type(TupleGetItem(normalization.BatchNorm(1, epsilon)(*wide), 0), dtype)
+) -> list[Expr]:
+    dtype, shape = x.tensor_type.dtype, x.tensor_type.shape
+    data, scale, bias, *running = (as_type(value, dtypes.accumulator(dtype)) for value in (x, *parameters))
+    if not spatial or len(shape) == 1:  # Each element of a sample is a channel.
+        data = reshape(data, (shape[0], dims.product(shape[1:])))
+        scale, bias, *running = (reshape(value, [value.tensor_type.size]) for value in (scale, bias, *running))
+    used, updated = running, []
+    if training_mode or (node.opset < 14 and any(node.outputs[1:])):
+        *_, mean, variance = _moments(data, (0, *range(2, data.tensor_type.rank)))
+        used = [reshape(value, [value.tensor_type.size]) for value in (mean, variance)]
+        updated = [old * momentum + new * (1 - momentum) for old, new in zip(running, used, strict=True)]
+    result = TupleGetItem(normalization.BatchNorm(1, epsilon)(data, scale, bias, *used), 0)
+    stored = parameters[2].tensor_type
+    statistics = [as_type(reshape(value, stored.shape), stored.dtype) for value in updated]
+    return [as_type(reshape(result, shape), dtype), *statistics]
+
+
+def _moments(x: Expr, axes: tuple[int, ...] | None) -> tuple[Expr, Expr, Expr]:
+    """`x` less its mean, the mean, and the variance."""
+    mean = Mean(axes, keepdims=True)(x)
+    centered = x - mean
+    return centered, mean, Mean(axes, keepdims=True)(centered * centered)
 
 
 @converts("InstanceNormalization")
@@ -183,9 +126,8 @@ def layer_normalization(
         result = reshape(normalization.LayerNorm(-1, epsilon, False, False)(rows, unused, unused), shape) * scale + bias
     if not any(node.outputs[1:]):
         return [result]
-    wide, mean = x.astype("float32"), Mean(tuple(range(axis_of(axis, len(shape)), len(shape))), keepdims=True)
-    centered = wide - mean(wide)
-    return [result, mean(wide), unary.Rsqrt()(mean(centered * centered) + epsilon)]
+    _, mean, variance = _moments(x.astype("float32"), tuple(range(axis_of(axis, len(shape)), len(shape))))
+    return [result, *(as_type(value, element_type(stash_type)) for value in (mean, unary.Rsqrt()(variance + epsilon)))]
 
 
 def _broadcast(x: Expr, shape: Shape) -> Expr:
@@ -201,15 +143,56 @@ def rms_normalization(
     return as_type(wide * unary.Rsqrt()(mean(wide * wide) + epsilon), scale.tensor_type.dtype) * scale
 
 
-@converts("Dropout")
-def dropout_with_numeric_mask(node: Node, x: Expr, *, ratio: float = 0.5) -> list[Expr]:
-    return [x, BroadcastTo(x.tensor_type.shape)(like(1, x))]
+@converts("GroupNormalization", since=18)
+def group_normalization(
+    node: Node, x: Expr, scale: Expr, bias: Expr, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Expr:
+    require_rank("X", x.tensor_type, 2)
+    if node.opset < 21:  # The parameters belong to groups, not to channels.
+        require_shape("scale", scale.tensor_type, [num_groups])
+        channels = x.tensor_type.shape[1]
+        spread = BroadcastTo((num_groups, channels // num_groups))
+        scale, bias = (reshape(spread(ExpandDims(1)(value)), [channels]) for value in (scale, bias))
+    return normalization.GroupNorm(1, epsilon, num_groups=num_groups)(x, scale, bias)
 
 
-@converts("Dropout", since=10)
-def dropout(
-    node: Node, x: Expr, rate: Expr | None = None, training: Expr | None = None, *, ratio: float = 0.5, seed: int = 0
+@converts("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(
+    node: Node, x: Expr, *, axes: tuple[int, ...] = (0, 2, 3), epsilon: float = 1e-9
+) -> Expr:
+    centered, _, variance = _moments(as_type(x, dtypes.accumulator(x.tensor_type.dtype)), axes or None)
+    return as_type(centered / (unary.Sqrt()(variance) + epsilon), x.tensor_type.dtype)
+
+
+@converts("LpNormalization")
+def lp_normalization(node: Node, x: Expr, *, axis: int = -1, p: int = 2) -> Expr:
+    if p not in (1, 2):
+        raise OpError(f"p is {p}, and must be 1 or 2")
+    wide = as_type(x, dtypes.accumulator(x.tensor_type.dtype))
+    top = Max((axis,), keepdims=True)(unary.Abs()(wide))  # Scaled by it, the squares neither overflow nor vanish.
+    wide /= Where()(LogicalAnd()(top > 0, unary.IsFinite()(top)), top, like(1, top))
+    norm = lp_norm(wide, p, Sum((axis,), keepdims=True))
+    return as_type(wide / Where()(Equal()(norm, like(0, norm)), like(1, norm), norm), x.tensor_type.dtype)
+
+
+@converts("LRN")
+def lrn(node: Node, x: Expr, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Expr:
+    """A window of even size reaches further forward here, and further back in Relay."""
+    normalize = normalization.LocalResponseNorm(size, 1, bias, alpha, beta)
+    return normalize(x) if size % 2 else Reverse(1)(normalize(Reverse(1)(x)))
+
+
+@converts("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", since=12)
+def loss(
+    node: Node,
+    x: Expr,
+    targets: Expr,
+    weights: Expr | None = None,
+    *,
+    ignore_index: int = _NO_CLASS,
+    reduction: str = "mean",
 ) -> list[Expr]:
-    if training is not None and np.any(node.value(training, "training mode")):
-        raise UnsupportedError("it is in training mode")
-    return [x, BroadcastTo(x.tensor_type.shape)(const(True))]
+    require_rank("input", x.tensor_type, 2)
+    x = LogSoftmax(1)(x) if node.op_type == "SoftmaxCrossEntropyLoss" else x
+    weights = Ones(x.tensor_type.shape[1:2], x.tensor_type.dtype)() if weights is None else weights
+    return [NllLoss(reduction, ignore_index)(x, targets, weights), x]

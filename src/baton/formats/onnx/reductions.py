@@ -1,13 +1,16 @@
-"""Converters for ONNX's reductions and softmax."""
+"""Converters for ONNX's reductions, running totals and softmax."""
 
 from collections.abc import Callable
 
 from baton import dims, dtypes
+from baton.errors import OpError
 from baton.formats.onnx.registry import Node, as_type, converts, like
 from baton.ir import Expr
-from baton.ops import activation, binary, reduction, unary
+from baton.ops import activation, binary, reduction, scan, unary
 from baton.ops.base import axis_of
+from baton.ops.dynamic import positions
 from baton.ops.shape import reshape
+from baton.ops.slicing import Reverse
 
 Axes = tuple[int, ...] | None
 
@@ -61,12 +64,40 @@ def arg_extreme(node: Node, x: Expr, *, axis: int = 0, keepdims: int = 1, select
     return find((axis,), bool(keepdims), select_last_index=bool(select_last_index))(x).astype("int64")
 
 
-@converts("Softmax", "LogSoftmax", since=13)
+def lp_norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
+    """The `p`-th root of the `total` of the `p`-th powers."""
+    if p < 1:
+        raise OpError(f"p is {p}, and must be at least 1")
+    sizes: Expr = unary.Abs()(as_type(x, dtypes.accumulator(x.tensor_type.dtype)))
+    if p <= 2:
+        norm = total(sizes) if p == 1 else unary.Sqrt()(total(sizes * sizes))
+    else:
+        norm = binary.Power()(total(binary.Power()(sizes, like(p, sizes))), like(1 / p, sizes))
+    return as_type(norm, x.tensor_type.dtype)
+
+
+@converts("CumSum", since=11)
+@converts("CumProd", since=26)
+def running_total(node: Node, x: Expr, along: Expr, *, exclusive: int = 0, reverse: int = 0) -> Expr:
+    [axis] = node.integers(along, "axis")
+    run = (scan.CumSum if node.op_type == "CumSum" else scan.CumProd)(axis, exclusive=bool(exclusive))
+    return Reverse(axis)(run(Reverse(axis)(x))) if reverse else run(x)
+
+
+@converts("LogCumSumExp", since=29)
+def log_cum_sum_exp(node: Node, x: Expr, *, axis: int = 0) -> Expr:
+    return scan.LogCumSumExp(axis)(x)
+
+
+@converts("Softmax", "LogSoftmax", "Hardmax", since=13)
 def softmax(node: Node, x: Expr, *, axis: int = -1) -> Expr:
+    if node.op_type == "Hardmax":
+        best = reduction.ArgMax((axis,), keepdims=True)(x).astype("int64")
+        return binary.Equal()(positions(x, axis), best).astype(x.tensor_type.dtype)
     return (activation.Softmax if node.op_type == "Softmax" else activation.LogSoftmax)(axis)(x)
 
 
-@converts("Softmax", "LogSoftmax")
+@converts("Softmax", "LogSoftmax", "Hardmax")
 def softmax_over_trailing_axes(node: Node, x: Expr, *, axis: int = 1) -> Expr:
     return reshape(softmax(node, merge_trailing_axes(x, axis)), x.tensor_type.shape)
 

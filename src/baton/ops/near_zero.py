@@ -1,0 +1,16 @@
+"""Functions that keep their precision where adding or subtracting 1 would lose it."""
+
+import numpy as np
+
+from baton.ir import operator
+from baton.ops.unary import FloatFunction
+
+
+@operator("baton.expm1")
+class Expm1(FloatFunction):
+    lowers_to, numpy = "expm1", np.expm1
+
+
+@operator("baton.log1p")
+class Log1p(FloatFunction):
+    lowers_to, numpy = "log1p", np.log1p
