@@ -88,7 +88,9 @@ class Case:
         read = {name for node in self.graph.node for name in node.input}
         outputs = [name for node in self.graph.node for name in node.output if name and name not in read]
         model = onnx_model(nodes or self.nodes, declared, outputs, weights, opset)
-        model.opset_import.extend(onnx.helper.make_opsetid(name, 1) for name in {n.domain for n in self.graph.node} - {""})
+        model.opset_import.extend(
+            onnx.helper.make_opsetid(name, 1) for name in {n.domain for n in self.graph.node} - {""}
+        )
         return model, inputs
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from onnx_import.case import check_against_onnxruntime
 
-from baton.formats.onnx.registry import CONVERTERS
+from baton.formats.onnx.registry import CONVERTERS, full_name
 
 FAMILIES = [module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("cases"))])]
 CASES = [case for family in FAMILIES for case in import_module(f"onnx_import.cases.{family}").CASES]
@@ -17,15 +17,15 @@ CASES = [case for family in FAMILIES for case in import_module(f"onnx_import.cas
 def test_converter_agrees_with_onnxruntime(case):
     for opset in case.opsets:
         print("opset", opset)
-        check_against_onnxruntime(*case.build(opset))
+        check_against_onnxruntime(*case.build(opset), equivalent=case.build(opset, case.same_as)[0])
 
 
 def test_every_converter_has_a_case():
     registered = {(op_type, since) for op_type, versions in CONVERTERS.items() for since in versions}
     covered = {
-        (node.op_type, max(since for since in CONVERTERS[node.op_type] if since <= opset))
+        (name, max(since for since in CONVERTERS[name] if since <= opset))
         for case in CASES
-        for node in case.graph.node
+        for name in (full_name(node.op_type, node.domain) for node in case.graph.node)
         for opset in case.opsets
     }
     assert registered - covered == set()

@@ -12,6 +12,14 @@ from baton.te.autoschedule import materialize, with_plain_rows
 from baton.te.kernel import Kernel, Sink
 
 
+def _logit(attrs: Attention, product: loops.Expr, bias: loops.Expr) -> loops.Expr:
+    if attrs.softcap:
+        logit = loops.fma(loops.apply("tanh", product * (attrs.scale / attrs.softcap)), attrs.softcap, bias)
+    else:
+        logit = loops.fma(product, attrs.scale, bias)
+    return loops.select(bias.equal(dtypes.lowest(bias.dtype)), bias, logit) if attrs.masking else logit
+
+
 @template(Attention)
 def attention(
     k: Kernel, attrs: Attention, sink: Sink, query: te.Tensor, key: te.Tensor, value: te.Tensor, bias: te.Tensor
@@ -43,9 +51,9 @@ def attention(
         def normalize(row: Size) -> None:
             def logit(j: Size) -> loops.Expr:
                 shift = read_broadcast(bias, (*batch, queries, positions), (*index, first + row, j))
-                return loops.fma(scores[row, j], attrs.scale, widened(shift))
+                return _logit(attrs, scores[row, j], widened(shift))
 
-            k.write(scales, [row], exponentiate(k, scores, (row,), positions, logit))
+            k.write(scales, [row], exponentiate(k, scores, (row,), positions, logit, attrs.masking))
 
         for panel in k.loop(keys.shape[-3]):
             score(panel)

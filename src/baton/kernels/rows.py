@@ -31,9 +31,12 @@ def _wide_lanes(k: Kernel, dtype: str, length: Size) -> int:
 
 
 def exponentiate(
-    k: Kernel, row: te.Tensor, prefix: Shape, length: Size, element: Callable[[Size], loops.Expr]
+    k: Kernel, row: te.Tensor, prefix: Shape, length: Size, element: Callable[[Size], loops.Expr], masking: bool = False
 ) -> loops.Expr:
-    """Leave `exp(element(j) - max)` in `row[*prefix, j]`, and return the reciprocal of their sum."""
+    """Leave `exp(element(j) - max)` in `row[*prefix, j]`, and return the reciprocal of their sum.
+
+    With `masking`, a row that is all minus infinity leaves zeros, and returns zero.
+    """
     lanes, wide = k.target.lanes(row.dtype), _wide_lanes(k, row.dtype, length)
     tops = k.variable(loops.const(dtypes.lowest(row.dtype), row.dtype), wide)
     for j in k.vectors(length, wide):
@@ -41,11 +44,14 @@ def exponentiate(
         k.write(row, (*prefix, j), value)
         k.assign(tops, loops.select(value > tops, value, tops))  # A NaN passes this by, and spoils the sum instead.
     top, totals = k.variable(loops.apply("reduce_max", tops)), k.variable(loops.const(0, row.dtype), lanes)
+    if masking:
+        k.assign(top, loops.select(top.equal(dtypes.lowest(row.dtype)), 0, top))
     for j in k.vectors(length, lanes):
         value = k.variable(loops.apply("exp_of_negative", row[(*prefix, j)] - top))
         k.write(row, (*prefix, j), value)
         k.assign(totals, totals + value)
-    return k.variable(1 / loops.apply("reduce_add", totals))
+    total = loops.apply("reduce_add", totals)
+    return k.variable(loops.select(total.equal(0), 0, 1 / total) if masking else 1 / total)
 
 
 @template(Softmax, when=_along_last_axis)

@@ -138,6 +138,11 @@ class Crop(StridedSlice):
         return ranges
 
 
+def crop(data: Expr, axis: int, begin: Size, end: Size) -> Expr:
+    whole = (begin, end) == (0, data.tensor_type.shape[axis])
+    return data if whole else Crop((begin,), (end,), axes=(axis,))(data)
+
+
 @operator("reverse", Fusion.INJECTIVE)
 class Reverse(Operator):
     axis: int

@@ -4,6 +4,7 @@ from baton import kernels
 from baton.ir import Call, Expr, Rules, rewrite, rule
 from baton.ops.convolution import Convolution
 from baton.ops.matmul import BatchMatmul
+from baton.ops.recurrence import Recurrence
 from baton.passes.expand import expand_operator
 from baton.passes.simplify import SHAPE_RULES
 from baton.target import Target
@@ -14,4 +15,8 @@ def choose_algorithms(body: Expr, target: Target, exact: bool) -> Expr:
     def prepare(call: Call) -> Expr:
         return kernels.prepare(call, target, exact)
 
-    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, prepare))
+    @rule(Recurrence)
+    def pack_weights(call: Call) -> Expr | None:
+        return kernels.recurrence.pack_weights(call, target)
+
+    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, prepare, pack_weights))

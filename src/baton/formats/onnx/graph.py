@@ -239,7 +239,8 @@ class _Importer:
         if node.domain == "ai.onnx":  # The checker knows the default domain only by its short name.
             node = copy.copy(node)
             node.domain = ""
-        onnx.checker.check_node(node, self._schemas)
+        if onnx.defs.has(node.op_type, node.domain):  # onnxruntime adds operators to the default domain too.
+            onnx.checker.check_node(node, self._schemas)
         converter, attributes = (
             converter_for(node.op_type, opset, node.domain),
             {a.name: _attribute(a) for a in node.attribute},
