@@ -13,6 +13,10 @@ class UnsupportedError(BatonError):
     """The model is valid but asks for something that Baton does not do."""
 
 
+class LimitError(UnsupportedError):
+    """The model is beyond one of `baton.limits`."""
+
+
 class InputError(BatonError):
     """The values given to a model do not suit it."""
 
