@@ -91,8 +91,14 @@ def log(x: Expr) -> Expr:
     return select(x > 0, select(x < math.inf, finite, x), select(x.equal(0), const(-math.inf, "float32"), math.nan))
 
 
+def log1p(x: Expr) -> Expr:
+    """The last factor makes up for the rounding of `1 + x`."""
+    whole = 1 + x
+    return select(whole.equal(1) | whole.equal(math.inf), x, log(whole) * (x / (whole - 1)))
+
+
 FLOAT32: dict[str, Callable[[Expr], Expr]] = {
-    function.__name__: function for function in (exp, exp_of_negative, sigmoid, tanh, erf, normal_cdf, log)
+    function.__name__: function for function in (exp, exp_of_negative, sigmoid, tanh, erf, normal_cdf, log, log1p)
 }
 
 # What the C library lacks, in terms of what it has.

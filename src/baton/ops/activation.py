@@ -1,6 +1,7 @@
 """Activation functions."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -125,14 +126,19 @@ class AlongAxis(Operator):
     def flops(self, result: TensorType, data: TensorType) -> Size:
         return 5 * result.size
 
-    def _shifted_and_sum(self, x: te.Tensor) -> tuple[te.Tensor, te.Tensor]:
-        """`x` less its maximum, so that exp cannot overflow, and the sum of the exponentials of that."""
+    def _less_maximum(self, x: te.Tensor) -> te.Tensor:
+        """So that exp cannot overflow."""
         axis = axis_of(self.axis, x.ndim)
-        j, k, shape = te.reduce_axis((0, x.shape[axis])), te.reduce_axis((0, x.shape[axis])), replaced(x.shape, axis, 1)
-        top = te.compute(shape, lambda *i: te.max(widened(x[replaced(i, axis, j)]), j))
-        shifted = te.compute(x.shape, lambda *i: widened(x[i]) - top[replaced(i, axis, 0)])
-        total = te.compute(shape, lambda *i: te.sum(loops.apply("exp", shifted[replaced(i, axis, k)]), k))
-        return shifted, te.compute(x.shape, lambda *i: total[replaced(i, axis, 0)])
+        j = te.reduce_axis((0, x.shape[axis]))
+        top = te.compute(replaced(x.shape, axis, 1), lambda *i: te.max(widened(x[replaced(i, axis, j)]), j))
+        return te.compute(x.shape, lambda *i: widened(x[i]) - top[replaced(i, axis, 0)])
+
+    def _sum(self, x: te.Tensor, term: Callable[[loops.Expr], loops.Expr]) -> te.Tensor:
+        """The sum of `term` along the axis, broadcast back."""
+        axis = axis_of(self.axis, x.ndim)
+        k = te.reduce_axis((0, x.shape[axis]))
+        total = te.compute(replaced(x.shape, axis, 1), lambda *i: te.sum(term(x[replaced(i, axis, k)]), k))
+        return te.compute(x.shape, lambda *i: total[replaced(i, axis, 0)])
 
     def _shifted(self, x: Array) -> Array:
         return np.asarray(dtypes.widen(x) - dtypes.widen(x).max(self.axis, keepdims=True, initial=-np.inf))
@@ -144,7 +150,8 @@ class AlongAxis(Operator):
 @operator("nn.softmax")
 class Softmax(AlongAxis):
     def compute(self, x: te.Tensor) -> te.Tensor:
-        shifted, total = self._shifted_and_sum(x)
+        shifted = self._less_maximum(x)
+        total = self._sum(shifted, lambda value: loops.apply("exp", value))
         return te.compute(x.shape, lambda *i: (loops.apply("exp", shifted[i]) / total[i]).astype(x.dtype))
 
     def reference(self, x: Array) -> Array:
@@ -162,10 +169,16 @@ class FastSoftmax(AlongAxis):
 
 @operator("nn.log_softmax")
 class LogSoftmax(AlongAxis):
+    """The maximum's own term, 1, stays out of the sum, so that a probability near 1 keeps its small logarithm."""
+
     def compute(self, x: te.Tensor) -> te.Tensor:
-        shifted, total = self._shifted_and_sum(x)
-        return te.compute(x.shape, lambda *i: (shifted[i] - loops.apply("log", total[i])).astype(x.dtype))
+        shifted = self._less_maximum(x)
+        others = self._sum(shifted, lambda value: loops.select(value.equal(0), 0, loops.apply("exp", value)))
+        maxima = self._sum(shifted, lambda value: value.equal(0).astype(value.dtype))
+        logarithm = te.compute(x.shape, lambda *i: loops.apply("log1p", others[i] + (maxima[i] - 1)))
+        return te.compute(x.shape, lambda *i: (shifted[i] - logarithm[i]).astype(x.dtype))
 
     def reference(self, x: Array) -> Array:
         shifted = self._shifted(x)
-        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))
+        others = np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
+        return np.asarray(shifted - np.log1p(others + ((shifted == 0).sum(self.axis, keepdims=True) - 1)))

@@ -1,19 +1,20 @@
-"""Recognising layer norm, GELU and attention in the pieces that exporters cut them into."""
+"""Recognising layer norm, GELU, log-softmax and attention in the pieces that exporters cut them into."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from baton import dims, dtypes
 from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, const, located, rewrite, rule
-from baton.ops.activation import GELU_CUBIC, GELU_SCALE, Gelu, Softmax
-from baton.ops.attention import Attention
-from baton.ops.binary import Add, Divide, Multiply, Subtract
+from baton.ops.activation import GELU_CUBIC, GELU_SCALE, Gelu, LogSoftmax, Softmax
+from baton.ops.attention import HIDDEN, Attention
+from baton.ops.binary import Add, Divide, Multiply, Subtract, Where
 from baton.ops.matmul import BatchMatmul
 from baton.ops.normalization import LayerNorm
-from baton.ops.reduction import Mean
+from baton.ops.reduction import Max, Mean, Sum
 from baton.ops.shape import reshape
-from baton.ops.unary import Erf, Rsqrt, Sqrt, Tanh
+from baton.ops.unary import Erf, Exp, IsNan, Log, Rsqrt, Sqrt, Tanh
 from baton.passes.matching import factors, is_about, is_close, operands, scalar
 
 
@@ -105,29 +106,64 @@ def recognize_gelu(call: Call) -> Expr | None:
     return None
 
 
+@rule(Subtract)
+def recognize_log_softmax(call: Call) -> Expr | None:
+    match call.args:
+        case [
+            Call(attrs=Subtract(), args=[x, Call(attrs=Max(keepdims=True) as top, args=[source])]) as shifted,
+            Call(attrs=Log(), args=[Call(attrs=Sum(keepdims=True) as total, args=[Call(attrs=Exp(), args=[power])])]),
+        ] if source is x and power is shifted and x.tensor_type.dtype in dtypes.FLOATS:
+            axes = top.axes(x.tensor_type.rank)
+            if len(axes) == 1 and axes == total.axes(x.tensor_type.rank):
+                return LogSoftmax(axes[0])(x)
+    return None
+
+
 def _unscaled(expr: Expr) -> tuple[float, Expr]:
     scale, rest = factors(expr)
     return (scale, rest[0]) if len(rest) == 1 and rest[0].checked_type == expr.checked_type else (1.0, expr)
 
 
+def _unguarded(weights: Expr) -> Expr | None:
+    """`x`, if `weights` is `x` with zeros for its NaNs. PyTorch's exporters put that after a masked softmax."""
+    match weights:
+        case Call(attrs=Where(), args=[Call(attrs=IsNan(), args=[tested]), zero, x]) if tested is x:
+            return x if scalar(zero) == 0 and x.checked_type == weights.checked_type else None
+    return None
+
+
+def _biases(logits: Expr) -> Iterator[tuple[Expr, Expr, bool]]:
+    """Each way to read `logits` as scores and a bias, and whether that bias masks."""
+    zero = const(0, logits.tensor_type.dtype)
+    yield logits, zero, False
+    yield from ((scores, bias, False) for scores, bias in operands(logits, Add))
+    if isinstance(logits, Call) and isinstance(logits.attrs, Where):
+        condition, *sides = logits.args
+        for scores, fill in (sides, sides[::-1]):
+            if (number := scalar(fill)) is not None and number <= HIDDEN:
+                yield scores, Where()(condition, *(zero if side is scores else fill for side in sides)), True
+
+
 def _recognize_attention(sharing: Sharing) -> Rule:
     @rule(BatchMatmul)
     def recognize_attention(call: Call) -> Expr | None:
-        weights, value = call.args
-        if not isinstance(weights, Call) or not isinstance(weights.attrs, Softmax) or weights in sharing:
+        given, value = call.args
+        weights = _unguarded(given) or given
+        if not isinstance(weights, Call) or not isinstance(weights.attrs, Softmax) or given in sharing:
             return None
         [logits], type_ = weights.args, weights.tensor_type
         if weights.attrs.axis % type_.rank != type_.rank - 1 or call.attrs.out_dtype or isinstance(value, Constant):
             return None
-        for scaled, bias in [(logits, const(0, type_.dtype)), *operands(logits, Add)]:
+        for scaled, bias, masking in _biases(logits):
             scale, scores = _unscaled(scaled)
             if not isinstance(scores, Call) or not isinstance(scores.attrs, BatchMatmul) or scores.attrs.out_dtype:
                 continue
             alone = not any(node in sharing for node in (logits, scaled, scores))
             if alone and scores.checked_type == type_ and call.tensor_type.shape[:-2] == type_.shape[:-2]:
                 (query_scale, query), (key_scale, key) = map(_unscaled, scores.args)
+                attrs = Attention(scale * query_scale * key_scale, 0.0, masking, "" if weights is given else "all")
                 with located(weights.span):
-                    return Attention(scale * query_scale * key_scale)(query, key, value, bias)
+                    return attrs(query, key, value, bias)
         return None
 
     return recognize_attention
@@ -135,5 +171,11 @@ def _recognize_attention(sharing: Sharing) -> Rule:
 
 def recognize_layers(body: Expr) -> Expr:
     sharing = Sharing(body)
-    rules = Rules(recognize_layer_norm, _absorb_affine(sharing), recognize_gelu, _recognize_attention(sharing))
+    rules = Rules(
+        recognize_layer_norm,
+        _absorb_affine(sharing),
+        recognize_gelu,
+        recognize_log_softmax,
+        _recognize_attention(sharing),
+    )
     return rewrite(body, rules, sharing)

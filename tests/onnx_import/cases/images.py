@@ -107,6 +107,12 @@ CASES = [
         until=21,
         x=IMAGE,
     ),
+    case("y = MaxPool<kernel_shape=[8, 2]>(x) z = AveragePool<kernel_shape=[8, 2], strides=[2, 3]>(x)", 19, x=IMAGE),
+    case(
+        "y = AveragePool<kernel_shape=[3], dilations=[2], strides=[2], ceil_mode=1, count_include_pad=1>(x)",
+        since=29,
+        x=tensor(1, 2, 8),
+    ),
     case("y = LpPool<kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1>(x)", since=18, x=IMAGE),
     case(
         "y = Col2Im<strides=[2, 1], pads=[1, 0, 0, 1], dilations=[1, 2]>(x, image, block)",

@@ -1,6 +1,8 @@
 """Converters for ONNX's convolutions and pools, and the other operators that slide a window."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -56,7 +58,7 @@ def window_over(
         return window
     reach = window.reach([dims.ceildiv(n, stride) for n, stride in zip(spatial, window.strides, strict=True)])
     totals = [dims.maximum(covered - n, 0) for covered, n in zip(reach, spatial, strict=True)]
-    return Window(window.size, window.strides, window.dilation, _halved(totals, auto_pad))
+    return replace(window, padding=_halved(totals, auto_pad))
 
 
 def _attributes(window: Window) -> dict[str, Any]:
@@ -143,19 +145,45 @@ def conv_transpose(
     return result if bias is None else BiasAdd()(result, bias)
 
 
-def _pooled(name: str, x: Expr, window: Window, ceil_mode: int, **extra: Any) -> Expr:
-    build, sizes = _spatial_operator(name, x).build, x.tensor_type.shape[2:]
-    rooms = [a + n + b - span for a, n, b, span in zip(window.before, sizes, window.after, window.span, strict=True)]
-    counts = [(room + (s - 1) * bool(ceil_mode)) // s + 1 for room, s in zip(rooms, window.strides, strict=True)]
-    if 0 in counts and all(map(dims.nonnegative, counts)):  # The window does not fit, which Relay takes for an error.
-        return Zeros((*x.tensor_type.shape[:2], *counts), x.tensor_type.dtype)()
-    pooled = build(x, window.size, ceil_mode=bool(ceil_mode), **_attributes(window), **extra)
-    # With `ceil_mode`, Relay counts a last, partial window even if it starts in the padding. ONNX does not.
-    for axis, (size, span, stride) in enumerate(zip(sizes, window.span, window.strides, strict=True)):
-        if ceil_mode and not dims.nonnegative(span - stride - window.after[axis]):
-            last = dims.maximum(rooms[axis], window.before[axis] + size - 1) // stride
-            pooled = slice_axis(pooled, axis + 2, 0, last + 1)
+def _window_counts(window: Window, spatial: Shape, ceil_mode: bool) -> Shape:
+    counts = []
+    for size, span, stride, before, after in zip(
+        spatial, window.span, window.strides, window.before, window.after, strict=True
+    ):
+        room = before + size + after - span
+        if ceil_mode:  # A last, partial window counts, unless it starts in the padding.
+            room = dims.minimum(room + stride - 1, dims.maximum(room, before + size - 1))
+        elif isinstance(room, int) and room < 0:  # ONNX rounds toward zero, so a window that nearly fits counts.
+            room += stride - 1
+        if not dims.at_least(room + stride, 0):
+            raise OpError(f"the window spans {span}, more than the {before + size + after} of the padded input")
+        counts.append(room // stride + 1)
+    return tuple(counts)
+
+
+def _pooled(name: str, x: Expr, window: Window, counts: Shape, **extra: Any) -> Expr:
+    build, (images, channels, *spatial) = _spatial_operator(name, x).build, x.tensor_type.shape
+    if 0 in counts:
+        return Zeros((images, channels, *counts), x.tensor_type.dtype)()
+    sides = zip(window.before, spatial, window.after, window.span, window.strides, strict=True)
+    whole = tuple((before + size + after - span) // stride + 1 for before, size, after, span, stride in sides)
+    pooled = build(x, window.size, ceil_mode=counts != whole, **_attributes(window), **extra)
+    for axis, count in enumerate(counts, 2):
+        if pooled.tensor_type.shape[axis] != count:
+            pooled = slice_axis(pooled, axis, 0, count)
     return pooled
+
+
+def _overhang(window: Window, spatial: Sequence[Size], counts: Shape) -> Shape:
+    """How far the last windows reach past the input."""
+    ends = zip(window.reach(counts), window.before, spatial, strict=True)
+    return tuple(dims.maximum(reach - before - size, 0) for reach, before, size in ends)
+
+
+def _whole_means(x: Expr, window: Window, counts: Shape) -> Expr:
+    """Every tap counts, even one beyond the padding."""
+    padded = replace(window, padding=(*window.before, *_overhang(window, x.tensor_type.shape[2:], counts)))
+    return _pooled("avg_pool{}d", x, padded, counts, count_include_pad=True)
 
 
 def _places_of(largest: Expr, x: Expr, window: Window, column_major: bool) -> Expr:
@@ -191,19 +219,16 @@ def pool(
     strides: Ints = (),
 ) -> list[Expr]:
     window = window_over(x.tensor_type.shape[2:], kernel_shape, pads, strides, dilations, auto_pad)
-    if node.op_type == "AveragePool":
-        return [_pooled("avg_pool{}d", x, window, ceil_mode, count_include_pad=bool(count_include_pad))]
-    largest = _pooled("max_pool{}d", x, window, ceil_mode)
+    counts = _window_counts(window, x.tensor_type.shape[2:], bool(ceil_mode))
     if node.op_type == "LpPool":
-        return [lp_norm(x, p, lambda powers: _window_sums(powers, window, largest.tensor_type.shape[2:]))]
-    return [largest, _places_of(largest, x, window, bool(storage_order))] if any(node.outputs[1:]) else [largest]
-
-
-def _window_sums(x: Expr, window: Window, counts: Shape) -> Expr:
-    ends = zip(window.reach(counts), window.before, x.tensor_type.shape[2:], strict=True)
-    after = [dims.maximum(reach - before - size, 0) for reach, before, size in ends]
-    whole = Window(window.size, window.strides, window.dilation, (*window.before, *after))
-    return _pooled("avg_pool{}d", x, whole, 0, count_include_pad=True) * dims.evaluate(dims.product(window.size), {})
+        return [lp_norm(x, p, lambda powers: _whole_means(powers, window, counts) * math.prod(window.size))]
+    if node.op_type == "MaxPool":
+        largest = _pooled("max_pool{}d", x, window, counts)
+        return [largest, _places_of(largest, x, window, bool(storage_order))] if any(node.outputs[1:]) else [largest]
+    # PyTorch leaves out the taps beyond the padding. It has no dilation, and there ONNX's reference counts them.
+    if count_include_pad and ceil_mode and max(window.dilation) > 1:
+        return [_whole_means(x, window, counts)]
+    return [_pooled("avg_pool{}d", x, window, counts, count_include_pad=bool(count_include_pad))]
 
 
 @converts("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
