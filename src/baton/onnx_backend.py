@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +12,13 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from baton import compiler, files
+from baton import compiler, dtypes, files, ir
 from baton.dtypes import Array
-from baton.errors import BatonError, FormatError, InputError, UnsupportedError
-from baton.formats.onnx import from_onnx, read
+from baton.errors import BatonError, FormatError, InputError, OpenSizeError, UnsupportedError
+from baton.formats.onnx import read
+from baton.formats.onnx.graph import Imported, ModelImport
+from baton.formats.onnx.reader import element_type
+from baton.formats.onnx.values import Absent, Listed, Value, form, leaves, to_python
 from baton.runtime import CompiledModel
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -23,71 +26,145 @@ __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "ru
 _MOST_VARIANTS = 64  # Compiled models that one `BackendRep` keeps.
 
 
-class _NeedsInputs(Exception):  # noqa: N818
+class _NeedsInputsError(Exception):
     """The model cannot be compiled before it is given its inputs."""
-
-
-@dataclass(frozen=True)
-class _Variant:
-    """The model, compiled for these values of its shape operands."""
-
-    operands: dict[str, Hashable]
-    compiled: CompiledModel
 
 
 def _key(array: Array) -> Hashable:
     return array.shape, array.dtype, array.tobytes()
 
 
+@dataclass(frozen=True)
+class _Feeds:
+    """The inputs of one run."""
+
+    arrays: dict[str, Array]  # With the tensors of each sequence, under names of their own.
+    containers: dict[str, Value]  # The inputs that are not declared as tensors, made of variables.
+
+    @property
+    def layout(self) -> Hashable:
+        return tuple((name, form(value)) for name, value in self.containers.items())
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """The model as it is compiled for certain inputs."""
+
+    layout: Hashable
+    shapes: dict[str, tuple[int, ...]]
+    operands: dict[str, Hashable]
+    outputs: dict[str, Value]
+    compiled: CompiledModel | None  # None if the outputs hold no tensor.
+
+    def suits(self, feeds: _Feeds) -> bool:
+        return (
+            self.layout == feeds.layout
+            and all(feeds.arrays[name].shape == shape for name, shape in self.shapes.items())
+            and all(_key(feeds.arrays[name]) == key for name, key in self.operands.items())
+        )
+
+
+def _without_inputs(source: ModelImport) -> Imported | None:
+    """The one import that serves all inputs, if there is one."""
+
+    def lookup(name: str) -> Array:
+        raise _NeedsInputsError
+
+    if all(value.type.tensor_type.HasField("shape") for value in source.plan.inputs):
+        with suppress(_NeedsInputsError, OpenSizeError):
+            return source.convert({}, None, lookup=lookup)
+    return None
+
+
 class BackendRep(base.BackendRep):
-    """A prepared model. If an input decides a rank or an axis, it is compiled for each value that `run` is given."""
+    """A prepared model.
+
+    It is compiled when it runs, and again for other inputs, if these decide more than sizes: a rank, an axis or the
+    length of a sequence.
+    """
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        self._model, self._options = model, options
-        weights = {tensor.name for tensor in model.graph.initializer}
-        self._inputs = [value.name for value in model.graph.input if value.name not in weights]
-        self._outputs = [value.name for value in model.graph.output]
-        self._results = base.namedtupledict("Outputs", self._outputs)
-        self._variants: list[_Variant] = []
+        self._source, self._options = ModelImport(model, "the model"), options
+        self._results: Any = base.namedtupledict("Outputs", self._source.plan.outputs)
         self._lock = threading.Lock()
-        with suppress(_NeedsInputs):
-            self._variants.append(self._compile(None))
+        imported = _without_inputs(self._source)
+        self._variants = [_Variant((), {}, {}, imported.outputs, self._compiled(imported))] if imported else []
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a list in the model's order, or a dict. The outputs can be indexed by position or by name."""
-        feeds = self._named(inputs)
-        results = self._variant(feeds).compiled.run(feeds)
-        return self._results(*(results[name] for name in self._outputs))  # type: ignore[call-overload,no-any-return]
+        """`inputs` is a list in the model's order, or a dict. The outputs can be indexed by position or by name.
 
-    def _named(self, inputs: Any) -> dict[str, Array]:
+        A sequence is a list of arrays, and an empty optional is None.
+        """
+        feeds = self._feeds(inputs)
+        with self._lock:
+            if not (variant := next((each for each in self._variants if each.suits(feeds)), None)):
+                variant = self._variant(feeds)
+                self._variants = [variant, *self._variants[: _MOST_VARIANTS - 1]]
+        arrays = iter(variant.compiled.run(feeds.arrays).values() if variant.compiled else ())
+        outputs = {name: to_python(value, arrays) for name, value in variant.outputs.items()}
+        results: tuple[Any, ...] = self._results(*(outputs[name] for name in self._source.plan.outputs))
+        return results
+
+    def _feeds(self, inputs: Any) -> _Feeds:
+        declared = {value.name: value.type for value in self._source.plan.inputs}
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(listed) != len(self._inputs):
-                raise InputError(f"{len(listed)} inputs are given, and the model takes {self._inputs}")
-            inputs = dict(zip(self._inputs, listed, strict=True))
-        if missing := [name for name in self._inputs if name not in inputs]:
-            raise InputError(f"missing input {missing[0]!r}; given: {', '.join(map(repr, inputs)) or 'none'}")
-        return {name: np.asarray(value) for name, value in inputs.items()}
+            if len(listed) != len(declared):
+                raise InputError(f"{len(listed)} inputs are given, and the model takes {list(declared)}")
+            inputs = dict(zip(declared, listed, strict=True))
+        if extra := [name for name in inputs if name not in declared]:
+            raise InputError(f"{extra[0]!r} is given, and the inputs are {', '.join(map(repr, declared)) or 'none'}")
+        feeds = _Feeds({}, {})
+        for name, type_ in declared.items():
+            if name not in inputs and not type_.HasField("optional_type"):
+                raise InputError(f"missing input {name!r}; given: {', '.join(map(repr, inputs)) or 'none'}")
+            if type_.HasField("tensor_type"):
+                feeds.arrays[name] = _array(name, inputs[name])
+            else:
+                feeds.containers[name] = _container(name, type_, inputs.get(name), feeds.arrays, declared)
+        return feeds
 
-    def _variant(self, feeds: dict[str, Array]) -> _Variant:
-        with self._lock:
-            for variant in self._variants:
-                if all(_key(feeds[name]) == key for name, key in variant.operands.items()):
-                    return variant
-            self._variants = [self._compile(feeds), *self._variants[: _MOST_VARIANTS - 1]]
-            return self._variants[0]
-
-    def _compile(self, feeds: dict[str, Array] | None) -> _Variant:
+    def _variant(self, feeds: _Feeds) -> _Variant:
         operands: dict[str, Hashable] = {}
 
         def lookup(name: str) -> Array:
-            if feeds is None:
-                raise _NeedsInputs
-            operands[name] = _key(feeds[name])
-            return feeds[name]
+            operands[name] = _key(feeds.arrays[name])
+            return feeds.arrays[name]
 
-        module = from_onnx(self._model, {}, None, "the model", lookup=lookup)
-        return _Variant(operands, compiler.compile(module, **self._options))
+        shapes = {name: array.shape for name, array in feeds.arrays.items()}
+        imported = self._source.convert({}, shapes, feeds.containers, lookup)
+        return _Variant(feeds.layout, shapes, operands, imported.outputs, self._compiled(imported))
+
+    def _compiled(self, imported: Imported) -> CompiledModel | None:
+        return compiler.compile(imported.module, **self._options) if list(leaves(imported.outputs.values())) else None
+
+
+def _array(name: str, value: Any) -> Array:
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"input {name!r} is not an array of numbers: {error}") from error
+
+
+def _container(name: str, type_: onnx.TypeProto, value: Any, arrays: dict[str, Array], taken: Container[str]) -> Value:
+    """An input as the importer sees it. Its tensors are added to `arrays`, under names that are not `taken`."""
+
+    def variable(label: str, item: Any, element: onnx.TypeProto) -> ir.Var:
+        while label in arrays or (label != name and label in taken):
+            label += "'"
+        arrays[label] = _array(label, item)
+        return ir.var(label, shape=arrays[label].shape, dtype=element_type(element.tensor_type.elem_type))
+
+    if type_.HasField("optional_type"):
+        return Absent() if value is None else _container(name, type_.optional_type.elem_type, value, arrays, taken)
+    if type_.HasField("tensor_type"):
+        return variable(name, value, type_)
+    if not (element := type_.sequence_type.elem_type).HasField("tensor_type"):
+        raise UnsupportedError(f"input {name!r} is not a tensor, a sequence of tensors or an optional")
+    if not isinstance(value, list | tuple):
+        raise InputError(f"input {name!r} is a sequence, and must be a list of arrays, not {type(value).__name__}")
+    items = tuple(variable(f"{name}[{number}]", item, element) for number, item in enumerate(value))
+    return Listed(items, element_type(element.tensor_type.elem_type))
 
 
 class Backend(base.Backend):
@@ -100,13 +177,8 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether Baton takes the model, as far as can be told without its inputs."""
-
-        def lookup(name: str) -> Array:
-            raise _NeedsInputs
-
         try:
-            with suppress(_NeedsInputs):
-                from_onnx(model, {}, None, "the model", lookup=lookup)
+            _without_inputs(ModelImport(model, "the model"))
         except BatonError:
             return False
         return cls.supports_device(device)
@@ -132,7 +204,7 @@ class Backend(base.Backend):
             if len(inputs) != len(names):
                 raise InputError(f"{len(inputs)} inputs are given, and the node takes {names}")
             inputs = dict(zip(names, inputs, strict=True))
-        declared = [helper.make_value_info(name, _type_of(value)) for name, value in inputs.items()]
+        declared = [helper.make_value_info(name, _type_of(name, value)) for name, value in inputs.items()]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
         versions = {"": onnx.defs.onnx_opset_version(), node.domain: 1} if node.domain else {}
         versions[node.domain] = kwargs.get("opset_version", versions.get(node.domain, onnx.defs.onnx_opset_version()))
@@ -141,8 +213,14 @@ class Backend(base.Backend):
         return cls.prepare(model, device, **kwargs).run(inputs)
 
 
-def _type_of(value: Array | Sequence[Array]) -> onnx.TypeProto:
-    array = np.asarray(value)
+def _type_of(name: str, value: Any) -> onnx.TypeProto:
+    if value is None:
+        return helper.make_optional_type_proto(onnx.TypeProto())
+    if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
+        return helper.make_sequence_type_proto(_type_of(name, value[0] if value else np.float32(0)))
+    array = _array(name, value)
+    if array.dtype.name not in dtypes.ALL:
+        raise UnsupportedError(f"input {name!r} holds {array.dtype.name} values, which are not supported")
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 

@@ -68,7 +68,7 @@ def test_unknown_operators_in_and_before_subgraphs_are_listed():
         ("y = Cast<to=999>(x)", "999 is not an ONNX element type"),
         ('y = Pad<mode="mirror">(x, four)', "mirror"),
         ('y = BitShift<direction="UP">(two, two)', "direction is 'UP'"),
-        ("s = Cast<to=7>(x) y = Reshape(x, s)", "depends on the values of the inputs"),
+        ("s = Cast<to=7>(x) y = Unsqueeze(x, s)", "depends on the values of the inputs"),
         ("y = LpNormalization<p=3>(x)", "p is 3"),
     ],
 )

@@ -3,6 +3,7 @@
 from baton.formats.onnx import (
     attention,
     elementwise,
+    flow,
     indexing,
     layers,
     microsoft,
@@ -12,6 +13,7 @@ from baton.formats.onnx import (
     resizing,
     sampling,
     selection,
+    sequences,
     signals,
     tensors,
     warping,
@@ -23,6 +25,7 @@ from baton.formats.onnx.reader import read
 __all__ = [
     "attention",
     "elementwise",
+    "flow",
     "from_onnx",
     "indexing",
     "layers",
@@ -34,6 +37,7 @@ __all__ = [
     "resizing",
     "sampling",
     "selection",
+    "sequences",
     "signals",
     "tensors",
     "warping",

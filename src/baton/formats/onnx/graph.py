@@ -1,29 +1,32 @@
 """Turning an ONNX graph into a module."""
 
-import copy
-import inspect
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import onnx
-import onnx.inliner
 
 from baton import dims, ir
 from baton.dims import Size, Symbol
-from baton.errors import BatonError, FormatError, InputError, TypeCheckError, UnsupportedError
+from baton.errors import FormatError, InputError, UnsupportedError
+from baton.formats.onnx.functions import key_of
+from baton.formats.onnx.importer import Importer
+from baton.formats.onnx.naming import Naming
 from baton.formats.onnx.operands import Lookup, OperandValues
-from baton.formats.onnx.reader import Stored, element_type, to_array
-from baton.formats.onnx.registry import DEFAULT_DOMAINS, OLDEST_OPSET, Converter, Node, converter_for, full_name
-from baton.interpreter import StaticValues
+from baton.formats.onnx.plans import plan_graph
+from baton.formats.onnx.reader import element_type
+from baton.formats.onnx.registry import DEFAULT_DOMAINS, OLDEST_OPSET
+from baton.formats.onnx.survey import survey
+from baton.formats.onnx.values import Value, kind_of, leaves
 from baton.ir.signature import OUTPUT_NAMES
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import missing_inputs, solve
 
 Shapes = Mapping[str, Sequence[int]]
 _UNNAMED = ("", "?", "None", "-1")  # What exporters write for a size that has no name.
+_ONLY_TENSORS = "a compiled model takes and gives only tensors, and baton.onnx_backend also sequences and optionals"
 
 
 def from_onnx(
@@ -32,39 +35,68 @@ def from_onnx(
     examples: Shapes | None,
     source: str,
     constants: dict[str, ir.Constant] | None = None,
-    lookup: Lookup = lambda name: None,
 ) -> ir.IRModule:
     """`constants` is given the node that each weight became, if anything read it."""
-    if not model.graph.output:
-        raise FormatError(f"{source} has no graph with outputs: it is truncated, damaged or not an ONNX model")
-    opsets = {entry.domain: entry.version for entry in model.opset_import}
-    opsets.update(dict.fromkeys(DEFAULT_DOMAINS, _opset(model, source)))
-    if model.functions:
-        try:
-            model = onnx.inliner.inline_local_functions(model)
-        except (RuntimeError, onnx.checker.ValidationError) as error:
-            raise FormatError(f"the functions in {source} cannot be inlined: {error}") from error
-    graph = model.graph
-    weights: dict[str, Stored] = {tensor.name: tensor for tensor in graph.initializer}
-    weights.update((sparse.values.name, sparse) for sparse in graph.sparse_initializer)
-    inputs = [value for value in graph.input if value.name not in weights]
-    outputs = list(dict.fromkeys(value.name for value in graph.output))
-    if not all(isinstance(name, str) for name in (*outputs, *(value.name for value in inputs))):
-        raise FormatError(f"{source} is damaged: the name of an input or output is not valid text")
-    if twice := [name for name, count in Counter(value.name for value in inputs).items() if count > 1]:
-        raise FormatError(f"{source} is damaged: the input {twice[0]!r} is defined twice")
-    nodes = _needed_nodes(graph, outputs, {*weights, *(value.name for value in inputs)}, source)
-    _refuse_unknown_operators(nodes, opsets, source)
-
-    params = [ir.var(spec.name, shape=spec.shape, dtype=spec.dtype) for spec in _input_specs(inputs, shapes, examples)]
-    importer = _Importer(weights, params, opsets, source, lookup)
-    for node in nodes:
-        importer.convert(node)
-    results = list(map(importer.value, outputs))
+    imported = ModelImport(model, source).convert(shapes, examples)
+    for name, value in imported.outputs.items():
+        if not isinstance(value, ir.Expr):
+            raise UnsupportedError(f"output {name!r} is {kind_of(value)}; {_ONLY_TENSORS}")
     if constants is not None:
-        constants.update(importer.constants())
-    body = results[0] if len(results) == 1 else ir.Tuple(results)
-    return ir.IRModule({"main": ir.Function(params, body, body.checked_type, attrs={OUTPUT_NAMES: tuple(outputs)})})
+        constants.update(imported.constants)
+    return imported.module
+
+
+@dataclass(frozen=True)
+class Imported:
+    module: ir.IRModule  # Gives the `leaves` of the outputs.
+    outputs: dict[str, Value]
+    constants: dict[str, ir.Constant]
+
+
+class ModelImport:
+    """A model that has passed every check that needs no shapes."""
+
+    def __init__(self, model: onnx.ModelProto, source: str) -> None:
+        if not model.graph.output:
+            raise FormatError(f"{source} has no graph with outputs: it is truncated, damaged or not an ONNX model")
+        self._source = source
+        self._opsets = {entry.domain: entry.version for entry in model.opset_import}
+        self._opsets.update(dict.fromkeys(DEFAULT_DOMAINS, _opset(model, source)))
+        self._functions = {key_of(function): function for function in model.functions}
+        self.plan = plan = plan_graph(model.graph, source)
+        inputs = [value.name for value in plan.inputs]
+        if not all(isinstance(name, str) for name in (*plan.outputs, *inputs)):
+            raise FormatError(f"{source} is damaged: the name of an input or output is not valid text")
+        if twice := [name for name, count in Counter(inputs).items() if count > 1]:
+            raise FormatError(f"{source} is damaged: the input {twice[0]!r} is defined twice")
+        if plan.captured:
+            raise FormatError(f"{source} is damaged: nothing produces the value {plan.captured[0]!r}")
+        self._nodes = survey(plan, self._functions, self._opsets, source)
+
+    def convert(
+        self,
+        shapes: Mapping[str, Sequence[Any]],
+        examples: Shapes | None,
+        given: Mapping[str, Value] | None = None,
+        lookup: Lookup = lambda name: None,
+    ) -> Imported:
+        """`given` holds the inputs that are not declared as tensors, made of variables."""
+        inputs = dict(given or {})
+        for spec in _input_specs([value for value in self.plan.inputs if value.name not in inputs], shapes, examples):
+            inputs[spec.name] = ir.var(spec.name, shape=spec.shape, dtype=spec.dtype)
+        params = [leaf for leaf in leaves(inputs.values()) if isinstance(leaf, ir.Var)]
+        naming = Naming(str(symbol) for p in params for size in p.tensor_type.shape for symbol in dims.symbols(size))
+        importer = Importer(self._functions, naming, OperandValues(params, lookup))
+        with naming.block() as block:
+            results = importer.run(self.plan, inputs, self._opsets, self._source, self._nodes)
+        outputs = dict(zip(self.plan.outputs, results, strict=True))
+        tensors = list(leaves(outputs.values()))
+        only_tensors = all(isinstance(value, ir.Expr) for value in results)
+        names = tuple(outputs) if only_tensors else tuple(f"part {number}" for number in range(len(tensors)))
+        body = block.enclose(tensors[0] if len(tensors) == 1 else ir.Tuple(tensors))
+        main = ir.Function(params, body, body.checked_type, attrs={OUTPUT_NAMES: names})
+        weights = {name: self.plan.constants[name] for name in self.plan.weights if name in self.plan.constants}
+        return Imported(ir.IRModule({"main": main}), outputs, weights)
 
 
 def _opset(model: onnx.ModelProto, source: str) -> int:
@@ -81,65 +113,9 @@ def _opset(model: onnx.ModelProto, source: str) -> int:
     return int(version)
 
 
-def _label(node: onnx.NodeProto) -> str:
-    return str(node.name or next(filter(None, node.output), node.op_type))
-
-
-def _nested_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """The nodes in the subgraphs of `node`, at any depth. Protobuf limits that depth."""
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield inner
-            yield from _nested_nodes(inner)
-
-
-def _needed_nodes(graph: onnx.GraphProto, outputs: list[str], given: set[str], source: str) -> list[onnx.NodeProto]:
-    """The nodes that the outputs depend on, each after those that it reads. Files do not always keep that order."""
-    nodes = list(graph.node)
-    producers: dict[str, int] = {}
-    for number, node in enumerate(nodes):
-        for name in filter(None, node.output):
-            if producers.setdefault(name, number) != number or name in given:
-                raise FormatError(f"{source} is damaged: the value {name!r} is defined twice")
-    order: dict[int, None] = {}
-    path: set[int] = set()
-
-    def visit(name: str) -> ir.Steps[None]:
-        if name in given or producers.get(name) in order:
-            return
-        if name not in producers:
-            raise FormatError(f"{source} is damaged: nothing produces the value {name!r}")
-        if (number := producers[name]) in path:
-            raise FormatError(f"{source} has a cycle: node {_label(nodes[number])!r} depends on its own result")
-        path.add(number)
-        captured = [name for inner in _nested_nodes(nodes[number]) for name in inner.input if name in producers]
-        for operand in filter(None, (*nodes[number].input, *captured)):
-            yield visit(operand)
-        path.remove(number)
-        order[number] = None
-
-    for name in outputs:
-        ir.drive(visit(name))
-    return [nodes[number] for number in order]
-
-
-def _refuse_unknown_operators(nodes: list[onnx.NodeProto], opsets: Mapping[str, int], source: str) -> None:
-    unknown: dict[str, list[str]] = {}
-    for node in (each for outer in nodes for each in (outer, *_nested_nodes(outer))):
-        if not converter_for(node.op_type, opsets.get(node.domain, 1), node.domain):
-            name = full_name(node.op_type, node.domain)
-            unknown.setdefault(str(name), []).append(_label(node))
-    if unknown:
-        lines = [
-            f"  {name}, in node {first!r}" + f" and {len(more)} more" * bool(more)
-            for name, (first, *more) in sorted(unknown.items())
-        ]
-        raise UnsupportedError("\n".join([f"{source} uses operators that are not supported:", *lines]))
-
-
 def _declared(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> TensorSpec:
     if not value.type.HasField("tensor_type"):
-        raise UnsupportedError(f"input {value.name!r} is not a tensor")
+        raise UnsupportedError(f"input {value.name!r} is not a tensor; {_ONLY_TENSORS}")
     tensor = value.type.tensor_type
     if not tensor.HasField("shape") and given is None:
         raise InputError(f"the model does not say how many axes input {value.name!r} has; give its shape")
@@ -166,7 +142,7 @@ def _input_specs(values: list[onnx.ValueInfoProto], shapes: Shapes, examples: Sh
         if len(shape) != len(old.shape):
             raise InputError(change)
         if any(isinstance(a, int) and a != b for a, b in zip(old.shape, shape, strict=True)):
-            warnings.warn(change, stacklevel=5)
+            warnings.warn(change, stacklevel=6)
         sizes.update((a, b) for a, b in zip(old.shape, shape, strict=True) if isinstance(a, Symbol))
         specs[name] = TensorSpec(name, tuple(shape), old.dtype)
     declared = [TensorSpec(s.name, tuple(dims.substitute(x, sizes) for x in s.shape), s.dtype) for s in specs.values()]
@@ -176,82 +152,3 @@ def _input_specs(values: list[onnx.ValueInfoProto], shapes: Shapes, examples: Sh
         raise missing_inputs(missing, examples)
     solve(declared, [tuple(examples[spec.name]) for spec in declared])
     return [TensorSpec(spec.name, tuple(examples[spec.name]), spec.dtype) for spec in declared]
-
-
-@cache
-def _attribute_names(converter: Converter) -> set[str]:
-    return {p.name for p in inspect.signature(converter).parameters.values() if p.kind is p.KEYWORD_ONLY}
-
-
-def _is_variadic(converter: Converter) -> bool:
-    return inspect.getfullargspec(converter).varargs is not None
-
-
-def _attribute(attribute: onnx.AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, Stored):
-        return to_array(value)
-    return (
-        value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else tuple(value)
-        if isinstance(value, list)
-        else value
-    )
-
-
-class _Importer:
-    def __init__(
-        self, weights: Mapping[str, Stored], params: list[ir.Var], opsets: dict[str, int], source: str, lookup: Lookup
-    ) -> None:
-        self._weights, self._opsets, self._source = weights, opsets, source
-        self._values: dict[str, ir.Expr] = {param.name_hint: param for param in params}
-        self._known, self._operands = StaticValues(), OperandValues(params, lookup)
-        self._schemas = onnx.checker.C.CheckerContext()
-        self._schemas.ir_version, self._schemas.opset_imports = onnx.IR_VERSION, opsets
-
-    def value(self, name: str) -> ir.Expr:
-        if name not in self._values:
-            self._values[name] = ir.Constant(to_array(self._weights[name]))
-        return self._values[name]
-
-    def constants(self) -> dict[str, ir.Constant]:
-        return {name: node for name in self._weights if isinstance(node := self._values.get(name), ir.Constant)}
-
-    def convert(self, node: onnx.NodeProto) -> None:
-        inputs = [self.value(name) if name else None for name in node.input]
-        place = f"node {_label(node)!r} ({node.op_type}) of {self._source}"
-        try:
-            with ir.located(ir.Span(ir.SourceName(_label(node)))):
-                results = self._results(node, inputs)
-            for name, result in zip(node.output, results, strict=False):
-                self._values[name] = result
-                _ = result.tensor_type  # Raises if the node is ill-typed.
-        except TypeCheckError as error:
-            raise TypeCheckError(f"{place} is not valid\n{error}") from None
-        except UnsupportedError as error:
-            raise UnsupportedError(f"{place} is not supported: {error}") from None
-        except (BatonError, onnx.checker.ValidationError, ArithmeticError, LookupError, TypeError, ValueError) as error:
-            raise FormatError(f"{place} is not valid: {error}") from error
-
-    def _results(self, node: onnx.NodeProto, inputs: list[ir.Expr | None]) -> Sequence[ir.Expr]:
-        opset = self._opsets.get(node.domain, 1)
-        if node.domain == "ai.onnx":  # The checker knows the default domain only by its short name.
-            node = copy.copy(node)
-            node.domain = ""
-        if onnx.defs.has(node.op_type, node.domain):  # onnxruntime adds operators to the default domain too.
-            onnx.checker.check_node(node, self._schemas)
-        converter, attributes = (
-            converter_for(node.op_type, opset, node.domain),
-            {a.name: _attribute(a) for a in node.attribute},
-        )
-        assert converter
-        if unknown := attributes.keys() - _attribute_names(converter):
-            raise UnsupportedError(f"it has the attribute {min(unknown)}")
-        if None in inputs and _is_variadic(converter):  # The checker passes these.
-            raise FormatError(f"its input {inputs.index(None) + 1} is omitted")
-        results = converter(Node(node.op_type, node.output, self._known, self._operands, opset), *inputs, **attributes)
-        results = [results] if isinstance(results, ir.Expr) else results
-        if any(node.output[len(results) :]):
-            raise UnsupportedError(f"its output number {len(results) + 1} is used")
-        return results

@@ -34,9 +34,18 @@ def read(path: files.PathLike) -> onnx.ModelProto:
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from model.graph.initializer
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        yield from (attribute.t for node in nodes for attribute in node.attribute if attribute.HasField("t"))
+    graphs, sparse = [model.graph], list[onnx.SparseTensorProto]()
+    attributes = [a for function in model.functions for node in function.node for a in node.attribute]
+    attributes += (a for function in model.functions for a in function.attribute_proto)
+    while graphs or attributes:
+        for graph in graphs:
+            yield from graph.initializer
+            sparse += graph.sparse_initializer
+            attributes += (a for node in graph.node for a in node.attribute)
+        yield from (a.t for a in attributes if a.HasField("t"))
+        sparse += (a.sparse_tensor for a in attributes if a.HasField("sparse_tensor"))
+        graphs, attributes = [a.g for a in attributes if a.HasField("g")], []
+    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
 def _load_side_file(tensor: onnx.TensorProto, folder: Path) -> None:

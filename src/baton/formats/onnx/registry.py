@@ -1,30 +1,35 @@
 """Converters: one function for each ONNX operator and range of opsets.
 
 A converter takes the `Node`, then the inputs in order (None where one is omitted), then the attributes by keyword.
-So an attribute that it does not name is refused, never ignored.
+So an attribute that it does not name is refused, never ignored. It never meets `Any`: a size that depends
+on data is a symbol by then.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from baton import dims, dtypes
-from baton.dims import Shape
+from baton.dims import Shape, Size
 from baton.dtypes import Array
-from baton.errors import OpError, UnsupportedError
+from baton.errors import OpenSizeError, OpError, UnsupportedError
+from baton.formats.onnx.naming import Naming
+from baton.formats.onnx.values import Value
 from baton.interpreter import StaticValues
-from baton.ir import Expr, const
+from baton.ir import Call, Expr, Tuple, const
+from baton.ops.dynamic import entry
+from baton.ops.shape import ExpandDims, Reshape, Squeeze, reshape
+from baton.ops.slicing import Concatenate
 
-Converter = Callable[..., Expr | Sequence[Expr]]
+Converter = Callable[..., Value | Sequence[Value]]
 Function = TypeVar("Function", bound=Converter)
 
 OLDEST_OPSET = 7
 CONVERTERS: defaultdict[str, dict[int, Converter]] = defaultdict(dict)
-
-
+TAKE_CONTAINERS: set[Converter] = set()
 DEFAULT_DOMAINS = ("", "ai.onnx")
 
 
@@ -32,12 +37,16 @@ def full_name(op_type: str, domain: str) -> str:
     return op_type if domain in DEFAULT_DOMAINS else f"{domain}.{op_type}"
 
 
-def converts(*op_types: str, since: int | None = None, domain: str = "") -> Callable[[Function], Function]:
-    """`since` is a version of `domain`, by default the oldest."""
+def converts(
+    *op_types: str, since: int | None = None, domain: str = "", containers: bool = False
+) -> Callable[[Function], Function]:
+    """`since` is a version of `domain`, by default the oldest. `containers` admits sequences and optionals."""
 
     def register(function: Function) -> Function:
         for op_type in op_types:
             CONVERTERS[full_name(op_type, domain)][since or (1 if domain else OLDEST_OPSET)] = function
+        if containers:
+            TAKE_CONTAINERS.add(function)
         return function
 
     return register
@@ -48,6 +57,19 @@ def converter_for(op_type: str, opset: int, domain: str = "") -> Converter | Non
     return versions.get(max((since for since in versions if since <= opset), default=0))
 
 
+class Subgraph(Protocol):
+    """An attribute that holds a graph. Each call converts it anew."""
+
+    @property
+    def captured(self) -> list[Value]:
+        """What it reads from the graphs around it."""
+
+    def shaped_as(self, position: int, scalar: Expr) -> Expr:
+        """`scalar`, with as many axes as that input is declared to have."""
+
+    def __call__(self, *inputs: Value) -> list[Value]: ...
+
+
 @dataclass(frozen=True)
 class Node:
     op_type: str
@@ -55,6 +77,11 @@ class Node:
     known: StaticValues
     operands: StaticValues  # Knows more if the caller compiles for the values of its shape operands.
     opset: int  # The version of the node's own domain.
+    naming: Naming
+
+    @property
+    def label(self) -> str:
+        return str(next(filter(None, self.outputs), self.op_type))
 
     def value(self, expr: Expr, role: str) -> Array:
         """An input that must be known when compiling. If it is symbolic, it is an object array of sizes."""
@@ -63,19 +90,59 @@ class Node:
         return np.asarray(value)
 
     def sizes(self, expr: Expr, role: str) -> Shape:
-        if expr.tensor_type.dtype not in dtypes.INTEGERS:
-            raise OpError(f"its {role} must hold integers, not {expr.tensor_type.dtype}")
+        _require_integers(expr, role)
         return tuple(size if isinstance(size, dims.Dim) else int(size) for size in self.value(expr, role).flat)
 
     def known_sizes(self, expr: Expr, role: str) -> Shape | None:
         """`sizes`, or None if they depend on data. The converter then turns to a `dyn.*` operator."""
         return None if self.known(expr) is None else self.sizes(expr, role)
 
+    def entries(self, expr: Expr, role: str) -> list[Size | Expr]:
+        """The integers in `expr`: each is a size if it is known, and an int64 scalar if it depends on data."""
+        _require_integers(expr, role)
+        found: list[Size | Expr] = []
+        waiting = [expr]
+        while waiting:
+            part = waiting.pop()
+            if not isinstance(count := part.tensor_type.size, int):
+                raise OpenSizeError(f"its {role} has {count} values, and their number must be known")
+            if (sizes := self.known_sizes(part, role)) is not None:
+                found += sizes
+            elif pieces := _pieces(part):
+                waiting += reversed(pieces)
+            else:
+                wide = as_type(part, "int64")
+                found += [entry(reshape(wide, [count]), i) for i in range(count)] if wide.tensor_type.rank else [wide]
+        return found
+
+    def measured(self, entries: Sequence[Size | Expr]) -> Shape:
+        """`entries` with a symbol for each scalar. The model finds their values as it runs; none may be negative."""
+        return self.naming.measured(entries, self.label)
+
+    def extents(self, expr: Expr, role: str) -> Shape:
+        """`sizes` that cannot be negative, and may therefore depend on data."""
+        return self.measured(self.entries(expr, role))
+
     def integers(self, expr: Expr, role: str) -> tuple[int, ...]:
         sizes = self.sizes(expr, role)
         if any(isinstance(size, dims.Dim) for size in sizes):
-            raise UnsupportedError(f"its {role} depends on symbolic sizes; give the inputs' shapes")
+            raise OpenSizeError(f"its {role} depends on symbolic sizes")
         return tuple(dims.evaluate(size, {}) for size in sizes)
+
+
+def _require_integers(expr: Expr, role: str) -> None:
+    if expr.tensor_type.dtype not in dtypes.INTEGERS:
+        raise OpError(f"its {role} must hold integers, not {expr.tensor_type.dtype}")
+
+
+def _pieces(expr: Expr) -> Sequence[Expr]:
+    """The tensors whose elements, one after another, are those of `expr`. Exporters build shapes this way."""
+    match expr:
+        case Call(Concatenate(), [Tuple(fields)]) if expr.tensor_type.rank == 1:
+            return fields
+        case Call(ExpandDims() | Reshape() | Squeeze(), args) if isinstance(args[0].tensor_type.size, int):
+            return args
+    return ()
 
 
 def like(value: Any, expr: Expr) -> Expr:

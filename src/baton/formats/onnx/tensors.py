@@ -1,6 +1,9 @@
 """Converters for the ONNX operators that make, reshape and index tensors."""
 
 import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
@@ -10,11 +13,14 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.formats.onnx.registry import Node, converts, like
+from baton.formats.onnx.values import Value
 from baton.ir import Constant, Expr, TupleGetItem, const
 from baton.ops import indexing, padding, slicing
 from baton.ops.base import axes_of, axis_of, broadcast, replaced
-from baton.ops.binary import Where
-from baton.ops.creation import Iota, from_sizes
+from baton.ops.binary import Equal, LogicalAnd, LogicalOr, Maximum, Where
+from baton.ops.creation import Iota, from_sizes, size_value
+from baton.ops.dynamic_shape import Arange
+from baton.ops.dynamic_slicing import DynStridedSlice
 from baton.ops.shape import BroadcastTo, ExpandDims, Reshape, Squeeze, Tile, Transpose, reshape
 
 Ints = tuple[int, ...]
@@ -22,6 +28,10 @@ Ints = tuple[int, ...]
 
 def _int64(sizes: Shape) -> Expr:
     return from_sizes(np.fromiter(sizes, object, len(sizes)), "int64")
+
+
+def _as_scalar(entry: Size | Expr) -> Expr:
+    return entry if isinstance(entry, Expr) else size_value(entry)
 
 
 @converts("Constant")
@@ -51,13 +61,16 @@ def constant(
 
 @converts("ConstantOfShape", since=9)
 def constant_of_shape(node: Node, shape: Expr, *, value: Array | None = None) -> Expr:
-    return BroadcastTo(node.sizes(shape, "shape"))(const(0.0) if value is None else Constant(value.reshape(())))
+    return BroadcastTo(node.extents(shape, "shape"))(const(0.0) if value is None else Constant(value.reshape(())))
 
 
 @converts("Range", since=11)
 def range_(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     dtype = start.tensor_type.dtype
-    first, last, step = (node.value(x, "length").item() for x in (start, limit, delta))
+    values = [node.known(x) for x in (start, limit, delta)]
+    if any(value is None for value in values) or values[2].dtype == object:
+        return Arange(dtype=dtype)(start, limit, delta)
+    first, last, step = (value.item() for value in values)
     if dtype in dtypes.FLOATS:
         length: Size = max(math.ceil((last - first) / step), 0)
     else:
@@ -68,8 +81,8 @@ def range_(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     return reshape(start, ()) + Iota(length)().astype(dtype) * reshape(delta, ())
 
 
-@converts("Identity")
-def identity(node: Node, x: Expr) -> Expr:
+@converts("Identity", containers=True)
+def identity(node: Node, x: Value) -> Value:
     return x
 
 
@@ -85,10 +98,25 @@ def size_of(node: Node, x: Expr) -> Expr:
 
 @converts("Reshape")
 def reshape_to(node: Node, x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
-    sizes = node.sizes(shape, "shape")
+    entries = node.entries(shape, "shape")
+    if any(isinstance(size, Expr) for size in entries):
+        entries = _resolved(x.tensor_type.shape, entries, allowzero=bool(allowzero))
+    sizes = node.measured(entries)
     if any(isinstance(size, int) and size < -1 for size in sizes):  # Relay gives these meanings of its own.
         raise OpError(f"{dims.format_shape(sizes)} is not a shape")
     return Reshape(sizes, bool(allowzero))(x)
+
+
+def _resolved(old: Shape, entries: list[Size | Expr], *, allowzero: bool) -> list[Size | Expr]:
+    """A new shape in which no entry that depends on data is -1, or a 0 that stands for the old size."""
+    sizes = [_as_scalar(size) for size in entries]
+    for axis, size in enumerate(() if allowzero else old[: len(sizes)]):
+        sizes[axis] = Where()(Equal()(sizes[axis], _as_scalar(0)), size_value(size), sizes[axis])
+    rest = size_value(dims.product(old)) / Maximum()(-reduce(operator.mul, sizes), _as_scalar(1))
+    return [
+        Where()(Equal()(size, _as_scalar(-1)), rest, size) if isinstance(entry, Expr) else entry
+        for entry, size in zip(entries, sizes, strict=True)
+    ]
 
 
 @converts("Flatten")
@@ -119,12 +147,12 @@ def transpose(node: Node, x: Expr, *, perm: Ints | None = None) -> Expr:
 
 @converts("Expand", since=8)
 def expand(node: Node, x: Expr, shape: Expr) -> Expr:
-    return BroadcastTo(broadcast(x.tensor_type.shape, node.sizes(shape, "shape")))(x)
+    return BroadcastTo(broadcast(x.tensor_type.shape, node.extents(shape, "shape")))(x)
 
 
 @converts("Tile")
 def tile(node: Node, x: Expr, repeats: Expr) -> Expr:
-    counts = node.sizes(repeats, "repeats")
+    counts = node.extents(repeats, "repeats")
     if len(counts) != x.tensor_type.rank:
         raise OpError(f"repeats has {len(counts)} values, and needs one count for each of {x.tensor_type.rank} axes")
     return Tile(counts)(x)
@@ -140,7 +168,7 @@ def split(
     node: Node, x: Expr, listed: Expr | None = None, *, axis: int = 0, split: Shape = (), num_outputs: int = 0
 ) -> list[Expr]:
     size, count = x.tensor_type.shape[axis_of(axis, x.tensor_type.rank)], len(node.outputs)
-    lengths = split if listed is None else node.sizes(listed, "split")
+    lengths = split if listed is None else node.extents(listed, "split")
     if lengths and (len(lengths) != count or not dims.same(sum(lengths), size)):
         raise OpError(f"the parts {dims.format_shape(lengths)} are not {count} that add up to {size}")
     if num_outputs not in (0, count):
@@ -161,12 +189,32 @@ def slice_by_attributes(node: Node, x: Expr, *, starts: Ints, ends: Ints, axes: 
 
 @converts("Slice", since=10)
 def slice_(node: Node, x: Expr, starts: Expr, ends: Expr, axes: Expr | None = None, steps: Expr | None = None) -> Expr:
-    begin, end = node.sizes(starts, "start"), node.sizes(ends, "end")
-    strides = (1,) * len(begin) if steps is None else node.integers(steps, "step")
+    begin, end = node.entries(starts, "start"), node.entries(ends, "end")
+    strides: Sequence[Size | Expr] = [1] * len(begin) if steps is None else node.entries(steps, "step")
     along = tuple(range(len(begin))) if axes is None else node.integers(axes, "axes")
     if not len(begin) == len(end) == len(strides) == len(along):
         raise OpError("starts, ends, axes and steps must have the same length")
-    sizes = [x.tensor_type.shape[axis] for axis in axes_of(along, x.tensor_type.rank)]
+    known, computed = [], []
+    for axis, start, stop, step in zip(axes_of(along, x.tensor_type.rank), begin, end, strides, strict=True):
+        if isinstance(start, Expr) or isinstance(stop, Expr) or not isinstance(step, int):
+            computed.append((axis, _as_scalar(start), _as_scalar(stop), _as_scalar(step)))
+        else:
+            known.append((axis, start, stop, step))
+    x = _known_slice(x, *zip(*known, strict=True)) if known else x
+    return _computed_slice(x, *zip(*computed, strict=True)) if computed else x
+
+
+def _computed_slice(x: Expr, along: Ints, starts: Sequence[Expr], ends: Sequence[Expr], steps: Sequence[Expr]) -> Expr:
+    """With the same two departures from Python's rules as `_known_slice`."""
+    begin, end, strides = (slicing.stack(scalars) for scalars in (starts, ends, steps))
+    first = _int64(tuple(-x.tensor_type.shape[axis] for axis in along))
+    endless = LogicalOr()(Equal()(end, like(2**31 - 1, end)), Equal()(end, like(2**63 - 1, end)))
+    end = Where()(LogicalAnd()(endless, strides < 0), first - 1, end)
+    return DynStridedSlice(axes=along)(x, Maximum()(begin, first), end, strides)
+
+
+def _known_slice(x: Expr, along: Ints, begin: Shape, end: Shape, strides: Ints) -> Expr:
+    sizes = [x.tensor_type.shape[axis] for axis in along]
     begin = tuple(
         _backward_start(start, size) if step < 0 else start
         for start, step, size in zip(begin, strides, sizes, strict=True)
@@ -205,18 +253,35 @@ def pad_by_attributes(node: Node, x: Expr, *, pads: Ints, mode: str = "constant"
 def pad(
     node: Node, x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None, *, mode: str = "constant"
 ) -> Expr:
-    rank, amounts = x.tensor_type.rank, node.sizes(pads, "padding")
+    rank, entries = x.tensor_type.rank, node.entries(pads, "padding")
     along = range(rank) if axes is None else axes_of(node.integers(axes, "axes"), rank)
-    if len(amounts) != 2 * len(along):
-        raise OpError(f"pads has {len(amounts)} values, and needs two for each of {len(along)} axes")
-    widths = dict(zip(along, zip(amounts, amounts[len(along) :], strict=False), strict=True))
+    if len(entries) != 2 * len(along):
+        raise OpError(f"pads has {len(entries)} values, and needs two for each of {len(along)} axes")
+
+    def paired(amounts: Shape) -> tuple[tuple[Size, Size], ...]:
+        widths = dict(zip(along, zip(amounts, amounts[len(along) :], strict=False), strict=True))
+        return tuple(widths.get(axis, (0, 0)) for axis in range(rank))
+
+    def positive(amount: Size | Expr) -> Size | Expr:
+        return Maximum()(amount, like(0, amount)) if isinstance(amount, Expr) else dims.maximum(amount, 0)
+
     fill = like(0, x) if value is None else reshape(value, ())
-    pairs = tuple(widths.get(axis, (0, 0)) for axis in range(rank))
+    if any(isinstance(amount, Expr) for amount in entries):  # A symbol has no sign, so each amount gets two.
+        both = node.measured([*(positive(-amount) for amount in entries), *map(positive, entries)])
+        cuts, widen = paired(both[: len(entries)]), padding.Pad(paired(both[len(entries) :]), mode)
+        return _trimmed(widen(x, fill), cuts) if mode == "constant" else widen(_trimmed(x, cuts), fill)
+    amounts = node.measured(entries)
+    pairs = paired(amounts)
     if mode != "constant" and any(isinstance(amount, int) and amount < 0 for amount in amounts):
         # ONNX removes elements first, so that they are not repeated on the other side.
         x = padding.Pad(tuple((dims.minimum(a, 0), dims.minimum(b, 0)) for a, b in pairs))(x, fill)
         pairs = tuple((dims.maximum(a, 0), dims.maximum(b, 0)) for a, b in pairs)
     return padding.Pad(pairs, mode)(x, fill)
+
+
+def _trimmed(x: Expr, cuts: Sequence[tuple[Size, Size]]) -> Expr:
+    ends = tuple(size - after for size, (_, after) in zip(x.tensor_type.shape, cuts, strict=True))
+    return slicing.Crop(tuple(before for before, _ in cuts), ends, axes=tuple(range(len(cuts))))(x)
 
 
 @converts("Trilu", since=14)

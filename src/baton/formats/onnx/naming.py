@@ -1,0 +1,97 @@
+"""Symbols for the sizes that depend on data, so that converters treat them as they do a symbolic batch size.
+
+In Relay, a function's parameter gives symbols their values. So a tensor that has `Any` in its shape becomes the
+argument of a function, whose parameter has a new symbol there, and whose body is the rest of the block.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from baton import dims, ir
+from baton.dims import ANY, Shape, Size, Symbol
+from baton.ir import Expr, TensorType, TupleType, Type
+from baton.ops.dynamic import Measure
+from baton.ops.shape import reshape
+from baton.ops.slicing import stack
+
+Typed = TypeVar("Typed", bound=Expr)
+
+
+def typed(expr: Typed, type_: Type) -> Typed:
+    """For a node that is well typed, but cannot tell so as it is built because `Any` meets a size in it."""
+    expr.remember_type(type_)
+    return expr
+
+
+@dataclass
+class Block:
+    """The main graph, a branch or the body of a loop."""
+
+    bindings: list[tuple[ir.Var, Expr]] = field(default_factory=list)
+    symbols: set[Symbol] = field(default_factory=set)
+    measured: dict[Expr, Size] = field(default_factory=dict)
+
+    def outside(self, shape: Sequence[Size]) -> Shape:
+        """What can be said of `shape` where the block's symbols have no meaning."""
+        return tuple(size if self.symbols.isdisjoint(dims.symbols(size)) else ANY for size in shape)
+
+    def enclose(self, body: Expr) -> Expr:
+        result = self._type_outside(body.checked_type)
+        for param, value in reversed(self.bindings):
+            function = typed(ir.Function([param], body, result), ir.FuncType([param.checked_type], result))
+            body = typed(function(value), result)
+        return body
+
+    def _type_outside(self, type_: Type) -> Type:
+        if isinstance(type_, TensorType):
+            return TensorType(self.outside(type_.shape), type_.dtype)
+        return TupleType(map(self._type_outside, type_.children))
+
+
+class Naming:
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._names = Counter(set(taken))
+        self._blocks: list[Block] = []
+
+    @contextmanager
+    def block(self) -> Iterator[Block]:
+        """What is built meanwhile must go through the block's `enclose`, or be dropped."""
+        self._blocks.append(Block())
+        try:
+            yield self._blocks[-1]
+        finally:
+            self._blocks.pop()
+
+    def adopt(self, inner: Block) -> None:
+        """Make a block that has ended a part of the current one."""
+        self._blocks[-1].bindings += inner.bindings
+        self._blocks[-1].symbols |= inner.symbols
+
+    def named(self, value: Expr, hint: str) -> Expr:
+        """`value`, with a symbol for each `Any` in its shape."""
+        tensor = value.tensor_type
+        if not any(size is ANY for size in tensor.shape):
+            return value
+        shape = [self._symbol(f"{hint}[{axis}]") if size is ANY else size for axis, size in enumerate(tensor.shape)]
+        param = ir.var(hint, shape=shape, dtype=tensor.dtype)
+        self._blocks[-1].bindings.append((param, value))
+        return param
+
+    def measured(self, entries: Sequence[Size | Expr], hint: str) -> Shape:
+        """`entries`, with a symbol for each tensor. These hold one integer, and the model reports a negative one."""
+        found = {e: b.measured[e] for b in self._blocks for e in entries if isinstance(e, Expr) and e in b.measured}
+        if new := list(dict.fromkeys(e for e in entries if isinstance(e, Expr) and e not in found)):
+            carrier = self.named(Measure()(stack([reshape(entry, ()).astype("int64") for entry in new])), hint)
+            found.update(zip(new, carrier.tensor_type.shape[1:], strict=True))
+            self._blocks[-1].measured.update(found)
+        return tuple(found[entry] if isinstance(entry, Expr) else entry for entry in entries)
+
+    def _symbol(self, name: str) -> Symbol:
+        self._names[name] += 1
+        if self._names[name] > 1:
+            return self._symbol(f"{name}#{self._names[name]}")
+        self._blocks[-1].symbols.add(symbol := Symbol(name))
+        return symbol
