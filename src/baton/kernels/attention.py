@@ -5,7 +5,7 @@ from baton.dims import Shape, Size
 from baton.kernels.registry import template
 from baton.kernels.rows import exponentiate
 from baton.kernels.tile import Product, RowTiles, Tile, estimate
-from baton.ops.attention import Attention
+from baton.ops.attention import HIDDEN, Attention
 from baton.ops.base import broadcast_indices, read_broadcast, type_of, widened
 from baton.ops.packed import PackPanels
 from baton.te.autoschedule import materialize, with_plain_rows
@@ -17,7 +17,7 @@ def _logit(attrs: Attention, product: loops.Expr, bias: loops.Expr) -> loops.Exp
         logit = loops.fma(loops.apply("tanh", product * (attrs.scale / attrs.softcap)), attrs.softcap, bias)
     else:
         logit = loops.fma(product, attrs.scale, bias)
-    return loops.select(bias.equal(dtypes.lowest(bias.dtype)), bias, logit) if attrs.masking else logit
+    return loops.select(bias <= HIDDEN, bias, logit) if attrs.masking else logit
 
 
 @template(Attention)
@@ -53,7 +53,12 @@ def attention(
                 shift = read_broadcast(bias, (*batch, queries, positions), (*index, first + row, j))
                 return _logit(attrs, scores[row, j], widened(shift))
 
-            k.write(scales, [row], exponentiate(k, scores, (row,), positions, logit, attrs.masking))
+            scale = exponentiate(k, scores, (row,), positions, logit, attrs.zero_rows == "blind")
+            k.write(scales, [row], scale)
+            for _ in k.when(scale.not_equal(scale)) if attrs.zero_rows == "all" else ():
+                k.write(scales, [row], loops.const(0, tile.dtype))
+                for j in k.loop(positions):
+                    k.write(scores, (row, j), loops.const(0, tile.dtype))
 
         for panel in k.loop(keys.shape[-3]):
             score(panel)

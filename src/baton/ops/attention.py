@@ -6,27 +6,35 @@ from baton import dims, dtypes
 from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Fusion, TensorType, operator
+from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.activation import Softmax
-from baton.ops.base import Operator, common_dtype
-from baton.ops.matmul import BatchMatmul, exact
+from baton.ops.base import Operator, common_dtype, require_choice
+from baton.ops.binary import Equal, Where
+from baton.ops.matmul import BatchMatmul, exact, matmul
+from baton.ops.reduction import All
 from baton.ops.shape import BroadcastTo
+from baton.ops.unary import IsNan, Tanh
+
+HIDDEN = -(2.0**100)  # Exporters mask with minus infinity, or with the lowest finite number.
 
 
 @operator("baton.attention", Fusion.OUT_ELEMWISE_FUSABLE)
 class Attention(Operator):
     """`softmax(scale * query @ key + bias) @ value`. `key` is laid out [..., features, positions].
 
-    `softcap` bends the scaled products smoothly to at most that size. With `masking`, a bias of minus infinity hides
-    its position whatever the product is, and a query that sees no position gives zeros instead of NaN.
+    `softcap` bends the scaled products smoothly to at most that size. With `masking`, a bias of `HIDDEN` or less takes
+    the place of the product, whatever that is. `zero_rows` says which queries get weights of zero instead of NaN: the
+    "blind" ones, whose logits are all minus infinity, or "all".
     """
 
     scale: float = 1.0
     softcap: float = 0.0
     masking: bool = False
+    zero_rows: str = ""
 
     def infer(self, query: TensorType, key: TensorType, value: TensorType, bias: TensorType) -> TensorType:
         common_dtype(query, key, value, bias, accepted=dtypes.FLOATS)
+        require_choice("zero_rows", self.zero_rows, ("", "blind", "all"))
         product = BatchMatmul(transpose_b=False)
         scores = BroadcastTo(product.infer(query, key).shape).infer(bias)
         result = product.infer(scores, value)
@@ -39,9 +47,22 @@ class Attention(Operator):
     def reference(self, query: Array, key: Array, value: Array, bias: Array) -> Array:
         scores = self.scale * exact(query) @ exact(key)
         logits = (self.softcap * np.tanh(scores / self.softcap) if self.softcap else scores) + exact(bias)
-        logits = np.where(self.masking & (exact(bias) == -np.inf), -np.inf, logits)
-        blind = self.masking & (logits == -np.inf).all(-1, keepdims=True)
-        return np.asarray(np.where(blind, 0, Softmax().reference(logits)) @ exact(value))
+        logits = np.where(self.masking & (exact(bias) <= HIDDEN), exact(bias), logits)
+        weights, blind = Softmax().reference(logits), (logits == -np.inf).all(-1, keepdims=True)
+        zeroed = {"": False, "blind": blind, "all": np.isnan(weights)}[self.zero_rows]
+        return np.asarray(np.where(zeroed, 0, weights) @ exact(value))
+
+    def stages(self, query: Expr, key: Expr, bias: Expr) -> list[Expr]:
+        """What the kernel keeps to itself: the scaled products, and those after the cap, the bias and the softmax."""
+        dtype, scaled = query.tensor_type.dtype, matmul(query * self.scale, key)
+        capped = Tanh()(scaled / self.softcap) * self.softcap if self.softcap else scaled
+        hidden = const(HIDDEN if dtype != "float16" else -np.inf, dtype)
+        logits = Where()(bias <= hidden, bias, capped + bias) if self.masking else capped + bias
+        weights: Expr = Softmax()(logits)
+        if self.zero_rows:
+            blind = All((-1,), keepdims=True)(Equal()(logits, const(-np.inf, dtype)))
+            weights = Where()(blind if self.zero_rows == "blind" else IsNan()(weights), const(0, dtype), weights)
+        return [scaled, capped, logits, weights]
 
     def flops(self, result: TensorType, query: TensorType, key: TensorType, *rest: TensorType) -> Size:
         return dims.product(result.shape[:-1]) * key.shape[-1] * (2 * query.shape[-1] + 2 * result.shape[-1] + 5)

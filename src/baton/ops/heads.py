@@ -8,16 +8,12 @@ from baton import dims, dtypes
 from baton.dims import Size
 from baton.errors import OpError, UnsupportedError
 from baton.ir import Expr, const
-from baton.ops.activation import Softmax
 from baton.ops.attention import Attention
 from baton.ops.base import common_dtype, require_rank, require_shape
-from baton.ops.binary import Equal, Where
+from baton.ops.binary import Where
 from baton.ops.creation import Iota
-from baton.ops.matmul import matmul
-from baton.ops.reduction import Max
 from baton.ops.shape import BroadcastTo, ExpandDims, Repeat, reshape, swap_last_axes, transpose
 from baton.ops.slicing import Reverse, concatenate, crop
-from baton.ops.unary import Tanh
 
 
 def split_heads(x: Expr, count: Size) -> Expr:
@@ -76,12 +72,16 @@ class Heads:
     def _number(self, value: float) -> Expr:
         return const(value, self.query.tensor_type.dtype)
 
+    @property
+    def _bias(self) -> Expr:
+        return self._number(0) if self.bias is None else self.bias
+
     def _kernel(self) -> Attention:
         size = self.query.tensor_type.shape[-1]
         if self.scale is None and not isinstance(size, int):
             raise UnsupportedError(f"the scale depends on the symbolic head size {size}; give the inputs' shapes")
         scale = 1 / math.sqrt(max(dims.evaluate(size, {}), 1)) if self.scale is None else self.scale
-        return Attention(scale, self.softcap, masking=self.bias is not None)
+        return Attention(scale, self.softcap) if self.bias is None else Attention(scale, self.softcap, True, "blind")
 
     def plus(self, bias: Expr) -> Self:
         BroadcastTo((*self.query.tensor_type.shape[:3], self.positions)).infer(bias.tensor_type)
@@ -104,7 +104,7 @@ class Heads:
 
     def output(self) -> Expr:
         (batch, heads, queries, size), groups = self.query.tensor_type.shape, self.key.tensor_type.shape[1]
-        key, bias = swap_last_axes(self.key), self._number(0) if self.bias is None else self.bias
+        key, bias = swap_last_axes(self.key), self._bias
         if groups == heads:
             return self._kernel()(self.query, key, self.value, bias)
         # The heads of a group broadcast over their keys and values, which are not copied.
@@ -118,16 +118,10 @@ class Heads:
         return reshape(grouped, (batch, heads, queries, self.value.tensor_type.shape[-1]))
 
     def stages(self) -> list[Expr]:
-        """What `output` keeps to itself: the scaled scores, those after the cap, after the bias, and after softmax."""
+        """See `Attention.stages`."""
         heads, groups = self.query.tensor_type.shape[1], self.key.tensor_type.shape[1]
         key = self.key if groups == heads else Repeat(dims.evaluate(heads // groups, {}), 1)(self.key)
-        scaled = matmul(self.query * self._kernel().scale, swap_last_axes(key))
-        capped = Tanh()(scaled / self.softcap) * self.softcap if self.softcap else scaled
-        if self.bias is None:
-            return [scaled, capped, capped, Softmax()(capped)]
-        logits = capped + self.bias
-        blind = Equal()(Max((-1,), keepdims=True)(logits), self._number(-math.inf))
-        return [scaled, capped, logits, Where()(blind, self._number(0), Softmax()(logits))]
+        return self._kernel().stages(self.query, swap_last_axes(key), self._bias)
 
 
 def rotate(x: Expr, cos: Expr, sin: Expr, interleaved: bool) -> Expr:

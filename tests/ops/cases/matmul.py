@@ -58,4 +58,5 @@ def attention(d):
     batch, (queries, features, positions, outputs) = d.integers(d.integer(0, 2), 1, 3), d.shape(4, 4)
     query, key = d.tensor((*batch, queries, features)), d.tensor((*d.shrunk(batch), features, positions))
     value, bias = d.tensor((*d.shrunk(batch), positions, outputs)), d.tensor(d.shrunk((*batch, queries, positions)))
-    return d.call(query, key, value, bias, scale=d.choice(1.0, 0.3), softcap=d.choice(0.0, 1.5), masking=d.flag())
+    options = {"softcap": d.choice(0.0, 1.5), "masking": d.flag(), "zero_rows": d.choice("", "blind", "all")}
+    return d.call(query, key, value, bias, scale=d.choice(1.0, 0.3), **options)

@@ -10,7 +10,6 @@ from baton import dims
 from baton.dtypes import FLOATS
 from baton.formats.onnx.export.writer import Inexpressible, Writer, exports
 from baton.ir import Call, Expr, Tuple, const
-from baton.ops.activation import Softmax
 from baton.ops.attention import Attention
 from baton.ops.base import axis_of, fields_of, inverse
 from baton.ops.binary import Equal, Maximum, Minimum, Power, Where
@@ -105,7 +104,7 @@ def batch_matmul(writer: Writer, call: Call) -> str | None:
 @exports(Attention)
 def attention(writer: Writer, call: Call) -> Expr:
     query, key, value, bias = call.args
-    return matmul(Softmax()(matmul(query, key) * call.attrs.scale + bias), value)
+    return matmul(call.attrs.stages(query, key, bias)[-1], value)
 
 
 @exports(MaxPool, AvgPool)
