@@ -30,7 +30,7 @@ def check(result, steps=3):
 def test_an_executable_describes_itself(executable):
     assert sorted(executable.globals) == ["main", "repeat"]
     assert executable.get_function_params("repeat") == ["state", "left"]
-    assert "main(x, steps)" in executable.bytecode and "tail_call" in executable.bytecode
+    assert "main(x, steps)" in executable.bytecode and "= region[" in executable.bytecode
     assert any("tanh" in name for name in executable.primitive_ops) and "int32[2]" in executable.constants
 
 

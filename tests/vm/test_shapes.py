@@ -86,3 +86,16 @@ def test_a_declared_size_is_checked_where_a_kernel_relies_on_it():
     np.testing.assert_array_equal(vm.run(ramp(3)).numpy(), -2 * ramp(3))
     with pytest.raises(baton.BatonError, match=r"has shape \[2\], and the model expects \[3\]"):
         vm.run(ramp(2))
+
+
+def test_two_symbolic_sizes_broadcast_as_in_numpy():
+    x, y = (relay.var(name, shape=(Symbol(f"{name} rows"), 3)) for name in "xy")
+    body = x + y
+    for _ in range(40):  # The size must not grow with each use.
+        body = relay.maximum(body, y) - x
+    model = baton.compile(baton.IRModule.from_expr(relay.Function([x, y], body)))
+    for rows in [(0, 1), (1, 0), (0, 0), (1, 1), (1, 5), (5, 1), (5, 5)]:
+        a, b = np.zeros((rows[0], 3), "float32"), np.arange(3 * rows[1], dtype="float32").reshape(-1, 3)
+        np.testing.assert_array_equal(model.run({"x": a, "y": b})["out0"], a + b, strict=True)
+    with pytest.raises(baton.BatonError, match="do not suit add"):
+        model.run({"x": np.zeros((0, 3)), "y": np.zeros((5, 3))})

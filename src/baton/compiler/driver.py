@@ -10,6 +10,7 @@ from baton.codegen.llvm.emit import emit
 from baton.compiler import cache, program, shapes
 from baton.compiler.kernel import Kernel, Kernels
 from baton.compiler.pipeline import optimize
+from baton.compiler.schedule import Schedule
 from baton.ir import Call, Function, IRModule
 from baton.ir.signature import input_specs, output_specs
 from baton.passes.fuse import is_anchor
@@ -50,6 +51,7 @@ def finish(artifact: Artifact, sources: Sources, progress: Progress) -> Artifact
 
 def plan_graph(main: Function, target: Target, exact: bool, progress: Progress) -> tuple[Artifact, Sources]:
     """All of a compiled graph but its machine code."""
+    shapes.check_sizes(main)
     symbols, requirements = shapes.input_symbols(main), shapes.requirements(main)
     artifact, sources = plan_kernels(optimize(main, target, exact), symbols, target, progress)
     return replace(artifact, outputs=output_specs(main), requirements=requirements), sources
@@ -59,7 +61,8 @@ def plan_kernels(
     main: Function, symbols: tuple[dims.Symbol, ...], target: Target, progress: Progress
 ) -> tuple[Artifact, Sources]:
     """As `plan_graph`, for a graph that has been through the passes. Its requirements are the caller's to add."""
-    schedule, maker = program.Schedule(main), Kernels(target)
+    maker = Kernels(target)
+    schedule = Schedule(main, lambda group: bool(maker[group].faults))
     kernels: dict[Call, Kernel] = {}
     for call in schedule.calls:
         progress("Lowering", len(kernels), len(schedule.calls))
@@ -80,6 +83,7 @@ def plan_kernels(
         thread_bytes=reduce(dims.maximum, [0, *(kernel.thread_bytes for kernel in kernels.values())]),
         objects=(),
         weights=whole.weights,
+        branches=schedule.branches,
     )
     return artifact, sources
 

@@ -6,7 +6,7 @@ from baton.codegen.llvm.emit import emit
 from baton.compiler.driver import as_graph
 from baton.compiler.lower import lower, structure
 from baton.compiler.pipeline import optimize
-from baton.compiler.program import Schedule
+from baton.compiler.schedule import Schedule
 from baton.errors import UnsupportedError
 from baton.target import Target
 

@@ -6,12 +6,24 @@ from typing import Any
 from baton import dims, dtypes, ir, kernels, loops, te
 from baton.dims import Shape, Symbol
 from baton.ir import Call, Expr, Function, TensorType
+from baton.ops.scatter import ScatterElements, ScatterND
 from baton.ops.shape import Rearrangement
 from baton.passes.fuse import is_anchor
 from baton.target import Target
 from baton.te.autoschedule import produce, store
 from baton.te.kernel import Kernel
 from baton.te.tensor import Extern
+
+IN_PLACE = "InPlace"  # The attribute of a group whose result is in the memory of its `updated_param`.
+
+
+def updated_param(group: Function) -> int | None:
+    """The parameter that a group copies to its result before it changes a few elements, and reads in no other way."""
+    root = group.body
+    if not isinstance(root, Call) or not isinstance(root.attrs, ScatterElements | ScatterND):
+        return None
+    readers = sum(node.children.count(root.args[0]) for node in ir.post_order(root))
+    return group.params.index(root.args[0]) if root.args[0] in group.params and readers == 1 else None
 
 
 def structure(group: Function) -> Hashable:
@@ -22,7 +34,7 @@ def structure(group: Function) -> Hashable:
         detail = node.value.tobytes() if isinstance(node, ir.Constant) else getattr(node, "attrs", None)
         parts.append((type(node), detail, node.checked_type, tuple(numbers[child] for child in node.children)))
         numbers[node] = len(numbers)
-    return tuple(parts)
+    return tuple(parts), IN_PLACE in group.attrs
 
 
 def lower(group: Function, target: Target) -> loops.Function:
@@ -32,6 +44,8 @@ def lower(group: Function, target: Target) -> loops.Function:
     buffers = [loops.Buffer(f"b{i}", type_.dtype, type_.size) for i, type_ in enumerate(types)]
     *inputs, output = (kernel.view(buffer, type_.shape) for buffer, type_ in zip(buffers, types, strict=True))
     tensors: dict[Expr, Any] = dict(zip(group.params, inputs, strict=True))
+    if IN_PLACE in group.attrs:
+        tensors[group.body.children[0]] = output
     anchor = next((node for node in nodes if isinstance(node, Call) and is_anchor(node)), None)
     moves: list[Call] = []  # The rearrangements between the anchor and the result.
     downstream: set[Expr | None] = {anchor}

@@ -128,7 +128,15 @@ def build_program(module: IRModule, entries: Mapping[str, Function], target: Tar
 def _plan_program(
     module: IRModule, entries: Mapping[str, Function], target: Target, exact: bool, progress: Progress
 ) -> tuple[Program, list[Sources]]:
-    named = stage(module, entries)
+    try:
+        return _plan_bodies(stage(module, entries), target, exact, progress)
+    except OpenSizeError:  # A region that waits for its shapes is a plain graph.
+        return _plan_bodies(stage(module, entries, structured=False), target, exact, progress)
+
+
+def _plan_bodies(
+    named: Mapping[str, Body], target: Target, exact: bool, progress: Progress
+) -> tuple[Program, list[Sources]]:
     bodies = {body: number for number, body in enumerate(tidy(list(named.values())))}
     regions, constants = Regions(target, exact, progress), dict[int, tuple[int, Array]]()
 

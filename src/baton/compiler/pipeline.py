@@ -3,11 +3,13 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from baton import dims, files, ir
+from baton.compiler.control import Arm, is_control
 from baton.errors import BatonError
-from baton.ir import Expr, Function
+from baton.ir import Call, Expr, Function
 from baton.ir.signature import output_specs
 from baton.passes.algorithms import choose_algorithms
 from baton.passes.common_subexpressions import eliminate_common_subexpressions
@@ -39,7 +41,10 @@ def passes(target: Target, exact: bool) -> tuple[Pass, ...]:
 
 def optimize(main: Function, target: Target, exact: bool) -> Function:
     """`BATON_DUMP=folder` writes the graph after each pass that changes it; `BATON_VERIFY=1` checks its types."""
-    folder = os.environ.get("BATON_DUMP")
+    return _optimize(main, target, exact, os.environ.get("BATON_DUMP"))
+
+
+def _optimize(main: Function, target: Target, exact: bool, folder: str | None) -> Function:
     for number, step in enumerate(passes(target, exact)):
         name = getattr(step, "func", step).__name__
         before, main = main, Function(main.params, step(main.body), attrs=main.attrs)
@@ -49,7 +54,21 @@ def optimize(main: Function, target: Target, exact: bool) -> Function:
                 file.write(str(ir.IRModule({"main": main})).encode())
         if os.environ.get("BATON_VERIFY") == "1":
             _verify(before, main, name)
-    return main
+    nodes = ir.post_order(main.body, enter_functions=False)
+    if not any(map(is_control, nodes)):
+        return main
+    done: dict[Expr, Expr] = {}
+    numbers = count()
+    for node in nodes:
+        new = node if isinstance(node, Function) else node.with_children([done[child] for child in node.children])
+        if isinstance(new, Call) and is_control(new):
+            arms = [
+                Arm(_optimize(arm.function, target, exact, folder and f"{folder}/arm_{next(numbers)}"), arm.exit)
+                for arm in new.attrs.arms
+            ]
+            new = new.attrs.replace(arms=arms)(*new.args)
+        done[node] = new
+    return Function(main.params, done[main.body], attrs=main.attrs)
 
 
 def _verify(before: Function, after: Function, name: str) -> None:

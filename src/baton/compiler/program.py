@@ -5,50 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from baton import dims, ir, loops
+from baton import dims, loops
 from baton.compiler import memory
 from baton.compiler.kernel import Kernel
 from baton.compiler.memory import Lifetime
+from baton.compiler.schedule import Code, Fork, Leave, Repeat, Run, Schedule, Slot
 from baton.dims import Size, Symbol
 from baton.dtypes import Array
-from baton.ir import Call, Constant, Expr, Function
-from baton.ops.shape import Reshape
-from baton.ops.unary import Copy
+from baton.ir import Call, Constant
+from baton.runtime import abi
 from baton.runtime.memory import allocate
 
 Place = tuple[loops.Buffer, Size]
-
-
-def _storage(node: Expr) -> Expr:
-    """The node whose memory holds `node`: a kernel that only reshapes need not run."""
-    while isinstance(node, Call) and isinstance(node.op, Function) and len(node.args) == 1:
-        if not all(isinstance(getattr(x, "attrs", Reshape(())), Reshape) for x in ir.post_order(node.op.body)):
-            break
-        [node] = node.args
-    return node
-
-
-def _leaves(node: Expr) -> list[Expr]:
-    return [leaf for field in node.fields for leaf in _leaves(field)] if isinstance(node, ir.Tuple) else [node]
-
-
-class Schedule:
-    """The calls to make, in order. Each output is written by a call of its own, straight into the caller's array."""
-
-    def __init__(self, main: Function) -> None:
-        self.inputs = main.params
-        self.calls = [
-            node
-            for node in ir.post_order(main.body, enter_functions=False)
-            if isinstance(node, Call) and _storage(node) is node
-        ]
-        self.outputs: dict[Expr, None] = {}
-        for source in map(_storage, _leaves(main.body)):
-            if not isinstance(source, Call) or source in self.outputs:
-                param = ir.Var("p0", source.checked_type)
-                source = Call(Function([param], Copy()(param), attrs={"Primitive": 1}), [source])
-                self.calls.append(source)
-            self.outputs[source] = None
 
 
 @dataclass(frozen=True)
@@ -59,44 +27,77 @@ class Program:
 
 
 def assemble(schedule: Schedule, symbols: Sequence[Symbol], kernels: Mapping[Call, Kernel]) -> Program:
-    tensors = [
-        loops.Buffer("tensor", "uint8", node.tensor_type.bytes) for node in (*schedule.inputs, *schedule.outputs)
-    ]
-    places: dict[object, Place] = {
-        node: (buffer, 0) for node, buffer in zip((*schedule.inputs, *schedule.outputs), tensors, strict=True)
-    }
-    constants: dict[Constant, None] = {}
+    given = [*schedule.inputs, *schedule.outputs]
+    tensors = [loops.Buffer("tensor", "uint8", slot.type.bytes) for slot in given]
+    places: dict[object, Place] = {slot: (buffer, 0) for slot, buffer in zip(given, tensors, strict=True)}
+    weights, starts = _pack_weights(list(schedule.constants))
+    weight_buffer = loops.Buffer("weights", "uint8", weights.size)
+    places.update((slot, (weight_buffer, at)) for slot, at in zip(schedule.constants.values(), starts, strict=True))
+
+    def lifetime(size: Size, first: int, last: int) -> Lifetime:
+        # The sizes in an arm that does not run need make no sense.
+        return Lifetime(dims.maximum(size, 0) if schedule.branches else size, first, last)
+
     lifetimes: dict[object, Lifetime] = {}
-    operands: list[list[object]] = []
-    for step, call in enumerate(schedule.calls):
-        sources = list(map(_storage, call.args))
-        constants.update((source, None) for source in sources if isinstance(source, Constant))
-        for source in lifetimes.keys() & sources:
-            lifetimes[source].last = step
-        if call not in places:
-            lifetimes[call] = Lifetime(call.tensor_type.bytes, step, step)
-        scratch = {(step, i): Lifetime(size, step, step) for i, size in enumerate(kernels[call].scratch)}
-        lifetimes.update(scratch.items())
-        operands.append([*sources, call, *scratch])
-
-    weights, starts = _pack_weights(list(constants))
+    for run in schedule.runs:
+        if (slot := run.slots[-1].actual) not in places and slot not in lifetimes:
+            lifetimes[slot] = lifetime(slot.type.bytes, slot.first, slot.last)
+        for number, size in enumerate(kernels[run.call].scratch):
+            lifetimes[run, number] = lifetime(size, run.moment, run.moment)
     offsets, arena_bytes = memory.plan(list(lifetimes.values()))
-    weight_buffer, arena = loops.Buffer("weights", "uint8", weights.size), loops.Buffer("arena", "uint8", arena_bytes)
-    places.update((constant, (weight_buffer, start)) for constant, start in zip(constants, starts, strict=True))
-    places.update((owner, (arena, offsets[lifetime])) for owner, lifetime in lifetimes.items())
+    arena = loops.Buffer("arena", "uint8", arena_bytes)
+    places.update((owner, (arena, offsets[each])) for owner, each in lifetimes.items())
 
-    builder, times, timed = loops.Builder(), loops.Buffer("times", "int64", len(operands) + 1), Symbol.fresh("timed")
+    writer = _Writer(schedule, kernels, places)
+    function = writer.builder.finish([*tensors, weight_buffer, arena, writer.times], [*symbols, writer.timed])
+    return Program(function, weights, arena_bytes)
 
-    def mark(step: int) -> None:
-        for _ in builder.when(loops.less(0, timed)):
-            builder.store(times, step, loops.Apply("int64", 1, "clock", ()))
 
-    mark(0)
-    for step, call in enumerate(schedule.calls):
-        kernel, buffers = kernels[call], tuple(places[operand] for operand in operands[step])
-        builder.emit(loops.Invoke(kernel.name, buffers, kernel.sizes, step))
-        mark(step + 1)
-    return Program(builder.finish([*tensors, weight_buffer, arena, times], [*symbols, timed]), weights, arena_bytes)
+class _Writer:
+    def __init__(self, schedule: Schedule, kernels: Mapping[Call, Kernel], places: Mapping[object, Place]) -> None:
+        self._kernels, self._places, self._branches = kernels, places, schedule.branches
+        self._steps = {run: step for step, run in enumerate(schedule.runs)}
+        self.builder, self.timed = loops.Builder(), Symbol.fresh("timed")
+        self.times = loops.Buffer("times", "int64", len(self._steps) * (1 + self._branches) + 1)
+        self._mark(0)
+        self._write(schedule.code, None)
+
+    def _write(self, code: Code, running: loops.Var | None) -> None:
+        b = self.builder
+        for each in code:
+            match each:
+                case Run():
+                    self._run(each)
+                case Fork():
+                    for holds in b.either(b.load(*self._place(each.condition)).not_equal(0)):
+                        self._write(each.arms[not holds], running)
+                case Repeat():
+                    with b.while_(inner := b.variable(loops.const(True, "bool"))):
+                        b.emit(loops.Invoke(abi.POLL, (), (), 0))
+                        self._write(each.body, inner)
+                case Leave():
+                    assert running is not None
+                    b.assign(running, False)
+
+    def _place(self, slot: Slot) -> Place:
+        return self._places[slot.actual]
+
+    def _run(self, run: Run) -> None:
+        kernel, step = self._kernels[run.call], self._steps[run]
+        scratch = (self._places[run, number] for number in range(len(kernel.scratch)))
+        self.builder.emit(loops.Invoke(kernel.name, (*map(self._place, run.slots), *scratch), kernel.sizes, step))
+        self._mark(step + 1)
+
+    def _mark(self, done: int) -> None:
+        """Record the time after step `done - 1`, in one of the two forms that `abi` describes."""
+        b, times = self.builder, self.times
+        for _ in b.when(loops.less(0, self.timed)):
+            now: loops.Expr = loops.Apply("int64", 1, "clock", ())
+            if self._branches and done:
+                now, count = b.variable(now), len(self._steps) + done
+                b.store(times, done, b.load(times, done) + now - b.load(times, 0))
+                b.store(times, count, b.load(times, count) + 1)
+            b.store(times, 0 if self._branches else done, now)
 
 
 def _pack_weights(constants: list[Constant]) -> tuple[Array, list[int]]:

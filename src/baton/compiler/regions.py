@@ -6,6 +6,7 @@ from typing import Any
 
 from baton import ir
 from baton.compiler import driver, shapes
+from baton.compiler.control import is_control
 from baton.compiler.driver import Progress, Sources
 from baton.compiler.statements import Graph
 from baton.dims import Dim
@@ -48,7 +49,8 @@ class Regions:
             try:
                 return driver.plan_graph(function, self._target, self._exact, self._progress)
             except OpenSizeError:  # Any rule or template may need a fixed size.
-                if not any(shapes.is_open(param.checked_type, Dim) for param in function.params):
+                symbolic = any(shapes.is_open(param.checked_type, Dim) for param in function.params)
+                if not symbolic or any(map(is_control, ir.post_order(function))):
                     raise
         build = partial(_build_for, function, self._target, self._exact)
         return Deferred(input_specs(function), build, partial(_source, function)), {}

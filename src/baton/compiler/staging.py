@@ -1,7 +1,8 @@
 """From a typed module to statements, by running it on what is known at compile time.
 
 Lets, tuples and calls of known functions vanish on the way, so the operators around them meet in one region. A shared
-node is computed in the innermost block that encloses all its uses, where it is first needed.
+node is computed in the innermost block that encloses all its uses, where it is first needed. Branches and
+tail-recursive functions become operators themselves where `structuring` allows it.
 """
 
 from __future__ import annotations
@@ -12,8 +13,10 @@ from typing import Any
 
 from baton import dims, ir
 from baton.compiler import subgraphs
+from baton.compiler.recursion import names, tail_calls
 from baton.compiler.statements import Block, Body, Statement
-from baton.compiler.tensors import Fields, Tensors
+from baton.compiler.structuring import Structures
+from baton.compiler.tensors import Fields, Tensors, leaves_of
 from baton.dims import Size, Symbol
 from baton.errors import TypeCheckError
 from baton.ir import Call, Constructor, Expr, Function, GlobalVar, IRModule, Steps, TensorType, TupleType, Type, Var
@@ -32,6 +35,9 @@ class _Activation:
     sizes: dict[Symbol, Size]
     blocks: dict[Scope, Block]
     values: dict[Expr, Any] = field(default_factory=dict)
+    # In a loop: the calls that start the next turn, and the registers of the parameters that they change.
+    turns: set[Call] = field(default_factory=set)
+    state: dict[int, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -43,17 +49,24 @@ class _Known:
     home: tuple[_Activation, Block] | None = None
     may_inline: bool = True
     closure: Var | None = None
+    itself: Expr | None = None  # What it calls itself, if it does.
 
 
-def stage(module: IRModule, entries: Mapping[str, Function]) -> dict[str, Body]:
-    """The bodies of `entries`, through which all others are reached. A global among them is never inlined."""
-    return _Stager(module, entries).run()
+def stage(module: IRModule, entries: Mapping[str, Function], structured: bool = True) -> dict[str, Body]:
+    """The bodies of `entries`, through which all others are reached. A global among them is never inlined.
+
+    Without `structured`, all branches and loops are left to the machine.
+    """
+    return _Stager(module, entries, structured).run()
 
 
 class _Stager:
-    def __init__(self, module: IRModule, entries: Mapping[str, Function]) -> None:
-        self._module, self._entries = module, entries
+    def __init__(self, module: IRModule, entries: Mapping[str, Function], structured: bool) -> None:
+        self._module, self._entries, self._structured = module, entries, structured
         self._tensors = Tensors()
+        self._structures = Structures(self._tensors)
+        self._no_loops: set[Function] = set()  # Those that are being staged as one, or could not be.
+        self._recursive: set[GlobalVar] = set()
         self._scopes: dict[Function, Scopes] = {}
         self._bodies: dict[Function, Body] = {}
         self._waiting: list[tuple[_Known, Body]] = []
@@ -96,7 +109,7 @@ class _Stager:
         if not subgraphs.is_subgraph(function):
             return (yield self._value(function.body, activation))
         name = known.name if known.name in self._module else str(function.attrs.get("global_symbol", known.name))
-        args = [leaf for param in function.params for leaf in _leaves(activation.values[param])]
+        args = [leaf for param in function.params for leaf in leaves_of(activation.values[param])]
         given = [getattr(arg, "known_type", None) for arg in args]
         if (key := (name, function, *given)) not in self._subgraphs:
             self._subgraphs[key] = subgraphs.plan(self._module, name, function, given)
@@ -108,8 +121,9 @@ class _Stager:
         if isinstance(node, ir.Constant | Constructor):
             return node
         if isinstance(node, GlobalVar):
-            may_inline = node.name_hint not in self._entries and (yield self._is_finite(node))
-            return _Known(node.name_hint, self._module[node], may_inline=may_inline)
+            finite, itself = (yield self._is_finite(node)), node if node in self._recursive else None
+            may_inline = finite and not itself and node.name_hint not in self._entries
+            return _Known(node.name_hint, self._module[node], may_inline=may_inline, itself=itself)
         home = activation.scopes.home[node]
         while node not in activation.values and (isinstance(node, Var) or home not in activation.blocks):
             if not activation.parent:
@@ -123,11 +137,13 @@ class _Stager:
         return activation.values[node]
 
     def _is_finite(self, name: GlobalVar) -> Steps[bool]:
-        """Whether no chain of calls from it can reach a function twice."""
+        """Whether no chain of calls from it can reach a function twice, but for functions that call themselves."""
         if name not in self._finite:
             self._finite[name] = False
             for node in ir.post_order(self._module[name]):
-                if isinstance(node, GlobalVar) and not (yield self._is_finite(node)):
+                if names(node, name):
+                    self._recursive.add(name)
+                elif isinstance(node, GlobalVar) and not (yield self._is_finite(node)):
                     return False
             self._finite[name] = True
         return self._finite[name]
@@ -141,7 +157,8 @@ class _Stager:
                 value = yield self._value(node.value, activation)
                 if isinstance(node.value, Function):
                     value.name = node.var.name_hint
-                    value.may_inline &= node.var not in ir.post_order(node.value.body, activation.values)
+                    if node.var in ir.post_order(node.value.body, activation.values):
+                        value.may_inline, value.itself = False, node.var
                 activation.values[node.var] = self._tensors.conform(block, value, node.var.checked_type)
                 return (yield self._value(node.body, activation))
             case ir.If():
@@ -154,6 +171,9 @@ class _Stager:
         match node:
             case Call(op=ir.Op()):
                 return self._tensors.operator(block, node, values, node.attrs.substitute(activation.sizes))
+            case Call() if node in activation.turns:
+                following = Fields(tuple(values[1 + position] for position in activation.state))
+                return self._structures.again(Fields(tuple(activation.state.values())), following)
             case Call():
                 return (yield self._call(values[0], values[1:], node.checked_type, activation, block))
             case ir.Tuple():
@@ -172,9 +192,35 @@ class _Stager:
                 activation.values[param] = value = self._tensors.conform(block, arg, param.checked_type)
                 _bind_sizes(param.checked_type, value, activation.sizes)
             return (yield self._result(callee, activation, block))
+        if isinstance(callee, _Known) and (looped := (yield self._loop(callee, args, caller, block))) is not None:
+            return looped
         if isinstance(callee, _Known) and not callee.home:
             return (yield self._emit(block, "call", args, result, self._closed_body(callee)))
         return (yield self._emit(block, "apply", [callee, *args], result))
+
+    def _loop(self, callee: _Known, args: Sequence[Any], caller: _Activation, block: Block) -> Steps[Any]:
+        """The result of a call as a native loop, or None. An attempt that fails leaves only what the call shares."""
+        function, body = callee.function, Block()
+        if not self._structured or callee.itself is None or function in self._no_loops or self._allowance <= 0:
+            return None
+        self._no_loops.add(function)
+        if not (turns := tail_calls(function, callee.itself)):
+            return None
+        activation, initial = self._enter(callee, body, caller.sizes), []
+        activation.turns = turns
+        for position, (param, arg) in enumerate(zip(function.params, args, strict=True)):
+            value = self._tensors.conform(block, arg, param.checked_type)
+            _bind_sizes(param.checked_type, value, activation.sizes)
+            if any(turn.args[position] is not param for turn in turns):
+                initial.append(value)
+                if (value := self._structures.state(param.name_hint, value)) is None:
+                    return None
+                activation.state[position] = value
+            activation.values[param] = value
+        ending, state = (yield self._value(function.body, activation)), Fields(tuple(activation.state.values()))
+        if (result := self._structures.loop(block, Fields(tuple(initial)), state, body, ending)) is not None:
+            self._no_loops.remove(function)
+        return result
 
     def _if(self, node: ir.If, activation: _Activation, block: Block) -> Steps[Any]:
         condition = yield self._value(node.cond, activation)
@@ -182,8 +228,12 @@ class _Stager:
         if (known := self._tensors.known(condition)) is not None:
             activation.blocks[scopes[not known]] = block
             return (yield self._value(branches[not known], activation))
-        arms: list[Block] = [[Statement("test", [], [self._tensors.place(block, condition)])], []]
-        return (yield self._switch(node, branches, arms, activation, block))
+        arms: list[Block] = [[], []]
+        values = yield self._arms(node, branches, arms, activation)
+        if self._structured and (value := self._structures.branch(block, condition, arms, values)) is not None:
+            return value
+        arms[0].insert(0, Statement("test", [], [self._tensors.place(block, condition)]))
+        return (yield self._switch(node, values, arms, block))
 
     def _match(self, node: ir.Match, activation: _Activation, block: Block) -> Steps[Any]:
         data = yield self._value(node.data, activation)
@@ -192,7 +242,8 @@ class _Stager:
             self._destructure(clause.lhs, data, activation, arm)
         message = f"no clause of a match fits its value{f', at {node.span}' if node.span else ''}"
         arms.append([Statement("fail", [Var("nothing")], [], message)])
-        return (yield self._switch(node, [clause.rhs for clause in node.clauses], arms, activation, block))
+        values = yield self._arms(node, [clause.rhs for clause in node.clauses], arms, activation)
+        return (yield self._switch(node, values, arms, block))
 
     def _destructure(self, pattern: ir.Pattern, value: Any, activation: _Activation, arm: Block) -> None:
         emit = self._tensors.emit
@@ -209,14 +260,18 @@ class _Stager:
                     type_ = part.var.checked_type if isinstance(part, ir.PatternVar) else None
                     self._destructure(part, emit(arm, "member", [value], type_, index), activation, arm)
 
-    def _switch(
-        self, node: Expr, branches: Sequence[Expr], arms: list[Block], activation: _Activation, block: Block
-    ) -> Steps[Any]:
-        result = self._tensors.register(node.checked_type, "value")
+    def _arms(self, node: Expr, branches: Sequence[Expr], arms: list[Block], activation: _Activation) -> Steps[Any]:
+        values = []
         for branch, scope, arm in zip(branches, activation.scopes.inner[node], arms, strict=False):
             activation.blocks[scope] = arm
-            value = yield self._place(arm, (yield self._value(branch, activation)))
-            arm.append(Statement("move", [result], [value]))
+            values.append((yield self._value(branch, activation)))
+        return values
+
+    def _switch(self, node: Expr, values: Sequence[Any], arms: list[Block], block: Block) -> Steps[Any]:
+        result = self._tensors.register(node.checked_type, "value")
+        for value, arm in zip(values, arms, strict=False):
+            placed = yield self._place(arm, value)
+            arm.append(Statement("move", [result], [placed]))
         block.append(Statement("switch", [result], [], arms=arms))
         return self._tensors.unpack(block, result, node.checked_type)
 
@@ -243,10 +298,6 @@ class _Stager:
                     home.append(Statement("closure", [body.own], [], body))
                 return value.closure
         return self._tensors.place(block, value)
-
-
-def _leaves(value: Any) -> list[Any]:
-    return [leaf for item in value.items for leaf in _leaves(item)] if isinstance(value, Fields) else [value]
 
 
 def _nested(type_: Type, leaves: Iterator[Expr]) -> Any:

@@ -34,6 +34,10 @@ class Fields:
     whole: Expr | None = None
 
 
+def leaves_of(value: Any) -> list[Any]:
+    return [leaf for item in value.items for leaf in leaves_of(item)] if isinstance(value, Fields) else [value]
+
+
 class Tensors:
     """A staged tensor is a register, or an expression of constants, which each region that uses it folds for itself."""
 
@@ -64,6 +68,14 @@ class Tensors:
             if isinstance(size, Symbol):
                 self._carriers.setdefault(size, register)
         return register
+
+    def declare(self, register: Var) -> Var:
+        """Make a register of a variable whose symbols all have their carriers."""
+        self._registers.add(register)
+        return register
+
+    def is_register(self, value: Expr) -> bool:
+        return value in self._registers
 
     def _symbol(self, name: str) -> Symbol:
         self._names[name] += 1
@@ -115,7 +127,7 @@ class Tensors:
         if missing := attrs.symbols() - self._carriers.keys():
             raise UnsupportedError(f"the size {min(map(str, missing))} does not follow from the shapes of the inputs")
         staged = Call(call.op, map(_as_expression, args), attrs, span=call.span)
-        inputs = self._inputs(staged)
+        inputs = self.inputs(staged)
         if staged.known_type is not None and not depends_on_data(staged) and not is_open(staged.known_type):
             results: list[Expr] = []
             value = _split(staged, staged.known_type, lambda leaf, _: leaf, results)
@@ -137,6 +149,14 @@ class Tensors:
         value = _split(staged, call.checked_type, lambda _, type_: self.register(type_, "value"), results)
         block.append(Statement("region", results, inputs, Graph(inputs, outputs, needs_shapes=True)))
         return value
+
+    def control(self, block: Block, call: Call) -> list[Expr]:
+        """The results of a native branch or loop. It runs with the program, even if its operands are constants."""
+        results: list[Expr] = [ir.TupleGetItem(call, index) for index in range(len(call.attrs.result.fields))]
+        if results:
+            self._registers.update(results)
+            block.append(Statement("operator", results, self.inputs(call)))
+        return results
 
     def subgraph(self, block: Block, region: Any, args: Sequence[Expr], types: Sequence[TensorType]) -> list[Expr]:
         """The results of a back end's `region`. The machine checks them against `types`, so their symbols hold."""
@@ -167,7 +187,7 @@ class Tensors:
                     done[node] = args[0].items[node.index]
         return done.get(expr, expr)
 
-    def _inputs(self, call: Call) -> list[Expr]:
+    def inputs(self, call: Call) -> list[Expr]:
         """The registers among its arguments, and the carriers of the symbols that their shapes do not give."""
         inputs = [leaf for leaf in _leaves(call.args) if leaf in self._registers]
         sizes = {size for leaf in inputs for size in leaf.tensor_type.shape}

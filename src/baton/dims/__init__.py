@@ -20,6 +20,7 @@ from baton.dims.algebra import (
     substitute,
     symbols,
 )
+from baton.dims.broadcasting import broadcast
 from baton.dims.conditions import Condition, at_least, recording, same
 from baton.dims.immediate import IntImm, immediate
 from baton.dims.indexing import flatten, format_shape, unflatten
@@ -38,6 +39,7 @@ __all__ = [
     "Symbol",
     "Unknown",
     "at_least",
+    "broadcast",
     "ceildiv",
     "coefficient",
     "evaluate",

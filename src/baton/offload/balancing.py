@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from baton import dims, dtypes, ir
 from baton import target as targets
-from baton.compiler import driver, program, shapes
+from baton.compiler import driver, shapes
 from baton.compiler.pipeline import optimize
+from baton.compiler.schedule import Schedule
 from baton.dtypes import Array
 from baton.errors import InputError
 from baton.ir import Call, Expr, Function, IRModule, TensorType
@@ -136,7 +137,7 @@ class Fused:
             if sample is not None:
                 raise
             return None
-        calls = program.Schedule(self.flow.main).calls
+        calls = Schedule(self.flow.main).calls
         return {call: round(best * 1e9) for call, best in zip(calls, np.min(runs, axis=0), strict=True)}
 
     def _plan(self, part: Function) -> tuple[Artifact, driver.Sources]:

@@ -173,7 +173,7 @@ def broadcast(*shapes: Sequence[Size]) -> Shape:
     for axis in range(-max(map(len, shapes)), 0):
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
         known = [size for size in sizes if isinstance(size, int)]
-        size = known[0] if known else reduce(dims.maximum, sizes or [1])
+        size = known[0] if known else reduce(dims.broadcast, sizes or [1])
         if not all(stretches(other, size) for other in sizes):
             listed = " and ".join(map(dims.format_shape, shapes))
             raise OpError(f"the shapes {listed} do not broadcast: they differ on axis {axis}")

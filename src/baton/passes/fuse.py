@@ -19,13 +19,15 @@ from baton import kernels
 from baton.ir import Call, Constant, Expr, Function, Fusion, Op, Steps, TensorType, Tuple, Var, drive
 from baton.ir.scopes import Scopes, has_scopes
 from baton.ops.attention import Attention
-from baton.ops.shape import BroadcastTo, Rearrangement, Reshape, Transpose
+from baton.ops.padding import Pad
+from baton.ops.shape import BroadcastTo, Rearrangement, Repeat, Reshape, Tile, Transpose
 from baton.ops.slicing import StridedSlice
 from baton.passes.bindings import evaluation_order, is_annotation, is_operator_call, rebuilt
 from baton.passes.effects import is_stateful
 from baton.passes.simplify import permutation
 
 LARGEST_GROUP = 32  # Bounds the depth of a kernel's expressions, and so its compile time.
+_MOST_DETOURS = 6  # On the way to one value. Each can double the arithmetic that finds its position.
 _MOST_VARIANTS = 16  # Of kernels that differ only in their literals. Beyond it, they become one with more arguments.
 
 
@@ -35,7 +37,7 @@ def is_anchor(node: Expr) -> bool:
 
 def _is_fusable(node: Expr) -> bool:
     op = node.op if isinstance(node, Call) else None
-    return isinstance(op, Op) and not is_annotation(op)
+    return isinstance(op, Op) and not is_annotation(op) and not op.has_attr("TIsControlFlow")
 
 
 def _has_tensors(node: Expr, operand: Expr) -> bool:
@@ -63,6 +65,18 @@ def _keeps_rows(node: Expr) -> bool:
     return isinstance(node, Call) and isinstance(node.attrs, Reshape)
 
 
+def _detours(node: Expr) -> int:
+    """How far `node` complicates an index, by using it more than once."""
+    match getattr(node, "attrs", None):
+        case Pad(pad_mode=mode):
+            return 0 if mode == "constant" else 3
+        case Tile() | Repeat():
+            return 2
+        case Reshape():
+            return 1
+    return 0
+
+
 def _operands(node: Expr) -> list[Expr]:
     return [part for child in node.children for part in (child.fields if isinstance(child, Tuple) else [child])]
 
@@ -73,6 +87,7 @@ class _Access:
 
     through: Hashable
     repeated: bool = False  # Whether an element is read many times over.
+    detours: int = 0
 
 
 class _Fuser:
@@ -117,7 +132,7 @@ class _Fuser:
         access = _Access(members[-1])
         for member in reversed(members):
             self.root[member], self._access[member] = members[-1], access
-            access = _Access((member, 0)) if _keeps_rows(member) else access
+            access = _Access((member, 0), False, access.detours + _detours(member)) if _keeps_rows(member) else access
 
     def _epilogue(self, anchor: Expr) -> list[Expr]:
         """`anchor` and the most operators after it that have a single result, in order."""
@@ -128,6 +143,8 @@ class _Fuser:
             node = self.nodes[heapq.heappop(waiting)]
             pointwise = all(_is_pointwise(node, operand) for operand in _operands(node) if operand in inside)
             if node in self.root or not (pointwise or (_keeps_rows(node) and not waiting)):
+                break
+            if sum(map(_detours, [*members, node])) > _MOST_DETOURS:
                 break
             members.append(node)
             inside.add(node)
@@ -144,6 +161,8 @@ class _Fuser:
         root, access = self.root[users[0]], accesses.pop()
         if accesses or self._size[root] >= self._largest or (access.repeated and not _is_view(call)):
             return False
+        if access.detours + _detours(call) > _MOST_DETOURS:
+            return False
         self.root[call], self._access[call] = root, access
         self._size[root] += 1
         return True
@@ -156,10 +175,11 @@ class _Fuser:
         if is_anchor(user):  # A template copies its first input to where it wants it; a reduction reads it once.
             once = position == 0 and (kernels.template_for(user) or user.attrs.op.fusion == Fusion.COMM_REDUCE)
             return _Access((user, position), not (once or (isinstance(user.attrs, Attention) and position < 3)))
+        detours = own.detours + _detours(user)
         if not _has_tensors(user, operand):
-            return _Access((user, position), own.repeated)
+            return _Access((user, position), own.repeated, detours)
         broadcasts = user.attrs.op.fusion <= Fusion.BROADCAST and operand.tensor_type.size != user.tensor_type.size
-        return _Access((user, position), own.repeated or broadcasts)
+        return _Access((user, position), own.repeated or broadcasts, detours)
 
 
 def fuse(body: Expr, largest: int = LARGEST_GROUP) -> Expr:

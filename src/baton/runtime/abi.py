@@ -7,9 +7,15 @@
 `words` holds the addresses of the buffers and then the values of the symbolic sizes, 64 bits each. For a whole model
 these are: inputs, outputs, weights, arena, step times; symbols, and whether to record step times. A status other
 than zero is a fault.
+
+The step times of `n` steps are `n + 1` readings of the clock. With branches or loops, they are the latest reading, the
+total time of each step, and the number of times that each ran. Each turn of a loop calls POLL, which the runtime
+supplies, as it would a kernel.
 """
 
 ENTRY = "baton_main"
+POLL = "baton_poll"
+INTERRUPTED = -1  # The status once a signal handler has raised an exception.
 ALIGNMENT = 64
 
 
@@ -20,8 +26,11 @@ class Context:
     CLOCK = 1  # i64 clock(): nanoseconds.
     FAULT_VALUE = 2
     FAULT_STEP = 3
-    # The rest belong to the thread pool.
+    # These belong to the thread pool.
     TEAM = 4
     THREAD_MEMORY = 5
     THREAD_BYTES = 6
-    WORDS = 7
+    # And these to POLL.
+    NEXT_POLL = 7
+    EXCEPTION = 8  # Three words.
+    WORDS = 11

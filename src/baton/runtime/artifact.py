@@ -52,6 +52,7 @@ class Artifact:
     thread_bytes: Size
     objects: tuple[bytes, ...]
     weights: Array
+    branches: bool = False  # Whether it has branches or loops, so that a step may run any number of times.
 
     @property
     def weight_bytes(self) -> int:
@@ -107,6 +108,7 @@ def describe(artifact: Artifact) -> dict[str, Any]:
         "arena_bytes": dims.to_json(artifact.arena_bytes),
         "thread_bytes": dims.to_json(artifact.thread_bytes),
         "object_bytes": [len(code) for code in artifact.objects],
+        "branches": artifact.branches,
     }
 
 
@@ -129,4 +131,5 @@ def assemble(description: dict[str, Any], code: bytes, weights: Array) -> Artifa
         thread_bytes=dims.from_json(description["thread_bytes"]),
         objects=tuple(objects),
         weights=weights,
+        branches=description.get("branches", False),
     )

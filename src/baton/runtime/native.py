@@ -1,6 +1,6 @@
 """Linking machine code into this process, with no system linker."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import llvmlite.binding as llvm
 
@@ -20,8 +20,8 @@ class Library:
         self._tracker.detach()  # The engine frees everything, in the right order.
 
 
-def link(units: Iterable[bytes | str], exports: Iterable[str]) -> Library:
-    """Each unit is an object file or LLVM IR. Other symbols resolve from the process; a missing one is an error."""
+def link(units: Iterable[bytes | str], exports: Iterable[str], imports: Mapping[str, int] | None = None) -> Library:
+    """Each unit is an object file or LLVM IR. Other symbols must be among the `imports`, or in the process."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_default_triple().create_target_machine(opt=0, reloc="pic", codemodel="small")
@@ -29,6 +29,8 @@ def link(units: Iterable[bytes | str], exports: Iterable[str]) -> Library:
     builder = llvm.JITLibraryBuilder().add_current_process()
     for unit in units:
         builder.add_ir(unit) if isinstance(unit, str) else builder.add_object_img(unit)
+    for name, address in (imports or {}).items():
+        builder.import_symbol(name, address)
     for name in exports:
         builder.export_symbol(name)
     try:

@@ -13,7 +13,7 @@ from baton import dims, dtypes
 from baton.dims import Symbol
 from baton.dtypes import Array
 from baton.errors import BatonError, InputError
-from baton.runtime import abi, memory, native
+from baton.runtime import abi, memory, native, signals
 from baton.runtime.abi import Context
 from baton.runtime.artifact import Artifact, Requirement, TensorSpec
 from baton.runtime.inputs import solve
@@ -59,7 +59,9 @@ class Region:
     @cached_property
     def entry(self) -> tuple[Callable[..., int], native.Library]:
         """Linked on first use: a program may never reach some of its regions."""
-        library = native.link(self.artifact.objects, [abi.ENTRY])
+        self._poller = signals.poller() if self.artifact.branches else None
+        imports = {abi.POLL: self._poller[abi.POLL]} if self._poller else {}
+        library = native.link(self.artifact.objects, [abi.ENTRY], imports)
         return _ENTRY_TYPE(library[abi.ENTRY]), library
 
     def fitted(self, arrays: Sequence[Array]) -> "Region":
@@ -84,9 +86,12 @@ class Region:
         timing = 0 if times is None else times.ctypes.data
         workspace.words[:] = [*addresses, self._weights, workspace.address, timing, *plan.sizes.values(), bool(timing)]
         team, context = pool.acquire(threads), workspace.context
-        context[:] = [pool.launch, pool.clock, 0, 0, team, workspace.address + plan.arena_bytes, plan.thread_bytes]
+        memory_end, first_poll = workspace.address + plan.arena_bytes, self.artifact.branches and signals.first_poll()
+        context[: Context.EXCEPTION] = [pool.launch, pool.clock, 0, 0, team, memory_end, plan.thread_bytes, first_poll]
         try:
             if status := entry[0](context, workspace.words):
+                if status == abi.INTERRUPTED:
+                    raise signals.raised(context)
                 step = self.artifact.steps[context[Context.FAULT_STEP]]
                 fault = step.faults[status - 1].format(context[Context.FAULT_VALUE])
                 raise InputError(f"{fault}, in {', '.join(map(repr, step.layers or step.operators))}")
@@ -127,6 +132,15 @@ class Region:
             pass
         program = self.artifact
         return _Workspace(size, len(program.inputs) + len(program.outputs) + 3 + len(program.symbols) + 1)
+
+
+def profile(region: Any, arrays: Sequence[Array]) -> tuple[list[Array], Array, Array]:
+    """The outputs of a region or a subgraph, and for each step its nanoseconds and the number of times that it ran."""
+    steps, branches = len(region.artifact.steps), isinstance(region, Region) and region.artifact.branches
+    outputs = region(arrays, times := np.zeros(steps * (1 + branches) + 1, np.int64))
+    if branches:
+        return outputs, times[1 : steps + 1], times[steps + 1 :]
+    return outputs, np.diff(times), np.ones(steps, np.int64)
 
 
 def checked_sizes(

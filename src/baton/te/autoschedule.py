@@ -22,6 +22,8 @@ def materialize(kernel: Kernel, tensor: Tensor) -> Tensor:
 
 def store(kernel: Kernel, tensor: Tensor, out: Memory) -> None:
     """Emit loops that write `tensor` to `out`."""
+    if tensor is out:
+        return
     if not isinstance(tensor.body, Extern) or kernel.is_stored(tensor):
         produce(kernel, tensor, kernel.sink(out))
     elif 0 not in tensor.shape:
