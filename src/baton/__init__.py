@@ -11,7 +11,7 @@ from baton.errors import BatonError
 
 if TYPE_CHECKING:
     from baton.compiler import compile
-    from baton.formats import load
+    from baton.formats import from_torch, load
     from baton.ir import IRModule
     from baton.offload.backends.c_source import CBackend, CSource
     from baton.offload.calibration import Calibration, calibrate
@@ -35,6 +35,7 @@ __all__ = [
     "__version__",
     "calibrate",
     "compile",
+    "from_torch",
     "load",
     "load_compiled",
     "partition",
@@ -55,6 +56,7 @@ _HOMES = {
     "Calibration": "baton.offload.calibration",
     "calibrate": "baton.offload.calibration",
     "compile": "baton.compiler",
+    "from_torch": "baton.formats",
     "load": "baton.formats",
     "load_compiled": "baton.runtime",
     "partition": "baton.offload.partition",

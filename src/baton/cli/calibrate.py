@@ -29,7 +29,7 @@ class Method(StrEnum):
 
 
 def calibrate(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, .relay or .json model.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, .pt2, .relay or .json model.")],
     data: Annotated[Path, typer.Option(help="A folder of .npz or .npy files, or one such file of stacked samples.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The JSON file to write.")] = None,
     backends: Annotated[

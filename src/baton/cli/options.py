@@ -17,7 +17,7 @@ class FillMode(StrEnum):
 
 
 Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An .onnx, .relay or .json model, or a compiled .baton file.")
+    Path, typer.Argument(metavar="MODEL", help="An .onnx, .pt2, .relay or .json model, or a compiled .baton file.")
 ]
 Params = Annotated[
     Path | None, typer.Option("--params", help="Weights that the model takes as inputs: .params, .safetensors or .npz.")

@@ -1,5 +1,5 @@
 """Other tools' model files."""
 
-from baton.formats.loading import load
+from baton.formats.loading import from_torch, load
 
-__all__ = ["load"]
+__all__ = ["from_torch", "load"]

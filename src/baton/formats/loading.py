@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 import os
+import zipfile
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from baton import files
 from baton.dtypes import Array
@@ -22,7 +24,7 @@ Shapes = Mapping[str, Sequence[int]]
 
 
 def load(model: files.PathLike | ModelProto, shapes: Shapes | None = None, *, params: Params | None = None) -> IRModule:
-    """Read an ONNX model, Relay text or Relay JSON, with its weights as constants.
+    """Read an ONNX model, a PyTorch .pt2 file, Relay text or Relay JSON, with its weights as constants.
 
     `shapes` gives inputs other shapes than the model declares. Sizes that neither fixes stay symbolic. `params` holds
     the weights that the model takes as inputs: a dict, or the path of a .params, .safetensors or .npz file.
@@ -40,6 +42,8 @@ def load_for(
             raise FormatError(f"{model} is already compiled; open it with baton.load_compiled")
         if parameters.is_parameter_file(model):
             raise FormatError(f"{model} holds parameters, not a model; give it beside one, as params= or --params")
+        if _is_pt2(model):
+            return with_params(_import_pt2(model, shapes, examples), params)
         if relay_files.is_relay(model):
             module = relay_files.read(model)
             return infer_types(inputs.settle(module, shapes, _weights(params)))
@@ -47,6 +51,19 @@ def load_for(
     if examples is not None:
         examples = {**examples, **{name: array.shape for name, array in weights.items()}}
     return with_params(_import_onnx(model, shapes, examples), weights)
+
+
+def from_torch(
+    net: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, *, dynamic_shapes: Any = None
+) -> IRModule:
+    """Trace a PyTorch module on example inputs, or take an `ExportedProgram`. The weights become constants.
+
+    The inputs are named after the arguments of `forward`. Their sizes are fixed, but for those that `dynamic_shapes`
+    names, as it does for `torch.export.export`.
+    """
+    from baton.formats.torch import from_module  # Imports torch, which is an extra.
+
+    return from_module(net, args, kwargs, dynamic_shapes)
 
 
 def with_params(module: IRModule, params: Params | None) -> IRModule:
@@ -57,6 +74,24 @@ def with_params(module: IRModule, params: Params | None) -> IRModule:
 
 def _weights(params: Params | None) -> dict[str, Array]:
     return {} if params is None else parameters.arrays(params)
+
+
+def _is_pt2(path: files.PathLike) -> bool:
+    """A zip archive, by its name or by what it holds. Other archives, such as checkpoints, are not programs."""
+    with files.reading(path) as file:
+        if file.read(4) != b"PK\x03\x04":
+            return False
+        with suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(file) as archive:
+            if any(name.endswith("/archive_format") for name in archive.namelist()):
+                return True
+    return os.fspath(path).lower().endswith(".pt2")
+
+
+def _import_pt2(path: files.PathLike, shapes: Shapes, examples: Shapes | None) -> IRModule:
+    from baton.formats.torch import from_program, read
+
+    program, guards = read(path)
+    return from_program(program, os.fspath(path), guards=guards, shapes=shapes, examples=examples)
 
 
 def _import_onnx(model: files.PathLike | ModelProto, shapes: Shapes, examples: Shapes | None) -> IRModule:

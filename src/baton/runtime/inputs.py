@@ -10,6 +10,7 @@ from baton import dims, dtypes
 from baton.dims import Symbol
 from baton.dtypes import Array
 from baton.errors import InputError
+from baton.runtime import dlpack
 from baton.runtime.artifact import TensorSpec
 
 
@@ -33,11 +34,22 @@ def missing_inputs(missing: Sequence[TensorSpec], given: Collection[str]) -> Inp
     )
 
 
+def _as_array(value: ArrayLike) -> Array:
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    try:
+        return dlpack.to_numpy(value)
+    except (BufferError, RuntimeError, TypeError):  # Its library may be able to make a copy in the CPU's memory.
+        if not hasattr(value, "__array__"):
+            raise
+        return np.asarray(value)
+
+
 def _convert(spec: TensorSpec, value: ArrayLike) -> Array:
     wanted = dtypes.to_numpy(spec.dtype)
     try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
+        array = _as_array(value)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InputError(f"input {spec.name!r} is not an array of numbers: {error}") from error
     if array.dtype == wanted and array.flags.c_contiguous and array.flags.aligned:
         return array

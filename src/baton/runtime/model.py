@@ -13,6 +13,7 @@ from baton.errors import BatonError
 from baton.runtime import machine, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.bytecode import Program
+from baton.runtime.dlpack import shareable
 from baton.runtime.inputs import gather, solve
 from baton.runtime.machine import AnyRegion, Caller
 from baton.runtime.offloaded import OffloadedRegion
@@ -66,7 +67,7 @@ class CompiledModel:
         if self._obstacle:
             raise BatonError(f"this model cannot run here: {self._obstacle}")
         outputs = (main or self._main)(gather(self._artifact.inputs, inputs))
-        return {spec.name: array for spec, array in zip(self._artifact.outputs, outputs, strict=True)}
+        return {spec.name: shareable(array) for spec, array in zip(self._artifact.outputs, outputs, strict=True)}
 
 
 def _open(compiled: Compiled, threads: int) -> list[AnyRegion]:

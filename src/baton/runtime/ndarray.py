@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from baton import dtypes
 from baton.dtypes import Array
 from baton.errors import ArgumentError, InputError, UnsupportedError
+from baton.runtime import dlpack
 
 CPU = 1  # DLPack's code.
 
@@ -93,7 +93,7 @@ class NDArray:
         return np.array(self._array, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._array.__dlpack__(**options)
+        return dlpack.shareable(self._array).__dlpack__(**options)
 
     to_dlpack = __dlpack__
 
@@ -127,5 +127,4 @@ def empty(
 
 def from_dlpack(dltensor: Any) -> NDArray:
     """Shares the memory of another library's tensor, or of the capsule that its `to_dlpack` gave."""
-    wrapped: Any = SimpleNamespace(__dlpack__=lambda **_: dltensor)
-    return NDArray(np.from_dlpack(dltensor if hasattr(dltensor, "__dlpack__") else wrapped))
+    return NDArray(dlpack.to_numpy(dltensor))

@@ -9,3 +9,9 @@ _ATTRIBUTES = {"annotation.compiler_begin": ["x"], "annotation.compiler_end": ["
 def identity(d):
     x = d.tensor([5])
     return d.call(x + x, *_ATTRIBUTES.get(d.name, ())) * x
+
+
+@case("baton.assume", draws=1)
+def assume(d):
+    x = d.tensor([5])
+    return d.call(x + x, (5,), (2,)) * x

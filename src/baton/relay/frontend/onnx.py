@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from baton import dtypes, files, ir
 from baton.errors import FormatError, InputError
+from baton.relay.frontend._parameters import with_parameters
 from baton.runtime.ndarray import NDArray
 
 if TYPE_CHECKING:
@@ -46,15 +47,7 @@ def from_onnx(
     if export_node_renamed_model_path:  # Spans have the model's own names, so no node needs another.
         with files.writing(export_node_renamed_model_path) as file:
             file.write(model.SerializeToString())
-    if freeze_params:
-        return module, {}
-
-    main: ir.Function = module["main"]
-    used = set(ir.post_order(main))
-    variables = {weight: ir.Var(name, weight.checked_type) for name, weight in weights.items() if weight in used}
-    body = ir.substitute(main.body, variables)
-    module["main"] = ir.Function([*main.params, *variables.values()], body, main.ret_type, attrs=main.attrs)
-    return module, {variable.name_hint: NDArray(weight.value.copy()) for weight, variable in variables.items()}
+    return (module, {}) if freeze_params else with_parameters(module, weights)
 
 
 def _overridden(model: ModelProto, element_types: Mapping[str, str], opset: int | None) -> ModelProto:

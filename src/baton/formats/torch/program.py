@@ -1,0 +1,225 @@
+"""Turning an ExportedProgram into a module: its inputs, weights and outputs, and what the tracer assumed."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from baton import dims, ir
+from baton.dims import Size
+from baton.errors import InputError, UnsupportedError
+from baton.formats.torch.graph import CustomConverters, Importer, as_tensor, calls, decompositions, layer_name
+from baton.formats.torch.registry import named_arguments, operator_name
+from baton.formats.torch.sizes import Bound, Sizes
+from baton.formats.torch.values import Path, leaf_paths, to_array
+from baton.ir.signature import OUTPUT_NAMES
+from baton.ops.assumption import Assume
+from baton.runtime.artifact import TensorSpec
+from baton.runtime.inputs import missing_inputs, solve
+
+Shapes = Mapping[str, Sequence[int]]
+_FREE_UP_TO = 2  # PyTorch traces every size as 2 or more, and lets its programs run on 0 and 1 all the same.
+
+
+def from_program(
+    program: Any,
+    source: str,
+    *,
+    guards: Sequence[str] = (),
+    names: Sequence[str] = (),
+    shapes: Shapes | None = None,
+    examples: Shapes | None = None,
+    axis_name: Callable[[Path, int, int], str | None] = lambda path, position, axis: None,
+    custom: CustomConverters | None = None,
+    constants: dict[str, ir.Constant] | None = None,
+) -> ir.IRModule:
+    """`shapes` fixes some inputs' symbolic sizes, and `examples` those of all. `constants` is given the weights.
+
+    `guards` are conditions on the sizes, besides the program's own, and `names` replace those of its arguments.
+    """
+    _refuse_training(program, source)
+    guards, paths = [*guards, *getattr(program, "_guards_code", ())], _input_paths(program, names)
+    chosen: dict[tuple[str, int], Size] = {}
+    for name, path in paths.items():
+        position = list(dict.fromkeys(each[0] for each in paths.values())).index(path[0])
+        for axis in range(getattr(_inputs(program, paths).get(name), "ndim", 0)):
+            if label := axis_name(path, position, axis):
+                chosen[name, axis] = dims.Symbol(label)
+    chosen |= _fixed(Sizes().declare(_inputs(program, paths), chosen), shapes or {}, examples)
+
+    program = _functional(program, source, paths, custom)
+    sizes = Sizes()
+    params = {name: ir.Var(name, type_) for name, type_ in sizes.declare(_inputs(program, paths), chosen).items()}
+    given = _guarded(params, _assumptions(program, guards, sizes, params, paths))
+    weights, order = _Weights(program, {} if constants is None else constants), iter(paths)
+    inputs: list[Any] = []
+    for spec, node in zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True):
+        if spec.kind is InputKind.USER_INPUT:
+            inputs.append(given.get(next(order), node.meta.get("val")))
+        else:
+            inputs.append(partial(weights.constant, spec.target or node.name))
+    results = Importer(sizes, source, custom).convert(program.graph_module, inputs)
+    outputs = _outputs(program, results, source)
+    body = next(iter(outputs.values())) if len(outputs) == 1 else ir.Tuple(outputs.values())
+    main = ir.Function(params.values(), body, body.checked_type, attrs={OUTPUT_NAMES: tuple(outputs)})
+    return ir.IRModule({"main": main})
+
+
+def _refuse_training(program: Any, source: str) -> None:
+    """A module whose layers compute the same in both modes passes."""
+    for node in calls(program.graph_module):
+        given = named_arguments(node) if isinstance(node.target, torch._ops.OpOverload) else {}
+        trains = any(given.get(flag) is True for flag in ("train", "training", "use_input_stats"))
+        drops = given.get("dropout_p") or (trains and (given.get("p") or given.get("dropout")))
+        if drops or (trains and given.get("running_mean") is not None):
+            effect = "drops values at random" if drops else "updates its statistics"
+            raise UnsupportedError(
+                f"{source} is in training mode, in which layer {layer_name(node)!r} {effect}; "
+                "call .eval() on the module first"
+            )
+
+
+def _functional(program: Any, source: str, paths: Mapping[str, Path], custom: CustomConverters | None) -> Any:
+    """`program` without mutation, in operators that have converters. That takes a second trace, if it is needed."""
+    sizes = Sizes()
+    sizes.declare(_inputs(program, paths), {})
+    mutates = any(
+        isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+        for node in calls(program.graph_module)
+    )
+    nested = any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in calls(program.graph_module))
+    if not mutates and not nested and not Importer(sizes, source, custom).unknown_operators(program.graph_module):
+        return program
+    kept = {name.removeprefix("aten::") for name in custom or ()}
+    table = {target: function for target, function in decompositions().items() if operator_name(target) not in kept}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
+            return program.run_decompositions(table)
+    except Exception as error:
+        raise UnsupportedError(f"PyTorch cannot bring {source} down to its core operators: {error}") from error
+
+
+def _input_paths(program: Any, names: Sequence[str]) -> dict[str, Path]:
+    """For each input's name, the argument of `forward` that holds it and the keys that lead to it there."""
+    specs = [spec for spec in program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
+    signature = program.module_call_graph[0].signature
+    arguments = names or signature.forward_arg_names or ()
+    paths: dict[str, Path] = {}
+    for spec, (is_keyword, key, *rest) in zip(specs, leaf_paths(signature.in_spec), strict=True):
+        first = key if is_keyword else arguments[int(key)] if int(key) < len(arguments) else None
+        path = (spec.arg.name,) if first is None else (first, *rest)
+        paths[_unique("_".join(map(str, path)), paths)] = path
+    return paths
+
+
+def _unique(name: str, taken: Mapping[str, Any]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _inputs(program: Any, paths: Mapping[str, Path]) -> dict[str, Any]:
+    """PyTorch's stand-ins for the inputs. An argument that is not a tensor was traced as a constant."""
+    nodes = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
+    given = [(spec, node) for spec, node in nodes if spec.kind is InputKind.USER_INPUT]
+    return {
+        name: node.meta["val"]
+        for name, (spec, node) in zip(paths, given, strict=True)
+        if not isinstance(spec.arg, ConstantArgument)
+    }
+
+
+def _fixed(types: Mapping[str, ir.TensorType], shapes: Shapes, examples: Shapes | None) -> dict[tuple[str, int], Size]:
+    """A traced graph holds only for the sizes that it declares, so other shapes are refused."""
+    specs = {name: TensorSpec(name, type_.shape, type_.dtype) for name, type_ in types.items()}
+    if unknown := [name for name in shapes if name not in specs]:
+        raise InputError(f"a shape is given for {unknown[0]!r}, and the inputs are {', '.join(map(repr, specs))}")
+    if examples is not None and (missing := [spec for spec in specs.values() if spec.name not in examples]):
+        raise missing_inputs(missing, examples)
+    given = {name: tuple(shape) for name, shape in {**(examples or {}), **shapes}.items() if name in specs}
+    solve([specs[name] for name in given], list(given.values()))
+    return {(name, axis): size for name, shape in given.items() for axis, size in enumerate(shape)}
+
+
+def _assumptions(
+    program: Any, guards: Sequence[str], sizes: Sizes, params: Mapping[str, ir.Var], paths: Mapping[str, Path]
+) -> list[Bound]:
+    """What the tracer relied on when it chose among the branches of the Python code."""
+    bounds: list[Bound] = []
+    for symbol, limits in program.range_constraints.items():
+        if limits.lower.is_Integer and limits.lower > _FREE_UP_TO:
+            bounds += sizes.bounds(f"{symbol} >= {limits.lower}") or ()
+        if limits.upper.is_Integer:
+            bounds += sizes.bounds(f"{symbol} <= {limits.upper}") or ()
+    for name, example in _inputs(program, paths).items():
+        for axis, size in enumerate(params[name].tensor_type.shape):
+            sizes.names.update({f"{spelling}.size()[{axis}]": size for spelling in _spellings(paths[name])})
+            bounds += [(sizes.size(example.shape[axis]), size)]
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+        bounds += sizes.bounds(str(getattr(node.args[0], "meta", {}).get("val"))) or ()
+    for guard in guards:
+        if (found := sizes.bounds(guard)) is None and ".size()" in guard:
+            warnings.warn(f"the program is right only if {guard}, and the model does not check that", stacklevel=5)
+        bounds += found or ()
+    return [(a, b) for a, b in dict.fromkeys(bounds) if dims.ANY not in (a, b) and not dims.nonnegative(a - b)]
+
+
+def _spellings(path: Path) -> list[str]:
+    """How a guard may refer to an input, which can be one of `*args` or of `**kwargs`."""
+    stem, _, position = str(path[0]).rpartition("_")
+    routes = [path, ("kwargs", *path), *([(stem, int(position), *path[1:])] if position.isdigit() else [])]
+    return ["L" + "".join(f"[{key!r}]" for key in route) for route in routes]
+
+
+def _guarded(params: Mapping[str, ir.Var], bounds: Sequence[Bound]) -> dict[str, ir.Expr]:
+    for a, b in bounds:
+        if not dims.at_least(a, b):
+            raise InputError(f"the shapes are outside those that the program was exported for: it needs {a} >= {b}")
+    if not bounds:
+        return dict(params)
+    with ir.located(ir.Span(ir.SourceName("the sizes that torch.export allowed"))):
+        assume = Assume(*zip(*bounds, strict=True))
+        return {name: assume(param) for name, param in params.items()}
+
+
+class _Weights:
+    def __init__(self, program: Any, constants: dict[str, ir.Constant]) -> None:
+        self._tensors, self._constants = {**program.constants, **program.state_dict}, constants
+        self._shared: dict[tuple[Any, ...], ir.Constant] = {}
+
+    def constant(self, name: str) -> ir.Constant:
+        if not isinstance(tensor := self._tensors.get(name), torch.Tensor):
+            raise UnsupportedError(f"the module's attribute {name!r} is not a tensor")
+        dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()) if dense else (name,)
+        if key not in self._shared:  # Tied weights are stored once.
+            self._shared[key] = self._constants[name] = ir.Constant(to_array(tensor, name))
+        return self._shared[key]
+
+
+def _outputs(program: Any, results: Sequence[Any], source: str) -> dict[str, ir.Expr]:
+    """Results in a dict, a named tuple or a dataclass are named by their keys, and others by their place."""
+    paths, outputs = leaf_paths(program.call_spec.out_spec), dict[str, ir.Expr]()
+    for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
+        if spec.kind is OutputKind.USER_INPUT_MUTATION:
+            message = (
+                f"{source} changes its input {spec.target!r} in place; the model leaves the caller's array as it is"
+            )
+            warnings.warn(message, stacklevel=5)
+        elif spec.kind is not OutputKind.USER_OUTPUT:
+            raise UnsupportedError(
+                f"{source} changes {spec.target or 'its state'!r} as it runs, and a compiled model keeps no state; "
+                "pass the state as an input, and return its new value"
+            )
+        else:
+            path = next(paths)
+            name = "_".join(map(str, path)) if path and isinstance(path[0], str) else f"out{len(outputs)}"
+            if result is not None:
+                outputs[_unique(name, outputs)] = as_tensor(result)
+    if not outputs:
+        raise UnsupportedError(f"{source} returns no tensor")
+    return outputs

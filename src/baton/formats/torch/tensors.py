@@ -1,0 +1,294 @@
+"""Converters for the ATen operators that make, reshape and cut tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from baton import dims, dtypes
+from baton.dims import ANY, Size
+from baton.errors import UnsupportedError
+from baton.formats.torch.registry import Node, Value, converts, like, number, size, tensor
+from baton.ir import Expr
+from baton.ops import binary, dynamic, slicing, unary
+from baton.ops.base import replaced
+from baton.ops.creation import Iota
+from baton.ops.indexing import Take
+from baton.ops.padding import Pad
+from baton.ops.resampling import ramp
+from baton.ops.shape import BroadcastTo, ExpandDims, Squeeze, Tile, reshape, transpose
+
+Extent = Size | Expr
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+@converts("alias clone contiguous detach lift_fresh lift_fresh_copy _to_copy to prims::convert_element_type")
+def identity(node: Node, x: Expr) -> Expr:
+    return x
+
+
+@converts("type_as")
+def type_as(node: Node, x: Expr, other: Expr) -> Expr:
+    return x
+
+
+@converts("view.dtype")
+def reinterpret(node: Node, x: Expr) -> Expr:
+    return unary.Reinterpret(node.dtype)(x)
+
+
+@converts("view _unsafe_view reshape view_as reshape_as flatten unflatten")
+def view(node: Node, x: Expr, **described: Any) -> Expr:
+    """The arguments say no more than the result's shape does, unless that depends on data."""
+    if node.shape.count(ANY) < 2:
+        return reshape(x, node.shape)
+    if not (sizes := described.get("size") or described.get("shape")) or -1 in sizes:
+        raise UnsupportedError("several sizes of its result depend on the values of the inputs")
+    return dynamic.reshape_like(x, dynamic.shaped(sizes))
+
+
+@converts("unsqueeze")
+def unsqueeze(node: Node, x: Expr, dim: int) -> Expr:
+    return ExpandDims(dim)(x)
+
+
+@converts("squeeze")
+def squeeze(node: Node, x: Expr, dim: int | Sequence[int] | None = None) -> Expr:
+    shape = x.tensor_type.shape
+    axes = range(len(shape)) if dim is None or not shape else [dim] if isinstance(dim, int) else dim
+    return Squeeze(ones)(x) if (ones := tuple(axis for axis in axes if shape[axis] == 1)) else x
+
+
+@converts("permute")
+def permute(node: Node, x: Expr, dims: Sequence[int]) -> Expr:
+    return transpose(x, [axis % len(dims) for axis in dims])
+
+
+@converts("transpose t")
+def swap(node: Node, x: Expr, dim0: int = 0, dim1: int = -1) -> Expr:
+    if not (axes := list(range(x.tensor_type.rank))):
+        return x
+    axes[dim0], axes[dim1] = axes[dim1], axes[dim0]
+    return transpose(x, axes)
+
+
+def spread(x: Expr, shape: Sequence[Size]) -> Expr:
+    return x if x.tensor_type.shape == tuple(shape) else BroadcastTo(tuple(shape))(x)
+
+
+@converts("expand")
+def expand(node: Node, x: Expr, size: Sequence[Extent], implicit: bool = False) -> Expr:
+    if ANY not in node.shape:
+        return spread(x, node.shape)
+    wanted = [dynamic.size_of(x, axis) if n == -1 else n for axis, n in enumerate(size, -len(size))]
+    return dynamic.broadcast_like(x, dynamic.shaped(wanted))
+
+
+@converts("expand_as")
+def expand_as(node: Node, x: Expr, other: Expr) -> Expr:
+    return dynamic.broadcast_like(x, other) if ANY in node.shape else spread(x, node.shape)
+
+
+@converts("copy fill")
+def copy(node: Node, x: Expr, src: Expr | None = None, value: Value = 0) -> Expr:
+    return expand_as(node, tensor(value if src is None else src, node.dtype), x)
+
+
+@converts("repeat")
+def repeat(node: Node, x: Expr, repeats: Sequence[Extent]) -> Expr:
+    return Tile(tuple(size(count, "count") for count in repeats))(x)
+
+
+@converts("full zeros ones empty empty_strided empty_permuted")
+def full(
+    node: Node, shape: Sequence[Extent], fill_value: Value = 0, stride: Any = (), physical_layout: Any = ()
+) -> Expr:
+    return expand(node, tensor(1 if node.name.endswith("ones") else fill_value, node.dtype), shape)
+
+
+@converts("new_full new_zeros new_ones new_empty new_empty_strided")
+def new_full(node: Node, x: Expr, size: Sequence[Extent], fill_value: Value = 0, stride: Any = ()) -> Expr:
+    return full(node, size, fill_value)
+
+
+@converts("full_like zeros_like ones_like empty_like")
+def full_like(node: Node, x: Expr, fill_value: Value = 0) -> Expr:
+    return copy(node, x, value=1 if node.name == "ones_like" else fill_value)
+
+
+@converts("scalar_tensor")
+def scalar_tensor(node: Node, value: Value) -> Expr:
+    return tensor(value, node.dtype)
+
+
+@converts("arange")
+def arange(node: Node, first: Value, end: Value | None = None, step: Value = 1) -> Expr:
+    start, end = (0, first) if end is None else (first, end)
+    dtype = "float64" if node.dtype in dtypes.FLOATS else "int64"
+    start, stride = tensor(start, dtype), tensor(step, dtype)
+    if ANY in node.shape:
+        length = unary.Ceil()(tensor(tensor(end, dtype) - start, "float64") / tensor(step, "float64"))
+        steps = dynamic.positions(dynamic.shaped([length]), 0)
+    else:
+        steps = Iota(node.shape[0])()
+    return tensor(steps, dtype) if first is end and step == 1 else start + tensor(steps, dtype) * stride
+
+
+@converts("prims::iota")
+def iota(node: Node, length: Extent, start: Value, step: Value, requires_grad: bool) -> Expr:
+    return tensor(start, "int64") + Iota(size(length, "length"))() * tensor(step, "int64")
+
+
+@converts("sym_size")
+def size_of(node: Node, x: Expr, dim: int) -> Expr:
+    return dynamic.size_of(x, dim)
+
+
+@converts("cat")
+def cat(node: Node, tensors: Sequence[Expr], dim: int) -> Expr:
+    """An empty vector may stand among tensors of any rank."""
+    parts = [tensor(part, node.dtype) for part in tensors if part.tensor_type.shape != (0,)] or tensors[:1]
+    return parts[0] if len(parts) == 1 else slicing.concatenate(parts, dim)
+
+
+@converts("stack")
+def stack(node: Node, tensors: Sequence[Expr], dim: int) -> Expr:
+    return slicing.stack([tensor(part, node.dtype) for part in tensors], dim)
+
+
+def _start(start: Size, length: Size) -> Size:
+    """Where a slice begins. PyTorch has settled the sign of a symbolic start by tracing."""
+    return dims.maximum(start + length, 0) if not dims.nonnegative(start) and dims.nonnegative(-start) else start
+
+
+def crop(x: Expr, axis: int, start: Size, length: Size) -> Expr:
+    whole = x.tensor_type.shape[axis]
+    if start == 0 and length == whole:
+        return x
+    if isinstance(whole, int) and isinstance(start + length, int):
+        return slicing.slice_axis(x, axis, start, start + length)
+    return slicing.Crop((start,), (start + length,), axes=(axis,))(x)
+
+
+def _position(index: Extent, x: Expr, axis: int) -> Expr:
+    """One end of a slice, by Python's rules."""
+    given, length = tensor(index, "int64"), dynamic.size_of(x, axis)
+    return binary.Where()(given < 0, binary.Maximum()(given + length, like(0, given)), binary.Minimum()(given, length))
+
+
+@converts("slice")
+def slice_(node: Node, x: Expr, dim: int, start: Extent | None, end: Extent | None, step: Extent) -> Expr:
+    start, end, step = start or 0, 2**63 - 1 if end is None else end, number(step, "step")
+    if isinstance(start, Expr) or isinstance(end, Expr):
+        first, last = _position(start, x, dim), _position(end, x, dim)
+        count = binary.Maximum()(last - first + (step - 1), like(0, first)) / step
+        steps = dynamic.positions(dynamic.shaped([count]), 0)
+        return Take(dim, mode="fast")(x, first + tensor(steps, "int64") * step)
+    whole, length = x.tensor_type.shape[dim], node.shape[dim]
+    if step == 1 and ANY not in (whole, length) and length != 0:
+        return crop(x, dim, _start(start, whole), length)
+    return slicing.StridedSlice((start,), (end,), (step,), (dim,))(x)
+
+
+@converts("select")
+def select(node: Node, x: Expr, dim: int, index: Extent) -> Expr:
+    whole = x.tensor_type.shape[dim]
+    if not isinstance(index, int) or whole is ANY:
+        return Take(dim, mode="fast")(x, tensor(index, "int64"))
+    return Squeeze((dim,))(crop(x, dim, index + whole if index < 0 else index, 1))
+
+
+@converts("split split_with_sizes chunk")
+def split(node: Node, x: Expr, dim: int, split_size: Any = 0, split_sizes: Any = (), chunks: int = 0) -> list[Expr]:
+    parts, start = [], dims.product([0])
+    for result in filter(None, node.results):
+        if (length := result.shape[dim]) is ANY:
+            raise UnsupportedError("the sizes of its parts depend on the values of the inputs")
+        parts.append(crop(x, dim, start, length))
+        start += length
+    return parts
+
+
+@converts("unbind")
+def unbind(node: Node, x: Expr, dim: int) -> list[Expr]:
+    return [select(node, x, dim, position) for position in range(len(node.results))]
+
+
+@converts("slice_scatter")
+def slice_scatter(node: Node, x: Expr, src: Expr, dim: int, start: Extent | None, end: Any, step: Extent) -> Expr:
+    axis, src = dim % x.tensor_type.rank, like(src, x)
+    whole, count = x.tensor_type.shape[axis], src.tensor_type.shape[axis]
+    first = _start(size(start or 0, "start"), whole)
+    if ANY in (whole, count):
+        raise UnsupportedError("its sizes depend on the values of the inputs")
+    if count == 0:
+        return x
+    if number(step, "step") == 1:
+        rest = first + count
+        parts = [crop(x, axis, 0, first), src, crop(x, axis, rest, whole - rest)]
+        return slicing.concatenate([part for part in parts if part.tensor_type.shape[axis] != 0], axis)
+    offsets, stride = Iota(whole)() - tensor(first, "int64"), tensor(step, "int64")
+    inside = binary.LogicalAnd()(offsets >= 0, offsets < tensor(count, "int64") * stride)
+    hit = binary.LogicalAnd()(inside, binary.Equal()(offsets % stride, like(0, offsets)))
+    along = replaced([1] * x.tensor_type.rank, axis, whole)
+    return binary.Where()(reshape(hit, along), Take(axis)(src, offsets / stride), x)
+
+
+@converts("flip")
+def flip(node: Node, x: Expr, dims: Sequence[int]) -> Expr:
+    for axis in dims if x.tensor_type.rank else ():
+        x = slicing.Reverse(axis)(x)
+    return x
+
+
+@converts("constant_pad_nd pad")
+def pad(node: Node, x: Expr, pad: Sequence[Extent], value: Value | None = 0, mode: str = "constant") -> Expr:
+    amounts = [size(amount, "padding") for amount in pad]
+    pairs = [*zip(amounts[::2], amounts[1::2], strict=True), *[(0, 0)] * (x.tensor_type.rank - len(pad) // 2)]
+    fill = like(0 if value is None else value, x)
+    if mode == "circular" and any(isinstance(amount, int) and amount < 0 for amount in amounts):
+        x = Pad(tuple((dims.minimum(a, 0), dims.minimum(b, 0)) for a, b in pairs[::-1]))(x, fill)
+        pairs = [(dims.maximum(a, 0), dims.maximum(b, 0)) for a, b in pairs]
+    return Pad(tuple(pairs[::-1]), _PAD_MODES[mode])(x, fill)
+
+
+@converts(*(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)))
+def pad_with_copies(node: Node, x: Expr, padding: Sequence[Extent]) -> Expr:
+    return pad(node, x, padding, mode="reflect" if node.name.startswith("reflection") else "replicate")
+
+
+@converts("tril triu")
+def triangle(node: Node, x: Expr, diagonal: Value) -> Expr:
+    *_, rows, columns = x.tensor_type.shape
+    distance, offset = ramp(columns, 1, 2, "int64") - ramp(rows, 0, 2, "int64"), tensor(diagonal, "int64")
+    return binary.Where()(distance >= offset if node.name == "triu" else distance <= offset, x, like(0, x))
+
+
+@converts("diagonal")
+def diagonal(node: Node, x: Expr, offset: int, dim1: int, dim2: int) -> Expr:
+    shape = x.tensor_type.shape
+    a, b = dim1 % len(shape), dim2 % len(shape)
+    last = transpose(x, [*(axis for axis in range(len(shape)) if axis not in (a, b)), a, b])
+    first = tensor(offset if offset >= 0 else -offset * shape[b], "int64")
+    positions = first + Iota(node.shape[-1])() * tensor(shape[b] + 1, "int64")
+    return Take(-1, mode="fast")(reshape(last, (*node.shape[:-1], shape[a] * shape[b])), positions)
+
+
+@converts("unfold")
+def unfold(node: Node, x: Expr, dimension: int, size: int, step: int) -> Expr:
+    if not (rank := x.tensor_type.rank):
+        return spread(x, node.shape)
+    axis = dimension % rank
+    windows = Take(axis)(x, ramp(node.shape[axis], 0, 2, "int64") * step + Iota(size)())
+    return transpose(windows, [*range(axis + 1), *range(axis + 2, rank + 1), axis + 1])
+
+
+@converts("as_strided")
+def as_strided(node: Node, x: Expr, size: Any, stride: Sequence[Extent], storage_offset: Extent | None) -> Expr:
+    """It reads memory, so the input must be all of its memory, in some order of the axes."""
+    example = node.examples[0]
+    order = example.dim_order() if example.ndim else ()
+    if not example.permute(order).is_contiguous() or example.storage_offset() != 0:
+        raise UnsupportedError("its input is a part of another tensor; call .clone() on it first")
+    positions = tensor(storage_offset or 0, "int64")
+    for axis, (length, step) in enumerate(zip(node.shape, stride, strict=True)):
+        positions = positions + ramp(length, axis, len(stride), "int64") * tensor(step, "int64")
+    return Take(mode="fast")(transpose(x, order), positions)
