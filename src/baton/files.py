@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -33,7 +34,7 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
         final = Path(os.path.realpath(path))
         draft = final.with_name(f".baton-{secrets.token_hex(8)}.tmp")
         try:
-            with draft.open("xb") as file:
+            with _drafting(draft) as file:
                 yield file
             with suppress(FileNotFoundError):
                 draft.chmod(final.stat().st_mode)
@@ -42,6 +43,26 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise BatonError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def _drafting(draft: Path) -> Iterator[BinaryIO]:
+    """Where the system allows, the file gets its name only when it is whole, so even a killed process leaves none."""
+    try:
+        descriptor = os.open(draft.parent, os.O_TMPFILE | os.O_RDWR, 0o666)
+    except (OSError, AttributeError):
+        with draft.open("xb") as file:
+            yield file
+        return
+    with os.fdopen(descriptor, "w+b") as file:
+        yield file
+        file.flush()
+        try:  # Without a `src_dir_fd`, Python would not follow the link.
+            os.link(f"/proc/self/fd/{descriptor}", draft, src_dir_fd=descriptor)
+        except OSError:
+            file.seek(0)
+            with draft.open("xb") as copy:
+                shutil.copyfileobj(file, copy)
 
 
 def read_json(path: PathLike, format_: str, version: int, kind: str) -> dict[str, Any]:

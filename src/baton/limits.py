@@ -9,6 +9,8 @@ AXES = 64  # Of a tensor. NumPy holds no more.
 TENSOR_BYTES = 1 << 40  # Of a tensor that is computed, whether or not it is ever stored.
 NESTING = 128  # Of types, and so of tuples, and of the lists in attributes. Expressions nest without limit.
 TYPE_PARTS = 1_000_000  # Of a type written out in full: a pair of pairs of pairs doubles at each level.
+ONNX_NESTING = 48  # Of subgraphs and functions inside one another.
+ONNX_NODES = 2_000_000  # With each function written out wherever it is called.
 FOLDED_ELEMENTS = 1 << 27  # A constant that grows beyond this is left for the compiled model to compute.
 
 

@@ -5,9 +5,11 @@ They are plain subprocesses, because `multiprocessing` runs a user's script agai
 
 import os
 import queue
+import select
 import struct
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
@@ -91,7 +93,16 @@ def _receive(pipe: IO[bytes]) -> bytes | None:
     return message if len(message) == length else None
 
 
+def _leave_with_parent() -> None:
+    """The pipe hangs up however the parent ends, and a job may have minutes to go."""
+    hangup = select.poll()
+    hangup.register(sys.stdin, select.POLLHUP)
+    hangup.poll()
+    os._exit(0)
+
+
 def _serve(module: str, name: str) -> None:
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
     job = getattr(import_module(module), name)
     while (request := _receive(sys.stdin.buffer)) is not None:
         _send(sys.stdout.buffer, job(request))

@@ -2,18 +2,31 @@
 
 import sys
 import warnings
+from contextlib import suppress
 
-from baton.cli import console
-from baton.cli.commands import app
+from baton.cli.interrupts import stopping_cleanly
 from baton.errors import BatonError
 
 
 def main() -> None:
+    with stopping_cleanly():
+        _run_command()
+
+
+def _run_command() -> None:
+    from baton.cli import console  # Importing takes long enough to be interrupted.
+    from baton.cli.commands import app
+
     warnings.showwarning = lambda message, *_, **__: console.note(f"warning: {message}")
     try:
         app(prog_name="baton")
     except BatonError as error:
         console.note(f"error: {error}")
+        sys.exit(1)
+    except OSError as error:  # Such as standard output going to a full disk.
+        console.note(f"error: {error.strerror or error}" + f": {error.filename}" * bool(error.filename))
+        with suppress(OSError):
+            sys.stdout.close()  # Or Python would try again as it exits, and complain.
         sys.exit(1)
     except MemoryError:
         console.note("error: there is not enough memory for this model")

@@ -52,14 +52,19 @@ def run(
     threads: options.Threads = None,
     exact: options.Exact = False,
     params: options.Params = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Compare with the interpreter, and name the first layer that differs.")
+    ] = False,
 ) -> None:
     """Run a model once. With neither --inputs nor --output, try it on random inputs."""
     shapes = parse_shapes(input_shapes)
     opening.check_output(output, model, inputs, params)
+    if check and artifact.is_artifact(model):
+        raise FormatError(f"{model} is compiled, and holds no graph to check against; use the model it was made from")
     if not (inputs or output or fill_mode):
         console.note("No --inputs are given, so they are random.")
         fill_mode = FillMode.random
-    compiled, arrays = opening.open_with_inputs(model, params, inputs, shapes, fill_mode, threads, exact)
+    compiled, arrays, source = opening.open_with_inputs(model, params, inputs, shapes, fill_mode, threads, exact)
     results = compiled.run(arrays)
     if output:
         npz.write(output, results)
@@ -67,6 +72,10 @@ def run(
     for name, array in results.items():
         values = " ".join(f"{value!s}" for value in array.ravel()[:6]) + " ..." * (array.size > 6)
         report(f"{name}: {array.dtype}{dims.format_shape(array.shape)} = {values}")
+    if check and source:
+        from baton.cli.check import run_check
+
+        run_check(source, arrays, results, threads, exact)
 
 
 @app.command("compile")
@@ -124,7 +133,8 @@ def bench(
 ) -> None:
     """Time a model, whole and layer by layer. Without --inputs, they are random."""
     fill = fill_mode or (None if inputs else FillMode.random)
-    compiled, arrays = opening.open_with_inputs(model, params, inputs, parse_shapes(input_shapes), fill, threads, exact)
+    shapes = parse_shapes(input_shapes)
+    compiled, arrays, _ = opening.open_with_inputs(model, params, inputs, shapes, fill, threads, exact)
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
     console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ from baton.runtime.storage import Compiled
 if TYPE_CHECKING:
     from baton.ir import IRModule
     from baton.offload.calibration import Calibration
+
+
+class Source(NamedTuple):
+    """What a model was compiled from."""
+
+    module: IRModule
+    shapes: Shapes
 
 
 def compile_module(
@@ -58,11 +65,11 @@ def open_with_inputs(
     fill: FillMode | None,
     threads: int | None,
     exact: bool,
-) -> tuple[CompiledModel, dict[str, Array]]:
+) -> tuple[CompiledModel, dict[str, Array], Source | None]:
     """A model that is not compiled yet is compiled for the shapes of its inputs."""
     given = npz.read(inputs) if inputs else {}
     if is_compiled(path, params):
-        model = load_compiled(path, threads)
+        model, source = load_compiled(path, threads), None
     else:
         from baton.formats.loading import load_for
         from baton.ir.signature import input_specs
@@ -75,7 +82,8 @@ def open_with_inputs(
             raise InputError(f"{missing_inputs(missing, given)}{hint}")
         unsettled = {s.name: examples[s.name] for s in specs if examples.get(s.name, s.shape) != s.shape}
         model = CompiledModel(compile_module(module, target.host(), exact, unsettled), threads)
-    return model, given | _made_up(model._artifact.inputs, given, shapes, fill) if fill else given
+        source = Source(module, unsettled)
+    return model, given | _made_up(model._artifact.inputs, given, shapes, fill) if fill else given, source
 
 
 def _made_up(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from baton import dims, ir
+from baton import dims, dtypes, ir, limits
 from baton.dims import ANY, Dim, Size, Symbol, Unknown
 from baton.errors import InputError, OpenSizeError
 from baton.ir import Call, Function, TensorType, TupleType, Type
@@ -45,6 +45,15 @@ def specialize(main: Function, shapes: Mapping[str, Sequence[int]]) -> Function:
         else:
             done[node] = node.with_children(children)
     return Function(params, done[main.body], attrs=main.attrs)
+
+
+def check_sizes(root: ir.Expr) -> None:
+    """Refuse a tensor that is beyond the limit, before any pass spends time or memory on it."""
+    for node in ir.post_order(root):
+        if isinstance(type_ := node.known_type, TensorType):
+            name = node.name_hint if isinstance(node, ir.Var) else node.span and str(node.span)
+            role = f"the tensor {name!r}" if name else "a tensor"
+            limits.check_size(type_.shape, dtypes.itemsize(type_.dtype), role)
 
 
 def input_symbols(main: Function) -> tuple[Symbol, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import dims, dtypes, ir
+from baton import dims, dtypes, ir, limits
 from baton.dims import Size, Symbol
 from baton.dtypes import Array
 from baton.errors import BatonError, OpError
@@ -55,6 +55,7 @@ def apply_operator(operator: Operator, args: Sequence[Any]) -> Any:
     if (expansion := operator.expand(*params)) is not None:
         return evaluate(expansion, dict(zip(params, args, strict=True)))
     assert isinstance(result, TensorType)
+    limits.check_size(result.shape, dtypes.itemsize(result.dtype), f"the result of {operator.op.name}")
     with np.errstate(all="ignore"):
         value = np.asarray(operator.reference(*args)).astype(dtypes.to_numpy(result.dtype), copy=False)
     fits = value.ndim == result.rank and all(map(dims.same, value.shape, result.shape))

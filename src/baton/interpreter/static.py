@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes, ir
+from baton import dims, dtypes, ir, limits
 from baton.errors import InputError
 from baton.interpreter.evaluate import apply_operator
 from baton.ir import Expr, TensorType
@@ -52,6 +52,8 @@ def fold(call: ir.Call, operands: list[Any]) -> Any:
     if any(array is None for array in arrays) or not isinstance(result, TensorType):
         return None
     if call.attrs.op.get_attr("TOpIsStateful"):
+        return None
+    if isinstance(result.size, int) and result.size > max(limits.FOLDED_ELEMENTS, 8 * sum(a.size for a in arrays)):
         return None
     try:
         if not call.attrs.symbols() and all(array.dtype != object for array in arrays):

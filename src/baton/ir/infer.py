@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from baton.errors import BatonError, OpError, TypeCheckError
+from baton.errors import BatonError, LimitError, OpError, TypeCheckError
 from baton.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
 from baton.ir.coverage import sketch, unmatched_cases
 from baton.ir.diagnostics import type_error
@@ -73,6 +73,10 @@ def explain_missing_type(expr: Expr) -> TypeCheckError:
             node.attrs.check(*types)
         except BatonError as error:
             return type_error(node, error, types)
+    try:
+        node._derive_type()
+    except LimitError as error:
+        return type_error(node, error)
     return type_error(node, OpError("this expression has no type yet", fix="run InferType on its module"))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from baton import dims, dtypes
+from baton import dims, dtypes, limits
 from baton.dims import Dim, Shape, Size
 from baton.errors import OpenSizeError, TypeCheckError
 from baton.ir.node import Program
@@ -26,6 +26,8 @@ class TypeKind(IntEnum):
 
 
 class Type(Program):
+    _extent = 0, 1  # How deeply it nests, and how many parts it has when written out.
+
     @property
     def children(self) -> Sequence[Type]:
         return ()
@@ -50,7 +52,13 @@ class Type(Program):
 
 
 def _set(target: Type, **fields: Any) -> None:
+    """Give a type its parts. Every walk over a type recurses, and relies on these limits."""
     vars(target).update(fields)
+    if extents := [getattr(child, "_extent", Type._extent) for child in target.children]:
+        depths, counts = zip(*extents, strict=True)
+        depth, parts = vars(target)["_extent"] = max(depths) + 1, sum(counts) + 1
+        limits.check_nesting(depth, "a type")
+        limits.check_parts(parts)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -67,7 +75,8 @@ class TensorType(Type):
         dtypes.to_numpy(name)
         if any(isinstance(size, int) and size < 0 for size in sizes):
             raise TypeCheckError(f"a tensor cannot have the shape {dims.format_shape(sizes)}: a size is negative")
-        _set(self, shape=sizes, dtype=name)
+        limits.check_rank(len(sizes))
+        vars(self).update(shape=sizes, dtype=name)
 
     @property
     def rank(self) -> int:
@@ -163,7 +172,7 @@ class FuncType(Type):
         type_constraints: Iterable[Type] | None = None,
     ) -> None:
         _set(self, arg_types=tuple(arg_types), ret_type=ret_type, type_params=tuple(type_params or ()))
-        _set(self, type_constraints=tuple(type_constraints or ()))
+        vars(self).update(type_constraints=tuple(type_constraints or ()))
 
     @property
     def children(self) -> Sequence[Type]:
@@ -195,6 +204,9 @@ class FuncType(Type):
 @dataclass(frozen=True, repr=False)
 class RefType(Type):
     value: Type
+
+    def __post_init__(self) -> None:
+        _set(self)
 
     @property
     def children(self) -> Sequence[Type]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from baton import dims, te
+from baton import dims, limits, te
 from baton.dims import ANY, Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
@@ -159,6 +159,7 @@ class ExpandDims(Reshaping):
         axis = axis_of(self.axis, data.rank + 1)
         if self.num_newaxis < 0:
             raise OpError(f"num_newaxis is {self.num_newaxis}, and cannot be negative")
+        limits.check_rank(data.rank + self.num_newaxis)
         return TensorType((*data.shape[:axis], *[1] * self.num_newaxis, *data.shape[axis:]), data.dtype)
 
 

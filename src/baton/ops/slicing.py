@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from baton import dims, loops, te
+from baton import dims, limits, loops, te
 from baton.dims import ANY, Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
@@ -211,6 +211,7 @@ class Split(Operator):
         if isinstance(cuts, int):
             if cuts < 1 or not dims.same(size % cuts, 0):
                 raise OpError(f"axis {self.axis} has size {size}, which does not divide into {cuts} equal parts")
+            limits.check_parts(cuts)
             length = size // cuts
             end, cuts = length * cuts, tuple(length * i for i in range(1, cuts))
         if not isinstance(size, int) and all(cut is ANY or dims.nonnegative(cut) for cut in cuts):

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from baton import dims
+from baton import dims, limits
 from baton.dims import Symbol
 from baton.errors import BatonError, FormatError, UnsupportedError
 from baton.ir.adt import Constructor, TypeData
@@ -68,7 +68,9 @@ class Reader:
         self._source, self._link = source, link
         try:
             table = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text, strict=False)
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise FormatError(f"{source} is nested too deeply: the limit is {limits.NESTING} levels") from None
+        except ValueError as error:
             raise FormatError(f"{source} is truncated, damaged or not JSON: {error}") from None
         except TypeError:
             raise FormatError(f"{source} must be a string, not {type(text).__name__}") from None

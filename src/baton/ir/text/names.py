@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes
+from baton import dims, dtypes, limits
 from baton.dims import Size
 from baton.errors import BatonError, ParseError
 from baton.ir import types
@@ -91,7 +91,7 @@ class Names:
         except ParseError:
             raise
         except RecursionError:
-            raise self.source.error(piece, "this is nested too deeply") from None
+            raise self.source.error(piece, f"this is nested too deeply: the limit is {limits.NESTING} levels") from None
         except (BatonError, *MALFORMED) as error:
             raise self.source.error(piece, error) from error
 
@@ -161,8 +161,9 @@ class Names:
             raise self.source.error(token, f"this number does not fit in {dtype}")
         return np.array(value, dtype)
 
-    def value(self, piece: Piece, lookup: Callable[[Token], Any]) -> Any:
+    def value(self, piece: Piece, lookup: Callable[[Token], Any], depth: int = 0) -> Any:
         """The value of an attribute. `lookup` finds variables."""
+        limits.check_nesting(depth, "an attribute")
         match piece.type:
             case "NUMBER":
                 return self.number(piece)[0]
@@ -175,9 +176,10 @@ class Names:
             case "unknown":
                 return dims.ANY
             case "list":
-                return tuple(self.value(item, lookup) for item in piece.children)
+                return tuple(self.value(item, lookup, depth + 1) for item in piece.children)
             case "map":
-                return {self.value(e.children[0], lookup): self.value(e.children[1], lookup) for e in piece.children}
+                pairs = ([self.value(part, lookup, depth + 1) for part in e.children[:2]] for e in piece.children)
+                return {pair[0]: pair[1] for pair in pairs}
         return lookup(piece)
 
     def enter_type_params(self, params: Syntax | None) -> tuple[list[TypeVar], dict[str, TypeVar]]:
