@@ -12,12 +12,12 @@ import onnx
 
 from baton import ir
 from baton.dims import ANY
-from baton.errors import BatonError, FormatError, OpenSizeError, OpError, TypeCheckError, UnsupportedError
+from baton.errors import BatonError, FormatError, LimitError, OpenSizeError, OpError, TypeCheckError, UnsupportedError
 from baton.formats.onnx.functions import Key, defining_schema, key_of, opsets_of, plan_call, standard_body
 from baton.formats.onnx.naming import Naming
 from baton.formats.onnx.plans import Plan, Step, label
 from baton.formats.onnx.reader import Stored, to_array
-from baton.formats.onnx.registry import TAKE_CONTAINERS, Converter, Node, converter_for
+from baton.formats.onnx.registry import DEFAULT_DOMAINS, TAKE_CONTAINERS, Converter, Node, converter_for
 from baton.formats.onnx.survey import check_depth
 from baton.formats.onnx.values import Value, kind_of, mapped
 from baton.interpreter import StaticValues
@@ -26,6 +26,8 @@ from baton.passes.settle_shapes import known_value
 
 # A loop's body is converted again if shapes change in it or it is unrolled, which nesting multiplies.
 _REPEATS, _SLACK = 16, 20_000
+# These make ordinary numbers of their inputs, so they can read weights of types that Baton does not compute in.
+_WIDENING = ("Cast", "DequantizeLinear")
 
 
 class _TooMuchWorkError(Exception):
@@ -48,13 +50,13 @@ class _Frame:
         self.schemas = onnx.checker.C.CheckerContext()
         self.schemas.ir_version, self.schemas.opset_imports = onnx.IR_VERSION, dict(self.opsets)
 
-    def value(self, name: str) -> Value:
+    def value(self, name: str, widen: bool = False) -> Value:
         frame: _Frame | None = self
         while frame:
             if name in frame.values:
                 return frame.values[name]
             if name in frame.plan.weights:
-                return frame.plan.weight(name)
+                return frame.plan.weight(name, widen)
             frame = frame.parent
         raise FormatError(f"{self.where} is damaged: nothing produces the value {name!r}")
 
@@ -72,6 +74,10 @@ class _Subgraph:
     @property
     def captured(self) -> list[Value]:
         return list(map(self.parent.value, self.plan.captured))
+
+    @property
+    def nodes(self) -> int:
+        return len(self.plan.steps)
 
     def shaped_as(self, position: int, scalar: ir.Expr) -> ir.Expr:
         rank = len(self.plan.inputs[position].type.tensor_type.shape.dim) if position < len(self.plan.inputs) else 0
@@ -99,7 +105,7 @@ class Importer:
         try:
             return self.outputs(_Frame(plan, dict(inputs), None, opsets, source))
         except _TooMuchWorkError:
-            raise UnsupportedError(f"{source} nests too many loops whose shapes or sequences change") from None
+            raise LimitError(f"{source} nests too many loops whose shapes or sequences change") from None
 
     def outputs(self, frame: _Frame) -> list[Value]:
         check_depth(frame.depth, "the model")
@@ -112,7 +118,8 @@ class Importer:
 
     def _convert(self, step: Step, frame: _Frame) -> None:
         node = step.node
-        inputs = [frame.value(name) if name else None for name in node.input]
+        widen = node.op_type in _WIDENING and node.domain in DEFAULT_DOMAINS
+        inputs = [frame.value(name, widen) if name else None for name in node.input]
         place = f"node {label(node)!r} ({node.op_type}) of {frame.where}"
         try:
             with ir.located(ir.Span(ir.SourceName(frame.name_of(node)))):
@@ -125,7 +132,7 @@ class Importer:
         except TypeCheckError as error:
             raise TypeCheckError(f"{place} is not valid\n{error}") from None
         except UnsupportedError as error:
-            raise UnsupportedError(f"{place} is not supported: {error}") from None
+            raise type(error)(f"{place} is not supported: {error}") from None
         except (BatonError, onnx.checker.ValidationError, ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise FormatError(f"{place} is not valid: {error}") from error
 
@@ -169,8 +176,8 @@ class Importer:
             for number, value in enumerate(inputs, 1):
                 if value is not None and not isinstance(value, ir.Expr):
                     raise FormatError(f"its input {number} is {kind_of(value)}, and must be a tensor")
-            if None in inputs and _is_variadic(converter):  # The checker passes these.
-                raise FormatError(f"its input {inputs.index(None) + 1} is omitted")
+                if value is None and _needs_input(converter, number):
+                    raise FormatError(f"its input {number} is omitted")
         context = Node(node.op_type, node.output, self._known, self._operands, opset, self._naming)
         results = converter(context, *inputs, **attributes)
         results = results if isinstance(results, Sequence) else [results]
@@ -219,8 +226,10 @@ def _attribute_names(converter: Converter) -> set[str]:
 
 
 @cache
-def _is_variadic(converter: Converter) -> bool:
-    return inspect.getfullargspec(converter).varargs is not None
+def _needs_input(converter: Converter, number: int) -> bool:
+    """The checker lets one of several inputs be omitted, and does not know the operators of other domains."""
+    spec = inspect.getfullargspec(converter)
+    return bool(spec.varargs) or any(spec.annotations.get(name) is ir.Expr for name in spec.args[number : number + 1])
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:
