@@ -1,5 +1,6 @@
 """What onnxruntime cannot vouch for: values near zero, forms that it lacks, and inputs that must be refused."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import assert_close, onnx_model
@@ -34,6 +35,25 @@ def test_grid_sample_of_a_signal():
     grid = np.float32([[[-1], [-0.3], [0.8]]] * 2)
     expected = np.apply_along_axis(lambda row: np.interp(grid[0, :, 0], [-1, 0, 1], row), 2, X)
     assert_close(run("y = GridSample<align_corners=1>(x, grid)", x=X, grid=grid), expected.astype("float32"))
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4", "int2", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
+def test_narrow_weights_are_read_only_by_what_widens_them(dtype):
+    stored = (np.abs(X[0]) * 3 if dtype == "uint4" else X[0]).astype(getattr(ml_dtypes, dtype))
+    weights, values = {"w": stored, "z": stored[0]}, stored.astype("float32")
+
+    def compiled(nodes):
+        return baton.compile(onnx_model(nodes, {"s": X[1, 0]}, ["y"], weights, 25))
+
+    actual = compiled("d = DequantizeLinear(w, s, z) c = Cast<to=1>(w) y = Add(d, c)").run({"s": X[1, 0]})["y"]
+    assert_close(actual, (values - values[0]) * X[1, 0] + values)
+    with pytest.raises(baton.BatonError, match=r"tensors of type \w+ are not supported"):
+        compiled("d = DequantizeLinear(w, s, z) y = QuantizeLinear(d, s, z)")
+
+
+def test_no_detection_leaves_empty_results():
+    nodes = "n = NonZero(x) i = Transpose(n) g = GatherND(x, i) y, first = Unique(g)"
+    assert run(nodes, x=X * 0).shape == (0,)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from baton.dims import Shape, Size
 from baton.ir import Call
 from baton.kernels.registry import template
 from baton.kernels.tile import estimate
-from baton.ops.activation import Softmax
+from baton.ops.activation import LogSoftmax, Softmax
 from baton.ops.base import widened
 from baton.ops.normalization import LayerNorm
 from baton.te.kernel import Kernel, Sink
@@ -30,6 +30,19 @@ def _wide_lanes(k: Kernel, dtype: str, length: Size) -> int:
     return lanes * (4 if estimate(length) >= 4 * lanes else 1)
 
 
+def _keep_row(
+    k: Kernel, row: te.Tensor, prefix: Shape, length: Size, element: Callable[[Size], loops.Expr]
+) -> loops.Var:
+    """Leave `element(j)` in `row[*prefix, j]`, and return the largest."""
+    wide = _wide_lanes(k, row.dtype, length)
+    tops = k.variable(loops.const(dtypes.lowest(row.dtype), row.dtype), wide)
+    for j in k.vectors(length, wide):
+        value = k.variable(element(j))
+        k.write(row, (*prefix, j), value)
+        k.assign(tops, loops.select(value > tops, value, tops))  # A NaN passes this by, and spoils the sum instead.
+    return k.variable(loops.apply("reduce_max", tops))
+
+
 def exponentiate(
     k: Kernel, row: te.Tensor, prefix: Shape, length: Size, element: Callable[[Size], loops.Expr], masking: bool = False
 ) -> loops.Expr:
@@ -37,13 +50,8 @@ def exponentiate(
 
     With `masking`, a row that is all minus infinity leaves zeros, and returns zero.
     """
-    lanes, wide = k.target.lanes(row.dtype), _wide_lanes(k, row.dtype, length)
-    tops = k.variable(loops.const(dtypes.lowest(row.dtype), row.dtype), wide)
-    for j in k.vectors(length, wide):
-        value = k.variable(element(j))
-        k.write(row, (*prefix, j), value)
-        k.assign(tops, loops.select(value > tops, value, tops))  # A NaN passes this by, and spoils the sum instead.
-    top, totals = k.variable(loops.apply("reduce_max", tops)), k.variable(loops.const(0, row.dtype), lanes)
+    lanes = k.target.lanes(row.dtype)
+    top, totals = _keep_row(k, row, prefix, length, element), k.variable(loops.const(0, row.dtype), lanes)
     if masking:
         k.assign(top, loops.select(top.equal(dtypes.lowest(row.dtype)), 0, top))
     for j in k.vectors(length, lanes):
@@ -61,6 +69,23 @@ def softmax(k: Kernel, attrs: Softmax, sink: Sink, data: te.Tensor) -> None:
         scale = exponentiate(k, row, (), length, lambda j, index=index: widened(data[(*index, j)]))  # type: ignore[misc]
         for j in k.vectors(length, k.target.lanes(row.dtype)):
             sink((*index, j), row[j] * scale)
+
+
+@template(LogSoftmax, when=_along_last_axis)
+def log_softmax(k: Kernel, attrs: LogSoftmax, sink: Sink, data: te.Tensor) -> None:
+    length = data.shape[-1]
+    for index, row in _rows(k, data):
+        top = _keep_row(k, row, (), length, lambda j, index=index: widened(data[(*index, j)]))  # type: ignore[misc]
+        lanes = k.target.lanes(row.dtype)
+        others, maxima = (k.variable(loops.const(0, row.dtype), lanes) for _ in range(2))
+        for j in k.vectors(length, lanes):
+            shifted = k.variable(row[j] - top)
+            k.assign(others, others + loops.select(shifted.equal(0), 0, loops.apply("exp_of_negative", shifted)))
+            k.assign(maxima, maxima + shifted.equal(0).astype(row.dtype))
+        rest = loops.apply("reduce_add", others) + (loops.apply("reduce_add", maxima) - 1)
+        logarithm = k.variable(loops.apply("log1p", rest))
+        for j in k.vectors(length, lanes):
+            sink((*index, j), row[j] - top - logarithm)
 
 
 @template(LayerNorm, when=_along_last_axis)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from baton import dims, dtypes
-from baton.errors import OpError
+from baton.errors import OpenSizeError, OpError
 from baton.formats.onnx.extents import counting
 from baton.formats.onnx.reader import element_type
 from baton.formats.onnx.registry import Node, as_type, converts, like
@@ -25,7 +25,10 @@ def _coordinates_first(indices: Expr) -> Expr:
 
 @converts("GatherND", since=11)
 def gather_nd(node: Node, x: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
-    return GatherND(batch_dims)(x, _coordinates_first(indices))
+    places = _coordinates_first(indices)
+    if not isinstance(places.tensor_type.shape[0], int):
+        raise OpenSizeError("the last axis of its indices, which decides the result's rank, has a symbolic size")
+    return GatherND(batch_dims)(x, places)
 
 
 def _scattered(write: Callable[[str, Expr, Expr], Expr], x: Expr, updates: Expr, reduction: str) -> Expr:

@@ -7,7 +7,7 @@ import onnx
 
 from baton import ir
 from baton.errors import FormatError
-from baton.formats.onnx.reader import Stored, to_array
+from baton.formats.onnx.reader import Stored, to_array, wider_type
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Plan:
     captured: list[str]  # The names that it reads and does not define.
     constants: dict[str, ir.Constant] = field(default_factory=dict)  # The weights that have been read.
 
-    def weight(self, name: str) -> ir.Constant:
+    def weight(self, name: str, widen: bool = False) -> ir.Constant:
+        if widen and (wider := wider_type(self.weights[name])):
+            return ir.Constant(to_array(self.weights[name], wider))
         if name not in self.constants:
             self.constants[name] = ir.Constant(to_array(self.weights[name]))
         return self.constants[name]

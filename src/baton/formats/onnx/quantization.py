@@ -47,10 +47,11 @@ def _rounded(steps: Expr, zero_point: Expr | None, dtype: str) -> Expr:
 
 
 def _centered(x: Expr, zero_point: Expr | None) -> Expr:
+    wide = "float32" if x.tensor_type.dtype in dtypes.FLOATS else "int32"  # Floats were stored in 8 bits or fewer.
     if zero_point is None:
-        return as_type(x, "int32")
+        return as_type(x, wide)
     common_dtype(x.tensor_type, zero_point.tensor_type)
-    return as_type(x, "int32") - as_type(zero_point, "int32")
+    return as_type(x, wide) - as_type(zero_point, wide)
 
 
 @converts("QuantizeLinear", since=10)

@@ -1,6 +1,7 @@
 """Reading ONNX files and the tensors in them."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -94,10 +95,18 @@ def _densify(sparse: onnx.SparseTensorProto) -> Array:
     return dense
 
 
-def to_array(tensor: Stored) -> Array:
+def wider_type(tensor: Stored) -> str | None:
+    """A type that holds every value of a tensor of 2-bit or 4-bit integers, or of floats of at most 8 bits."""
+    code = 0 if isinstance(tensor, onnx.SparseTensorProto) else tensor.data_type
+    name = onnx.TensorProto.DataType.Name(code) if code in onnx.TensorProto.DataType.values() else ""
+    return "int8" if re.fullmatch("U?INT[24]", name) else "float32" if re.match(r"FLOAT\dE", name) else None
+
+
+def to_array(tensor: Stored, wider: str | None = None) -> Array:
     if isinstance(tensor, onnx.SparseTensorProto):
         return _densify(tensor)
-    element_type(tensor.data_type)
+    if not wider:
+        element_type(tensor.data_type)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         raise FormatError(
             f"tensor {tensor.name!r} is in a side file that was not loaded; pass the model's path instead"
@@ -105,7 +114,8 @@ def to_array(tensor: Stored) -> Array:
     try:
         if any(size < 0 for size in tensor.dims):
             raise ValueError("a size is negative")
-        return numpy_helper.to_array(tensor)
+        array = numpy_helper.to_array(tensor)
+        return array.astype(wider) if wider else array
     except (ValueError, TypeError, OverflowError) as error:
         raise FormatError(
             f"the model is damaged: the data of tensor {tensor.name!r} does not match its shape {list(tensor.dims)}"

@@ -64,9 +64,7 @@ def _by_sizes(node: Node, x: Expr, axes: Ints, sizes: Expr, policy: str) -> list
     if policy == "stretch":
         kept = [x.tensor_type.shape[axis] for axis in axes]
         news = extents(node, sizes, "sizes")
-        return [
-            _Change(new, s, new == old and new is not dims.ANY) for new, s, old in zip(news, scales, kept, strict=True)
-        ]
+        return [_Change(new, s, new == old) for new, s, old in zip(news, scales, kept, strict=True)]
     scale = reduce(Minimum() if policy == "not_larger" else Maximum(), scales)
     news = extents(node, stack([(scale * old + 0.5).astype("int64") for old in olds]), "sizes")
     return [_Change(new, scale) for new in news]

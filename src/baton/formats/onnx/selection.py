@@ -1,7 +1,7 @@
 """Converters for the ONNX operators that choose elements by their values."""
 
 from baton import dims
-from baton.errors import OpError, UnsupportedError
+from baton.errors import OpenSizeError, OpError
 from baton.formats.onnx.extents import counting
 from baton.formats.onnx.registry import Node, converts
 from baton.ir import Expr, const
@@ -60,7 +60,7 @@ def _sort_keys(x: Expr, axis: int) -> Expr:
     shape = x.tensor_type.shape
     count, others = shape[axis], [i for i in range(len(shape)) if i != axis]
     if not isinstance(size := dims.product([shape[i] for i in others]), int):
-        raise UnsupportedError("the size of its slices is symbolic; give the inputs' shapes")
+        raise OpenSizeError("the size of its slices is symbolic")
     table, width = transpose(x, (*others, axis)), size
     while width > 1:
         ranks = _row(Distinct()(reshape(table, [width * count])), 1)

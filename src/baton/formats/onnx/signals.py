@@ -4,7 +4,7 @@ import math
 
 from baton import dims
 from baton.dims import Size
-from baton.errors import OpError
+from baton.errors import OpenSizeError, OpError
 from baton.formats.onnx.extents import counting
 from baton.formats.onnx.reader import element_type
 from baton.formats.onnx.registry import Node, converts, like
@@ -23,9 +23,11 @@ from baton.ops.slicing import stack
 
 def _parts(x: Expr) -> list[Expr]:
     """The real part, and the imaginary one if there is one."""
-    if (count := x.tensor_type.shape[-1]) not in (1, 2):
+    if not isinstance(count := x.tensor_type.shape[-1], int):
+        raise OpenSizeError("the size of its last axis, which tells real numbers from complex ones, is symbolic")
+    if count not in (1, 2):
         raise OpError(f"the last axis has size {count}, and must have 1 for real numbers or 2 for complex ones")
-    return [column(x, number) for number in range(dims.evaluate(count, {}))]
+    return [column(x, number) for number in range(count)]
 
 
 def _fitted(x: Expr, length: Size) -> Expr:

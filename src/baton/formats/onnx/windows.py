@@ -8,7 +8,7 @@ from typing import Any
 
 from baton import dims, dtypes
 from baton.dims import Shape, Size
-from baton.errors import OpError, UnsupportedError
+from baton.errors import OpenSizeError, OpError, UnsupportedError
 from baton.formats.onnx.extents import extents
 from baton.formats.onnx.reductions import lp_norm
 from baton.formats.onnx.registry import Node, as_type, converts, like
@@ -50,7 +50,7 @@ def window_over(
     if len(size) != len(spatial):
         raise OpError(f"the window has {len(size)} axes, and the input has {len(spatial)} spatial ones")
     if not all(isinstance(taps, int) for taps in size):
-        raise UnsupportedError("the size of its window is symbolic; give the inputs' shapes")
+        raise OpenSizeError("the size of its window is symbolic")
     padding = pads if pads and auto_pad in ("NOTSET", "") else (0,) * 2 * len(size)
     ones = (1,) * len(size)
     window = Window(tuple(dims.evaluate(taps, {}) for taps in size), strides or ones, dilations or ones, padding)
