@@ -97,7 +97,11 @@ class Growth(Draw):
         return super().shape(least, most)
 
     def array(self, shape=None, dtype=None, *, special=False, **bounds):
-        return super().array(shape, dtype, special=special and self.special, **bounds)
+        array = super().array(shape, dtype, special=special and self.special, **bounds)
+        if special and self.special and array.dtype.name in dtypes.INTEGERS and bounds.get("low") is None:
+            ends = np.array([np.iinfo(array.dtype).min, np.iinfo(array.dtype).max], array.dtype)
+            return np.where(self.rng.random(array.shape) < 0.2, self.rng.choice(ends, array.shape), array)
+        return array
 
     def input(self, array, *, fixed=False):
         if self.values and self.chance(0.3):
@@ -115,7 +119,8 @@ class Growth(Draw):
         if self.values and not fixed and array.size and self.chance(self.reuse):
             source, self.reuse = self.recent(), 0.4
             known = self.value(source).astype(np.float64)
-            if known.size and magnitude(known) < 100 and (special or np.isfinite(known).all()):
+            tame = magnitude(known) < 100 or (special and source.tensor_type.dtype not in FLOATS)
+            if known.size and tame and (special or np.isfinite(known).all()):
                 result = self.bent(self.converted(source, known, array.dtype.name), known.shape, array.shape)
                 return result if low is None else op("clip", result, low, high)
         return self.input(array, fixed=fixed)
@@ -158,7 +163,9 @@ class Growth(Draw):
             self.symbols = symbols
 
     def layer(self):
-        x = self.recent() if self.values else self.input(self.array(self.integers(4, 1, 9), "float32"))
+        large = (1, self.choice(16, 19, 32), *self.integers(2, 8, 13))  # Enough for Winograd, and for two threads.
+        start = self.choice(large, self.integers(4, 1, 9))
+        x = self.recent() if self.values else self.input(self.array(start, "float32"))
         shape, other = x.tensor_type.shape, self.recent() if self.values else x
         suits = len(shape) == 4 and all(isinstance(size, int) and size for size in shape[1:])
         return random_step(self.random, x, other) if suits and x.tensor_type.dtype == "float32" else None
@@ -169,7 +176,7 @@ class Growth(Draw):
 
         def constant():
             sizes = self.choice((), self.shrunk(shape), (*shape[1:2], *[1] * len(shape[2:])), (1, *self.shrunk(shape)))
-            array = self.array(sizes, dtype)
+            array = self.array(sizes, dtype, special=True)
             return ir.Constant(self.choice(array, array, np.full_like(array, self.choice(0, 1, 1, 2))))
 
         def arithmetic(a, b):
