@@ -38,11 +38,11 @@ def with_past(key: Expr, value: Expr, past_key: Expr | None, past_value: Expr | 
     return concatenate([past_key, key], 2), concatenate([past_value, value], 2), past_key.tensor_type.shape[2]
 
 
-def _masked(heads: Heads, mask: Expr) -> Heads:
-    """A mask that is too short hides the keys that it leaves out."""
+def _masked(heads: Heads, mask: Expr, opset: int) -> Heads:
+    """From opset 24 on, a mask that is too short does not broadcast, but hides the keys that it leaves out."""
     is_bool, rank = mask.tensor_type.dtype == "bool", mask.tensor_type.rank
     mask = mask if is_bool else as_type(mask, heads.query.tensor_type.dtype)
-    if rank and (missing := heads.positions - mask.tensor_type.shape[-1]) != 0:
+    if opset >= 24 and rank and (missing := heads.positions - mask.tensor_type.shape[-1]) != 0:
         if not dims.at_least(missing, 0):
             raise OpError(f"the mask is for {mask.tensor_type.shape[-1]} keys, and there are {heads.positions}")
         mask = Pad((*[(0, 0)] * (rank - 1), (0, missing)))(mask, like(False if is_bool else -math.inf, mask))
@@ -82,7 +82,7 @@ def attention(
     wide = "float64" if "float64" in asked else dtypes.accumulator(dtype) if len(asked) > 1 else dtype
     query = as_heads(q, q_num_heads, "q_num_heads")
     heads = Heads(as_type(query, wide), as_type(key, wide), as_type(value, wide), scale, max(softcap, 0.0))
-    heads, offset = heads if mask is None else _masked(heads, mask), size_value(past)
+    heads, offset = heads if mask is None else _masked(heads, mask, node.opset), size_value(past)
     if lengths is not None:
         if past_key is not None:
             raise OpError("nonpad_kv_seqlen and past_key cannot both be given")

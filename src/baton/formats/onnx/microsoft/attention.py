@@ -198,7 +198,8 @@ def group_query_attention(
     if not dims.same(k.tensor_type.shape[1], count):
         raise UnsupportedError("its new keys are not as many as its queries")
     old = standard.with_past(key, value, past_key, past_value)[2]
-    # Looking the positions up has the model refuse one that lies beyond the keys.
+    # Looking the positions up has the model refuse one that lies beyond the keys, as an unsigned negative one does.
+    last_positions = last_positions.astype("uint32").astype("int64")
     lengths = Take(0, mode="fast")(Iota(dims.minimum(total, old + count))(), reshape(last_positions, (batch, 1))) + 1
     kept = Maximum()(lengths - size_value(count), like(0, lengths))
     if do_rotary:
