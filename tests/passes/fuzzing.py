@@ -122,8 +122,15 @@ class Growth(Draw):
             tame = magnitude(known) < 100 or (special and source.tensor_type.dtype not in FLOATS)
             if known.size and tame and (special or np.isfinite(known).all()):
                 result = self.bent(self.converted(source, known, array.dtype.name), known.shape, array.shape)
+                result = self.as_after_convolution(result) if array.ndim > 2 and self.chance(0.2) else result
                 return result if low is None else op("clip", result, low, high)
         return self.input(array, fixed=fixed)
+
+    def as_after_convolution(self, x):
+        """The same values, behind the transpose that the layout pass sinks through later operators."""
+        last = x.tensor_type.rank - 1
+        moved = op("transpose", x, (0, *range(2, last + 1), 1))
+        return op("transpose", op("maximum", moved, moved), (0, last, *range(1, last)))
 
     def converted(self, x, known, dtype):
         if x.tensor_type.dtype in FLOATS and dtype in dtypes.INTEGERS:  # Out of range, the cast is undefined.
@@ -203,6 +210,42 @@ class Growth(Draw):
             lambda: transposed(arithmetic(transposed(x), ir.const(2, dtype))),
         )()
 
+    def pieces(self):
+        """A layer as exporters spell it out, or something that is nearly that layer."""
+        x, other = self.recent(), self.recent()
+        shape, dtype = self.value(x).shape, x.tensor_type.dtype
+        if dtype not in FLOATS or not shape or not np.isfinite(dtypes.widen(self.value(x))).all():
+            return None
+
+        def nearly(right, wrong):
+            return wrong if self.chance(0.15) else right
+
+        def over_row(name, y):
+            return op(name, y, nearly(-1, self.axis(len(shape))), keepdims=nearly(True, False))
+
+        def layer_norm():
+            centered = x - over_row("mean", nearly(x, other))
+            normal = centered / op("sqrt", over_row("mean", centered * nearly(centered, x)) + 0.1)
+            gamma, beta = (self.input(self.array(nearly(shape[-1:], self.shrunk(shape)), dtype)) for _ in range(2))
+            return nearly(normal * gamma + beta, (normal + beta) * gamma)
+
+        def log_softmax():
+            shifted = x - over_row("max", nearly(x, other))
+            return shifted - op("log", over_row("sum", op("exp", nearly(shifted, x))))
+
+        def attention():
+            scores = op("nn.batch_matmul", x, nearly(x, other)) * self.choice(1, 0.25, -0.5)
+            sizes = self.shrunk((*shape[:-1], *shape[-2:-1]))
+            fill = ir.const(self.choice(-np.inf, dtypes.lowest_finite(dtype), -1e4, -2), dtype)
+            masked = op("where", self.input(self.array(sizes, "bool")), *self.shuffled([scores, fill]))
+            logits = self.choice(scores, masked, scores + self.input(self.array(sizes, dtype)))
+            return op("nn.batch_matmul", op("nn.softmax", logits, nearly(-1, -2)), x, transpose_b=False)
+
+        def gelu():
+            return x * nearly(0.5, 0.6) * (op("erf", nearly(x, other) / nearly(2**0.5, 1.6)) + nearly(1, 2))
+
+        return self.choice(layer_norm, log_softmax, attention, gelu)()
+
     def keep(self, expr):
         """Add `expr` to the graph, unless it is too large or too sensitive to rounding."""
         if len(nodes := ir.post_order(expr, self.frames[0].values)) == 0 or isinstance(expr, ir.Constant):
@@ -237,8 +280,8 @@ def random_graph(seed):
     growth = Growth(seed)
     length, layers = growth.integer(2, 6), growth.choice(0.1, 0.1, 0.1, 0.6)
     while len(growth.values) < length:
-        idiom = growth.values and growth.chance(0.25)
-        step = growth.layer if growth.chance(layers) else growth.idiom if idiom else growth.from_case
+        idiom = growth.values and growth.chance(0.3) and growth.choice(growth.idiom, growth.idiom, growth.pieces)
+        step = growth.layer if growth.chance(layers) else idiom or growth.from_case
         try:
             with np.errstate(all="ignore"):
                 for leaf in leaves(expr) if (expr := step()) is not None else ():
