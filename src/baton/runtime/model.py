@@ -17,7 +17,7 @@ from baton.runtime.dlpack import shareable
 from baton.runtime.inputs import gather, solve
 from baton.runtime.machine import AnyRegion, Caller
 from baton.runtime.offloaded import OffloadedRegion
-from baton.runtime.region import Region
+from baton.runtime.region import Region, profile
 from baton.runtime.storage import Compiled
 
 _MAX_THREADS = 1024
@@ -125,23 +125,26 @@ def time_steps(model: CompiledModel, inputs: Mapping[str, ArrayLike], runs: int)
     """
     nanoseconds: dict[Region | OffloadedRegion, Array] = {}
     flops: dict[Region | OffloadedRegion, Array] = {}
+    ran: set[tuple[Region | OffloadedRegion, int]] = set()
 
     def timed(run: int, caller: AnyRegion, arrays: Sequence[Array]) -> list[Array]:
         region = caller.fitted(arrays)
         steps = region.artifact.steps
         if region not in flops:
             nanoseconds[region], flops[region] = np.zeros((runs, len(steps))), np.zeros(len(steps), np.int64)
-        outputs = region(arrays, times := np.zeros(len(steps) + 1, np.int64))
-        nanoseconds[region][run] += np.diff(times)
+        outputs, times, counts = profile(region, arrays)
+        nanoseconds[region][run] += times
+        ran.update((region, number) for number in np.flatnonzero(counts).tolist())
         if run == 0:
-            flops[region] += np.array([dims.evaluate(s.flops, region.sizes(arrays)) for s in steps], np.int64)
+            flops[region] += counts * np.array([dims.evaluate(s.flops, region.sizes(arrays)) for s in steps], np.int64)
         return outputs
 
     for run in range(runs):
         callers: list[Callable[..., list[Array]]] = [partial(timed, run, region) for region in model._regions]
         model._call(inputs, _main(model._artifact, callers))
     return [
-        (step, int(work), float(time) / 1e9)
+        (region.artifact.steps[number], int(flops[region][number]), float(time) / 1e9)
         for region, times in nanoseconds.items()
-        for step, work, time in zip(region.artifact.steps, flops[region], np.median(times, axis=0), strict=True)
+        for number, time in enumerate(np.median(times, axis=0))
+        if (region, number) in ran
     ]
