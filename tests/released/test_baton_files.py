@@ -35,3 +35,9 @@ def test_version_2_runs():
     np.testing.assert_allclose(state, recurrent_answer(x, 3), atol=1e-4)
     np.testing.assert_allclose(sums, x.sum(1)[::-1], atol=1e-5)
     assert (counter, ones.tolist()) == (13, [[1, 1]])
+
+
+@pytest.mark.skipif(target.host().arch != "x86_64", reason="the file holds x86-64 code")
+def test_a_native_loop_runs():
+    model = baton.load_compiled(VERSION_1.with_name("collatz_v2.baton"))  # A branch in a loop, which calls the runtime.
+    assert [model.run({"n": n})["out0"] for n in (1, 6, 27)] == [0, 8, 111]

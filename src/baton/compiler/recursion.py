@@ -1,6 +1,7 @@
 """Telling which recursive functions are loops."""
 
 from collections import Counter
+from collections.abc import Container
 
 from baton import ir
 from baton.ir import Call, Expr, Function, GlobalVar
@@ -12,9 +13,12 @@ def names(node: Expr, name: Expr) -> bool:
     return node is name
 
 
-def tail_calls(function: Function, name: Expr) -> set[Call]:
-    """The calls that `function` makes of itself, by `name`. Empty unless it does nothing else with that name."""
-    uses = Counter(child for node in ir.post_order(function) for child in node.children)
+def tail_calls(function: Function, name: Expr, outside: Container[Expr]) -> set[Call]:
+    """The calls that `function` makes of itself, by `name`. Empty unless it does nothing else with that name.
+
+    The nodes in `outside` are values that it captures, and are not searched.
+    """
+    uses = Counter(child for node in ir.post_order(function.body, outside) for child in node.children)
     calls: set[Call] = set()
     waiting = [function.body]
     while waiting:

@@ -204,7 +204,7 @@ class _Stager:
         if not self._structured or callee.itself is None or function in self._no_loops or self._allowance <= 0:
             return None
         self._no_loops.add(function)
-        if not (turns := tail_calls(function, callee.itself)):
+        if not (turns := tail_calls(function, callee.itself, callee.home[0].values if callee.home else ())):
             return None
         activation, initial = self._enter(callee, body, caller.sizes), []
         activation.turns = turns

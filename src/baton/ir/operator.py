@@ -38,7 +38,9 @@ class Attrs(Node):
     inputs: ClassVar[dict[str, type[Type]]]  # Their names and kinds, read from the signature of `infer`.
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
+        # Making a dataclass is most of what an operator costs to import, and one with no new fields can inherit it all.
+        if cls.__annotations__ or len(cls.__bases__) > 1 or not dataclasses.is_dataclass(cls):
+            dataclasses.dataclass(frozen=True)(cls)
 
     def __post_init__(self) -> None:
         fields = vars(self)
