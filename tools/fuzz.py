@@ -44,6 +44,7 @@ def failure(seed: int) -> str | None:
 
 
 def work(seeds: range, results: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent reports, and ends this process.
     for seed in seeds:
         signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
         results.send(failure(seed))
@@ -76,6 +77,9 @@ def run(seeds: range) -> list[int]:
                 if done % 100 == 0:
                     print(f"{done} of {len(seeds)}", file=sys.stderr, flush=True)
     finally:
+        for child in multiprocessing.active_children():
+            child.kill()
+            child.join()
         print(f"{done} graphs ran, and {len(failed)} failed", *failed, flush=True)
     return failed
 
