@@ -10,7 +10,7 @@ import baton
 from baton import dims, interpreter, ir
 from baton.errors import FormatError, InputError, UnsupportedError
 from baton.formats.onnx.registry import CONVERTERS
-from baton.formats.onnx.survey import DEEPEST
+from baton.limits import ONNX_NESTING
 
 X = np.arange(12, dtype="float32").reshape(4, 3) - 5
 NUMBERS = {"zero": 0, "one": 1, "at0": [0], "at1": [1], "minus": [-1], "yes": True}
@@ -56,7 +56,7 @@ def test_branches_of_two_ranks_ask_for_shapes():
 def test_loop_that_exits_early_grows_its_scan_output():
     nodes = """y, sums = Loop(n, c, x) <body = step (int64 i, bool go, s) => (bool more, next, row) {
         more = Less(i, stop)  next = Add(s, x)  row = ReduceSum<keepdims = 0>(s, at1) }>"""
-    runs = [{"x": X, "n": n, "stop": stop, "c": True} for n, stop in ((500, 63), (500, 200), (5, 200))]
+    runs = [{"x": X, "n": n, "stop": stop, "c": True} for n, stop in ((9000, 1023), (9000, 5500), (5, 200))]
     compiled = check(model_of(nodes, "y sums", x=MATRIX, n=COUNT, stop=COUNT, c=FLAG), *runs)
     for never in ({"c": False}, {"n": 0}, {"n": -3}):
         results = compiled.run(runs[0] | never)
@@ -165,8 +165,8 @@ def chain(length, body):
 
 
 def test_limits_on_functions():
-    np.testing.assert_array_equal(interpreter.run(baton.load(chain(DEEPEST, "y = my.F{0}(x)")), {"x": X})["y"], -X)
-    with pytest.raises(UnsupportedError, match=f"more than {DEEPEST} deep"):
+    np.testing.assert_array_equal(interpreter.run(baton.load(chain(ONNX_NESTING, "y = my.F{0}(x)")), {"x": X})["y"], -X)
+    with pytest.raises(UnsupportedError, match=f"more than {ONNX_NESTING} deep"):
         baton.load(chain(2000, "y = my.F{0}(x)"))
     with pytest.raises(UnsupportedError, match="nodes with its functions written out"):
         baton.load(chain(40, "t = my.F{0}(x)  y = my.F{0}(t)"))
@@ -204,3 +204,11 @@ def test_weights_of_a_subgraph_in_a_side_file_and_a_saved_loop(tmp_path):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     baton.compile(tmp_path / "m.onnx").save(tmp_path / "m.baton")
     np.testing.assert_array_equal(baton.load_compiled(tmp_path / "m.baton").run({"x": X, "n": 3})["y"], 4 * X)
+
+
+def test_deeply_nested_loops_that_grow_their_state():
+    nodes = "t = Concat<axis = 0>(s, x)"
+    for _ in range(20):
+        nodes = f"t = Loop(one, yes, s) <body = b (i, c, s) => (c, t) {{ {nodes} }}>"
+    result = interpreter.run(baton.load(model_of(f"s = Neg(x) {nodes}", "t", x=X)), {"x": X})
+    np.testing.assert_array_equal(result["t"], np.concatenate([-X, X]))

@@ -7,7 +7,7 @@ from baton import dims, ir
 from baton.dims import ANY, Shape, Size
 from baton.errors import OpError
 from baton.formats.onnx.naming import Block, Naming, typed
-from baton.formats.onnx.registry import Node
+from baton.formats.onnx.registry import Axes, Node, as_scalar
 from baton.formats.onnx.values import Value, aligned, either_shape, form, leaves, mapped, rebuilt
 from baton.ir import Expr, TensorType, TupleType, const
 from baton.ops.binary import LogicalAnd, Maximum, Minimum, Where
@@ -17,7 +17,8 @@ from baton.ops.scatter import ScatterND
 from baton.ops.shape import ExpandDims, reshape
 from baton.ops.slicing import Crop, concatenate
 
-_FIRST_CAPACITY = 64  # Rows of a scan output whose length is not known beforehand.
+# Rows that cannot go straight to their place in a scan output are collected in chunks no larger than this.
+_CHUNK_ELEMENTS, _CHUNK_ROWS = 1 << 14, 1 << 10
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ Body = Callable[[Expr, Sequence[Value]], Iteration]  # Takes the number of the i
 
 def truth(node: Node, condition: Expr) -> bool | None:
     """None if it depends on data, or on symbolic sizes."""
-    value = node.known(condition)
+    value = node.static(condition)
     return None if value is None or isinstance(value.item(), dims.Dim) else bool(value.item())
 
 
@@ -63,37 +64,50 @@ def branch(
 
 
 def repeat(
-    node: Node, limit: Size | Expr | None, starts: Expr, state: Sequence[Value], body: Body, captured: Iterable[Value]
+    node: Node,
+    limit: Size | Expr | None,
+    starts: Expr,
+    state: Sequence[Value],
+    body: Body,
+    captured: Iterable[Value],
+    varying: Axes | None = None,
 ) -> tuple[Sequence[Value], list[Expr]]:
     """The last state, and each of the rows stacked. The loop ends after `limit` iterations, or when the body says so.
 
-    `captured` is what the body reads from outside, and is computed once.
+    `captured` is what the body reads from outside, and is computed once. `varying` keeps the axes that are found to
+    change size, for the next time that this loop is converted: without it, nested loops would take exponential time.
     """
-    naming, loop = node.naming, _settled(node, state, body)
-    bound = const(2**63 - 1, "int64") if limit is None else limit if isinstance(limit, Expr) else size_value(limit)
-    counted = limit is not None and truth(node, loop.iteration.goes_on)
-    count: Size = 0
-    if counted and limit is not None and loop.iteration.rows:
-        if isinstance(limit, Expr) or not truth(node, starts):
-            zero = const(0, "int64")
-            [count] = naming.measured([Where()(starts, Maximum()(bound, zero), zero)], node.label)
-        else:
-            count = dims.maximum(limit, 0)
-    shapes = [loop.block.outside(row.tensor_type.shape) for row in loop.iteration.rows]
-    if any(ANY in shape for shape in shapes):
-        shapes = _first_shapes(node, LogicalAnd()(starts, bound > 0), lambda: body(const(0, "int64"), state), shapes)
-    rows = zip(shapes, loop.iteration.rows, strict=True)
-    buffers = [Zeros((count, *shape), row.tensor_type.dtype)() for shape, row in rows]
-    start = [const(0, "int64"), starts, *leaves(loop.initial), *buffers]
-    invariants = [*leaves(captured), bound]
-    whole = (
-        loop.run(start, bound, invariants) if counted or not buffers else _grow(naming, loop, start, bound, invariants)
-    )
-    done, _, *results = _fields(whole)
-    stacks = [naming.named(stack, node.label) for stack in results[len(results) - len(buffers) :]]
-    if stacks and not counted:
-        stacks = [Crop((0,), naming.measured([done], node.label), axes=(0,))(stack) for stack in stacks]
-    return rebuilt(loop.carried, (naming.named(result, node.label) for result in results)), stacks
+    naming, loop = node.naming, _settled(node, state, body, set() if varying is None else varying)
+    bound = const(2**63 - 1, "int64") if limit is None else as_scalar(limit)
+    start, invariants = [const(0, "int64"), starts, *leaves(loop.initial)], [*leaves(captured), bound]
+    rows = [TensorType(loop.block.outside(row.tensor_type.shape), row.tensor_type.dtype) for row in loop.iteration.rows]
+    if any(ANY in row.shape for row in rows):
+        rows = _first_rows(node, LogicalAnd()(starts, bound > 0), lambda: body(const(0, "int64"), state), rows)
+    count = _count(node, limit, starts) if rows and limit is not None and truth(node, loop.iteration.goes_on) else None
+    # Only a loop that is native code, with no size to find on the way, updates its buffers in place.
+    in_place = not rows or (count is not None and loop.block.is_plain)
+    if in_place:
+        whole = loop.run(start, _buffers(count or 0, rows), bound, invariants)
+    else:
+        whole = _hoisting(_in_chunks(naming, loop, start, rows, bound), invariants)
+    done, _, *results = (naming.named(result, node.label) for result in _fields(whole))
+    stacks = results[len(results) - len(rows) :]
+    if not in_place:
+        end = naming.measured([done if count is None else count], node.label)
+        stacks = [Crop((0,), end, axes=(0,))(stack) for stack in stacks]
+    return rebuilt(loop.carried, results), stacks
+
+
+def _count(node: Node, limit: Size | Expr, starts: Expr) -> Size:
+    """The number of iterations of a loop whose body never ends it."""
+    if not isinstance(limit, Expr) and truth(node, starts):
+        return dims.maximum(limit, 0)
+    zero = const(0, "int64")
+    return node.measured([Where()(starts, Maximum()(as_scalar(limit), zero), zero)])[0]
+
+
+def _buffers(count: Size, rows: Sequence[TensorType]) -> list[Expr]:
+    return [Zeros((count, *row.shape), row.dtype)() for row in rows]
 
 
 @dataclass(frozen=True)
@@ -106,22 +120,25 @@ class _Loop:
     block: Block
     iteration: Iteration
 
-    def run(self, start: Sequence[Expr], bound: Expr, invariants: Sequence[Expr]) -> Expr:
-        """`start` and the result hold the number, whether the loop goes on, the state and a buffer for each row."""
-        rows, goes_on = self.iteration.rows, ir.var("goes_on", "bool")
-        buffers = [ir.Var("rows", buffer.checked_type) for buffer in start[len(start) - len(rows) :]]
-        place = reshape(self.number, (1, 1))
-        filled = [ScatterND()(buffer, place, ExpandDims(0)(row)) for buffer, row in zip(buffers, rows, strict=True)]
-        following = [self.number + 1, self.iteration.goes_on, *leaves(self.iteration.state), *filled]
+    def run(self, start: Sequence[Expr], empty: Sequence[Expr], bound: Expr, invariants: Sequence[Expr]) -> Expr:
+        """`start` is the number, whether the loop goes on, and the state. So is the result, with the filled buffers."""
+        goes_on, buffers = ir.var("goes_on", "bool"), [ir.Var("rows", buffer.checked_type) for buffer in empty]
+        place = reshape(self.number if isinstance(start[0], ir.Constant) else self.number - start[0], (1, 1))
+        rows = map(ExpandDims(0), self.iteration.rows)
+        filled = [ScatterND()(buffer, place, row) for buffer, row in zip(buffers, rows, strict=True)]
+        following = ir.Tuple([self.number + 1, self.iteration.goes_on, *leaves(self.iteration.state), *filled])
         params = [self.number, goes_on, *leaves(self.carried), *buffers]
-        condition = LogicalAnd()(goes_on, self.number < bound)
-        return _while(params, condition, self.block.enclose(ir.Tuple(following)), start, invariants)
+        return _hoisting(_while(params, bound, self.block.enclose(following), [*start, *empty]), invariants)
 
 
-def _settled(node: Node, state: Sequence[Value], body: Body) -> _Loop:
+def _settled(node: Node, state: Sequence[Value], body: Body, varying: Axes) -> _Loop:
     """Convert the body until it keeps what is assumed of the state. Each attempt assumes less than the one before."""
     number = ir.var("iteration", "int64")
     carried = [mapped(value, lambda leaf: ir.Var("state", leaf.checked_type)) for value in state]
+    for place, value in enumerate(state):
+        if isinstance(value, Expr):
+            shape = [ANY if (place, axis) in varying else size for axis, size in enumerate(value.tensor_type.shape)]
+            carried[place] = ir.var("state", shape=shape, dtype=value.tensor_type.dtype)
     while True:
         with node.naming.block() as block:
             iteration = body(number, [_named(node, value) for value in carried])
@@ -134,6 +151,8 @@ def _settled(node: Node, state: Sequence[Value], body: Body) -> _Loop:
             following = Iteration(iteration.goes_on, [pair[1] for pair in pairs], iteration.rows)
             return _Loop(number, carried, initial, block, following)
         carried = wider
+        shapes = {place: value.tensor_type.shape for place, value in enumerate(wider) if isinstance(value, Expr)}
+        varying.update((place, axis) for place, shape in shapes.items() for axis, n in enumerate(shape) if n is ANY)
 
 
 def _named(node: Node, value: Value) -> Value:
@@ -146,48 +165,68 @@ def _covering(old: Value, new: Value, outside: Callable[[Shape], Shape]) -> Valu
     return mapped(old, lambda leaf: ir.Var("state", _either_type(leaf, next(others), outside)), outside)
 
 
-def _first_shapes(node: Node, runs: Expr, first: Callable[[], Iteration], shapes: Sequence[Shape]) -> list[Shape]:
+def _first_rows(node: Node, runs: Expr, first: Callable[[], Iteration], rows: Sequence[TensorType]) -> list[TensorType]:
     """Complete the shapes of the rows, which all iterations must share, by running the first one ahead."""
     vectors = branch(
         node,
         runs,
         lambda: [sizes_of(row) for row in first().rows],
-        lambda: [Zeros((len(shape),), "int64")() for shape in shapes],
+        lambda: [Zeros((row.rank,), "int64")() for row in rows],
     )
     return [
-        node.naming.measured([entry(vector, i) if size is ANY else size for i, size in enumerate(shape)], node.label)
-        for vector, shape in zip(leaves(vectors), shapes, strict=True)
+        TensorType(node.measured([entry(vector, i) if n is ANY else n for i, n in enumerate(row.shape)]), row.dtype)
+        for vector, row in zip(leaves(vectors), rows, strict=True)
     ]
 
 
-def _grow(naming: Naming, loop: _Loop, start: Sequence[Expr], bound: Expr, invariants: Sequence[Expr]) -> Expr:
-    """`loop.run` inside a loop that doubles the buffers whenever they are full, so that copying takes linear time."""
-    split = len(start) - len(loop.iteration.rows)
-    state = [ir.Var("state", value.checked_type) for value in (*start[:2], *leaves(loop.carried))]
-    buffers = [ir.var("rows", shape=(ANY, *b.tensor_type.shape[1:]), dtype=b.tensor_type.dtype) for b in start[split:]]
-    with naming.block() as block:
-        grown = []
-        for buffer in (naming.named(buffer, "rows") for buffer in buffers):
-            capacity, *shape = buffer.tensor_type.shape
-            room = Zeros((capacity + _FIRST_CAPACITY, *shape), buffer.tensor_type.dtype)()
-            grown.append(concatenate([buffer, room], 0))
-        until = Minimum()(bound, size_value(grown[0].tensor_type.shape[0]))
-        following = block.enclose(loop.run([*state, *grown], until, [until]))
-    return _while([*state, *buffers], LogicalAnd()(state[1], state[0] < bound), following, start, invariants)
+def _in_chunks(naming: Naming, loop: _Loop, start: Sequence[Expr], rows: Sequence[TensorType], bound: Expr) -> ir.Let:
+    """`loop.run`, with buffers that are as long as it takes, or longer.
+
+    A function fills one chunk, and then doubles what it has by calling itself. Each row is copied once per doubling.
+    """
+    types = [value.tensor_type for value in (*start[:2], *leaves(loop.carried))]
+    stacks = [TensorType((ANY, *row.shape), row.dtype) for row in rows]
+    result = TupleType([*types, *stacks])
+    # A symbol in a parameter's type would be a new one, and the compiler could not tell that the state keeps its shape.
+    params = [ir.var("state", shape=[n if isinstance(n, int) else ANY for n in t.shape], dtype=t.dtype) for t in types]
+    until = ir.var("until", "int64")
+    collect = ir.Var("collect", ir.FuncType([param.checked_type for param in (until, *params)], result))
+
+    state, buffers = [ir.Var("state", type_) for type_ in types], [ir.Var("rows", type_) for type_ in stacks]
+    with naming.block() as doubling:
+        earlier = [naming.named(buffer, "rows") for buffer in buffers]
+        twice = Minimum()(until, state[0] + size_value(earlier[0].tensor_type.shape[0]))
+        later = _fields(typed(collect(twice, *state), result))
+        joined = [concatenate(pair, 0) for pair in zip(earlier, later[len(state) :], strict=True)]
+    with naming.block() as filling:
+        width = dims.maximum(sum(row.size for row in rows), 1)
+        length = dims.minimum(_CHUNK_ELEMENTS // width + 1, _CHUNK_ROWS)
+        full = Minimum()(until, params[0] + size_value(length))
+        first = [_with_sizes(naming.named(param, "state"), type_) for param, type_ in zip(params, types, strict=True)]
+        chunk = _fields(loop.run(first, _buffers(length, rows), full, [full]))
+    following = doubling.enclose(ir.Tuple([*later[: len(state)], *joined]))
+    body = filling.enclose(_while([*state, *buffers], until, following, chunk))
+    return ir.Let(collect, ir.Function([until, *params], body, result), typed(collect(bound, *start), result))
 
 
-def _while(
-    params: Sequence[Expr], condition: Expr, following: Expr, start: Sequence[Expr], invariants: Sequence[Expr]
-) -> Expr:
-    """The tuple of the variables `params`, which go from `start` to `following` for as long as `condition` holds."""
+def _with_sizes(value: Expr, known: TensorType) -> Expr:
+    shape = tuple(a if b is ANY else b for a, b in zip(value.tensor_type.shape, known.shape, strict=True))
+    return value if shape == value.tensor_type.shape else reshape(value, shape)
+
+
+def _while(params: Sequence[Expr], bound: Expr, following: Expr, start: Sequence[Expr]) -> ir.Let:
+    """The variables `params` go from `start` to `following`, while the first is below `bound` and the second holds."""
     result = TupleType(param.checked_type for param in params)
     loop = ir.Var("loop", ir.FuncType(result.fields, result))
-    again = typed(loop(*_fields(following)), result)
-    # A shared node is computed where it is used, which would be in every iteration.
-    hoisted = {x: ir.Var("outer", x.checked_type) for x in invariants if not isinstance(x, ir.Var | ir.Constant)}
-    step = ir.substitute(ir.If(condition, again, ir.Tuple(params)), hoisted)
+    step = ir.If(LogicalAnd()(params[1], params[0] < bound), typed(loop(*_fields(following)), result), ir.Tuple(params))
     function = ir.Function([param for param in params if isinstance(param, ir.Var)], step, result)
-    whole = ir.Let(loop, function, typed(loop(*start), result))
+    return ir.Let(loop, function, typed(loop(*start), result))
+
+
+def _hoisting(loop: ir.Let, invariants: Sequence[Expr]) -> Expr:
+    """A shared node is computed where it is used, which for these would be in every iteration."""
+    hoisted = {x: ir.Var("outer", x.checked_type) for x in invariants if not isinstance(x, ir.Var | ir.Constant)}
+    whole = loop.with_children([loop.var, ir.substitute(loop.value, hoisted), loop.body])
     for value, variable in hoisted.items():
         whole = ir.Let(variable, value, whole)
     return whole

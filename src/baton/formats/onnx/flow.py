@@ -16,7 +16,7 @@ from baton.ops.shape import Transpose, reshape
 from baton.ops.slicing import Reverse, stack
 
 Ints = tuple[int, ...]
-MOST_UNROLLED = 64  # Iterations.
+_MOST_UNROLLED, _MOST_UNROLLED_NODES = 64, 4096
 
 
 def _scalar(value: Value, dtype: str, role: str) -> Expr:
@@ -57,10 +57,15 @@ def loop(
     if never_runs and not any(node.outputs[len(state) :]):
         return state
     # Unrolling keeps the length of a sequence known. Tensors need it only if the body does.
-    if not all(isinstance(value, Expr) for value in state) and (done := _unrolled(node, limit, starts, state, iterate)):
+    is_small = isinstance(limit, int) and limit * body.nodes <= _MOST_UNROLLED_NODES
+    if (
+        is_small
+        and not all(isinstance(x, Expr) for x in state)
+        and (done := _unrolled(node, limit, starts, state, iterate))
+    ):
         return done
     try:
-        last, stacks = repeat(node, limit, starts, state, iterate, body.captured)
+        last, stacks = repeat(node, limit, starts, state, iterate, body.captured, body.varying)
     except UnsupportedError:
         if done := _unrolled(node, limit, starts, state, iterate):
             return done
@@ -72,7 +77,7 @@ def _unrolled(
     node: Node, limit: Size | Expr | None, goes_on: Expr, state: Sequence[Value], body: Body
 ) -> list[Value] | None:
     """The outputs, if the loop is known to be short."""
-    if not isinstance(limit, int) or not 0 < limit <= MOST_UNROLLED:
+    if not isinstance(limit, int) or not 0 < limit <= _MOST_UNROLLED:
         return None
     rows = []
     with node.naming.block() as block:
@@ -111,7 +116,7 @@ def scan(
         results = body(*values, *slices)
         return Iteration(const(True), results[: len(values)], [tensor(x, "output") for x in results[len(values) :]])
 
-    last, stacks = repeat(node, length, const(True), state, iterate, [*body.captured, *scanned])
+    last, stacks = repeat(node, length, const(True), state, iterate, [*body.captured, *scanned], body.varying)
     places = _one_each("scan_output_axes", scan_output_axes, stacks)
     directions = _one_each("scan_output_directions", scan_output_directions, stacks)
     return [*last, *map(_arranged, stacks, places, directions)]

@@ -17,7 +17,7 @@ from baton.formats.onnx.functions import Key, defining_schema, key_of, opsets_of
 from baton.formats.onnx.naming import Naming
 from baton.formats.onnx.plans import Plan, Step, label
 from baton.formats.onnx.reader import Stored, to_array
-from baton.formats.onnx.registry import DEFAULT_DOMAINS, TAKE_CONTAINERS, Converter, Node, converter_for
+from baton.formats.onnx.registry import DEFAULT_DOMAINS, TAKE_CONTAINERS, Axes, Converter, Node, converter_for
 from baton.formats.onnx.survey import check_depth
 from baton.formats.onnx.values import Value, kind_of, mapped
 from baton.interpreter import StaticValues
@@ -26,6 +26,7 @@ from baton.passes.settle_shapes import known_value
 
 # A loop's body is converted again if shapes change in it or it is unrolled, which nesting multiplies.
 _REPEATS, _SLACK = 16, 20_000
+_OVERHEAD = 8  # What entering a subgraph or a function costs, in nodes.
 # These make ordinary numbers of their inputs, so they can read weights of types that Baton does not compute in.
 _WIDENING = ("Cast", "DequantizeLinear")
 
@@ -79,6 +80,10 @@ class _Subgraph:
     def nodes(self) -> int:
         return len(self.plan.steps)
 
+    @property
+    def varying(self) -> Axes:
+        return self.plan.varying
+
     def shaped_as(self, position: int, scalar: ir.Expr) -> ir.Expr:
         rank = len(self.plan.inputs[position].type.tensor_type.shape.dim) if position < len(self.plan.inputs) else 0
         return reshape(scalar, (1,) * rank) if rank else scalar
@@ -109,7 +114,7 @@ class Importer:
 
     def outputs(self, frame: _Frame) -> list[Value]:
         check_depth(frame.depth, "the model")
-        self._allowance -= len(frame.plan.steps)
+        self._allowance -= len(frame.plan.steps) + _OVERHEAD
         if self._allowance < 0:
             raise _TooMuchWorkError
         for step in frame.plan.steps:
@@ -200,7 +205,7 @@ class Importer:
         )
         values = {name: value for name, value in zip(function.input, inputs, strict=False) if value is not None}
         opsets = opsets_of(function, caller.opsets)
-        self._allowance += len(plan.steps) * is_standard  # The survey has not counted these.
+        self._allowance += _OVERHEAD + len(plan.steps) * is_standard  # The survey has not counted these.
         # A subgraph among the attributes may read what is around the call.
         parent = caller if any(attribute.HasField("g") for attribute in node.attribute) else None
         results = iter(self.outputs(_Frame(plan, values, parent, opsets, "its function", caller.depth + 1, span)))

@@ -33,6 +33,7 @@ class Block:
     bindings: list[tuple[ir.Var, Expr]] = field(default_factory=list)
     symbols: set[Symbol] = field(default_factory=set)
     measured: dict[Expr, Size] = field(default_factory=dict)
+    is_plain: bool = True  # Whether no size in it, or in a block within it, depends on data.
 
     def outside(self, shape: Sequence[Size]) -> Shape:
         """What can be said of `shape` where the block's symbols have no meaning."""
@@ -93,5 +94,7 @@ class Naming:
         self._names[name] += 1
         if self._names[name] > 1:
             return self._symbol(f"{name}#{self._names[name]}")
+        for block in self._blocks:
+            block.is_plain = False
         self._blocks[-1].symbols.add(symbol := Symbol(name))
         return symbol

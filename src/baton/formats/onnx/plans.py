@@ -8,6 +8,7 @@ import onnx
 from baton import ir
 from baton.errors import FormatError
 from baton.formats.onnx.reader import Stored, to_array, wider_type
+from baton.formats.onnx.registry import Axes
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Plan:
     steps: list[Step]
     captured: list[str]  # The names that it reads and does not define.
     constants: dict[str, ir.Constant] = field(default_factory=dict)  # The weights that have been read.
+    varying: Axes = field(default_factory=set)
 
     def weight(self, name: str, widen: bool = False) -> ir.Constant:
         if widen and (wider := wider_type(self.weights[name])):

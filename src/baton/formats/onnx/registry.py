@@ -20,11 +20,14 @@ from baton.formats.onnx.naming import Naming
 from baton.formats.onnx.values import Value
 from baton.interpreter import StaticValues
 from baton.ir import Call, Expr, Tuple, const
+from baton.ops.creation import size_value
 from baton.ops.dynamic import entry
 from baton.ops.shape import ExpandDims, Reshape, Squeeze, reshape
 from baton.ops.slicing import Concatenate
+from baton.passes.settle_shapes import known_value
 
 Converter = Callable[..., Value | Sequence[Value]]
+Axes = set[tuple[int, int]]  # Of a loop's state: the number of a tensor, and one of its axes.
 Function = TypeVar("Function", bound=Converter)
 
 OLDEST_OPSET = 7
@@ -64,6 +67,13 @@ class Subgraph(Protocol):
     def captured(self) -> list[Value]:
         """What it reads from the graphs around it."""
 
+    @property
+    def nodes(self) -> int: ...
+
+    @property
+    def varying(self) -> Axes:
+        """For `control.repeat`. It lasts from one conversion of the node to the next."""
+
     def shaped_as(self, position: int, scalar: Expr) -> Expr:
         """`scalar`, with as many axes as that input is declared to have."""
 
@@ -83,6 +93,10 @@ class Node:
     def label(self) -> str:
         return str(next(filter(None, self.outputs), self.op_type))
 
+    def static(self, expr: Expr) -> Any:
+        """The value of `expr` if it follows from constants and shapes, or else None."""
+        return known_value(expr, self.known)
+
     def value(self, expr: Expr, role: str) -> Array:
         """An input that must be known when compiling. If it is symbolic, it is an object array of sizes."""
         if (value := self.known(expr)) is None and (value := self.operands(expr)) is None:
@@ -95,7 +109,7 @@ class Node:
 
     def known_sizes(self, expr: Expr, role: str) -> Shape | None:
         """`sizes`, or None if they depend on data. The converter then turns to a `dyn.*` operator."""
-        return None if self.known(expr) is None else self.sizes(expr, role)
+        return None if self.static(expr) is None else self.sizes(expr, role)
 
     def entries(self, expr: Expr, role: str) -> list[Size | Expr]:
         """The integers in `expr`: each is a size if it is known, and an int64 scalar if it depends on data."""
@@ -143,6 +157,11 @@ def _pieces(expr: Expr) -> Sequence[Expr]:
         case Call(ExpandDims() | Reshape() | Squeeze(), args) if isinstance(args[0].tensor_type.size, int):
             return args
     return ()
+
+
+def as_scalar(entry: Size | Expr) -> Expr:
+    """One of a node's `entries`, as a tensor."""
+    return entry if isinstance(entry, Expr) else size_value(entry)
 
 
 def like(value: Any, expr: Expr) -> Expr:

@@ -9,7 +9,7 @@ from baton import dims
 from baton.dims import ANY, Shape, Size
 from baton.errors import OpenSizeError, OpError, UnsupportedError
 from baton.formats.onnx.reader import element_type
-from baton.formats.onnx.registry import Node, converts
+from baton.formats.onnx.registry import Node, as_scalar, converts
 from baton.formats.onnx.values import (
     MOST_AXES,
     Absent,
@@ -55,14 +55,10 @@ def _position(node: Node, position: Value | None, length: Size, *, may_be_end: b
         if not -length <= index < length + may_be_end:
             raise OpError(f"position {index} is out of range for a sequence of {length}")
         return index + length * (index < 0)
-    given = reshape(index, ()).astype("int64") if isinstance(index, Expr) else size_value(index)
+    given = as_scalar(index)
     valid = LogicalAnd()(given >= size_value(-length), given <= size_value(last))
     given = required(given, valid, "position {} is out of range for its sequence")
     return Where()(given < 0, given + size_value(length), given)
-
-
-def _as_tensor(index: int | Expr) -> Expr:
-    return index if isinstance(index, Expr) else const(index, "int64")
 
 
 def _counts(sequence: Packed) -> Expr:
@@ -125,7 +121,7 @@ def sequence_at(node: Node, value: Value, position: Value) -> Expr:
     index = _position(node, position, _length(sequence))
     if isinstance(sequence, Listed) and isinstance(index, int):
         return sequence.items[index]
-    sequence, index = packed(sequence), _as_tensor(index)
+    sequence, index = packed(sequence), as_scalar(index)
     shape = _shape_at(node, sequence, index)
     size = dims.product(shape)
     start = _offset(sequence, index) if ANY in _item_shape(sequence) else index * size_value(size)
@@ -139,7 +135,7 @@ def sequence_insert(node: Node, value: Value, item: Value, position: Value | Non
     index = _position(node, position, _length(sequence), may_be_end=True)
     if isinstance(sequence, Listed) and isinstance(index, int):
         return Listed((*sequence.items[:index], *single.items, *sequence.items[index:]), sequence.dtype)
-    old, new, index = packed(sequence), packed(single), _as_tensor(index)
+    old, new, index = packed(sequence), packed(single), as_scalar(index)
     shapes = merged_shapes([*old.shapes, *new.shapes])
     if position is None:
         return Packed(concatenate([old.data, new.data], 0), concatenate([old.table, new.table], 0), shapes)
@@ -152,7 +148,7 @@ def sequence_erase(node: Node, value: Value, position: Value | None = None) -> V
     index = _position(node, position, _length(sequence))
     if isinstance(sequence, Listed) and isinstance(index, int):
         return Listed((*sequence.items[:index], *sequence.items[index + 1 :]), sequence.dtype)
-    old, index = packed(sequence), _as_tensor(index)
+    old, index = packed(sequence), as_scalar(index)
     [count] = node.measured([Take(0, mode="fast")(_counts(old), index)])
     return Packed(_removed(old.data, _offset(old, index), count), _removed(old.table, index, 1), old.shapes)
 

@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 import onnx
 
-from baton.errors import FormatError, UnsupportedError
+from baton.errors import FormatError, LimitError, UnsupportedError
 from baton.formats.onnx.functions import Key, defining_schema, key_of, opsets_of
 from baton.formats.onnx.plans import Plan, label, plan_nodes
 from baton.formats.onnx.registry import converter_for, full_name
-
-DEEPEST = 48  # Subgraphs and functions inside one another.
-MOST_NODES = 2_000_000  # With each function written out wherever it is called.
+from baton.limits import ONNX_NESTING, ONNX_NODES
 
 
 class _Extent(NamedTuple):
@@ -29,16 +27,14 @@ def survey(plan: Plan, functions: Mapping[Key, onnx.FunctionProto], opsets: Mapp
             for name, (first, *more) in sorted(walk.unknown.items())
         ]
         raise UnsupportedError("\n".join([f"{source} uses operators that are not supported:", *lines]))
-    if nodes > MOST_NODES:
-        raise UnsupportedError(
-            f"{source} has {nodes:,} nodes with its functions written out; the limit is {MOST_NODES:,}"
-        )
+    if nodes > ONNX_NODES:
+        raise LimitError(f"{source} has {nodes:,} nodes with its functions written out; the limit is {ONNX_NODES:,}")
     return nodes
 
 
 def check_depth(depth: int, source: str) -> None:
-    if depth > DEEPEST:
-        raise UnsupportedError(f"{source} nests subgraphs and functions more than {DEEPEST} deep, which is the limit")
+    if depth > ONNX_NESTING:
+        raise LimitError(f"{source} nests subgraphs and functions more than {ONNX_NESTING} deep, which is the limit")
 
 
 class _Survey:

@@ -12,7 +12,7 @@ from baton import dims, dtypes
 from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.formats.onnx.registry import Node, converts, like
+from baton.formats.onnx.registry import Node, as_scalar, converts, like
 from baton.formats.onnx.values import Value
 from baton.ir import Constant, Expr, TupleGetItem, const
 from baton.ops import indexing, padding, slicing
@@ -28,10 +28,6 @@ Ints = tuple[int, ...]
 
 def _int64(sizes: Shape) -> Expr:
     return from_sizes(np.fromiter(sizes, object, len(sizes)), "int64")
-
-
-def _as_scalar(entry: Size | Expr) -> Expr:
-    return entry if isinstance(entry, Expr) else size_value(entry)
 
 
 @converts("Constant")
@@ -67,7 +63,7 @@ def constant_of_shape(node: Node, shape: Expr, *, value: Array | None = None) ->
 @converts("Range", since=11)
 def range_(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     dtype = start.tensor_type.dtype
-    values = [node.known(x) for x in (start, limit, delta)]
+    values = [node.static(x) for x in (start, limit, delta)]
     if any(value is None for value in values) or values[2].dtype == object:
         return Arange(dtype=dtype)(start, limit, delta)
     first, last, step = (value.item() for value in values)
@@ -109,12 +105,12 @@ def reshape_to(node: Node, x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
 
 def _resolved(old: Shape, entries: list[Size | Expr], *, allowzero: bool) -> list[Size | Expr]:
     """A new shape in which no entry that depends on data is -1, or a 0 that stands for the old size."""
-    sizes = [_as_scalar(size) for size in entries]
+    sizes = [as_scalar(size) for size in entries]
     for axis, size in enumerate(() if allowzero else old[: len(sizes)]):
-        sizes[axis] = Where()(Equal()(sizes[axis], _as_scalar(0)), size_value(size), sizes[axis])
-    rest = size_value(dims.product(old)) / Maximum()(-reduce(operator.mul, sizes), _as_scalar(1))
+        sizes[axis] = Where()(Equal()(sizes[axis], as_scalar(0)), size_value(size), sizes[axis])
+    rest = size_value(dims.product(old)) / Maximum()(-reduce(operator.mul, sizes), as_scalar(1))
     return [
-        Where()(Equal()(size, _as_scalar(-1)), rest, size) if isinstance(entry, Expr) else entry
+        Where()(Equal()(size, as_scalar(-1)), rest, size) if isinstance(entry, Expr) else entry
         for entry, size in zip(entries, sizes, strict=True)
     ]
 
@@ -197,7 +193,7 @@ def slice_(node: Node, x: Expr, starts: Expr, ends: Expr, axes: Expr | None = No
     known, computed = [], []
     for axis, start, stop, step in zip(axes_of(along, x.tensor_type.rank), begin, end, strides, strict=True):
         if isinstance(start, Expr) or isinstance(stop, Expr) or not isinstance(step, int):
-            computed.append((axis, _as_scalar(start), _as_scalar(stop), _as_scalar(step)))
+            computed.append((axis, as_scalar(start), as_scalar(stop), as_scalar(step)))
         else:
             known.append((axis, start, stop, step))
     x = _known_slice(x, *zip(*known, strict=True)) if known else x
