@@ -65,6 +65,7 @@ def shapes(x):
     written[:, 1] = 5
     written[..., 1::2] *= x[..., :2]
     written[0, :, :3].add_(1)
+    written.diagonal(1, 2, 1).neg_()
     return {
         "views": (x.flatten(1), x.unflatten(2, (2, -1)), x[:1].squeeze(), x.squeeze(1), x[None], x.mT, x.movedim(0, 2)),
         "slices": (x[-1], x[:, -2:], x[..., 1:9:2], x[:, 5:], x[:, -9:2], x.narrow(2, 1, 2), x[0, 1, 2]),
@@ -104,6 +105,8 @@ def indexing(x, i, j):
         "added": (m.index_put((j[0],), m[:1], accumulate=True), m.index_add(1, j[0], m), m.index_fill(0, i[0], 1)),
         "scattered": (m.scatter(0, j[:1], m), m.scatter(0, j, 2.0), m.scatter_add(0, j, m), x.masked_scatter(mask, -x)),
         "reduced": [m.scatter_reduce(0, j, m + 1, kind, include_self=own) for kind, own in reductions],
+        "repeated": m.repeat_interleave(j[0], 1),
+        "truth": mask[..., 0].scatter_add(0, j, mask[..., 1]),
         "by_data": (mask.nonzero(), x[mask] * 2, x[m > 0], x.masked_select(mask).sum(), put(mask, x[mask] + 1)),
         "items": (x[:, j[0, 1].item()], x * m[0, 0].item(), torch.arange(j.max().item()), x[: j[0, 1].item()]),
     }
@@ -120,6 +123,7 @@ def reductions(x, n):
         "distances": (F.normalize(x), torch.cdist(x, x + 1, 1), F.pdist(x[0]), F.cosine_similarity(x, x + 1)),
         "soft": (x.softmax(1), x.log_softmax(0), x.logsumexp(2), F.cross_entropy(x[0], n[1].abs() % 5)),
         "ordered": (n.sort(stable=True, descending=True), x.argsort(1), x.topk(2), x.topk(1, 0, False), x.cumprod(1)),
+        "middle": (x.median(), x.median(1), x.log().median(2).values),
         "searched": (torch.searchsorted(n.sort()[0], x[..., 0]), torch.bucketize(x, torch.tensor([-1.0, 0, 1]))),
     }
 
@@ -135,6 +139,7 @@ def layers(x, w, b):
             b @ b,
             torch.addmm(b, w[:, 0, :, 0], w[0, 0, :, :1].expand(3, 4), beta=2, alpha=3),
         ),
+        "bilinear": F.bilinear(x[..., :2], x[..., :3], w[..., 0], b),
         "einsum": (torch.einsum("bcij,bckj->bik", x, x), torch.einsum("...i->i", x)),
         "convolved": (
             F.conv2d(x, w, b, (2, 1), 1, (1, 2), 2),
@@ -174,6 +179,9 @@ def images(x):
         "sized": [resize(x, (10, 4), mode=mode) for mode in modes],
         "scaled": [resize(x, scale_factor=(1.7, 0.6), mode=mode) for mode in modes],
         "barely": [resize(x, scale_factor=(1.1, 2), mode=mode) for mode in modes[:4]],
+        "smoothed": [
+            resize(x, size, mode=m, antialias=True) for size, m in (((3, 8), "bilinear"), ((9, 2), "bicubic"))
+        ],
         "cornered": [resize(x, (1, 9), mode=mode, align_corners=True) for mode in ("bilinear", "bicubic")],
         "ranks": (resize(x[0], 9, mode="linear"), resize(x[None], scale_factor=2, mode="trilinear")),
         "sampled": [

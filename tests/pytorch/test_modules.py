@@ -80,16 +80,18 @@ def test_recurrent_layers_are_loops():
     check(baton.compile(module), net, seeded(9, 2, 3), inputs[1])
 
 
-def test_cond_takes_either_branch():
-    net = Calls(
-        lambda self, x: torch.cond(x.sum() > 0, lambda v: self.fc(v).relu(), lambda v: v.sin(), (x,)) + 1,
-        fc=nn.Linear(3, 3),
-    )
+def test_cond_and_while_loop_follow_the_data():
+    def forward(self, x):
+        y = torch.cond(x.sum() > 0, lambda v: self.fc(v).relu(), lambda v: v.sin(), (x,))
+        step = y.abs() + 1
+        return torch.while_loop(lambda _, v: v.sum() < 50, lambda n, v: (n + 1, v + step), (torch.tensor(0), y))
+
+    net = Calls(forward, fc=nn.Linear(3, 3))
     model = baton.compile(baton.from_torch(net, (seeded(2, 3),)))
-    for sign in (1, -1):
-        assert_same(
-            model.run({"args_0": (x := sign * seeded(2, 3).abs())}), (net.fc(x).relu() if sign > 0 else x.sin()) + 1
-        )
+    for x in (seeded(2, 3).abs(), -seeded(2, 3).abs()):
+        y = net.fc(x).relu() if x.sum() > 0 else x.sin()
+        turns = ((50 - y.sum()) / (y.abs() + 1).sum()).ceil().long()
+        assert_same(model.run({"args_0": x}), (turns, y + turns * (y.abs() + 1)))
 
 
 def test_a_branch_that_python_took_is_checked_on_each_run():

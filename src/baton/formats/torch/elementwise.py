@@ -8,6 +8,7 @@ from baton.formats.torch.registry import Node, Value, converts, is_one, like, nu
 from baton.ir import Expr, Op
 from baton.ops import activation, binary, unary
 from baton.ops.binary import Where
+from baton.ops.near_zero import Expm1, Log1p
 from baton.ops.shape import reshape
 
 _FUNCTIONS = "abs acos acosh asin asinh atan atanh cos cosh erf exp log log10 log2 rsqrt sigmoid sin sinh sqrt tan tanh"
@@ -152,20 +153,7 @@ def gelu(node: Node, x: Expr, approximate: str) -> Expr:
 @converts("elu")
 def elu(node: Node, x: Expr, alpha: Value, scale: Value, input_scale: Value) -> Expr:
     x = node.wide(x)
-    return Where()(x > 0, x, like(alpha, x) * _expm1(x * like(input_scale, x))) * like(scale, x)
-
-
-def _expm1(x: Expr) -> Expr:
-    """Near 0, where `exp(x) - 1` loses its digits, by the tangent of the half."""
-    half = unary.Tanh()(x * 0.5)
-    return Where()(unary.Abs()(x) < 0.5, 2 * half / (1 - half), unary.Exp()(x) - 1)
-
-
-def _log1p(x: Expr) -> Expr:
-    """The quotient makes up for what is lost in adding 1."""
-    rounded = 1 + x
-    plain = unary.Log()(rounded)
-    return Where()(_equal(rounded, 1), x, Where()(x < 1, plain * (x / (rounded - 1)), plain))
+    return Where()(x > 0, x, like(alpha, x) * Expm1()(x * like(input_scale, x))) * like(scale, x)
 
 
 def _sign_bit(x: Expr) -> Expr:
@@ -198,8 +186,8 @@ def _hypot(a: Expr, b: Expr) -> Expr:
 
 
 _FORMULAS: dict[str, Callable[..., Expr]] = {
-    "expm1": _expm1,
-    "log1p": _log1p,
+    "expm1": Expm1(),
+    "log1p": Log1p(),
     "sign": _sign,
     "sgn": _sign,
     "exp2": lambda x: binary.Power()(like(2, x), x),

@@ -27,9 +27,10 @@ from baton.ops.shape import reshape
 # By an operator's full name, a function of its arguments and of their element types.
 CustomConverters = Mapping[str, Callable[[list[Any], list[str]], Any]]
 
+_COND, _WHILE = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 # PyTorch can express these with core operators, and does so only if asked.
 _ALSO_DECOMPOSED = (
-    "_addmm_activation addmv as_strided_copy bucketize diagonal_scatter dist narrow_copy permute_copy "
+    "_addmm_activation addmv as_strided_copy bucketize dist narrow_copy permute_copy "
     "unbind_copy view_copy tril_indices triu_indices"
 )
 
@@ -56,9 +57,13 @@ def layer_name(node: Any) -> str:
     return str(path if path and is_layer else f"{path}/{node.name}" if path else node.name)
 
 
+def _mutates(node: Any) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and bool(node.target._schema.is_mutable)
+
+
 def _needed(graph: Any) -> list[Any]:
     """The nodes that the results depend on. That leaves out assertions, which concern only the tracer's view."""
-    live = {graph.output_node()}
+    live = {graph.output_node(), *filter(_mutates, graph.nodes)}  # No converter takes a mutation, so it is refused.
     for node in reversed(graph.nodes):
         if node in live:
             live.update(node.all_input_nodes)
@@ -87,7 +92,7 @@ class Importer:
         return unknown
 
     def _is_known(self, node: Any) -> bool:
-        if node.target in (operator.getitem, torch.ops.higher_order.cond) or self._as_size(node) is not ANY:
+        if node.target in (operator.getitem, _COND, _WHILE) or self._as_size(node) is not ANY:
             return True
         return bool(converter_for(node.target)) or _full_name(node.target) in self._custom
 
@@ -121,7 +126,8 @@ class Importer:
                 values[node] = size
             else:
                 values[node] = self._located(node, value)
-        return list(torch.fx.map_arg(module.graph.output_node().args[0], value))
+        results = torch.fx.map_arg(module.graph.output_node().args[0], value)
+        return list(results) if isinstance(results, list | tuple) else [results]
 
     def _located(self, node: Any, value: Callable[[Any], Any]) -> Any:
         if node.target is operator.getitem:
@@ -144,8 +150,8 @@ class Importer:
         arguments = {name: torch.fx.map_arg(argument, value) for name, argument in given.items()}
         is_several = isinstance(example, list | tuple)
         types = list(map(self._sizes.type_of, example if is_several else [example]))
-        if node.target is torch.ops.higher_order.cond:
-            results: Any = self._branch(types, *arguments.values())
+        if node.target in (_COND, _WHILE):
+            results: Any = (self._branch if node.target is _COND else self._loop)(types, *arguments.values())
         elif custom := self._custom.get(_full_name(node.target)):
             kinds = [type_.dtype if (type_ := self._sizes.type_of(_example(x))) else "" for x in given.values()]
             results = custom(list(arguments.values()), kinds)
@@ -166,9 +172,29 @@ class Importer:
         if isinstance(condition, int):
             return self._inlined(yes if condition else no, operands)
         then, otherwise = (ir.Tuple(map(_fitted, self._inlined(branch, operands), types)) for branch in (yes, no))
-        choice = ir.If(reshape(tensor(condition, "bool"), ()), then, otherwise)
-        choice.remember_type(ir.TupleType(filter(None, types)))
-        return [ir.TupleGetItem(choice, position) for position in range(len(types))]
+        return _fields(ir.If(_truth(condition), then, otherwise), types)
+
+    def _loop(self, types: list[TensorType | None], test: Any, step: Any, start: Any, operands: Any) -> list[Expr]:
+        """A recursive function. What it reads from outside is bound first, so as not to be computed on every turn."""
+        state, result = [ir.Var("carried", type_) for type_ in types], ir.TupleType(filter(None, types))
+        outer = {x: ir.Var("outer", x.checked_type) for x in operands if isinstance(x, ir.Call | ir.TupleGetItem)}
+        inputs = [*state, *(outer.get(x, x) for x in operands)]
+        loop = ir.Var("loop", ir.FuncType(result.fields, result))
+        [condition], following = self._inlined(test, inputs), map(_fitted, self._inlined(step, inputs), types)
+        function = ir.Function(state, ir.If(_truth(condition), loop(*following), ir.Tuple(state)), result)
+        whole = ir.Let(loop, function, loop(*map(_fitted, start, types)))
+        for value, variable in outer.items():
+            whole = ir.Let(variable, value, whole)
+        return _fields(whole, types)
+
+
+def _truth(condition: Any) -> Expr:
+    return reshape(tensor(condition, "bool"), ())
+
+
+def _fields(whole: Expr, types: Sequence[TensorType | None]) -> list[Expr]:
+    whole.remember_type(ir.TupleType(filter(None, types)))  # The branches may differ in sizes that it leaves open.
+    return [ir.TupleGetItem(whole, position) for position in range(len(types))]
 
 
 def _fitted(result: Any, expected: TensorType | None) -> Any:

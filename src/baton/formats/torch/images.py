@@ -7,14 +7,18 @@ from itertools import product
 
 from baton import dims, dtypes
 from baton.dims import Size
+from baton.errors import UnsupportedError
 from baton.formats.torch.layers import Ints, per_axis
 from baton.formats.torch.registry import Node, converts, like, number, tensor
 from baton.formats.torch.tensors import crop
 from baton.ir import Expr, Op
 from baton.ops import binary, resampling, unary
+from baton.ops.activation import Relu
 from baton.ops.indexing import Take
+from baton.ops.matmul import Matmul
+from baton.ops.reduction import Sum
 from baton.ops.resampling import Taps, ramp
-from baton.ops.shape import ExpandDims, Squeeze, reshape, transpose
+from baton.ops.shape import ExpandDims, Squeeze, reshape, swap_last_axes, transpose
 from baton.ops.warping import GridSample
 
 
@@ -152,6 +156,32 @@ def upsample(
     if node.dtype in dtypes.FLOATS or x.tensor_type.dtype == node.dtype:
         return x
     return resampling.narrowed(unary.Round()(x), node.dtype)
+
+
+@converts("_upsample_bilinear2d_aa _upsample_bicubic2d_aa")
+def upsample_smoothly(
+    node: Node,
+    x: Expr,
+    output_size: Sequence[Size] | None,
+    align_corners: bool,
+    scale_factors: Sequence[float] | None = None,
+    **scales: float | None,
+) -> Expr:
+    """With antialiasing, the filter widens as the image shrinks. Each axis is multiplied by a matrix of its weights."""
+    if align_corners or node.dtype not in dtypes.FLOATS:
+        raise UnsupportedError("antialiasing needs floats, and align_corners=False")
+    x = node.wide(x)
+    for axis, scale in zip((3, 2), reversed([*(scale_factors or scales.values() or (None, None))]), strict=True):
+        old, new = x.tensor_type.shape[3], node.shape[axis]
+        if old != new:
+            pixels, centres = ramp(old, 0, 2) + 0.5, ramp(new, 1, 2) + 0.5
+            ratio = like(1 / scale, pixels) if scale else like(old, pixels) / like(new, pixels)
+            d = unary.Abs()(pixels - centres * ratio) / binary.Maximum()(ratio, like(1, ratio))
+            near, far = (1.5 * d - 2.5) * d * d + 1, -0.5 * (d - 1) * (d - 2) * (d - 2) * like(d < 2, d)
+            weights = binary.Where()(d < 1, near, far) if "cubic" in node.name else Relu()(1 - d)
+            x = Matmul()(x, like(weights / Sum((0,), keepdims=True)(weights), x))
+        x = swap_last_axes(x)
+    return x
 
 
 @converts("grid_sampler grid_sampler_2d grid_sampler_3d")

@@ -12,6 +12,8 @@ from baton.ops import binary, dynamic
 from baton.ops.base import broadcast, inverse
 from baton.ops.creation import Iota
 from baton.ops.indexing import AdvIndex, Gather, Take
+from baton.ops.ordering import SearchSorted
+from baton.ops.reduction import Sum
 from baton.ops.scan import CumSum
 from baton.ops.scatter import ScatterElements, ScatterND
 from baton.ops.selection import ArgWhere
@@ -26,6 +28,10 @@ _REDUCTIONS["amin"] = "min"
 def at_least_vector(x: Expr) -> Expr:
     """PyTorch lets an operator that works along an axis take a tensor that has none."""
     return x if x.tensor_type.rank else reshape(x, (1,))
+
+
+def _countable(x: Expr) -> Expr:
+    return x.astype("int64") if x.tensor_type.dtype == "bool" else x
 
 
 def _from_front(indices: Expr) -> Expr:
@@ -52,6 +58,15 @@ def index_select(node: Node, x: Expr, dim: int, index: Expr) -> Expr:
 def gather(node: Node, x: Expr, dim: int, index: Expr, sparse_grad: bool) -> Expr:
     gathered = Gather(dim)(at_least_vector(x), at_least_vector(index))
     return gathered if node.shape else reshape(gathered, ())
+
+
+@converts("repeat_interleave.Tensor")
+def repeated_positions(node: Node, repeats: Expr, output_size: Value | None) -> Expr:
+    """Each position in `repeats`, as many times as it says."""
+    counts = tensor(repeats, "int64")
+    counts = dynamic.required(counts, counts >= 0, "the count {} is negative")
+    steps = dynamic.positions(dynamic.shaped([Sum()(counts) if ANY in node.shape else node.shape[0]]), 0)
+    return SearchSorted(True, "int64")(CumSum(0)(counts), tensor(steps, "int64"))
 
 
 @converts("nonzero")
@@ -100,6 +115,7 @@ def index(node: Node, x: Expr, indices: Indices) -> Expr:
 
 @converts("index_put _unsafe_index_put")
 def index_put(node: Node, x: Expr, indices: Indices, values: Expr, accumulate: bool) -> Expr:
+    x = _countable(x) if accumulate else x
     values, rank = like(values, x), x.tensor_type.rank
     present = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(present) == 1 and _is_mask(mask := present[0][1]) and values.tensor_type.size == 1:
@@ -131,15 +147,16 @@ def scatter(
 ) -> Expr:
     x, index = at_least_vector(x), at_least_vector(index)
     kind = "add" if node.name == "scatter_add" else _REDUCTIONS[reduce] if reduce else "update"
+    x = x if kind == "update" else _countable(x)
 
     def scattered(data: Expr, updates: Value, kind: str) -> Expr:
         each = updates if isinstance(updates, Expr) else dynamic.broadcast_like(like(updates, data), index)
-        return ScatterElements(dim, kind)(data, index, each)
+        return ScatterElements(dim, kind)(data, index, like(each, data))
 
     if not include_self:
         neutral = {"add": 0, "mul": 1, "max": dtypes.lowest(node.dtype), "min": dtypes.highest(node.dtype)}
         x = scattered(x, neutral[kind], "update")
-    result = scattered(x, dynamic.broadcast_like(like(value, x), index) if src is None else at_least_vector(src), kind)
+    result = scattered(x, value if src is None else at_least_vector(src), kind)
     if reduce == "mean":
         counts = scattered(dynamic.broadcast_like(like(int(include_self), x), x), 1, "add")
         divide = binary.Divide if node.dtype in dtypes.FLOATS else binary.FloorDivide

@@ -27,6 +27,12 @@ def linear(node: Node, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
     return product if bias is None else product + like(bias, product)
 
 
+@converts("bilinear")
+def bilinear(node: Node, x: Expr, input2: Expr, weight: Expr, bias: Expr | None) -> Expr:
+    product = Einsum("...i,oij,...j->...o")(Tuple([x, weight, input2]))
+    return product if bias is None else product + bias
+
+
 @converts("matmul mm bmm")
 def multiply(node: Node, a: Expr, other: Expr | None = None, mat2: Expr | None = None) -> Expr:
     b = mat2 if other is None else other

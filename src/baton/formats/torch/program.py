@@ -86,12 +86,8 @@ def _functional(program: Any, source: str, paths: Mapping[str, Path], custom: Cu
     """`program` without mutation, in operators that have converters. That takes a second trace, if it is needed."""
     sizes = Sizes()
     sizes.declare(_inputs(program, paths), {})
-    mutates = any(
-        isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-        for node in calls(program.graph_module)
-    )
     nested = any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in calls(program.graph_module))
-    if not mutates and not nested and not Importer(sizes, source, custom).unknown_operators(program.graph_module):
+    if not nested and not Importer(sizes, source, custom).unknown_operators(program.graph_module):
         return program
     kept = {name.removeprefix("aten::") for name in custom or ()}
     table = {target: function for target, function in decompositions().items() if operator_name(target) not in kept}

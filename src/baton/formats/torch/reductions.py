@@ -7,6 +7,7 @@ from typing import Any
 from baton.dims import Size
 from baton.formats.torch.indexing import at_least_vector
 from baton.formats.torch.registry import Node, Value, converts, like, number, size, tensor
+from baton.formats.torch.tensors import crop
 from baton.ir import Expr, TupleGetItem, const
 from baton.ops import activation, binary, dynamic, ordering, reduction, scan, unary
 from baton.ops.base import axes_of
@@ -125,6 +126,17 @@ def sort(node: Node, x: Expr, dim: int, descending: bool, stable: bool | None = 
     x = at_least_vector(x)
     order = ordering.ArgSort(dim, not descending, "int64")(_ordered(x))
     return [_restored(node, result) for result in (Gather(dim)(x, order), order)]
+
+
+@converts("median")
+def median(node: Node, x: Expr, dim: int | None = None, keepdim: bool = False) -> list[Expr]:
+    """The lower of the middle two, or NaN if there is one. Sorting puts those last."""
+    x, axis = (reshape(x, (x.tensor_type.size,)), 0) if dim is None or not x.tensor_type.rank else (x, dim)
+    order, last = ordering.ArgSort(axis, True, "int64")(_ordered(x)), x.tensor_type.shape[axis] - 1
+    middle, top = (crop(order, axis, place, 1) for place in (last // 2, last))
+    largest = Gather(axis)(x, top)
+    chosen = binary.Where()(binary.Equal()(largest, largest), middle, top)
+    return [reshape(result, node.shape) for result in (Gather(axis)(x, chosen), chosen)]
 
 
 @converts("topk")

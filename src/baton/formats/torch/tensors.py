@@ -9,7 +9,7 @@ from baton.errors import UnsupportedError
 from baton.formats.torch.registry import Node, Value, converts, like, number, size, tensor
 from baton.ir import Expr
 from baton.ops import binary, dynamic, slicing, unary
-from baton.ops.base import replaced
+from baton.ops.base import inverse, replaced
 from baton.ops.creation import Iota
 from baton.ops.indexing import Take
 from baton.ops.padding import Pad
@@ -270,6 +270,20 @@ def diagonal(node: Node, x: Expr, offset: int, dim1: int, dim2: int) -> Expr:
     first = tensor(offset if offset >= 0 else -offset * shape[b], "int64")
     positions = first + Iota(node.shape[-1])() * tensor(shape[b] + 1, "int64")
     return Take(-1, mode="fast")(reshape(last, (*node.shape[:-1], shape[a] * shape[b])), positions)
+
+
+@converts("diagonal_scatter")
+def diagonal_scatter(node: Node, x: Expr, src: Expr, offset: int, dim1: int, dim2: int) -> Expr:
+    shape = x.tensor_type.shape
+    if src.tensor_type.size == 0:
+        return x
+    a, b = dim1 % len(shape), dim2 % len(shape)
+    rows, columns = ramp(shape[a], 0, 2, "int64"), ramp(shape[b], 1, 2, "int64")
+    order = [*(axis for axis in range(len(shape)) if axis not in (a, b)), a, b]
+    values = Take(-1)(like(src, x), rows if offset >= 0 else columns)
+    return transpose(
+        binary.Where()(binary.Equal()(rows + offset, columns), values, transpose(x, order)), inverse(order)
+    )
 
 
 @converts("unfold")
