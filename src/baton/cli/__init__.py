@@ -1,5 +1,6 @@
 """The `baton` command."""
 
+import gc
 import sys
 import warnings
 from contextlib import suppress
@@ -9,6 +10,7 @@ from baton.errors import BatonError
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # A graph's nodes live long, and the default spends a quarter of a large compile on them.
     with stopping_cleanly():
         _run_command()
 
