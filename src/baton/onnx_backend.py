@@ -17,7 +17,7 @@ from baton.dtypes import Array
 from baton.errors import BatonError, FormatError, InputError, OpenSizeError, UnsupportedError
 from baton.formats.onnx import read
 from baton.formats.onnx.graph import Imported, ModelImport
-from baton.formats.onnx.reader import element_type
+from baton.formats.onnx.reader import element_type, to_array
 from baton.formats.onnx.values import Absent, Listed, Value, form, leaves, to_python
 from baton.runtime import CompiledModel
 
@@ -141,7 +141,7 @@ class BackendRep(base.BackendRep):
 
 def _array(name: str, value: Any) -> Array:
     try:
-        return np.asarray(value)
+        return to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
     except (ValueError, TypeError) as error:
         raise InputError(f"input {name!r} is not an array of numbers: {error}") from error
 

@@ -1,8 +1,10 @@
 """`baton.onnx_backend`."""
 
+import math
+
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from support import onnx_model
 
 from baton import compiler, onnx_backend
@@ -23,7 +25,7 @@ def compiles(monkeypatch):
 def test_inputs_and_outputs_by_position_and_by_name(compiles):
     prepared = onnx_backend.prepare(onnx_model("y = Sub(a, b) z = Neg(a)", {"a": X, "b": X[0]}, ["z", "y", "z"]))
     np.testing.assert_array_equal(list(prepared.run([X, X[1]])), [-X, X - X[1], -X])
-    np.testing.assert_array_equal(prepared.run({"b": X[0], "a": X})["y"], X - X[0])
+    np.testing.assert_array_equal(prepared.run({"b": X[0], "a": numpy_helper.from_array(X)})["y"], X - X[0])
     assert len(compiles) == 1
     for inputs, message in (([X], "1 inputs are given"), ({"a": X}, "missing input 'b'"), ({"c": X}, "'c' is given")):
         with pytest.raises(InputError, match=message):
@@ -63,6 +65,12 @@ def test_run_node():
     np.testing.assert_array_equal(clipped, np.minimum(X, 2))
     [old] = onnx_backend.run_node(helper.make_node("Clip", ["x"], ["y"], max=2.0), [X], opset_version=9)
     np.testing.assert_array_equal(old, clipped)
+
+
+def test_gelu_is_accurate_in_its_tail():
+    x = np.linspace(-6, -2, 41, dtype="float32")
+    [y] = onnx_backend.run_node(helper.make_node("Gelu", ["x"], ["y"]), [x])
+    np.testing.assert_allclose(y, [each * math.erfc(-each / math.sqrt(2)) / 2 for each in x.tolist()], rtol=1e-3)
 
 
 def test_what_is_not_supported():
