@@ -5,17 +5,30 @@ import runpy
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from passes.fuzzing import Graph, random_graph
-from passes.graphs import operators
+from passes.graphs import operators, var
 
-from baton import ir
+import baton
+from baton import ir, relay
 from baton.compiler import pipeline
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_compiled_graph_agrees_with_the_interpreter(seed):
     random_graph(seed).check()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_idle_lanes_do_not_divide_by_zero(dtype):
+    """The last window is alone in its vector, and the lane after it would see no elements."""
+    pool = relay.nn.avg_pool2d(var(1, 1, 2, 18, dtype=dtype), (1, 2), (1, 2), (1, 2), (0, 0, 0, 2), layout="NCHW")
+    moved = relay.transpose(var(1, 2, 1, 18, name="y", dtype=dtype), (0, 3, 1, 2))
+    sunk = relay.nn.avg_pool2d(moved, (2, 1), (2, 1), (2, 1), (0, 0, 2, 0), layout="NHWC")
+    inputs = {"x": np.full((1, 1, 2, 18), 7, dtype), "y": np.full((1, 2, 1, 18), 7, dtype)}
+    for result in baton.compile(ir.IRModule.from_expr(ir.Tuple([pool, sunk]))).run(inputs).values():
+        assert result.ravel().tolist() == [7] * 18
 
 
 def test_graphs_are_varied_and_follow_from_their_seeds():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add, mul
 
-from baton import dims
+from baton import dims, dtypes
 from baton.dims import Atom, Dim, Extreme, FloorDiv, Size, Symbol
 from baton.loops.expr import (
     REDUCTIONS,
@@ -75,6 +75,8 @@ class Vectorizer:
                 return self._size(size) >= 0 if self._varies(block) else less(-1, block)
             case Apply(operation=operation):
                 args = tuple(map(self.value, expr.args))
+                if operation in ("div", "rem") and expr.dtype in dtypes.INTEGERS and mask and args[1].lanes > 1:
+                    args = args[0], select(mask, args[1], 1)  # A zero in an idle lane makes all lanes undefined.
                 return Apply(expr.dtype, 1 if operation in REDUCTIONS else max(a.lanes for a in args), operation, args)
             case Branch():
                 return self._branch(self.value(expr.condition), expr.then, expr.otherwise)
