@@ -1,5 +1,6 @@
 """The `baton` command."""
 
+import atexit
 import gc
 import sys
 import warnings
@@ -11,6 +12,7 @@ from baton.errors import BatonError
 
 def main() -> None:
     gc.set_threshold(20_000)  # A graph's nodes live long, and the default spends a quarter of a large compile on them.
+    atexit.register(gc.freeze)  # Nor are they worth searching for cycles on the way out.
     with stopping_cleanly():
         _run_command()
 

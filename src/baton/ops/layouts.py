@@ -126,8 +126,18 @@ def convertible(source: str | Layout, target: str | Layout) -> tuple[Layout, Lay
 
 
 def convert_shape(shape: Sequence[Size], source: str | Layout, target: str | Layout) -> Shape:
+    old, new, order = _conversion(str(source), str(target))
+    if order is None:
+        return new.shape(old.sizes(shape))
+    old.require_rank(shape)
+    return tuple(shape[position] for position in order)
+
+
+@lru_cache(maxsize=1024)
+def _conversion(source: str, target: str) -> tuple[Layout, Layout, tuple[int, ...] | None]:
+    """With the permutation, if that is all that it takes. Every convolution's type rule asks several times."""
     old, new = convertible(source, target)
-    return new.shape(old.sizes(shape))
+    return old, new, None if old.is_split or new.is_split else tuple(map(old.index, new.letters))
 
 
 def convert_index(indices: Sequence[Size], source: str | Layout, target: str | Layout) -> Shape:
