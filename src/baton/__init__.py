@@ -1,6 +1,7 @@
 """Baton compiles deep-learning models to native code.
 
-The names in `__all__` are the public interface; docs/reference.md describes them. Every other module is private.
+The names in `__all__` are the public interface; docs/reference.md describes them. So are the modules in
+`_PUBLIC_MODULES`; every other one is private.
 """
 
 from importlib import import_module
@@ -65,7 +66,12 @@ _HOMES = {
 }
 
 
+_PUBLIC_MODULES = ("compat", "onnx_backend", "relay")
+
+
 def __getattr__(name: str) -> object:
+    if name in _PUBLIC_MODULES:
+        return import_module(f"baton.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'baton' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(_HOMES[name]), name)

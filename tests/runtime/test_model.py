@@ -79,6 +79,11 @@ def test_bad_thread_counts_are_refused(network, threads):
         baton.compile(network, threads=threads)
 
 
+def test_the_public_modules_need_no_import_of_their_own():
+    program = "import baton; baton.relay.var, baton.onnx_backend.prepare, baton.compat.install"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
 def test_a_saved_model_runs_without_the_compiler(model, tmp_path):
     model.save(tmp_path / "m.baton")
     program = (

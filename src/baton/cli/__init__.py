@@ -5,6 +5,7 @@ import gc
 import sys
 import warnings
 from contextlib import suppress
+from functools import cache
 
 from baton.cli.interrupts import stopping_cleanly
 from baton.errors import BatonError
@@ -21,7 +22,8 @@ def _run_command() -> None:
     from baton.cli import console  # Importing takes long enough to be interrupted.
     from baton.cli.commands import app
 
-    warnings.showwarning = lambda message, *_, **__: console.note(f"warning: {message}")
+    note_once = cache(console.note)
+    warnings.showwarning = lambda message, *_, **__: note_once(f"warning: {message}")
     try:
         app(prog_name="baton")
     except BatonError as error:
