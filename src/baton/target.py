@@ -19,25 +19,33 @@ _X86_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt")
 _X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _FEATURES = {"x86_64": _X86_V4, "aarch64": ("neon",)}
+# Integer dot products, each with the feature that it builds on. Nothing builds on them.
+_DOT_PRODUCTS = {"x86_64": {"avxvnni": "lzcnt", "avx512vnni": "avx512vl"}, "aarch64": {"dotprod": "neon"}}
 _X86_CPUS = {
     name: features
     for features, names in {
         (): "x86-64",
         _X86_V2: "x86-64-v2 nehalem westmere silvermont goldmont tremont",
         (*_X86_V2, "avx"): "sandybridge ivybridge",
-        _X86_V3: "x86-64-v3 core-avx2 haswell broadwell skylake alderlake raptorlake meteorlake znver1 znver2 znver3",
-        _X86_V4: "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake "
+        _X86_V3: "x86-64-v3 core-avx2 haswell broadwell skylake znver1 znver2 znver3",
+        (*_X86_V3, "avxvnni"): "alderlake raptorlake meteorlake",
+        _X86_V4: "x86-64-v4 skylake-avx512",
+        (*_X86_V4, "avx512vnni"): "cascadelake cooperlake icelake-client icelake-server tigerlake "
         "sapphirerapids emeraldrapids graniterapids znver4 znver5",
     }.items()
     for name in names.split()
 }
-_AARCH64_CPUS = (
-    "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 "
-    "neoverse-v2"
-)
+_AARCH64_CPUS = {
+    name: features
+    for features, names in {
+        ("neon",): "generic cortex-a53 cortex-a57 cortex-a72",
+        ("neon", "dotprod"): "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2",
+    }.items()
+    for name in names.split()
+}
 _CPUS: dict[str, Mapping[str, tuple[str, ...]]] = {
     "x86_64": _X86_CPUS,
-    "aarch64": dict.fromkeys(_AARCH64_CPUS.split(), ("neon",)),
+    "aarch64": _AARCH64_CPUS,
 }
 
 
@@ -77,8 +85,10 @@ def host() -> Target:
     triple = llvm.get_process_triple()
     if _arch(triple) not in _FEATURES:
         raise BatonError(f"this machine is {_arch(triple)}; Baton generates code for {' and '.join(_FEATURES)}")
-    present = llvm.get_host_cpu_features() if _arch(triple) == "x86_64" else {"neon": True}
-    features = tuple(name for name in _FEATURES[_arch(triple)] if present.get(name))
+    present = {"neon": True}
+    with suppress(RuntimeError):  # LLVM cannot ask every system.
+        present |= llvm.get_host_cpu_features()
+    features = tuple(name for name in (*_FEATURES[_arch(triple)], *_DOT_PRODUCTS[_arch(triple)]) if present.get(name))
     target = Target(triple, llvm.get_host_cpu_name(), features)
     return replace(target, l1_bytes=_cache_bytes(1) or target.l1_bytes, l2_bytes=_cache_bytes(2) or target.l2_bytes)
 
@@ -119,13 +129,19 @@ def parse(text: str) -> Target:
 
 
 def _change_feature(target: Target, change: str) -> Target:
-    known, name = _FEATURES[target.arch], change.lstrip("+-")
-    if name not in known:
-        raise BatonError(f"unknown {target.arch} feature {name!r}; choose from {', '.join(known)}")
-    # Each feature builds on those listed before it.
+    chain, name = _FEATURES[target.arch], change.lstrip("+-")
+    needs = {feature: chain[: number + 1] for number, feature in enumerate(chain)}  # Each builds on those before it.
+    needs |= {feature: (*needs[base], feature) for feature, base in _DOT_PRODUCTS[target.arch].items()}
+    if name not in needs:
+        raise BatonError(f"unknown {target.arch} feature {name!r}; choose from {', '.join(needs)}")
     if change.startswith("-"):
-        return replace(target, features=tuple(f for f in target.features if f in known[: known.index(name)]))
-    return replace(target, features=known[: max(known.index(name) + 1, len(target.features))])
+        return replace(target, features=tuple(f for f in target.features if name not in needs[f]))
+    return replace(target, features=tuple(f for f in needs if f in target.features or f in needs[name]))
+
+
+def without_dot_products(target: Target) -> Target:
+    """What code with no integer products asks of a CPU."""
+    return replace(target, features=tuple(f for f in target.features if f not in _DOT_PRODUCTS.get(target.arch, ())))
 
 
 def obstacle(target: Target) -> str | None:

@@ -30,13 +30,14 @@ def blocked_product(
     panels: te.Tensor,
     sink: Callable[[Shape, Size, Size, loops.Expr], None],
     row_elements: Size,
+    kind: type[Tile] = Tile,
 ) -> None:
     """For each index of `batch`, `left(index, row, step)` times the packed `panels`.
 
     `row_elements` is how much new input a row reads; overlapping windows read less than the depth.
     """
     *_, count, _, width = panels.shape
-    tile, itemsize = Tile.of_width(k.target, dtype, estimate(width)), dtypes.itemsize(panels.dtype)
+    tile, itemsize = kind.of_width(k.target, dtype, estimate(width)), dtypes.itemsize(panels.dtype)
     panel_size = estimate(dims.product(depth)) * tile.width
     if estimate(count) * panel_size * itemsize <= k.target.l2_bytes // 2:
         # The panels stay in the L2 cache, so take few rows at a time, and write the result in order.

@@ -38,18 +38,25 @@ class Tile:
     def width(self) -> int:
         return self.vectors * self.lanes
 
-    @staticmethod
-    def of_width(target: Target, dtype: str, width: int) -> Tile:
+    @classmethod
+    def of_width(cls, target: Target, dtype: str, width: int) -> Tile:
         """The tallest tile that leaves registers for a row of the panel and for one scale."""
         lanes = target.lanes(dtype)
         vectors = width // lanes
         rows = max(1, min((target.registers - 1) // vectors - 1, _MOST_ROWS))
-        return Tile(rows, vectors, lanes, dtypes.accumulator(dtype))
+        return cls(rows, vectors, lanes, dtypes.accumulator(dtype))
 
     @staticmethod
     def choose(target: Target, dtype: str, rows: Size, columns: Size) -> Tile:
         tiles = [Tile.of_width(target, dtype, vectors * target.lanes(dtype)) for vectors in (2, 4, 3, 1)]
         return min(tiles, key=lambda tile: tile.cycles(estimate(rows), estimate(columns)))
+
+    def operand(self, value: loops.Expr) -> loops.Expr:
+        """What is read of either side, as `multiply_add` takes it."""
+        return value.astype(self.dtype)
+
+    def multiply_add(self, scale: loops.Expr, weight: loops.Expr, total: loops.Expr) -> loops.Expr:
+        return loops.fma(scale, weight, total)
 
     def cycles(self, rows: int, columns: int) -> float:
         """For one step along the depth of a whole product."""
@@ -205,14 +212,14 @@ class Product:
                 k.prefetch(buffer, ahead + (offset - turn - begin) * share + fetched)
                 fetched += line
             weights = [
-                k.variable(k.load(buffer, base + offset * tile.width + vector * tile.lanes + lane).astype(tile.dtype))
+                k.variable(tile.operand(k.load(buffer, base + offset * tile.width + vector * tile.lanes + lane)))
                 for vector in range(tile.vectors)
                 for lane in k.vector(tile.lanes)
             ]
             for row, totals in zip(rows, sums, strict=True):
-                scale = k.variable(left(row, step).astype(tile.dtype))
+                scale = k.variable(tile.operand(left(row, step)))
                 for total, weight in zip(totals, weights, strict=True):
-                    k.assign(total, loops.fma(scale, weight, total))
+                    k.assign(total, tile.multiply_add(scale, weight, total))
 
     def _steps(self, inner: Shape, length: Size) -> Iterator[tuple[int, Shape]]:
         """Loops over a chunk. Yields each step's position, after its number among those that are written out."""

@@ -232,6 +232,14 @@ def fma(a: Value, b: Value, c: Value) -> Expr:
     return apply("fma", a, b, c)
 
 
+def dot(left: Expr, words: Expr, total: Expr) -> Expr:
+    """Each lane of the int32 `total`, plus the dot product of `left` with the signed integers in that lane of `words`.
+
+    `left` is four lanes of 8 bits, or two of int16. A word holds as many integers, the first in its lowest bits.
+    """
+    return Apply("int32", total.lanes, "dot", (left, words, total))
+
+
 def minimum(a: Value, b: Value) -> Expr:
     return apply("min", a, b)
 

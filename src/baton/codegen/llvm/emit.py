@@ -25,7 +25,7 @@ class Source:
 
 
 def emit(function: loops.Function, target: Target) -> Source:
-    module = Module()
+    module = Module((*target.features, *["sse2"] * (target.arch == "x86_64")))
     _define(module, _PLACEHOLDER, function.buffers + function.scratch, function.sizes, function.body)
     features = ",".join(f"+{name}" for name in target.features)
     attributes = (

@@ -60,7 +60,8 @@ def i64(value: int) -> Operand:
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, features: tuple[str, ...] = ()) -> None:
+        self.features = features
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.faults: list[str] = []  # A function that returns the status `n` means `faults[n - 1]`.

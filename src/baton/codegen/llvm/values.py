@@ -8,6 +8,7 @@ from itertools import groupby
 
 from baton import dims, dtypes, loops
 from baton.codegen.llvm import arithmetic
+from baton.codegen.llvm.dot import dot_product
 from baton.codegen.llvm.text import (
     HALVES,
     Operand,
@@ -218,6 +219,8 @@ class Values:
         operation = expr.operation
         if operation == "clock":
             return self.w.get("i64", f"call i64 {self.w.word(CONTEXT, Context.CLOCK, 'ptr').name}()")
+        if operation == "dot":
+            return dot_product(self.w, expr, *map(self.value, expr.args))
         dtype, lanes = expr.args[-1].dtype, max(arg.lanes for arg in expr.args)
         args = [self.value(arg, lanes) for arg in expr.args]
         wide = dtypes.accumulator(dtype)
