@@ -1,0 +1,79 @@
+"""Sums, differences and products of quantized tensors, which broadcast."""
+
+from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.ops.base import Operator, broadcast, common_dtype
+from baton.ops.qnn.conversion import Requantize, saturate
+from baton.ops.qnn.parameters import QUANTIZED, centered, require_along, require_parameters, spread, times
+
+
+class QuantizedBinary(Operator):
+    """An operand's parameters may be vectors, along its own axis. The result has the operands' type, and saturates."""
+
+    fusion = Fusion.BROADCAST
+    lhs_axis: int = -1
+    rhs_axis: int = -1
+
+    def infer(
+        self,
+        lhs: TensorType,
+        rhs: TensorType,
+        lhs_scale: TensorType,
+        lhs_zero_point: TensorType,
+        rhs_scale: TensorType,
+        rhs_zero_point: TensorType,
+        output_scale: TensorType,
+        output_zero_point: TensorType,
+    ) -> TensorType:
+        require_along("lhs", lhs, self.lhs_axis if lhs.rank > 1 else 0, lhs_scale, lhs_zero_point)
+        require_along("rhs", rhs, self.rhs_axis if rhs.rank > 1 else 0, rhs_scale, rhs_zero_point)
+        require_parameters("the result", output_scale, output_zero_point)
+        return TensorType(broadcast(lhs.shape, rhs.shape), common_dtype(lhs, rhs, accepted=QUANTIZED))
+
+
+class QuantizedSum(QuantizedBinary):
+    """Each operand is first rounded to the result's scale, as by `qnn.requantize`."""
+
+    def combine(self, lhs: Expr, rhs: Expr) -> Expr:
+        raise NotImplementedError
+
+    def expand(self, lhs: Expr, rhs: Expr, *parameters: Expr) -> Expr:
+        *given, scale, zero_point = parameters
+        origin = const(0, "int32")
+        left = Requantize(self.lhs_axis if lhs.tensor_type.rank > 1 else 0, out_dtype="int32")(
+            lhs, *given[:2], scale, origin
+        )
+        right = Requantize(self.rhs_axis if rhs.tensor_type.rank > 1 else 0, out_dtype="int32")(
+            rhs, *given[2:], scale, origin
+        )
+        return saturate(self.combine(left, right) + spread(zero_point, lhs, 0, "int32"), lhs.tensor_type.dtype)
+
+
+@operator("qnn.add")
+class QuantizedAdd(QuantizedSum):
+    """`lhs + rhs`, each rounded to the result's scale first."""
+
+    def combine(self, lhs: Expr, rhs: Expr) -> Expr:
+        return lhs + rhs
+
+
+@operator("qnn.subtract")
+class QuantizedSubtract(QuantizedSum):
+    """`lhs - rhs`, each rounded to the result's scale first."""
+
+    def combine(self, lhs: Expr, rhs: Expr) -> Expr:
+        return lhs - rhs
+
+
+@operator("qnn.mul")
+class QuantizedMultiply(QuantizedBinary):
+    """`lhs * rhs`: the exact product of the integers, requantized."""
+
+    def expand(self, lhs: Expr, rhs: Expr, *parameters: Expr) -> Expr:
+        lhs_scale, lhs_zero_point, rhs_scale, rhs_zero_point, scale, zero_point = parameters
+        dtype = lhs.tensor_type.dtype
+        wide = "int32" if dtype in ("int8", "uint8") else "int64"
+        product = centered(lhs, lhs_zero_point, self.lhs_axis, wide) * centered(
+            rhs, rhs_zero_point, self.rhs_axis, wide
+        )
+        left, right = spread(lhs_scale, lhs, self.lhs_axis, "float32"), spread(rhs_scale, rhs, self.rhs_axis, "float32")
+        return Requantize(out_dtype=dtype).from_steps(product, times(left, right), scale, zero_point)

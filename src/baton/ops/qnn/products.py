@@ -1,0 +1,140 @@
+"""Sums of products of quantized tensors, less their zero points. They are exact, and wrap if `out_dtype` overflows.
+
+The scales take no part: they say that the result has the scale `input_scale * weight_scale`, and the zero point 0.
+"""
+
+from typing import Any, ClassVar
+
+from baton import dims
+from baton.dims import Size
+from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ops.base import Operator
+from baton.ops.convolution import Conv2D, Filtering
+from baton.ops.layouts import Layout, convert, convert_shape
+from baton.ops.matmul import BatchMatmul, Dense
+from baton.ops.qnn.parameters import centered, converted, is_zero, require_dtype, require_parameters
+from baton.ops.shape import reshape, swap_last_axes
+
+
+class QuantizedProduct(Operator):
+    """The weight's parameters may be vectors, with an element for each channel of the result."""
+
+    fusion = Fusion.OUT_ELEMWISE_FUSABLE
+    unquantized: ClassVar[type[Operator]]
+
+    def plain(self) -> Any:
+        """The operator that gives the result from operands whose zero points are 0."""
+        return self.unquantized.adopt(self)
+
+    def normalize(self) -> dict[str, Any]:
+        return {**self.plain(), "out_dtype": self["out_dtype"] or "int32"}
+
+    def channel_counts(self, data: TensorType, result: TensorType) -> tuple[Size, Size]:
+        """How long the vectors of parameters are, for the data and for the weight."""
+        return 1, result.shape[-1]
+
+    def parameter_types(self, data: TensorType) -> list[TensorType]:
+        return list(self.plain().parameter_types(data))
+
+    def infer(
+        self,
+        data: TensorType,
+        weight: TensorType,
+        input_zero_point: TensorType,
+        weight_zero_point: TensorType,
+        input_scale: TensorType,
+        weight_scale: TensorType,
+    ) -> TensorType:
+        require_dtype("data", data.dtype)
+        require_dtype("weight", weight.dtype)
+        require_dtype("out_dtype", self["out_dtype"], ("int16", "int32", "int64"))
+        result: TensorType = self.plain().infer(data, weight)
+        inputs, outputs = self.channel_counts(data, result)
+        require_parameters("data", input_scale, input_zero_point, inputs)
+        require_parameters("weight", weight_scale, weight_zero_point, outputs)
+        return result
+
+    def less(self, operand: Expr, zero_point: Expr, axis: int) -> Expr:
+        return operand if is_zero(zero_point) else centered(operand, zero_point, axis, self["out_dtype"])
+
+    def flops(self, result: TensorType, data: TensorType, weight: TensorType, *parameters: TensorType) -> Size:
+        count: Size = self.plain().flops(result, data, weight)
+        return count
+
+
+class QuantizedFiltering(QuantizedProduct):
+    """Padding stands for the real number 0. The data's parameters may be vectors too."""
+
+    strides: Any = (1, 1)
+    padding: Any = (0, 0, 0, 0)
+    dilation: Any = (1, 1)
+    groups: int = 1
+    channels: Size | None = None
+    kernel_size: Any = None
+    data_layout: str = "NCHW"
+    kernel_layout: str = "OIHW"
+    out_layout: str = ""
+    out_dtype: str = "int32"
+
+    def channel_counts(self, data: TensorType, result: TensorType) -> tuple[Size, Size]:
+        inputs = convert_shape(data.shape, self.data_layout, "NHWC")[-1]
+        return inputs, convert_shape(result.shape, self.out_layout or self.data_layout, "NHWC")[-1]
+
+    def per_output(self, vector: Expr, data: TensorType, weight: TensorType) -> Expr:
+        """A vector with an element for each channel of the result, as a matrix that broadcasts to a weight's I and O."""
+        raise NotImplementedError
+
+    def expand(self, data: Expr, weight: Expr, zero_point: Expr, weight_zero_point: Expr, *scales: Expr) -> Expr:
+        plain: Filtering = self.plain()
+        types = data.tensor_type, weight.tensor_type
+        if zero_point.tensor_type.size != 1 and Layout(self.data_layout).is_split:
+            data = convert(data, self.data_layout, "NHWC")
+            plain = plain.replace(data_layout="NHWC", out_layout=plain.result_layout)
+        data = self.less(data, zero_point, Layout(plain.data_layout).index("C"))
+        if weight_zero_point.tensor_type.size == 1 or is_zero(weight_zero_point):
+            return plain(data, self.less(weight, weight_zero_point, 0))
+        weight = plain.plain_weight(weight, plain.plain_weight_shape(types[1].shape))
+        offsets = self.per_output(converted(weight_zero_point, self.out_dtype), *types)
+        return plain.replace(kernel_layout="HWIO")(data, converted(weight, self.out_dtype) - offsets)
+
+    def layouts(self) -> tuple[str, ...]:
+        return self.data_layout, self.kernel_layout, "", "", "", "", self.out_layout or self.data_layout
+
+
+@operator("qnn.conv2d")
+class QuantizedConv2D(QuantizedFiltering):
+    """`nn.conv2d` of `data - input_zero_point` and `weight - weight_zero_point`."""
+
+    unquantized = Conv2D
+
+    def per_output(self, vector: Expr, data: TensorType, weight: TensorType) -> Expr:
+        *_, inputs, outputs = self.plain().plain_weight_shape(weight.shape)
+        if dims.same(self.plain().channels_of(data.shape, weight.shape)[1], outputs):
+            return vector
+        return swap_last_axes(reshape(vector, (outputs, inputs)))  # Depthwise, with the multiplier on the axis I.
+
+
+@operator("qnn.dense")
+class QuantizedDense(QuantizedProduct):
+    """`nn.dense` of `data - input_zero_point` and `weight - weight_zero_point`."""
+
+    unquantized = Dense
+    units: Size | None = None
+    out_dtype: str = "int32"
+
+    def expand(self, data: Expr, weight: Expr, zero_point: Expr, weight_zero_point: Expr, *scales: Expr) -> Expr:
+        return Dense.adopt(self)(self.less(data, zero_point, -1), self.less(weight, weight_zero_point, 0))
+
+
+@operator("qnn.batch_matmul")
+class QuantizedBatchMatmul(QuantizedProduct):
+    """`nn.batch_matmul` of `data - input_zero_point` and `weight - weight_zero_point`."""
+
+    unquantized = BatchMatmul
+    out_dtype: str = "int32"
+    transpose_a: bool = False
+    transpose_b: bool = True
+
+    def expand(self, data: Expr, weight: Expr, zero_point: Expr, weight_zero_point: Expr, *scales: Expr) -> Expr:
+        columns = -2 if self.transpose_b else -1
+        return BatchMatmul.adopt(self)(self.less(data, zero_point, -1), self.less(weight, weight_zero_point, columns))
