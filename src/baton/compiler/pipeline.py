@@ -16,6 +16,7 @@ from baton.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.passes.expand import expand_composites
 from baton.passes.fold_scales import fold_scales
 from baton.passes.fuse import fuse
+from baton.passes.integer_products import choose_integer_algorithms, recognize_integer_products
 from baton.passes.layout import choose_layouts
 from baton.passes.recognize import recognize_layers
 from baton.passes.simplify import simplify, simplify_shapes
@@ -26,12 +27,14 @@ Pass = Callable[[Expr], Expr]
 
 def passes(target: Target, exact: bool) -> tuple[Pass, ...]:
     return (
+        partial(recognize_integer_products, target=target),
         expand_composites,
         simplify,
         eliminate_common_subexpressions,  # The patterns expect a value that is used twice to be one node.
         recognize_layers,
         fold_scales,
         choose_layouts,
+        partial(choose_integer_algorithms, target=target),
         partial(choose_algorithms, target=target, exact=exact),
         simplify_shapes,
         eliminate_common_subexpressions,

@@ -46,9 +46,9 @@ class Tile:
         rows = max(1, min((target.registers - 1) // vectors - 1, _MOST_ROWS))
         return cls(rows, vectors, lanes, dtypes.accumulator(dtype))
 
-    @staticmethod
-    def choose(target: Target, dtype: str, rows: Size, columns: Size) -> Tile:
-        tiles = [Tile.of_width(target, dtype, vectors * target.lanes(dtype)) for vectors in (2, 4, 3, 1)]
+    @classmethod
+    def choose(cls, target: Target, dtype: str, rows: Size, columns: Size) -> Tile:
+        tiles = [cls.of_width(target, dtype, vectors * target.lanes(dtype)) for vectors in (2, 4, 3, 1)]
         return min(tiles, key=lambda tile: tile.cycles(estimate(rows), estimate(columns)))
 
     def operand(self, value: loops.Expr) -> loops.Expr:

@@ -8,17 +8,19 @@ from baton.formats.onnx.layers import mat_mul
 from baton.formats.onnx.reader import element_type
 from baton.formats.onnx.registry import Node, as_type, converts, like
 from baton.formats.onnx.windows import conv
-from baton.ir import Expr
-from baton.ops.activation import Clip
+from baton.ir import Constant, Expr, const
 from baton.ops.base import axis_of, common_dtype, replaced, require_shape
 from baton.ops.binary import Maximum, Minimum, Where
 from baton.ops.dynamic import positions
 from baton.ops.indexing import Take
+from baton.ops.qnn.conversion import Dequantize, Quantize
+from baton.ops.qnn.parameters import converted
+from baton.ops.qnn.rounding import RoundToInteger
 from baton.ops.reduction import Max, Min
 from baton.ops.shape import ExpandDims, Reshape, along, reshape
-from baton.ops.unary import RoundEven
 
 Ints = tuple[int, ...]
+_QUANTIZED = ("int8", "uint8", "int16", "uint16")
 
 
 def _spread(parameter: Expr, x: Expr, axis: int, block_size: int = 0) -> Expr:
@@ -36,14 +38,21 @@ def _spread(parameter: Expr, x: Expr, axis: int, block_size: int = 0) -> Expr:
 
 def _rounded(steps: Expr, zero_point: Expr | None, dtype: str) -> Expr:
     """`steps` away from the zero point, saturated."""
-    if dtype not in ("int8", "uint8", "int16", "uint16"):
+    if dtype not in _QUANTIZED:
         raise OpError(f"it cannot quantize to {dtype}")
-    whole: Expr = RoundEven()(as_type(steps, dtypes.accumulator(steps.tensor_type.dtype)))
-    whole = whole if zero_point is None else whole + zero_point.astype(whole.tensor_type.dtype)
-    clipped = Clip(dtypes.lowest(dtype), dtypes.highest(dtype))(whole)
-    return Where()(clipped > dtypes.lowest(dtype), clipped, like(dtypes.lowest(dtype), clipped)).astype(
-        dtype
-    )  # NaN too.
+    steps = as_type(steps, dtypes.accumulator(steps.tensor_type.dtype))
+    return RoundToInteger(dtype, "TOEVEN")(steps, _as_int32(zero_point))
+
+
+def _as_int32(zero_point: Expr | None) -> Expr:
+    return const(0, "int32") if zero_point is None else converted(zero_point, "int32")
+
+
+def _as_vector(parameter: Expr) -> Expr:
+    """One number as a scalar, whatever its rank."""
+    if isinstance(parameter, Constant) and parameter.value.size == 1:
+        return Constant(parameter.value.reshape(()))
+    return reshape(parameter, ()) if parameter.tensor_type.size == 1 else parameter
 
 
 def _centered(x: Expr, zero_point: Expr | None) -> Expr:
@@ -74,6 +83,9 @@ def quantize_linear(
         raise OpError(f"output_dtype is {dtype}, and the zero point is {zero_point.tensor_type.dtype}")
     floats = element_type(precision) if precision else scale.tensor_type.dtype
     floats = floats if floats in dtypes.FLOATS else "float64"
+    if floats == "float32" and block_size <= 0 and dtype in _QUANTIZED:
+        parameters = map(_as_vector, (converted(scale, floats), _as_int32(zero_point)))
+        return Quantize(dtype, axis, "TOEVEN")(as_type(x, floats), *parameters)
     steps = as_type(x, floats) / as_type(_spread(scale, x, axis, block_size), floats)
     return _rounded(steps, None if zero_point is None else _spread(zero_point, x, axis, block_size), dtype)
 
@@ -90,6 +102,10 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Expr:
     dtype = element_type(output_dtype) if output_dtype else scale.tensor_type.dtype
+    if block_size <= 0 and x.tensor_type.dtype in (*_QUANTIZED, "int32"):
+        common_dtype(x.tensor_type, (zero_point or x).tensor_type)
+        parameters = map(_as_vector, (converted(scale, "float32"), _as_int32(zero_point)))
+        return as_type(Dequantize("float32", axis)(x, *parameters), dtype)
     steps = _centered(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
     return as_type(steps.astype("float32") * as_type(_spread(scale, x, axis, block_size), "float32"), dtype)
 
