@@ -38,7 +38,8 @@ class Expr:
         return self if dtype == self.dtype else Apply(dtype, self.lanes, "cast", (self,))
 
     def bitcast(self, dtype: str) -> Expr:
-        return Apply(dtype, self.lanes, "bitcast", (self,))
+        """The same bits. Outside a vector loop, a vector may also be cut into wider or narrower lanes."""
+        return Apply(dtype, self.lanes * dtypes.itemsize(self.dtype) // dtypes.itemsize(dtype), "bitcast", (self,))
 
     def equal(self, other: Value) -> Expr:
         return apply("eq", self, other)

@@ -141,6 +141,11 @@ class DotConv(_IntegerConv):
         return np.asarray(centered + zero_point * weight.sum(tuple(range(weight.ndim - 1))))
 
 
+@operator("baton.dot_winograd_conv")
+class DotWinogradConv(DotConv):
+    """For int8 data and words of two, a 3 x 3 window, one group, no stride or dilation, and results below 2**25."""
+
+
 @operator("baton.integer_depthwise_conv")
 class IntegerDepthwiseConv(_IntegerConv):
     """`baton.depthwise_conv` of the 8-bit `data` less its zero point. No weight may be larger than 255."""

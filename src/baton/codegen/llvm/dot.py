@@ -21,7 +21,9 @@ def dot_product(w: Writer, dot: loops.Apply, left: Operand, words: Operand, tota
         bits, ("avx512bw", "avx512.pmaddw.d.512")
     )
     if dtype == "int16" and needed in features:
-        return w.binary("add", total, w.call(total.type, f"llvm.x86.{name}", left, right))
+        total = w.binary("add", total, w.call(total.type, f"llvm.x86.{name}", left, right))
+        # LLVM would regroup a run of these additions, and spill the totals. It cannot see through empty assembly.
+        return w.get(total.type, f'call {total.type} asm "", "=v,0"({total}) nounwind memory(none)')
     products = w.binary(
         "mul",
         arithmetic.cast(w, left, dtype, "int32", group * lanes),

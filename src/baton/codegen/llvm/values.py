@@ -234,7 +234,7 @@ class Values:
             bits = elementary.narrow_to_half(_Ready("float32", lanes, result), expr.dtype)
             return self.value(elementary.widen_half(bits, expr.dtype))
         if operation == "bitcast":
-            raw = self._to_memory(expr.args[0], lanes)
+            raw, lanes = self._to_memory(expr.args[0], lanes), expr.lanes
             return self._from_memory(
                 self.w.convert("bitcast", raw, register_type(memory_dtype(expr.dtype), lanes)), expr.dtype, lanes
             )

@@ -13,9 +13,11 @@ from baton.dims import Size
 from baton.ir import Call, Constant, Expr, const
 from baton.kernels.integer.operands import Operand, as_operand
 from baton.kernels.integer.templates import DotTile
+from baton.kernels.integer.winograd import PATCH, TILE
 from baton.kernels.sliding import WIDEST_WINDOW
+from baton.kernels.tile import estimate
 from baton.ops.convolution import Conv2D, Convolution
-from baton.ops.integer import DotConv, DotMatmul, IntegerDepthwiseConv, PackWords
+from baton.ops.integer import DotConv, DotMatmul, DotWinogradConv, IntegerDepthwiseConv, PackWords
 from baton.ops.matmul import BatchMatmul
 from baton.ops.packed import PackPanels
 from baton.ops.qnn.parameters import is_zero
@@ -23,6 +25,7 @@ from baton.ops.reduction import Sum
 from baton.ops.shape import Repeat, reshape, transpose
 from baton.target import Target
 
+_WEIGHT_TRANSFORM, _PATCH_TRANSFORM = 4, 400
 _MOST_DEPTHWISE_TAPS = 2**24 // 255**2  # Float32 holds their sum exactly.
 
 
@@ -113,11 +116,31 @@ def _depthwise(conv: DotConv, left: Operand, right: Operand) -> Expr:
 
 def _filtered(conv: DotConv, given: Operand, weight: Expr, target: Target) -> Expr:
     """The convolution of `given` with the int8 `weight`."""
-    left, (*_, inputs, outputs) = given.stored_as(operand_dtype(target)), weight.tensor_type.shape
-    data, group, columns = left.values, _group(left.values), outputs // conv.groups
-    pixels = data.tensor_type.shape[0] * dims.product(conv.window.output_shape(data.tensor_type.shape[1:-1]))
+    (images, *spatial, _), (*_, inputs, outputs) = given.values.tensor_type.shape, weight.tensor_type.shape
+    shape, columns = conv.window.output_shape(spatial), outputs // conv.groups
+    rows, patches = (images * dims.product(dims.ceildiv(size, step) for size in shape) for step in (1, TILE))
+    if _allows_winograd(conv, weight) and _winograd_pays(target, *map(estimate, (rows, patches, inputs, outputs))):
+        conv, left, group, rows = DotWinogradConv.adopt(conv), given.stored_as("int8"), 2, patches
+    else:
+        left = given.stored_as(operand_dtype(target))
+        group = _group(left.values)
     words = PackWords(group)(reshape(weight, (*conv.depth(inputs, group), outputs)))
     by_group = transpose(reshape(words, (words.tensor_type.size // outputs, conv.groups, columns)), (1, 0, 2))
-    panels = PackPanels(_width(target, pixels, columns))(by_group)
-    sums = conv(data, panels, left.zero_point.astype(data.tensor_type.dtype))
+    panels = PackPanels(_width(target, rows, columns))(by_group)
+    sums = conv(left.values, panels, left.zero_point.astype(left.values.tensor_type.dtype))
     return _less_zero_point(sums, left, weight, tuple(range(weight.tensor_type.rank - 1)))
+
+
+def _allows_winograd(conv: DotConv, weight: Expr) -> bool:
+    if conv.kernel_size != (3, 3) or {conv.groups, *conv.strides, *conv.dilation} != {1}:
+        return False
+    if not isinstance(weight, Constant) or weight.value.shape[2] % 2:
+        return False
+    return bool(128 * np.abs(weight.value.astype(np.int16)).sum((0, 1, 2)).max() < 2**25)
+
+
+def _winograd_pays(target: Target, pixels: int, patches: int, inputs: int, outputs: int) -> bool:
+    """Costs are in int16 dot products, for a pair of inputs and a vector of outputs."""
+    direct = 9 * pixels * {"int16": 1, "uint8": 1 / 2, "int8": 1 / 4}[operand_dtype(target)]
+    transforms = PATCH**2 * _WEIGHT_TRANSFORM + patches * _PATCH_TRANSFORM * (1 / inputs + 1 / outputs)
+    return PATCH**2 * patches + transforms < direct
