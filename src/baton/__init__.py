@@ -13,16 +13,20 @@ from baton.errors import BatonError
 if TYPE_CHECKING:
     from baton.compiler import compile
     from baton.formats import from_torch, load
+    from baton.formats.tuning_records import TuningRecords
     from baton.ir import IRModule
     from baton.offload.backends.c_source import CBackend, CSource
     from baton.offload.calibration import Calibration, calibrate
     from baton.offload.partition import partition
     from baton.offload.splitting import pipeline
+    from baton.quantization.driver import quantize
     from baton.runtime import CompiledModel, load_compiled
-    from baton.runtime.backends import Backend, LoadContext, Subgraph, register_backend
+    from baton.runtime.backends import Arithmetic, Backend, LoadContext, Subgraph, register_backend
     from baton.runtime.pipeline import Pipeline
+    from baton.tuning import tune
 
 __all__ = [
+    "Arithmetic",
     "Backend",
     "BatonError",
     "CBackend",
@@ -33,6 +37,7 @@ __all__ = [
     "LoadContext",
     "Pipeline",
     "Subgraph",
+    "TuningRecords",
     "__version__",
     "calibrate",
     "compile",
@@ -41,13 +46,17 @@ __all__ = [
     "load_compiled",
     "partition",
     "pipeline",
+    "quantize",
     "register_backend",
+    "tune",
 ]
 
 # Loaded on first use, so that running a saved model never pays for importing the compiler or ONNX.
 _HOMES = {
     "CBackend": "baton.offload.backends.c_source",
     "CSource": "baton.offload.backends.c_source",
+    "quantize": "baton.quantization.driver",
+    "Arithmetic": "baton.runtime.backends",
     "Backend": "baton.runtime.backends",
     "LoadContext": "baton.runtime.backends",
     "Subgraph": "baton.runtime.backends",
@@ -63,10 +72,12 @@ _HOMES = {
     "partition": "baton.offload.partition",
     "Pipeline": "baton.runtime.pipeline",
     "pipeline": "baton.offload.splitting",
+    "tune": "baton.tuning",
+    "TuningRecords": "baton.formats.tuning_records",
 }
 
 
-_PUBLIC_MODULES = ("compat", "onnx_backend", "relay")
+_PUBLIC_MODULES = ("autotvm", "meta_schedule", "compat", "onnx_backend", "relay")
 
 
 def __getattr__(name: str) -> object:

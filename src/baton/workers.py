@@ -25,11 +25,11 @@ def run_all(job: Job, requests: Sequence[bytes], processes: int) -> Iterator[tup
 
     Whatever a worker fails to answer is done in this process, so errors surface here as they would without workers.
     """
-    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
     started = []
     with suppress(OSError):
         for _ in range(processes if processes > 1 and sys.executable else 0):
-            started.append(_Worker(job))
+            started.append(Worker(job))
             idle.put(started[-1])
     if not started:
         yield from enumerate(map(job, requests))
@@ -56,7 +56,7 @@ def run_all(job: Job, requests: Sequence[bytes], processes: int) -> Iterator[tup
             worker.close()
 
 
-class _Worker:
+class Worker:
     def __init__(self, job: Job) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, job.__module__, job.__name__],

@@ -11,6 +11,7 @@ from baton.cli import console, opening, options
 from baton.cli.calibrate import calibrate
 from baton.cli.options import FillMode, parse_shapes
 from baton.cli.partition import partition
+from baton.cli.tune import tune
 from baton.errors import FormatError
 from baton.report import timing
 from baton.report.terminal import amount, count
@@ -55,16 +56,18 @@ def run(
     check: Annotated[
         bool, typer.Option("--check", help="Compare with the interpreter, and name the first layer that differs.")
     ] = False,
+    tuning_records: options.TuningRecords = None,
 ) -> None:
     """Run a model once. With neither --inputs nor --output, try it on random inputs."""
     shapes = parse_shapes(input_shapes)
-    opening.check_output(output, model, inputs, params)
+    opening.check_output(output, model, inputs, params, tuning_records)
     if check and artifact.is_artifact(model):
         raise FormatError(f"{model} is compiled, and holds no graph to check against; use the model it was made from")
     if not (inputs or output or fill_mode):
         console.note("No --inputs are given, so they are random.")
         fill_mode = FillMode.random
-    compiled, arrays, source = opening.open_with_inputs(model, params, inputs, shapes, fill_mode, threads, exact)
+    with opening.tuned(model, tuning_records):
+        compiled, arrays, source = opening.open_with_inputs(model, params, inputs, shapes, fill_mode, threads, exact)
     results = compiled.run(arrays)
     if output:
         npz.write(output, results)
@@ -87,16 +90,18 @@ def compile_(
     exact: options.Exact = False,
     params: options.Params = None,
     calibration: options.CalibrationFile = None,
+    tuning_records: options.TuningRecords = None,
 ) -> None:
     """Compile a model to a .baton file. Sizes that are not fixed are settled on each run."""
     from baton.formats import load
 
     shapes, machine = parse_shapes(input_shapes), target.parse(target_name)
-    opening.check_output(output, model, params, calibration)
+    opening.check_output(output, model, params, calibration, tuning_records)
     if artifact.is_artifact(model):
         raise FormatError(f"{model} is already compiled")
     module = load(model, shapes, params=params)
-    compiled = opening.compile_module(module, machine, exact, calibration=opening.read_calibration(calibration))
+    with opening.tuned(model, tuning_records):
+        compiled = opening.compile_module(module, machine, exact, calibration=opening.read_calibration(calibration))
     storage.write(compiled, output)
     weights = amount(compiled.weight_bytes, "B")
     console.note(f"Wrote {output}: {count(len(compiled.steps), 'kernel')} for {machine.cpu}, {weights} of weights.")
@@ -130,11 +135,13 @@ def bench(
     repeat: Annotated[int | None, typer.Option(min=1, help="How many runs; by default, a second's worth.")] = None,
     top: Annotated[int | None, typer.Option(min=1, help="Show only this many of the slowest layers.")] = None,
     params: options.Params = None,
+    tuning_records: options.TuningRecords = None,
 ) -> None:
     """Time a model, whole and layer by layer. Without --inputs, they are random."""
     fill = fill_mode or (None if inputs else FillMode.random)
     shapes = parse_shapes(input_shapes)
-    compiled, arrays, _ = opening.open_with_inputs(model, params, inputs, shapes, fill, threads, exact)
+    with opening.tuned(model, tuning_records):
+        compiled, arrays, _ = opening.open_with_inputs(model, params, inputs, shapes, fill, threads, exact)
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
     console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")
@@ -142,3 +149,4 @@ def bench(
 
 app.command()(partition)
 app.command()(calibrate)
+app.command()(tune)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -49,6 +50,17 @@ def read_calibration(path: Path | None) -> Calibration | None:
     from baton.offload.calibration import Calibration
 
     return Calibration.load(path)
+
+
+def tuned(path: Path, records: Path | None) -> AbstractContextManager[None]:
+    """The context in which to compile the model at `path`."""
+    if records is None:
+        return nullcontext()
+    if artifact.is_artifact(path):
+        raise BatonError(f"{path} is already compiled; give --tuning-records to `baton compile`")
+    from baton.compiler.tuned import applying
+
+    return applying(records)
 
 
 def is_compiled(path: Path, params: Path | None) -> bool:

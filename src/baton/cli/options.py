@@ -32,6 +32,8 @@ Exact = Annotated[bool, typer.Option("--exact", help="Rule out Winograd convolut
 Target = Annotated[str, typer.Option("--target", help='"llvm" for this machine; add -mcpu= or -mtriple= for another.')]
 Withhold = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An operator or layer to keep on the host.")]
 CalibrationFile = Annotated[Path | None, typer.Option("--calibration", help="What `baton calibrate` wrote.")]
+TuningRecords = Annotated[Path | None, typer.Option("--tuning-records", help="What `baton tune` wrote.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")]
 Report = Annotated[Path | None, typer.Option("--report", help="The HTML page to write.")]
 
 _SHAPE = re.compile(r"[\s,;]*(?P<name>.+?)\s*:\s*[\[(](?P<sizes>\s*(?:\d+\s*(?:,\s*|(?=[\])])))*)[\])][\s,;]*")

@@ -18,6 +18,7 @@ from baton.compiler.grouping import tidy
 from baton.compiler.regions import Regions
 from baton.compiler.staging import stage
 from baton.compiler.statements import Body, Graph
+from baton.compiler.tuned import Tuning, applying
 from baton.dtypes import Array
 from baton.errors import BatonError, OpenSizeError, UnsupportedError
 from baton.files import PathLike
@@ -49,6 +50,7 @@ def compile(
     params: Params | None = None,
     exact: bool = False,
     calibration: Any = None,
+    tuning: Tuning | None = None,
 ) -> CompiledModel:
     """Compile a module, a model file or an ONNX model to native code.
 
@@ -57,13 +59,16 @@ def compile(
     each run. `exact` rules out Winograd convolution, which can spread a NaN or an infinity to neighbouring pixels.
     `params` holds the weights that the model takes as inputs, as a dict or as the path of a file.
     `calibration` is what `baton.calibrate` gave for a partitioned module; each back end gets its subgraphs' part.
+    `tuning` is what `baton.tune` gave, or the path of its records.
     """
     if calibration is not None and not hasattr(calibration, "subgraphs"):
         raise BatonError(f"calibration must be a baton.Calibration, not {type(calibration).__name__}")
     machine, threads = targets.parse(target), thread_count(threads)
     if not isinstance(module, IRModule):
         module, shapes, params = formats.load(module, shapes, params=params), None, None
-    built = build_model(with_params(module, params), machine, checked_shapes(shapes), exact, calibration=calibration)
+    with applying(tuning):
+        module = with_params(module, params)
+        built = build_model(module, machine, checked_shapes(shapes), exact, calibration=calibration)
     return CompiledModel(built, threads)
 
 
@@ -91,12 +96,10 @@ def plan_model(
 ) -> tuple[Compiled, list[Sources]]:
     """All of a model but its machine code, and what that is made from for each region."""
     progress("Optimizing", 0, 1)
-    module, graph = ir.infer_types(module), None
+    module = ir.infer_types(module)
     main = module["main"]
     inputs, outputs = _signature(main, input_shapes)
-    with suppress(UnsupportedError):
-        graph = None if subgraphs.has_subgraphs(module) else driver.as_graph(module, input_shapes)
-    if graph and not any(depends_on_data(node) or shapes.is_open(node.checked_type) for node in ir.post_order(graph)):
+    if graph := plain_graph(module, input_shapes):
         try:
             artifact, code = driver.plan_graph(graph, target, exact, progress)
             return artifact, [code]
@@ -108,6 +111,16 @@ def plan_model(
     call.remember_type(main.checked_type.ret_type)
     program, sources = _plan_program(module, {"main": Function(params, call)}, target, exact, progress)
     return replace(program, is_model=True, inputs=inputs, outputs=outputs), sources
+
+
+def plain_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Function | None:
+    """The typed module's `main` as nothing but operators whose sizes follow from the inputs', if it is that."""
+    try:
+        graph = None if subgraphs.has_subgraphs(module) else driver.as_graph(module, input_shapes)
+    except UnsupportedError:
+        return None
+    nodes = ir.post_order(graph) if graph else ()
+    return None if any(depends_on_data(node) or shapes.is_open(node.checked_type) for node in nodes) else graph
 
 
 def _signature(main: Function, input_shapes: Mapping[str, Sequence[int]]) -> tuple[Specs, Specs]:

@@ -1,5 +1,6 @@
 """Calling the native code of one graph of operators."""
 
+import copy
 import ctypes
 import math
 from collections.abc import Callable, Sequence
@@ -63,6 +64,12 @@ class Region:
         imports = {abi.POLL: self._poller[abi.POLL]} if self._poller else {}
         library = native.link(self.artifact.objects, [abi.ENTRY], imports)
         return _ENTRY_TYPE(library[abi.ENTRY]), library
+
+    def with_weights(self, weights: Array) -> "Region":
+        """The same code and workspaces, reading a copy of the weights, which the caller keeps alive."""
+        _, other = self.entry, copy.copy(self)
+        other._weights = weights.ctypes.data
+        return other
 
     def fitted(self, arrays: Sequence[Array]) -> "Region":
         return self

@@ -1,0 +1,67 @@
+"""`baton tune`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from baton.cli import console, opening, options
+from baton.errors import FormatError
+from baton.report.terminal import count, duration, table
+from baton.runtime import artifact, npz
+
+
+def tune(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model that is not compiled yet.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The records to add to, and to resume from.")],
+    seconds: Annotated[float, typer.Option(help="The budget, for everything.")] = 60,
+    target_name: options.Target = "llvm",
+    input_shapes: options.InputShapes = None,
+    inputs: Annotated[Path | None, typer.Option("--inputs", "-i", help="An example, for sizes that stay open.")] = None,
+    params: options.Params = None,
+    threads: options.Threads = None,
+    exact: options.Exact = False,
+    timeout: Annotated[float, typer.Option(help="The seconds after which a candidate is given up.")] = 20,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Search for faster configs of a model's layers, for --tuning-records."""
+    start = time.monotonic()
+    from baton import tuning
+
+    shapes = options.parse_shapes(input_shapes)
+    opening.check_output(output, model, inputs, params)
+    if artifact.is_artifact(model):
+        raise FormatError(f"{model} is already compiled; tune the model that it was made from")
+    example = npz.read(inputs) if inputs else None
+    with console.progress_bar() as progress:
+        records = tuning.tune(
+            model,
+            seconds - min(time.monotonic() - start, max(seconds, 0) / 2),
+            output=output,
+            target=target_name,
+            threads=threads,
+            shapes=shapes,
+            params=params,
+            exact=exact,
+            inputs=example,
+            timeout=timeout,
+            scheduler=scheduler,
+            progress=progress,
+        )
+    best = records.best(target_name, exact=exact)
+    rows = [
+        (workload, duration(each.default_seconds), duration(each.seconds), f"{each.default_seconds / each.seconds:.2f}")
+        for workload, each in best.items()
+        if each.seconds and each.default_seconds
+    ]
+    if not output.is_file():  # The records may be going to a pipe.
+        return
+    if rows:
+        console.show(table(["Workload"], ["Default", "Tuned", "Gain"], rows))
+    trials = [record for record in records if record.kind == "trial"]
+    failed, workloads = sum(bool(each.error) for each in trials), len({each.workload for each in trials})
+    console.say(
+        f"{output} holds {count(len(trials), 'trial')}{f' ({failed} failed)' * bool(failed)} of "
+        f"{count(workloads, 'workload')}; a tuned config beats the default on {len(best)}."
+    )

@@ -1,0 +1,48 @@
+"""Reaching a Dask cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from baton._version import __version__
+from baton.errors import ArgumentError, BatonError
+
+_PATIENCE = 10  # Seconds for the scheduler to answer, and then for its first worker to turn up.
+
+
+@contextmanager
+def connected(scheduler: Any) -> Iterator[Any]:
+    """A client of a scheduler that has workers. `scheduler` is its address, or a client, which is left open."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise BatonError("a scheduler needs Dask: pip install 'baton-compiler[dask]'") from None
+    if not isinstance(scheduler, str | Client):
+        raise ArgumentError(f"scheduler is an address or a distributed.Client, not {type(scheduler).__name__}")
+    if not scheduler:  # Dask would start a cluster of its own.
+        raise BatonError("the address of the scheduler is empty")
+    try:
+        client = Client(scheduler, timeout=_PATIENCE, set_as_default=False) if isinstance(scheduler, str) else scheduler
+    except (OSError, ValueError) as error:
+        raise BatonError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from error
+    try:
+        try:
+            client.wait_for_workers(1, _PATIENCE)
+        except TimeoutError:
+            raise BatonError(f"the Dask scheduler at {client.scheduler.address} has no workers") from None
+        yield client
+    finally:
+        if client is not scheduler:
+            client.close()
+
+
+def usable_workers(client: Any) -> list[str]:
+    """The addresses of the workers that have this release of Baton. There is at least one."""
+    answers = client.run(_release, on_error="ignore")
+    if usable := [address for address, release in answers.items() if release == __version__]:
+        return usable
+    raise BatonError(f"no worker of the Dask scheduler at {client.scheduler.address} has Baton {__version__}")
+
+
+def _release() -> str:
+    return __version__

@@ -1,0 +1,79 @@
+"""Racing the whole model, tuned against default: a config that wins alone may lose among its neighbours."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from itertools import count
+
+import numpy as np
+
+from baton import ir
+from baton.compiler.driver import Progress
+from baton.compiler.models import build_model
+from baton.compiler.tuned import applying
+from baton.dtypes import Array
+from baton.ir import Call, Expr, IRModule, Op
+from baton.passes.configs import Config
+from baton.runtime import CompiledModel
+from baton.runtime.model import time_steps
+from baton.tuning.contest import Conditions
+from baton.tuning.tasks import Task
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 400
+
+
+def numbered(module: IRModule) -> IRModule:
+    """`module` with a name of its own for each layer, by which its kernels are found in a profile."""
+    result, numbers = module.clone(), count()
+    for name, function in module.functions.items():
+        done: dict[Expr, Expr] = {}
+        for node in ir.post_order(function):
+            children = [done[child] for child in node.children]
+            if isinstance(node, Call) and isinstance(node.op, Op):
+                span = ir.Span(ir.SourceName(f"{node.span or node.op.name} #{next(numbers)}"))
+                done[node] = Call(node.op, children, node.attrs, node.type_args, span)
+            else:
+                done[node] = node.with_children(children)
+        result[name] = done[function]
+    return result
+
+
+def losers(
+    module: IRModule,
+    inputs: Mapping[str, Array],
+    winners: Mapping[Task, Config],
+    conditions: Conditions,
+    deadline: float,
+    progress: Progress,
+) -> list[Task]:
+    """The tasks whose layers are no faster in the model; or all of them, if the model is none the better for the rest.
+
+    With too few rounds before the deadline to tell, there are none.
+    """
+    models = []
+    for configs in ({}, {task.workload: config for task, config in winners.items()}):
+        with applying(configs):
+            built = build_model(module, conditions.target, {}, conditions.exact, progress)
+        models.append(CompiledModel(built, conditions.threads))
+    rounds = _race(models, inputs, deadline)
+    if len(rounds) < _FEWEST_ROUNDS:
+        return []
+    changes = {task: np.array([sum(change[place] for place in set(task.places)) for change in rounds]) for task in winners}
+    lost = [task for task, change in changes.items() if change.any() and np.median(change) >= 0]
+    rest = np.array([change.total() for change in rounds]) - sum(changes[task] for task in lost)
+    return lost if np.median(rest) < 0 else list(winners)
+
+
+def _race(models: list[CompiledModel], inputs: Mapping[str, Array], deadline: float) -> list[Counter[str]]:
+    """For each round, how much longer each layer took in the second model than in the first."""
+    rounds: list[Counter[str]] = []
+    longest = 0.0
+    while len(rounds) <= _MOST_ROUNDS and (start := time.monotonic()) + longest < deadline:
+        change: Counter[str] = Counter()
+        for side in (0, 1) if len(rounds) % 2 else (1, 0):
+            models[side].run(inputs)  # So that the caches hold what they would if it ran alone.
+            for step, _, seconds in time_steps(models[side], inputs, 1):
+                change[step.layers[0] if step.layers else ""] += round(seconds * 1e9) * (1 if side else -1)
+        rounds.append(change)
+        longest = time.monotonic() - start
+    return rounds[1:]

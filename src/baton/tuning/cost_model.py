@@ -1,0 +1,66 @@
+"""A learned guess at how fast a config is, from those that have been measured."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from baton.dtypes import Array
+
+Features = Mapping[str, float]  # By name, so that tasks with different knobs can share a model.
+
+_FEWEST_SAMPLES = 12
+_GROWTH = 1.15  # It is fitted again when its samples have grown by this factor.
+_ROUNDS = 60
+_SETTINGS = {"max_depth": 5, "eta": 0.15, "subsample": 0.9, "nthread": 1, "verbosity": 0, "seed": 0}
+
+
+class CostModel:
+    """Boosted trees over the logarithm of the cost. Without XGBoost it says so, and is never `ready`."""
+
+    def __init__(self) -> None:
+        self._available = find_spec("xgboost") is not None
+        if not self._available:
+            advice = "pip install 'baton-compiler[xgboost]'"
+            warnings.warn(f"XGBoost is missing, so the search only climbs from the best config; {advice}", stacklevel=3)
+        self._samples: list[Features] = []
+        self._costs: list[float] = []
+        self._columns: dict[str, int] = {}
+        self._booster: Any = None
+        self._fitted = 0
+
+    @property
+    def ready(self) -> bool:
+        return self._available and sum(map(math.isfinite, self._costs)) >= _FEWEST_SAMPLES
+
+    def add(self, features: Features, cost: float) -> None:
+        """The cost of a failure is infinite."""
+        self._samples.append(features)
+        self._costs.append(cost)
+
+    def predict(self, candidates: Sequence[Features]) -> Array:
+        """A score for each; the lower, the faster."""
+        if len(self._samples) > self._fitted * _GROWTH:
+            self._fit()
+        return np.asarray(self._booster.inplace_predict(self._matrix(candidates)))
+
+    def _fit(self) -> None:
+        import xgboost
+
+        names = sorted({name for sample in self._samples for name in sample})
+        self._columns, self._fitted = {name: column for column, name in enumerate(names)}, len(self._samples)
+        labels = np.log(np.maximum(self._costs, 1e-30))
+        finite = labels[np.isfinite(labels)]
+        # How slow a slow config is does not matter, and a failure is just another of them.
+        labels = np.minimum(labels, np.quantile(finite, 0.9) + 0.1)
+        self._booster = xgboost.train(_SETTINGS, xgboost.DMatrix(self._matrix(self._samples), labels, nthread=1), _ROUNDS)
+
+    def _matrix(self, samples: Sequence[Features]) -> Array:
+        matrix = np.full((len(samples), max(len(self._columns), 1)), np.nan, np.float32)
+        for row, sample in zip(matrix, samples, strict=True):
+            for name in sample.keys() & self._columns.keys():
+                row[self._columns[name]] = sample[name]
+        return matrix

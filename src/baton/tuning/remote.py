@@ -1,0 +1,87 @@
+"""Running trials on the workers of a Dask cluster whose CPU is the target's. They are sent JSON, and answer in it."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+from baton import cluster, target
+from baton.errors import BatonError
+from baton.target import Target
+from baton.tuning.processes import Process, attempt
+from baton.tuning.trial import Outcome, Trial, serve
+
+_GRACE = 10  # Seconds that the scheduler gets to notice a lost worker, and to hand its trial to another.
+_one_at_a_time = threading.Lock()
+
+
+class Cluster:
+    def __init__(self, client: Any, wanted: Target, timeout: float) -> None:
+        self._client, self._wanted, self._timeout = client, wanted, timeout
+        self._present: set[str] = set()
+        self._matching: list[str] = []
+        self._survey()
+
+    @property
+    def width(self) -> int:
+        return len(self._matching)
+
+    def _survey(self) -> None:
+        """Workers come and go."""
+        if (present := set(self._client.nthreads())) == self._present:
+            return
+        hosts = self._client.run(_host, workers=cluster.usable_workers(self._client), on_error="ignore")
+        self._present, self._matching = present, [at for at, host in hosts.items() if suits(Target(**host), self._wanted)]
+        if not self._matching:
+            found = ", ".join(sorted({host["cpu"] for host in hosts.values()}))
+            raise BatonError(f"no worker of the cluster has the target's CPU, {self._wanted.cpu}; they have {found}")
+
+    def measure(self, trials: Sequence[Trial], deadline: float) -> Iterator[tuple[int, Outcome]]:
+        from distributed import KilledWorker, wait
+
+        self._survey()
+        pending = {
+            self._client.submit(_measure, trial.to_json(), self._timeout, workers=self._matching, pure=False): position
+            for position, trial in enumerate(trials)
+        }
+        deadline = min(deadline, time.monotonic() + 2 * self._timeout + _GRACE)
+        try:
+            while pending and (left := deadline - time.monotonic()) > 0:
+                try:
+                    done = wait(list(pending), min(left, 1), "FIRST_COMPLETED").done
+                except TimeoutError:
+                    self._survey()
+                    continue
+                for future in done:
+                    position = pending.pop(future)
+                    with suppress(KilledWorker, TimeoutError):  # The worker may die with the answer on it.
+                        yield position, Outcome(**future.result(min(left, _GRACE)))
+        except OSError as error:
+            raise BatonError(f"the Dask scheduler has gone: {error}") from error
+        finally:
+            with suppress(OSError):
+                self._client.cancel(list(pending))
+
+
+def suits(host: Target, wanted: Target) -> bool:
+    """A target that names a level of the instruction set, not a CPU, suits every machine that has it."""
+    same = host.cpu == wanted.cpu or wanted.cpu.startswith(("x86-64", "generic"))
+    return same and host.arch == wanted.arch and set(wanted.features) <= set(host.features)
+
+
+def _host() -> dict[str, Any]:
+    return asdict(target.host())
+
+
+def _measure(trial: Mapping[str, Any], timeout: float) -> dict[str, Any]:
+    """In a process of its own, so that a bad candidate does not take the Dask worker with it."""
+    with _one_at_a_time:
+        return asdict(attempt(_process(), trial, True, timeout))
+
+
+@cache
+def _process() -> Process:
+    return Process(serve)
