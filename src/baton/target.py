@@ -63,6 +63,11 @@ class Target:
         return _arch(self.triple)
 
     @property
+    def scalar(self) -> bool:
+        """Whether the code is portable C, for a core that may have no vectors, no threads and little memory."""
+        return self.triple == "c"
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "avx512f" in self.features else 32 if "avx" in self.features else 16
 
@@ -70,9 +75,22 @@ class Target:
     def registers(self) -> int:
         return 32 if "avx512f" in self.features or self.arch == "aarch64" else 16
 
+    @property
+    def multipliers(self) -> int:
+        """The multiply-adds of whole vectors that a core starts in a cycle. Some cores take a vector in two halves."""
+        return 1 if (self.cpu, self.vector_bytes) in (("znver1", 32), ("znver4", 64)) else 2
+
+    @property
+    def has_spare_adders(self) -> bool:
+        """Whether a core can start an addition beside each multiply-add, and load a scalar for both."""
+        return (self.cpu, self.vector_bytes) == ("znver4", 64)
+
     def lanes(self, dtype: str) -> int:
         """How many values of `dtype` a kernel works on at once. Narrow types widen as soon as they are computed on."""
-        return self.vector_bytes // max(4, dtypes.itemsize(dtype))
+        return 1 if self.scalar else self.vector_bytes // max(4, dtypes.itemsize(dtype))
+
+
+C = Target("c", "generic", ())
 
 
 def _arch(triple: str) -> str:
@@ -102,13 +120,15 @@ def _cache_bytes(level: int) -> int | None:
 
 
 def parse(text: str) -> Target:
-    """Read a target as TVM spells it: `llvm`, with optional `-mtriple=`, `-mcpu=` and `-mattr=`."""
+    """Read a target as TVM spells it: `llvm`, with optional `-mtriple=`, `-mcpu=` and `-mattr=`; or `c`."""
     try:
         kind, *flags = shlex.split(text)
     except ValueError:
         kind, flags = text, []
+    if kind == "c" and all(flag.startswith("-") for flag in flags):  # The same C suits every CPU.
+        return C
     if kind != "llvm":
-        raise BatonError(f"unknown target {text!r}; use 'llvm', optionally with -mtriple=, -mcpu= or -mattr=")
+        raise BatonError(f"unknown target {text!r}; use 'c' or 'llvm', optionally with -mtriple=, -mcpu= or -mattr=")
     options = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
     if unknown := options.keys() - {"mtriple", "mcpu", "mattr"}:
         raise BatonError(f"unknown target option -{min(unknown)}; the options are -mtriple, -mcpu and -mattr")

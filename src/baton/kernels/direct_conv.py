@@ -28,10 +28,8 @@ def direct_conv(k: Kernel, attrs: DirectConv, sink: Sink, data: te.Tensor, panel
         sink((*dims.unflatten(row, pixels), group[0] * outputs + column), total)
 
     new_inputs = inputs * dims.product(map(min, window.size, window.strides))
-    depth = (*window.size, inputs)
-    blocked_product(
-        k, result.dtype, (attrs.groups,), dims.product(pixels), depth, outputs, left, panels, finish, new_inputs
-    )
+    groups, rows, depth = (attrs.groups,), dims.product(pixels), (*window.size, inputs)
+    blocked_product(k, result.dtype, groups, rows, depth, outputs, left, panels, finish, new_inputs, tuned=attrs)
 
 
 def _padded(k: Kernel, data: te.Tensor, window: Window, output: Shape) -> te.Tensor:

@@ -8,7 +8,7 @@ from baton.dims import Shape, Size
 from baton.kernels.registry import template
 from baton.kernels.tile import Product, RowTiles, Tile, estimate
 from baton.ops.base import broadcast_indices, type_of
-from baton.ops.packed import PackedMatmul
+from baton.ops.packed import DirectConv, PackedMatmul
 from baton.te.autoschedule import materialize, with_plain_rows
 from baton.te.kernel import Kernel, Sink
 
@@ -31,6 +31,8 @@ def blocked_product(
     sink: Callable[[Shape, Size, Size, loops.Expr], None],
     row_elements: Size,
     kind: type[Tile] = Tile,
+    *,
+    tuned: PackedMatmul | DirectConv | None = None,
 ) -> None:
     """For each index of `batch`, `left(index, row, step)` times the packed `panels`.
 
@@ -47,8 +49,8 @@ def blocked_product(
         # A block of rows stays in the L2 cache while the panels stream past it.
         block_rows = min(max(k.target.l2_bytes // 2 // (estimate(row_elements) * itemsize), 8 * tile.rows), 256)
         group, per_task = max(1, _TASK_PRODUCTS // (min(block_rows, estimate(rows)) * panel_size)), 1
-    tiles = RowTiles(rows, tile, block_rows)
-    product = Product(k, tile, tiles, depth)
+    tiles = RowTiles(rows, tile, (tuned and tuned.block_rows) or block_rows)
+    product = Product(k, tile, tiles, depth, tuned.chunk if tuned else 0)
     for *outer, run, part in k.tasks([*batch, dims.ceildiv(tiles.blocks, per_task), dims.ceildiv(count, group)]):
         index = tuple(outer)
         for block in k.loop(k.piece(tiles.blocks, per_task, run)):
@@ -80,8 +82,8 @@ def packed_matmul(k: Kernel, attrs: PackedMatmul, sink: Sink, data: te.Tensor, p
     def finish(index: Shape, row: Size, column: Size, total: loops.Expr) -> None:
         sink((*index, *dims.unflatten(row, rows), column), total)
 
-    depth = data.shape[-1]
-    blocked_product(k, result.dtype, batch, dims.product(rows), (depth,), attrs.units, left, panels, finish, depth)
+    count, depth = dims.product(rows), data.shape[-1]
+    blocked_product(k, result.dtype, batch, count, (depth,), attrs.units, left, panels, finish, depth, tuned=attrs)
 
 
 def _aligned(panels: Shape, rank: int, batch_axes: int) -> Shape:

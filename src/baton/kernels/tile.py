@@ -129,6 +129,7 @@ class Product:
     tile: Tile
     tiles: RowTiles
     depth: Shape
+    chunk: int = 0  # Steps of the depth that are taken at a time. Zero is what suits the L1 cache.
 
     def multiply(
         self,
@@ -173,7 +174,8 @@ class Product:
     def _chunks(self) -> tuple[Shape, Shape, int]:
         """The depth as `(chunks, the whole axes inside a chunk, a chunk's length along the last axis)`."""
         *outer, last = self.depth
-        limit = max(self.k.target.l1_bytes // 2 // (self.tile.width * dtypes.itemsize(self.tile.dtype)), 128)
+        fitting = self.k.target.l1_bytes // 2 // (self.tile.width * dtypes.itemsize(self.tile.dtype))
+        limit = self.chunk or max(fitting, 128)
         if not isinstance(last, int):
             return (*outer, dims.maximum(dims.ceildiv(last, limit), 1)), (), limit
         if last > limit * 3 // 2:

@@ -23,19 +23,17 @@ _ENOUGH_TASKS = 8
 @template(WinogradConv)
 def winograd_conv(k: Kernel, attrs: WinogradConv, sink: Sink, data: te.Tensor, panels: te.Tensor) -> None:
     output = attrs.infer(type_of(data), type_of(panels)).shape
-    grid = (output[0], *map(dims.ceildiv, output[1:3], attrs.tile))
-    tile, count, inputs = (
-        Tile.of_width(k.target, data.dtype, estimate(panels.shape[-1])),
-        dims.product(grid),
-        data.shape[-1],
-    )
-    panels = in_memory(k, panels)
-    conv = _Convolution(k, attrs, with_plain_rows(k, data), panels, sink, output, grid, tile)
-    patch_bytes = estimate(dims.product(attrs.patch) * inputs) * dtypes.itemsize(data.dtype)
-    fitting = min(k.target.l2_bytes // 2 // patch_bytes, 8 * tile.rows)
+    grid, panels = (output[0], *attrs.grid(output[1:3])), in_memory(k, panels)
+    tile, count = Tile.of_width(k.target, data.dtype, estimate(panels.shape[-1])), dims.product(grid)
+    strided = max(attrs.strides) > 1
+    data, before = (_in_cells(k, attrs, data, output), (0, 0)) if strided else (with_plain_rows(k, data), attrs.padding)
+    conv, inputs = _Convolution(k, attrs, data, before, panels, sink, output, grid, tile), data.shape[-1]
+    patch_bytes = estimate(dims.product(attrs.patch) * (inputs + tile.width)) * dtypes.itemsize(data.dtype)
+    fitting = min(k.target.l2_bytes * 3 // 4 // patch_bytes, 8 * tile.rows)
     if fitting >= 2 * tile.rows and estimate(count) >= _ENOUGH_TASKS * 2 * tile.rows:
         # A task takes a block of patches from start to finish, and they never leave its cache.
-        tiles = RowTiles(count, tile, min(fitting, estimate(count) // _ENOUGH_TASKS + tile.rows - 1))
+        share = estimate(count) // _ENOUGH_TASKS + tile.rows - 1
+        tiles = RowTiles(count, tile, attrs.block_rows or min(fitting, share))
         for (block,) in k.tasks([tiles.blocks]):
             planes = conv.planes(tiles.block_rows, inputs)
             for row in k.loop(tiles.rows_in(block)):
@@ -44,11 +42,31 @@ def winograd_conv(k: Kernel, attrs: WinogradConv, sink: Sink, data: te.Tensor, p
                 conv.multiply(tiles, block, panel, planes, tiles.first_row(block))
         return
     # The weights outweigh the patches: transform all the patches first, and then share out the panels.
-    tiles, planes = RowTiles(count, tile, 10 * tile.rows), conv.planes(count, inputs)
+    tiles, planes = RowTiles(count, tile, attrs.block_rows or 10 * tile.rows), conv.planes(count, inputs)
     for (row,) in k.parallel([count], inputs * dims.product(attrs.patch)):
         conv.transform_input(row, planes, row)
     for block, panel in k.tasks([tiles.blocks, panels.shape[0]]):
         conv.multiply(tiles, block, panel, planes, 0)
+
+
+def _in_cells(k: Kernel, attrs: WinogradConv, data: te.Tensor, output: Shape) -> te.Tensor:
+    """The padded image, with a pixel for each cell of the strides. Zeros make its channels whole vectors."""
+    lanes, channels, zero = k.target.lanes(data.dtype), data.shape[-1], loops.const(0, data.dtype)
+    size = [n + (taps - 1) * step for n, taps, step in zip(output[1:3], attrs.taps, attrs.dilation, strict=True)]
+    depth = dims.ceildiv(dims.product(attrs.strides) * channels, lanes) * lanes
+    cells, few = k.scratch((output[0], *size, depth), data.dtype), estimate(channels) < lanes
+    for image, y in k.parallel([output[0], size[0]], size[1] * depth):
+        for x in k.loop(size[1]):
+            for c in k.vectors(depth, lanes):
+                cells[image, y, x, c] = zero
+        for number, place in enumerate(np.ndindex(*attrs.strides)):
+            row, left = y * attrs.strides[0] + place[0] - attrs.padding[0], place[1] - attrs.padding[1]
+            first, stop = (dims.maximum(dims.ceildiv(n - left, attrs.strides[1]), 0) for n in (0, data.shape[2]))
+            for _ in k.when(loops.within(row, data.shape[1])):
+                for x in k.between(first, dims.minimum(stop, size[1])):
+                    for (c,) in k.grid([channels], lanes) if few else zip(k.vectors(channels, lanes)):
+                        cells[image, y, x, number * channels + c] = data[image, row, x * attrs.strides[1] + left, c]
+    return cells
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,7 @@ class _Convolution:
     k: Kernel
     attrs: WinogradConv
     data: te.Tensor
+    before: Shape
     panels: te.Tensor
     sink: Sink
     output: Shape
@@ -70,25 +89,30 @@ class _Convolution:
         buffer = self.k.allocate(self.tile.dtype, height * width * stride)
         return self.k.view(buffer, (height, width, patches, channels), (width * stride, stride, channels, 1))
 
+    def _corner(self, number: Size) -> Shape:
+        """The image of a tile, and the row and the column of its first output."""
+        image, *place = dims.unflatten(number, self.grid)
+        axes = zip(place, self.attrs.tile, self.attrs.dilation, strict=True)
+        return image, *(p // step * size * step + p % step for p, size, step in axes)
+
     def transform_input(self, number: Size, planes: te.Tensor, row: Size) -> None:
         k, data, lanes = self.k, self.data, self.tile.lanes
         (height, width), (down, across) = self.attrs.patch, self.attrs.transforms
-        image, *place = dims.unflatten(number, self.grid)
-        top, left = (p * size - pad for p, size, pad in zip(place, self.attrs.tile, self.attrs.padding, strict=False))
+        (image, top, left), (dy, dx) = self._corner(number), self.attrs.dilation
+        top, left = top - self.before[0], left - self.before[1]
+        columns = [left + x * dx for x in range(width)]
         x: Size
         y: Size
         half = k.scratch((height, width, _CHANNELS_AT_ONCE), self.tile.dtype, stack=True)
         for part in k.loop(dims.ceildiv(data.shape[-1], _CHANNELS_AT_ONCE)):
             base, length = part * _CHANNELS_AT_ONCE, k.piece(data.shape[-1], _CHANNELS_AT_ONCE, part, lanes)
             for y in k.loop(height):
-                inside = loops.within(top + y, data.shape[1])
+                inside = loops.within(top + y * dy, data.shape[1])
                 for _ in k.when(inside):
                     for c in k.vectors(length, lanes):
                         seen = [
-                            te.if_then_else(
-                                loops.within(left + x, data.shape[2]), data[image, top + y, left + x, base + c], 0
-                            )
-                            for x in range(width)
+                            te.if_then_else(loops.within(x, data.shape[2]), data[image, top + y * dy, x, base + c], 0)
+                            for x in columns
                         ]
                         for x, value in enumerate(self._spread(across.data, seen)):
                             k.write(half, (y, x, c), value)
@@ -103,7 +127,7 @@ class _Convolution:
 
     def multiply(self, tiles: RowTiles, block: Size, panel: Size, planes: te.Tensor, skipped: Size) -> None:
         """Finish one panel of channels for one block. `planes` starts at patch number `skipped`."""
-        k, inputs = self.k, self.data.shape[-1]
+        k, inputs = self.k, self.panels.shape[1] // dims.product(self.attrs.patch)
         totals, product = self.planes(tiles.block_rows, self.tile.width), Product(k, self.tile, tiles, (inputs,))
 
         def plane(y: Size, x: Size) -> None:
@@ -122,43 +146,43 @@ class _Convolution:
     def _transform_output(self, number: Size, panel: Size, totals: te.Tensor, row: Size) -> None:
         k, tile = self.k, self.tile
         (height, width), (down, across) = self.attrs.patch, self.attrs.transforms
-        image, *place = dims.unflatten(number, self.grid)
+        (image, top, left), (dy, dx) = self._corner(number), self.attrs.dilation
         y: Size
         half = k.scratch((self.attrs.tile[0], width, tile.width), tile.dtype, stack=True)
         for x in k.loop(width):
             for c in k.vectors(tile.width, tile.lanes, tile.vectors):
                 for y, value in enumerate(self._collect(down.result, [totals[y, x, row, c] for y in range(height)])):
                     k.write(half, (y, x, c), value)
-        top, left = place[0] * self.attrs.tile[0], place[1] * self.attrs.tile[1]
-        for y in k.loop(k.piece(self.output[1], self.attrs.tile[0], place[0])):
+        rows = dims.minimum(self.attrs.tile[0], dims.ceildiv(self.output[1] - top, dy))
+        for y in k.loop(self.attrs.tile[0] if self.output[1] % (self.attrs.tile[0] * dy) == 0 else rows):
             for c in k.vectors(k.piece(self.output[3], tile.width, panel, tile.lanes), tile.lanes):
                 for x, value in enumerate(self._collect(across.result, [half[y, x, c] for x in range(width)])):
-                    for _ in k.when(loops.less(left + x, self.output[2])):
-                        self.sink((image, top + y, left + x, panel * tile.width + c), value)
+                    for _ in k.when(loops.less(left + x * dx, self.output[2])):
+                        self.sink((image, top + y * dy, left + x * dx, panel * tile.width + c), value)
 
     def _spread(self, matrix: Array, values: Sequence[loops.Expr]) -> list[loops.Expr]:
         """`matrix @ values`, where the rows for `p` and `-p` share their even and their odd half."""
         values = [self.k.variable(value) for value in values]
         even = np.arange(len(values)) % 2 == 0
-        results = [_combine(matrix[0], values)]
+        results = [weighted_sum(matrix[0], values)]
         for row in matrix[1:-1:2]:
             factor = float(row[-3])
-            halves = [self.k.variable(_combine(part, values)) for part in (row * even, row * ~even / factor)]
-            results += [_combine([1, factor], halves), _combine([1, -factor], halves)]
-        return results + [_combine(matrix[-1], values)] * (len(matrix) > 1)
+            halves = [self.k.variable(weighted_sum(part, values)) for part in (row * even, row * ~even / factor)]
+            results += [weighted_sum([1, factor], halves), weighted_sum([1, -factor], halves)]
+        return results + [weighted_sum(matrix[-1], values)] * (len(matrix) > 1)
 
     def _collect(self, matrix: Array, values: Sequence[loops.Expr]) -> list[loops.Expr]:
         """`matrix @ values`, where even rows need only the sums for `p` and `-p`, and odd ones the differences."""
         values = [self.k.variable(value) for value in values]
         pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
-        paired = [[self.k.variable(_combine([1, sign], pair)) for pair in pairs] for sign in (1, -1)]
+        paired = [[self.k.variable(weighted_sum([1, sign], pair)) for pair in pairs] for sign in (1, -1)]
         return [
-            _combine([row[0], *row[1:-1:2], row[-1] * (len(row) > 1)], [values[0], *paired[number % 2], values[-1]])
+            weighted_sum([row[0], *row[1:-1:2], row[-1] * (len(row) > 1)], [values[0], *paired[number % 2], values[-1]])
             for number, row in enumerate(matrix)
         ]
 
 
-def _combine(factors: Sequence[float] | Array, values: Sequence[loops.Expr]) -> loops.Expr:
+def weighted_sum(factors: Sequence[float] | Array, values: Sequence[loops.Expr]) -> loops.Expr:
     """The weighted sum, in as few instructions as its weights allow."""
     terms = sorted(((float(f), v) for f, v in zip(factors, values, strict=True) if f), key=lambda term: term[0] != 1)
     total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * terms[0][0]

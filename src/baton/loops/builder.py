@@ -123,6 +123,9 @@ class Builder:
     def vector(self, lanes: int, active: Size | None = None) -> Iterator[Size]:
         """One vector, of which the first `active` lanes (at least one) take part. Yields the lane number."""
         assert self._lanes is None, "vector loops do not nest"
+        if lanes == 1:
+            yield 0
+            return
         mask = None if active is None or active == lanes else FirstLanes("bool", lanes, active)
         self._lanes = Lanes(Symbol.fresh("lane", active if isinstance(active, int) else lanes), lanes, mask)
         yield self._lanes.symbol
@@ -185,8 +188,8 @@ class Builder:
         value = self._resolve(value.astype(buffer.dtype))
         self.emit(Vectorizer(self._lanes).store(buffer, offset, value) if self._lanes else Store(buffer, offset, value))
 
-    def prefetch(self, buffer: Buffer, offset: Size) -> None:
-        self.emit(Prefetch(buffer, offset))
+    def prefetch(self, buffer: Buffer, offset: Size, *, near: bool = False) -> None:
+        self.emit(Prefetch(buffer, offset, near))
 
     # Variables.
 

@@ -48,10 +48,11 @@ class Let(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Prefetch(Stmt):
-    """A hint to bring a line into the outer caches. The offset may lie outside the buffer."""
+    """A hint to bring a line into the outer caches, or if `near` the innermost. It may lie outside the buffer."""
 
     buffer: Buffer
     offset: Size
+    near: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,6 +46,8 @@ def unpack(panels: Array, columns: Size) -> Array:
 class PackedMatmul(Operator):
     units: Size
     out_dtype: str = ""
+    block_rows: int = 0  # Here and below, a tuned size. Zero leaves it to the template.
+    chunk: int = 0
 
     def infer(self, data: TensorType, panels: TensorType) -> TensorType:
         matrix = TensorType((*panels.shape[:-3], panels.shape[-2], self.units), panels.dtype)
@@ -85,6 +87,9 @@ class PreparedConv(Operator):
 @operator("baton.direct_conv")
 class DirectConv(PreparedConv):
     """`weight` holds the panels of a [window * inputs, outputs] matrix for each group."""
+
+    block_rows: int = 0
+    chunk: int = 0
 
     def reference(self, x: Array, panels: Array) -> Array:
         matrix = np.concatenate(list(unpack(panels, self.channels // self.groups)), -1)

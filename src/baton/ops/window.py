@@ -63,7 +63,9 @@ class Window:
     def __post_init__(self) -> None:
         if not len(self.size) == len(self.strides) == len(self.dilation) == len(self.padding) / 2:
             raise OpError(f"the window has {len(self.size)} axes; strides, dilation and padding must have as many")
-        if min(*self.size, *self.strides, *self.dilation) < 1 or not all(dims.at_least(p, 0) for p in self.padding):
+        if min((1, *self.size, *self.strides, *self.dilation)) < 1 or not all(
+            dims.at_least(p, 0) for p in self.padding
+        ):
             raise OpError("the window's size, strides and dilation must be positive, and its padding not negative")
 
     @property

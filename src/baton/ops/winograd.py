@@ -1,21 +1,23 @@
 """Winograd's minimal filtering: a tile of `m` outputs of an `r`-tap filter costs `m + r - 1` multiplications."""
 
+import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from baton import dims
+from baton.dims import Shape
 from baton.dtypes import Array
 from baton.ir import operator
 from baton.ops.matmul import exact
 from baton.ops.packed import PreparedConv, unpack
-from baton.ops.window import Window
 
 # Where the polynomials are evaluated, besides infinity. Opposite pairs halve the cost of the transforms, and these
 # pairs lose several times less precision than the textbook 1 and 2.
-POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+_PAIRS = (1,), (0.625, 1.5), (0.5625, 1, 1.8125), (0.375, 0.875, 1.25, 2.125)
+POINTS = {1: ()} | {2 * len(pairs) + 2: (0, *(sign * p for p in pairs for sign in (1, -1))) for pairs in _PAIRS}
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,12 @@ class Transforms:
     data: Array
     weight: Array
     result: Array
+
+    @cached_property
+    def noise(self) -> float:
+        """How many times as much rounding error reaches an output as in the plain sum."""
+        variances = self.result**2 @ ((self.data**2).sum(1) * (self.weight**2).sum(1))
+        return float(np.sqrt(variances.max() / self.weight.shape[1]))
 
 
 @cache
@@ -42,13 +50,43 @@ def transforms(outputs: int, taps: int) -> Transforms:
 
 @operator("baton.winograd_conv")
 class WinogradConv(PreparedConv):
-    """`weight` holds the panels of a [planes * inputs, outputs] matrix: the filters, transformed by `weight_matrix`."""
+    """`weight` holds the panels of a [planes * inputs, outputs] matrix: the filters, transformed by `weight_matrix`.
+
+    With strides, each cell of `strides` pixels counts as one pixel that has all their channels, and so for the filters.
+    With dilation, the outputs of a tile lie as far apart as the taps. One axis cannot have both.
+    """
 
     tile: tuple[int, ...] = (4, 4)
+    block_rows: int = 0
+
+    @property
+    def taps(self) -> tuple[int, ...]:
+        """The size of the filters, in cells."""
+        return tuple(-(-size // stride) for size, stride in zip(self.kernel_size, self.strides, strict=True))
 
     @property
     def transforms(self) -> list[Transforms]:
-        return list(map(transforms, self.tile, self.kernel_size))
+        return list(map(transforms, self.tile, self.taps))
+
+    def grid(self, output: Shape) -> Shape:
+        """The number of tiles along each axis."""
+        return tuple(dims.ceildiv(n, m * d) * d for n, m, d in zip(output, self.tile, self.dilation, strict=True))
+
+    def in_cells(self, x: Array) -> Array:
+        """[..., height, width, channels], with zeros to fill the last cells."""
+        *outer, height, width, channels = x.shape
+        down, across = self.strides
+        x = np.pad(x, [*[(0, 0)] * len(outer), (0, -height % down), (0, -width % across), (0, 0)])
+        cells = (*outer, x.shape[-3] // down, x.shape[-2] // across)
+        x = x.reshape(*cells[:-1], down, cells[-1], across, channels).swapaxes(-3, -4)
+        return x.reshape(*cells, down * across * channels)
+
+    def transformed(self, filters: Array) -> Array:
+        """The matrix to pack, for `filters` laid out [height, width, inputs, outputs]."""
+        if max(self.strides) > 1:
+            filters = np.moveaxis(self.in_cells(np.moveaxis(filters, -1, 0)), 0, -1)
+        planes = self.weight_matrix @ filters.reshape(math.prod(self.taps), -1)
+        return planes.astype(filters.dtype).reshape(-1, filters.shape[-1])
 
     @property
     def patch(self) -> tuple[int, ...]:
@@ -60,16 +98,25 @@ class WinogradConv(PreparedConv):
         return np.kron(*(axis.weight for axis in self.transforms))
 
     def reference(self, x: Array, panels: Array) -> Array:
-        height, width = (dims.evaluate(size, {}) for size in self.window.output_shape(x.shape[1:3]))
-        padding = (
-            *self.window.before,
-            self.padding[2] + -height % self.tile[0],
-            self.padding[3] + -width % self.tile[1],
+        output = [dims.evaluate(size, {}) for size in self.window.output_shape(x.shape[1:3])]
+        x = self.in_cells(np.pad(exact(x), np.array([(0, 0), *((size, 0) for size in self.window.before), (0, 0)])))
+        corners = [
+            np.arange(count) // step * tile * step + np.arange(count) % step
+            for count, tile, step in zip(np.array(self.grid(tuple(output))), self.tile, self.dilation, strict=True)
+        ]
+
+        def places(size: tuple[int, ...]) -> tuple[Array, Array]:
+            """The row and the column of each element of each tile, as [*size, *grid]."""
+            ys, xs = (np.add.outer(np.arange(n) * d, c) for n, d, c in zip(size, self.dilation, corners, strict=True))
+            return ys[:, None, :, None], xs[None, :, None, :]
+
+        room = [place.max() + 1 for place in places(self.patch)]
+        x = np.pad(x, [(0, 0), *((0, max(n - size, 0)) for n, size in zip(room, x.shape[1:3], strict=True)), (0, 0)])
+        down, across = self.transforms
+        planes = np.einsum("ai,bj,nijyxc->nabyxc", down.data, across.data, x[:, *places(self.patch)], optimize=True)
+        filters = exact(unpack(panels, self.channels)).reshape(*self.patch, 1, x.shape[-1], -1)
+        result = np.zeros((len(x), *room, filters.shape[-1]))
+        result[:, *places(self.tile)] = np.einsum(
+            "ia,jb,nabyxc->nijyxc", down.result, across.result, planes @ filters, optimize=True
         )
-        patches = np.stack([seen for _, seen in Window(self.patch, self.tile, (1, 1), padding).taps(exact(x), 0)])
-        planes = np.tensordot(np.kron(*(axis.data for axis in self.transforms)), patches, 1)
-        filters = exact(unpack(panels, self.channels)).reshape(len(planes), 1, 1, x.shape[-1], -1)
-        tiles = np.tensordot(np.kron(*(axis.result for axis in self.transforms)), planes @ filters, 1)
-        _, images, rows, columns, channels = tiles.shape
-        tiles = tiles.reshape(*self.tile, images, rows, columns, channels).transpose(2, 3, 0, 4, 1, 5)
-        return tiles.reshape(images, rows * self.tile[0], columns * self.tile[1], channels)[:, :height, :width]
+        return result[:, : output[0], : output[1]]

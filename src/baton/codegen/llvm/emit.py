@@ -93,9 +93,9 @@ class _Body:
             case loops.Let():
                 values.symbols[statement.symbol] = values.value(statement.value)
             case loops.Prefetch():
-                read, outer_caches, data = (Operand("i32", flag) for flag in "021")
+                read, locality, data = (Operand("i32", flag) for flag in ("031" if statement.near else "021"))
                 address = values.address(statement.buffer, statement.offset)
-                w.call("void", "llvm.prefetch.p0", address, read, outer_caches, data)
+                w.call("void", "llvm.prefetch.p0", address, read, locality, data)
             case loops.Allocate(buffer=buffer, scope="stack"):
                 values.buffers[buffer] = w.slot(f"[{buffer.size} x {register_type(memory_dtype(buffer.dtype))}]", 64)
             case loops.Allocate(buffer=buffer):

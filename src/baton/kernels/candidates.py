@@ -1,0 +1,200 @@
+"""The algorithms that can compute a product or a convolution: what each would cost, and how its weights are laid out.
+
+Costs are in cycles of one core. They only have to rank the algorithms for one layer.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+from baton import dims, dtypes
+from baton.dims import Size
+from baton.ir import Constant, Expr, TensorType
+from baton.kernels.paired import paired_tile
+from baton.kernels.sliding import WIDEST_WINDOW
+from baton.kernels.tile import Tile, estimate
+from baton.ops.balanced import PairedProduct, StrassenProduct, balance, paired_operands, strassen_operands
+from baton.ops.packed import DepthwiseConv, DirectConv, PackedMatmul, PackPanels
+from baton.ops.shape import Repeat, reshape, transpose
+from baton.ops.window import Window
+from baton.ops.winograd import POINTS, WinogradConv
+from baton.target import Target
+
+_BYTES_PER_CYCLE = 4  # What one of several busy cores gets from memory.
+_TRANSFORM_CYCLES = 0.5  # For one vector of one plane, in or out, for each point along the two axes.
+_BALANCING_CYCLES = 30  # For a row, besides the work on its elements.
+_MOST_NOISE = 45  # Of Winograd convolution. That keeps its error near 1e-5 of the largest output.
+_WORTHWHILE = 0.95  # An algorithm that rounds more has to win by this much.
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The knobs that all algorithms share. Zero leaves one to the formula."""
+
+    vectors: int = 0
+    block_rows: int = 0
+    chunk: int = 0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    cycles: float
+    build: Callable[[Sizes], Expr | None]  # None if the values of the weights turn out not to suit.
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A convolution of channels-last data by a [*window, inputs, outputs] weight. With no window, a matrix product."""
+
+    data: Expr
+    weight: Expr
+    result: TensorType
+    target: Target
+    out_dtype: str
+    window: Window | None = None
+    groups: int = 1
+
+    @property
+    def rows(self) -> Size:
+        return self.result.shape[-2] if self.is_batched else dims.product(self.result.shape[:-1])
+
+    @property
+    def is_batched(self) -> bool:
+        return self.window is None and self.weight.tensor_type.rank > 2
+
+    @property
+    def depth(self) -> Size:
+        shape = self.weight.tensor_type.shape
+        return dims.product(shape[:-1]) if self.window else shape[-2]
+
+    @property
+    def columns(self) -> Size:
+        return self.result.shape[-1] // self.groups
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The attributes of a `PreparedConv`."""
+        ones = (1,) * (self.data.tensor_type.rank - 2)
+        window = self.window or Window(ones, ones, ones, (0, 0) * len(ones))
+        return {
+            "kernel_size": window.size,
+            "strides": window.strides,
+            "dilation": window.dilation,
+            "padding": window.padding,
+            "channels": self.result.shape[-1],
+            "groups": self.groups,
+            "out_dtype": self.out_dtype,
+        }
+
+    def tile(self, rows: Size, columns: Size, sizes: Sizes = Sizes()) -> Tile:
+        if sizes.vectors:
+            return Tile.of_width(self.target, self.result.dtype, sizes.vectors * self.target.lanes(self.result.dtype))
+        return Tile.choose(self.target, self.result.dtype, rows, columns)
+
+    def cycles(self, rows: Size, depth: Size, columns: Size, products: int = 1) -> float:
+        """For some plain products of one shape. Storing the totals costs about as much as a few steps."""
+        step = self.tile(rows, columns).cycles(estimate(rows), estimate(columns)) * 2 / self.target.multipliers
+        return products * self.overlapped(step * (estimate(depth) + 2), depth * columns)
+
+    def overlapped(self, computing: float, weights: Size) -> float:
+        """Arithmetic and the fetching of weights overlap, but not perfectly."""
+        fetching = estimate(weights) * dtypes.itemsize(self.result.dtype) / _BYTES_PER_CYCLE
+        return max(computing, fetching) + min(computing, fetching) / 4
+
+
+def candidates(layer: Layer, exact: bool) -> list[Candidate]:
+    """Cheapest first."""
+    if _is_depthwise(layer):
+        return [Candidate("depthwise", 0, partial(_depthwise, layer))]
+    found = [
+        Candidate("direct", layer.cycles(layer.rows, layer.depth, layer.columns) * _WORTHWHILE, partial(_direct, layer))
+    ]
+    types = {layer.data.tensor_type.dtype, layer.weight.tensor_type.dtype, layer.result.dtype}
+    plain = layer.groups == 1 and not layer.is_batched and types == {"float32"} and layer.weight.tensor_type.size != 0
+    if plain and not exact and isinstance(layer.weight, Constant) and layer.target.lanes("float32") > 1:
+        found += [*_winograd(layer, layer.weight), *_balanced(layer, layer.weight)]
+    return sorted(found, key=lambda candidate: candidate.cycles)
+
+
+def _is_depthwise(layer: Layer) -> bool:
+    if layer.window is None or len(layer.window.size) != 2 or layer.groups == 1:
+        return False
+    *_, width, inputs, outputs = layer.weight.tensor_type.shape
+    return inputs == 1 and isinstance(outputs, int) and estimate(width) <= WIDEST_WINDOW
+
+
+def _depthwise(layer: Layer, sizes: Sizes) -> Expr:
+    copies = Repeat(estimate(layer.columns), -1)(layer.data) if layer.columns != 1 else layer.data
+    return DepthwiseConv(**layer.fields).replace(groups=layer.result.shape[-1])(copies, layer.weight)
+
+
+def _direct(layer: Layer, sizes: Sizes) -> Expr:
+    pack = PackPanels(layer.tile(layer.rows, layer.columns, sizes).width)
+    if layer.window is None:
+        return PackedMatmul(layer.columns, layer.out_dtype, sizes.block_rows, sizes.chunk)(
+            layer.data, pack(layer.weight)
+        )
+    by_group = transpose(reshape(layer.weight, (layer.depth, layer.groups, layer.columns)), (1, 0, 2))
+    return DirectConv(**layer.fields, block_rows=sizes.block_rows, chunk=sizes.chunk)(layer.data, pack(by_group))
+
+
+def _winograd(layer: Layer, weight: Constant) -> Iterator[Candidate]:
+    window, lanes = layer.window, layer.target.lanes("float32")
+    if window is None or len(window.size) != 2 or max(map(min, window.strides, window.dilation)) > 1:
+        return
+
+    def build(conv: WinogradConv, patches: Size, sizes: Sizes) -> Expr:
+        pack = PackPanels(layer.tile(patches, layer.columns, sizes).width)
+        return conv.replace(block_rows=sizes.block_rows)(layer.data, pack(Constant(conv.transformed(weight.value))))
+
+    inputs, taps = weight.value.shape[2] * math.prod(window.strides), WinogradConv(**layer.fields).taps
+    tiles = [[1] if count == 1 else [points - count + 1 for points in POINTS if points > count] for count in taps]
+    for tile in product(*tiles) if max(taps) > 1 else ():
+        conv = WinogradConv(**layer.fields, tile=tile)
+        if math.prod(axis.noise for axis in conv.transforms) > _MOST_NOISE:
+            continue
+        planes, patches = (
+            math.prod(conv.patch),
+            layer.result.shape[0] * dims.product(conv.grid(layer.result.shape[1:3])),
+        )
+        vectors = planes * patches * (dims.ceildiv(inputs, lanes) + dims.ceildiv(layer.columns, lanes))
+        transforming = _TRANSFORM_CYCLES * sum(conv.patch) * estimate(vectors) / layer.target.multipliers
+        copying = estimate(layer.rows) * inputs / min(lanes, weight.value.shape[2]) * (max(window.strides) > 1)
+        cycles = layer.cycles(patches, inputs, layer.columns, planes) + transforming + copying
+        yield Candidate(f"winograd {tile[0]}x{tile[1]}", cycles, partial(build, conv, patches))
+
+
+def _balanced(layer: Layer, weight: Constant) -> Iterator[Candidate]:
+    target, (rows, depth, columns) = layer.target, map(estimate, (layer.rows, layer.depth, layer.columns))
+    lanes, inputs = target.lanes("float32"), weight.value.shape[-2]
+    if depth < 3 * lanes or layer.data.tensor_type.rank < 2:
+        return
+    reads = depth // inputs * -(-inputs // lanes)
+    balancing = rows * (_BALANCING_CYCLES + (6 * reads + 4 * depth / lanes) / target.multipliers)
+
+    def paired(sizes: Sizes) -> Expr | None:
+        if (weights := balance(weight.value.reshape(depth, columns))) is None:
+            return None
+        matrix, scales = map(Constant, paired_operands(weights, lanes))
+        return PairedProduct(**layer.fields, block_rows=sizes.block_rows)(layer.data, PackPanels(lanes)(matrix), scales)
+
+    if target.has_spare_adders:
+        height = paired_tile(target).rows
+        steps = depth - depth // (3 * lanes) * lanes + 4
+        computing = 1.08 * max(rows, height / 2) * -(-columns // lanes) * steps / target.multipliers
+        yield Candidate("paired", layer.overlapped(computing, depth * columns) + balancing, paired)
+
+    pairs, half = dims.ceildiv(layer.rows, 2), -(-depth // (2 * lanes)) * lanes
+
+    def strassen(sizes: Sizes) -> Expr | None:
+        if (weights := balance(weight.value.reshape(depth, columns))) is None:
+            return None
+        operands = strassen_operands(weights, layer.tile(pairs, -(-columns // 2), sizes).width, lanes)
+        return StrassenProduct(**layer.fields, block_rows=sizes.block_rows)(layer.data, *map(Constant, operands))
+
+    adding = rows * (2 * depth + 4 * columns) / lanes / target.multipliers
+    yield Candidate("strassen", layer.cycles(pairs, half, -(-columns // 2), 7) + balancing + adding, strassen)
