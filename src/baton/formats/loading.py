@@ -24,7 +24,7 @@ Shapes = Mapping[str, Sequence[int]]
 
 
 def load(model: files.PathLike | ModelProto, shapes: Shapes | None = None, *, params: Params | None = None) -> IRModule:
-    """Read an ONNX model, a PyTorch .pt2 file, Relay text or Relay JSON, with its weights as constants.
+    """Read an ONNX or TFLite model, a PyTorch .pt2 file, Relay text or Relay JSON, with its weights as constants.
 
     `shapes` gives inputs other shapes than the model declares. Sizes that neither fixes stay symbolic. `params` holds
     the weights that the model takes as inputs: a dict, or the path of a .params, .safetensors or .npz file.
@@ -42,6 +42,8 @@ def load_for(
             raise FormatError(f"{model} is already compiled; open it with baton.load_compiled")
         if parameters.is_parameter_file(model):
             raise FormatError(f"{model} holds parameters, not a model; give it beside one, as params= or --params")
+        if _is_tflite(model):
+            return with_params(_import_tflite(model, shapes, examples), params)
         if _is_pt2(model):
             return with_params(_import_pt2(model, shapes, examples), params)
         if relay_files.is_relay(model):
@@ -74,6 +76,17 @@ def with_params(module: IRModule, params: Params | None) -> IRModule:
 
 def _weights(params: Params | None) -> dict[str, Array]:
     return {} if params is None else parameters.arrays(params)
+
+
+def _is_tflite(path: files.PathLike) -> bool:
+    with files.reading(path) as file:
+        return file.read(8)[4:] == b"TFL3" or os.fspath(path).lower().endswith(".tflite")
+
+
+def _import_tflite(path: files.PathLike, shapes: Shapes, examples: Shapes | None) -> IRModule:
+    from baton.formats.tflite import from_tflite, read  # Imports tflite, which is an extra.
+
+    return from_tflite(read(path), shapes, examples, os.fspath(path))
 
 
 def _is_pt2(path: files.PathLike) -> bool:

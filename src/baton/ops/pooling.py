@@ -13,7 +13,7 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import NUMBERS, AnyLayout, as_tuple, common_dtype, type_of
+from baton.ops.base import NUMBERS, AnyLayout, Gradients, as_tuple, common_dtype, type_of
 from baton.ops.indexing import read_padded
 from baton.ops.layouts import Layout
 from baton.ops.reduction import Max, Mean, Reduction
@@ -135,6 +135,11 @@ class Pool(Pooling):
     def flops(self, result: TensorType, data: TensorType) -> Size:
         return result.size * dims.product(self.pool_size)
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        from baton.ops.pool_gradients import unpooled  # Its operators are defined by this one.
+
+        return [unpooled(self, grad, x, out)]
+
 
 class MaxPool(Pool):
     """A window that lies on padding alone gives the lowest finite value."""
@@ -251,6 +256,30 @@ class AvgPool1D(_Pool1D, AvgPool):
 @operator("nn.avg_pool2d")
 class AvgPool2D(_Pool2D, AvgPool):
     """The mean in each window of an image."""
+
+
+@operator("baton.rounded_avg_pool2d")
+class RoundedAvgPool2D(_Pool2D):
+    """The mean of the integers in each window, padding aside, to the nearest one. Ties go away from zero."""
+
+    def infer(self, data: TensorType) -> TensorType:
+        common_dtype(data, accepted=("int8", "uint8", "int16"))
+        return super().infer(data)
+
+    def identity(self, dtype: str) -> loops.Expr:
+        return loops.const(0, "int32")
+
+    def combine(self, total: loops.Expr, value: loops.Expr) -> loops.Expr:
+        return total + value
+
+    def finish(self, total: loops.Expr, position: Shape, spatial: Shape, dtype: str) -> loops.Expr:
+        rows, columns = (loops.index(dims.maximum(taps, 1)) for taps in self.count(position, spatial))
+        count = (rows * columns).astype("int32")
+        return loops.select(total > 0, total + (count >> 1), total - (count >> 1)) / count
+
+    def array(self, x: Array, dtype: str) -> Array:
+        means = AvgPool2D.adopt(self).array(x.astype(np.float64), "float64")
+        return np.asarray(np.trunc(means + np.copysign(0.5, means)))
 
 
 @operator("nn.avg_pool3d")

@@ -100,6 +100,13 @@ def pool(d):
     return d.call(x, pool_size=size, layout=layout, ceil_mode=d.flag(), **attributes)
 
 
+@case("baton.rounded_avg_pool2d", dtypes=("int8", "uint8", "int16"))
+def rounded_pool(d):
+    size, spatial, attributes = sliding(d, 2)
+    x, layout = image(d, spatial, d.size())
+    return d.call(x, pool_size=size, layout=layout, ceil_mode=d.flag(), **attributes)
+
+
 @case("nn.max_pool2d_grad", "nn.avg_pool2d_grad", dtypes=FLOATS)
 def pool_gradient(d):
     size, spatial, attributes = sliding(d, 2)

@@ -1,0 +1,135 @@
+"""Elementwise functions of several tensors, and changes of type."""
+
+from functools import reduce
+
+from baton import dtypes
+from baton.formats.tflite import fractions
+from baton.formats.tflite.registry import Node, Operand, converts
+from baton.formats.tflite.scaling import activated, quantized, real, rescaled, stored
+from baton.ir import Expr
+from baton.ops import binary
+from baton.ops.activation import Clip
+from baton.ops.qnn.rounding import fixed_point
+from baton.ops.shape import along
+from baton.ops.unary import Abs, Reinterpret, Round
+
+_PLAIN = {
+    "BITWISE_XOR": binary.BitwiseXor,
+    "FLOOR_DIV": binary.FloorDivide,
+    "FLOOR_MOD": binary.FloorMod,
+    "LOGICAL_AND": binary.LogicalAnd,
+    "LOGICAL_OR": binary.LogicalOr,
+    "POW": binary.Power,
+    "RIGHT_SHIFT": binary.RightShift,
+}
+_COMPARISONS = {
+    "EQUAL": binary.Equal,
+    "GREATER": binary.Greater,
+    "GREATER_EQUAL": binary.GreaterEqual,
+    "LESS": binary.Less,
+    "LESS_EQUAL": binary.LessEqual,
+    "NOT_EQUAL": binary.NotEqual,
+}
+
+
+@converts(*_PLAIN)
+def plain(node: Node, a: Operand, b: Operand) -> Expr:
+    return _PLAIN[node.operator]()(a.plain, b.plain)
+
+
+def _on_one_scale(a: Operand, b: Operand, bits: int) -> tuple[Expr, Expr, float]:
+    """Both in steps that are about `bits` bits finer than the coarser one's, and the size of those steps."""
+    shared = 2 * float(max(a.scale, b.scale))
+    first, second = (rescaled(x.centered * (1 << bits), float(x.scale) / shared) for x in (a, b))
+    return first, second, shared / (1 << bits)
+
+
+@converts("ADD", "SUB")
+def add(node: Node, a: Operand, b: Operand) -> Expr:
+    combine = binary.Add() if node.operator == "ADD" else binary.Subtract()
+    if not a.is_quantized:
+        return activated(node, combine(a.expr, b.plain))
+    first, second, step = _on_one_scale(a, b, 20)
+    return activated(node, rescaled(combine(first, second), step / float(node.result.scale), node.result))
+
+
+@converts("ADD_N")
+def add_all(node: Node, *terms: Operand) -> Expr:
+    return reduce(binary.Add(), [term.plain for term in terms])
+
+
+@converts("SQUARED_DIFFERENCE")
+def squared_difference(node: Node, a: Operand, b: Operand) -> Expr:
+    first, second, step = _on_one_scale(a, b, 7) if a.is_quantized else (a.expr, b.plain, 1)
+    difference = first - second
+    square = difference * difference
+    return rescaled(square, step * step / float(node.result.scale), node.result) if a.is_quantized else square
+
+
+@converts("MUL")
+def multiply(node: Node, a: Operand, b: Operand) -> Expr:
+    if not a.is_quantized:
+        return activated(node, a.expr * b.plain)
+    return activated(node, rescaled(a.centered * b.centered, a.scale * b.scale / node.result.scale, node.result))
+
+
+@converts("DIV")
+def divide(node: Node, a: Operand, b: Operand) -> Expr:
+    if not a.is_quantized:
+        return activated(node, a.expr / b.plain)
+    multiplier, shift = map(int, fixed_point(float(a.scale / (b.scale * node.result.scale))))
+    above, below = fractions.wide(a.centered), fractions.wide(b.centered)
+    above = binary.Where()(below < 0, -above, above)
+    inverse, place = fractions.reciprocal(fractions.within(Abs()(below), 1, 255))
+    room = 31 - fractions.highest_bit(binary.Where()(above < 0, -2 * above - 1, 2 * above))
+    quotient = fractions.product(fractions.product(fractions.left(above, room), inverse), multiplier)
+    return activated(
+        node, stored(fractions.halved(quotient, fractions.within(place + room - shift, 0, 62)), node.result)
+    )
+
+
+@converts("MAXIMUM", "MINIMUM")
+def extreme(node: Node, a: Operand, b: Operand) -> Expr:
+    return (binary.Maximum if node.operator == "MAXIMUM" else binary.Minimum)()(a.expr, b.expr)
+
+
+@converts(*_COMPARISONS)
+def compare(node: Node, a: Operand, b: Operand) -> Expr:
+    sides = [rescaled(x.centered * 256, x.scale) if a.is_quantized else x.plain for x in (a, b)]
+    return _COMPARISONS[node.operator]()(*sides)
+
+
+@converts("SELECT", "SELECT_V2")
+def select(node: Node, condition: Operand, a: Operand, b: Operand) -> Expr:
+    by_row = node.operator == "SELECT" and len(condition.shape) == 1 and a.shape
+    return binary.Where()(along(condition.expr, 0, a.expr) if by_row else condition.expr, a.expr, b.expr)
+
+
+@converts("QUANTIZE")
+def quantize(node: Node, x: Operand) -> Expr:
+    if x.dtype in dtypes.FLOATS:
+        return quantized(x.expr, node.result)
+    return rescaled(x.expr.astype("int32") - x.zero, float(x.scale) / float(node.result.scale), node.result)
+
+
+@converts("DEQUANTIZE")
+def dequantize(node: Node, x: Operand) -> Expr:
+    return real(x)
+
+
+@converts("FAKE_QUANT")
+def fake_quantize(node: Node, x: Operand) -> Expr:
+    low, high, steps = node.options["min"], node.options["max"], 2 ** min(node.options["num_bits"], 32) - 1
+    scale = (high - low) / steps
+    start = -min(max(int(0.5 - low / scale), 0), steps) * scale  # Moved so that zero is one of the values.
+    return Round()((Clip(start, start + steps * scale)(x.plain) - start) * (1 / scale)) * scale + start
+
+
+@converts("CAST")
+def cast(node: Node, x: Operand) -> Expr:
+    return x.expr.astype(dtypes.to_numpy(node.result.dtype))
+
+
+@converts("BITCAST")
+def bitcast(node: Node, x: Operand) -> Expr:
+    return Reinterpret(node.result.dtype)(x.expr)
