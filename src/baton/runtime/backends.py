@@ -40,6 +40,19 @@ class LoadContext:
     threads: int  # How many the model may use.
 
 
+@dataclass(frozen=True, kw_only=True)
+class Arithmetic:
+    """The int8 arithmetic of a back end, which `baton.quantize` obeys. Weights are always symmetric int8."""
+
+    symmetric: bool = False  # Data is int8 with the zero point 0. Otherwise it is uint8, with any zero point.
+    per_channel: bool = True  # A weight has a scale for each output channel. Otherwise it has one.
+    row_scales: bool = False  # Each row of a matrix product's data gets its own scale, as the model runs.
+    # All scales are powers of two, and a layer is integer operators alone: the product of int8 data and weights into
+    # int32, then add, right_shift, clip and cast to int8. It is symmetric, and has no row scales.
+    shifts: bool = False
+    tolerance: float = 0.06  # The default for `baton.quantize`.
+
+
 class Backend:
     """A device or library that runs parts of a model.
 
@@ -50,6 +63,7 @@ class Backend:
     name: str = ""
     operators: Collection[str] = ()  # Relay's names, such as "nn.conv2d".
     thread_safe: bool = False  # Unless it is, Baton runs only one of its subgraphs at a time.
+    arithmetic: Arithmetic = Arithmetic()
 
     def objection(self, call: Any) -> str | None:
         """Why it does not take this typed call of an operator or of a composite function; None if it does."""

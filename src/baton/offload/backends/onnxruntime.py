@@ -8,7 +8,7 @@ from typing import Any
 from baton.dtypes import Array
 from baton.errors import BatonError
 from baton.ir import Call, Constant, Op
-from baton.runtime.backends import Backend, LoadContext, Runner, Subgraph
+from baton.runtime.backends import Arithmetic, Backend, LoadContext, Runner, Subgraph
 
 _MOST_ANSWERS = 4096
 
@@ -16,6 +16,7 @@ _MOST_ANSWERS = 4096
 class OnnxRuntime(Backend):
     name = "onnxruntime"
     thread_safe = True
+    arithmetic = Arithmetic(row_scales=True)
 
     def __init__(self) -> None:
         self._answers: dict[Hashable, str | None] = {}

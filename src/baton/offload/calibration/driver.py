@@ -61,11 +61,7 @@ def calibrate(
     `shapes`, `params` and `threads` are as in `baton.compile`.
     """
     settings = _Settings(bins, skip_non_finite, thread_count(threads), progress or quiet, save_tensors)
-    if isinstance(module, IRModule):
-        module = inputs.settle(with_params(module, params), checked_shapes(shapes), {})
-    else:
-        module = formats.load(module, shapes, params=params)
-    survey = Survey(ir.infer_types(module))
+    survey = Survey(ir.infer_types(opened(module, shapes, params)))
     if save_tensors is not None and not survey.boundaries:
         raise BatonError("only the tensors at the boundaries of subgraphs are saved; partition the model first")
     wanted = {*survey.boundary_sites, *(survey.layers if every_layer or not survey.boundaries else ())}
@@ -77,6 +73,14 @@ def calibrate(
         for name, (entering, leaving) in survey.boundaries.items()
     }
     return Calibration({survey.names[site]: statistics[site] for site in sites}, names, count)
+
+
+def opened(
+    module: IRModule | PathLike | ModelProto, shapes: Mapping[str, Sequence[int]] | None, params: Params | None
+) -> IRModule:
+    if isinstance(module, IRModule):
+        return inputs.settle(with_params(module, params), checked_shapes(shapes), {})
+    return formats.load(module, shapes, params=params)
 
 
 def calibrate_nodes(

@@ -63,6 +63,10 @@ def tapped(
     return lambda arguments: machine.call(linked["main"], arguments)
 
 
+def on_host(function: Function) -> Function:
+    return reduce(Function.without_attr, _OFFLOADING, function)
+
+
 def _marked(module: IRModule, sites: Sequence[Site], mark: Callable[[int, Expr, Expr], Expr]) -> IRModule:
     """`mark(number, data, watched)` gives `data`, and makes use of `watched` first."""
     places: defaultdict[tuple[GlobalVar, Expr], list[int]] = defaultdict(list)
@@ -82,7 +86,7 @@ def _marked(module: IRModule, sites: Sequence[Site], mark: Callable[[int, Expr, 
             if isinstance(new, Function):
                 for param in reversed(new.params):
                     new = new.with_body(marked(new.body, places.get((name, param), ()), param))
-                new = reduce(Function.without_attr, _OFFLOADING, new)
+                new = on_host(new)
             done[node] = new if isinstance(node, Var) else marked(new, places.get((name, node), ()), new)
         result[name] = done[function]
     return ir.infer_types(remove_unused_functions(result))

@@ -67,7 +67,7 @@ def _is_declared(name: str) -> bool:
 class Withheld:
     """The operators and layers that the user keeps on the host."""
 
-    def __init__(self, names: Iterable[str], module: IRModule) -> None:
+    def __init__(self, names: Iterable[str], module: IRModule, action: str = "withhold {!r}") -> None:
         self._names = list(names)
         if not self._names:
             return
@@ -76,7 +76,9 @@ class Withheld:
         for name in self._names:
             if not isinstance(name, str) or name not in known:
                 nearest = "".join(f"; the nearest is {match!r}" for match in get_close_matches(str(name), known, 1))
-                raise BatonError(f"cannot withhold {name!r}, which is no operator and no layer of the model{nearest}")
+                raise BatonError(
+                    f"cannot {action.format(name)}, which is no operator and no layer of the model{nearest}"
+                )
 
     def reason(self, operation: Call) -> str | None:
         for call in operator_calls(operation) if self._names else ():

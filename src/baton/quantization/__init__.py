@@ -1,0 +1,1 @@
+"""Turning float models into int8 ones."""

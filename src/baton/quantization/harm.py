@@ -1,0 +1,108 @@
+"""Measuring what int8 layers do to a model's outputs, and choosing which to give up."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from baton import dtypes, target
+from baton.compiler.driver import Progress
+from baton.compiler.models import build_model
+from baton.dtypes import Array
+from baton.ir import IRModule
+from baton.quantization.building import with_switches
+from baton.quantization.layers import Users
+from baton.quantization.observing import Sample
+from baton.quantization.recipes import Recipe
+from baton.runtime import CompiledModel
+
+_COMPARED = 1 << 16  # Elements of an output. A larger one is compared at this many places.
+
+
+class Trial:
+    """The model with some of its layers in int8. A user's metric runs it as it would a `CompiledModel`."""
+
+    def __init__(self, model: CompiledModel, switches: Array) -> None:
+        self._model, self._switches = model, switches
+        self.input_names, self.output_names = model.input_names[:-1], model.output_names
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        return self._model.run({**inputs, self._model.input_names[-1]: self._switches})
+
+
+class Bench:
+    """Tries choices of layers on the samples, against the float model."""
+
+    def __init__(
+        self,
+        module: IRModule,
+        users: Users,
+        recipes: Sequence[Recipe],
+        samples: Sequence[Sample],
+        threads: int,
+        progress: Progress,
+    ) -> None:
+        built = build_model(with_switches(module, users, recipes), target.host(), {}, progress=progress)
+        self._model, self._recipes, self._samples = CompiledModel(built, threads), recipes, samples
+        self._expected = [self._outputs(self.trial(()), sample) for sample in samples]
+
+    def trial(self, chosen: Collection[Recipe]) -> Trial:
+        return Trial(self._model, np.isin(list(map(id, self._recipes)), list(map(id, chosen))))
+
+    def error(self, chosen: Collection[Recipe], samples: int | None = None) -> float:
+        """That of the worst output, over all the samples or over so many."""
+        count, trial = min(samples or math.inf, len(self._samples)), self.trial(chosen)
+        numbers = np.linspace(0, len(self._samples) - 1, int(count)).astype(int)
+        actual = [self._outputs(trial, self._samples[number]) for number in numbers]
+        pairs = zip(zip(*actual, strict=True), zip(*(self._expected[n] for n in numbers), strict=True), strict=True)
+        spreads = (_spread([values for _, values in column]) for column in zip(*self._expected, strict=True))
+        return max((_error(*pair, spread) for pair, spread in zip(pairs, spreads, strict=True)), default=0.0)
+
+    @staticmethod
+    def _outputs(trial: Trial, sample: Sample) -> list[tuple[tuple[int, ...], Array]]:
+        return [(array.shape, array.ravel()[_places(array.size)]) for array in trial.run(sample).values()]
+
+
+def _places(size: int) -> Any:
+    return slice(None) if size <= _COMPARED else np.random.default_rng(0).integers(size, size=_COMPARED)
+
+
+def _spread(expected: Sequence[Array]) -> float:
+    """The standard deviation of an output's values; if they are all the same, their size."""
+    values = np.concatenate(expected).astype(np.float64)
+    values = values[np.abs(values) < 2.0**64]  # Not masks.
+    return float(values.std() or np.abs(values).max() or 1) if values.size else 1.0
+
+
+def _error(
+    actual: Sequence[tuple[tuple[int, ...], Array]], expected: Sequence[tuple[tuple[int, ...], Array]], spread: float
+) -> float:
+    """Of floats, the root mean square as a share of `spread`. Of integers, the share that differs."""
+    is_float, squares = expected[0][1].dtype.name in dtypes.FLOATS, []
+    for (shape, new), (old_shape, old) in zip(actual, expected, strict=True):
+        if shape != old_shape:
+            squares.append(np.ones(max(old.size, 1)))
+        elif is_float:
+            new, old = new.astype(np.float64), old.astype(np.float64)
+            with np.errstate(all="ignore"):
+                differences = np.where((new == old) | np.isnan(old), 0, (new - old) / spread) ** 2
+            squares.append(np.where(np.isfinite(differences), differences, old.size))
+        else:
+            squares.append(new != old)
+    joined = np.concatenate(squares)
+    mean = float(joined.mean()) if joined.size else 0.0
+    return math.sqrt(mean) if is_float else mean
+
+
+def fewest_given_up(count: int, is_enough: Callable[[int], bool]) -> int:
+    """The least number, up to `count`, that `is_enough`. It is mostly small, so the search starts from that end."""
+    is_enough, low, high = cache(is_enough), 0, 0
+    while high < count and not is_enough(high):
+        low, high = high + 1, min(2 * high + 1, count)
+    return bisect_left(range(count), True, low, high, key=is_enough)
