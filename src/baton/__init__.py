@@ -11,17 +11,20 @@ from baton._version import __version__
 from baton.errors import BatonError
 
 if TYPE_CHECKING:
+    from baton.autodiff import value_and_grad
     from baton.compiler import compile
+    from baton.embedded import export_c
     from baton.formats import from_torch, load
     from baton.formats.tuning_records import TuningRecords
+    from baton.formats.weights import weights, with_weights
     from baton.ir import IRModule
-    from baton.offload.backends.c_source import CBackend, CSource
+    from baton.offload.backends.c_source import CBackend
     from baton.offload.calibration import Calibration, calibrate
     from baton.offload.partition import partition
     from baton.offload.splitting import pipeline
     from baton.quantization.driver import quantize
     from baton.runtime import CompiledModel, load_compiled
-    from baton.runtime.backends import Arithmetic, Backend, LoadContext, Subgraph, register_backend
+    from baton.runtime.backends import Arithmetic, Backend, CSource, LoadContext, Subgraph, register_backend
     from baton.runtime.pipeline import Pipeline
     from baton.tuning import tune
 
@@ -41,6 +44,7 @@ __all__ = [
     "__version__",
     "calibrate",
     "compile",
+    "export_c",
     "from_torch",
     "load",
     "load_compiled",
@@ -48,13 +52,16 @@ __all__ = [
     "pipeline",
     "quantize",
     "register_backend",
+    "value_and_grad",
+    "weights",
+    "with_weights",
     "tune",
 ]
 
 # Loaded on first use, so that running a saved model never pays for importing the compiler or ONNX.
 _HOMES = {
     "CBackend": "baton.offload.backends.c_source",
-    "CSource": "baton.offload.backends.c_source",
+    "CSource": "baton.runtime.backends",
     "quantize": "baton.quantization.driver",
     "Arithmetic": "baton.runtime.backends",
     "Backend": "baton.runtime.backends",
@@ -66,6 +73,10 @@ _HOMES = {
     "Calibration": "baton.offload.calibration",
     "calibrate": "baton.offload.calibration",
     "compile": "baton.compiler",
+    "value_and_grad": "baton.autodiff",
+    "weights": "baton.formats.weights",
+    "with_weights": "baton.formats.weights",
+    "export_c": "baton.embedded",
     "from_torch": "baton.formats",
     "load": "baton.formats",
     "load_compiled": "baton.runtime",

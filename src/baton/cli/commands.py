@@ -9,6 +9,7 @@ from baton import dims, target
 from baton._version import __version__
 from baton.cli import console, opening, options
 from baton.cli.calibrate import calibrate
+from baton.cli.embedded import write_c
 from baton.cli.options import FillMode, parse_shapes
 from baton.cli.partition import partition
 from baton.cli.tune import tune
@@ -57,6 +58,7 @@ def run(
         bool, typer.Option("--check", help="Compare with the interpreter, and name the first layer that differs.")
     ] = False,
     tuning_records: options.TuningRecords = None,
+    target_name: options.Target = "llvm",
 ) -> None:
     """Run a model once. With neither --inputs nor --output, try it on random inputs."""
     shapes = parse_shapes(input_shapes)
@@ -67,7 +69,9 @@ def run(
         console.note("No --inputs are given, so they are random.")
         fill_mode = FillMode.random
     with opening.tuned(model, tuning_records):
-        compiled, arrays, source = opening.open_with_inputs(model, params, inputs, shapes, fill_mode, threads, exact)
+        compiled, arrays, source = opening.open_with_inputs(
+            model, params, inputs, shapes, fill_mode, threads, exact, target_name
+        )
     results = compiled.run(arrays)
     if output:
         npz.write(output, results)
@@ -84,21 +88,30 @@ def run(
 @app.command("compile")
 def compile_(
     model: options.Model,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The .baton file to write.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .baton file to write, or the folder for C.")],
     target_name: options.Target = "llvm",
     input_shapes: options.InputShapes = None,
     exact: options.Exact = False,
     params: options.Params = None,
     calibration: options.CalibrationFile = None,
     tuning_records: options.TuningRecords = None,
+    prefix: options.Prefix = None,
+    with_main: options.WithMain = False,
 ) -> None:
-    """Compile a model to a .baton file. Sizes that are not fixed are settled on each run."""
+    """Compile a model to a .baton file, which settles open sizes on each run; or, with --target c, to C source."""
     from baton.formats import load
 
     shapes, machine = parse_shapes(input_shapes), target.parse(target_name)
-    opening.check_output(output, model, params, calibration, tuning_records)
     if artifact.is_artifact(model):
         raise FormatError(f"{model} is already compiled")
+    if machine.scalar and output.suffix != ".baton":
+        write_c(model, output, shapes, params, calibration, "model" if prefix is None else prefix, with_main)
+        return
+    if prefix is not None or with_main:
+        raise typer.BadParameter(
+            "it is for --target c and a folder", param_hint="--with-main" if with_main else "--prefix"
+        )
+    opening.check_output(output, model, params, calibration, tuning_records)
     module = load(model, shapes, params=params)
     with opening.tuned(model, tuning_records):
         compiled = opening.compile_module(module, machine, exact, calibration=opening.read_calibration(calibration))
@@ -136,12 +149,13 @@ def bench(
     top: Annotated[int | None, typer.Option(min=1, help="Show only this many of the slowest layers.")] = None,
     params: options.Params = None,
     tuning_records: options.TuningRecords = None,
+    target_name: options.Target = "llvm",
 ) -> None:
     """Time a model, whole and layer by layer. Without --inputs, they are random."""
     fill = fill_mode or (None if inputs else FillMode.random)
     shapes = parse_shapes(input_shapes)
     with opening.tuned(model, tuning_records):
-        compiled, arrays, _ = opening.open_with_inputs(model, params, inputs, shapes, fill, threads, exact)
+        compiled, arrays, _ = opening.open_with_inputs(model, params, inputs, shapes, fill, threads, exact, target_name)
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
     console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")

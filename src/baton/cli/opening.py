@@ -77,10 +77,14 @@ def open_with_inputs(
     fill: FillMode | None,
     threads: int | None,
     exact: bool,
+    target_name: str = "llvm",
 ) -> tuple[CompiledModel, dict[str, Array], Source | None]:
     """A model that is not compiled yet is compiled for the shapes of its inputs."""
     given = npz.read(inputs) if inputs else {}
+    machine = target.parse(target_name)
     if is_compiled(path, params):
+        if target_name != "llvm":
+            raise BatonError(f"{path} is already compiled; give --target to `baton compile`")
         model, source = load_compiled(path, threads), None
     else:
         from baton.formats.loading import load_for
@@ -93,7 +97,10 @@ def open_with_inputs(
             hint = "; weights may be given with --params" if given and not params else ""
             raise InputError(f"{missing_inputs(missing, given)}{hint}")
         unsettled = {s.name: examples[s.name] for s in specs if examples.get(s.name, s.shape) != s.shape}
-        model = CompiledModel(compile_module(module, target.host(), exact, unsettled), threads)
+        if machine.scalar and fill:  # C needs all its shapes, so the inputs that are made up come first.
+            given |= _made_up(specs, given, shapes, fill)
+            unsettled = {spec.name: given[spec.name].shape for spec in specs if given[spec.name].shape != spec.shape}
+        model = CompiledModel(compile_module(module, machine, exact, unsettled), threads)
         source = Source(module, unsettled)
     return model, given | _made_up(model._artifact.inputs, given, shapes, fill) if fill else given, source
 

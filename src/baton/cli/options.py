@@ -29,7 +29,13 @@ InputShapes = Annotated[
 Fill = Annotated[FillMode | None, typer.Option("--fill-mode", help="Make up the inputs that are not given.")]
 Threads = Annotated[int | None, typer.Option("--threads", min=1, max=1024, help="By default, every available core.")]
 Exact = Annotated[bool, typer.Option("--exact", help="Rule out Winograd convolution, which can spread a NaN.")]
-Target = Annotated[str, typer.Option("--target", help='"llvm" for this machine; add -mcpu= or -mtriple= for another.')]
+Target = Annotated[
+    str, typer.Option("--target", help='"llvm" for this machine, with -mcpu= or -mtriple= for another; or "c".')
+]
+Prefix = Annotated[
+    str | None, typer.Option("--prefix", help='What the names in the C start with; by default, "model".')
+]
+WithMain = Annotated[bool, typer.Option("--with-main", help="Add a main.c that runs the C on standard input.")]
 Withhold = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An operator or layer to keep on the host.")]
 CalibrationFile = Annotated[Path | None, typer.Option("--calibration", help="What `baton calibrate` wrote.")]
 TuningRecords = Annotated[Path | None, typer.Option("--tuning-records", help="What `baton tune` wrote.")]

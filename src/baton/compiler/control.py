@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 from baton.ir import Call, Expr, Function, Fusion, Op, TupleType
 from baton.ops.base import Operator
+from baton.runtime.offloaded import Offloaded
 
 
 class Exit(Enum):
@@ -47,10 +48,17 @@ class Loop(Control):
     carried: int
 
 
+class Offload(Control):
+    """Calls a back end's subgraph, in a model that has no machine to do that. It has no arms."""
+
+    subgraph: Offloaded
+
+
 def is_control(node: Expr) -> bool:
     return isinstance(node, Call) and isinstance(node.attrs, Control)
 
 
-for _kind, _name in ((Branch, "baton.branch"), (Loop, "baton.loop")):  # No program can name them.
+for _kind in (Branch, Loop, Offload):  # No program can name them.
+    _name = f"baton.{_kind.__name__.lower()}"
     _kind.op, _kind.inputs = Op(_name, _kind, Fusion.OPAQUE, _kind.__call__), {"operands": TupleType}
     _kind.op.set_attr("TIsControlFlow", True)

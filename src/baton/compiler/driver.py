@@ -13,12 +13,14 @@ from baton.compiler.pipeline import optimize
 from baton.compiler.schedule import Schedule
 from baton.ir import Call, Function, IRModule
 from baton.ir.signature import input_specs, output_specs
+from baton.ops.integer import DotConv, DotMatmul
 from baton.passes.fuse import is_anchor
 from baton.passes.inline import inline_functions
 from baton.passes.settle_shapes import settle_shapes
 from baton.runtime import abi
 from baton.runtime.artifact import Artifact, Step
-from baton.target import Target
+from baton.target import Target, without_dot_products
+from baton.autodiff.unwinding import without_references
 
 Progress = Callable[[str, int, int], None]  # The stage, and how much of how much of it is done.
 Sources = dict[str, bytes | str]  # What `cache.objects` makes machine code from.
@@ -40,7 +42,7 @@ def build(
 
 def as_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Function:
     """The typed module's `main` as nothing but operators. Raises UnsupportedError if it has control flow."""
-    main = shapes.specialize(inline_functions(module)["main"], input_shapes)
+    main = shapes.specialize(inline_functions(without_references(module))["main"], input_shapes)
     return Function(main.params, settle_shapes(main.body), attrs=main.attrs)
 
 
@@ -72,13 +74,14 @@ def plan_kernels(
     whole = program.assemble(schedule, symbols, kernels)
     entry = UNOPTIMIZED + emit(whole.function, target).named(abi.ENTRY)
     sources = {kernel.key: kernel.code for kernel in maker.distinct.values()} | {cache.key(entry): entry}
+    has_dots = any(isinstance(getattr(node, "attrs", None), DotConv | DotMatmul) for node in ir.post_order(main))
     artifact = Artifact(
-        target=target,
+        target=target if has_dots else without_dot_products(target),
         inputs=input_specs(main),
         outputs=output_specs(main),
         symbols=symbols,
         requirements=(),
-        steps=tuple(_describe(call, kernel.faults) for call, kernel in kernels.items()),
+        steps=tuple(describe(call, kernel.faults) for call, kernel in kernels.items()),
         arena_bytes=whole.arena_bytes,
         thread_bytes=reduce(dims.maximum, [0, *(kernel.thread_bytes for kernel in kernels.values())]),
         objects=(),
@@ -88,7 +91,7 @@ def plan_kernels(
     return artifact, sources
 
 
-def _describe(call: Call, faults: tuple[str, ...]) -> Step:
+def describe(call: Call, faults: tuple[str, ...]) -> Step:
     calls = [node for node in ir.post_order(call.op) if isinstance(node, Call)]
     flops = [node.attrs.flops(node.checked_type, *(arg.checked_type for arg in node.args)) for node in calls]
     # The layer that does most of the work comes first.

@@ -6,6 +6,8 @@ from typing import Any
 from baton import dims, dtypes, ir, kernels, loops, te
 from baton.dims import Shape, Symbol
 from baton.ir import Call, Expr, Function, TensorType
+from baton.ops.elementwise import Elementwise
+from baton.ops.scalar import ScalarProduct
 from baton.ops.scatter import ScatterElements, ScatterND
 from baton.ops.shape import Rearrangement
 from baton.passes.fuse import is_anchor
@@ -14,16 +16,26 @@ from baton.te.autoschedule import produce, store
 from baton.te.kernel import Kernel
 from baton.te.tensor import Extern
 
-IN_PLACE = "InPlace"  # The attribute of a group whose result is in the memory of its `updated_param`.
+IN_PLACE = "InPlace"  # The attribute of a group whose result is in the memory of a parameter: which one.
 
 
-def updated_param(group: Function) -> int | None:
-    """The parameter that a group copies to its result before it changes a few elements, and reads in no other way."""
-    root = group.body
-    if not isinstance(root, Call) or not isinstance(root.attrs, ScatterElements | ScatterND):
-        return None
-    readers = sum(node.children.count(root.args[0]) for node in ir.post_order(root))
-    return group.params.index(root.args[0]) if root.args[0] in group.params and readers == 1 else None
+def replaceable_params(group: Function) -> list[int]:
+    """The parameters whose memory can take the result.
+
+    Either a scatter copies one before it changes a few elements, or each element is read just as its place is written.
+    """
+    root, nodes = group.body, ir.post_order(group.body)
+    if isinstance(root, Call) and isinstance(root.attrs, ScatterElements | ScatterND):
+        readers = sum(node.children.count(root.args[0]) for node in nodes)
+        return [group.params.index(root.args[0])] if root.args[0] in group.params and readers == 1 else []
+    if any(isinstance(node, Call) and is_anchor(node) and not isinstance(node.attrs, ScalarProduct) for node in nodes):
+        return []
+    elsewhere: set[Expr] = set()  # Read at other places than the one that is being written.
+    for node in reversed(nodes):
+        is_pointwise = isinstance(node, Call) and isinstance(node.attrs, Elementwise) and node not in elsewhere
+        if not is_pointwise or node.tensor_type.shape != root.tensor_type.shape:
+            elsewhere.update(node.children)
+    return [i for i, x in enumerate(group.params) if x not in elsewhere and x.checked_type == root.checked_type]
 
 
 def structure(group: Function) -> Hashable:
@@ -34,7 +46,7 @@ def structure(group: Function) -> Hashable:
         detail = node.value.tobytes() if isinstance(node, ir.Constant) else getattr(node, "attrs", None)
         parts.append((type(node), detail, node.checked_type, tuple(numbers[child] for child in node.children)))
         numbers[node] = len(numbers)
-    return tuple(parts), IN_PLACE in group.attrs
+    return tuple(parts), group.attrs.get(IN_PLACE)
 
 
 def lower(group: Function, target: Target) -> loops.Function:
@@ -45,7 +57,7 @@ def lower(group: Function, target: Target) -> loops.Function:
     *inputs, output = (kernel.view(buffer, type_.shape) for buffer, type_ in zip(buffers, types, strict=True))
     tensors: dict[Expr, Any] = dict(zip(group.params, inputs, strict=True))
     if IN_PLACE in group.attrs:
-        tensors[group.body.children[0]] = output
+        tensors[group.params[group.attrs[IN_PLACE]]] = output
     anchor = next((node for node in nodes if isinstance(node, Call) and is_anchor(node)), None)
     moves: list[Call] = []  # The rearrangements between the anchor and the result.
     downstream: set[Expr | None] = {anchor}
@@ -69,7 +81,7 @@ def lower(group: Function, target: Target) -> loops.Function:
         pass
     elif anchor is None:
         store(kernel, tensors[group.body], output)
-    elif template := kernels.template_for(anchor):
+    elif template := kernels.template_for(anchor, target.scalar):
         template(kernel, anchor.attrs, epilogue, *(tensors[arg] for arg in anchor.args))
     else:
         result = _tensor(anchor, [tensors[arg] for arg in anchor.args])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 
 Specs = tuple[TensorSpec, ...]
 
+_C_BUILDER = "baton.embedded.hosted:build"  # It stands on this package, and is imported for the target "c" alone.
+
 
 def compile(
     module: IRModule | PathLike | ModelProto,
@@ -59,17 +62,28 @@ def compile(
     each run. `exact` rules out Winograd convolution, which can spread a NaN or an infinity to neighbouring pixels.
     `params` holds the weights that the model takes as inputs, as a dict or as the path of a file.
     `calibration` is what `baton.calibrate` gave for a partitioned module; each back end gets its subgraphs' part.
+    The `target` "c" builds what `baton.export_c` writes with the system's C compiler, to try it on this machine.
     `tuning` is what `baton.tune` gave, or the path of its records.
     """
+    machine, threads = targets.parse(target), thread_count(threads)
+    module, fixed = opened(module, shapes, params, calibration)
+    with applying(tuning):
+        built = build_model(module, machine, fixed, exact, calibration=calibration)
+    return CompiledModel(built, threads)
+
+
+def opened(
+    module: IRModule | PathLike | ModelProto,
+    shapes: Mapping[str, Sequence[int]] | None,
+    params: Params | None,
+    calibration: Any,
+) -> tuple[IRModule, Mapping[str, Sequence[int]]]:
+    """What a user gives to be compiled as a module that holds its weights, and the shapes that are yet to be fixed."""
     if calibration is not None and not hasattr(calibration, "subgraphs"):
         raise BatonError(f"calibration must be a baton.Calibration, not {type(calibration).__name__}")
-    machine, threads = targets.parse(target), thread_count(threads)
     if not isinstance(module, IRModule):
         module, shapes, params = formats.load(module, shapes, params=params), None, None
-    with applying(tuning):
-        module = with_params(module, params)
-        built = build_model(module, machine, checked_shapes(shapes), exact, calibration=calibration)
-    return CompiledModel(built, threads)
+    return with_params(module, params), checked_shapes(shapes)
 
 
 def build_model(
@@ -81,6 +95,9 @@ def build_model(
     calibration: Any = None,
 ) -> Compiled:
     """`main` takes tensors, and gives a tensor or a tuple of them."""
+    if target.scalar:
+        hosted: Artifact = resolve_name(_C_BUILDER)(module, input_shapes, progress, calibration)
+        return hosted
     planned, sources = plan_model(module, target, input_shapes, exact, progress)
     if isinstance(planned, Artifact):
         return driver.finish(planned, sources[0], progress)
@@ -160,10 +177,12 @@ def _plan_bodies(
             return regions.number(value)
         return bodies[value] if isinstance(value, Body) else value
 
+    routines = tuple(assemble(body, number) for body in bodies)
+    needs_all = any(isinstance(region, Artifact) and region.target == target for region in regions.planned)
     program = Program(
-        target=target,
+        target=target if needs_all else targets.without_dot_products(target),
         exact=exact,
-        routines=tuple(assemble(body, number) for body in bodies),
+        routines=routines,
         entries={name: bodies[body] for name, body in named.items()},
         constants=tuple(np.array(array, order="C") for _, array in constants.values()),
         regions=tuple(regions.planned),

@@ -1,6 +1,6 @@
 """The function that runs a whole model: its kernels in order, on weights and an arena laid out in advance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,27 @@ class Program:
     arena_bytes: Size
 
 
+def plan_arena(
+    schedule: Schedule, scratch: Callable[[Run], Sequence[Size]], alignment: int = abi.ALIGNMENT
+) -> tuple[dict[object, Size], Size]:
+    """The offset of each slot, and of each `(run, number)` of the buffers that a run borrows; and the arena's size."""
+
+    def lifetime(size: Size, first: int, last: int) -> Lifetime:
+        # The sizes in an arm that does not run need make no sense.
+        return Lifetime(dims.maximum(size, 0) if schedule.branches else size, first, last)
+
+    lifetimes: dict[object, Lifetime] = {}
+    outputs = set(schedule.outputs)
+    for run in schedule.runs:
+        for slot in (result.actual for result in run.slots[-run.results :]):
+            if slot not in outputs and slot not in lifetimes:
+                lifetimes[slot] = lifetime(slot.type.bytes, slot.first, slot.last)
+        for number, size in enumerate(scratch(run)):
+            lifetimes[run, number] = lifetime(size, run.moment, run.moment)
+    offsets, arena_bytes = memory.plan(list(lifetimes.values()), alignment)
+    return {owner: offsets[each] for owner, each in lifetimes.items()}, arena_bytes
+
+
 def assemble(schedule: Schedule, symbols: Sequence[Symbol], kernels: Mapping[Call, Kernel]) -> Program:
     given = [*schedule.inputs, *schedule.outputs]
     tensors = [loops.Buffer("tensor", "uint8", slot.type.bytes) for slot in given]
@@ -33,20 +54,9 @@ def assemble(schedule: Schedule, symbols: Sequence[Symbol], kernels: Mapping[Cal
     weights, starts = _pack_weights(list(schedule.constants))
     weight_buffer = loops.Buffer("weights", "uint8", weights.size)
     places.update((slot, (weight_buffer, at)) for slot, at in zip(schedule.constants.values(), starts, strict=True))
-
-    def lifetime(size: Size, first: int, last: int) -> Lifetime:
-        # The sizes in an arm that does not run need make no sense.
-        return Lifetime(dims.maximum(size, 0) if schedule.branches else size, first, last)
-
-    lifetimes: dict[object, Lifetime] = {}
-    for run in schedule.runs:
-        if (slot := run.slots[-1].actual) not in places and slot not in lifetimes:
-            lifetimes[slot] = lifetime(slot.type.bytes, slot.first, slot.last)
-        for number, size in enumerate(kernels[run.call].scratch):
-            lifetimes[run, number] = lifetime(size, run.moment, run.moment)
-    offsets, arena_bytes = memory.plan(list(lifetimes.values()))
+    offsets, arena_bytes = plan_arena(schedule, lambda run: kernels[run.call].scratch)
     arena = loops.Buffer("arena", "uint8", arena_bytes)
-    places.update((owner, (arena, offsets[each])) for owner, each in lifetimes.items())
+    places.update((owner, (arena, offset)) for owner, offset in offsets.items())
 
     writer = _Writer(schedule, kernels, places)
     function = writer.builder.finish([*tensors, weight_buffer, arena, writer.times], [*symbols, writer.timed])

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from baton import ir
-from baton.compiler.control import Arm, Branch, Exit, Loop, is_control
-from baton.compiler.lower import IN_PLACE, updated_param
+from baton.compiler.control import Arm, Branch, Exit, Loop, Offload, is_control
+from baton.compiler.lower import IN_PLACE, replaceable_params
 from baton.ir import Call, Constant, Expr, Function, TensorType
 from baton.ops.shape import Reshape
 from baton.ops.unary import Copy
@@ -38,8 +38,9 @@ class Slot:
 @dataclass(eq=False)
 class Run:
     call: Call
-    slots: list[Slot]  # Those of the arguments, and then that of the result.
+    slots: list[Slot]  # Those of the arguments, and then those of the results.
     moment: int
+    results: int = 1
 
 
 @dataclass(eq=False)
@@ -161,7 +162,8 @@ class Schedule:
             sources = [self._slot(block, node) for node in block.reads[call]]
             if is_control(call):
                 destination = _Destination()
-                (self._loop if isinstance(call.attrs, Loop) else self._branch)(block, call, sources, destination)
+                kinds = {Branch: self._branch, Loop: self._loop, Offload: self._offload}
+                kinds[type(call.attrs)](block, call, sources, destination)
                 assert destination.results is not None
                 block.owned.update(destination.results)
                 for slot in destination.results:
@@ -185,9 +187,11 @@ class Schedule:
             result = Slot(call.tensor_type, loop.start, loop.start, level)
             loop.before.append(Run(call, [*sources, result], loop.start))
             return result
-        result, position = self._new(call.tensor_type), updated_param(group) if self._loops else None
-        if position is not None and block.is_spare(updated := sources[position]) and sources.count(updated) == 1:
-            call, result = Call(group.with_attr(IN_PLACE, True), call.args, span=call.span), updated
+        result = self._new(call.tensor_type)
+        for position in replaceable_params(group):
+            if block.is_spare(replaced := sources[position]) and sources.count(replaced) == 1:
+                call, result = Call(group.with_attr(IN_PLACE, position), call.args, span=call.span), replaced
+                break
         block.owned.add(result)
         self._run(block, call, [*sources, result])
         return result
@@ -201,6 +205,11 @@ class Schedule:
         param = ir.Var("p0", (node := _storage(node)).checked_type)
         self._run(block, Call(Function([param], Copy()(param), attrs={"Primitive": 1}), [node]), [source, target])
         return target
+
+    def _offload(self, block: _Block, call: Call, sources: list[Slot], destination: _Destination) -> None:
+        destination.results = results = list(map(self._new, call.attrs.result.fields))
+        self._touch([*sources, *results])
+        block.code.append(Run(call, [*sources, *results], self._now, len(results)))
 
     def _branch(self, block: _Block, call: Call, sources: list[Slot], destination: _Destination) -> None:
         self._now += 1

@@ -13,6 +13,7 @@ from typing import Any
 
 from baton import dims, ir
 from baton.compiler import subgraphs
+from baton.compiler.control import Offload
 from baton.compiler.recursion import names, tail_calls
 from baton.compiler.statements import Block, Body, Statement
 from baton.compiler.structuring import Structures
@@ -52,17 +53,19 @@ class _Known:
     itself: Expr | None = None  # What it calls itself, if it does.
 
 
-def stage(module: IRModule, entries: Mapping[str, Function], structured: bool = True) -> dict[str, Body]:
+def stage(
+    module: IRModule, entries: Mapping[str, Function], structured: bool = True, *, standalone: bool = False
+) -> dict[str, Body]:
     """The bodies of `entries`, through which all others are reached. A global among them is never inlined.
 
-    Without `structured`, all branches and loops are left to the machine.
+    Without `structured`, all branches and loops are left to the machine. With `standalone`, subgraphs are not.
     """
-    return _Stager(module, entries, structured).run()
+    return _Stager(module, entries, structured, standalone).run()
 
 
 class _Stager:
-    def __init__(self, module: IRModule, entries: Mapping[str, Function], structured: bool) -> None:
-        self._module, self._entries, self._structured = module, entries, structured
+    def __init__(self, module: IRModule, entries: Mapping[str, Function], structured: bool, standalone: bool) -> None:
+        self._module, self._entries, self._structured, self._standalone = module, entries, structured, standalone
         self._tensors = Tensors()
         self._structures = Structures(self._tensors)
         self._no_loops: set[Function] = set()  # Those that are being staged as one, or could not be.
@@ -115,7 +118,11 @@ class _Stager:
             self._subgraphs[key] = subgraphs.plan(self._module, name, function, given)
         planned, sizes = self._subgraphs[key]
         types = [TensorType([dims.substitute(n, sizes) for n in out.shape], out.dtype) for out in planned.outputs]
-        return _nested(function.body.checked_type, iter(self._tensors.subgraph(block, planned, args, types)))
+        if self._standalone:
+            results = self._tensors.control(block, Offload((), TupleType(types), 0, planned)(ir.Tuple(args)))
+        else:
+            results = self._tensors.subgraph(block, planned, args, types)
+        return _nested(function.body.checked_type, iter(results))
 
     def _value(self, node: Expr, activation: _Activation) -> Steps[Any]:
         if isinstance(node, ir.Constant | Constructor):

@@ -16,6 +16,7 @@ from baton.passes.inline import Inliner, inline_functions
 from baton.runtime.backends import Subgraph
 from baton.runtime.bytecode import Program
 from baton.runtime.offloaded import Offloaded
+from baton.target import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,16 +145,19 @@ def compile_subgraphs(program: Program, calibration: Any) -> Program:
     return replace(program, regions=tuple(regions))
 
 
-def _compile(planned: Planned, program: Program, calibration: Any) -> Offloaded:
-    backend = planned.find()
-    subgraph = Subgraph(
+def for_backend(planned: Planned, target: Target, calibration: Any) -> Subgraph:
+    return Subgraph(
         name=planned.name,
         function=planned.function,
         inputs=planned.inputs,
         outputs=planned.outputs,
         calibration=None if calibration is None else _entry(planned, calibration),
-        target=program.target,
+        target=target,
     )
+
+
+def _compile(planned: Planned, program: Program, calibration: Any) -> Offloaded:
+    backend, subgraph = planned.find(), for_backend(planned, program.target, calibration)
     with planned.blamed("compile"):
         if not isinstance(compiled := backend.compile(subgraph), bytes | bytearray | memoryview):
             raise BatonError(f"compile() must give bytes, and gave {type(compiled).__name__}")

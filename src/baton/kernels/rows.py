@@ -27,7 +27,7 @@ def _rows(k: Kernel, data: te.Tensor) -> Iterator[tuple[Shape, te.Tensor]]:
 def _wide_lanes(k: Kernel, dtype: str, length: Size) -> int:
     """Several vectors at once, so that a running total does not wait on itself."""
     lanes = k.target.lanes(dtype)
-    return lanes * (4 if estimate(length) >= 4 * lanes else 1)
+    return lanes * (4 if lanes > 1 and estimate(length) >= 4 * lanes else 1)
 
 
 def _keep_row(

@@ -13,7 +13,7 @@ from baton.target import Target
 def choose_algorithms(body: Expr, target: Target, exact: bool) -> Expr:
     @rule(BatchMatmul, Convolution)
     def prepare(call: Call) -> Expr:
-        return kernels.prepare(call, target, exact)
+        return kernels.scalar.prepare(call) if target.scalar else kernels.prepare(call, target, exact)
 
     @rule(Recurrence)
     def pack_weights(call: Call) -> Expr | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import BatonError, UnsupportedError
 from baton.runtime.artifact import TensorSpec
@@ -50,7 +51,23 @@ class Arithmetic:
     # All scales are powers of two, and a layer is integer operators alone: the product of int8 data and weights into
     # int32, then add, right_shift, clip and cast to int8. It is symmetric, and has no row scales.
     shifts: bool = False
-    tolerance: float = 0.06  # The default for `baton.quantize`.
+    tolerance: float = 0.05  # The default for `baton.quantize`.
+
+
+@dataclass(frozen=True)
+class CSource:
+    """One translation unit, whose only external definition is
+
+        int32_t BATON_ENTRY(const void *const *inputs, void *const *outputs, const void *const *weights,
+                            const int64_t *sizes, void *workspace)
+
+    `BATON_ENTRY` is a macro. Tensors are dense and row-major. `sizes` holds the shapes of the inputs and then of the
+    outputs, end to end. It returns 0, or a status that becomes an error. It may call the C library.
+    """
+
+    text: str
+    weights: Sequence[Array] = ()  # Large constants are quicker here than in the text.
+    workspace_bytes: Size = 0  # It may be in terms of the inputs' symbolic sizes.
 
 
 class Backend:

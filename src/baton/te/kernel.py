@@ -34,6 +34,9 @@ class Kernel(Builder):
         self._memory: dict[Tensor, tuple[Buffer, Shape]] = {}
         self._pinned: dict[Tensor, Expr] = {}
 
+    def parallel(self, shape: Sequence[Size], work: Size) -> Iterator[Shape]:
+        return self.grid(shape) if self.target.scalar else super().parallel(shape, work)
+
     def view(self, buffer: Buffer, shape: Sequence[Size], strides: Sequence[Size] | None = None) -> Memory:
         """`buffer` as a tensor: row-major, unless `strides` say otherwise."""
         tensor = Memory(tuple(shape), buffer.dtype, buffer.name, kernel=self)

@@ -2,15 +2,8 @@
 
 import ctypes
 import json
-import os
-import shlex
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
@@ -18,31 +11,16 @@ import safetensors.numpy
 from baton import dims, dtypes, target
 from baton.dims import Size
 from baton.dtypes import Array
+from baton.embedded import toolchain
 from baton.errors import BatonError, FormatError, UnsupportedError
 from baton.runtime import native
-from baton.runtime.backends import Backend, LoadContext, Runner, Subgraph
+from baton.runtime.backends import Backend, CSource, LoadContext, Runner, Subgraph
 from baton.runtime.inputs import solve
 
 _VERSION = 1
 _ENTRY = "baton_subgraph"
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5)
-_FLAGS = ("-c", "-O2", "-fPIC", "-fno-common", "-ffp-contract=off", f"-DBATON_ENTRY={_ENTRY}")
-
-
-@dataclass(frozen=True)
-class CSource:
-    """One translation unit, whose only external definition is
-
-        int32_t BATON_ENTRY(const void *const *inputs, void *const *outputs, const void *const *weights,
-                            const int64_t *sizes, void *workspace)
-
-    `BATON_ENTRY` is a macro. Tensors are dense and row-major. `sizes` holds the shapes of the inputs and then of the
-    outputs, end to end. It returns 0, or a status that becomes an error. It may call the C library.
-    """
-
-    text: str
-    weights: Sequence[Array] = ()  # Large constants are quicker here than in the text.
-    workspace_bytes: Size = 0  # It may be in terms of the inputs' symbolic sizes.
+_FLAGS = ("-O2", "-ffp-contract=off", f"-DBATON_ENTRY={_ENTRY}")
 
 
 class CBackend(Backend):
@@ -63,7 +41,7 @@ class CBackend(Backend):
         description = {"version": _VERSION, "workspace_bytes": dims.to_json(source.workspace_bytes)}
         parts = {
             "description": json.dumps(description).encode(),
-            "object": _object_code((*_compiler(), *_FLAGS, *self.flags), source.text),
+            "object": _object_code((*toolchain.compiler(), *_FLAGS, *self.flags), source.text),
             **{f"weight {number}": np.asarray(array).tobytes() for number, array in enumerate(source.weights)},
         }
         return safetensors.numpy.save({name: np.frombuffer(part, np.uint8) for name, part in parts.items()})
@@ -101,26 +79,8 @@ def _addresses(arrays: Sequence[Array]) -> ctypes.Array[ctypes.c_void_p]:
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
-def _compiler() -> list[str]:
-    chosen = shlex.split(os.environ.get("CC", ""))
-    for name, *arguments in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
-        if path := shutil.which(name):
-            return [path, *arguments]
-    missing = f"CC names {chosen[0]!r}, which is not there" if chosen else "none of cc, gcc and clang is on the PATH"
-    raise BatonError(f"it needs a C compiler, and {missing}; install one, or set CC")
-
-
 @lru_cache(256)  # A model repeats its layers.
 def _object_code(command: tuple[str, ...], text: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="baton-") as folder:
-        source, output = Path(folder, "subgraph.c"), Path(folder, "subgraph.o")
-        source.write_text(text, "utf-8")
-        done = subprocess.run(
-            [*command, source, "-o", output], stdin=subprocess.DEVNULL, capture_output=True, check=False
-        )
-        if done.returncode or not output.exists():
-            complaints = done.stderr.decode(errors="replace").replace(f"{folder}/", "").strip()
-            raise BatonError(f"{command[0]} rejects the C source:\n{complaints[:4000]}")
-        code = output.read_bytes()
+    code = toolchain.object_code(command, text, "subgraph")
     native.link([code], [_ENTRY])  # A missing symbol is the author's to hear of, and not the user's who loads it.
     return code

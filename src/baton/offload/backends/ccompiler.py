@@ -9,9 +9,9 @@ from baton.dims import Dim, Extreme, FloorDiv, Shape, Size
 from baton.dtypes import Array
 from baton.errors import UnsupportedError
 from baton.ir import Call, Constant, Expr, Function, IRModule, TensorType
-from baton.offload.backends.c_source import CBackend, CSource
+from baton.offload.backends.c_source import CBackend
 from baton.passes.inline import inline_functions
-from baton.runtime.backends import Subgraph
+from baton.runtime.backends import CSource, Subgraph
 
 _TYPES = {"float32": "float", "float64": "double"} | {name: f"{name}_t" for name in dtypes.INTEGERS}
 # On floats, and on integers, which are widened to unsigned so that they wrap around. NaN wins every comparison.

@@ -1,0 +1,1 @@
+"""The loop language as portable C99, with no undefined behaviour."""

@@ -1,0 +1,6 @@
+"""A model as C for a microcontroller: no heap, no runtime, and its memory known when it is compiled."""
+
+from baton.embedded.export import export_c
+from baton.embedded.model import CModel, generate
+
+__all__ = ["CModel", "export_c", "generate"]

@@ -1,0 +1,113 @@
+"""A module as one graph of fixed shapes, or the reason why it would need a heap."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from baton import dims, ir
+from baton.compiler import driver, shapes, subgraphs
+from baton.compiler.grouping import tidy
+from baton.compiler.staging import stage
+from baton.compiler.statements import Block, Graph, Statement
+from baton.errors import UnsupportedError
+from baton.ir import Expr, Function, FuncType, IRModule, TensorType, TupleType, Type
+from baton.ir.signature import input_specs
+from baton.passes.settle_shapes import depends_on_data
+
+_CLOSURES, _DATA_TYPES, _REFERENCES = "closures", "algebraic data types", "references"
+_UNBOUNDED = "unbounded shapes"
+# What each of the machine's instructions is a sign of, the most telling first.
+_REASONS = {
+    **dict.fromkeys(("construct", "test_tag", "member"), _DATA_TYPES),
+    **dict.fromkeys(("ref", "read", "write"), _REFERENCES),
+    **dict.fromkeys(("closure", "apply", "tail_apply"), _CLOSURES),
+    "measure": f"{_UNBOUNDED}: the size of a tensor depends on the data",
+    **dict.fromkeys(("call", "tail_call"), "recursion that is not a loop over tensors of fixed shapes"),
+    "switch": f"{_UNBOUNDED}: the arms of a branch give tensors of different shapes, or it is nested too deeply",
+}
+
+
+def _refusal(reason: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"the model cannot become C, which has no heap: it needs one for {reason}. The llvm target runs such models"
+    )
+
+
+def static_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Function:
+    """`main` as nothing but operators, among them branches, loops and the subgraphs of back ends."""
+    module = ir.infer_types(module)
+    main = module["main"]
+    for type_ in (*(param.checked_type for param in main.params), main.body.checked_type):
+        _check_signature(type_)
+    params, _ = shapes.specialized_params(main, input_shapes)
+    for spec in input_specs(Function(params, main.body)):
+        if not all(isinstance(size, int) for size in spec.shape):
+            example = f"{spec.name}:{[size if isinstance(size, int) else 1 for size in spec.shape]}".replace(", ", ",")
+            raise UnsupportedError(
+                f"the model cannot become C, which has no heap for {_UNBOUNDED}: input {spec.name!r} is {spec}. "
+                f'Fix its sizes with shapes=, or as in --input-shapes "{example}"'
+            )
+    with suppress(UnsupportedError):
+        if not subgraphs.has_subgraphs(module):
+            graph = driver.as_graph(module, input_shapes)
+            if not any(depends_on_data(node) or _is_open(node) for node in ir.post_order(graph)):
+                return graph
+    call = main(*params)
+    call.remember_type(main.checked_type.ret_type)
+    bodies = tidy([stage(module, {"main": Function(params, call)}, standalone=True)["main"]])
+    _check_statements([statement for body in bodies for statement in _statements(body.block)])
+    result = _composed(bodies[0].block, dict(zip(bodies[0].params, params, strict=True)))
+    return Function(params, result, attrs=main.attrs)
+
+
+def _is_open(node: Expr) -> bool:
+    return shapes.is_open(node.checked_type, dims.Dim)
+
+
+def _check_signature(type_: Type) -> None:
+    if isinstance(type_, TupleType):
+        for field in type_.fields:
+            _check_signature(field)
+    elif not isinstance(type_, TensorType):
+        kind = (
+            _CLOSURES if isinstance(type_, FuncType) else _REFERENCES if isinstance(type_, ir.RefType) else _DATA_TYPES
+        )
+        raise _refusal(f"{kind}: it takes or gives a value of type {type_}")
+
+
+def _statements(block: Block) -> Iterator[Statement]:
+    blocks = [block]
+    while blocks:
+        for statement in blocks.pop():
+            yield statement
+            blocks += statement.arms
+
+
+def _check_statements(statements: list[Statement]) -> None:
+    present = {statement.op: statement for statement in reversed(statements)}
+    for op, reason in _REASONS.items():
+        if op in present:
+            spans = [value.span for value in present[op].operands if value.span] if op == "measure" else []
+            raise _refusal(reason + (f", at {str(spans[0])!r}" if spans else ""))
+    for statement in statements:
+        if isinstance(statement.value, Graph) and any(map(_is_open, statement.results)):
+            spans = [value.span for value in statement.value.outputs if value.span]
+            raise _refusal(_REASONS["measure"] + (f", at {str(spans[0])!r}" if spans else ""))
+
+
+def _composed(block: Block, values: dict[Expr, Expr]) -> Expr:
+    """The value that straight-line statements return, given the `values` of the parameters' registers."""
+    for statement in block:
+        operands = [values[operand] for operand in statement.operands]
+        match statement.op:
+            case "region":
+                results = ir.substitute(ir.Tuple(statement.value.outputs), values).children
+            case "constant":
+                results = (ir.Constant(statement.value),)
+            case "tuple":
+                results = (ir.Tuple(operands),)
+            case "field":
+                results = (operands[0].children[statement.value],)
+            case _:
+                results = tuple(operands)
+        values.update(zip(statement.results, results, strict=False))
+    return results[0]

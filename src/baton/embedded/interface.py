@@ -1,0 +1,155 @@
+"""What a model's C shows to the firmware: its header, and a `main.c` to try it with."""
+
+from dataclasses import dataclass
+
+from baton import dims, dtypes
+from baton.codegen.c import blocks
+from baton.codegen.c.text import element_type
+from baton.embedded import names
+from baton.runtime.artifact import TensorSpec
+
+MISALIGNED = 1  # The statuses of faults follow this one.
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    c_name: str
+
+    @property
+    def c_type(self) -> str:
+        return element_type(self.dtype)
+
+    @property
+    def count(self) -> int:
+        return dims.evaluate(dims.product(self.shape), {})
+
+    @property
+    def bytes(self) -> int:
+        return self.count * dtypes.itemsize(self.dtype)
+
+
+def ports(specs: tuple[TensorSpec, ...], side: str) -> tuple[Port, ...]:
+    words = names.identifiers(spec.name for spec in specs)
+    return tuple(
+        Port(spec.name, tuple(dims.evaluate(size, {}) for size in spec.shape), spec.dtype, f"{side}_{word}")
+        for spec, word in zip(specs, words, strict=True)
+    )
+
+
+@dataclass(frozen=True)
+class Interface:
+    prefix: str
+    stem: str  # Of the files' names.
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    arena_bytes: int
+    arena_alignment: int
+    weight_bytes: int
+
+    def macro(self, *parts: str) -> str:
+        return "_".join([self.prefix, *parts]).upper()
+
+    def run_signature(self, end: str) -> str:
+        inputs = (f"const {port.c_type} *{port.c_name}" for port in self.inputs)
+        outputs = (f"{port.c_type} *{port.c_name}" for port in self.outputs)
+        return blocks.signature(f"int32_t {self.prefix}_run", [*inputs, *outputs, "void *arena"], end)
+
+    @property
+    def header(self) -> str:
+        macro, prefix, guard = self.macro, self.prefix, f"BATON_MODEL_{self.prefix}_H"
+        tensors = "".join(
+            f"/* {names.comment(repr(port.name))}: {port.dtype}{dims.format_shape(port.shape)} */\n"
+            f"#define {macro(port.c_name, 'count')} {port.count}\n"
+            f"#define {macro(port.c_name, 'bytes')} {port.bytes}\n"
+            for port in (*self.inputs, *self.outputs)
+        )
+        return f"""\
+/* A model that Baton compiled. Tensors are dense and row-major. */
+#ifndef {guard}
+#define {guard}
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+{tensors}
+#define {macro("weight_bytes")} {self.weight_bytes}
+#define {macro("arena_bytes")} {self.arena_bytes}
+#define {macro("arena_alignment")} {self.arena_alignment}
+
+/* Memory of the arena's size and alignment. */
+typedef union {{
+    uint8_t bytes[{macro("arena_bytes") if self.arena_bytes else 1}];
+    uint{8 * self.arena_alignment}_t aligned;
+}} {prefix}_arena;
+
+#define {macro("status_ok")} 0
+#define {macro("status_misaligned")} {MISALIGNED}
+
+/* Compute the outputs. None of them may overlap another, an input or the arena. The arena holds nothing between calls,
+ * and calls with different arenas may run at once. Gives {macro("status_ok")}, or else leaves the outputs undefined. */
+{self.run_signature(";")}
+
+/* What a status means. */
+const char *{prefix}_status_text(int32_t status);
+
+/* After a run that failed, the number that the text of its status calls <value>. */
+int64_t {prefix}_fault_value(const void *arena);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+    @property
+    def main(self) -> str:
+        macro, prefix, every = self.macro, self.prefix, (*self.inputs, *self.outputs)
+        arrays = "".join(
+            f"static {port.c_type} the_{port.c_name}[{macro(port.c_name, 'count') if port.count else 1}];\n"
+            for port in every
+        )
+        reads = "".join(
+            f"    if (fread(the_{port.c_name}, 1, {macro(port.c_name, 'bytes')}, stdin) != {port.bytes})\n"
+            f'        return stop("standard input ends within the {port.bytes} bytes of {port.c_name}");\n'
+            for port in self.inputs
+            if port.bytes
+        )
+        writes = "".join(
+            f"    fwrite(the_{port.c_name}, 1, {macro(port.c_name, 'bytes')}, stdout);\n" for port in self.outputs
+        )
+        arguments = [*(f"the_{port.c_name}" for port in every), "&memory"]
+        return f"""\
+/* Runs the model once: the inputs' bytes come from standard input, and the outputs' go to standard output. */
+#include <stdio.h>
+#include <string.h>
+
+#include "{self.stem}.h"
+
+{arrays}static {prefix}_arena memory;
+
+static int stop(const char *text) {{
+    const char *const value = strstr(text, "<value>");
+    if (value)
+        fprintf(stderr, "error: %.*s%lld%s\\n", (int)(value - text), text, (long long){prefix}_fault_value(&memory),
+                value + strlen("<value>"));
+    else
+        fprintf(stderr, "error: %s\\n", text);
+    return 1;
+}}
+
+int main(void) {{
+{reads}    const int32_t status = {prefix}_run({", ".join(arguments)});
+    if (status != {macro("status_ok")})
+        return stop({prefix}_status_text(status));
+{writes}    return fflush(stdout) || ferror(stdout) ? stop("cannot write to standard output") : 0;
+}}
+"""

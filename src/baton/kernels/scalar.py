@@ -1,0 +1,232 @@
+"""Templates for a core without vectors, with little flash and less RAM: short code, and no copy of a whole image.
+
+A product is a tile of dot products along neighbours in memory, which a C compiler can also give to a vector unit.
+"""
+
+from collections.abc import Callable, Iterator
+
+from baton import dims, dtypes, loops, te
+from baton.dims import Shape, Size
+from baton.ir import Call, Expr, const
+from baton.kernels.registry import template
+from baton.ops.base import broadcast_indices, type_of
+from baton.ops.matmul import BatchMatmul
+from baton.ops.padding import Pad
+from baton.ops.pooling import Pool
+from baton.ops.scalar import ScalarConv, ScalarDepthwiseConv, ScalarMatmul
+from baton.ops.shape import reshape, swap_last_axes, transpose
+from baton.ops.window import Window
+from baton.te.autoschedule import materialize
+from baton.te.kernel import Kernel, Sink, walk
+
+_ROWS, _COLUMNS = 2, 4  # Eight totals leave a Cortex-M just enough registers for the operands and their addresses.
+_CHANNELS = 4
+_LONGEST_WIDENED = 1024  # Elements of a row that is copied only to make it int16.
+_CHEAP_OPERATIONS = 3
+
+# Emits loops over a row of the left operand, and yields each element's place along the depth, and its value.
+Row = Callable[[Size], Iterator[tuple[Size, loops.Expr]]]
+
+
+def prepare(call: Call) -> Expr:
+    """A plain matrix product or channels-last convolution as an operator that has a scalar template."""
+    attrs, (data, weight) = call.attrs, call.args
+    if isinstance(attrs, BatchMatmul):
+        return ScalarMatmul(attrs.out_dtype)(data, swap_last_axes(weight))
+    *size, inputs, outputs = weight.tensor_type.shape
+    data, padding, fill = _unpadded(data, attrs.padding)
+    fields = {name: attrs[name] for name in ("strides", "dilation", "groups", "out_dtype")}
+    fields |= {"kernel_size": tuple(size), "padding": padding, "channels": outputs}
+    if inputs == 1 and attrs.groups > 1:
+        return ScalarDepthwiseConv(**fields)(data, weight, fill)
+    return ScalarConv(**fields)(data, transpose(weight, (attrs.rank + 1, *range(attrs.rank + 1))), fill)
+
+
+def _unpadded(data: Expr, padding: Shape) -> tuple[Expr, Shape, Expr]:
+    """The data before an `nn.pad` of its spatial axes, all the padding, and what that holds."""
+    dtype = data.tensor_type.dtype
+    match data:
+        case Call(attrs=Pad(pad_width=[(0, 0), *spatial, (0, 0)], pad_mode="constant"), args=[inner, fill]):
+            sides = tuple(pair[side] for side in (0, 1) for pair in spatial)
+            if not any(padding) and all(map(dims.nonnegative, sides)):
+                return inner, sides, reshape(fill, ()).astype(dtype)
+    return data, padding, const(0, dtype)
+
+
+def _readable(k: Kernel, data: te.Tensor, window: Window) -> te.Tensor:
+    """`data`, in memory if it is costly to compute and the windows overlap."""
+    if all(stride >= span for stride, span in zip(window.strides, window.span, strict=True)):
+        return data
+    element = k.inline(data[[dims.Symbol.fresh("probe", size) for size in data.shape]], {})
+    steps = [node.operation for node in walk(element) if isinstance(node, loops.Apply) and node.operation != "cast"]
+    is_cheap = len(steps) <= _CHEAP_OPERATIONS and {*steps} <= {"add", "sub", "mul", "min", "max", "and", "xor"}
+    return data if is_cheap else materialize(k, data)
+
+
+def _taps(k: Kernel, window: Window, output: Shape, data: te.Tensor) -> Iterator[tuple[Shape, Shape | None]]:
+    """Each place in the window at `output`, with the position that it sees, or None where that is padding."""
+    for tap in k.grid(window.size):
+        position, inside = window.position(output, tap), loops.const(0 not in data.shape, "bool")
+        for index, size in zip(position, data.shape[1:-1], strict=True):
+            inside &= loops.within(index, size)
+        for holds in k.either(inside):
+            yield tap, position if holds else None
+
+
+def _runs(k: Kernel, total: Size, most: int) -> Iterator[tuple[Size, Size, list[Size]]]:
+    """The start and length of each run of `most`, and its members. The last run repeats its last to make them up."""
+    size = min(most, total) if isinstance(total, int) else most
+    for run in k.loop(dims.ceildiv(total, size)):
+        members = [dims.minimum(run * size + i, total - 1) for i in range(size)]
+        yield run * size, k.piece(total, size, run), members
+
+
+def _spilled(k: Kernel, totals: list[loops.Var]) -> te.Tensor:
+    """The totals in memory, so that what follows them is one loop and not many copies."""
+    memory = k.scratch([len(totals)], totals[0].dtype, stack=True)
+    for i, total in enumerate(totals):
+        memory[i] = total
+    return memory
+
+
+def _product(
+    k: Kernel,
+    dtype: str,
+    shape: tuple[Size, Size, Size],
+    data: te.Tensor,
+    row: Row,
+    in_memory: Callable[[Size, Size], loops.Expr] | None,
+    right: Callable[[Size, Size], loops.Expr],
+    sink: Callable[[Size, Size, loops.Expr], None],
+) -> None:
+    """`shape` is the rows, the columns and the depth. `in_memory` reads the left operand, if its rows are stored."""
+    (rows, columns, depth), wide = shape, dtypes.accumulator(dtype)
+    # Instructions that multiply pairs and add them up take int16.
+    widens = dtypes.itemsize(data.dtype) == 1 and rows != 1 and dims.nonnegative(_LONGEST_WIDENED - depth)
+    for first_row, height, members in _runs(k, rows, _ROWS):
+        patches = None
+        if widens or not in_memory:
+            patches = k.scratch([len(members), depth], "int16" if widens else data.dtype)
+            for i in k.loop(len(members)):
+                for step, value in row(dims.minimum(first_row + i, rows - 1)):
+                    patches[i, step] = value
+        for first_column, width, outputs in _runs(k, columns, _COLUMNS):
+            totals = [[k.variable(loops.const(0, wide)) for _ in outputs] for _ in members]
+            for step in k.loop(depth):
+                weights = [k.variable(right(output, step).astype(wide)) for output in outputs]
+                for i, (member, sums) in enumerate(zip(members, totals, strict=True)):
+                    element = patches[i, step] if patches is not None else in_memory(member, step)  # type: ignore[misc]
+                    seen = k.variable(element.astype(wide))
+                    for total, weight in zip(sums, weights, strict=True):
+                        k.assign(total, loops.fma(seen, weight, total))
+            memory = _spilled(k, [total for sums in totals for total in sums])
+            for i, j in k.grid([height, width]):
+                sink(first_row + i, first_column + j, memory[i * len(outputs) + j])
+
+
+@template(ScalarMatmul, scalar=True)
+def matmul(k: Kernel, attrs: ScalarMatmul, sink: Sink, data: te.Tensor, weight: te.Tensor) -> None:
+    result, depth = attrs.infer(type_of(data), type_of(weight)), data.shape[-1]
+    split = 0 if weight.ndim == 2 else result.rank - 2  # Leading axes that share their weights count as more rows.
+    batch, rows = result.shape[:split], result.shape[split:-1]
+
+    def multiply(index: Shape) -> None:
+        def left(row: Size, step: Size) -> loops.Expr:
+            position = (*index, *dims.unflatten(row, rows))
+            return data[(*broadcast_indices(data.shape[:-1], result.shape[:-1], position), step)]
+
+        _product(
+            k,
+            result.dtype,
+            (dims.product(rows), result.shape[-1], depth),
+            data,
+            lambda row: ((step, left(row, step)) for step in k.loop(depth)),
+            left if k.is_stored(data) else None,
+            lambda column, step: weight[(*broadcast_indices(weight.shape[:-2], batch, index), column, step)],
+            lambda row, column, total: sink((*index, *dims.unflatten(row, rows), column), total),
+        )
+
+    for index in k.grid(batch):
+        multiply(index)
+
+
+@template(ScalarConv, scalar=True)
+def conv(k: Kernel, attrs: ScalarConv, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor) -> None:
+    result, window = attrs.infer(type_of(data), type_of(weight), type_of(fill)), attrs.window
+    data, pixels, depth = _readable(k, data, window), result.shape[:-1], weight.shape[1:]
+    inputs, outputs = depth[-1], attrs.channels // attrs.groups
+    is_pointwise = {*window.size} == {1} and not any(window.padding) and k.is_stored(data)
+
+    def multiply(group: Size) -> None:
+        def patch(row: Size) -> Iterator[tuple[Size, loops.Expr]]:
+            image, *output = dims.unflatten(row, pixels)
+            for tap, seen in _taps(k, window, tuple(output), data):
+                for channel in k.loop(inputs):
+                    value = fill[()] if seen is None else data[(image, *seen, group * inputs + channel)]
+                    yield dims.flatten((*tap, channel), depth), value
+
+        def pixel(row: Size, channel: Size) -> loops.Expr:
+            image, *output = dims.unflatten(row, pixels)
+            return data[(image, *window.position(output, [0] * len(output)), group * inputs + channel)]
+
+        _product(
+            k,
+            result.dtype,
+            (dims.product(pixels), outputs, dims.product(depth)),
+            data,
+            patch,
+            pixel if is_pointwise else None,
+            lambda column, step: weight[(group * outputs + column, *dims.unflatten(step, depth))],
+            lambda row, column, total: sink((*dims.unflatten(row, pixels), group * outputs + column), total),
+        )
+
+    for group in k.loop(attrs.groups):
+        multiply(group)
+
+
+def _slide(
+    k: Kernel,
+    window: Window,
+    data: te.Tensor,
+    shape: Shape,
+    identity: loops.Expr,
+    combine: Callable[[loops.Expr, loops.Expr, Shape, Size], loops.Expr],
+    fill: loops.Expr | None,
+    sink: Sink,
+) -> None:
+    """A few channels of a pixel at a time. `combine` takes a total, what is seen, the place and the channel."""
+    data, copies = _readable(k, data, window), shape[-1] // data.shape[-1]
+    for image, *output in k.grid(shape[:-1]):
+        for first, count, channels in _runs(k, shape[-1], _CHANNELS):
+            totals = [k.variable(identity) for _ in channels]
+            for tap, position in _taps(k, window, tuple(output), data):
+                for total, channel in zip(totals, channels, strict=True):
+                    seen = fill if position is None else data[(image, *position, channel // copies)]
+                    if seen is not None:
+                        k.assign(total, combine(total, seen.astype(identity.dtype), tap, channel))
+            memory = _spilled(k, totals)
+            for i in k.loop(count):
+                sink((image, *output, first + i), memory[i])
+
+
+@template(ScalarDepthwiseConv, scalar=True)
+def depthwise_conv(
+    k: Kernel, attrs: ScalarDepthwiseConv, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor
+) -> None:
+    result, padding = attrs.infer(type_of(data), type_of(weight), type_of(fill)), k.inline(fill[()], {})
+    zero = loops.const(0, dtypes.accumulator(result.dtype))
+
+    def combine(total: loops.Expr, seen: loops.Expr, tap: Shape, channel: Size) -> loops.Expr:
+        return loops.fma(seen, weight[(*tap, 0, channel)].astype(zero.dtype), total)
+
+    adds_nothing = isinstance(padding, loops.Const) and padding.value == 0
+    _slide(k, attrs.window, data, result.shape, zero, combine, None if adds_nothing else padding, sink)
+
+
+@template(Pool, when=lambda call: call.attrs.layout == "NHWC", scalar=True)
+def pool(k: Kernel, attrs: Pool, sink: Sink, data: te.Tensor) -> None:
+    def finish(indices: Shape, total: loops.Expr) -> None:
+        sink(indices, attrs.finish(total, indices[1:-1], data.shape[1:-1], data.dtype))
+
+    shape, identity = attrs.infer(type_of(data)).shape, attrs.identity(data.dtype)
+    _slide(k, attrs.window, data, shape, identity, lambda total, seen, *_: attrs.combine(total, seen), None, finish)
