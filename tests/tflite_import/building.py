@@ -7,6 +7,7 @@ import pytest
 
 pytest.importorskip("tflite")
 flatbuffers = pytest.importorskip("flatbuffers")
+flexbuffers = pytest.importorskip("flatbuffers.flexbuffers")
 schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
 interpreter = pytest.importorskip("ai_edge_litert.interpreter")
 
@@ -61,6 +62,29 @@ def build(*operators, outputs=None):
     for t, number in numbers.items():
         if t.data is not None:
             model.buffers[number + 1].data = np.frombuffer(t.data.tobytes(), np.uint8)
+    return _packed(model)
+
+
+def edited(content, change):
+    model = schema.ModelT.InitFromPackedBuf(content)
+    change(model)
+    return _packed(model)
+
+
+def with_subgraphs(content, *others):
+    def append(model):
+        for other in map(schema.ModelT.InitFromPackedBuf, others):
+            for tensor in other.subgraphs[0].tensors:
+                tensor.buffer += len(model.buffers)
+            for operator in other.subgraphs[0].operators:
+                operator.opcodeIndex += len(model.operatorCodes)
+            for part in ("buffers", "operatorCodes", "subgraphs"):
+                getattr(model, part).extend(getattr(other, part))
+
+    return edited(content, append)
+
+
+def _packed(model):
     builder = flatbuffers.Builder(1024)
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
@@ -99,6 +123,7 @@ def _code(name):
     code = schema.OperatorCodeT()
     code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
     code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+    code.version = 2 if name == "BROADCAST_TO" else 1
     code.customCode = None if hasattr(schema.BuiltinOperator, name) else name
     return code
 

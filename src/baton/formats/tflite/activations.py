@@ -69,7 +69,7 @@ def absolute(node: Node, x: Operand) -> Expr:
 @converts("SQRT")
 def square_root(node: Node, x: Operand) -> Expr:
     def root(every: Operand) -> Expr:
-        steps = unary.Sqrt()(Maximum()(real(every), const(0, "float32"))) / node.result.scale
+        steps = unary.Sqrt()(Maximum()(real(every), const(0, "float32"))) / float(node.result.scale)
         return stored(unary.Floor()(steps), node.result)
 
     return looked_up(node, x, root) if x.is_quantized else unary.Sqrt()(x.expr)

@@ -120,8 +120,8 @@ def dequantize(node: Node, x: Operand) -> Expr:
 @converts("FAKE_QUANT")
 def fake_quantize(node: Node, x: Operand) -> Expr:
     low, high, steps = node.options["min"], node.options["max"], 2 ** min(node.options["num_bits"], 32) - 1
-    scale = (high - low) / steps
-    start = -min(max(int(0.5 - low / scale), 0), steps) * scale  # Moved so that zero is one of the values.
+    scale: float = (high - low) / steps
+    start: float = -min(max(int(0.5 - low / scale), 0), steps) * scale  # Moved so that zero is one of the values.
     return Round()((Clip(start, start + steps * scale)(x.plain) - start) * (1 / scale)) * scale + start
 
 

@@ -46,7 +46,7 @@ def halved(x: Expr, times: Expr | int) -> Expr:
 
 
 def _raw(value: float, digits: int, bits: int) -> int:
-    return round(value * 2 ** (bits - digits))
+    return round(math.ldexp(value, bits - digits))
 
 
 def highest_bit(x: Expr) -> Expr:

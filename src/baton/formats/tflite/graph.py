@@ -118,7 +118,7 @@ class _Importer:
 
     def _results(self, operation: Operation, values: dict[Tensor, Expr]) -> list[Expr]:
         converter, node = CONVERTERS[operation.operator], Node(operation, self._known, self.convert)
-        operands = [tensor and _operand(tensor, values) for tensor in operation.inputs]
+        operands = [_operand(tensor, values) if tensor else None for tensor in operation.inputs]
         for number, operand in enumerate(operands, 1):
             if operand is None and _needs_input(converter, number):
                 raise FormatError(f"its input {number} is omitted")

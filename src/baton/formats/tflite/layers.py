@@ -44,7 +44,7 @@ def _sliding(node: Node, x: Operand, size: Sequence[int], axes: str = "hw") -> d
     return {"strides": strides, "dilation": dilation, "padding": pads, "kernel_size": size}
 
 
-def _coarsened(x: Expr, axes: Sequence[int], *, asymmetric: bool) -> Expr:
+def _coarsened(x: Expr, axes: tuple[int, ...], *, asymmetric: bool) -> Expr:
     """Before a quantized weight, TFLite rounds floats to 8 bits, with a range for each image or row."""
     zero = const(0, "float32")
     low, high = Minimum()(Min(axes, True)(x), zero), Maximum()(Max(axes, True)(x), zero)
@@ -66,11 +66,10 @@ def _finished(
     if bias is not None:
         total = BiasAdd(total.tensor_type.rank - 1)(total, bias.expr if x.is_quantized else node.folded(real(bias)))
     if x.is_quantized:
+        steps = float(x.scale) * weight.channels.scales.astype(np.float64)
         if rounding == "TFLITE" and (x.dtype == "uint8" or node.operator == "BATCH_MATMUL"):
-            steps = x.scale * weight.channels.scales  # These older kernels round the product to single precision.
-        else:
-            steps = float(x.scale) * weight.channels.scales.astype(np.float64)
-        total = rescaled(total, steps.astype(np.float64) / float(node.result.scale), node.result, rounding)
+            steps = steps.astype(np.float32).astype(np.float64)  # As these older kernels do.
+        total = rescaled(total, steps / float(node.result.scale), node.result, rounding)
     return activated(node, total)
 
 
@@ -84,7 +83,7 @@ def convolution(node: Node, x: Operand, weight: Operand, bias: Operand | None = 
     outer, height, width, inner = weight.shape
     inputs, is_depthwise = x.shape[3], node.operator != "CONV_2D"
     _require_channels(weight, 3 if is_depthwise else 0)
-    attributes = _sliding(node, x, (height, width)) | {"data_layout": "NHWC", "kernel_layout": "HWIO"}
+    attributes: dict[str, Any] = _sliding(node, x, (height, width)) | {"data_layout": "NHWC", "kernel_layout": "HWIO"}
     attributes |= (
         {"channels": inner, "groups": inputs} if is_depthwise else {"channels": outer, "groups": inputs // inner}
     )

@@ -81,7 +81,7 @@ def lstm(node: Node, x: Operand, *rest: Operand | None) -> Expr:
     layer, sequence = _Lstm(node, gates, projection, projection_bias, hidden, cell), _time_first(node, x.expr)
     if x.is_quantized:
         return _time_first(node, _stepped(layer, x.holding(sequence)))
-    # A cell grows by less than 1 in a step, so Keras's clip at 10 does nothing to a short sequence, but may to a long one.
+    # A cell grows by less than 1 in a step, so a clip does nothing to a sequence that is no longer than it.
     is_unclipped = not 0 < node.options["cell_clip"] < sequence.tensor_type.concrete_shape[0]
     is_usual = len(gates) == 4 and not projection and not any(peepholes) and _activation(node) == "tanh"
     return _time_first(

@@ -1,4 +1,4 @@
-"""Converters: one function for each TFLite operator. It takes the `Node`, then the inputs, None where one is omitted."""
+"""Converters: a function for each TFLite operator. It takes the `Node`, then the inputs, None for an omitted one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

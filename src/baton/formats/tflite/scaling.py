@@ -84,5 +84,5 @@ def mapped(node: Node, x: Operand, function: Callable[[Expr], Expr]) -> Expr:
     """An elementwise function of real numbers, whether or not `x` is quantized."""
     if not x.is_quantized:
         return function(x.expr)
-    inverse = 1 / node.result.scale
+    inverse = float(1 / node.result.scale)
     return looked_up(node, x, lambda every: stored(Round()(function(real(every)) * inverse), node.result))

@@ -240,7 +240,7 @@ def zeros_like(node: Node, x: Operand) -> Expr:
 
 @converts("RANGE")
 def progression(node: Node, start: Operand, limit: Operand, delta: Operand) -> Expr:
-    first, stop, step = (node.value(operand, "range").item() for operand in (start, limit, delta))
+    first, stop, step = (float(node.value(operand, "range").item()) for operand in (start, limit, delta))
     if step == 0:
         raise FormatError("its step is 0")
     count = max(math.ceil((stop - first) / step), 0)
