@@ -233,12 +233,13 @@ def fma(a: Value, b: Value, c: Value) -> Expr:
     return apply("fma", a, b, c)
 
 
-def dot(left: Expr, words: Expr, total: Expr) -> Expr:
+def dot(left: Expr, words: Expr, total: Expr, *, small: bool = False) -> Expr:
     """Each lane of the int32 `total`, plus the dot product of `left` with the signed integers in that lane of `words`.
 
     `left` is four lanes of 8 bits, or two of int16. A word holds as many integers, the first in its lowest bits.
+    `small` promises that the sum of two neighbouring products fits int16.
     """
-    return Apply("int32", total.lanes, "dot", (left, words, total))
+    return Apply("int32", total.lanes, "small_dot" if small else "dot", (left, words, total))
 
 
 def minimum(a: Value, b: Value) -> Expr:

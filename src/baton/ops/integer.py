@@ -22,6 +22,7 @@ from baton.ops.packed import PreparedConv, unpack
 from baton.ops.qnn.rounding import RoundToInteger
 
 BYTES = ("int8", "uint8")
+SMALL_WEIGHT = 64  # Two products of a byte and such a weight fit int16. It is the range of 7-bit quantization.
 
 
 @operator("baton.scale_steps", Fusion.BROADCAST)
@@ -99,6 +100,7 @@ class DotMatmul(Operator):
     """`data` times panels of words. It is 8-bit for words of four, and int16 for words of two."""
 
     units: Size
+    small_weights: bool = False
 
     def infer(self, data: TensorType, panels: TensorType) -> TensorType:
         matrix = TensorType((*panels.shape[:-3], data.shape[-1], self.units), "int8")
@@ -126,6 +128,8 @@ class _IntegerConv(PreparedConv):
 class DotConv(_IntegerConv):
     """`weight` holds the panels of words of each group. The zero point is not subtracted."""
 
+    small_weights: bool = False
+
     def depth(self, inputs: Size, group: int) -> Shape:
         """The window and the inputs of a group, as runs of neighbours in memory. Each run starts a word."""
         if inputs % group != 0 and self.groups == self.dilation[-1] == 1:
@@ -133,7 +137,10 @@ class DotConv(_IntegerConv):
         return (*self.kernel_size, inputs)
 
     def reference(self, x: Array, panels: Array, zero_point: Array) -> Array:
-        inputs, words = x.shape[-1] // self.groups, np.concatenate(list(unpack(panels, self.channels // self.groups)), -1)
+        inputs, words = (
+            x.shape[-1] // self.groups,
+            np.concatenate(list(unpack(panels, self.channels // self.groups)), -1),
+        )
         *taps, run = TensorType(self.depth(inputs, panels.itemsize)).concrete_shape
         runs = _unpack_words(words.reshape(*taps, -(-run // panels.itemsize), words.shape[-1]), run)
         weight = exact(runs).reshape(*self.kernel_size, inputs, words.shape[-1])

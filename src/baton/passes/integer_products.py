@@ -8,10 +8,10 @@ import numpy as np
 
 from baton import dims, dtypes, ir
 from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, Tuple, const, rewrite, rule
-from baton.kernels.integer import operand_dtype, prepare_integers
+from baton.kernels.integer import activation_dtype, prepare_integers
 from baton.ops.activation import Clip, Relu
 from baton.ops.base import Operator, axis_of, replaced
-from baton.ops.binary import Add, Divide
+from baton.ops.binary import Add, Divide, Subtract
 from baton.ops.convolution import Convolution
 from baton.ops.indexing import Take
 from baton.ops.integer import BYTES, ScaleSteps, SnapSteps
@@ -219,7 +219,9 @@ def _requantizing(sharing: Sharing) -> Rule:
     @rule(RoundToInteger)
     def merge_scales(call: Call) -> Expr | None:
         match call.args:
-            case [Call(attrs=Divide(), args=[x, Constant() as scale]), zero] if _is_usual(scale) and not scale.value.ndim:
+            case [Call(attrs=Divide(), args=[x, Constant() as scale]), zero] if (
+                _is_usual(scale) and not scale.value.ndim
+            ):
                 if x in sharing or zero.tensor_type.rank:
                     return None
                 if isinstance(x, Call) and isinstance(x.attrs, MaxPool) and _commutes(x, scale):
@@ -250,13 +252,23 @@ def recognize_integer_products(body: Expr, target: Target) -> Expr:
         return body
     tidying = (fold_all_but_weights, *(tidy for tidy in SHAPE_RULES if tidy is not fold_call))
     body = rewrite(body, Rules(settling(), keep_dequantize_whole, expand_operator, take_field))
-    body = rewrite(body, Rules(*tidying, _prefer(operand_dtype(target))))
+    body = rewrite(body, Rules(*tidying, _prefer(activation_dtype(target))))
     integers = (move_integers, concatenate_integers, cancel_pair, multiply_integers, add_integer_bias)
     body = eliminate_common_subexpressions(rewrite(body, Rules(*tidying, *integers)))
     sharing = Sharing(body)
     body = rewrite(body, Rules(*tidying, _requantizing(sharing)), sharing)
     sharing = Sharing(body)
     return rewrite(body, Rules(_skip_integers(sharing)), sharing)
+
+
+@rule(Add)
+def merge_offsets(call: Call) -> Expr | None:
+    """The bias takes in the term of the zero point."""
+    for difference, bias in operands(call, Add) if call.tensor_type.dtype == "int32" else ():
+        match difference, bias:
+            case Call(attrs=Subtract(), args=[sums, Constant() as term]), Constant():
+                return sums + (bias - term) if sums.checked_type == call.checked_type else None
+    return None
 
 
 def choose_integer_algorithms(body: Expr, target: Target) -> Expr:
@@ -266,7 +278,7 @@ def choose_integer_algorithms(body: Expr, target: Target) -> Expr:
 
     if not any(isinstance(node, Call) and _is_integer_product(node) for node in ir.post_order(body)):
         return body
-    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, drop_neutral_operand, prepare))
+    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, drop_neutral_operand, merge_offsets, prepare))
 
 
 def _is_integer_product(call: Call) -> bool:

@@ -9,7 +9,7 @@ from baton.codegen.llvm.values import CONTEXT, Values
 from baton.dims import Symbol
 from baton.loops import Block, Buffer, Stmt
 from baton.runtime.abi import Context
-from baton.target import Target
+from baton.target import Target, without_dot_products
 
 _PLACEHOLDER = "unnamed"  # The function's name in the text, so that equal functions have equal texts.
 _WORDS, _TASK, _THREAD_MEMORY = Operand("ptr", "%words"), Operand("i64", "%task"), Operand("ptr", "%thread")
@@ -27,7 +27,7 @@ class Source:
 def emit(function: loops.Function, target: Target) -> Source:
     module = Module((*target.features, *["sse2"] * (target.arch == "x86_64")))
     _define(module, _PLACEHOLDER, function.buffers + function.scratch, function.sizes, function.body)
-    features = ",".join(f"+{name}" for name in target.features)
+    features = ",".join(f"+{name}" for name in (target if module.has_dots else without_dot_products(target)).features)
     attributes = (
         f'attributes #0 = {{ nounwind "no-builtins" "tune-cpu"="{target.cpu}" "target-features"="{features}" '
         f'"prefer-vector-width"="{8 * target.vector_bytes}" }}'

@@ -61,7 +61,7 @@ def i64(value: int) -> Operand:
 
 class Module:
     def __init__(self, features: tuple[str, ...] = ()) -> None:
-        self.features = features
+        self.features, self.has_dots = features, False
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.faults: list[str] = []  # A function that returns the status `n` means `faults[n - 1]`.

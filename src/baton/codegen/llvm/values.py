@@ -219,7 +219,7 @@ class Values:
         operation = expr.operation
         if operation == "clock":
             return self.w.get("i64", f"call i64 {self.w.word(CONTEXT, Context.CLOCK, 'ptr').name}()")
-        if operation == "dot":
+        if operation in ("dot", "small_dot"):
             return dot_product(self.w, expr, *map(self.value, expr.args))
         dtype, lanes = expr.args[-1].dtype, max(arg.lanes for arg in expr.args)
         args = [self.value(arg, lanes) for arg in expr.args]

@@ -151,7 +151,7 @@ def conv_integer(
     return conv(node, x, weight, group=group, kernel_shape=kernel_shape, **window)
 
 
-def _requantized(sums: Expr, factor: Expr, zero_point: Expr) -> Expr:
+def requantized(sums: Expr, factor: Expr, zero_point: Expr) -> Expr:
     return _rounded(sums.astype("float32") * as_type(factor, "float32"), zero_point, zero_point.tensor_type.dtype)
 
 
@@ -160,7 +160,7 @@ def qlinear_mat_mul(node: Node, *inputs: Expr) -> Expr:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = inputs
     columns = reshape(b_scale, ()) if b_scale.tensor_type.size == 1 else b_scale
     factor = _per_row(a_scale) * columns / _per_row(scale)
-    return _requantized(mat_mul_integer(node, a, b, a_zero, b_zero), factor, _per_row(zero_point))
+    return requantized(mat_mul_integer(node, a, b, a_zero, b_zero), factor, _per_row(zero_point))
 
 
 @converts("QLinearConv", since=10)
@@ -187,4 +187,4 @@ def qlinear_conv(
     sums = conv_integer(node, x, weight, x_zero, weight_zero, group=group, kernel_shape=kernel_shape, **window)
     sums = sums if bias is None else sums + _spread(bias, sums, 1)
     factor = reshape(x_scale, ()) * _spread(weight_scale, sums, 1) / reshape(scale, ())
-    return _requantized(sums, factor, reshape(zero_point, ()))
+    return requantized(sums, factor, reshape(zero_point, ()))

@@ -4,7 +4,7 @@ The sum of `(a - p) * (b - q)` is that of `a * b`, less `p` times the sum of `b`
 With constant weights the second term folds away, and with symmetric ones there is no third.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,33 +16,55 @@ from baton.kernels.integer.templates import DotTile
 from baton.kernels.integer.winograd import PATCH, TILE
 from baton.kernels.sliding import WIDEST_WINDOW
 from baton.kernels.tile import estimate
-from baton.ops.convolution import Conv2D, Convolution
-from baton.ops.integer import DotConv, DotMatmul, DotWinogradConv, IntegerDepthwiseConv, PackWords
+from baton.ops.convolution import CONVOLUTIONS, Conv2D, Convolution
+from baton.ops.integer import BYTES, SMALL_WEIGHT, DotConv, DotMatmul, DotWinogradConv, IntegerDepthwiseConv, PackWords
 from baton.ops.matmul import BatchMatmul
 from baton.ops.packed import PackPanels
+from baton.ops.padding import Pad
 from baton.ops.qnn.parameters import is_zero
 from baton.ops.reduction import Sum
 from baton.ops.shape import Repeat, reshape, transpose
 from baton.target import Target
 
-_WEIGHT_TRANSFORM, _PATCH_TRANSFORM = 4, 400
 _MOST_DEPTHWISE_TAPS = 2**24 // 255**2  # Float32 holds their sum exactly.
+_WEIGHT_TRANSFORM, _PATCH_TRANSFORM = 4, 400  # What Winograd's transforms cost, in dot products of pairs.
 
 
-def operand_dtype(target: Target) -> str:
-    """What the target's dot product takes on its left. Widening avoids `pmaddubsw`, which saturates."""
+class _Instruction(NamedTuple):
+    dtype: str  # Of its left operand.
+    cost: float  # For each product, against `pmaddwd`.
+    small_weights: bool = False
+
+    @property
+    def group(self) -> int:
+        return 2 if self.dtype == "int16" else 4
+
+
+def _instruction(target: Target, weight: Expr) -> _Instruction:
     if "dotprod" in target.features:
-        return "int8"
-    return "uint8" if {"avxvnni", "avx512vnni"} & {*target.features} and _has_wide_dot(target) else "int16"
+        return _Instruction("int8", 1 / 4)
+    if "avx512vnni" in target.features or ("avxvnni" in target.features and target.vector_bytes < 64):
+        return _Instruction("uint8", 1 / 2)
+    if "ssse3" in target.features and isinstance(weight, Constant) and _sizes(weight).max() <= SMALL_WEIGHT:
+        return _Instruction("uint8", 3 / 4, small_weights=True)
+    return _Instruction("int16", 1)
 
 
-def _has_wide_dot(target: Target) -> bool:
-    return "avx512vnni" in target.features or target.vector_bytes < 64
+def _sizes(weight: Constant) -> Any:
+    return np.abs(weight.value.astype(np.int16))
+
+
+def activation_dtype(target: Target) -> str:
+    """The 8-bit type that the target's products take with the least work."""
+    return "uint8" if target.arch == "x86_64" else "int8"
 
 
 def prepare_integers(call: Call, target: Target) -> Expr | None:
-    """A plain matrix product or channels-last convolution on the integer templates, if its operands are 8-bit."""
-    if call.tensor_type.dtype != "int32" or target.arch not in ("x86_64", "aarch64") or target.lanes("int32") < 4:
+    """A plain matrix product or channels-last convolution on the integer templates, if its operands are 8-bit.
+
+    For a scalar target it stays a plain operator, of the 8-bit values alone.
+    """
+    if call.tensor_type.dtype != "int32" or (target.scalar and all(x.tensor_type.dtype in BYTES for x in call.args)):
         return None
     data, weight = call.args
     is_matmul, rank = isinstance(call.attrs, BatchMatmul), call.tensor_type.rank
@@ -62,16 +84,18 @@ def prepare_integers(call: Call, target: Target) -> Expr | None:
     image = Conv2D((1, *signal.strides), (0, before, 0, after), (1, *signal.dilation), signal.groups)
     images, *rest = data.tensor_type.shape
     left = Operand(reshape(left.values, (images, 1, *rest)), left.zero_point)
-    right = Operand(reshape(right.values, (1, *weight.tensor_type.shape)), right.zero_point, right.bounded)
+    right = Operand(_reshaped(right.values, (1, *weight.tensor_type.shape)), right.zero_point, right.bounded)
     return reshape(_convolution(image, left, right, target), call.tensor_type.shape)
 
 
-def _group(values: Expr) -> int:
-    return 2 if values.tensor_type.dtype == "int16" else 4
+def _reshaped(weight: Expr, shape: dims.Shape) -> Expr:
+    """A constant stays one, so that the choice can go by its values."""
+    shaped = reshape(weight, shape)
+    return Constant(weight.value.reshape(shaped.tensor_type.concrete_shape)) if isinstance(weight, Constant) else shaped
 
 
-def _width(target: Target, rows: Size, columns: Size) -> int:
-    return DotTile.choose(target, "int32", rows, columns).width
+def _panels(words: Expr, target: Target, rows: Size) -> Expr:
+    return PackPanels(DotTile.choose(target, "int32", rows, words.tensor_type.shape[-1]).width)(words)
 
 
 def _less_zero_point(sums: Expr, left: Operand, weight: Expr, depth_axes: tuple[int, ...]) -> Expr:
@@ -80,11 +104,15 @@ def _less_zero_point(sums: Expr, left: Operand, weight: Expr, depth_axes: tuple[
     return sums - left.zero_point * Sum(depth_axes, keepdims=True)(weight.astype("int32"))
 
 
-def _matmul(call: Call, given: Operand, right: Operand, target: Target) -> Expr:
-    left, (*rows, columns) = given.stored_as(operand_dtype(target)), call.tensor_type.shape
-    width = _width(target, dims.product(rows) if right.values.tensor_type.rank == 2 else rows[-1], columns)
-    panels = PackPanels(width)(PackWords(_group(left.values))(right.values))
-    sums = _less_zero_point(DotMatmul(columns)(left.values, panels), left, right.values, (-2,))
+def _matmul(call: Call, left: Operand, right: Operand, target: Target) -> Expr:
+    if target.scalar:
+        sums: Expr = call.attrs.replace(out_dtype="int32")(left.values, right.values)
+    else:
+        dot, (*outer, columns) = _instruction(target, right.values), call.tensor_type.shape
+        left, rows = left.stored_as(dot.dtype), dims.product(outer) if right.values.tensor_type.rank == 2 else outer[-1]
+        panels = _panels(PackWords(dot.group)(right.values), target, rows)
+        sums = DotMatmul(columns, dot.small_weights)(left.values, panels)
+    sums = _less_zero_point(sums, left, right.values, (-2,))
     if is_zero(right.zero_point):
         return sums
     return sums - right.zero_point * Sum((-1,), keepdims=True)(left.values.astype("int32") - left.zero_point)
@@ -94,15 +122,15 @@ def _convolution(attrs: Convolution, left: Operand, right: Operand, target: Targ
     *size, inputs, outputs = shape = right.values.tensor_type.concrete_shape
     fields: dict[str, Any] = {name: attrs[name] for name in ("strides", "dilation", "padding", "groups")}
     conv = DotConv(tuple(size), channels=outputs, **fields)
-    is_depthwise = len(size) == 2 and inputs == 1 and conv.groups > 1 and right.bounded
+    is_depthwise = len(size) == 2 and inputs == 1 and conv.groups > 1 and right.bounded and not target.scalar
     if is_depthwise and size[1] <= WIDEST_WINDOW and size[0] * size[1] <= _MOST_DEPTHWISE_TAPS:
         return _depthwise(conv, left, right)
-    right = right.stored_as("int8")
-    sums = _filtered(conv, left, right.values, target)
+    right, filtered = right.stored_as("int8"), _plainly_filtered if target.scalar else _filtered
+    sums = filtered(conv, left, right.values, target)
     if is_zero(right.zero_point):
         return sums
     ones = const(np.ones((*shape[:-1], conv.groups), np.int8))
-    totals = _filtered(conv.replace(channels=conv.groups), left, ones, target)
+    totals = filtered(conv.replace(channels=conv.groups), left, ones, target)
     return sums - right.zero_point * (Repeat(outputs // conv.groups, -1)(totals) if conv.groups > 1 else totals)
 
 
@@ -110,37 +138,41 @@ def _depthwise(conv: DotConv, left: Operand, right: Operand) -> Expr:
     copies = conv.channels // conv.groups
     data = left.values if copies == 1 else Repeat(copies, -1)(left.values)
     weight = right.values if is_zero(right.zero_point) else right.stored_as("int16").values
-    depthwise = IntegerDepthwiseConv.adopt(conv).replace(groups=conv.channels)
-    return depthwise(data, weight, left.zero_point.astype(data.tensor_type.dtype))
+    return IntegerDepthwiseConv.adopt(conv).replace(groups=conv.channels)(data, weight, left.fill)
 
 
-def _filtered(conv: DotConv, given: Operand, weight: Expr, target: Target) -> Expr:
-    """The convolution of `given` with the int8 `weight`."""
-    (images, *spatial, _), (*_, inputs, outputs) = given.values.tensor_type.shape, weight.tensor_type.shape
-    shape, columns = conv.window.output_shape(spatial), outputs // conv.groups
-    rows, patches = (images * dims.product(dims.ceildiv(size, step) for size in shape) for step in (1, TILE))
-    if _allows_winograd(conv, weight) and _winograd_pays(target, *map(estimate, (rows, patches, inputs, outputs))):
-        conv, left, group, rows = DotWinogradConv.adopt(conv), given.stored_as("int8"), 2, patches
+def _plainly_filtered(conv: DotConv, left: Operand, weight: Expr, target: Target) -> Expr:
+    window, kind = conv.window, CONVOLUTIONS[len(conv.kernel_size)]
+    widths = (0, 0), *zip(window.before, window.after, strict=True), (0, 0)
+    plain = kind(conv.strides, 0, conv.dilation, conv.groups, out_dtype="int32")
+    plain = plain.replace(data_layout=plain.plain_data, kernel_layout=plain.plain_kernel)
+    sums = plain(Pad(widths)(left.values, left.fill) if any(conv.padding) else left.values, weight)
+    return _less_zero_point(sums, left, weight, tuple(range(kind.rank + 1)))
+
+
+def _filtered(conv: DotConv, left: Operand, weight: Expr, target: Target) -> Expr:
+    """The convolution of `left` with the int8 `weight`."""
+    (images, *spatial, _), (*size, inputs, outputs) = left.values.tensor_type.shape, weight.tensor_type.shape
+    shape, dot = conv.window.output_shape(spatial), _instruction(target, weight)
+    rows, patches = (images * dims.product(dims.ceildiv(n, step) for n in shape) for step in (1, TILE))
+    winograd = _winograd_cost(*map(estimate, (patches, inputs, outputs)))
+    if winograd < 9 * estimate(rows) * dot.cost and _allows_winograd(conv, weight):
+        conv, left, group, rows = DotWinogradConv.adopt(conv), left.stored_as("int8"), 2, patches
     else:
-        left = given.stored_as(operand_dtype(target))
-        group = _group(left.values)
+        conv, left, group = conv.replace(small_weights=dot.small_weights), left.stored_as(dot.dtype), dot.group
     words = PackWords(group)(reshape(weight, (*conv.depth(inputs, group), outputs)))
-    by_group = transpose(reshape(words, (words.tensor_type.size // outputs, conv.groups, columns)), (1, 0, 2))
-    panels = PackPanels(_width(target, rows, columns))(by_group)
-    sums = conv(left.values, panels, left.zero_point.astype(left.values.tensor_type.dtype))
-    return _less_zero_point(sums, left, weight, tuple(range(weight.tensor_type.rank - 1)))
+    by_group = reshape(words, (words.tensor_type.size // outputs, conv.groups, outputs // conv.groups))
+    sums = conv(left.values, _panels(transpose(by_group, (1, 0, 2)), target, rows), left.fill)
+    return _less_zero_point(sums, left, weight, tuple(range(len(size) + 1)))
+
+
+def _winograd_cost(patches: int, inputs: int, outputs: int) -> float:
+    """For a pair of inputs and a vector of outputs."""
+    return PATCH**2 * (patches + _WEIGHT_TRANSFORM) + patches * _PATCH_TRANSFORM * (1 / inputs + 1 / outputs)
 
 
 def _allows_winograd(conv: DotConv, weight: Expr) -> bool:
-    if conv.kernel_size != (3, 3) or {conv.groups, *conv.strides, *conv.dilation} != {1}:
+    plain = conv.kernel_size == (3, 3) and {conv.groups, *conv.strides, *conv.dilation} == {1}
+    if not plain or not isinstance(weight, Constant) or weight.value.shape[2] % 2:
         return False
-    if not isinstance(weight, Constant) or weight.value.shape[2] % 2:
-        return False
-    return bool(128 * np.abs(weight.value.astype(np.int16)).sum((0, 1, 2)).max() < 2**25)
-
-
-def _winograd_pays(target: Target, pixels: int, patches: int, inputs: int, outputs: int) -> bool:
-    """Costs are in int16 dot products, for a pair of inputs and a vector of outputs."""
-    direct = 9 * pixels * {"int16": 1, "uint8": 1 / 2, "int8": 1 / 4}[operand_dtype(target)]
-    transforms = PATCH**2 * _WEIGHT_TRANSFORM + patches * _PATCH_TRANSFORM * (1 / inputs + 1 / outputs)
-    return PATCH**2 * patches + transforms < direct
+    return bool(128 * _sizes(weight).sum((0, 1, 2)).max() < 2**25)

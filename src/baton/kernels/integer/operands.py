@@ -25,13 +25,20 @@ class Operand:
     zero_point: Expr = _ZERO
     bounded: bool = True
 
+    @property
+    def fill(self) -> Expr:
+        """The value that stands for zero, if the zero point is bounded."""
+        return self.zero_point.astype(self.values.tensor_type.dtype)
+
     def stored_as(self, dtype: str) -> Operand:
         """The same numbers, with values of the other sign, or of int16."""
         if dtype == self.values.tensor_type.dtype:
             return self
         if dtype == "int16":
             wide = self.values.astype(dtype)
-            return Operand(wide - self.zero_point.astype(dtype)) if self.bounded else Operand(wide, self.zero_point, False)
+            return (
+                Operand(wide - self.zero_point.astype(dtype)) if self.bounded else Operand(wide, self.zero_point, False)
+            )
         shift, zero = 128 if dtype == "uint8" else -128, self.zero_point
         flipped = BitwiseXor()(self.values.astype(dtype), const(shift, dtype))
         moved = const(zero.value + shift, "int32") if isinstance(zero, Constant) else zero + shift
@@ -103,7 +110,9 @@ def _narrow(expr: Expr) -> Expr | None:
 def _fits(expr: Expr, dtype: str) -> bool:
     """Whether all of `expr` is known to be within the range of `dtype`."""
     if isinstance(expr, Constant):
-        return bool(dtypes.lowest(dtype) <= expr.value.min(initial=0) and expr.value.max(initial=0) <= dtypes.highest(dtype))
+        return bool(
+            dtypes.lowest(dtype) <= expr.value.min(initial=0) and expr.value.max(initial=0) <= dtypes.highest(dtype)
+        )
     while isinstance(expr, Call) and (
         isinstance(expr.attrs, Reshape | Transpose) or expr.attrs in (Cast("int16"), Cast("int32"))
     ):

@@ -26,15 +26,20 @@ class DotTile(Tile):
 
     @classmethod
     def of_width(cls, target: Target, dtype: str, width: int) -> Tile:
-        """Leaves one more register, for products that have yet to be added."""
+        """Leaves two more registers, for products that have yet to be added."""
         tile = super().of_width(target, dtype, width)
-        return replace(tile, rows=max(1, min(tile.rows, (target.registers - 2) // tile.vectors - 1)))
+        return replace(tile, rows=max(1, min(tile.rows, (target.registers - 3) // tile.vectors - 1)))
 
     def operand(self, value: loops.Expr) -> loops.Expr:
         return value
 
     def multiply_add(self, scale: loops.Expr, weight: loops.Expr, total: loops.Expr) -> loops.Expr:
         return loops.dot(scale, weight, total)
+
+
+class _SmallDotTile(DotTile):
+    def multiply_add(self, scale: loops.Expr, weight: loops.Expr, total: loops.Expr) -> loops.Expr:
+        return loops.dot(scale, weight, total, small=True)
 
 
 def neighbours(k: Kernel, data: te.Tensor, indices: Shape) -> loops.Expr:
@@ -71,7 +76,8 @@ def dot_matmul(k: Kernel, attrs: DotMatmul, sink: Sink, data: te.Tensor, panels:
     def finish(index: Shape, row: Size, column: Size, total: loops.Expr) -> None:
         sink((*index, *dims.unflatten(row, rows), column), total)
 
-    blocked_product(k, "int32", batch, dims.product(rows), (words,), attrs.units, left, panels, finish, words, DotTile)
+    kind = _SmallDotTile if attrs.small_weights else DotTile
+    blocked_product(k, "int32", batch, dims.product(rows), (words,), attrs.units, left, panels, finish, words, kind)
 
 
 @template(DotConv, when=lambda call: type(call.attrs) is DotConv)
@@ -92,7 +98,8 @@ def dot_conv(k: Kernel, attrs: DotConv, sink: Sink, data: te.Tensor, panels: te.
 
     depth, rows = (*taps, dims.ceildiv(run, group)), dims.product(pixels)
     new_words = dims.ceildiv(inputs * dims.product(map(min, window.size, window.strides)), group)
-    blocked_product(k, "int32", (attrs.groups,), rows, depth, outputs, left, panels, finish, new_words, DotTile)
+    kind = _SmallDotTile if attrs.small_weights else DotTile
+    blocked_product(k, "int32", (attrs.groups,), rows, depth, outputs, left, panels, finish, new_words, kind)
 
 
 def padded_input(

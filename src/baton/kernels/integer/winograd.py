@@ -128,7 +128,9 @@ class _Convolution:
                 for lane in k.vector(lanes):
                     k.write(weights, (x, word, vector * lanes + lane), whole)
 
-    def transform_output(self, totals: te.Tensor, block: Size, row: Size, panel: Size, shape: Shape, sink: Sink) -> None:
+    def transform_output(
+        self, totals: te.Tensor, block: Size, row: Size, panel: Size, shape: Shape, sink: Sink
+    ) -> None:
         k, tile = self.k, self.tile
         image, top, left = dims.unflatten(self.tiles.first_row(block) + row, self.grid)
         half = k.scratch((TILE, PATCH, tile.width), "int32", stack=True)

@@ -86,7 +86,24 @@ def attention(
 ) -> list[Expr]:
     _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer or past_sequence_length)
     packed = Matmul()(x, weights) if bias is None else Matmul()(x, weights) + bias
-    sizes = qkv_hidden_sizes or (packed.tensor_type.shape[-1] // 3,) * 3
+    options = scale, unidirectional, mask_filter_value
+    return attend_packed(node, packed, qkv_hidden_sizes, num_heads, mask, past, attention_bias, *options)
+
+
+def attend_packed(
+    node: Node,
+    packed: Expr,
+    sizes: Shape,
+    num_heads: int,
+    mask: Expr | None,
+    past: Expr | None,
+    attention_bias: Expr | None,
+    scale: float,
+    unidirectional: int,
+    mask_filter_value: float,
+) -> list[Expr]:
+    """`packed` holds the query, the key and the value side by side, of equal sizes unless `sizes` are given."""
+    sizes = sizes or (packed.tensor_type.shape[-1] // 3,) * 3
     query, key, value = (split_heads(part, num_heads) for part in _parts(packed, sizes))
     past_key, past_value = (None, None) if past is None else _unstacked(past, 0, 2)
     key, value, old = standard.with_past(key, value, past_key, past_value)

@@ -20,10 +20,11 @@ _ACTIVATIONS = "Celu Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Softp
 _OPSET = 21  # The version of the standard operators that the fused ones are made of.
 
 
-def _standard(node: Node, op_type: str, *inputs: Expr | None, **attributes: Any) -> Expr:
+def standard_operator(node: Node, op_type: str, *inputs: Expr | None, **attributes: Any) -> Expr:
     converter = converter_for(op_type, _OPSET)
     assert converter
-    return cast(Expr, converter(replace(node, op_type=op_type, opset=_OPSET), *inputs, **attributes))
+    results = converter(replace(node, op_type=op_type, opset=_OPSET), *inputs, **attributes)
+    return cast(Expr, results[0] if isinstance(results, list) else results)
 
 
 def biased(x: Expr, bias: Expr | None) -> Expr:
@@ -32,7 +33,7 @@ def biased(x: Expr, bias: Expr | None) -> Expr:
 
 def _activated(node: Node, x: Expr, name: str, **parameters: float) -> Expr:
     if name in _ACTIVATIONS.split():
-        return _standard(node, name, x, **parameters)
+        return standard_operator(node, name, x, **parameters)
     if name == "Clip":
         return Clip(*parameters.values())(x)
     if name:
@@ -65,7 +66,7 @@ def bias_add(node: Node, x: Expr, bias: Expr, skip: Expr) -> Expr:
 
 @converts("GemmFastGelu", domain=DOMAIN)
 def gemm_fast_gelu(node: Node, x: Expr, weight: Expr, bias: Expr | None = None) -> Expr:
-    return Gelu("tanh")(biased(_standard(node, "MatMul", x, weight), bias))
+    return Gelu("tanh")(biased(standard_operator(node, "MatMul", x, weight), bias))
 
 
 @converts("FusedMatMul", "TransposeMatMul", domain=DOMAIN)
@@ -85,7 +86,7 @@ def fused_mat_mul(
         x = transpose(x, (*range(1, rank - 1), 0, rank - 1)) if batch_inside and rank > 2 else x
         return swap_last_axes(x) if swapped and rank > 1 else x
 
-    product = _standard(node, "MatMul", operand(a, transA, transBatchA), operand(b, transB, transBatchB))
+    product = standard_operator(node, "MatMul", operand(a, transA, transBatchA), operand(b, transB, transBatchB))
     return product if alpha == 1 else product * alpha
 
 
@@ -103,7 +104,7 @@ def fused_gemm(
     transB: int = 0,
 ) -> Expr:
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    product = _standard(node, "Gemm", *inputs, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    product = standard_operator(node, "Gemm", *inputs, alpha=alpha, beta=beta, transA=transA, transB=transB)
     return _activated(node, product, activation, **{name: value for name, value in given.items() if value is not None})
 
 
@@ -128,6 +129,6 @@ def fused_conv(
     if channels_last:
         x, weight = (transpose(value, (0, rank - 1, *range(1, rank - 1))) for value in (x, weight))
     window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    result = biased(_standard(node, "Conv", x, weight, bias, auto_pad=auto_pad, group=group, **window), skip)
+    result = biased(standard_operator(node, "Conv", x, weight, bias, auto_pad=auto_pad, group=group, **window), skip)
     result = _activated(node, result, activation, **dict(zip(("alpha", "beta"), activation_params, strict=False)))
     return transpose(result, (0, *range(2, rank), 1)) if channels_last else result
