@@ -26,14 +26,29 @@ def connected(scheduler: Any) -> Iterator[Any]:
     except (OSError, ValueError) as error:
         raise BatonError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from error
     try:
-        try:
-            client.wait_for_workers(1, _PATIENCE)
-        except TimeoutError:
-            raise BatonError(f"the Dask scheduler at {client.scheduler.address} has no workers") from None
+        _require_workers(client)
         yield client
     finally:
         if client is not scheduler:
             client.close()
+
+
+def wait_for(client: Any, future: Any) -> None:
+    """Dask would wait for ever for a cluster that has lost all its workers."""
+    from distributed import wait
+
+    while not future.done():
+        try:
+            wait([future], _PATIENCE)
+        except TimeoutError:
+            _require_workers(client)
+
+
+def _require_workers(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, _PATIENCE)
+    except TimeoutError:
+        raise BatonError(f"the Dask scheduler at {client.scheduler.address} has no workers") from None
 
 
 def usable_workers(client: Any) -> list[str]:

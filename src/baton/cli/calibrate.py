@@ -50,6 +50,7 @@ def calibrate(
     input_shapes: options.InputShapes = None,
     params: options.Params = None,
     threads: options.Threads = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Run a model over a data set, and record the range and the histogram of each layer or subgraph boundary."""
     from baton.formats import load
@@ -83,6 +84,7 @@ def calibrate(
             save_tensors=save_tensors,
             threads=threads,
             progress=progress,
+            scheduler=scheduler,
         )
     if output:
         result.save(output, method, percentile=percentile, bits=bits, symmetric=symmetric)

@@ -5,6 +5,7 @@ from baton.ir import Call, Expr, Rules, rewrite, rule
 from baton.ops.convolution import Convolution
 from baton.ops.matmul import BatchMatmul
 from baton.ops.recurrence import Recurrence
+from baton.passes.configs import chosen
 from baton.passes.expand import expand_operator
 from baton.passes.simplify import SHAPE_RULES
 from baton.target import Target
@@ -13,7 +14,9 @@ from baton.target import Target
 def choose_algorithms(body: Expr, target: Target, exact: bool) -> Expr:
     @rule(BatchMatmul, Convolution)
     def prepare(call: Call) -> Expr:
-        return kernels.scalar.prepare(call) if target.scalar else kernels.prepare(call, target, exact)
+        if target.scalar:
+            return kernels.scalar.prepare(call)
+        return kernels.prepare(call, target, exact, chosen(call, target, exact))
 
     @rule(Recurrence)
     def pack_weights(call: Call) -> Expr | None:

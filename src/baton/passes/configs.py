@@ -1,13 +1,13 @@
 """How tuned configs reach the choice of algorithms, whichever way the compiler is entered."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from baton.ir import Call
+from baton.kernels.choice import Config
 from baton.target import Target
 
-Config = Mapping[str, int | str]
 Chooser = Callable[[Call, Target, bool], Config | None]  # Its last argument is `exact`. None passes the question on.
 
 _choosers: ContextVar[tuple[Chooser, ...]] = ContextVar("choosers", default=())

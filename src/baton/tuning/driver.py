@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import cluster, dims, formats, ir
+from baton import cluster, dims, ir
 from baton import target as targets
 from baton.compiler import models
 from baton.compiler.driver import Progress, quiet
@@ -23,12 +23,11 @@ from baton.dims import Symbol
 from baton.dtypes import Array
 from baton.errors import BatonError, InputError
 from baton.files import PathLike
-from baton.formats.inputs import settle
-from baton.formats.loading import checked_shapes, with_params
 from baton.formats.parameters import Params
 from baton.formats.tuning_records import TuningRecord, TuningRecords, recording
 from baton.ir import IRModule
 from baton.ir.signature import input_specs
+from baton.offload.calibration.driver import opened
 from baton.runtime.inputs import gather, solve
 from baton.runtime.model import thread_count
 from baton.tuning import confirmation, remote, tasks
@@ -79,11 +78,7 @@ def tune(
             measurer = stack.enter_context(closing(Processes(width, timeout)))
         else:
             measurer = remote.Cluster(stack.enter_context(cluster.connected(scheduler)), machine, timeout)
-        if isinstance(module, IRModule):
-            module = settle(with_params(module, params), checked_shapes(shapes), {})
-        else:
-            module = formats.load(module, shapes, params=params)
-        module = ir.infer_types(module)
+        module = ir.infer_types(opened(module, shapes, params))
         example, sizes = _example(module, inputs)
         # Made-up inputs could keep a loop going for ever.
         confirmable = remote.suits(targets.host(), machine) or scheduler is None

@@ -6,7 +6,7 @@ import json
 import statistics
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from itertools import cycle
 from typing import Any
@@ -16,7 +16,8 @@ import numpy as np
 from baton import dtypes, interpreter, ir
 from baton.compiler import driver
 from baton.dtypes import Array
-from baton.passes.configs import Config, choosing
+from baton.kernels.choice import Config
+from baton.passes.configs import choosing
 from baton.runtime import abi, memory
 from baton.runtime.region import Region, profile
 from baton.target import Target
@@ -84,7 +85,12 @@ def _attempt(trial: Trial, timed: bool) -> Outcome:
     bench = _bench(trial.layer, tuple(trial.default.items()), trial.target, trial.exact, trial.threads)
     if (candidate := bench.candidate(trial.config)) is None:
         return Outcome(error=WRONG_ANSWER)
-    return _race(trial, candidate, bench.default, bench.timed_inputs) if timed else Outcome()
+    if not timed:
+        return Outcome()
+    if candidate.artifact.objects == bench.default.artifact.objects:  # Any difference in their times is noise.
+        times = _race(replace(trial, seconds=0), candidate, candidate, bench.timed_inputs).times
+        return Outcome(times, times)
+    return _race(trial, candidate, bench.default, bench.timed_inputs)
 
 
 class _Bench:

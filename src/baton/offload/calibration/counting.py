@@ -55,6 +55,10 @@ class Counter:
         """The earliest tensor that has held NaN or infinity, and how many such values."""
         raise NotImplementedError
 
+    def clear(self) -> None:
+        """Forget the samples so far."""
+        self._tallies = [tally.blank(len(each), each.shape[1] - tally.FIELDS) for each in self._tallies]
+
     def statistics(self) -> list[Statistics]:
         result = []
         for watch, slots in zip(self._watches, self._slots, strict=True):
@@ -133,6 +137,10 @@ class _Beside(Counter):
 
     def first_non_finite(self) -> tuple[Watch, int] | None:
         return None if self._culprit is None else (self._watches[self._culprit], self._non_finite(self._culprit))
+
+    def clear(self) -> None:
+        super().clear()
+        self._culprit = None
 
     def _non_finite(self, number: int) -> int:
         return int(self._tallies[self._slots[number][0][0]][0, tally.NON_FINITE])

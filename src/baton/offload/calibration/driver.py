@@ -6,7 +6,7 @@ import itertools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from baton import dtypes, formats, ir
 from baton.compiler.driver import Progress, quiet
@@ -17,7 +17,7 @@ from baton.formats.loading import checked_shapes, with_params
 from baton.formats.parameters import Params
 from baton.ir import Call, Expr, IRModule
 from baton.ir.signature import input_specs
-from baton.offload.calibration import counting, masks, recording
+from baton.offload.calibration import counting, masks, recording, sharding
 from baton.offload.calibration.counting import Watch
 from baton.offload.calibration.result import Calibration
 from baton.offload.calibration.samples import Samples, blaming, read
@@ -47,6 +47,7 @@ def calibrate(
     params: Params | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    scheduler: Any = None,
 ) -> Calibration:
     """Run a model over a data set, once, and gather the statistics of its tensors. No back end need be present.
 
@@ -58,9 +59,13 @@ def calibrate(
     the axis that the model's convolutions use, or else the last. NaN or infinity is an error, unless `skip_non_finite`
     is set or it is a mask: -inf on its way to a softmax or a maximum. `save_tensors` is a folder in which each sample's
     boundary tensors become an .npz file. `progress` is called with a stage, and how much of how much of it is done.
-    `shapes`, `params` and `threads` are as in `baton.compile`.
+    `shapes`, `params` and `threads` are as in `baton.compile`. `scheduler` is the address of a Dask scheduler, or a
+    client, whose workers share the samples out among them.
     """
-    settings = _Settings(bins, skip_non_finite, thread_count(threads), progress or quiet, save_tensors)
+    if scheduler is not None and save_tensors is not None:
+        raise BatonError("tensors are saved only where the model runs, so save_tensors cannot go with a scheduler")
+    cores = None if scheduler is not None and threads is None else thread_count(threads)
+    settings = _Settings(bins, skip_non_finite, cores, progress or quiet, save_tensors, scheduler)
     survey = Survey(ir.infer_types(opened(module, shapes, params)))
     if save_tensors is not None and not survey.boundaries:
         raise BatonError("only the tensors at the boundaries of subgraphs are saved; partition the model first")
@@ -110,9 +115,10 @@ def calibrate_nodes(
 class _Settings:
     bins: int
     skip_non_finite: bool
-    threads: int
+    threads: int | None
     progress: Progress
     save_tensors: PathLike | None = None
+    scheduler: Any = None
 
     def __post_init__(self) -> None:
         if self.bins not in BIN_COUNTS:
@@ -133,18 +139,30 @@ def _observe(
         Watch(site, int(settings.bins), site.node in maskable and site.type.dtype in dtypes.FLOATS, axes.get(site))
         for site in sites
     ]
-    listener = log.add if folder else None
-    counter = counting.counter(survey.module, watches, settings.threads, settings.progress, listener)
     count, warned = 0, False
+
+    def complain(label: str, watch: Watch, values: int) -> None:
+        nonlocal warned
+        problem = f"{label}: {named(watch.site)} holds NaN or infinity, in {values} of its values"
+        if not settings.skip_non_finite:
+            raise InputError(f"{problem}; to leave them out, set skip_non_finite (--skip-non-finite)")
+        if not warned:
+            warnings.warn(f"{problem}; these and any later ones are left out", stacklevel=4)
+        warned = True
+
+    if settings.scheduler is not None:
+        everything = itertools.chain([first], stream)
+        totals, count = sharding.count_on(
+            settings.scheduler, survey.module, watches, everything, settings.threads, complain
+        )
+        return dict(zip(sites, totals, strict=True)), count
+    listener = log.add if folder else None
+    counter = counting.counter(survey.module, watches, thread_count(settings.threads), settings.progress, listener)
     for label, arrays in itertools.chain([first], stream):
         with blaming(label):
             counter.add(arrays)
         if not warned and (found := counter.first_non_finite()):
-            problem = f"{label}: {named(found[0].site)} holds NaN or infinity, in {found[1]} of its values"
-            if not settings.skip_non_finite:
-                raise InputError(f"{problem}; to leave them out, set skip_non_finite (--skip-non-finite)")
-            warnings.warn(f"{problem}; these and any later ones are left out", stacklevel=3)
-            warned = True
+            complain(label, *found)
         if folder:
             folder.write(log.take())
         count += 1

@@ -52,20 +52,20 @@ def prepare(module: IRModule | Function, params: Mapping[str, Any] | None = None
 
 def compile_graph(module: IRModule, target: Any) -> CompiledModel:
     """The model's inputs are the tensors in the parameters of `main`, in order."""
-    return compile(_for_compiler(module, target), targets.spelled(target), exact=_is_exact())
+    return compile(for_compiler(module, target), targets.spelled(target), exact=is_exact())
 
 
 def graph_lister(module: IRModule, target: Any) -> Callable[[str], str]:
     """A function that gives the code of `compile_graph`, as it would be made now, in the language that is named."""
-    machine, exact = targets.resolve(target), _is_exact()
-    return lambda language: listing(_for_compiler(module, target), machine, exact, language)
+    machine, exact = targets.resolve(target), is_exact()
+    return lambda language: listing(for_compiler(module, target), machine, exact, language)
 
 
-def _is_exact() -> bool:
+def is_exact() -> bool:
     return bool(transform.PassContext.current().config.get("baton.exact"))
 
 
-def _for_compiler(module: IRModule, target: Any) -> IRModule:
+def for_compiler(module: IRModule, target: Any) -> IRModule:
     with targets.describe(target):
         module = prepare(module)
     return with_entry(module, _flattened(module["main"]))
