@@ -9,7 +9,7 @@ from baton.formats.relay_json import load_json
 
 NETWORKS = ["mlp", "convnet_bn", "mobilenet_like", "lstm_unrolled", "fused_primitive", "split_concat_tuple"]
 PROGRAMS = ["recursion_if", "closures_refs", "list_adt", "dynamic_any", "grad_first_order", "grad_higher_order"]
-NAMES = [*NETWORKS, *PROGRAMS, "partitioned"]
+NAMES = [*NETWORKS, *PROGRAMS, "partitioned", "qnn_int8"]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -8,6 +8,7 @@ from baton.ir import Call, Expr
 from baton.ops.base import Operator
 from baton.ops.convolution import Conv2D, Conv2DNCHWc
 from baton.ops.layouts import Layout, convertible
+from baton.ops.qnn.products import QuantizedConv2D
 from baton.ops.relayout import Relayout
 from baton.passes.change_layouts import change_layouts, tensors_of
 from baton.passes.legalize import answer_of_rule
@@ -75,6 +76,6 @@ def _usual_kernel(call: Call, data: str) -> str:
     if letters.startswith("NC"):
         return str(channels_first)
     channels = Layout(attrs.data_layout).sizes(call.args[0].tensor_type.shape)["C"]
-    is_depthwise = isinstance(attrs, Conv2D) and channels == attrs.groups > 1
+    is_depthwise = isinstance(attrs, Conv2D | QuantizedConv2D) and channels == attrs.groups > 1
     order = "OI" if is_depthwise or letters == "HWNC" else "IO"
     return "".join([*(x for x in channels_first if x not in order), *(x for x in order if x in channels_first)])

@@ -6,6 +6,7 @@ from baton.ops.convolution import Convolution
 from baton.ops.layouts import Layout
 from baton.ops.padding import Pad
 from baton.ops.pooling import AvgPool, MaxPool
+from baton.ops.qnn.products import QuantizedConv2D
 from baton.ops.window import spatial_letters
 from baton.passes.matching import scalar
 
@@ -43,5 +44,15 @@ def absorb_padding(call: Call) -> Expr | None:
     return result
 
 
+@rule(QuantizedConv2D)
+def absorb_zero_points(call: Call) -> Expr | None:
+    padded, weight, zero_point, *rest = call.args
+    match padded:
+        case Call(attrs=Pad(pad_mode="constant") as pad, args=[data, fill]) if scalar(fill) is not None:
+            if scalar(fill) == scalar(zero_point) and (padding := _total_padding(call.attrs.plain(), pad)):
+                return QuantizedConv2D.adopt(call.attrs).replace(padding=padding)(data, weight, zero_point, *rest)
+    return None
+
+
 def fold_padding(body: Expr) -> Expr:
-    return rewrite(body, Rules(absorb_padding))
+    return rewrite(body, Rules(absorb_padding, absorb_zero_points))

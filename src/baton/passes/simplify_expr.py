@@ -14,9 +14,12 @@ from baton.ops.binary import Add, Divide, Multiply
 from baton.ops.creation import Filled, Full, Ones, Zeros
 from baton.ops.elementwise import Binary
 from baton.ops.layouts import Layout, LayoutTransform
+from baton.ops.ordering import ArgSort
+from baton.ops.qnn.conversion import Dequantize
+from baton.ops.reduction import ArgReduction
 from baton.ops.shape import BroadcastTo, Reshape, ReverseReshape, Transpose, reshape, transpose
 from baton.ops.unary import Cast, Rsqrt, Sqrt
-from baton.passes.matching import REGROUPABLE, is_static, operands
+from baton.passes.matching import REGROUPABLE, is_static, operands, scalar
 from baton.passes.simplify import drop_neutral_operand
 from baton.passes.simplify_casts import CAST_RULES
 
@@ -75,6 +78,17 @@ def multiply_by_rsqrt(call: Call) -> Expr | None:
     match call.args:
         case [Constant() as numerator, Call(attrs=Sqrt(), args=[x])]:
             return numerator * Rsqrt()(x)
+    return None
+
+
+@rule(ArgReduction, ArgSort)
+def order_quantized_values(call: Call) -> Expr | None:
+    """Dequantizing keeps the order if there is one positive scale, and the floats are wide enough to make no ties."""
+    match call.args:
+        case [Call(attrs=Dequantize(out_dtype="float32" | "float64"), args=[data, scale, zero_point])]:
+            is_narrow = dtypes.itemsize(data.tensor_type.dtype) <= 2
+            if is_narrow and zero_point.tensor_type.size == 1 and (scalar(scale) or 0) > 0:
+                return call.with_children([data])
     return None
 
 
@@ -175,6 +189,7 @@ def simplify_expressions(body: Expr) -> Expr:
         *_AFTER_LAYOUTS,
         multiply_for_double,
         multiply_by_rsqrt,
+        order_quantized_values,
         merge_rearrangements,
         _regroup_constants(sharing),
     )

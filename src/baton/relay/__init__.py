@@ -13,6 +13,8 @@ from baton.relay import (
     loops,
     op,
     prelude,
+    qnn,
+    quantize,
     transform,
     ty,
 )

@@ -84,7 +84,7 @@ def products(d):
     return d.call(full(d, (*batch, rows, depth), fixed=True), weight, *product_parameters(d, 1, columns), **attributes)
 
 
-@case("qnn.conv2d", dtypes=BYTES, draws=2)
+@case("qnn.conv2d", "qnn.conv2d_transpose", dtypes=BYTES, draws=2)
 def convolution(d):
     groups, inputs, outputs = d.integers(3, 1, 3)
     sizes = (groups * outputs, inputs) if d.name == "qnn.conv2d" else (groups * inputs, outputs)
@@ -92,3 +92,40 @@ def convolution(d):
     data = full(d, (1, groups * inputs, 5, 6), fixed=True)
     window = {"strides": d.integers(2, 1, 2), "padding": d.integers(4, 0, 1), "groups": groups}
     return d.call(data, weight, *product_parameters(d, groups * inputs, groups * outputs), **window)
+
+
+@case("qnn.contrib_dense_pack", dtypes=BYTES, draws=1)
+def dense_pack(d):
+    weight = d.weight((3, 5, 4), "int8", low=-128, high=127)
+    return d.call(full(d, (2, 5)), weight, *product_parameters(d, 1, 12), weight_layout="NC4n")
+
+
+FUNCTIONS = ("abs", "erf", "exp", "hardswish", "log", "rsqrt", "sigmoid", "sqrt", "tanh", "leaky_relu", "softmax")
+
+
+@case(*(f"qnn.{name}" for name in FUNCTIONS), dtypes=BYTES, draws=1)
+def function(d):
+    parameters = ir.const(0.05), ir.const(3), ir.const(0.021), ir.const(7)
+    return d.call(full(d, d.shape(1), d.choice(*BYTES)), *parameters)
+
+
+@case("qnn.avg_pool2d", dtypes=BYTES, draws=1)
+def avg_pool2d(d):
+    return d.call(full(d, (1, 3, 5, 6)), *both(d), *both(d), (2, 3), padding=1, count_include_pad=d.flag())
+
+
+@case("qnn.concatenate", dtypes=BYTES, draws=1)
+def concatenate(d):
+    parts = [full(d, (2, size)) for size in (3, 17)]
+    return d.call(parts, [scale(d), scale(d)], [zero_point(d), zero_point(d)], *both(d), axis=1)
+
+
+@case("qnn.simulated_quantize", "qnn.simulated_dequantize", dtypes=("float32",), draws=2)
+def simulation(d):
+    shape, axis, channels = channels_of(d)
+    return d.call(d.tensor(shape, fixed=True), d.tensor((), "int32", low=0, high=3), *both(d, channels), axis)
+
+
+@case("relay.op.annotation.simulated_quantize", dtypes=("float32",), draws=1)
+def simulated_rounding(d):
+    return d.call(d.tensor(), ir.const(0.25), ir.const(-7.0), ir.const(7.0), kind=1)

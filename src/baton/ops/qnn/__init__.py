@@ -1,5 +1,5 @@
 """Operators on quantized tensors, in which the integer `q` stands for `scale * (q - zero_point)`."""
 
-from baton.ops.qnn import arithmetic, conversion, products, rounding
+from baton.ops.qnn import arithmetic, conversion, functions, layers, products, rounding, simulation
 
-__all__ = ["arithmetic", "conversion", "products", "rounding"]
+__all__ = ["arithmetic", "conversion", "functions", "layers", "products", "rounding", "simulation"]

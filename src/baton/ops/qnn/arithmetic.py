@@ -1,15 +1,19 @@
 """Sums, differences and products of quantized tensors, which broadcast."""
 
+from typing import Self
+
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Operator, broadcast, common_dtype
+from baton.ops.base import Alignment, Operator, broadcast, common_dtype
 from baton.ops.qnn.conversion import Requantize, saturate
-from baton.ops.qnn.parameters import QUANTIZED, centered, require_along, require_parameters, spread, times
+from baton.ops.qnn.parameters import BYTES, QUANTIZED, centered, require_along, require_parameters, spread, times
+from baton.ops.relayout import Relayout
 
 
 class QuantizedBinary(Operator):
     """An operand's parameters may be vectors, along its own axis. The result has the operands' type, and saturates."""
 
     fusion = Fusion.BROADCAST
+    alignment = Alignment.BROADCAST
     lhs_axis: int = -1
     rhs_axis: int = -1
 
@@ -28,6 +32,10 @@ class QuantizedBinary(Operator):
         require_along("rhs", rhs, self.rhs_axis if rhs.rank > 1 else 0, rhs_scale, rhs_zero_point)
         require_parameters("the result", output_scale, output_zero_point)
         return TensorType(broadcast(lhs.shape, rhs.shape), common_dtype(lhs, rhs, accepted=QUANTIZED))
+
+    def relaid(self, move: Relayout) -> Self:
+        """A vector of parameters gains axes on the way, which the type rule refuses: such a call keeps its layout."""
+        return self
 
 
 class QuantizedSum(QuantizedBinary):
@@ -71,7 +79,7 @@ class QuantizedMultiply(QuantizedBinary):
     def expand(self, lhs: Expr, rhs: Expr, *parameters: Expr) -> Expr:
         lhs_scale, lhs_zero_point, rhs_scale, rhs_zero_point, scale, zero_point = parameters
         dtype = lhs.tensor_type.dtype
-        wide = "int32" if dtype in ("int8", "uint8") else "int64"
+        wide = "int32" if dtype in BYTES else "int64"
         product = centered(lhs, lhs_zero_point, self.lhs_axis, wide) * centered(
             rhs, rhs_zero_point, self.rhs_axis, wide
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from baton.ops.qnn.parameters import (
     spread,
 )
 from baton.ops.qnn.rounding import ROUNDINGS, TIE_RULES, RoundToInteger, rescale
+from baton.ops.relayout import Relayout
 
 COMPUTE_DTYPES = ("int64", "float32", "float64")
 UNSET = "None"
@@ -59,9 +60,18 @@ def saturate(data: Expr, dtype: str) -> Expr:
     return Clip(dtypes.lowest(dtype), dtypes.highest(dtype))(data).astype(dtype)
 
 
-@operator("qnn.quantize", Fusion.BROADCAST, order="data output_scale output_zero_point axis")
-class Quantize(Operator):
-    """`data / output_scale`, rounded, plus `output_zero_point`, saturated. Vectors run along `axis`.
+class Conversion(Operator):
+    """Its vectors of parameters run along the attribute `axis`."""
+
+    fusion = Fusion.BROADCAST
+
+    def relaid(self, move: Relayout) -> Self:
+        return self.replace(axis=move.axis(self["axis"]))
+
+
+@operator("qnn.quantize", order="data output_scale output_zero_point axis")
+class Quantize(Conversion):
+    """`data / output_scale`, rounded, plus `output_zero_point`, saturated.
 
     Ties go away from zero; with `rounding="TOEVEN"` to the even neighbour, as in ONNX, and with "UPWARD" up.
     """
@@ -83,9 +93,9 @@ class Quantize(Operator):
         return RoundToInteger(self.out_dtype, self.rounding)(steps, spread(zero_point, data, self.axis, "int32"))
 
 
-@operator("qnn.dequantize", Fusion.BROADCAST, order="data input_scale input_zero_point axis")
-class Dequantize(Operator):
-    """`(data - input_zero_point) * input_scale`. Vectors run along `axis`."""
+@operator("qnn.dequantize", order="data input_scale input_zero_point axis")
+class Dequantize(Conversion):
+    """`(data - input_zero_point) * input_scale`."""
 
     out_dtype: str = "float32"
     axis: int = -1
@@ -105,8 +115,8 @@ class Dequantize(Operator):
         return converted(value, self.out_dtype)
 
 
-@operator("qnn.requantize", Fusion.BROADCAST)
-class Requantize(Operator):
+@operator("qnn.requantize")
+class Requantize(Conversion):
     """`(data - input_zero_point) * input_scale / output_scale`, rounded, plus `output_zero_point`, saturated.
 
     With `compute_dtype="int64"` the ratio of the scales is a 31-bit fraction and a shift, and the product is exact;

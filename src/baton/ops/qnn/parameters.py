@@ -9,10 +9,11 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Constant, Expr, TensorType
-from baton.ops.base import axis_of
+from baton.ops.base import axis_of, stretches
 from baton.ops.shape import along, reshape
 
-QUANTIZED = ("int8", "uint8", "int16", "uint16", "int32")
+BYTES = ("int8", "uint8")
+QUANTIZED = (*BYTES, "int16", "uint16", "int32")
 
 
 def require_dtype(name: str, dtype: str, accepted: Collection[str] = QUANTIZED) -> None:
@@ -20,11 +21,12 @@ def require_dtype(name: str, dtype: str, accepted: Collection[str] = QUANTIZED) 
         raise OpError(f"{name} is {dtype or 'not given'}, and must be one of {', '.join(accepted)}")
 
 
-def require_parameters(name: str, scale: TensorType, zero_point: TensorType, channels: Size = 1) -> None:
+def require_parameters(name: str, scale: TensorType, zero_point: TensorType, *lengths: Size) -> None:
+    """`lengths` are those that a vector may have."""
     for part, type_, accepted in ("scale", scale, dtypes.FLOATS), ("zero point", zero_point, dtypes.INTEGERS):
         require_dtype(f"the {part} of {name}", type_.dtype, accepted)
-        if type_.size != 1 and not (type_.rank == 1 and dims.same(type_.size, channels)):
-            vector = f", or a vector of {channels}, one for each channel" * (channels != 1)
+        if type_.size != 1 and not (type_.rank == 1 and any(stretches(type_.size, n) for n in lengths)):
+            vector = "".join(f", or a vector of {n}, one for each channel" for n in lengths[:1] if n != 1)
             raise OpError(
                 f"the {part} of {name} has shape {dims.format_shape(type_.shape)}, and should be one number{vector}"
             )
@@ -42,6 +44,14 @@ def known(parameter: Expr) -> Array | None:
 
 def is_zero(parameter: Expr) -> bool:
     return isinstance(parameter, Constant) and not parameter.value.any()
+
+
+def is_same(a: Expr, b: Expr) -> bool:
+    """Whether two parameters are sure to be equal. One number equals a vector that is full of it."""
+    if not (isinstance(a, Constant) and isinstance(b, Constant)):
+        return a is b
+    is_comparable = 1 in (a.value.size, b.value.size) or a.value.shape == b.value.shape
+    return is_comparable and bool((a.value == b.value).all())
 
 
 def converted(parameter: Expr, dtype: str) -> Expr:

@@ -6,14 +6,15 @@ The scales take no part: they say that the result has the scale `input_scale * w
 from typing import Any, ClassVar
 
 from baton import dims
-from baton.dims import Size
+from baton.dims import Shape, Size
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import Operator
 from baton.ops.convolution import Conv2D, Filtering
 from baton.ops.layouts import Layout, convert, convert_shape
-from baton.ops.matmul import BatchMatmul, Dense
+from baton.ops.matmul import BatchMatmul, Dense, DensePack
 from baton.ops.qnn.parameters import centered, converted, is_zero, require_dtype, require_parameters
-from baton.ops.shape import reshape, swap_last_axes
+from baton.ops.shape import BroadcastTo, reshape, swap_last_axes
+from baton.ops.transposed import Conv2DTranspose
 
 
 class QuantizedProduct(Operator):
@@ -29,8 +30,8 @@ class QuantizedProduct(Operator):
     def normalize(self) -> dict[str, Any]:
         return {**self.plain(), "out_dtype": self["out_dtype"] or "int32"}
 
-    def channel_counts(self, data: TensorType, result: TensorType) -> tuple[Size, Size]:
-        """How long the vectors of parameters are, for the data and for the weight."""
+    def channel_counts(self, data: TensorType, weight: TensorType, result: TensorType) -> Shape:
+        """How long a vector of parameters is for the data, and then how long it may be for the weight."""
         return 1, result.shape[-1]
 
     def parameter_types(self, data: TensorType) -> list[TensorType]:
@@ -49,9 +50,9 @@ class QuantizedProduct(Operator):
         require_dtype("weight", weight.dtype)
         require_dtype("out_dtype", self["out_dtype"], ("int16", "int32", "int64"))
         result: TensorType = self.plain().infer(data, weight)
-        inputs, outputs = self.channel_counts(data, result)
+        inputs, *outputs = self.channel_counts(data, weight, result)
         require_parameters("data", input_scale, input_zero_point, inputs)
-        require_parameters("weight", weight_scale, weight_zero_point, outputs)
+        require_parameters("weight", weight_scale, weight_zero_point, *outputs)
         return result
 
     def less(self, operand: Expr, zero_point: Expr, axis: int) -> Expr:
@@ -76,25 +77,24 @@ class QuantizedFiltering(QuantizedProduct):
     out_layout: str = ""
     out_dtype: str = "int32"
 
-    def channel_counts(self, data: TensorType, result: TensorType) -> tuple[Size, Size]:
+    def channel_counts(self, data: TensorType, weight: TensorType, result: TensorType) -> Shape:
         inputs = convert_shape(data.shape, self.data_layout, "NHWC")[-1]
         return inputs, convert_shape(result.shape, self.out_layout or self.data_layout, "NHWC")[-1]
 
-    def per_output(self, vector: Expr, data: TensorType, weight: TensorType) -> Expr:
+    def per_output(self, vector: Expr, weight: TensorType) -> Expr:
         """A vector with an element for each channel of the result, as a matrix that broadcasts to a weight's I and O."""
         raise NotImplementedError
 
     def expand(self, data: Expr, weight: Expr, zero_point: Expr, weight_zero_point: Expr, *scales: Expr) -> Expr:
         plain: Filtering = self.plain()
-        types = data.tensor_type, weight.tensor_type
         if zero_point.tensor_type.size != 1 and Layout(self.data_layout).is_split:
             data = convert(data, self.data_layout, "NHWC")
             plain = plain.replace(data_layout="NHWC", out_layout=plain.result_layout)
         data = self.less(data, zero_point, Layout(plain.data_layout).index("C"))
         if weight_zero_point.tensor_type.size == 1 or is_zero(weight_zero_point):
             return plain(data, self.less(weight, weight_zero_point, 0))
-        weight = plain.plain_weight(weight, plain.plain_weight_shape(types[1].shape))
-        offsets = self.per_output(converted(weight_zero_point, self.out_dtype), *types)
+        offsets = self.per_output(converted(weight_zero_point, self.out_dtype), weight.tensor_type)
+        weight = plain.plain_weight(weight, plain.plain_weight_shape(weight.tensor_type.shape))
         return plain.replace(kernel_layout="HWIO")(data, converted(weight, self.out_dtype) - offsets)
 
     def layouts(self) -> tuple[str, ...]:
@@ -107,11 +107,29 @@ class QuantizedConv2D(QuantizedFiltering):
 
     unquantized = Conv2D
 
-    def per_output(self, vector: Expr, data: TensorType, weight: TensorType) -> Expr:
+    def channel_counts(self, data: TensorType, weight: TensorType, result: TensorType) -> Shape:
+        """The channels that a depthwise convolution makes of one may share their parameters."""
+        return *super().channel_counts(data, weight, result), self.plain().plain_weight_shape(weight.shape)[-1]
+
+    def per_output(self, vector: Expr, weight: TensorType) -> Expr:
         *_, inputs, outputs = self.plain().plain_weight_shape(weight.shape)
-        if dims.same(self.plain().channels_of(data.shape, weight.shape)[1], outputs):
+        if dims.same(vector.tensor_type.size, outputs):
             return vector
         return swap_last_axes(reshape(vector, (outputs, inputs)))  # Depthwise, with the multiplier on the axis I.
+
+
+@operator("qnn.conv2d_transpose")
+class QuantizedConv2DTranspose(QuantizedFiltering):
+    """`nn.conv2d_transpose` of `data - input_zero_point` and `weight - weight_zero_point`."""
+
+    unquantized = Conv2DTranspose
+    kernel_layout: str = "IOHW"
+    output_padding: Any = (0, 0)
+
+    def per_output(self, vector: Expr, weight: TensorType) -> Expr:
+        *_, inputs, outputs = self.plain().plain_weight_shape(weight.shape)
+        groups = reshape(vector, (self.groups, 1, outputs))
+        return reshape(BroadcastTo((self.groups, inputs // self.groups, outputs))(groups), (inputs, outputs))
 
 
 @operator("qnn.dense")
@@ -124,6 +142,20 @@ class QuantizedDense(QuantizedProduct):
 
     def expand(self, data: Expr, weight: Expr, zero_point: Expr, weight_zero_point: Expr, *scales: Expr) -> Expr:
         return Dense.adopt(self)(self.less(data, zero_point, -1), self.less(weight, weight_zero_point, 0))
+
+
+@operator("qnn.contrib_dense_pack")
+class QuantizedDensePack(QuantizedProduct):
+    """`qnn.dense` with a weight in a layout such as NC8n."""
+
+    unquantized = DensePack
+    units: Size | None = None
+    out_dtype: str = "int32"
+    weight_layout: str = "NC"
+
+    def expand(self, data: Expr, weight: Expr, *parameters: Expr) -> Expr:
+        dense = self.plain().expand(data, weight)
+        return QuantizedDense.adopt(self)(*dense.args, *parameters)
 
 
 @operator("qnn.batch_matmul")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import baton.ops as _ops  # noqa: F401  Registers the operators.
+from baton.autodiff.trace import REGISTERED
 from baton.ir import Fusion as OpPattern
 from baton.ir import Op
 from baton.relay.op.declared import register
@@ -15,10 +16,13 @@ __all__ = [
     "register",
     "register_alter_op_layout",
     "register_convert_op_layout",
+    "register_fake_quantization_to_integer",
+    "register_gradient",
     "register_infer_correct_layout",
     "register_legalize",
     "register_mixed_precision_conversion",
     "register_op_attr",
+    "register_optional_fake_quantization_to_integer",
     "register_pattern",
     "register_stateful",
 ]
@@ -47,6 +51,11 @@ def register_stateful(op_name: str, stateful: bool, level: int = 10) -> Any:
     return register_op_attr(op_name, "TOpIsStateful", stateful, level)
 
 
+def register_gradient(op_name: str, fgradient: Hook = None, level: int = 10) -> Any:
+    """`fgradient(call, grad)` gives a list with the gradient of each input. It takes the place of Baton's own."""
+    return register_op_attr(op_name, REGISTERED, fgradient, level)
+
+
 def register_legalize(op_name: str, legal_op: Hook = None, level: int = 10) -> Any:
     return register_op_attr(op_name, "FTVMLegalize", legal_op, level)
 
@@ -61,6 +70,15 @@ def register_convert_op_layout(op_name: str, convert_layout: Hook = None, level:
 
 def register_infer_correct_layout(op_name: str, infer_layout: Hook = None, level: int = 10) -> Any:
     return register_op_attr(op_name, "FInferCorrectLayout", infer_layout, level)
+
+
+def register_fake_quantization_to_integer(op_name: str, func: Hook = None, level: int = 10) -> Any:
+    """`func(call, type_map)` gets a call whose arguments are integers, and returns `[expression, affine type]`."""
+    return register_op_attr(op_name, "FTVMFakeQuantizationToInteger", func, level)
+
+
+def register_optional_fake_quantization_to_integer(op_name: str, func: Hook = None, level: int = 10) -> Any:
+    return register_op_attr(op_name, "FTVMOptionalFakeQuantizationToInteger", func, level)
 
 
 def register_mixed_precision_conversion(op_name: str, func: Hook = None, level: int = 10) -> Any:
