@@ -38,7 +38,7 @@ def passes(target: Target, exact: bool) -> tuple[Pass, ...]:
         partial(choose_algorithms, target=target, exact=exact),
         simplify_shapes,
         eliminate_common_subexpressions,
-        fuse,
+        partial(fuse, frugal=target.scalar),
     )
 
 

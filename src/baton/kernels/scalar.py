@@ -21,7 +21,9 @@ from baton.te.kernel import Kernel, Sink, walk
 
 _ROWS, _COLUMNS = 2, 4  # Eight totals leave a Cortex-M just enough registers for the operands and their addresses.
 _CHANNELS = 4
+_VECTOR_BYTES = 16
 _LONGEST_WIDENED = 1024  # Elements of a row that is copied only to make it int16.
+_DEEPEST_SUM = 2**31 // 255**2
 _CHEAP_OPERATIONS = 3
 
 # Emits loops over a row of the left operand, and yields each element's place along the depth, and its value.
@@ -81,6 +83,19 @@ def _runs(k: Kernel, total: Size, most: int) -> Iterator[tuple[Size, Size, list[
         yield run * size, k.piece(total, size, run), members
 
 
+def _addition(dtype: str, data: te.Tensor, weight: te.Tensor, terms: Size) -> str:
+    """Compilers use their instructions for dot products only where the sum need not wrap around."""
+    are_bytes = all(dtypes.itemsize(x.dtype) == 1 for x in (data, weight))
+    return "bounded_add" if dtype == "int32" and are_bytes and dims.nonnegative(_DEEPEST_SUM - terms) else "add"
+
+
+def _steps(k: Kernel, depth: Size, multiple: int) -> Iterator[Size]:
+    """A cautious compiler vectorizes only a loop that leaves no remainder, so that gets a loop of its own."""
+    whole = depth // multiple * multiple
+    yield from k.loop(whole)
+    yield from k.between(whole, depth)
+
+
 def _spilled(k: Kernel, totals: list[loops.Var]) -> te.Tensor:
     """The totals in memory, so that what follows them is one loop and not many copies."""
     memory = k.scratch([len(totals)], totals[0].dtype, stack=True)
@@ -93,14 +108,15 @@ def _product(
     k: Kernel,
     dtype: str,
     shape: tuple[Size, Size, Size],
-    data: te.Tensor,
+    operands: tuple[te.Tensor, te.Tensor],
     row: Row,
     in_memory: Callable[[Size, Size], loops.Expr] | None,
     right: Callable[[Size, Size], loops.Expr],
     sink: Callable[[Size, Size, loops.Expr], None],
 ) -> None:
     """`shape` is the rows, the columns and the depth. `in_memory` reads the left operand, if its rows are stored."""
-    (rows, columns, depth), wide = shape, dtypes.accumulator(dtype)
+    (rows, columns, depth), wide, data = shape, dtypes.accumulator(dtype), operands[0]
+    addition = _addition(dtype, *operands, depth)
     # Instructions that multiply pairs and add them up take int16.
     widens = dtypes.itemsize(data.dtype) == 1 and rows != 1 and dims.nonnegative(_LONGEST_WIDENED - depth)
     for first_row, height, members in _runs(k, rows, _ROWS):
@@ -112,13 +128,13 @@ def _product(
                     patches[i, step] = value
         for first_column, width, outputs in _runs(k, columns, _COLUMNS):
             totals = [[k.variable(loops.const(0, wide)) for _ in outputs] for _ in members]
-            for step in k.loop(depth):
+            for step in _steps(k, depth, _VECTOR_BYTES if addition == "bounded_add" else 1):
                 weights = [k.variable(right(output, step).astype(wide)) for output in outputs]
                 for i, (member, sums) in enumerate(zip(members, totals, strict=True)):
                     element = patches[i, step] if patches is not None else in_memory(member, step)  # type: ignore[misc]
                     seen = k.variable(element.astype(wide))
                     for total, weight in zip(sums, weights, strict=True):
-                        k.assign(total, loops.fma(seen, weight, total))
+                        k.assign(total, loops.apply(addition, total, seen * weight))
             memory = _spilled(k, [total for sums in totals for total in sums])
             for i, j in k.grid([height, width]):
                 sink(first_row + i, first_column + j, memory[i * len(outputs) + j])
@@ -139,7 +155,7 @@ def matmul(k: Kernel, attrs: ScalarMatmul, sink: Sink, data: te.Tensor, weight: 
             k,
             result.dtype,
             (dims.product(rows), result.shape[-1], depth),
-            data,
+            (data, weight),
             lambda row: ((step, left(row, step)) for step in k.loop(depth)),
             left if k.is_stored(data) else None,
             lambda column, step: weight[(*broadcast_indices(weight.shape[:-2], batch, index), column, step)],
@@ -173,7 +189,7 @@ def conv(k: Kernel, attrs: ScalarConv, sink: Sink, data: te.Tensor, weight: te.T
             k,
             result.dtype,
             (dims.product(pixels), outputs, dims.product(depth)),
-            data,
+            (data, weight),
             patch,
             pixel if is_pointwise else None,
             lambda column, step: weight[(group * outputs + column, *dims.unflatten(step, depth))],
@@ -215,9 +231,10 @@ def depthwise_conv(
 ) -> None:
     result, padding = attrs.infer(type_of(data), type_of(weight), type_of(fill)), k.inline(fill[()], {})
     zero = loops.const(0, dtypes.accumulator(result.dtype))
+    addition = _addition(result.dtype, data, weight, dims.product(attrs.kernel_size))
 
     def combine(total: loops.Expr, seen: loops.Expr, tap: Shape, channel: Size) -> loops.Expr:
-        return loops.fma(seen, weight[(*tap, 0, channel)].astype(zero.dtype), total)
+        return loops.apply(addition, total, seen * weight[(*tap, 0, channel)].astype(zero.dtype))
 
     adds_nothing = isinstance(padding, loops.Const) and padding.value == 0
     _slide(k, attrs.window, data, result.shape, zero, combine, None if adds_nothing else padding, sink)

@@ -158,6 +158,7 @@ class Gather(Expr):
     buffer: Buffer
     offsets: Expr
     mask: Expr | None = None
+    spacing: tuple[Size, Size] | None = None  # The first offset and the step to the next, if they are evenly spaced.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -165,6 +166,7 @@ class Apply(Expr):
     """Arithmetic, a comparison, a conversion or a mathematical function, lane by lane; or a reduction of the lanes.
 
     `div` and `rem` truncate on integers. `min` and `max` return NaN if either operand is NaN.
+    Integers wrap around, but `bounded_add` is for a sum that is known not to.
     """
 
     operation: str

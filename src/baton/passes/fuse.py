@@ -15,7 +15,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from itertools import compress
 
-from baton import kernels
+from baton import dtypes, kernels
 from baton.ir import Call, Constant, Expr, Function, Fusion, Op, Steps, TensorType, Tuple, Var, drive
 from baton.ir.scopes import Scopes, has_scopes
 from baton.ops.attention import Attention
@@ -91,8 +91,8 @@ class _Access:
 
 
 class _Fuser:
-    def __init__(self, body: Expr, largest: int) -> None:
-        self.nodes, self._largest = evaluation_order(body), largest
+    def __init__(self, body: Expr, largest: int, frugal: bool) -> None:
+        self.nodes, self._largest, self._frugal = evaluation_order(body), largest, frugal
         self.calls = [node for node in self.nodes if isinstance(node, Call) and _is_fusable(node)]
         self._order = {node: position for position, node in enumerate(self.nodes)}
         self._users: defaultdict[Expr, dict[Expr, None]] = defaultdict(dict)
@@ -136,7 +136,7 @@ class _Fuser:
 
     def _epilogue(self, anchor: Expr) -> list[Expr]:
         """`anchor` and the most operators after it that have a single result, in order."""
-        members, inside, complete = [anchor], {anchor}, 1
+        members, inside, ends = [anchor], {anchor}, [1]
         waiting = [self._order[user] for user in self._users[anchor]]
         heapq.heapify(waiting)
         while waiting and len(members) < self._largest and members[-1] not in self._outputs:
@@ -148,10 +148,20 @@ class _Fuser:
                 break
             members.append(node)
             inside.add(node)
-            complete = complete if waiting else len(members)
+            ends += [] if waiting else [len(members)]
             for position in {self._order[user] for user in self._users[node]}.difference(waiting):
                 heapq.heappush(waiting, position)
-        return members[:complete]
+        last = members[ends[-1] - 1]
+        if len(ends) > 1 and self._may_leave_to_user(last):  # Memory then holds the narrowest of the values.
+            return members[: min(reversed(ends), key=lambda end: dtypes.itemsize(members[end - 1].tensor_type.dtype))]
+        return members[: ends[-1]]
+
+    def _may_leave_to_user(self, node: Expr) -> bool:
+        """Whether the one user of `node` could as well compute it. Only a frugal one does so on the way into an anchor."""
+        if node in self._outputs or len(self._users[node]) != 1:
+            return False
+        [user] = self._users[node]
+        return self._frugal or (user in self.root and _is_pointwise(user, node))
 
     def _join_users(self, call: Call) -> bool:
         users = list(self._users[call])
@@ -182,9 +192,9 @@ class _Fuser:
         return _Access((user, position), own.repeated or broadcasts, detours)
 
 
-def fuse(body: Expr, largest: int = LARGEST_GROUP) -> Expr:
-    """With `largest` at 1, each operator is a function of all its operands."""
-    fuser = _Fuser(body, largest)
+def fuse(body: Expr, largest: int = LARGEST_GROUP, *, frugal: bool = False) -> Expr:
+    """With `largest` at 1, each operator is a function of all its operands. `frugal` puts memory before time."""
+    fuser = _Fuser(body, largest, frugal)
     fuser.run()
     groups: defaultdict[Expr, list[Call]] = defaultdict(list)
     for call in fuser.calls:

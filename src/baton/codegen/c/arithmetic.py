@@ -37,6 +37,8 @@ def compute(support: Support, operation: str, args: list[Operand]) -> Operand:
         return compare(operation, *args)
     if operation == "fma":
         return compute(support, "add", [args[2], compute(support, "mul", args[:2])])
+    if operation == "bounded_add":
+        return infix("+", args[0], args[1], dtype)
     if dtype in dtypes.FLOATS:
         return _on_floats(support, operation, args)
     result = _on_booleans(operation, args) if dtype == "bool" else _on_integers(support, operation, args)
@@ -61,6 +63,8 @@ def compare(operation: str, a: Operand, b: Operand) -> Operand:
         answers = {getattr(operator, operation)(difference, 0) for difference in (low, high, min(max(0, low), high))}
         if len(answers) == 1:
             return literal(answers.pop(), "bool")
+    if a.constant is not None:
+        return infix(_COMPARISONS[operation].replace("<", ">"), b, a, "bool")
     return infix(_COMPARISONS[operation], a, b, "bool")
 
 
@@ -133,7 +137,10 @@ def _on_integers(support: Support, operation: str, args: list[Operand]) -> Opera
         case "shl" | "shr":
             if not 0 <= b.bounds[0] <= b.bounds[1] < bits(dtype):
                 b = _bitwise("and", b, literal(bits(dtype) - 1, dtype))
-            bounds = corners(operation, a.bounds, b.bounds)
+            bounds, b = (
+                corners(operation, a.bounds, b.bounds),
+                b if b.constant is None else literal(b.constant, "int32"),
+            )
             if operation == "shr" or (a.bounds[0] >= 0 and fits(bounds, dtype)):
                 return infix("<<" if operation == "shl" else ">>", a, b, dtype, bounds)
             return _helper(support, "shl", [a, b], f"({type_})(({word})a << b)", bounds)
@@ -141,12 +148,14 @@ def _on_integers(support: Support, operation: str, args: list[Operand]) -> Opera
             return _divide(support, operation, a, b, word)
     if b.constant == (operation == "mul"):
         return a
+    if operation != "mul" and b.constant is not None and limits(dtype)[0] < b.constant < 0:
+        operation, b = "add" if operation == "sub" else "sub", literal(-b.constant, dtype)
     symbol, bounds = _SYMBOLS[operation], corners(operation, a.bounds, b.bounds)
     if a.constant is not None and b.constant is not None:
         return literal(bounds[0], dtype)
     if fits(bounds, dtype) or type_ == word:
         return infix(symbol, a, b, dtype, bounds if fits(bounds, dtype) else None)
-    return _helper(support, operation, args, f"({type_})(({word})a {symbol} ({word})b)")
+    return _helper(support, operation, [a, b], f"({type_})(({word})a {symbol} ({word})b)")
 
 
 def _bitwise(operation: str, a: Operand, b: Operand) -> Operand:

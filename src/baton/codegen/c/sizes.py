@@ -76,7 +76,8 @@ class Sizes:
         if not isinstance(size, Dim):
             return literal(size >= 0, "bool")
         constant = size.terms.get((), 0)
-        if all(factor < 0 for atoms, factor in size.terms.items() if atoms):
+        _, innermost = max((self._depth(dims.product(atoms)), factor) for atoms, factor in size.terms.items() if atoms)
+        if innermost < 0:
             return arithmetic.compare("le", self[constant - size], self[constant])
         return arithmetic.compare("le", self[-constant], self[size - constant])
 

@@ -6,6 +6,7 @@ from baton.codegen.llvm.text import Operand, Writer, literal, register_type, suf
 # By the kind of the operands: float, signed, unsigned.
 _OPCODES = {
     "add": ("fadd", "add", "add"),
+    "bounded_add": ("fadd", "add nsw", "add"),
     "sub": ("fsub", "sub", "sub"),
     "mul": ("fmul", "mul", "mul"),
     "div": ("fdiv", "sdiv", "udiv"),
