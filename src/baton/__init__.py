@@ -52,10 +52,10 @@ __all__ = [
     "pipeline",
     "quantize",
     "register_backend",
+    "tune",
     "value_and_grad",
     "weights",
     "with_weights",
-    "tune",
 ]
 
 # Loaded on first use, so that running a saved model never pays for importing the compiler or ONNX.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import reduce
 
 from baton import dims, ir
+from baton.autodiff.unwinding import without_references
 from baton.codegen.llvm.assemble import UNOPTIMIZED
 from baton.codegen.llvm.emit import emit
 from baton.compiler import cache, program, shapes
@@ -20,7 +21,6 @@ from baton.passes.settle_shapes import settle_shapes
 from baton.runtime import abi
 from baton.runtime.artifact import Artifact, Step
 from baton.target import Target, without_dot_products
-from baton.autodiff.unwinding import without_references
 
 Progress = Callable[[str, int, int], None]  # The stage, and how much of how much of it is done.
 Sources = dict[str, bytes | str]  # What `cache.objects` makes machine code from.

@@ -8,6 +8,7 @@ from baton.dims import Size, Symbol
 from baton.dtypes import Array
 from baton.errors import InputError
 from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, Type, Var
+from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import gather
 
@@ -31,7 +32,7 @@ def settle(module: IRModule, shapes: Mapping[str, Sequence[int]], params: Mappin
             continue
         if sum(other.name_hint == name for other in main.params) > 1:
             raise InputError(f"two inputs are both named {name!r}")
-        new = replacements[param] = _weight(param, params[name]) if name in params else _reshaped(param, shapes[name])
+        new = replacements[param] = weight(param, params[name]) if name in params else _reshaped(param, shapes[name])
         for declared, size in zip(_declared(param, new.tensor_type).shape, new.tensor_type.shape, strict=True):
             if isinstance(declared, Symbol) and sizes.setdefault(declared, size) != size:
                 raise InputError(f"{declared} is {size} in {name!r}, and {sizes[declared]} in an input before it")
@@ -46,13 +47,13 @@ def _declared(param: Var, otherwise: TensorType) -> TensorType:
     return declared
 
 
-def _weight(param: Var, array: Array) -> Expr:
+def weight(param: Var, array: Array) -> Expr:
     declared, name = _declared(param, TensorType(array.shape, array.dtype)), param.name_hint
     if declared.rank != array.ndim or not all(map(dims.same, declared.shape, array.shape)):
         expected = dims.format_shape(declared.shape)
         raise InputError(f"parameter {name!r} has shape {list(array.shape)}, and the model expects {expected}")
     [converted] = gather([TensorSpec(name, array.shape, declared.dtype)], {name: array})
-    return ir.Constant(converted.copy() if converted is array else converted, param.span)
+    return named_weight(converted.copy() if converted is array else converted, name)
 
 
 def _reshaped(param: Var, shape: Sequence[int]) -> Expr:

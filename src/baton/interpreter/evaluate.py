@@ -124,9 +124,7 @@ class _Evaluator:
             return Constructed(callee.tag, tuple(args))
         params, sizes = callee.function.params, dict(callee.frame.sizes)
         for param, arg in zip(params, args, strict=True):
-            if isinstance(param.known_type, TensorType):
-                pairs = zip(param.known_type.shape, arg.shape, strict=False)
-                sizes.update((size, actual) for size, actual in pairs if isinstance(size, Symbol))
+            _bind_sizes(param.known_type, arg, sizes)
         return (
             yield self.value(
                 callee.function.body,
@@ -160,6 +158,15 @@ class _Evaluator:
                 except OpError as error:
                     raise type_error(node, error, list(map(type_of_value, operands))) from None
         return node
+
+
+def _bind_sizes(declared: Type | None, value: Any, sizes: dict[Symbol, Size]) -> None:
+    if isinstance(declared, TupleType):
+        for field_type, item in zip(declared.fields, value, strict=True):
+            _bind_sizes(field_type, item, sizes)
+    elif isinstance(declared, TensorType):
+        pairs = zip(declared.shape, value.shape, strict=False)
+        sizes.update((size, actual) for size, actual in pairs if isinstance(size, Symbol))
 
 
 def _matches(pattern: ir.Pattern, value: Any, frame: Frame) -> bool:

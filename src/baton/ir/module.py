@@ -92,7 +92,7 @@ class IRModule(Program):
             self[ours[name]] = substitute(function, ours)
 
     def import_from_std(self, file_to_import: str) -> None:
-        """Add the definitions in "prelude.rly" or "nat.rly", unless the module has them."""
+        """Add the definitions in "prelude.rly", "nat.rly" or "gradient.rly", unless the module has them."""
         from baton.ir.standard import import_standard
 
         import_standard(self, file_to_import)

@@ -7,7 +7,8 @@ from baton.ir.infer import infer_types
 from baton.ir.module import IRModule
 from baton.ir.text.parser import parse_module
 
-_FILES = {"prelude.rly": "foldl", "nat.rly": "nat_add"}  # Each needs those before it, and is known by this function.
+_FILES = {"prelude.rly": "foldl", "nat.rly": "nat_add", "gradient.rly": "FromGradCell"}  # Known by these functions.
+_NEEDS = {"nat.rly": ["prelude.rly"]}
 
 
 def import_standard(module: IRModule, name: str) -> None:
@@ -16,9 +17,9 @@ def import_standard(module: IRModule, name: str) -> None:
             module.update(parse_module("extern type Storage", name, IRModule()))
         return
     if name not in _FILES:
-        raise BatonError(f"the standard library has no file {name!r}; it has core.rly, {' and '.join(_FILES)}")
-    for file, mark in _FILES.items():
-        if mark not in module:
+        raise BatonError(f"the standard library has no file {name!r}; it has core.rly, {', '.join(_FILES)}")
+    for file in [*_NEEDS.get(name, ()), name]:
+        if _FILES[file] not in module:
             source = files("baton.ir").joinpath("std", file).read_text("utf-8")
             # The user's own functions stay out of it, since they need not be well typed yet.
             known = _standard_part(module)
@@ -26,8 +27,6 @@ def import_standard(module: IRModule, name: str) -> None:
             if taken := [f.name_hint for f in library.functions if f.name_hint in module and f not in known]:
                 raise BatonError(f"{file} defines @{taken[0]}, and so does the module; rename the module's")
             module.update(library)
-        if file == name:
-            return
 
 
 def _standard_part(module: IRModule) -> IRModule:

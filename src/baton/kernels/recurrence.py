@@ -122,7 +122,7 @@ class _Loop:
             running = loops.index(time) < self.lengths[row].astype("int64")
             for state, values in enumerate(zip(new, old, strict=True)):
                 k.write(self.states, (1 - step % 2, state, direction, row, unit), loops.select(running, *values))
-            self.sink((time, direction, row, unit), loops.select(running, new[0], 0))
+            self.sink((time, direction, row, unit), loops.select(running, new[attrs.shown], 0))
 
 
 @template(Recurrence, when=lambda call: call.attrs.packed)

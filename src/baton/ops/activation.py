@@ -11,12 +11,13 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator, axis_of, common_dtype, replaced, require_shape, widened
-from baton.ops.binary import Where
+from baton.ops.base import Gradients, Operator, axis_of, common_dtype, replaced, require_shape, widened
+from baton.ops.binary import LogicalAnd, Where, masked
 from baton.ops.elementwise import Unary
+from baton.ops.reduction import Sum
 from baton.ops.relayout import Relayout
 from baton.ops.shape import along
-from baton.ops.unary import FloatFunction, erf
+from baton.ops.unary import Erf, Exp, FloatFunction, Tanh, erf
 
 GELU_CUBIC = 0.044715
 GELU_SCALE = math.sqrt(2 / math.pi)
@@ -30,6 +31,10 @@ class Relu(Unary):
     def array(self, x: Array) -> Any:
         return np.maximum(x, 0)
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """It reads the result, which the next layer keeps anyway."""
+        return [masked(out > 0, grad)]
+
 
 @operator("nn.leaky_relu")
 class LeakyRelu(FloatFunction):
@@ -40,6 +45,9 @@ class LeakyRelu(FloatFunction):
 
     def array(self, x: Array) -> Any:
         return np.where(x < 0, x * self.alpha, x)
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [Where()(x > 0, grad, grad * self.alpha)]
 
 
 class PerChannel(Operator):
@@ -91,6 +99,9 @@ class Clip(Unary):
         low, high = (np.asarray(bound).astype(x.dtype) for bound in self._bounds(x.dtype.name))
         return np.minimum(np.maximum(x, low), high)
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [masked(LogicalAnd()(x >= self.a_min, x <= self.a_max), grad)]
+
 
 @operator("baton.gelu")
 class Gelu(FloatFunction):
@@ -111,6 +122,12 @@ class Gelu(FloatFunction):
     def array(self, x: Array) -> Any:
         inner = np.tanh(GELU_SCALE * (x + GELU_CUBIC * x**3)) if self.approximate == "tanh" else erf(x / math.sqrt(2))
         return x * (1 + inner) / 2
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        if self.approximate == "tanh":
+            curve = Tanh()(GELU_SCALE * x * (1 + GELU_CUBIC * x * x))
+            return (1 + curve + x * (1 - curve * curve) * GELU_SCALE * (1 + 3 * GELU_CUBIC * x * x)) * 0.5
+        return (1 + Erf()(x * math.sqrt(0.5)) + x * Exp()(-0.5 * x * x) * GELU_SCALE) * 0.5
 
 
 class AlongAxis(Operator):
@@ -158,6 +175,9 @@ class Softmax(AlongAxis):
         e = np.exp(self._shifted(x))
         return np.asarray(e / e.sum(self.axis, keepdims=True))
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [out * (grad - Sum((self.axis,), keepdims=True)(grad * out))]
+
 
 @operator("nn.fast_softmax")
 class FastSoftmax(AlongAxis):
@@ -182,3 +202,6 @@ class LogSoftmax(AlongAxis):
         shifted = self._shifted(x)
         others = np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
         return np.asarray(shifted - np.log1p(others + ((shifted == 0).sum(self.axis, keepdims=True) - 1)))
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [grad - Exp()(out) * Sum((self.axis,), keepdims=True)(grad)]

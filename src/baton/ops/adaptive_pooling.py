@@ -10,7 +10,12 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Op, TensorType, operator
 from baton.ops.base import as_tuple, type_of
+from baton.ops.binary import Minimum, masked
+from baton.ops.creation import Iota, size_value
+from baton.ops.indexing import Take
 from baton.ops.pooling import Pooling, mean_of, sum_dtype
+from baton.ops.reduction import Max, Sum
+from baton.ops.shape import ExpandDims
 
 
 def _bounds(position: Size, size: Size, count: Size) -> tuple[Size, Size]:
@@ -89,6 +94,22 @@ class AdaptivePool(Pooling):
 
     def flops(self, result: TensorType, data: TensorType) -> Size:
         return data.size
+
+    def decompose(self, data: Expr) -> Expr:
+        """One axis at a time. A window that is shorter than the longest repeats its last element."""
+        if (simpler := self.expand(data)) is not None:
+            return simpler
+        type_ = data.tensor_type
+        for axis, count in zip(self.axes, self.output_size, strict=True):
+            size, number = type_.shape[axis], ExpandDims(1)(Iota(count)())
+            start = number * size_value(size) / size_value(count)
+            stop = ((number + 1) * size_value(size) + size_value(count - 1)) / size_value(count)
+            places = start + Iota(dims.ceildiv(size - 1, count) + 1)()
+            seen = Take(axis)(data, Minimum()(places, stop - 1))
+            shares = masked(places < stop, 1 / (stop - start).astype(type_.dtype))
+            weighted = seen * ExpandDims(2, type_.rank - 1 - axis)(shares)
+            data = Max((axis + 1,))(seen) if self.kind == "max" else Sum((axis + 1,))(weighted)
+        return data
 
 
 @operator("nn.adaptive_max_pool1d")

@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from baton import loops
 from baton.dtypes import Array
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, operator
-from baton.ops.base import Operator, fields_of
+from baton.ops.base import Gradients, Operator, broadcast, fields_of, require_shape
+from baton.ops.elementwise import Elementwise
 from baton.ops.relayout import Relayout
 
 
@@ -24,6 +28,12 @@ class Annotation(Operator):
     def relaid(self, move: Relayout) -> Self | None:
         return self
 
+    def decompose(self, data: Expr) -> None:
+        """It stays."""
+
+    def gradient(self, data: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [grad]
+
 
 @operator("annotation.stop_fusion")
 class StopFusion(Annotation):
@@ -41,6 +51,24 @@ class StopFusion(Annotation):
 @operator("annotation.checkpoint")
 class Checkpoint(Annotation):
     """Asks a gradient to compute `data` again instead of keeping the values that lead to it."""
+
+
+@operator("baton.after", Fusion.BROADCAST)
+class After(Elementwise):
+    """`data`, once the number `signal` is there. What is computed from it is no repeat of what `data` gave before."""
+
+    def infer(self, data: TensorType, signal: TensorType) -> TensorType:
+        require_shape("signal", signal, (1,) * signal.rank)
+        return TensorType(broadcast(data.shape, signal.shape), data.dtype)
+
+    def scalar(self, data: loops.Expr, signal: loops.Expr) -> loops.Expr:
+        return data
+
+    def array(self, data: Array, signal: Array) -> Array:
+        return np.broadcast_arrays(data, signal)[0]
+
+    def gradient(self, data: Expr, signal: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return grad, None
 
 
 @operator("annotation.compiler_begin")

@@ -4,7 +4,7 @@ from baton import dims
 from baton.dims import Shape
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator
+from baton.ops.base import Gradients, Operator
 
 
 @operator("baton.assume", Fusion.ELEMWISE)
@@ -22,3 +22,9 @@ class Assume(Operator):
 
     def expand(self, data: Expr) -> Expr:
         return data
+
+    def decompose(self, data: Expr) -> None:
+        """It stays, to be checked."""
+
+    def gradient(self, data: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [grad]

@@ -61,8 +61,13 @@ class Attention(Operator):
         weights: Expr = Softmax()(logits)
         if self.zero_rows:
             blind = All((-1,), keepdims=True)(Equal()(logits, const(-np.inf, dtype)))
-            weights = Where()(blind if self.zero_rows == "blind" else IsNan()(weights), const(0, dtype), weights)
+            zeroed, zero = blind if self.zero_rows == "blind" else IsNan()(weights), const(0, dtype)
+            # The softmax must not see these rows either, or its gradient would be NaN.
+            weights = Where()(zeroed, zero, Softmax()(Where()(zeroed, zero, logits)))
         return [scaled, capped, logits, weights]
 
     def flops(self, result: TensorType, query: TensorType, key: TensorType, *rest: TensorType) -> Size:
         return dims.product(result.shape[:-1]) * key.shape[-1] * (2 * query.shape[-1] + 2 * result.shape[-1] + 5)
+
+    def decompose(self, query: Expr, key: Expr, value: Expr, bias: Expr) -> Expr:
+        return matmul(self.stages(query, key, bias)[-1], value)

@@ -9,12 +9,13 @@ from baton import dims, dtypes, loops, te
 from baton.dims import ANY, Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Attrs, Expr, TensorType, Tuple, TupleGetItem, TupleType
+from baton.ir import Attrs, Expr, Op, TensorType, Tuple, TupleGetItem, TupleType
 
 if TYPE_CHECKING:
     from baton.ops.relayout import Relayout
 
 NUMBERS = dtypes.FLOATS + dtypes.INTEGERS
+Gradients = Sequence[Expr | Sequence[Expr | None] | None]  # One for each input. None stands for zeros.
 
 
 class Alignment(Enum):
@@ -41,6 +42,17 @@ class Operator(Attrs):
     def reference(self, *args: Any, **kwargs: Any) -> Array:
         """The result in NumPy. The caller converts it to the result's element type, so it may be wider."""
         raise NotImplementedError
+
+    def decompose(self, *args: Any, **kwargs: Any) -> Expr | None:
+        """The same computation in operators that are differentiated in its place. None leaves it to `gradient`."""
+        return self.expand(*args)
+
+    def gradient(self, *args: Any, **kwargs: Any) -> Gradients | None:
+        """The gradients of the inputs, given them, the result as `out`, and the result's gradient as `grad`.
+
+        The caller converts each to its input's element type, and sums it over the axes that were broadcast.
+        """
+        return None
 
     def on_sizes(self, *args: Any, **kwargs: Any) -> Array | None:
         """`reference` for object arrays of `dims.Size`, if the result can be told."""
@@ -78,6 +90,16 @@ class Movement(Operator):
 
     def on_sizes(self, *args: Any) -> Array | None:
         return self.reference(*args)
+
+
+def build(name: str, *args: Any, **attributes: Any) -> Expr:
+    """A call of an operator by its name, for a gradient that needs one from a family that builds on its own."""
+    return Op.get(name).build(*args, **attributes)
+
+
+def cast_to(value: Expr, like: Expr) -> Expr:
+    dtype = like.tensor_type.dtype
+    return value if value.tensor_type.dtype == dtype else value.astype(dtype)
 
 
 def type_of(tensor: te.Tensor | Array) -> TensorType:

@@ -8,10 +8,10 @@ from baton import dims, dtypes, loops
 from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import InputError
-from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import broadcast, common_dtype
+from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.ops.base import Gradients, broadcast, common_dtype
 from baton.ops.elementwise import Binary, Elementwise
-from baton.ops.unary import Trunc, computed_in
+from baton.ops.unary import Log, Trunc, computed_in
 
 _DIVISION_BY_ZERO = "an integer was divided by zero"
 
@@ -25,6 +25,9 @@ class Add(Binary):
 
     def size(self, a: Size, b: Size) -> Size:
         return a + b
+
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return grad, grad
 
 
 class Counting(Binary):
@@ -43,6 +46,9 @@ class Subtract(Counting):
     def size(self, a: Size, b: Size) -> Size:
         return a - b
 
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return grad, -grad
+
 
 @operator("multiply")
 class Multiply(Binary):
@@ -53,6 +59,9 @@ class Multiply(Binary):
 
     def size(self, a: Size, b: Size) -> Size:
         return a * b
+
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return grad * b, grad * a
 
 
 class Division(Counting):
@@ -88,6 +97,9 @@ class Divide(Division):
     def size(self, a: Size, b: Size) -> Size | None:
         return dims.maximum(a, 0) // b - dims.maximum(-a, 0) // b if _is_divisor(b) else None
 
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return grad / b, -(grad / b) * out
+
 
 @operator("floor_divide")
 class FloorDivide(Division):
@@ -103,6 +115,9 @@ class FloorDivide(Division):
     def size(self, a: Size, b: Size) -> Size | None:
         return a // b if _is_divisor(b) else None
 
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return None, None
+
 
 @operator("mod")
 class Mod(Division):
@@ -115,6 +130,9 @@ class Mod(Division):
 
     def size(self, a: Size, b: Size) -> Size | None:
         return a % b if _is_divisor(b) and dims.nonnegative(a) else None
+
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return grad, -grad * TruncDivide()(a, b)
 
 
 @operator("floor_mod")
@@ -129,6 +147,9 @@ class FloorMod(Division):
 
     def size(self, a: Size, b: Size) -> Size | None:
         return a % b if _is_divisor(b) else None
+
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return grad, -grad * FloorDivide()(a, b)
 
 
 @operator("trunc_divide")
@@ -168,6 +189,10 @@ class Power(Binary):
             return a**b
         return np.where(b < 0, (np.abs(a) == 1) * a ** (b & 1), a ** np.maximum(b, 0))
 
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """At a base of 0, the factors that would be infinite are multiplied by 0."""
+        return grad * b * self(a, zeros_to_ones(b) - 1), grad * out * Log()(zeros_to_ones(a))
+
 
 @operator("minimum")
 class Minimum(Binary):
@@ -176,6 +201,9 @@ class Minimum(Binary):
     def size(self, a: Size, b: Size) -> Size:
         return dims.minimum(a, b)
 
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return Maximum().gradient(b, a, out=out, grad=grad)
+
 
 @operator("maximum")
 class Maximum(Binary):
@@ -183,6 +211,11 @@ class Maximum(Binary):
 
     def size(self, a: Size, b: Size) -> Size:
         return dims.maximum(a, b)
+
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """Equal values get half each."""
+        share = Where()(Equal()(a, b), grad * 0.5, grad)
+        return masked(a >= b, share), masked(a <= b, share)
 
 
 class Comparison(Binary):
@@ -304,3 +337,24 @@ class Where(Elementwise):
 
     def size(self, condition: Size, x: Size, y: Size) -> Size | None:
         return (x if condition else y) if isinstance(condition, int) else None
+
+    def gradient(self, condition: Expr, x: Expr, y: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return None, masked(condition, grad), self(condition, const(0, grad.tensor_type.dtype), grad)
+
+
+def masked(condition: Expr, x: Expr) -> Expr:
+    """`x` where `condition` holds, and 0 elsewhere."""
+    return Where()(condition, x, const(0, x.tensor_type.dtype))
+
+
+def is_zero(x: Expr) -> Expr:
+    return Equal()(x, const(0, x.tensor_type.dtype))
+
+
+def zeros_to_ones(x: Expr) -> Expr:
+    return Where()(is_zero(x), const(1, x.tensor_type.dtype), x)
+
+
+def count_zeros(x: Expr) -> Expr:
+    """1 for each zero, as int32."""
+    return is_zero(x).astype("int32")

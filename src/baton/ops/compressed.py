@@ -14,9 +14,12 @@ from baton.dtypes import Array
 from baton.errors import InputError, OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, operator
 from baton.ops.base import NUMBERS, Operator, common_dtype, require_rank, require_shape, type_of, widened
-from baton.ops.indexing import Take
-from baton.ops.matmul import exact
-from baton.ops.shape import reshape, swap_last_axes
+from baton.ops.binary import LogicalAnd, masked
+from baton.ops.creation import Iota, size_value
+from baton.ops.indexing import Take, added_up
+from baton.ops.matmul import exact, matmul
+from baton.ops.ordering import SearchSorted
+from baton.ops.shape import along, reshape, swap_last_axes
 from baton.ops.slicing import slice_axis
 from baton.te.autoschedule import with_plain_rows
 
@@ -53,6 +56,13 @@ def _coordinates(indices: Array, indptr: Array, columns: int) -> tuple[Array, Ar
     if (bad := found[(found < 0) | (found >= columns)]).size:
         raise InputError(_BAD_COLUMN.format(bad[0]))
     return entries, np.repeat(np.arange(len(indptr) - 1), np.diff(indptr)), found
+
+
+def _placed(values: Expr, indices: Expr, indptr: Expr) -> list[Expr]:
+    """The value, row and column of each entry. Those that are in no row become zeros in the first."""
+    rows = SearchSorted(right=True)(indptr.astype("int64"), Iota(values.tensor_type.shape[0])()) - 1
+    used = LogicalAnd()(rows >= 0, rows.astype("int64") < size_value(indptr.tensor_type.size - 1))
+    return [masked(along(used, 0, values), values), masked(used, rows), masked(used, indices)]
 
 
 @operator("baton.sparse_product", Fusion.OPAQUE)
@@ -101,6 +111,12 @@ class SparseProduct(Operator):
     def flops(self, result: TensorType, dense: TensorType, blocks: TensorType, *positions: TensorType) -> Size:
         return 2 * blocks.size * dense.shape[1]
 
+    def decompose(self, dense: Expr, blocks: Expr, indices: Expr, indptr: Expr) -> Expr:
+        (depth, length), (_, height, width) = dense.tensor_type.shape, blocks.tensor_type.shape
+        (blocks, rows, columns), count = _placed(blocks, indices, indptr), indptr.tensor_type.size - 1
+        products = matmul(blocks, Take(0, mode="fast")(reshape(dense, (depth // width, width, length)), columns))
+        return reshape(added_up((count, height, length), [rows], products), (count * height, length))
+
 
 @operator("nn.sparse_dense", Fusion.OUT_ELEMWISE_FUSABLE)
 class SparseDense(Operator):
@@ -147,6 +163,10 @@ class SparseAdd(Operator):
         entries, rows, columns = _coordinates(indices, indptr, dense.shape[1])
         np.add.at(result := exact(dense), (rows, columns), exact(data[entries]))
         return result
+
+    def decompose(self, dense: Expr, data: Expr, indices: Expr, indptr: Expr) -> Expr:
+        values, *coordinates = _placed(data, indices, indptr)
+        return dense + added_up(dense.tensor_type.shape, coordinates, values)
 
 
 @operator("baton.sort_by_column", Fusion.OPAQUE)

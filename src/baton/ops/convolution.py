@@ -10,7 +10,7 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.activation import PerChannel
-from baton.ops.base import Operator, as_tuple
+from baton.ops.base import Gradients, Operator, as_tuple, build, cast_to
 from baton.ops.layouts import Layout, convert, convert_shape
 from baton.ops.matmul import exact, product_dtype
 from baton.ops.shape import along, reshape, swap_last_axes
@@ -185,6 +185,32 @@ class Convolution(Filtering):
     def flops(self, result: TensorType, data: TensorType, weight: TensorType) -> Size:
         inputs, _ = self.channels_of(data.shape, weight.shape)
         return 2 * result.size * dims.product(self.window(weight.shape).size) * (inputs // self.groups)
+
+    def data_gradient(self, grad: Expr, weight: Expr, shape: Shape) -> Expr:
+        """For data of `shape`, whose last elements a stride may have skipped."""
+        window, (_, *spatial, _) = (
+            self.window(weight.tensor_type.shape),
+            convert_shape(shape, self.data_layout, self.plain_data),
+        )
+        sizes = zip(window.before, spatial, window.after, window.span, self.strides, strict=True)
+        return build(
+            f"nn.conv{self.rank}d_transpose",
+            grad,
+            weight,
+            *(self.strides, self.padding, self.dilation, self.groups),
+            data_layout=self.result_layout,
+            kernel_layout=self.kernel_layout.translate(str.maketrans("IO", "OI")),
+            out_layout=self.data_layout,
+            output_padding=[(before + size + after - span) % stride for before, size, after, span, stride in sizes],
+        )
+
+    def gradient(self, data: Expr, weight: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        data, weight, size = cast_to(data, grad), cast_to(weight, grad), self.window(weight.tensor_type.shape).size
+        plain = convert(data, self.data_layout, self.plain_data), convert(grad, self.result_layout, self.plain_data)
+        sums = build("baton.weight_gradient", *plain, size, self.strides, self.dilation, self.padding, self.groups)
+        return self.data_gradient(grad, weight, data.tensor_type.shape), convert(
+            sums, self.plain_kernel, self.kernel_layout
+        )
 
 
 @operator("nn.conv1d")

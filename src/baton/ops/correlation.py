@@ -8,10 +8,15 @@ from baton import dims, dtypes, loops, te
 from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Operator, common_dtype, require_shape, type_of, widened
 from baton.ops.indexing import read_padded
 from baton.ops.layouts import convert, convert_shape
+from baton.ops.padding import Pad
+from baton.ops.reduction import Mean
+from baton.ops.shape import reshape, transpose
+from baton.ops.slicing import windows
+from baton.ops.unary import Abs
 from baton.ops.window import both_sides
 
 
@@ -93,3 +98,22 @@ class Correlation(Operator):
 
     def layouts(self) -> tuple[str, ...]:
         return (self.layout,) * 3
+
+    def decompose(self, data1: Expr, data2: Expr) -> Expr:
+        if (plain := self.expand(data1, data2)) is not None:
+            return plain
+        result = self.infer(data1.tensor_type, data2.tensor_type)
+        widths = (0, 0), (0, 0), *((self.padding[i], self.padding[i + 2] + 1) for i in range(2))
+
+        def patches(data: Expr, shifts: range) -> Expr:
+            """[images, channels], and then [shifts, positions, taps] down and across."""
+            data = Pad(widths)(data, const(0, result.dtype))
+            for axis in 3, 2:
+                reach = (result.shape[axis] - 1) * self.stride1 + self.kernel_size
+                data = windows(data, axis, len(shifts), reach, shifts.step, start=self.max_displacement + shifts.start)
+                data = windows(data, axis + 1, result.shape[axis], self.kernel_size, self.stride1)
+            return data
+
+        a, b = patches(data1, range(1)), patches(data2, self._shifts)
+        means = Mean((1, 4, 7))(a * b if self.is_multiply else Abs()(a - b))
+        return reshape(transpose(means, (0, 1, 3, 2, 4)), result.shape)

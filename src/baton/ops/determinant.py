@@ -4,8 +4,11 @@ import numpy as np
 
 from baton import dtypes, loops, te
 from baton.dtypes import Array
-from baton.ir import Fusion, TensorType, operator
-from baton.ops.base import Operator, common_dtype, require_rank, require_shape
+from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ops.base import Gradients, Operator, common_dtype, require_rank, require_shape
+from baton.ops.binary import Equal, Where
+from baton.ops.creation import Iota
+from baton.ops.shape import ExpandDims
 
 
 @operator("baton.determinant", Fusion.OPAQUE)
@@ -46,3 +49,10 @@ class Determinant(Operator):
 
     def reference(self, x: Array) -> Array:
         return np.asarray(np.linalg.det(dtypes.widen(x)))
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """A cofactor is the determinant with a unit vector for one row. It is slow, but holds for a singular `x`."""
+        copies, size = ExpandDims(-3, 2)(x), x.tensor_type.shape[-1]
+        i, j, row, column = (ExpandDims(1, trailing)(Iota(size)()) for trailing in (3, 2, 1, 0))
+        cofactors = self(Where()(Equal()(row, i), Equal()(column, j).astype(x.tensor_type.dtype), copies))
+        return [ExpandDims(-1, 2)(grad) * cofactors]

@@ -8,13 +8,16 @@ from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Fusion, TensorType, TupleType, operator
+from baton.ir import Expr, Fusion, TensorType, TupleType, const, operator
 from baton.ops.base import (
+    Gradients,
     Movement,
     Operator,
     axis_of,
     broadcast,
+    build,
     common_dtype,
+    fields_of,
     read_broadcast,
     replaced,
     require_rank,
@@ -22,6 +25,8 @@ from baton.ops.base import (
     type_of,
 )
 from baton.ops.bounds import checked_position, checked_positions
+from baton.ops.creation import Iota, Zeros, size_value
+from baton.ops.shape import BroadcastTo, reshape, transpose
 
 
 def read_padded(x: te.Tensor, indices: Sequence[Size], fill: loops.Value) -> loops.Expr:
@@ -30,6 +35,13 @@ def read_padded(x: te.Tensor, indices: Sequence[Size], fill: loops.Value) -> loo
     for index, size in zip(indices, x.shape, strict=True):
         inside &= loops.within(index, size)
     return te.if_then_else(inside, x[indices], fill)
+
+
+def added_up(shape: Shape, coordinates: Sequence[Expr], slices: Expr) -> Expr:
+    """Zeros of `shape`, with each of `slices` added at its leading `coordinates`, which broadcast."""
+    places = slices.tensor_type.shape[: slices.tensor_type.rank - len(shape) + len(coordinates)]
+    indices = build("stack", [BroadcastTo(places)(each.astype("int64")) for each in coordinates], 0)
+    return build("scatter_nd", Zeros(shape, slices.tensor_type.dtype)(), indices, slices, "add")
 
 
 @operator("take", Fusion.INJECTIVE)
@@ -88,6 +100,19 @@ class Take(Movement):
     def on_sizes(self, *args: Array) -> Array | None:
         return None if any(isinstance(index, dims.Dim) for index in args[1].flat) else self.reference(*args)
 
+    def gradient(self, x: Expr, indices: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        shape, axis, batch = self._layout(x.tensor_type.shape, indices.tensor_type.rank)
+        samples, outer, inner = map(dims.product, (shape[:batch], shape[batch:axis], shape[axis + 1 :]))
+        count, size = dims.product(indices.tensor_type.shape[batch:]), shape[axis]
+        places = reshape(indices.astype("int64"), (samples, count))
+        if self.mode == "clip":
+            places = build("minimum", build("maximum", places, const(0, "int64")), size_value(size - 1))
+        elif self.mode == "wrap":
+            places = build("floor_mod", places, size_value(dims.maximum(size, 1)))
+        slices = transpose(reshape(grad, (samples, outer, count, inner)), (0, 2, 1, 3))
+        totals = added_up((samples, size, outer, inner), [reshape(Iota(samples)(), (samples, 1)), places], slices)
+        return reshape(transpose(totals, (0, 2, 1, 3)), x.tensor_type.shape), None
+
 
 @operator("gather", Fusion.INJECTIVE, order="data axis indices")
 class Gather(Operator):
@@ -111,6 +136,9 @@ class Gather(Operator):
         axis = axis_of(self.axis, x.ndim)
         indices = checked_positions(indices, x.shape[axis])
         return np.asarray(x[replaced(np.indices(indices.shape, sparse=True), axis, indices)])
+
+    def gradient(self, x: Expr, indices: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return build("scatter_elements", build("zeros_like", x), indices, grad, self.axis, "add"), None
 
 
 def coordinate_count(indices: TensorType, most: int, stated: int | None) -> int:
@@ -157,6 +185,16 @@ class GatherND(Operator):
         picked = x[(*batch, *map(checked_positions, indices, x.shape[self.batch_dims :]))]
         return np.broadcast_to(picked, self.infer(type_of(x), type_of(indices)).concrete_shape)
 
+    def gradient(self, x: Expr, indices: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        count = coordinate_count(indices.tensor_type, x.tensor_type.rank, self.index_rank)
+        coordinates = [Take(0)(indices, const(number)) for number in range(count)]
+        places = indices.tensor_type.shape[1:]
+        samples = [
+            reshape(Iota(size)(), replaced([1] * len(places), axis, size))
+            for axis, size in enumerate(places[: self.batch_dims])
+        ]
+        return added_up(x.tensor_type.shape, samples + coordinates, grad) if samples or count else grad, None
+
 
 @operator("adv_index", Fusion.INJECTIVE)
 class AdvIndex(Operator):
@@ -185,3 +223,7 @@ class AdvIndex(Operator):
     def reference(self, inputs: Sequence[Array]) -> Array:
         x, *indices = inputs
         return np.asarray(x[tuple(map(checked_positions, np.broadcast_arrays(*indices), x.shape))])
+
+    def gradient(self, inputs: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        x, *indices = fields_of(inputs)
+        return [[added_up(x.tensor_type.shape, indices, grad), *[None] * len(indices)]]

@@ -7,7 +7,7 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import NUMBERS, Operator, broadcast, common_dtype, require_rank
+from baton.ops.base import NUMBERS, Gradients, Operator, broadcast, cast_to, common_dtype, require_rank
 from baton.ops.layouts import convert, convert_shape
 from baton.ops.shape import reshape, swap_last_axes
 
@@ -55,6 +55,17 @@ class BatchMatmul(Operator):
 
     def flops(self, result: TensorType, a: TensorType, b: TensorType) -> Size:
         return 2 * result.size * a.shape[-2 if self.transpose_a else -1]
+
+    def gradient(self, a: Expr, b: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        a, b = cast_to(a, grad), cast_to(b, grad)
+        # A matrix that the whole batch shares gets its sum from one long product.
+        left, right = map(_as_rows, (a, grad)) if b.tensor_type.rank == 2 else (a, grad)
+        return matmul(grad, swap_last_axes(b)), matmul(swap_last_axes(left), right)
+
+
+def _as_rows(x: Expr) -> Expr:
+    *outer, length = x.tensor_type.shape
+    return reshape(x, (dims.product(outer), length))
 
 
 def matmul(a: Expr, b: Expr, out_dtype: str = "") -> Expr:
@@ -128,6 +139,13 @@ class Dense(Operator):
 
     def layouts(self) -> tuple[str, ...]:
         return "", "NC", ""
+
+    def decompose(self, data: Expr, weight: Expr) -> None:
+        """It stays, for the back ends that know it by name."""
+
+    def gradient(self, data: Expr, weight: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        left, right, columns = (swap_last_axes(_as_rows(cast_to(x, grad))) for x in (grad, data, weight))
+        return Dense()(grad, columns), Dense()(left, right)
 
 
 @operator("nn.contrib_dense_pack", Fusion.OUT_ELEMWISE_FUSABLE, order="data weight weight_layout")

@@ -9,11 +9,15 @@ from baton import dims, dtypes, loops, te
 from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Operator, as_tuple, type_of
 from baton.ops.indexing import read_padded
 from baton.ops.layouts import convert, convert_shape
 from baton.ops.matmul import product_dtype
+from baton.ops.padding import Pad
+from baton.ops.reduction import Max
+from baton.ops.shape import ExpandDims
+from baton.ops.slicing import windows
 from baton.ops.window import Window, both_sides
 
 
@@ -64,3 +68,13 @@ class Dilation2D(Operator):
         dtype = dtypes.to_numpy(self.out_dtype or x.dtype.name)
         taps = self._window(type_of(weight)).taps(x.astype(dtype), 0)
         return np.asarray(reduce(np.maximum, (seen + weight[tap].astype(dtype) for tap, seen in taps)))
+
+    def decompose(self, data: Expr, weight: Expr) -> Expr:
+        if (plain := self.expand(data, weight)) is not None:
+            return plain
+        result, window = self.infer(data.tensor_type, weight.tensor_type), self._window(weight.tensor_type)
+        widths = (0, 0), *zip(window.before, window.after, strict=True), (0, 0)
+        seen: Expr = Pad(widths)(data.astype(result.dtype), const(0, result.dtype))
+        for i in 1, 0:
+            seen = windows(seen, 1 + i, result.shape[1 + i], window.size[i], window.strides[i], window.dilation[i])
+        return Max((2, 4))(seen + ExpandDims(1)(weight.astype(result.dtype)))

@@ -11,6 +11,7 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import (
+    Gradients,
     Operator,
     as_tuple,
     axes_of,
@@ -21,11 +22,13 @@ from baton.ops.base import (
     require_shape,
     widened,
 )
-from baton.ops.binary import Maximum
+from baton.ops.binary import Maximum, Power
 from baton.ops.indexing import read_padded
+from baton.ops.padding import Pad
 from baton.ops.reduction import Mean, Sum
 from baton.ops.relayout import Relayout
 from baton.ops.shape import along, reshape
+from baton.ops.slicing import crop
 from baton.ops.unary import Rsqrt, Sqrt
 
 
@@ -151,6 +154,18 @@ class LayerNorm(Normalization):
         rows = rows * (dtypes.widen(gamma) if self.scale else 1) + (dtypes.widen(beta) if self.center else 0)
         return np.asarray(np.moveaxis(rows, -1, self.axis))
 
+    def gradient(self, x: Expr, gamma: Expr, beta: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        wide, mean = dtypes.accumulator(x.tensor_type.dtype), Mean((self.axis,), keepdims=True)
+        grad, centered = grad.astype(wide), x.astype(wide) - mean(x.astype(wide))
+        factor = Rsqrt()(mean(centered * centered) + self.epsilon)
+        normalized, across = centered * factor, Sum((self.axis,), exclude=True)
+        inner = grad * along(gamma.astype(wide), self.axis, x) if self.scale else grad
+        return (
+            factor * (inner - mean(inner) - normalized * mean(inner * normalized)),
+            across(grad * normalized) if self.scale else None,
+            across(grad) if self.center else None,
+        )
+
 
 @operator("nn.lrn", Fusion.OUT_ELEMWISE_FUSABLE)
 class LocalResponseNorm(Operator):
@@ -196,6 +211,14 @@ class LocalResponseNorm(Operator):
 
     def relaid(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self.axis))
+
+    def decompose(self, data: Expr) -> Expr:
+        type_, axis = data.tensor_type, axis_of(self.axis, data.tensor_type.rank)
+        widths = replaced([(0, 0)] * type_.rank, axis, (self.size // 2, (self.size - 1) // 2))
+        squares = Pad(widths)(data * data, const(0, type_.dtype))
+        first, *others = (crop(squares, axis, tap, tap + type_.shape[axis]) for tap in range(self.size))
+        base = sum(others, first) * (self.alpha / self.size) + self.bias
+        return data * Power()(base, const(-self.beta, type_.dtype))
 
 
 @operator("nn.l2_normalize", Fusion.OUT_ELEMWISE_FUSABLE)

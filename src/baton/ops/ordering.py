@@ -11,6 +11,7 @@ from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, operator
 from baton.ops.base import (
     NUMBERS,
+    Gradients,
     Operator,
     axis_of,
     common_dtype,
@@ -60,6 +61,10 @@ class Ordering(Operator):
     def relaid(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self["axis"]))
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """What does not decompose gives positions, which may be floats."""
+        return [None]
+
 
 @operator("sort")
 class Sort(Ordering):
@@ -77,6 +82,9 @@ class Sort(Ordering):
 
     def reference(self, x: Array) -> Array:
         return np.take_along_axis(x, _argsort(x, self.axis, self.is_ascend), self.axis)
+
+    def decompose(self, data: Expr) -> Expr:
+        return Gather(self.axis)(data, ArgSort(self.axis, self.is_ascend)(data))
 
 
 @operator("argsort")
@@ -231,6 +239,9 @@ class SearchSorted(Operator):
         for row in np.ndindex(sequence.shape[:-1]):
             result[row] = np.searchsorted(sequence[row], values[row], "right" if self.right else "left")
         return result
+
+    def gradient(self, sequence: Expr, values: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return None, None
 
 
 @operator("unique", Fusion.OPAQUE)

@@ -9,8 +9,8 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Movement, Operator, as_tuple, require_choice, require_shape, type_of
-from baton.ops.indexing import read_padded
+from baton.ops.base import Gradients, Movement, Operator, as_tuple, build, require_choice, require_shape, type_of
+from baton.ops.indexing import Take, read_padded
 
 if TYPE_CHECKING:
     from baton.ops.relayout import Relayout
@@ -70,6 +70,21 @@ class Pad(Movement):
     def relaid(self, move: "Relayout") -> Self:
         return self.replace(pad_width=move.arranged(self.pad_width, (0, 0)))
 
+    def decompose(self, data: Expr, pad_value: Expr) -> Expr | None:
+        if self.pad_mode == "constant":
+            return None
+        for axis, (size, widths) in enumerate(zip(data.tensor_type.shape, self.pad_width, strict=True)):
+            if widths != (0, 0):
+                sources = Pad((widths,), self.pad_mode)(build("baton.iota", size), const(0, "int64"))
+                data = Take(axis)(data, sources)
+        return data
+
+    def gradient(self, data: Expr, pad_value: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        zero, inner = const(0, grad.tensor_type.dtype), build("zeros", data.tensor_type.shape, "bool")
+        added = build("where", self(inner, const(True)), grad, zero)
+        total = build("reshape", build("sum", added), pad_value.tensor_type.shape)
+        return Pad(tuple((-before, -after) for before, after in self.pad_width))(grad, zero), total
+
 
 @operator("nn.mirror_pad", Fusion.INJECTIVE)
 class MirrorPad(Operator):
@@ -122,3 +137,8 @@ class Dilate(Operator):
 
     def relaid(self, move: "Relayout") -> Self:
         return self.replace(strides=move.arranged(self.strides, 1))
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        for axis, (size, step) in enumerate(zip(x.tensor_type.shape, self.strides, strict=True)):
+            grad = grad if step == 1 else Take(axis)(grad, build("baton.iota", size) * step)
+        return [grad]

@@ -90,6 +90,7 @@ class Recurrence(Operator):
     linear_before_reset: bool = False
     input_forget: bool = False
     packed: bool = False
+    shown: int = 0  # Which state is a step's output. A gradient needs an LSTM's cell too.
 
     @property
     def kind(self) -> _Kind:
@@ -125,6 +126,8 @@ class Recurrence(Operator):
             raise OpError(f"it needs {wanted} activations, and an alpha and a beta for each or for none")
         for name in self.activations:
             require_choice("activation", name, ACTIVATIONS)
+        if not 0 <= self.shown < kind.states:
+            raise OpError(f"shown is {self.shown}, and there are {kind.states} states")
         if self.clip is not None and not self.clip > 0:
             raise OpError(f"clip is {self.clip}, and must be positive")
         require_rank("gates", gates, 5, exactly=True)
@@ -189,7 +192,7 @@ class Recurrence(Operator):
                     products[2] = self.reset(ON_ARRAYS, d, inputs[1] + products[1], states[0]) @ matrices[2]
                 new = self.advance(ON_ARRAYS, d, inputs, products, list(states), list(vectors[d]))
                 running = (time < lengths)[:, None]
-                states, result[time, d] = np.where(running, new, states), np.where(running, new[0], 0)
+                states, result[time, d] = np.where(running, new, states), np.where(running, new[self.shown], 0)
             result[steps:, d] = states
         return result
 

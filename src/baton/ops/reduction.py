@@ -11,10 +11,11 @@ from baton.dims import Shape, Size, Symbol
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import NUMBERS, Alignment, Operator, as_tuple, axes_of, common_dtype, type_of, widened
+from baton.ops.base import NUMBERS, Alignment, Gradients, Operator, as_tuple, axes_of, common_dtype, type_of, widened
+from baton.ops.binary import Equal, count_zeros, masked, zeros_to_ones
 from baton.ops.creation import size_value
 from baton.ops.relayout import Relayout
-from baton.ops.shape import BroadcastTo
+from baton.ops.shape import BroadcastTo, reshape
 from baton.te.tensor import Reduce, reduce
 
 
@@ -80,6 +81,13 @@ class Reduction(Operator):
     def relaid_result(self, move: Relayout) -> Relayout:
         return move if self.keepdims else move.without(self.axes(len(move.old)))
 
+    def kept(self, result: Expr, x: Expr) -> Expr:
+        """`result` with the axes that it would have with `keepdims`."""
+        return reshape(result, self.replace(keepdims=True).infer(x.tensor_type).shape)
+
+    def count_where(self, mask: Expr, dtype: str) -> Expr:
+        return Sum(self.axis, True, self.exclude)(mask.astype(dtype))
+
 
 @operator("sum")
 class Sum(Reduction):
@@ -92,6 +100,9 @@ class Sum(Reduction):
 
     def array(self, x: Array, axes: tuple[int, ...]) -> Any:
         return x.sum(axes, x.dtype)
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [BroadcastTo(x.tensor_type.shape)(self.kept(grad, x))]
 
 
 @operator("mean")
@@ -112,6 +123,11 @@ class Mean(Reduction):
             return x.sum(axes) / count
         total = x.sum(axes, np.int64)
         return np.sign(total) * (np.abs(total) // max(count, 1))
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        shape, dtype = x.tensor_type.shape, x.tensor_type.dtype
+        share = (1 / size_value(self.count(shape), "float64")).astype(dtype)
+        return [BroadcastTo(shape)(self.kept(grad, x) * share)]
 
 
 @operator("variance", Fusion.COMM_REDUCE)
@@ -164,11 +180,23 @@ class Prod(Reduction):
     def on_sizes(self, x: Array) -> Array:
         return np.asarray(x.prod(self.axes(x.ndim), keepdims=self.keepdims), object)
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """The product of the other elements, found without dividing by zero."""
+        factors, alone = zeros_to_ones(x), Equal()(self.count_where(count_zeros(x), "int32"), count_zeros(x))
+        return [masked(alone, self.kept(grad * self(factors), x) / factors)]
 
-@operator("max")
-class Max(Reduction):
+
+class Extreme(Reduction):
     accepts: ClassVar[Collection[str]] = dtypes.ALL
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """Equal values share it."""
+        chosen = Equal()(x, self.kept(out, x))
+        return [masked(chosen, self.kept(grad, x) / self.count_where(chosen, x.tensor_type.dtype))]
+
+
+@operator("max")
+class Max(Extreme):
     def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
         return te.max(term, over)
 
@@ -177,9 +205,7 @@ class Max(Reduction):
 
 
 @operator("min")
-class Min(Reduction):
-    accepts: ClassVar[Collection[str]] = dtypes.ALL
-
+class Min(Extreme):
     def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
         return te.min(term, over)
 

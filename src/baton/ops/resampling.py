@@ -7,7 +7,7 @@ all channels and at compile time where it can, and hands it to the one operator 
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import product
-from operator import add
+from operator import add, mul
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,18 +18,23 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import (
+    Gradients,
     Operator,
     axes_of,
     broadcast,
+    cast_to,
     common_dtype,
+    fields_of,
     inverse,
     read_broadcast,
+    replaced,
     require_rank,
     tensor_types,
     type_of,
 )
 from baton.ops.binary import LogicalAnd, Maximum, Minimum, Where
-from baton.ops.creation import Iota, from_sizes
+from baton.ops.creation import Iota, from_sizes, size_value
+from baton.ops.indexing import AdvIndex, added_up
 from baton.ops.layouts import convertible
 from baton.ops.reduction import Sum
 from baton.ops.relayout import Relayout
@@ -109,6 +114,31 @@ class Blend(Operator):
     def relaid(self, move: Relayout) -> Self:
         return self.replace(axes=[move.axis(axis) for axis in self.axes])
 
+    def gradient(self, x: Expr, positions: Expr, weights: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """It works on tensors that are laid out [the taps of each axis, the sizes of `axes`, the other axes]."""
+        count, rank = len(self.axes), x.tensor_type.rank
+        axes = axes_of(self.axes, rank)
+        order = (*axes, *(axis for axis in range(rank) if axis not in axes))
+        x, grad = transpose(x, order), transpose(grad, order)
+
+        def spaced(table: Expr, number: int, trailing: int = 0) -> Expr:
+            taps, *sizes = table.tensor_type.shape
+            return reshape(table, (*replaced([1] * count, number, taps), *sizes, *[1] * trailing))
+
+        places = [
+            Minimum()(
+                Maximum()(spaced(table, n).astype("int64"), size_value(0)), size_value(x.tensor_type.shape[n] - 1)
+            )
+            for n, table in enumerate(fields_of(positions))
+        ]
+        factors = [spaced(table, n, rank - count) for n, table in enumerate(fields_of(weights))]
+        totals = added_up(x.tensor_type.shape, places, reduce(mul, factors, grad))
+        terms, tables = cast_to(AdvIndex()(Tuple([x, *places])), grad) * grad, []
+        for n in range(count):
+            kept = (n, *range(count, 2 * count))
+            tables.append(Sum(kept, exclude=True)(reduce(mul, factors[:n] + factors[n + 1 :], terms)))
+        return transpose(totals, inverse(order)), None, tables
+
 
 def clamp(position: loops.Expr, size: Size) -> loops.Expr:
     return loops.maximum(loops.minimum(position.astype("int64"), loops.index(size - 1)), 0)
@@ -164,7 +194,9 @@ def _around(coordinates: Expr, count: int) -> tuple[Expr, Expr]:
     repeated = BroadcastTo((count, *type_.shape))(_bounded(coordinates))
     steps = np.arange(1 - count // 2, 1 + count // 2).reshape(count, *[1] * type_.rank)
     positions = Floor()(repeated).astype("int32") + const(steps, "int32")
-    return positions, Abs()(_bounded(coordinates) - positions.astype(type_.dtype))
+    # Unlike `abs`, the signs give a coordinate that lies on a pixel the slope towards the next one.
+    signs = const(np.where(steps > 0, -1, 1), type_.dtype)
+    return positions, (_bounded(coordinates) - positions.astype(type_.dtype)) * signs
 
 
 def linear(coordinates: Expr, dtype: str) -> Taps:

@@ -8,10 +8,13 @@ import numpy as np
 from baton import dims, dtypes, loops, te
 from baton.dims import Shape
 from baton.dtypes import Array
-from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator, axis_of, common_dtype, replaced
+from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.ops.base import Gradients, Operator, axis_of, cast_to, common_dtype, replaced
+from baton.ops.binary import Equal, Where, count_zeros, is_zero, masked, zeros_to_ones
 from baton.ops.relayout import Relayout
 from baton.ops.shape import reshape
+from baton.ops.slicing import Reverse
+from baton.ops.unary import Exp, Log
 
 
 class Scan(Operator):
@@ -67,6 +70,11 @@ class Scan(Operator):
     def relaid(self, move: Relayout) -> Self | None:
         return None if self.axis is None else self.replace(axis=move.axis(self.axis))
 
+    def backwards(self, kind: type["Scan"], terms: Expr) -> Expr:
+        """For each element, the total of `terms` over the results that it enters."""
+        reverse = Reverse(self.axis or 0)
+        return reverse(kind(self.axis, exclusive=self.exclusive)(reverse(terms)))
+
 
 def _lines(b: te.Kernel, shape: Shape, axis: int, lanes: int) -> Iterator[Shape]:
     """The start of each line along `axis`. Lines that lie side by side run `lanes` at a time."""
@@ -83,10 +91,20 @@ def _lines(b: te.Kernel, shape: Shape, axis: int, lanes: int) -> Iterator[Shape]
 class CumSum(Scan):
     identity, lowers_to, numpy = 0, ("add", "or"), np.add
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [self.backwards(CumSum, grad)]
+
 
 @operator("cumprod")
 class CumProd(Scan):
     identity, lowers_to, numpy = 1, ("mul", "and"), np.multiply
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """A zero moves just those products in which it is the only one."""
+        factors = cast_to(zeros_to_ones(x), out)
+        terms, zeros = grad * self(factors), CumSum(self.axis, exclusive=self.exclusive)(count_zeros(x))
+        none, one = (self.backwards(CumSum, masked(Equal()(zeros, const(count)), terms)) for count in (0, 1))
+        return [Where()(is_zero(x), one, none / factors)]
 
 
 @operator("baton.log_cumsum_exp")
@@ -100,3 +118,12 @@ class LogCumSumExp(Scan):
     def join(self, total: loops.Expr, value: loops.Expr) -> loops.Expr:
         gap = loops.select(total.equal(value), 0, loops.apply("abs", total - value))  # Equal infinities have none.
         return loops.maximum(total, value) + loops.apply("log1p", loops.apply("exp", -gap))
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """Summed as logarithms so that nothing overflows, and so each sign by itself."""
+
+        def part(weights: Expr) -> Expr:
+            terms = Where()(weights > 0, Log()(weights) - out, const(-np.inf, out.tensor_type.dtype))
+            return Exp()(cast_to(x, out) + self.backwards(LogCumSumExp, terms))
+
+        return [part(grad) - part(-grad)]

@@ -8,11 +8,15 @@ import numpy as np
 from baton import dims, dtypes, loops, te
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import NUMBERS, Operator, axis_of, common_dtype, replaced, require_rank, require_shape
+from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.ops.base import NUMBERS, Gradients, Operator, axis_of, common_dtype, replaced, require_rank, require_shape
+from baton.ops.binary import Equal, Power, count_zeros, masked, zeros_to_ones
 from baton.ops.bounds import checked_position, checked_positions
 from baton.ops.creation import Iota, Zeros
-from baton.ops.indexing import coordinate_count
+from baton.ops.indexing import Gather, GatherND, coordinate_count
+from baton.ops.like import OnesLike, SliceLike, ZerosLike
+from baton.ops.ordering import ArgSort, SearchSorted, Sort
+from baton.ops.shape import reshape
 from baton.te.autoschedule import store
 
 
@@ -48,13 +52,63 @@ def _check_update(name: str, data: TensorType, indices: TensorType, updates: Ten
     common_dtype(data, updates, accepted=_UPDATES[name].accepts)
 
 
+class Scattering(Operator):
+    """The gradients that the scatters share. Several updates may have one target."""
+
+    kind_attribute: ClassVar[str]  # The one that names the kind of update.
+
+    def gathered(self, x: Expr, indices: Expr, updates: Expr) -> Expr:
+        """For each update, the element of `x` at its target."""
+        raise NotImplementedError
+
+    def gradient(self, x: Expr, indices: Expr, updates: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        kind, dtype = self[self.kind_attribute], x.tensor_type.dtype
+
+        def scatter(how: str, old: Expr, new: Expr) -> Expr:
+            return self.replace(**{self.kind_attribute: how})(old, indices, new)
+
+        def gather(values: Expr) -> Expr:
+            return self.gathered(values, indices, updates)
+
+        if kind == "add":
+            return grad, None, gather(grad)
+        if kind == "update":  # The last one wins.
+            numbers = _numbered(updates) + 1
+            winners = scatter("max", Zeros(x.tensor_type.shape, "int64")(), numbers)
+            return masked(winners < 1, grad), None, masked(Equal()(gather(winners), numbers), gather(grad))
+        if kind == "mul":
+            old, new = zeros_to_ones(x), zeros_to_ones(updates)
+            whole, zeros = grad * scatter("mul", old, new), scatter("add", count_zeros(x), count_zeros(updates))
+            kept, used = Equal()(zeros, count_zeros(x)), Equal()(gather(zeros), count_zeros(updates))
+            return masked(kept, whole / old), None, masked(used, gather(whole) / new)
+        if kind == "mean":  # Each update halves all that came before it.
+            counts, half = scatter("add", ZerosLike()(x), OnesLike()(updates)), const(0.5, dtype)
+            halvings = _still_to_come(gather(_numbered(x))).astype(dtype)
+            return grad * Power()(half, counts), None, gather(grad) * Power()(half, halvings)
+        kept, used = Equal()(x, out), Equal()(updates, gather(out))
+        share = grad / scatter("add", kept.astype(dtype), used.astype(dtype))
+        return masked(kept, share), None, masked(used, gather(share))
+
+
+def _numbered(like: Expr) -> Expr:
+    return reshape(Iota(like.tensor_type.size)(), like.tensor_type.shape)
+
+
+def _still_to_come(targets: Expr) -> Expr:
+    """For each element, how many are equal to it from there to the end."""
+    flat = reshape(targets, [targets.tensor_type.size])
+    places = InvertPermutation()(ArgSort()(flat))
+    return reshape(SearchSorted(right=True)(Sort()(flat), flat) - places, targets.tensor_type.shape)
+
+
 @operator("scatter_elements", Fusion.OPAQUE)
-class ScatterElements(Operator):
+class ScatterElements(Scattering):
     """The reverse of `gather`: each update goes to its own position, but with the index on `axis`.
 
     `reduction` joins it to the value there: update, add, mul, min, max, or mean (of just those two).
     """
 
+    kind_attribute = "reduction"
     axis: int = 0
     reduction: str = "update"
 
@@ -89,6 +143,13 @@ class ScatterElements(Operator):
         _UPDATES[self.reduction].at(result, np.ravel(targets), updates[points].ravel())
         return result.reshape(x.shape)
 
+    def decompose(self, x: Expr, indices: Expr, updates: Expr) -> Expr | None:
+        spare = updates.tensor_type.shape != indices.tensor_type.shape
+        return self(x, indices, SliceLike()(updates, indices)) if spare else None
+
+    def gathered(self, x: Expr, indices: Expr, updates: Expr) -> Expr:
+        return Gather(self.axis)(x, indices)
+
 
 class OlderScatter(Operator):
     """An earlier name of `scatter_elements`."""
@@ -115,12 +176,13 @@ class ScatterAdd(OlderScatter):
 
 
 @operator("scatter_nd", Fusion.OPAQUE)
-class ScatterND(Operator):
+class ScatterND(Scattering):
     """The reverse of `gather_nd`: the first axis of `indices` holds the leading coordinates of each slice to update.
 
     `mode` is one of the reductions of `scatter_elements`.
     """
 
+    kind_attribute = "mode"
     mode: str = "update"
 
     def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
@@ -152,6 +214,10 @@ class ScatterND(Operator):
         result = x.reshape(int(np.prod(lead)), width).copy()
         _UPDATES[self.mode].at(result, targets.ravel(), updates.reshape(targets.size, width))
         return result.reshape(x.shape)
+
+    def gathered(self, x: Expr, indices: Expr, updates: Expr) -> Expr:
+        count = x.tensor_type.rank + indices.tensor_type.rank - 1 - updates.tensor_type.rank
+        return GatherND(index_rank=count)(x, indices)
 
 
 @operator("invert_permutation", Fusion.INJECTIVE)

@@ -1,16 +1,17 @@
 """Operators that give the same elements another shape or order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from baton import dims, limits, te
-from baton.dims import ANY, Shape, Size
+from baton.dims import ANY, Shape, Size, Symbol
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import (
+    Gradients,
     Movement,
     Operator,
     as_tuple,
@@ -72,6 +73,11 @@ class Reshape(Rearrangement):
             )
         return TensorType(shape, data.dtype)
 
+    def substitute(self, values: Mapping[Symbol, Size]) -> Self:
+        """A size that turns out to be 0 is not the code 0."""
+        new = super().substitute(values)
+        return new.replace(allowzero=True) if 0 in new.newshape and 0 not in self.newshape else new
+
     def _decode(self, old: Shape) -> list[Size]:
         codes, sizes = iter(self.newshape), iter(old)
         shape: list[Size] = []
@@ -104,6 +110,9 @@ class Reshape(Rearrangement):
 
     def reference(self, x: Array) -> Array:
         return x.reshape(self.infer(type_of(x)).concrete_shape)
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [reshape(grad, x.tensor_type.shape)]
 
 
 def _quotient(whole: Sequence[Size], parts: Sequence[Size]) -> Size:
@@ -232,6 +241,9 @@ class Transpose(Rearrangement):
         """The transpose takes in the change, and none is left."""
         return move.undoing(range(len(move.old)), move.shape)
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [transpose(grad, inverse(self.permutation(x.tensor_type.rank)))]
+
 
 def transpose(data: Expr, axes: Sequence[int]) -> Expr:
     return data if list(axes) == sorted(axes) else Transpose(tuple(axes))(data)
@@ -261,6 +273,9 @@ class BroadcastTo(Movement):
 
     def reference(self, x: Array) -> Array:
         return np.broadcast_to(x, self.infer(type_of(x)).concrete_shape)
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [grad]
 
 
 @operator("tile", Fusion.INJECTIVE)

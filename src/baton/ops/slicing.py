@@ -10,8 +10,9 @@ from baton import dims, limits, loops, te
 from baton.dims import ANY, Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, operator
+from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import (
+    Gradients,
     Movement,
     Operator,
     as_tuple,
@@ -25,8 +26,11 @@ from baton.ops.base import (
     tensor_types,
     type_of,
 )
+from baton.ops.creation import Iota, size_value
+from baton.ops.indexing import Take
+from baton.ops.padding import Dilate, Pad
 from baton.ops.relayout import Relayout
-from baton.ops.shape import ExpandDims
+from baton.ops.shape import ExpandDims, transpose
 
 ENDLESS = 2**31 - 1  # Exporters write "to the end" as this or more.
 
@@ -120,6 +124,18 @@ class StridedSlice(Movement):
         begins, ends, steps = ([cut[part] for cut in cuts.values()] for part in range(3))
         return self.replace(begin=begins, end=ends, strides=steps, axes=None if self.axes is None else list(cuts))
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        shape, ranges, widths = x.tensor_type.shape, self.ranges(x.tensor_type.shape), []
+        if out.tensor_type.size == 0:
+            return [None]
+        for axis, (start, step, length) in enumerate(ranges):
+            grad = Reverse(axis)(grad) if step < 0 else grad
+            first = start + min(step, 0) * (length - 1)
+            widths.append((first, shape[axis] - first - (length - 1) * abs(step) - 1))
+        if any(abs(r.step) > 1 for r in ranges):
+            grad = Dilate(tuple(abs(r.step) for r in ranges))(grad)
+        return [Pad(tuple(widths))(grad, const(0, grad.tensor_type.dtype))]
+
 
 def slice_axis(data: Expr, axis: int, begin: Size, end: Size) -> Expr:
     return StridedSlice((begin,), (end,), axes=(axis,))(data)
@@ -161,6 +177,9 @@ class Reverse(Operator):
     def relaid(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self.axis))
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [self(grad)]
+
 
 @operator("sliding_window", Fusion.INJECTIVE)
 class SlidingWindow(Operator):
@@ -196,6 +215,18 @@ class SlidingWindow(Operator):
         view: Any = np.lib.stride_tricks.sliding_window_view
         windows: Array = view(x, self.window_shape, tuple(range(axis, x.ndim)))
         return windows[tuple(slice(None, None, stride) for stride in (*[1] * axis, *self.strides))]
+
+    def decompose(self, data: Expr) -> Expr:
+        rank, shape = data.tensor_type.rank, self.infer(data.tensor_type).shape
+        first = axis_of(self.axis, rank)
+        for axis in reversed(range(first, rank)):
+            data = windows(data, axis, shape[axis], self.window_shape[axis - first], self.strides[axis - first])
+        return transpose(data, (*range(first), *range(first, len(shape), 2), *range(first + 1, len(shape), 2)))
+
+
+def windows(data: Expr, axis: int, count: Size, size: Size, stride: int, dilation: int = 1, start: Size = 0) -> Expr:
+    """`data` with two axes in place of `axis`: `count` windows, and the `size` elements of each."""
+    return Take(axis)(data, ExpandDims(1)(Iota(count)() * stride) + Iota(size)() * dilation + size_value(start))
 
 
 @operator("split", Fusion.INJECTIVE)
@@ -269,6 +300,10 @@ class Concatenate(Movement):
 
     def relaid(self, move: Relayout) -> Self:
         return self.replace(axis=move.outer(self.axis))
+
+    def gradient(self, data: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        ends = accumulate(part.tensor_type.shape[self.axis] for part in fields_of(data))
+        return [[crop(grad, self.axis, begin, end) for begin, end in pairwise([0, *ends])]]
 
 
 def concatenate(parts: Sequence[Expr], axis: int) -> Expr:

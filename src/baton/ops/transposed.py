@@ -1,8 +1,8 @@
-"""The gradients of a convolution: for its data (the transposed convolutions), and for its weight.
+"""Transposed convolutions, which are the gradient of a convolution for its data.
 
-Both are ordinary convolutions of rearranged operands. In a transposed convolution of stride `s`, the taps whose numbers
-agree modulo `s` form a phase: they all write to the same every `s`-th output. So each phase is a convolution of stride
-1, and the results are interleaved. Nothing is multiplied by the zeros that the textbook inserts between the inputs.
+They are ordinary convolutions of rearranged operands. With a stride of `s`, the taps whose numbers agree modulo `s`
+form a phase: they all write to the same every `s`-th output. So each phase is a convolution of stride 1, and the
+results are interleaved. Nothing is multiplied by the zeros that the textbook inserts between the inputs.
 """
 
 import math
@@ -16,13 +16,13 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Operator, as_tuple, require_rank, require_shape, type_of
-from baton.ops.convolution import CONVOLUTIONS, Conv2D, Filtering
+from baton.ops.base import Gradients, Operator, as_tuple, replaced, require_rank, type_of
+from baton.ops.convolution import CONVOLUTIONS, Filtering
 from baton.ops.indexing import Take, read_padded
-from baton.ops.layouts import convert, convert_shape
-from baton.ops.matmul import product_dtype
+from baton.ops.layouts import convert
+from baton.ops.padding import Pad
 from baton.ops.shape import reshape, transpose
-from baton.ops.slicing import StridedSlice, concatenate
+from baton.ops.slicing import concatenate, windows
 from baton.ops.window import Window
 
 _ORDER = """data weight strides padding dilation groups channels kernel_size
@@ -71,6 +71,15 @@ class Interleave(Operator):
                 targets.append(target[kept])
             result[(slice(None), *np.ix_(*targets))] = part
         return result
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        shape, rank = x.tensor_type.shape, len(self.size)
+        for i in reversed(range(rank)):  # A position outside the result reads the zero at either end.
+            widths = replaced([(0, 0)] * grad.tensor_type.rank, 1 + i, (1, 1))
+            padded, counts = Pad(widths)(grad, const(0, x.tensor_type.dtype)), (shape[1 + i], shape[rank + 2 + i])
+            grad = windows(padded, 1 + i, *counts, self.strides[i], self.dilation[i], 1 - self.before[i])
+        groups = 2 * rank + 1
+        return [transpose(grad, (0, *range(1, groups, 2), groups, *range(2, groups, 2), groups + 1))]
 
 
 def _phases(taps: int, period: int) -> list[Array]:
@@ -197,48 +206,3 @@ class Conv3DTranspose(TransposedConvolution):
     output_padding: Any = (0, 0, 0)
     data_layout: str = "NCDHW"
     kernel_layout: str = "IODHW"
-
-
-@operator("nn.conv2d_backward_weight", Fusion.OUT_ELEMWISE_FUSABLE)
-class Conv2DBackwardWeight(Operator):
-    """The gradient of a convolution for its weight, given `grad`, the gradient for its result.
-
-    Relay stores this operator with a convolution's attributes, which go by position: `data_layout` is that of `grad`,
-    `kernel_layout` that of `data`, and `out_layout` that of the weight.
-    """
-
-    strides: Any = (1, 1)
-    padding: Any = (0, 0, 0, 0)
-    dilation: Any = (1, 1)
-    groups: int = 1
-    channels: Size | None = None
-    kernel_size: Any = None
-    data_layout: str = "NCHW"
-    kernel_layout: str = "NCHW"
-    out_layout: str = "OIHW"
-    out_dtype: str = ""
-
-    def normalize(self) -> dict[str, Any]:
-        return {name: Conv2D.adopt(self)[name] for name in ("strides", "padding", "dilation", "kernel_size")}
-
-    def infer(self, grad: TensorType, data: TensorType) -> TensorType:
-        if not self.kernel_size:
-            raise OpError("it needs kernel_size, which the shapes do not decide")
-        forward = Conv2D.adopt(self).replace(data_layout=self.kernel_layout, out_layout=self.data_layout)
-        inputs = convert_shape(data.shape, self.kernel_layout, "NHWC")[-1]
-        outputs = convert_shape(grad.shape, self.data_layout, "NHWC")[-1]
-        shape = (*self.kernel_size, inputs // max(self.groups, 1), outputs)
-        result = forward.replace(kernel_layout="HWIO", channels=None).infer(data, TensorType(shape, data.dtype))
-        require_shape("grad", grad, result.shape)
-        return TensorType(convert_shape(shape, "HWIO", self.out_layout), product_dtype(grad, data, self.out_dtype))
-
-    def expand(self, grad: Expr, data: Expr) -> Expr:
-        """`grad` is the filter, the images are the channels that it sums over, and strides and dilation swap."""
-        x = convert(data, self.kernel_layout, "CHWN")
-        channels, height, width, images = x.tensor_type.shape
-        inputs = channels // self.groups
-        x = transpose(reshape(x, (self.groups, inputs, height, width, images)), (1, 2, 3, 0, 4))
-        dtype = product_dtype(grad.tensor_type, data.tensor_type, self.out_dtype)
-        conv = Conv2D(self.dilation, self.padding, self.strides, self.groups, None, None, "NHWC", "HWIO", "", dtype)
-        sums = conv(reshape(x, (inputs, height, width, self.groups * images)), convert(grad, self.data_layout, "HWNC"))
-        return convert(StridedSlice((0, 0), self.kernel_size, axes=(1, 2))(sums), "IHWO", self.out_layout)

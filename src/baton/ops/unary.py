@@ -10,6 +10,7 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, TensorType, operator
+from baton.ops.base import Gradients
 from baton.ops.elementwise import Elementwise, Unary
 
 
@@ -26,6 +27,13 @@ class FloatFunction(Unary):
     def expand(self, data: Expr) -> Expr | None:
         return None if data.tensor_type.dtype in dtypes.FLOATS else computed_in("float64", self, data)
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        """The derivative at `x`, where the function's value is `out`."""
+        raise NotImplementedError
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [grad * self.slope(x, out)]
+
 
 class Rounding(Unary):
     def scalar(self, x: loops.Expr) -> loops.Expr:
@@ -33,6 +41,9 @@ class Rounding(Unary):
 
     def reference(self, *inputs: Array) -> Array:
         return super().reference(*inputs) if inputs[0].dtype.name in dtypes.FLOATS else inputs[0]
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [None]
 
 
 class FloatTest(Unary):
@@ -43,85 +54,136 @@ class FloatTest(Unary):
 class Exp(FloatFunction):
     lowers_to, numpy = "exp", np.exp
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return out
+
 
 @operator("log")
 class Log(FloatFunction):
     lowers_to, numpy = "log", np.log
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return 1 / x
 
 
 @operator("log2")
 class Log2(FloatFunction):
     lowers_to, numpy = "log2", np.log2
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return math.log2(math.e) / x
+
 
 @operator("log10")
 class Log10(FloatFunction):
     lowers_to, numpy = "log10", np.log10
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return math.log10(math.e) / x
 
 
 @operator("sqrt")
 class Sqrt(FloatFunction):
     lowers_to, numpy = "sqrt", np.sqrt
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return 0.5 / out
+
 
 @operator("sin")
 class Sin(FloatFunction):
     lowers_to, numpy = "sin", np.sin
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return Cos()(x)
 
 
 @operator("cos")
 class Cos(FloatFunction):
     lowers_to, numpy = "cos", np.cos
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return -Sin()(x)
+
 
 @operator("tan")
 class Tan(FloatFunction):
     lowers_to, numpy = "tan", np.tan
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return 1 + out * out
 
 
 @operator("sinh")
 class Sinh(FloatFunction):
     lowers_to, numpy = "sinh", np.sinh
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return Cosh()(x)
+
 
 @operator("cosh")
 class Cosh(FloatFunction):
     lowers_to, numpy = "cosh", np.cosh
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return Sinh()(x)
 
 
 @operator("tanh")
 class Tanh(FloatFunction):
     lowers_to, numpy = "tanh", np.tanh
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return 1 - out * out
+
 
 @operator("asin")
 class Asin(FloatFunction):
     lowers_to, numpy = "asin", np.arcsin
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return Rsqrt()((1 - x) * (1 + x))
 
 
 @operator("acos")
 class Acos(FloatFunction):
     lowers_to, numpy = "acos", np.arccos
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return -Rsqrt()((1 - x) * (1 + x))
+
 
 @operator("atan")
 class Atan(FloatFunction):
     lowers_to, numpy = "atan", np.arctan
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return 1 / (1 + x * x)
 
 
 @operator("asinh")
 class Asinh(FloatFunction):
     lowers_to, numpy = "asinh", np.arcsinh
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return Rsqrt()(x * x + 1)
+
 
 @operator("acosh")
 class Acosh(FloatFunction):
     lowers_to, numpy = "acosh", np.arccosh
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return Rsqrt()((x - 1) * (x + 1))
+
 
 @operator("atanh")
 class Atanh(FloatFunction):
     lowers_to, numpy = "atanh", np.arctanh
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return 1 / ((1 - x) * (1 + x))
 
 
 def erf(x: Array) -> Array:
@@ -131,6 +193,9 @@ def erf(x: Array) -> Array:
 @operator("erf")
 class Erf(FloatFunction):
     lowers_to, numpy = "erf", erf
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return 2 / math.sqrt(math.pi) * Exp()(-x * x)
 
 
 class Fast(FloatFunction):
@@ -165,6 +230,9 @@ class Rsqrt(FloatFunction):
     def array(self, x: Array) -> Any:
         return 1 / np.sqrt(x)
 
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return -0.5 * out / x
+
 
 @operator("sigmoid")
 class Sigmoid(FloatFunction):
@@ -172,6 +240,9 @@ class Sigmoid(FloatFunction):
 
     def array(self, x: Array) -> Any:
         return 1 / (1 + np.exp(-x))
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return out * (1 - out)
 
 
 @operator("floor")
@@ -211,6 +282,9 @@ class Negative(Unary):
     def size(self, x: Size) -> Size:
         return -x
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [-grad]
+
 
 @operator("abs")
 class Abs(Unary):
@@ -219,6 +293,9 @@ class Abs(Unary):
     def size(self, x: Size) -> Size:
         return dims.maximum(x, -x)
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [grad * Sign()(x)]
+
 
 @operator("sign")
 class Sign(Unary):
@@ -226,6 +303,9 @@ class Sign(Unary):
 
     def scalar(self, x: loops.Expr) -> loops.Expr:
         return loops.select(x > 0, 1, loops.select(x < 0, -1, x))
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [None]
 
 
 @operator("isnan")
@@ -275,6 +355,9 @@ class Copy(Unary):
     def flops(self, result: TensorType, *types: TensorType) -> Size:
         return 0
 
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [grad]
+
 
 @operator("cast")
 class Cast(Unary):
@@ -296,6 +379,9 @@ class Cast(Unary):
 
     def size(self, x: Size) -> Size | None:
         return (int(x) if isinstance(x, int) else x) if self.dtype in ("int32", "int64") else None
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [grad]
 
 
 @operator("reinterpret")

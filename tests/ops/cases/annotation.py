@@ -15,3 +15,8 @@ def identity(d):
 def assume(d):
     x = d.tensor([5])
     return d.call(x + x, (5,), (2,)) * x
+
+
+@case("baton.after", draws=1)
+def after(d):
+    return d.call(d.tensor(), d.tensor(()))

@@ -6,7 +6,9 @@ from baton import ir, target
 from baton.ops.convolution import Conv2D
 from baton.ops.layouts import convert_shape
 from baton.ops.packed import PackPanels
+from baton.ops.pool_gradients import unpooled
 from baton.ops.pooling import MaxPool2D
+from baton.ops.weight_gradient import WeightGradient
 from baton.ops.window import reorder
 from baton.ops.winograd import WinogradConv
 
@@ -63,12 +65,23 @@ def interleave(d):
     return d.call(x, d.integers(2, 1, 12), strides, dilation, d.integers(2, 0, 3))
 
 
-@case("nn.conv2d_backward_weight", draws=1)
+@case("nn.conv2d_backward_weight", draws=1, symbolic=False)
 def weight_gradient(d):
     (size, spatial, attributes), groups = sliding(d, 2), d.integer(1, 2)
     x, forward = d.tensor((2, 3 * groups, *spatial)), Conv2D(groups=groups, **attributes)
     grad = d.tensor(forward(x, d.weight((2 * groups, 3, *size))).checked_type.shape)
     return d.call(grad, x, groups=groups, kernel_size=size, **attributes)
+
+
+@case("baton.weight_gradient", draws=4)
+def plain_weight_gradient(d):
+    (size, spatial, attributes), (groups, inputs) = (
+        sliding(d, d.integer(1, 3)),
+        d.choice((1, 1), (1, 9), (2, 3), (5, 1)),
+    )
+    conv = WeightGradient(size, groups=groups, **attributes)
+    grad = d.tensor((2, *conv.window.output_shape(spatial), groups * d.choice(1, 2, 17, 32)))
+    return conv(d.tensor((2, *spatial, groups * inputs)), grad)
 
 
 @case("nn.bitserial_conv2d", dtypes=INTEGERS, draws=1)
@@ -115,6 +128,16 @@ def pool_gradient(d):
     pooled = MaxPool2D(**attributes).infer(ir.TensorType(d.inputs[x.name_hint].shape))
     attributes |= {"count_include_pad": d.flag()} if "avg" in d.name else {}
     return d.call(d.tensor(pooled.shape), x, **attributes)
+
+
+@case("baton.pool_winners", "baton.max_unpool", "baton.avg_unpool", dtypes=FLOATS, draws=2)
+def unpooling(d):
+    size, spatial, attributes = sliding(d, rank := d.integer(1, 3))
+    (x, layout), kind = image(d, spatial, d.size()), "avg" if "avg" in d.name else "max"
+    attributes |= {"pool_size": size, "layout": layout, "ceil_mode": d.flag()}
+    pool = ir.Op.get(f"nn.{kind}_pool{rank}d").definition(**attributes)
+    grad = d.tensor(pool.infer(ir.TensorType(d.inputs[x.name_hint].shape)).shape)
+    return unpooled(pool, grad, x, pool(x)) + x
 
 
 @case(*(f"nn.global_{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)), draws=2)

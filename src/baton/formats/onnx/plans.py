@@ -9,6 +9,7 @@ from baton import ir
 from baton.errors import FormatError
 from baton.formats.onnx.reader import Stored, to_array, wider_type
 from baton.formats.onnx.registry import Axes
+from baton.ir.weights import named_weight
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Plan:
         if widen and (wider := wider_type(self.weights[name])):
             return ir.Constant(to_array(self.weights[name], wider))
         if name not in self.constants:
-            self.constants[name] = ir.Constant(to_array(self.weights[name]))
+            self.constants[name] = named_weight(to_array(self.weights[name]), name)
         return self.constants[name]
 
 

@@ -16,6 +16,7 @@ from baton.formats.torch.registry import named_arguments, operator_name
 from baton.formats.torch.sizes import Bound, Sizes
 from baton.formats.torch.values import Path, leaf_paths, to_array
 from baton.ir.signature import OUTPUT_NAMES
+from baton.ir.weights import named_weight
 from baton.ops.assumption import Assume
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import missing_inputs, solve
@@ -186,15 +187,21 @@ class _Weights:
     def __init__(self, program: Any, constants: dict[str, ir.Constant]) -> None:
         self._tensors, self._constants = {**program.constants, **program.state_dict}, constants
         self._shared: dict[tuple[Any, ...], ir.Constant] = {}
+        # As in `named_parameters`, tied ones go by their first name.
+        self._labels = {self._key(name): name for name in reversed(program.graph_signature.parameters)}
 
     def constant(self, name: str) -> ir.Constant:
         if not isinstance(tensor := self._tensors.get(name), torch.Tensor):
             raise UnsupportedError(f"the module's attribute {name!r} is not a tensor")
-        dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()) if dense else (name,)
-        if key not in self._shared:  # Tied weights are stored once.
-            self._shared[key] = self._constants[name] = ir.Constant(to_array(tensor, name))
+        if (key := self._key(name)) not in self._shared:  # Tied weights are stored once.
+            array, label = to_array(tensor, name), self._labels.get(key)
+            self._shared[key] = self._constants[name] = named_weight(array, label) if label else ir.Constant(array)
         return self._shared[key]
+
+    def _key(self, name: str) -> tuple[Any, ...]:
+        tensor: Any = self._tensors.get(name)
+        dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+        return (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()) if dense else (name,)
 
 
 def _outputs(program: Any, results: Sequence[Any], source: str) -> dict[str, ir.Expr]:

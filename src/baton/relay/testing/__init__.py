@@ -17,6 +17,7 @@ from baton.relay.testing import (
     synthetic,
     vgg,
 )
+from baton.relay.testing.gradients import *
 from baton.relay.testing.helpers import *
 from baton.relay.testing.init import create_workload
 from baton.relay.testing.nat import *

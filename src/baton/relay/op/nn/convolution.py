@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from baton.ir import Expr
-from baton.ops.transposed import Conv2DBackwardWeight
+from baton.ops.weight_gradient import Conv2DBackwardWeight
 from baton.relay.op._building import builder
 
 __all__ = [

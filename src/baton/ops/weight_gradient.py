@@ -1,0 +1,109 @@
+"""The gradient of a convolution for its weight."""
+
+from typing import Any
+
+import numpy as np
+
+from baton import dims, loops, te
+from baton.dims import Shape, Size
+from baton.dtypes import Array
+from baton.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ops.base import Gradients, Operator, common_dtype, require_rank, require_shape, type_of, widened
+from baton.ops.convolution import CONVOLUTIONS, Conv2D
+from baton.ops.indexing import read_padded
+from baton.ops.layouts import convert, convert_shape
+from baton.ops.matmul import exact, product_dtype
+from baton.ops.window import Window, channels_last, spatial_letters
+
+
+@operator("baton.weight_gradient", Fusion.OUT_ELEMWISE_FUSABLE)
+class WeightGradient(Operator):
+    """[*window, inputs of a group, outputs], given a convolution's `data` and its result's `grad`, channels last."""
+
+    kernel_size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: Shape
+    groups: int = 1
+
+    @property
+    def window(self) -> Window:
+        return Window(self.kernel_size, self.strides, self.dilation, self.padding)
+
+    def infer(self, data: TensorType, grad: TensorType) -> TensorType:
+        for name, type_ in ("data", data), ("grad", grad):
+            require_rank(name, type_, len(self.kernel_size) + 2, exactly=True)
+            if self.groups < 1 or not dims.same(type_.shape[-1] % self.groups, 0):
+                raise OpError(f"the {type_.shape[-1]} channels of {name} do not divide into {self.groups} groups")
+        require_shape("grad", grad, (data.shape[0], *self.window.output_shape(data.shape[1:-1]), grad.shape[-1]))
+        return TensorType((*self.kernel_size, data.shape[-1] // self.groups, grad.shape[-1]), common_dtype(data, grad))
+
+    def compute(self, x: te.Tensor, grad: te.Tensor) -> te.Tensor:
+        """For narrow groups, whose channels lie side by side in a vector. Wide ones have a template."""
+        *_, inputs, outputs = shape = self.infer(type_of(x), type_of(grad)).shape
+        image, *position = over = [te.reduce_axis((0, size)) for size in grad.shape[:-1]]
+
+        def total(*i: Size) -> loops.Expr:
+            channel = i[-1] // (outputs // self.groups) * inputs + i[-2]
+            seen = read_padded(x, (image, *self.window.position(position, i[:-2]), channel), 0)
+            return te.sum(widened(seen) * widened(grad[(*over, i[-1])]), over)
+
+        totals = te.compute(shape, total)
+        return te.compute(shape, lambda *i: totals[i].astype(x.dtype))
+
+    def reference(self, x: Array, grad: Array) -> Array:
+        def by_group(image: Array) -> Array:
+            return image.reshape(np.prod(image.shape[:-1]), self.groups, image.shape[-1] // self.groups).swapaxes(0, 1)
+
+        columns = by_group(exact(grad))
+        taps = [(by_group(seen).swapaxes(1, 2) @ columns).swapaxes(0, 1) for _, seen in self.window.taps(exact(x), 0)]
+        return np.stack(taps).reshape(self.infer(type_of(x), type_of(grad)).concrete_shape)
+
+    def gradient(self, data: Expr, given: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        rank = len(self.kernel_size)
+        layouts = {"data_layout": channels_last(rank), "kernel_layout": f"{spatial_letters(rank)}IO"}
+        conv = CONVOLUTIONS[rank].adopt(vars(self) | layouts)
+        return conv.data_gradient(given, grad, data.tensor_type.shape), conv(data, grad)
+
+    def flops(self, result: TensorType, data: TensorType, grad: TensorType) -> Size:
+        return 2 * result.size * dims.product(grad.shape[:-1])
+
+
+@operator("nn.conv2d_backward_weight", Fusion.OUT_ELEMWISE_FUSABLE)
+class Conv2DBackwardWeight(Operator):
+    """The gradient of a convolution for its weight, given `grad`, the gradient for its result.
+
+    Relay stores this operator with a convolution's attributes, which go by position: `data_layout` is that of `grad`,
+    `kernel_layout` that of `data`, and `out_layout` that of the weight.
+    """
+
+    strides: Any = (1, 1)
+    padding: Any = (0, 0, 0, 0)
+    dilation: Any = (1, 1)
+    groups: int = 1
+    channels: Size | None = None
+    kernel_size: Any = None
+    data_layout: str = "NCHW"
+    kernel_layout: str = "NCHW"
+    out_layout: str = "OIHW"
+    out_dtype: str = ""
+
+    def normalize(self) -> dict[str, Any]:
+        return {name: Conv2D.adopt(self)[name] for name in ("strides", "padding", "dilation", "kernel_size")}
+
+    def infer(self, grad: TensorType, data: TensorType) -> TensorType:
+        if not self.kernel_size:
+            raise OpError("it needs kernel_size, which the shapes do not decide")
+        forward = Conv2D.adopt(self).replace(data_layout=self.kernel_layout, out_layout=self.data_layout)
+        inputs = convert_shape(data.shape, self.kernel_layout, "NHWC")[-1]
+        outputs = convert_shape(grad.shape, self.data_layout, "NHWC")[-1]
+        shape = (*self.kernel_size, inputs // max(self.groups, 1), outputs)
+        result = forward.replace(kernel_layout="HWIO", channels=None).infer(data, TensorType(shape, data.dtype))
+        require_shape("grad", grad, result.shape)
+        return TensorType(convert_shape(shape, "HWIO", self.out_layout), product_dtype(grad, data, self.out_dtype))
+
+    def expand(self, grad: Expr, data: Expr) -> Expr:
+        dtype = product_dtype(grad.tensor_type, data.tensor_type, self.out_dtype)
+        operands = convert(data, self.kernel_layout, "NHWC"), convert(grad, self.data_layout, "NHWC")
+        return convert(WeightGradient.adopt(self)(*(x.astype(dtype) for x in operands)), "HWIO", self.out_layout)
