@@ -52,7 +52,8 @@ def test_a_residual_block_runs_in_integers_and_rounds_ties_to_even(dtype):
         ("a = DequantizeLinear<axis=0>(x, r, rz) b = DequantizeLinear<axis=1>(w, c, cz) y = MatMul(a, b)", True),
         ("a = DequantizeLinear(x, s, z) b = DequantizeLinear<axis=0>(w, c, cz) y = Gemm<transB=1>(a, b)", True),
         (
-            "f = Cast<to=1>(x) q, t, u = DynamicQuantizeLinear(f) a = DequantizeLinear(q, t, u) b = DequantizeLinear(w, s) y = MatMul(a, b)",
+            "f = Cast<to=1>(x) q, t, u = DynamicQuantizeLinear(f) "
+            "a = DequantizeLinear(q, t, u) b = DequantizeLinear(w, s) y = MatMul(a, b)",
             True,
         ),
         ("a = DequantizeLinear<axis=1>(x, r, rz) b = DequantizeLinear(w, s) y = MatMul(a, b)", False),
@@ -72,6 +73,15 @@ def test_a_bias_that_would_overflow_the_sums_stays_a_float():
     weights = {"s": np.float32(1), "w": np.full((4, 2), 127, "int8"), "b": np.int32([2**31 - 1, 5])}
     nodes = "a = DequantizeLinear(x, s) c = DequantizeLinear(w, s) d = DequantizeLinear(b, s) y = Gemm(a, c, d)"
     assert "baton.dot_matmul" in compared(nodes, {"x": np.full((1, 4), 255, "uint8")}, weights)
+
+
+@pytest.mark.parametrize("source", ["xd = DequantizeLinear(x, s, z)", "f = Cast<to=1>(x) h = Div(f, t) " + pair("h") + "xd = Identity(hd)"])
+def test_a_costly_function_of_one_byte_is_looked_up(source):
+    weights = {"s": np.float32(0.047), "z": np.int8(-9), "t": np.float32(17)}
+    nodes = f"{source} g = Sigmoid(xd) {pair('g')} m = Mul(xd, gd) y = QuantizeLinear(m, s, z)"
+    found = compared(nodes, {"x": np.arange(-128, 128, dtype="int8")}, weights)
+    assert "baton.look_up" in found
+    assert "sigmoid" not in found
 
 
 def test_a_negative_scale_does_not_pass_through_a_max_pool():

@@ -20,6 +20,7 @@ from baton.passes.integer_products import choose_integer_algorithms, recognize_i
 from baton.passes.layout import choose_layouts
 from baton.passes.recognize import recognize_layers
 from baton.passes.simplify import simplify, simplify_shapes
+from baton.passes.tabulate import tabulate
 from baton.target import Target
 
 Pass = Callable[[Expr], Expr]
@@ -38,6 +39,7 @@ def passes(target: Target, exact: bool) -> tuple[Pass, ...]:
         partial(choose_algorithms, target=target, exact=exact),
         simplify_shapes,
         eliminate_common_subexpressions,
+        tabulate,
         partial(fuse, frugal=target.scalar),
     )
 

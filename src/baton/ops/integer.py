@@ -13,7 +13,7 @@ from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.ir import Fusion, TensorType, operator
-from baton.ops.base import Operator, broadcast, common_dtype, type_of
+from baton.ops.base import Operator, broadcast, common_dtype, require_rank, type_of
 from baton.ops.convolution import convolve
 from baton.ops.elementwise import Elementwise
 from baton.ops.indexing import read_padded
@@ -22,6 +22,7 @@ from baton.ops.packed import PreparedConv, unpack
 from baton.ops.qnn.rounding import RoundToInteger
 
 BYTES = ("int8", "uint8")
+_ROUNDER = 1.5 * 2**23  # Adding it leaves a float32 no bits for a fraction.
 SMALL_WEIGHT = 64  # Two products of a byte and such a weight fit int16. It is the range of 7-bit quantization.
 
 
@@ -54,11 +55,28 @@ class SnapSteps(Elementwise):
 
     def scalar(self, steps: loops.Expr) -> loops.Expr:
         steps = loops.select(steps > self.low, steps, self.low)
-        return loops.apply("round_even", loops.select(steps < self.high, steps, self.high)) + 0.0  # No negative zero.
+        return loops.select(steps < self.high, steps, self.high) + _ROUNDER - _ROUNDER
 
     def array(self, steps: Array) -> Any:
         whole = RoundToInteger("int32", "TOEVEN").array(steps, np.zeros((), np.int32))
         return np.clip(whole, self.low, self.high)
+
+
+@operator("baton.look_up", Fusion.BROADCAST)
+class LookUp(Operator):
+    """`table[keys - low]`, unchecked: the keys are whole numbers in its range. Unlike `take`, it can follow a product."""
+
+    low: int
+
+    def infer(self, keys: TensorType, table: TensorType) -> TensorType:
+        require_rank("table", table, 1, exactly=True)
+        return TensorType(keys.shape, table.dtype)
+
+    def compute(self, keys: te.Tensor, table: te.Tensor) -> te.Tensor:
+        return te.compute(keys.shape, lambda *i: table[keys[i].astype("int32") - self.low])
+
+    def reference(self, keys: Array, table: Array) -> Array:
+        return np.asarray(table[keys.astype(np.int32) - self.low])
 
 
 @operator("baton.pack_words", Fusion.INJECTIVE)

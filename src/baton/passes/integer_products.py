@@ -93,7 +93,7 @@ def _moved_parameter(call: Call, parameter: Expr) -> Expr | None:
     shape = (parameter := _aligned(parameter, rank)).tensor_type.shape
     match call.attrs:
         case Transpose():
-            return call.attrs(parameter)
+            return Transpose(call.attrs.axes)(parameter)
         case Reshape() if parameter.tensor_type.size in shape:  # It runs along one axis, which may survive.
             old, new, size = call.args[0].tensor_type.shape, call.tensor_type.shape, parameter.tensor_type.size
             for axis in range(len(new)):

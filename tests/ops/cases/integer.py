@@ -27,6 +27,11 @@ def snap_steps(d):
     return d.call(d.tensor() * 4.0, -3, 5)
 
 
+@case("baton.look_up", dtypes=("int8",), draws=1)
+def look_up(d):
+    return d.call(d.tensor(), ir.const(d.rng.random(256)), -128)
+
+
 @case("baton.pack_words", dtypes=("int8",), draws=2)
 def pack_words(d):
     return d.call(d.tensor(d.shape(2)), d.choice(2, 4))

@@ -135,7 +135,7 @@ def _convolution(attrs: Convolution, left: Operand, right: Operand, target: Targ
 
 
 def _depthwise(conv: DotConv, left: Operand, right: Operand) -> Expr:
-    copies = conv.channels // conv.groups
+    copies = right.values.tensor_type.concrete_shape[-1] // conv.groups
     data = left.values if copies == 1 else Repeat(copies, -1)(left.values)
     weight = right.values if is_zero(right.zero_point) else right.stored_as("int16").values
     return IntegerDepthwiseConv.adopt(conv).replace(groups=conv.channels)(data, weight, left.fill)

@@ -19,7 +19,7 @@ _ZERO = const(0, "int32")
 
 @dataclass(frozen=True)
 class Operand:
-    """`values - zero_point`. The zero point is int32 and broadcasts; it is `bounded` if it could be one of the values."""
+    """`values - zero_point`. The zero point is int32 and broadcasts. If `bounded`, it fits the values' type."""
 
     values: Expr
     zero_point: Expr = _ZERO
