@@ -49,7 +49,9 @@ def test_requantize_is_exact(rule):
 
     def build(x, computed):
         scales = const(small, "float64"), const(large, "float64"), computed
-        return relay.Tuple([qnn.requantize(x, s, ZERO, ONE, const(-5), rounding=rule, out_dtype="int32") for s in scales])
+        return relay.Tuple(
+            [qnn.requantize(x, s, ZERO, ONE, const(-5), rounding=rule, out_dtype="int32") for s in scales]
+        )
 
     def expected(x, ratio):
         multiplier, shift = map(int, fixed_point(ratio))
@@ -82,8 +84,10 @@ def test_quantize_saturates(dtype):
 
 
 def test_requantize_config_decides_what_a_call_leaves_open():
+    def calls(x):
+        return relay.Tuple([qnn.requantize(x, ONE, ZERO, const(2.0), ZERO, 0, rule) for rule in ("None", "UPWARD")])
+
     def results():
-        calls = lambda x: relay.Tuple([qnn.requantize(x, ONE, ZERO, const(2.0), ZERO, 0, r) for r in ("None", "UPWARD")])  # noqa: E731
         return [int(result) for result in evaluated(calls, np.array(-1, "int32"))]
 
     with qnn.requantize_config(rounding="TONEAREST"):

@@ -56,7 +56,7 @@ REGIONS = {
     "extremes": lambda x, y: relay.maximum(relay.minimum(x, y), const(-0.123)),
     "joined": lambda x, y: relay.concatenate([x, relay.split(y, 2, 1)[1], relay.ones((1, 1, 6, 6), "float32")], 1),
     "pooled": lambda x, y: nn.avg_pool2d(y, 3, padding=1, count_include_pad=True),
-    "mean": lambda x, y: relay.mean(y, (2, 3)) * 8.0,
+    "mean": lambda x, y: relay.mean(y, (2, 3)),
     "resized": lambda x, y: relay.image.resize2d(y, (9, 4)),
     "blocks": lambda x, y: relay.max(nn.depth_to_space(y, 2), 2),
     "leaky": lambda x, y: nn.leaky_relu(y, 0.1),

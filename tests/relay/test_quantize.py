@@ -91,7 +91,11 @@ def test_integers_follow_the_floats_and_the_simulation(settings):
 
 def test_layers_are_skipped():
     assert products(made(network())) == ["float32", "int32", "int32", "float32"]
-    assert products(made(network(), skip_conv_layers=[1], skip_dense_layer=False)) == ["int32", "float32", *["int32"] * 2]
+    assert products(made(network(), skip_conv_layers=[1], skip_dense_layer=False)) == [
+        "int32",
+        "float32",
+        *["int32"] * 2,
+    ]
     assert set(products(made(network(), debug_enabled_ops=["add"]))) == {"float32"}
 
 
@@ -112,7 +116,12 @@ def test_tensors_of_zeros_get_sound_scales():
 def test_the_joined_partitions_equal_the_whole():
     model, settings = network(), {"skip_conv_layers": [], "skip_dense_layer": False}
     parts = made(model, **settings, partition_conversions="fully_integral")
-    assert {name.name_hint for name in parts.functions} == {"main", "quantize_inputs", "quantized_main", "dequantize_outputs"}
+    assert {name.name_hint for name in parts.functions} == {
+        "main",
+        "quantize_inputs",
+        "quantized_main",
+        "dequantize_outputs",
+    }
     assert "float" not in parts["quantized_main"].astext(show_meta_data=False)
     [inputs] = samples()
     expected = result(made(model, **settings), inputs)

@@ -16,7 +16,7 @@ _SUBDIVISION = 2**14  # As fine as 16-bit data can get in an int32.
 
 
 def subdivided(data: Expr, scale: Expr, zero_point: Expr, axis: int = -1) -> tuple[Expr, Expr]:
-    """The same values as int32 around 0, with their scale: so fine that an integer mean of them loses next to nothing."""
+    """The same values as int32 around 0, with a scale so fine that an integer mean loses next to nothing."""
     steps = centered(data, zero_point, axis)
     if data.tensor_type.dtype == "int32":
         return steps, scale
@@ -74,7 +74,9 @@ class QuantizedConcatenate(Operator):
 
     def expand(self, data: Expr, scales: Expr, zero_points: Expr, *result: Expr) -> Expr:
         parts = [
-            part if all(map(is_same, own, result)) else Requantize(out_dtype=part.tensor_type.dtype)(part, *own, *result)
+            part
+            if all(map(is_same, own, result))
+            else Requantize(out_dtype=part.tensor_type.dtype)(part, *own, *result)
             for part, *own in zip(*map(fields_of, (data, scales, zero_points)), strict=True)
         ]
         return concatenate(parts, self.axis)

@@ -82,7 +82,7 @@ class QuantizedFiltering(QuantizedProduct):
         return inputs, convert_shape(result.shape, self.out_layout or self.data_layout, "NHWC")[-1]
 
     def per_output(self, vector: Expr, weight: TensorType) -> Expr:
-        """A vector with an element for each channel of the result, as a matrix that broadcasts to a weight's I and O."""
+        """A vector of the weight's parameters, shaped to broadcast to its axes I and O."""
         raise NotImplementedError
 
     def expand(self, data: Expr, weight: Expr, zero_point: Expr, weight_zero_point: Expr, *scales: Expr) -> Expr:

@@ -47,7 +47,9 @@ class SimulatedQuantize(Simulation):
     def simulate(self, data: Expr, code: Expr, scale: Expr, zero_point: Expr) -> Expr:
         names = ["float32", *list(DTYPE_CODES)[1:]]
         low, high = (
-            Take(0)(Constant(np.array([bound(name) for name in names], np.float64)), code).astype(data.tensor_type.dtype)
+            Take(0)(Constant(np.array([bound(name) for name in names], np.float64)), code).astype(
+                data.tensor_type.dtype
+            )
             for bound in (dtypes.lowest, dtypes.highest)
         )
         return Maximum()(Minimum()(Round()(data / scale) + zero_point, high), low)

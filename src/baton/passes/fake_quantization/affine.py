@@ -94,7 +94,11 @@ class Held(NamedTuple):
 
     def is_like(self, other: Held) -> bool:
         is_aligned = None in (self.channel_axis, other.channel_axis) or self.channel_axis == other.channel_axis
-        return is_aligned and self.type.dtype == other.type.dtype and all(map(_is_close, self.parameters, other.parameters))
+        return (
+            is_aligned
+            and self.type.dtype == other.type.dtype
+            and all(map(_is_close, self.parameters, other.parameters))
+        )
 
     def like(self, other: Held, rounding: str = UNSET) -> Held:
         """Requantized to the type of `other`, with which it broadcasts."""
@@ -128,14 +132,15 @@ class Held(NamedTuple):
         return Held(converted(self.data, "int32"), replace(self.type, dtype="int32"))
 
     def constant(self, value: Expr) -> Held:
-        """The float `value`, which broadcasts with this tensor, in its type."""
+        """The real `value`, which broadcasts with this tensor, in its type."""
         axis = self.channel_axis or -1
-        data = Quantize(self.type.dtype, axis)(_with_channels(value, self), *self.parameters)
+        floats = value if value.tensor_type.dtype in dtypes.FLOATS else converted(value, "float32")
+        data = Quantize(self.type.dtype, axis)(_with_channels(floats, self), *self.parameters)
         return Held(data, replace(self.type, axis=axis))
 
     def holds(self, value: Expr) -> bool:
         """Whether its type has the constant `value` exactly."""
-        result = fold_program(self.constant(value).dequantized(value.tensor_type.dtype), fold_qnn=True)
+        result = fold_program(self.constant(value).dequantized("float32"), fold_qnn=True)
         return self.channel_axis is None and _is_close(result, value)
 
     def dequantized(self, dtype: str) -> Expr:

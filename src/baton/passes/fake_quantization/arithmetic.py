@@ -134,5 +134,3 @@ def _multiply(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     scale = times(converted(a.type.scale, "float32"), converted(b.type.scale, "float32"))
     product = centered(a.data, a.type.zero_point) * centered(b.data, b.type.zero_point)
     return Held(product, TensorAffineType(scale, ZERO, "int32"))
-
-

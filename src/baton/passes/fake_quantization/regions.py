@@ -101,7 +101,9 @@ class _Converter:
             return call
         dtype = getattr(call.checked_type, "dtype", faked[0].tensor_type.dtype)
         with ir.located(call.span):
-            return result.dequantized(dtype) if isinstance(result, Held) else Tuple(x.dequantized(dtype) for x in result)
+            return (
+                result.dequantized(dtype) if isinstance(result, Held) else Tuple(x.dequantized(dtype) for x in result)
+            )
 
     def _classify(self, node: Expr) -> None:
         if _is_call(node, Dequantize):
@@ -138,7 +140,7 @@ class _Converter:
             if _is_call(node, Dequantize):
                 done[node] = _held(node)
                 continue
-            operands = [done[x] if x in done else fold_program(x) if x in self._constant else x for x in node.children]
+            operands: Any = [done[x] if x in done else fold_program(x) if x in self._constant else x for x in node.children]
             if isinstance(node, Call):
                 done[node] = self._convert(node, operands, None if node in early else goal, target)
             else:

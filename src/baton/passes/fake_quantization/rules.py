@@ -32,5 +32,3 @@ def quantized_form(call: Call) -> Any:
     """The qnn operator of the same name, with the same attributes."""
     name = call.attrs.op.name.removeprefix("nn.").replace("multiply", "mul")
     return Op.get(f"qnn.{name}").definition.adopt(call.attrs)
-
-

@@ -1,4 +1,4 @@
-"""Cutting a quantized `main` in three: what quantizes its inputs, the integer core, and what dequantizes its results."""
+"""Cutting a quantized `main` in three: the conversion of its inputs, the integer core, and that of its results."""
 
 from collections.abc import Collection, Sequence
 
@@ -26,7 +26,9 @@ def partition_conversions(module: IRModule, integers: Collection[str], *, fully_
     nodes = ir.post_order(body)
     for node in nodes:
         if not (isinstance(node, Var | Constant | Tuple | TupleGetItem) or is_operator_call(node)):
-            kind = "call of a function" if isinstance(node, Call | GlobalVar | Function) else type(node).__name__.lower()
+            kind = (
+                "call of a function" if isinstance(node, Call | GlobalVar | Function) else type(node).__name__.lower()
+            )
             raise UnsupportedError(f"partition_conversions takes a graph of operators, and main has a {kind}")
     stages = _stages(nodes, integers)
     if fully_integral:

@@ -44,7 +44,9 @@ def _ranges(module: IRModule, settings: Settings, samples: Samples | None) -> Ca
     if settings.calibrate_mode == "global_scale":
         if samples is not None:
             advice = 'to use it, set calibrate_mode to "kl_divergence" or "percentile"'
-            warnings.warn(f"every tensor gets the range global_scale, and the dataset is not read; {advice}", stacklevel=4)
+            warnings.warn(
+                f"every tensor gets the range global_scale, and the dataset is not read; {advice}", stacklevel=4
+            )
         return lambda _: settings.global_scale
     if samples is None:
         raise ArgumentError(f"calibrate_mode {settings.calibrate_mode!r} needs a dataset: an iterable of input dicts")
@@ -95,7 +97,9 @@ class _Walk:
         name, enabled = call.op.name, self._settings.debug_enabled_ops
         if name == "nn.conv2d" and next(self._convolutions) in (self._settings.skip_conv_layers or ()):
             return False
-        is_skipped = (name == "nn.dense" and self._settings.skip_dense_layer) or (enabled is not None and name not in enabled)
+        is_skipped = (name == "nn.dense" and self._settings.skip_dense_layer) or (
+            enabled is not None and name not in enabled
+        )
         return not is_skipped and _is_float(call)
 
     def _quantized(self, call: Call) -> Value | None:
@@ -147,7 +151,9 @@ class _Walk:
         return self._arithmetic.narrowed(Value(node), self._step(largest, Kind.WEIGHT), Kind.WEIGHT)
 
     def _leaving(self, node: Expr) -> Value:
-        return self._input(node) if node in self._unstored and self._settings.store_lowbit_output else self._values[node]
+        return (
+            self._input(node) if node in self._unstored and self._settings.store_lowbit_output else self._values[node]
+        )
 
     def _real(self, node: Expr) -> Expr:
         value = self._values.get(node, Value(node))

@@ -24,7 +24,7 @@ _EXAMPLES = {"skip_conv_layers": [0], "debug_enabled_ops": ["nn.conv2d"]}
 
 
 class Kind(IntEnum):
-    """The part that a tensor plays. An activation is a layer's sum, before it is narrowed to be the next one's input."""
+    """The part that a tensor plays. An activation is a layer's sum, before it is narrowed to be an input."""
 
     IDENTITY = 0
     INPUT = 1
@@ -67,7 +67,11 @@ class Settings:
         for name, kind_of_item in ("skip_conv_layers", Integral), ("debug_enabled_ops", str):
             if (items := getattr(self, name)) is None:
                 continue
-            if isinstance(items, str) or not hasattr(items, "__len__") or not all(isinstance(x, kind_of_item) for x in items):
+            if (
+                isinstance(items, str)
+                or not hasattr(items, "__len__")
+                or not all(isinstance(x, kind_of_item) for x in items)
+            ):
                 raise ArgumentError(f"{name} is {items!r}, and must be a list such as {_EXAMPLES[name]}, or None")
             object.__setattr__(self, name, list(items))
 

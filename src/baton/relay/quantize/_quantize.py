@@ -46,7 +46,7 @@ def current_qconfig() -> QConfig:
 
 
 def prerequisite_optimize(mod: IRModule, params: Mapping[str, Any] | None = None) -> IRModule:
-    """Bind `params` and fold constants. At opt level 3, batch norms fold into weights and `nn.bias_add` becomes `add`."""
+    """Bind `params` and fold constants. At opt level 3, fold batch norms and turn `nn.bias_add` into `add`."""
     mod = as_module(mod)
     if params:
         mod["main"] = bind_params_by_name(mod["main"], params)

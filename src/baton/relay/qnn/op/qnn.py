@@ -111,7 +111,9 @@ def leaky_relu(
     return functions.QuantizedLeakyRelu(alpha)(x, input_scale, input_zero_point, output_scale, output_zero_point)
 
 
-def softmax(x: Expr, scale: Expr, zero_point: Expr, output_scale: Expr, output_zero_point: Expr, axis: int = -1) -> Expr:
+def softmax(
+    x: Expr, scale: Expr, zero_point: Expr, output_scale: Expr, output_zero_point: Expr, axis: int = -1
+) -> Expr:
     return functions.QuantizedSoftmax(axis)(x, scale, zero_point, output_scale, output_zero_point)
 
 
