@@ -19,7 +19,8 @@ from typing import Any, ClassVar
 from baton.errors import UnsupportedError
 
 _ROOTS = {"tvm": "baton.compat._api"}
-_BEHIND = {"tvm.relay": "baton.relay"}
+_BEHIND = {"tvm.autotvm": "baton.autotvm", "tvm.meta_schedule": "baton.meta_schedule", "tvm.relay": "baton.relay"}
+_BEHIND |= {"tvm.te": "baton.te", "tvm.topi": "baton.topi"}
 _ABSENT = object()
 
 

@@ -1,41 +1,46 @@
 """Sizes as JSON: a number, a symbol's name, null for `Any`, or `[operation, operand, ...]`."""
 
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from baton.dims.algebra import ANY, Dim, Extreme, FloorDiv, Size, Symbol, Unknown, maximum, minimum, product
 
 
-def to_json(x: Size) -> Any:
+def to_json(x: Size, name: Callable[[Symbol], str] = attrgetter("name")) -> Any:
+    encode = partial(to_json, name=name)
     match x:
         case Symbol():
-            return x.name
+            return name(x)
         case Unknown():
             return None
         case FloorDiv():
-            return ["floordiv", to_json(x.numerator), to_json(x.divisor)]
+            return ["floordiv", encode(x.numerator), encode(x.divisor)]
         case Extreme():
-            return [x.kind, *map(to_json, x.operands)]
+            return [x.kind, *map(encode, x.operands)]
         case Dim():
-            return ["sum", *(["product", factor, *map(to_json, atoms)] for atoms, factor in x.terms.items())]
+            return ["sum", *(["product", factor, *map(encode, atoms)] for atoms, factor in x.terms.items())]
     return x
 
 
-def from_json(data: Any) -> Size:
+def from_json(data: Any, symbol: Callable[[str], Symbol] = Symbol) -> Size:
+    decode = partial(from_json, symbol=symbol)
     match data:
         case None:
             return ANY
         case int():
             return data
         case str():
-            return Symbol(data)
+            return symbol(data)
         case ["sum", *terms]:
-            return sum(map(from_json, terms))
+            return sum(map(decode, terms))
         case ["product", *factors]:
-            return product(map(from_json, factors))
+            return product(map(decode, factors))
         case ["floordiv", a, b]:
-            return from_json(a) // from_json(b)
+            return decode(a) // decode(b)
         case ["min", a, b]:
-            return minimum(from_json(a), from_json(b))
+            return minimum(decode(a), decode(b))
         case ["max", a, b]:
-            return maximum(from_json(a), from_json(b))
+            return maximum(decode(a), decode(b))
     raise ValueError(f"{data!r} is not a size")

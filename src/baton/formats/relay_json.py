@@ -3,14 +3,15 @@
 from typing import Any
 
 import baton.ops  # noqa: F401  Registers the operators, which a process that unpickles a program may not have.
+from baton.formats import loop_json
 from baton.ir.table import reader, writer
 
 
 def save_json(node: Any) -> str:
-    """A module, an expression, a type, a span, a tensor, or a list or map of those. Sharing is kept."""
-    return writer.to_json(node)
+    """A module, an expression, a type, a span, a tensor, or a list or map of those; or a task's loops. Sharing is kept."""
+    return loop_json.to_json(node) if isinstance(node, loop_json.LoopModule) else writer.to_json(node)
 
 
 def load_json(json_str: str | bytes) -> Any:
     """What `save_json` was given, here or in TVM. A list comes back as a tuple."""
-    return reader.from_json(json_str)
+    return (loop_json if loop_json.is_loop_json(json_str) else reader).from_json(json_str)

@@ -175,7 +175,9 @@ def _encode(record: TuningRecord) -> bytes:
 def _decode(row: Mapping[str, Any], path: PathLike) -> TuningRecord:
     if (found := row.get("version")) != VERSION:
         raise FormatError(f"{path} has format version {found!r}, and this release of Baton reads version {VERSION}")
-    return _checked(TuningRecord(**{field.name: row[field.name] for field in fields(TuningRecord) if field.name in row}))
+    return _checked(
+        TuningRecord(**{field.name: row[field.name] for field in fields(TuningRecord) if field.name in row})
+    )
 
 
 def _checked(record: TuningRecord) -> TuningRecord:

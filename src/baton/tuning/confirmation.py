@@ -58,7 +58,9 @@ def losers(
     rounds = _race(models, inputs, deadline)
     if len(rounds) < _FEWEST_ROUNDS:
         return []
-    changes = {task: np.array([sum(change[place] for place in set(task.places)) for change in rounds]) for task in winners}
+    changes = {
+        task: np.array([sum(change[place] for place in set(task.places)) for change in rounds]) for task in winners
+    }
     lost = [task for task, change in changes.items() if change.any() and np.median(change) >= 0]
     rest = np.array([change.total() for change in rounds]) - sum(changes[task] for task in lost)
     return lost if np.median(rest) < 0 else list(winners)

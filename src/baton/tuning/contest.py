@@ -17,7 +17,7 @@ _CLEAR_RATIO = 0.98  # A winner takes at most this share of the time of the defa
 _CLEAR_SHARE = 0.7  # and wins at least this share of the turns.
 _BETTER = 0.99  # Against a winner before it.
 _LENGTHS = {"trial": (7, 0.04), "retrial": (21, 0.25)}  # The fewest turns and seconds.
-_GUESSED_FLOPS = 5e10
+_FLOP_SECONDS, _BYTE_SECONDS = 2e-11, 1e-10  # For a guess at a task that has not been timed yet.
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,10 @@ class Contest:
     @property
     def weight(self) -> float:
         """The seconds that the model spends on this task."""
-        once = statistics.median(self._default_times) if self._default_times else self.task.layer.flops / _GUESSED_FLOPS
+        layer = self.task.layer
+        once = statistics.median(
+            self._default_times or [layer.flops * _FLOP_SECONDS + layer.weight_bytes * _BYTE_SECONDS]
+        )
         return max(once, 1e-9) * len(self.task.places)
 
     @property
@@ -75,7 +78,9 @@ class Contest:
         c, task = self._conditions, self.task
         return Entry(
             kind,
-            Trial(task.layer, task.config(point), task.default, c.target, c.exact, c.threads, c.footprint, *_LENGTHS[kind]),
+            Trial(
+                task.layer, task.config(point), task.default, c.target, c.exact, c.threads, c.footprint, *_LENGTHS[kind]
+            ),
         )
 
     def judge(self, entry: Entry, outcome: Outcome) -> Iterator[TuningRecord]:

@@ -56,7 +56,9 @@ class CostModel:
         finite = labels[np.isfinite(labels)]
         # How slow a slow config is does not matter, and a failure is just another of them.
         labels = np.minimum(labels, np.quantile(finite, 0.9) + 0.1)
-        self._booster = xgboost.train(_SETTINGS, xgboost.DMatrix(self._matrix(self._samples), labels, nthread=1), _ROUNDS)
+        self._booster = xgboost.train(
+            _SETTINGS, xgboost.DMatrix(self._matrix(self._samples), labels, nthread=1), _ROUNDS
+        )
 
     def _matrix(self, samples: Sequence[Features]) -> Array:
         matrix = np.full((len(samples), max(len(self._columns), 1)), np.nan, np.float32)

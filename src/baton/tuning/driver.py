@@ -127,7 +127,9 @@ class _Budget:
         self.seconds, self.end, self._progress = seconds, time.monotonic() + seconds, progress
 
     def report(self, stage: str) -> None:
-        self._progress(stage, int(min(self.seconds, self.seconds - self.end + time.monotonic())), math.ceil(self.seconds))
+        self._progress(
+            stage, int(min(self.seconds, self.seconds - self.end + time.monotonic())), math.ceil(self.seconds)
+        )
 
     def check(self, stage: str, needed: float = 0) -> None:
         """Called as the compiler reports its progress, this stops it at the end of the budget."""

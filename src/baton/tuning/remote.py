@@ -34,7 +34,10 @@ class Cluster:
         if (present := set(self._client.nthreads())) == self._present:
             return
         hosts = self._client.run(_host, workers=cluster.usable_workers(self._client), on_error="ignore")
-        self._present, self._matching = present, [at for at, host in hosts.items() if suits(Target(**host), self._wanted)]
+        self._present, self._matching = (
+            present,
+            [at for at, host in hosts.items() if suits(Target(**host), self._wanted)],
+        )
         if not self._matching:
             found = ", ".join(sorted({host["cpu"] for host in hosts.values()}))
             raise BatonError(f"no worker of the cluster has the target's CPU, {self._wanted.cpu}; they have {found}")

@@ -3,9 +3,9 @@
 import heapq
 import math
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice, product
+from itertools import chain, product
 
 from baton.tuning.cost_model import CostModel, Features
 
@@ -48,7 +48,7 @@ class Search:
         ranked, chosen = iter(self._candidates(parents, max(_BROOD, 2 * count))), list[Point]()
         while len(chosen) < count:
             source = () if self._random.random() < _EXPLORATION else ranked
-            if (point := next(filter(self._is_new, source), None) or self._anywhere()) is None:
+            if (point := next(filter(self._is_new, chain(source, self._anywhere())), None)) is None:
                 break
             self._taken.add(point)
             chosen.append(point)
@@ -83,7 +83,7 @@ class Search:
             varied[knob] = (point[knob] + step) % self._sizes[knob]
         return tuple(varied)
 
-    def _anywhere(self) -> Point | None:
-        drawn = islice(iter(self._draw, None), _BROOD)
-        point = next(filter(self._is_new, drawn), None)
-        return point or next(filter(self._is_new, product(*map(range, self._sizes))), None)
+    def _anywhere(self) -> Iterator[Point]:
+        """Some at random; and for a space that is nearly used up, all of them."""
+        yield from (self._draw() for _ in range(_BROOD))
+        yield from product(*map(range, self._sizes))

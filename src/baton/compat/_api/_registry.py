@@ -1,10 +1,14 @@
 """Functions by global name."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from baton.errors import BatonError
-from baton.offload.registry import global_functions as _functions
+from baton.runtime.registry import global_functions as _functions
+
+
+_functions["tir.schedule.IsSpatialPrimFunc"] = lambda func: import_module("baton.meta_schedule").is_spatial(func)
 
 
 class _RegistryError(BatonError, ValueError):

@@ -1,0 +1,77 @@
+"""The tasks of a Relay program."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from baton import ir
+from baton.autotvm.task import builtin
+from baton.autotvm.task.registry import args_to_workload, templates
+from baton.autotvm.task.task import Task, create
+from baton.autotvm.task.topi_integration import TaskExtractEnv
+from baton.compiler.models import plan_model
+from baton.ir import Function, IRModule, Op
+from baton.relay.backend import targets
+from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.tuning.tasks import run_passes
+
+Extractor = Callable[[IRModule, targets.Target, Sequence[Op] | None], Iterable[tuple[str, Sequence[Any]]]]
+
+_extractors: dict[str, Extractor] = {}
+
+
+def register_extractor(key: str, func: Extractor | None = None) -> Any:
+    """For targets with this device name, key or kind, `func(mod, target, ops)` gives the name and arguments of each task.
+
+    `mod` has its types, and its parameters as constants.
+    """
+    if func is None:
+        return partial(register_extractor, key)
+    _extractors[key] = func
+    return func
+
+
+def extract_from_program(
+    mod: IRModule | Function,
+    params: Mapping[str, Any] | None,
+    target: Any,
+    target_host: Any = None,
+    ops: Iterable[Op] | None = None,
+) -> list[Task]:
+    """The distinct tasks of `mod`, in the order of its layers; with `ops`, only those of these operators."""
+    return extract_from_multiple_program([mod], [params], target, target_host, ops)
+
+
+def extract_from_multiple_program(
+    mods: Sequence[IRModule | Function],
+    params: Sequence[Mapping[str, Any] | None],
+    target: Any,
+    target_host: Any = None,
+    ops: Iterable[Op] | None = None,
+) -> list[Task]:
+    described, wanted = targets.describe(target), None if ops is None else list(ops)
+    keys = (described.device_name, *described.keys, described.kind.name)
+    extract = next((_extractors[key] for key in keys if key in _extractors), collect)
+    tasks: dict[tuple[Any, ...], Task] = {}
+    for mod, weights in zip(mods, params, strict=True):
+        with described:
+            found = [args_to_workload(args, name) for name, args in extract(prepare(mod, weights), described, wanted)]
+        footprint = sum(builtin.layer_of(each).weight_bytes for each in found if builtin.is_built_in(each[0]))
+        for workload in found:
+            if workload not in tasks:
+                tasks[workload] = create(workload[0], workload[1:], described, target_host)
+                tasks[workload]._footprint = footprint
+    return list(tasks.values())
+
+
+def collect(module: IRModule, target: targets.Target, ops: Sequence[Op] | None) -> list[tuple[str, tuple[Any, ...]]]:
+    """Each task that a compile of `module` comes across, as often as it does."""
+    env = TaskExtractEnv(allow_duplicate=True)
+    env.reset(ops)
+    module, machine = ir.infer_types(for_compiler(module, target)), targets.resolve(target)
+    with env, target:
+        if any(template.compute for template in templates.values()):  # Users' computes run only in lowering.
+            plan_model(module, machine, {}, is_exact())
+        else:
+            run_passes(module, machine, is_exact())
+    return env.task_collection

@@ -1,0 +1,113 @@
+"""Tuners that follow up their best configs, on the search and the cost model of `baton.tune`."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from baton.autotvm.measure import MeasureInput, MeasureResult
+from baton.autotvm.task.entities import SplitEntity, value_of
+from baton.autotvm.task.space import ConfigEntity
+from baton.autotvm.tuner.tuner import Tuner
+from baton.tuning.cost_model import CostModel, Features
+from baton.tuning.search import Point, Search
+
+_RANDOM_START = 8  # Trials that are spread over the space before any is followed up.
+
+
+class _SearchingTuner(Tuner):
+    def __init__(self, task: Any, model: CostModel | None) -> None:
+        super().__init__(task)
+        self.cost_model, self.visited = model, set[int]()
+        self._search = Search(self.space.dims, lambda point: _features(self._config(point)), model, self._is_valid)
+
+    def _is_valid(self, point: Point) -> bool:
+        index = self.space.knob2point(point)
+        return index not in self.visited and self.space.is_index_valid(index)
+
+    def _config(self, point: Point) -> ConfigEntity:
+        return self.space.get(self.space.knob2point(point))
+
+    def has_next(self) -> bool:
+        return len(self.visited) < len(self.space)
+
+    def next_batch(self, batch_size: int) -> list[ConfigEntity]:
+        indices: list[int] = []
+        while len(indices) < batch_size and self.has_next() and (index := self._opening()) is not None:
+            indices.append(index)
+            self.visited.add(index)
+        if len(indices) < batch_size and self.has_next():
+            indices += map(self.space.knob2point, self._search.propose(batch_size - len(indices)))
+        self.visited.update(indices)
+        return list(map(self.space.get, indices))
+
+    def _opening(self) -> int | None:
+        if self.task.is_built_in:  # The default is the place to start from.
+            return None if 0 in self.visited else 0
+        if len(self.visited) >= _RANDOM_START or (self.cost_model and self.cost_model.ready):
+            return None
+        return self.space.get_rand_index(to_exclude=self.visited)
+
+    def update(self, inputs: Sequence[MeasureInput], results: Sequence[MeasureResult]) -> None:
+        for inp, result in zip(inputs, results, strict=True):
+            self.visited.add(inp.config.index)
+            self._search.observe(tuple(self.space.point2knob(inp.config.index)), _cost(result))
+
+    def load_history(self, data_set: Iterable[tuple[MeasureInput, MeasureResult]], min_seed_records: int = 500) -> None:
+        """Records of this workload are not measured again. However few there are, they are used."""
+        for inp, result in data_set:
+            if inp.task.workload == self.task.workload and (index := self._index_of(inp.config)) is not None:
+                self.update([inp._replace(config=self.space.get(index))], [result])
+
+    def _index_of(self, config: ConfigEntity) -> int | None:
+        """By its values, since the template may have changed."""
+        try:
+            index = self.space.knob2point(
+                [knob.entities.index(config[name]) for name, knob in self.space.space_map.items()]
+            )
+        except (KeyError, ValueError):
+            return None
+        return index if self.space.is_index_valid(index) else None
+
+
+class GATuner(_SearchingTuner):
+    """Mutates the best configs so far. It has no generations, so the other arguments have no effect."""
+
+    def __init__(self, task: Any, pop_size: int = 100, elite_num: int = 3, mutation_prob: float = 0.1) -> None:
+        super().__init__(task, None)
+
+
+class XGBTuner(_SearchingTuner):
+    """Lets boosted trees pick among the mutations. They see the knobs; the other arguments have no effect."""
+
+    def __init__(
+        self,
+        task: Any,
+        plan_size: int = 64,
+        feature_type: str = "itervar",
+        loss_type: str = "reg",
+        num_threads: int | None = None,
+        optimizer: object = "sa",
+        diversity_filter_ratio: float | None = None,
+        log_interval: int = 50,
+    ) -> None:
+        super().__init__(task, CostModel())
+
+
+def _cost(result: MeasureResult) -> float:
+    return math.inf if result.error_no else statistics.fmean(result.costs)
+
+
+def _features(config: ConfigEntity) -> Features:
+    features: dict[str, float] = {}
+    for name, entity in config._entity_map.items():
+        for position, leaf in enumerate(np.ravel(np.array(value_of(entity), object))):
+            is_number = isinstance(leaf, int | float)
+            features[f"{name}.{position}" + f"={leaf}" * (not is_number)] = float(leaf) if is_number else 1.0
+    tiles = [entity.size for entity in config._entity_map.values() if isinstance(entity, SplitEntity)]
+    return features | {
+        "innermost": math.prod(size[-1] for size in tiles),
+        "tile": math.prod(math.prod(size[1:]) for size in tiles),
+    }

@@ -1,0 +1,1 @@
+"""`tvm.autotvm.graph_tuner`."""

@@ -1,0 +1,1 @@
+"""`tvm.meta_schedule`, which is `baton.meta_schedule`."""

@@ -1,0 +1,95 @@
+"""Tuning and calibrating on a Dask cluster of two worker processes, bound to 127.0.0.1."""
+
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from tuning_models import RANDOM, dense, narrow_knobs
+
+import baton
+from baton import relay, target
+from baton.formats.relay_json import save_json
+from baton.tuning import remote
+
+distributed = pytest.importorskip("distributed")
+
+SAMPLES = [{"x": RANDOM.standard_normal((6, 40)).astype("float32") * (1 + number)} for number in range(9)]
+WORKER = """
+import asyncio, sys
+from distributed import Worker
+async def main():
+    async with Worker(sys.argv[1], host="127.0.0.1", nthreads=1, dashboard=False, dashboard_address="127.0.0.1:0") as worker:
+        await worker.finished()
+asyncio.run(main())
+"""
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(tmp_path_factory.mktemp("dask"))}
+    with distributed.LocalCluster(n_workers=0, **local) as cluster, distributed.Client(cluster) as client:
+        command = [sys.executable, "-c", WORKER, cluster.scheduler_address]
+        workers = [subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) for _ in range(2)]
+        try:
+            client.wait_for_workers(2, 120)
+            yield client
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_sharded_calibration_equals_that_of_one_process(client):
+    sharded = baton.calibrate(dense(), iter(SAMPLES), per_channel=True, scheduler=client.scheduler.address)
+    assert sharded == baton.calibrate(dense(), SAMPLES, per_channel=True)
+    assert sharded.ranges()["x"][1] == max(sample["x"].max() for sample in SAMPLES)
+    assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+
+def test_a_partitioned_model_through_the_command(client, command_line, tmp_path):
+    pytest.importorskip("onnxruntime")
+    (tmp_path / "net.json").write_text(save_json(dense()))
+    np.savez("data.npz", x=np.stack([sample["x"] for sample in SAMPLES]))
+    line = "calibrate net.json --data data.npz --backend onnxruntime --output"
+    assert command_line(f"{line} many.json --scheduler {client.scheduler.address}")[0] == 0
+    assert command_line(f"{line} one.json")[0] == 0
+    assert baton.Calibration.load("many.json") == baton.Calibration.load("one.json")
+
+
+def test_a_worker_names_the_bad_sample(client):
+    module = baton.IRModule.from_expr(relay.log(relay.var("x", shape=(2,))))
+    samples = [{"x": np.array([1, value], "float32")} for value in (1, 2, -1, 3)]
+    with pytest.raises(baton.BatonError, match=r"sample 2: .* holds NaN"):
+        baton.calibrate(module, samples, scheduler=client)
+
+
+def test_only_workers_with_the_targets_cpu_measure(client):
+    here = target.host()
+    assert remote.suits(here, here) and not remote.suits(replace(here, cpu="other"), here)
+    other = "aarch64" if here.arch == "x86_64" else "x86_64"
+    with pytest.raises(baton.BatonError, match="no worker of the cluster has the target's CPU"):
+        baton.tune(dense(), target=f"llvm -mtriple={other}-linux-gnu", scheduler=client)
+
+
+def test_a_killed_worker_loses_no_record(client, monkeypatch, tmp_path):
+    """It comes last, since it leaves one worker."""
+    narrow_knobs(monkeypatch, [0, 1, 2, 3, 4])
+    victim, submit, submitted = min(client.run(os.getpid).values()), client.submit, []
+
+    def submit_and_kill(*args, **kwargs):
+        submitted.append(submit(*args, **kwargs))
+        if len(submitted) == 4:  # Both workers have a trial of the second batch.
+            os.kill(victim, signal.SIGKILL)
+        return submitted[-1]
+
+    monkeypatch.setattr(client, "submit", submit_and_kill)
+    records = baton.tune(dense(), 600, output=tmp_path / "records.json", scheduler=client, threads=1, timeout=200)
+    trials = [record for record in records if record.kind == "trial"]
+    assert sorted(record.config["vectors"] for record in trials) == [1, 2, 3, 4]
+    assert all(record.seconds for record in trials) and len(client.nthreads()) == 1
+    assert baton.TuningRecords.load(tmp_path / "records.json") == records
