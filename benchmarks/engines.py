@@ -10,12 +10,13 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 Runner = Callable[[], Arrays]
+Engine = Callable[[Path, Arrays, int], Runner]
 
 
-def baton(model: Path, inputs: Arrays, threads: int) -> Runner:
+def baton(model: Path, inputs: Arrays, threads: int, target: str = "llvm") -> Runner:
     import baton
 
-    compiled = baton.compile(model, threads=threads, shapes={name: array.shape for name, array in inputs.items()})
+    compiled = baton.compile(model, target, threads=threads, shapes={name: array.shape for name, array in inputs.items()})
     return lambda: compiled.run(inputs)
 
 
@@ -54,10 +55,10 @@ def openvino(model: Path, inputs: Arrays, threads: int) -> Runner:
 ENGINES = {engine.__name__: engine for engine in (baton, onnxruntime, openvino)}
 
 
-def serve(pipe: Connection, engine: str, model: Path, inputs: Arrays, threads: int) -> None:
+def serve(pipe: Connection, engine: Engine, model: Path, inputs: Arrays, threads: int) -> None:
     """Send the outputs, or why there are none. Then answer each number of seconds with the best time within them."""
     try:
-        run = ENGINES[engine](model, inputs, threads)
+        run = engine(model, inputs, threads)
         pipe.send(run())
     except Exception as error:
         pipe.send(f"{type(error).__name__}: {error}")

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
-from engines import ENGINES, Arrays, serve
+from engines import ENGINES, Arrays, Engine, serve
 
 MODELS = ("resnet18", "resnet50", "mobilenetv2", "minilm")
 TOLERANCE = 1e-3  # Of the largest value that onnxruntime gives.
@@ -31,16 +31,20 @@ class Entry:
 
 def race(model: Path, threads: int, rounds: int) -> dict[str, Entry]:
     inputs = dict(np.load(model.with_suffix(".inputs.npz")))
+    return compete({name: (engine, model) for name, engine in ENGINES.items()}, inputs, threads, rounds)
+
+
+def compete(entrants: dict[str, tuple[Engine, Path]], inputs: Arrays, threads: int, rounds: int) -> dict[str, Entry]:
     context, entries, processes = multiprocessing.get_context("spawn"), {}, []
-    for engine in ENGINES:
+    for name, (engine, model) in entrants.items():
         pipe, far_end = context.Pipe()
         processes.append(context.Process(target=serve, args=(far_end, engine, model, inputs, threads), daemon=True))
         processes[-1].start()
         far_end.close()
         if isinstance(answer := pipe.recv(), str):
-            print(f"{engine} cannot run {model.stem}: {answer}", file=sys.stderr)
+            print(f"{name} cannot run {model.stem}: {answer}", file=sys.stderr)
         else:
-            entries[engine] = Entry(pipe, answer)
+            entries[name] = Entry(pipe, answer)
     for _ in range(rounds):
         for entry in entries.values():
             time.sleep(REST_SECONDS)

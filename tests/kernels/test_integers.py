@@ -91,8 +91,10 @@ class Graph:
 def one_of_each():
     g = Graph("each")
     g.matmul(g.operand("uint8", (5, 531), ()), g.operand("int8", (531, 21), constant=True))
-    g.matmul(g.operand("int8", (4, 36)), g.operand("int8", (36, 9), constant=True, limits=(-64, 64)))
-    g.conv(g.operand("int8", (1, 3, 7, 7), ()), g.operand("int8", (5, 3, 2, 3), constant=True), 2, 1)
+    small = g.draw("int8", (37, 9), (-64, 64))  # Safe for `pmaddubsw`, but for three outliers.
+    small[2:4, 0], small[34:, 8], small[10:12, 5] = -128, 127, (64, 65)
+    g.matmul(g.operand("int8", (8, 37)), (ir.const(small), small.astype(np.int64)))
+    g.conv(g.operand("int8", (1, 3, 7, 7), ()), g.operand("int8", (5, 3, 2, 3), None, True, (-64, 64)), 2, 1)
     g.conv(g.operand("uint8", (1, 5, 4, 4), ()), g.operand("uint8", (5, 1, 3, 3), (), True), 1, 1, 1, 5)
     return g
 

@@ -75,7 +75,9 @@ def test_a_bias_that_would_overflow_the_sums_stays_a_float():
     assert "baton.dot_matmul" in compared(nodes, {"x": np.full((1, 4), 255, "uint8")}, weights)
 
 
-@pytest.mark.parametrize("source", ["xd = DequantizeLinear(x, s, z)", "f = Cast<to=1>(x) h = Div(f, t) " + pair("h") + "xd = Identity(hd)"])
+@pytest.mark.parametrize(
+    "source", ["xd = DequantizeLinear(x, s, z)", "f = Cast<to=1>(x) h = Div(f, t) " + pair("h") + "xd = Identity(hd)"]
+)
 def test_a_costly_function_of_one_byte_is_looked_up(source):
     weights = {"s": np.float32(0.047), "z": np.int8(-9), "t": np.float32(17)}
     nodes = f"{source} g = Sigmoid(xd) {pair('g')} m = Mul(xd, gd) y = QuantizeLinear(m, s, z)"

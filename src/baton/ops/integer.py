@@ -23,7 +23,6 @@ from baton.ops.qnn.rounding import RoundToInteger
 
 BYTES = ("int8", "uint8")
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a float32 no bits for a fraction.
-SMALL_WEIGHT = 64  # Two products of a byte and such a weight fit int16. It is the range of 7-bit quantization.
 
 
 @operator("baton.scale_steps", Fusion.BROADCAST)
@@ -115,7 +114,10 @@ def _unpack_words(words: Array, depth: int) -> Array:
 
 @operator("baton.dot_matmul", Fusion.OUT_ELEMWISE_FUSABLE)
 class DotMatmul(Operator):
-    """`data` times panels of words. It is 8-bit for words of four, and int16 for words of two."""
+    """`data` times panels of words. It is 8-bit for words of four, and int16 for words of two.
+
+    `small_weights` promises that the first two of a word, and the last two, add up to at most 128 either way.
+    """
 
     units: Size
     small_weights: bool = False

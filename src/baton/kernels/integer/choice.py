@@ -12,12 +12,13 @@ from baton import dims
 from baton.dims import Size
 from baton.ir import Call, Constant, Expr, const
 from baton.kernels.integer.operands import Operand, as_operand
+from baton.kernels.integer.saturation import risky_pairs, separated
 from baton.kernels.integer.templates import DotTile
 from baton.kernels.integer.winograd import PATCH, TILE
 from baton.kernels.sliding import WIDEST_WINDOW
 from baton.kernels.tile import estimate
 from baton.ops.convolution import CONVOLUTIONS, Conv2D, Convolution
-from baton.ops.integer import BYTES, SMALL_WEIGHT, DotConv, DotMatmul, DotWinogradConv, IntegerDepthwiseConv, PackWords
+from baton.ops.integer import BYTES, DotConv, DotMatmul, DotWinogradConv, IntegerDepthwiseConv, PackWords
 from baton.ops.matmul import BatchMatmul
 from baton.ops.packed import PackPanels
 from baton.ops.padding import Pad
@@ -27,6 +28,7 @@ from baton.ops.shape import Repeat, reshape, transpose
 from baton.target import Target
 
 _MOST_DEPTHWISE_TAPS = 2**24 // 255**2  # Float32 holds their sum exactly.
+_MOST_SEPARATED = 0.2  # Of the depth: what it is worth adding to it to make `pmaddubsw` safe.
 _WEIGHT_TRANSFORM, _PATCH_TRANSFORM = 4, 400  # What Winograd's transforms cost, in dot products of pairs.
 
 
@@ -40,18 +42,14 @@ class _Instruction(NamedTuple):
         return 2 if self.dtype == "int16" else 4
 
 
-def _instruction(target: Target, weight: Expr) -> _Instruction:
+def _instruction(target: Target, small_weights: bool) -> _Instruction:
     if "dotprod" in target.features:
         return _Instruction("int8", 1 / 4)
     if "avx512vnni" in target.features or ("avxvnni" in target.features and target.vector_bytes < 64):
         return _Instruction("uint8", 1 / 2)
-    if "ssse3" in target.features and isinstance(weight, Constant) and _sizes(weight).max() <= SMALL_WEIGHT:
-        return _Instruction("uint8", 3 / 4, small_weights=True)
-    return _Instruction("int16", 1)
-
-
-def _sizes(weight: Constant) -> Any:
-    return np.abs(weight.value.astype(np.int16))
+    return (
+        _Instruction("uint8", 3 / 4, True) if small_weights and "ssse3" in target.features else _Instruction("int16", 1)
+    )
 
 
 def activation_dtype(target: Target) -> str:
@@ -105,13 +103,19 @@ def _less_zero_point(sums: Expr, left: Operand, weight: Expr, depth_axes: tuple[
 
 
 def _matmul(call: Call, left: Operand, right: Operand, target: Target) -> Expr:
+    weight, (*outer, columns) = right.values, call.tensor_type.shape
     if target.scalar:
-        sums: Expr = call.attrs.replace(out_dtype="int32")(left.values, right.values)
+        sums: Expr = call.attrs.replace(out_dtype="int32")(left.values, weight)
     else:
-        dot, (*outer, columns) = _instruction(target, right.values), call.tensor_type.shape
-        left, rows = left.stored_as(dot.dtype), dims.product(outer) if right.values.tensor_type.rank == 2 else outer[-1]
-        panels = _panels(PackWords(dot.group)(right.values), target, rows)
-        sums = DotMatmul(columns, dot.small_weights)(left.values, panels)
+        known = weight.value if isinstance(weight, Constant) else None
+        dot = _instruction(
+            target, known is not None and 2 * len(risky_pairs(known)) <= _MOST_SEPARATED * known.shape[-2]
+        )
+        left, rows = left.stored_as(dot.dtype), dims.product(outer) if weight.tensor_type.rank == 2 else outer[-1]
+        data, weight = (
+            separated(left.values, known) if known is not None and dot.small_weights else (left.values, weight)
+        )
+        sums = DotMatmul(columns, dot.small_weights)(data, _panels(PackWords(dot.group)(weight), target, rows))
     sums = _less_zero_point(sums, left, right.values, (-2,))
     if is_zero(right.zero_point):
         return sums
@@ -153,7 +157,8 @@ def _plainly_filtered(conv: DotConv, left: Operand, weight: Expr, target: Target
 def _filtered(conv: DotConv, left: Operand, weight: Expr, target: Target) -> Expr:
     """The convolution of `left` with the int8 `weight`."""
     (images, *spatial, _), (*size, inputs, outputs) = left.values.tensor_type.shape, weight.tensor_type.shape
-    shape, dot = conv.window.output_shape(spatial), _instruction(target, weight)
+    shape, runs = conv.window.output_shape(spatial), _reshaped(weight, (*conv.depth(inputs, 4), outputs))
+    dot = _instruction(target, isinstance(runs, Constant) and not len(risky_pairs(runs.value)))
     rows, patches = (images * dims.product(dims.ceildiv(n, step) for n in shape) for step in (1, TILE))
     winograd = _winograd_cost(*map(estimate, (patches, inputs, outputs)))
     if winograd < 9 * estimate(rows) * dot.cost and _allows_winograd(conv, weight):
@@ -175,4 +180,4 @@ def _allows_winograd(conv: DotConv, weight: Expr) -> bool:
     plain = conv.kernel_size == (3, 3) and {conv.groups, *conv.strides, *conv.dilation} == {1}
     if not plain or not isinstance(weight, Constant) or weight.value.shape[2] % 2:
         return False
-    return bool(128 * _sizes(weight).sum((0, 1, 2)).max() < 2**25)
+    return bool(128 * np.abs(weight.value.astype(np.int16)).sum((0, 1, 2)).max() < 2**25)
