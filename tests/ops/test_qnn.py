@@ -11,6 +11,7 @@ from baton import BatonError, relay
 from baton.ir import IRModule
 from baton.ops.qnn.rounding import fixed_point
 from baton.relay import const, qnn
+from baton.topi.nn.qnn import SQNN_DTYPE_TO_CODE
 
 ZERO, ONE = const(0), const(1.0)
 
@@ -180,8 +181,12 @@ def test_one_simulation_serves_any_type_and_any_number_of_scales():
     body = qnn.simulated_dequantize(qnn.simulated_quantize(x, scale, const(1), 0, code), scale, const(1), 0, code)
     run = relay.create_executor("vm", IRModule.from_expr(body)).evaluate()
     data = np.array([[0.3, 500], [-3.2, 7]], "float32")
-    for scales, number, expected in [([1], 1, [[0, 126], [-3, 7]]), ([1, 2], 2, [[0, 254], [-2, 8]]), ([1], 0, data)]:
-        result = run(x=data, scale=np.array(scales, "float32"), code=np.int32(number))
+    for scales, dtype, expected in [
+        ([1], "int8", [[0, 126], [-3, 7]]),
+        ([1, 2], "uint8", [[0, 254], [-2, 8]]),
+        ([1], "disable", data),
+    ]:
+        result = run(x=data, scale=np.array(scales, "float32"), code=np.int32(SQNN_DTYPE_TO_CODE[dtype]))
         np.testing.assert_array_equal(result.numpy(), expected)
 
 

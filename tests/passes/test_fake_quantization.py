@@ -45,6 +45,7 @@ def quantized(body, **options):
 REGIONS = {
     "layer": lambda x, y: nn.max_pool2d(nn.relu(nn.bias_add(convolved(x), const(BIAS))), 2),
     "residual": lambda x, y: relay.clip(convolved(x) + const(BIAS[:, None, None]) + y, 0, 2.5),
+    "two layers": lambda x, y: convolved(x) - nn.conv2d(x, qnn.dequantize(KERNEL, const(1e-3), ZERO), padding=1),
     "gate": lambda x, y: relay.sigmoid(convolved(x)),
     "flattened": lambda x, y: nn.batch_flatten(relay.transpose(convolved(x), (0, 2, 3, 1))),
     "padded": lambda x, y: convolved(nn.pad(x, [(0, 0), (0, 0), (1, 0), (0, 2)])),
@@ -86,6 +87,7 @@ def test_a_layer_takes_the_form_that_back_ends_match():
     [
         (lambda x, y: relay.sin(x), "sin cannot be computed in integers; register_fake"),
         (lambda x, y: nn.softmax(x), "among optional_qnn_ops"),
+        (lambda x, y: x + const(-np.inf), "a constant is not finite"),
         (lambda x, y: convolved(y), "sums values of different scales"),
         (lambda x, y: convolved(convolved(x)), "quantized to 8 bits"),
     ],

@@ -7,6 +7,7 @@ import baton
 from baton import BatonError, interpreter, ir, relay
 from baton.relay import const, nn
 from baton.relay.quantize import current_qconfig, qconfig, quantize
+from baton.relay.quantize._annotate import attach_simulated_quantize
 
 SHAPE = (1, 4, 8, 8)
 
@@ -167,3 +168,9 @@ def test_settings_nest_and_a_misspelling_is_pointed_out():
 def test_bad_input_is_named(dataset, settings, message):
     with pytest.raises(BatonError, match=message):
         made(network(), dataset, **settings)
+
+
+def test_a_tensor_is_marked_by_hand():
+    marked = attach_simulated_quantize(const([0.3, -9.0]), relay.quantize.QAnnotateKind.INPUT)
+    inputs = {"dom_scale": np.float32(0.25), "clip_min": np.float32(-7), "clip_max": np.float32(7)}
+    assert result(ir.IRModule.from_expr(marked), inputs).tolist() == [0.25, -1.75]

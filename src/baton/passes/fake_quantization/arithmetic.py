@@ -61,11 +61,13 @@ def _arithmetic(call: Call, a: Held, b: Held, type_: TensorAffineType) -> Held:
     return Held(result, replace(type_, dtype=dtype))
 
 
-def _magnitude(x: Operand) -> float:
-    """How large the values of a constant or an 8-bit tensor may be; 0 where that is not known."""
-    if isinstance(x, Held) and x.type.dtype in BYTES and isinstance(x.type.scale, Constant):
-        return 256 * float(x.type.scale.value.max())
-    return float(np.abs(dtypes.widen(x.value)).max(initial=0)) if isinstance(x, Constant) else 0.0
+def _magnitude(x: Operand, host: Held) -> float:
+    """How large the values of `x` may be, or 0 if that does not matter. Sums are taken to have 24 bits."""
+    if isinstance(x, Constant):
+        return float(np.abs(dtypes.widen(x.value)).max(initial=0))
+    if not isinstance(x, Held) or not isinstance(x.type.scale, Constant) or (_is_accumulator(x) and x.is_like(host)):
+        return 0.0
+    return float(x.type.scale.value.max()) * 2.0 ** min(8 * dtypes.itemsize(x.type.dtype), 24)
 
 
 def _summands(operands: Sequence[Any], goal: Goal) -> list[Held]:
@@ -77,7 +79,9 @@ def _summands(operands: Sequence[Any], goal: Goal) -> list[Held]:
         type_ = TensorAffineType(goal.scale, ZERO, "int32")
     else:
         type_ = finest(*(x.type for x in operands if isinstance(x, Held)))
-    least = max(map(_magnitude, operands)) / 2**29
+    least = np.max([_magnitude(x, host) for x in operands]) / 2**29
+    if not np.isfinite(least):
+        raise UnsupportedError("a constant is not finite")
     if isinstance(type_.scale, Constant) and (type_.scale.value < least).any():
         type_ = replace(type_, scale=const(np.maximum(type_.scale.value, least), "float32"))
     model = host.to(type_)

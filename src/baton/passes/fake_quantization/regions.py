@@ -140,7 +140,9 @@ class _Converter:
             if _is_call(node, Dequantize):
                 done[node] = _held(node)
                 continue
-            operands: Any = [done[x] if x in done else fold_program(x) if x in self._constant else x for x in node.children]
+            operands: Any = [
+                done[x] if x in done else fold_program(x) if x in self._constant else x for x in node.children
+            ]
             if isinstance(node, Call):
                 done[node] = self._convert(node, operands, None if node in early else goal, target)
             else:
