@@ -13,8 +13,9 @@ from baton.errors import BatonError
 if TYPE_CHECKING:
     from baton.autodiff import value_and_grad
     from baton.compiler import compile
-    from baton.embedded import export_c
+    from baton.embedded import export_c, export_shared_library
     from baton.formats import from_torch, load
+    from baton.formats.onnx.export import save_onnx
     from baton.formats.tuning_records import TuningRecords
     from baton.formats.weights import weights, with_weights
     from baton.ir import IRModule
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from baton.offload.partition import partition
     from baton.offload.splitting import pipeline
     from baton.quantization.driver import quantize
+    from baton.report.quantization import QuantizationReport, quantize_and_report
     from baton.runtime import CompiledModel, load_compiled
     from baton.runtime.backends import Arithmetic, Backend, CSource, LoadContext, Subgraph, register_backend
     from baton.runtime.pipeline import Pipeline
@@ -39,19 +41,23 @@ __all__ = [
     "IRModule",
     "LoadContext",
     "Pipeline",
+    "QuantizationReport",
     "Subgraph",
     "TuningRecords",
     "__version__",
     "calibrate",
     "compile",
     "export_c",
+    "export_shared_library",
     "from_torch",
     "load",
     "load_compiled",
     "partition",
     "pipeline",
     "quantize",
+    "quantize_and_report",
     "register_backend",
+    "save_onnx",
     "tune",
     "value_and_grad",
     "weights",
@@ -63,6 +69,9 @@ _HOMES = {
     "CBackend": "baton.offload.backends.c_source",
     "CSource": "baton.runtime.backends",
     "quantize": "baton.quantization.driver",
+    "quantize_and_report": "baton.report.quantization",
+    "QuantizationReport": "baton.report.quantization",
+    "save_onnx": "baton.formats.onnx.export",
     "Arithmetic": "baton.runtime.backends",
     "Backend": "baton.runtime.backends",
     "LoadContext": "baton.runtime.backends",
@@ -77,6 +86,7 @@ _HOMES = {
     "weights": "baton.formats.weights",
     "with_weights": "baton.formats.weights",
     "export_c": "baton.embedded",
+    "export_shared_library": "baton.embedded",
     "from_torch": "baton.formats",
     "load": "baton.formats",
     "load_compiled": "baton.runtime",
@@ -88,7 +98,7 @@ _HOMES = {
 }
 
 
-_PUBLIC_MODULES = ("autotvm", "meta_schedule", "compat", "onnx_backend", "relay")
+_PUBLIC_MODULES = ("autotvm", "compat", "meta_schedule", "onnx_backend", "relay", "tvmc", "te", "topi")
 
 
 def __getattr__(name: str) -> object:

@@ -29,6 +29,10 @@ class ArgumentError(BatonError, TypeError):
     """A function is given the wrong kind of thing."""
 
 
+class ScheduleError(BatonError):
+    """A tensor expression or its schedule is not legal."""
+
+
 class DiagnosticError(BatonError):
     """A program is wrong at some place in it."""
 

@@ -6,6 +6,7 @@ import pytest
 import baton
 from baton import dims, ir, loops, te
 from baton.ops.base import Operator
+from baton.te.extern import filled
 
 
 @ir.operator("test.compact", ir.Fusion.OPAQUE)
@@ -36,7 +37,7 @@ class Compact(Operator):
                 for i in b.between(0, count):
                     out[row, i] = kept[i]
 
-        result = te.extern(x.shape, [x, total], fill)
+        result = filled(x.shape, [x, total], fill, "compact", x.dtype)
         return te.compute(x.shape, lambda *i: 2 * result[i]) if self.staged else result
 
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from baton.errors import OpenSizeError
 
@@ -43,7 +43,14 @@ class Dim:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Dim) and self._hash == other._hash and self.key == other.key)
+        if self is other or (isinstance(other, Dim) and self._hash == other._hash and self.key == other.key):
+            return True
+        return _as_data("eq", self, other)  # type: ignore[no-any-return]
+
+    def __ne__(self, other: object) -> bool:
+        if self is other or (isinstance(other, Dim) and self._hash == other._hash and self.key == other.key):
+            return False
+        return _as_data("ne", self, other)  # type: ignore[no-any-return]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """An atom is a key among its own terms, so it has to be made again, not filled in."""
@@ -56,14 +63,29 @@ class Dim:
                 return NotImplemented
             raise OpenSizeError(f"the size {self} is not known until the model runs")
 
-        __index__ = __lt__ = __le__ = __gt__ = __ge__ = __truediv__ = __rtruediv__ = _refuse
+        def _on_data(name: str, reflected: bool = False) -> Any:
+            def method(self: Dim, other: object) -> Any:
+                result = _as_data(name, other, self) if reflected else _as_data(name, self, other)
+                return self._refuse(other) if result is NotImplemented else result
+
+            return method
+
+        __index__ = _refuse
+        __lt__, __le__, __gt__, __ge__, __truediv__ = map(_on_data, ("lt", "le", "gt", "ge", "truediv"))
+        __and__, __or__, __xor__, __lshift__, __rshift__ = map(_on_data, ("and", "or", "xor", "lshift", "rshift"))
+        __rtruediv__, __rlshift__, __rrshift__ = map(_on_data, ("truediv", "lshift", "rshift"), [True] * 3)
+
+        def astype(self, dtype: str) -> Any:
+            """The size as data, if it holds a variable of a tensor expression."""
+            owner = next((symbol for symbol in self.symbols if symbol.operate), None)
+            return owner.convert(self, dtype) if owner else self._refuse()
 
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Dim):
-            return NotImplemented
+            return _as_data("add", self, other)
         if self is ANY or other is ANY:
             return ANY
-        if other == 0:
+        if not other:
             return self
         terms = dict(self.terms)
         for atoms, factor in _terms(other).items():
@@ -72,8 +94,8 @@ class Dim:
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Dim):
-            return NotImplemented
-        if other == 0 or other == 1:
+            return _as_data("mul", self, other)
+        if isinstance(other, int) and other in (0, 1):
             return self if other else 0
         if self is ANY or other is ANY:
             return ANY
@@ -93,13 +115,13 @@ class Dim:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other if isinstance(other, int | Dim) else NotImplemented
+        return self + -other if isinstance(other, int | Dim) else _as_data("sub", self, other)
 
     def __rsub__(self, other: int) -> Size:
         return -self + other
 
     def __floordiv__(self, other: Size) -> Size:
-        return _floordiv(self, other)
+        return _floordiv(self, other) if isinstance(other, int | Dim) else _as_data("floordiv", self, other)
 
     def __rfloordiv__(self, other: int) -> Size:
         return _floordiv(other, self)
@@ -152,6 +174,9 @@ class Symbol(Atom):
     """A non-negative unknown. Those of one name are the same, unless made by `fresh`."""
 
     __slots__ = ("extent", "name")
+
+    # The variables of tensor expressions have one: it does to a size what only data can, such as to compare it.
+    operate: ClassVar[Any] = None
 
     def __init__(self, name: str, _serial: int = 0, _extent: Size | None = None) -> None:
         super().__init__((0, _serial, name), ())
@@ -237,6 +262,14 @@ class Unknown(Atom):
 
     def __repr__(self) -> str:
         return "?"
+
+
+def _as_data(name: str, left: Any, right: Any) -> Any:
+    for side in (left, right):
+        for symbol in side.symbols if isinstance(side, Dim) else ():
+            if symbol.operate:
+                return symbol.operate(name, left, right)
+    return NotImplemented
 
 
 def _terms(x: Size) -> Mapping[_Monomial, int]:

@@ -6,14 +6,20 @@ a scalar applies the scalar to every lane.
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import reduce
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from baton import dims, dtypes
 from baton.dims import Size, Symbol
+from baton.errors import ArgumentError
 
 COMPARISONS = ("eq", "ne", "lt", "le")
 REDUCTIONS = ("reduce_add", "reduce_mul", "reduce_min", "reduce_max", "reduce_and", "reduce_or")
+
+in_formula = ContextVar("in_formula", default=False)  # Whether a user's function is building an expression.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +41,7 @@ class Expr:
     lanes: int
 
     def astype(self, dtype: str) -> Expr:
+        dtype = dtype if dtype in dtypes.ALL else dtypes.name_of(dtype)
         return self if dtype == self.dtype else Apply(dtype, self.lanes, "cast", (self,))
 
     def bitcast(self, dtype: str) -> Expr:
@@ -48,61 +55,111 @@ class Expr:
         return apply("ne", self, other)
 
     def __add__(self, other: Value) -> Expr:
-        return apply("add", self, other)
+        return _arithmetic("add", self, other)
 
     def __radd__(self, other: Value) -> Expr:
-        return apply("add", other, self)
+        return _arithmetic("add", other, self)
 
     def __sub__(self, other: Value) -> Expr:
-        return apply("sub", self, other)
+        return _arithmetic("sub", self, other)
 
     def __rsub__(self, other: Value) -> Expr:
-        return apply("sub", other, self)
+        return _arithmetic("sub", other, self)
 
     def __mul__(self, other: Value) -> Expr:
-        return apply("mul", self, other)
+        return _arithmetic("mul", self, other)
 
     def __rmul__(self, other: Value) -> Expr:
-        return apply("mul", other, self)
+        return _arithmetic("mul", other, self)
 
     def __truediv__(self, other: Value) -> Expr:
-        return apply("div", self, other)
+        return _arithmetic("div", self, other)
 
     def __rtruediv__(self, other: Value) -> Expr:
-        return apply("div", other, self)
+        return _arithmetic("div", other, self)
+
+    def __floordiv__(self, other: Value) -> Expr:
+        return _arithmetic("floordiv", self, other)
+
+    def __rfloordiv__(self, other: Value) -> Expr:
+        return _arithmetic("floordiv", other, self)
+
+    def __mod__(self, other: Value) -> Expr:
+        return _arithmetic("floormod", self, other)
+
+    def __rmod__(self, other: Value) -> Expr:
+        return _arithmetic("floormod", other, self)
+
+    def __and__(self, other: Value) -> Expr:
+        return _arithmetic("and", self, other)
+
+    def __rand__(self, other: Value) -> Expr:
+        return _arithmetic("and", other, self)
+
+    def __or__(self, other: Value) -> Expr:
+        return _arithmetic("or", self, other)
+
+    def __ror__(self, other: Value) -> Expr:
+        return _arithmetic("or", other, self)
+
+    def __xor__(self, other: Value) -> Expr:
+        return _arithmetic("xor", self, other)
+
+    def __rxor__(self, other: Value) -> Expr:
+        return _arithmetic("xor", other, self)
+
+    def __lshift__(self, other: Value) -> Expr:
+        return _arithmetic("shl", self, other)
+
+    def __rlshift__(self, other: Value) -> Expr:
+        return _arithmetic("shl", other, self)
+
+    def __rshift__(self, other: Value) -> Expr:
+        return _arithmetic("shr", self, other)
+
+    def __rrshift__(self, other: Value) -> Expr:
+        return _arithmetic("shr", other, self)
+
+    def __lt__(self, other: Value) -> Expr:
+        return _arithmetic("lt", self, other)
+
+    def __le__(self, other: Value) -> Expr:
+        return _arithmetic("le", self, other)
+
+    def __gt__(self, other: Value) -> Expr:
+        return _arithmetic("lt", other, self)
+
+    def __ge__(self, other: Value) -> Expr:
+        return _arithmetic("le", other, self)
 
     def __neg__(self) -> Expr:
         return apply("neg", self)
 
-    def __and__(self, other: Value) -> Expr:
-        return apply("and", self, other)
-
-    def __or__(self, other: Value) -> Expr:
-        return apply("or", self, other)
-
-    def __xor__(self, other: Value) -> Expr:
-        return apply("xor", self, other)
-
     def __invert__(self) -> Expr:
         return apply("not", self)
 
-    def __lshift__(self, other: Value) -> Expr:
-        return apply("shl", self, other)
+    if not TYPE_CHECKING:  # Baton's own code writes `equal`, and takes `==` to ask whether two nodes are one.
+        __hash__ = object.__hash__
+        __array_ufunc__ = None  # A NumPy number on the left defers to this class.
 
-    def __rshift__(self, other: Value) -> Expr:
-        return apply("shr", self, other)
+        def __eq__(self, other: object) -> Any:
+            return _equality("eq", self, other)
 
-    def __lt__(self, other: Value) -> Expr:
-        return apply("lt", self, other)
+        def __ne__(self, other: object) -> Any:
+            return _equality("ne", self, other)
 
-    def __le__(self, other: Value) -> Expr:
-        return apply("le", self, other)
+        def __bool__(self) -> bool:
+            if in_formula.get():
+                raise ArgumentError(
+                    f"{self} has no value until the kernel runs; "
+                    "use te.if_then_else, te.all and te.any in place of if, and, or"
+                )
+            return True
 
-    def __gt__(self, other: Value) -> Expr:
-        return apply("lt", other, self)
+    def __repr__(self) -> str:
+        from baton.loops.text import spell
 
-    def __ge__(self, other: Value) -> Expr:
-        return apply("le", other, self)
+        return spell(self)
 
 
 Value: TypeAlias = Expr | Size | float
@@ -174,6 +231,14 @@ class Apply(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Equality(Apply):
+    """What `==` and `!=` give for two nodes that are not the same one, which is all that Python's `if` can ask."""
+
+    def __bool__(self) -> bool:
+        return self.operation == "ne"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Branch(Expr):
     """A choice that evaluates only the side it takes."""
 
@@ -228,6 +293,62 @@ def apply(operation: str, *operands: Value) -> Expr:
                 return other if bool(known.value) == (operation == "and") else known
     lanes = 1 if operation in REDUCTIONS else max(arg.lanes for arg in args)
     return Apply("bool" if operation in COMPARISONS else args[0].dtype, lanes, operation, args)
+
+
+def promoted(*operands: Any) -> tuple[Expr, ...]:
+    """The operands, of which one is an `Expr`, in one type: a float type before an integer one, then the wider.
+
+    A number or a size takes the type of the others, if that can hold it.
+    """
+    values = [each.as_expr() if hasattr(each, "as_expr") else each for each in operands]
+    dtype = reduce(_wider, (value.dtype for value in values if isinstance(value, Expr)))
+    for value in values:
+        if not isinstance(value, Expr | dims.Dim | Real):
+            raise ArgumentError(f"expected a number or an expression, such as A[i], not {value!r}")
+        if dtype in dtypes.FLOATS or isinstance(value, Expr | bool):
+            continue
+        if not in_formula.get() and (isinstance(value, dims.Dim) or float(value).is_integer()):
+            continue  # An operator's attribute may be a float, whatever its data is.
+        if not isinstance(value, dims.Dim) and not hasattr(value, "__index__"):
+            dtype = "float32"
+        elif isinstance(value, dims.Dim) or dtype == "bool":
+            dtype = _wider(dtype, "int32")
+        elif not dtypes.lowest(dtype) <= int(value) <= dtypes.highest(dtype):
+            dtype = _wider(dtype, dims.immediate(int(value)).dtype)
+    return tuple(const(value, dtype).astype(dtype) for value in values)
+
+
+def _wider(a: str, b: str) -> str:
+    if a == b:
+        return a
+    if "handle" in (a, b):
+        raise ArgumentError("an address takes no arithmetic; give access_ptr an offset")
+    return max(a, b, key=lambda t: (t in dtypes.FLOATS, t != "bool", dtypes.itemsize(t), t in dtypes.UNSIGNED))
+
+
+def _arithmetic(operation: str, left: Any, right: Any) -> Expr:
+    if getattr(right, "ndim", 0):  # A whole tensor, which has operators of its own.
+        return NotImplemented  # type: ignore[no-any-return]
+    a, b = promoted(left, right)
+    if operation in ("and", "or", "xor", "shl", "shr") and a.dtype in dtypes.FLOATS:
+        raise ArgumentError(f"the bitwise operation {operation!r} does not take {a.dtype} values")
+    if operation not in ("floordiv", "floormod"):
+        return apply(operation, a, b)
+    if a.dtype in dtypes.FLOATS:
+        quotient = apply("floor", a / b)
+        return quotient if operation == "floordiv" else a - quotient * b
+    rest = apply("rem", a, b)
+    overshot = rest.not_equal(0) & ((rest < 0) ^ (b < 0))
+    return a / b - overshot.astype(a.dtype) if operation == "floordiv" else select(overshot, rest + b, rest)
+
+
+def _equality(operation: str, left: Expr, right: Any) -> Any:
+    if left is right and not in_formula.get():
+        return operation == "eq"
+    if not isinstance(right, Expr | dims.Dim | Real) or "handle" in (left.dtype, getattr(right, "dtype", "")):
+        return NotImplemented
+    args = promoted(left, right)
+    return Equality("bool", max(arg.lanes for arg in args), operation, args)
 
 
 def fma(a: Value, b: Value, c: Value) -> Expr:

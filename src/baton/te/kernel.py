@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from baton import dims, loops
 from baton.dims import Shape, Size, Symbol
 from baton.loops import Buffer, Builder, Expr
 from baton.target import Target
-from baton.te.tensor import Extern, Read, Reduce, Tensor
+from baton.te.rewriting import operands, rebuilt, walk
+from baton.te.tensor import Extern, Reduce, Tensor
+
+__all__ = ["Kernel", "Memory", "Sink", "operands", "walk"]
 
 # Receives each element of a result: its indices and its value. A fused epilogue goes here.
 Sink = Callable[[Shape, Expr], None]
@@ -83,39 +86,11 @@ class _Inliner:
         self._kernel, self._elements = kernel, elements
 
     def expr(self, expr: Expr, values: Mapping[Symbol, Size], done: dict[Expr, Expr]) -> Expr:
-        if expr in done:
-            return done[expr]
-        result = expr
-        match expr:
-            case Read():
-                indices = [
-                    self.expr(i, values, done) if isinstance(i, Expr) else dims.substitute(i, values)
-                    for i in expr.indices
-                ]
-                result = self._read(expr.tensor, indices)
-            case loops.Apply():
-                args = [self.expr(arg, values, done) for arg in expr.args]
-                logical = expr.operation in ("and", "or")  # Rebuilt, so that conditions now known fold away.
-                result = loops.apply(expr.operation, *args) if logical else replace(expr, args=tuple(args))
-            case loops.Branch():
-                condition = self.expr(expr.condition, values, done)
-                if isinstance(condition, loops.Const):
-                    result = self.expr(expr.then if condition.value else expr.otherwise, values, done)
-                else:
-                    sides = self.expr(expr.then, values, done), self.expr(expr.otherwise, values, done)
-                    result = loops.branch(condition, *sides)
-            case loops.Index():
-                result = loops.index(dims.substitute(expr.value, values))
-            case loops.NonNegative():
-                result = loops.less(-1, dims.substitute(expr.value, values))
-            case loops.Checked():
-                result = loops.checked(
-                    self.expr(expr.value, values, done), self.expr(expr.ok, values, done), expr.fault
-                )
-            case Reduce() | Extern():
-                raise AssertionError("a reduction or an extern must be stored before it is read")
-        done[expr] = result
-        return result
+        if isinstance(expr, Reduce | Extern):
+            raise AssertionError("a reduction or an extern must be stored before it is read")
+        if expr not in done:
+            done[expr] = rebuilt(expr, lambda operand: self.expr(operand, values, done), values, self._read)
+        return done[expr]
 
     def _read(self, tensor: Tensor, indices: Sequence[Size | Expr]) -> Expr:
         if tensor in self._kernel._pinned:
@@ -136,30 +111,3 @@ class _Inliner:
         for symbol, position in bound:
             result = loops.Bind(result.dtype, result.lanes, symbol, position, result)
         return result
-
-
-def operands(expr: Expr) -> Sequence[Expr]:
-    match expr:
-        case Read():
-            return [index for index in expr.indices if isinstance(index, Expr)]
-        case Reduce() | Extern():
-            return expr.sources
-        case loops.Apply():
-            return expr.args
-        case loops.Branch():
-            return expr.condition, expr.then, expr.otherwise
-        case loops.Bind():
-            return expr.value, expr.body
-        case loops.Checked():
-            return expr.value, expr.ok
-    return ()
-
-
-def walk(*roots: Expr) -> Iterator[Expr]:
-    """Every node of the expressions, once."""
-    stack, seen = list(roots), set(roots)
-    while stack:
-        yield (node := stack.pop())
-        fresh = [operand for operand in dict.fromkeys(operands(node)) if operand not in seen]
-        seen.update(fresh)
-        stack += fresh

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
 
-from baton import dims, dtypes, loops
+from baton import dims, loops
 from baton.dims import Shape, Size, Symbol
+from baton.errors import ArgumentError
 from baton.loops import Expr, Value
+from baton.te.variables import IterVar, as_index
 
 Combiner = Callable[[Sequence[Expr], Sequence[Expr]], Sequence[Expr]]
+
+
+def _broadcasting(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    """Arithmetic on whole tensors is that of the operators, which stand above this package."""
+
+    def method(self: Tensor, other: Any) -> Any:
+        own = self.as_expr() if not self.ndim and isinstance(other, Expr) else self
+        return getattr(import_module("baton.topi"), name)(*((other, own) if reflected else (own, other)))
+
+    return method
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,18 +35,99 @@ class Tensor:
     name: str
     axes: tuple[Symbol, ...] = ()
     body: Expr | None = None
+    op: Operation = field(init=False)  # These two are set by the operation that makes it.
+    value_index: int = field(init=False, default=0)
+
+    __array_ufunc__ = None  # A NumPy number on the left defers to this class.
+    __add__, __radd__ = _broadcasting("add"), _broadcasting("add", reflected=True)
+    __sub__, __rsub__ = _broadcasting("subtract"), _broadcasting("subtract", reflected=True)
+    __mul__, __rmul__ = _broadcasting("multiply"), _broadcasting("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _broadcasting("divide"), _broadcasting("divide", reflected=True)
+    __floordiv__, __mod__ = _broadcasting("floor_divide"), _broadcasting("floor_mod")
+    astype = _broadcasting("cast")
+
+    def __neg__(self) -> Any:
+        return self * -1
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def axis(self) -> tuple[IterVar, ...]:
+        return self.op.axis
+
     def __getitem__(self, indices: Size | Expr | Sequence[Size | Expr]) -> Expr:
-        positions = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
-        assert len(positions) == self.ndim, f"{len(positions)} indices for {self.ndim} axes"
-        return Read(self.dtype, 1, self, positions)
+        positions: tuple[Any, ...] = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        if len(positions) < self.ndim or any(isinstance(position, slice) for position in positions):
+            return TensorSlice(self, positions)  # type: ignore[return-value]
+        return self(*positions)
+
+    def __call__(self, *indices: Size | Expr) -> Expr:
+        if len(indices) != self.ndim:
+            raise ArgumentError(f"{self.name} has {self.ndim} axes, and is given {len(indices)} indices")
+        return Read(self.dtype, 1, self, tuple(map(as_index, indices)))
+
+    def __iter__(self) -> Iterator[Any]:
+        raise ArgumentError(f"{self.name} is one tensor, not a sequence")
+
+    def as_expr(self) -> Expr:
+        return self()
+
+    def same_as(self, other: object) -> bool:
+        return self is other
 
     def __repr__(self) -> str:
         return f"Tensor({self.name}: {self.dtype}{dims.format_shape(self.shape)})"
+
+
+@dataclass(frozen=True, eq=False)
+class TensorSlice:
+    """A tensor with some of its indices, as in `A[i][j]`, or with ranges, as an intrinsic takes it."""
+
+    tensor: Tensor
+    indices: tuple[Any, ...]
+
+    def __getitem__(self, indices: Any) -> Expr:
+        return self.tensor[(*self.indices, *(indices if isinstance(indices, tuple) else (indices,)))]
+
+    def as_expr(self) -> Expr:
+        return self.tensor(*self.indices)
+
+
+class Operation:
+    """What makes one or more tensors."""
+
+    axis: tuple[IterVar, ...] = ()
+    reduce_axis: tuple[IterVar, ...] = ()
+
+    def __init__(self, name: str, outputs: Iterable[Tensor], tag: str = "", attrs: Mapping[str, Any] | None = None):
+        self.name, self.outputs, self.tag, self.attrs = name, tuple(outputs), tag, dict(attrs or {})
+        for number, tensor in enumerate(self.outputs):
+            vars(tensor).update(op=self, value_index=number)
+            if len(self.outputs) > 1:
+                vars(tensor).update(name=f"{name}.v{number}")
+
+    @property
+    def input_tensors(self) -> tuple[Tensor, ...]:
+        return ()
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.outputs)
+
+    def output(self, index: int) -> Tensor:
+        return self.outputs[index]
+
+    def results(self) -> Any:
+        """The only tensor, or all of them."""
+        return self.outputs[0] if len(self.outputs) == 1 else self.outputs
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,12 +135,19 @@ class Read(Expr):
     tensor: Tensor
     indices: tuple[Size | Expr, ...]
 
+    @property
+    def buffer(self) -> Tensor:
+        return self.tensor
+
+    def spelled(self, spell: Callable[[Any], str]) -> str:
+        return f"{self.tensor.name}[{', '.join(map(spell, self.indices)) or '()'}]"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Expr):
     """Combines `sources` over `axes`, in any order, and gives number `result` of the totals.
 
-    It must be the whole body of a tensor.
+    It must be the whole body of a tensor. The totals start from `init`, if there is one.
     """
 
     axes: tuple[Symbol, ...]
@@ -54,6 +155,18 @@ class Reduce(Expr):
     identities: tuple[Expr, ...]
     combine: Combiner
     result: int = 0
+    init: tuple[Expr, ...] = ()
+
+    @property
+    def axis(self) -> tuple[Symbol, ...]:
+        return self.axes
+
+    @property
+    def source(self) -> tuple[Expr, ...]:
+        return self.sources
+
+    def spelled(self, spell: Callable[[Any], str]) -> str:
+        return f"reduce({', '.join(map(spell, self.sources))}, axis=[{', '.join(map(spell, self.axes))}])"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,28 +177,19 @@ class Extern(Expr):
     fill: Callable[..., None]
 
 
-def placeholder(shape: Iterable[Size], dtype: str = "float32", name: str = "placeholder") -> Tensor:
-    return Tensor(tuple(shape), dtype, name)
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Expr):
+    """A call of a function outside the kernel. `kind` is "call_extern" or "call_packed"; `args[0]` is its name."""
 
+    kind: str
+    args: tuple[Any, ...]
 
-def compute(shape: Iterable[Size], fcompute: Callable[..., Expr], name: str = "compute") -> Tensor:
-    """The tensor whose element at `i, j, ...` is `fcompute(i, j, ...)`."""
-    extents = tuple(shape)
-    axes = tuple(Symbol.fresh("axis", extent) for extent in extents)
-    body = fcompute(*(0 if extent == 1 else axis for axis, extent in zip(axes, extents, strict=True)))
-    return Tensor(extents, body.dtype, name, axes, body)
+    @property
+    def name(self) -> str:
+        return str(self.args[0].value)
 
-
-def reduce_axis(dom: tuple[int, Size], name: str = "rv") -> Symbol:
-    """An index to reduce over, which runs through `range(*dom)`; the range must start at 0."""
-    start, stop = dom
-    assert start == 0
-    return Symbol.fresh(name, stop)
-
-
-def if_then_else(cond: Expr, t: Value, f: Value) -> Expr:
-    """Evaluates only the side that it takes, so `cond` may guard a read."""
-    return loops.branch(cond, t, f)
+    def spelled(self, spell: Callable[[Any], str]) -> str:
+        return f"{self.kind}({', '.join(map(spell, self.args))})"
 
 
 def reduce(expr: Expr, axis: Symbol | Iterable[Symbol], combine: Callable[[Expr, Expr], Expr], identity: Value) -> Expr:
@@ -93,15 +197,3 @@ def reduce(expr: Expr, axis: Symbol | Iterable[Symbol], combine: Callable[[Expr,
     return Reduce(
         expr.dtype, 1, axes, (expr,), (loops.const(identity, expr.dtype),), lambda a, b: [combine(a[0], b[0])]
     )
-
-
-def sum(expr: Expr, axis: Symbol | Iterable[Symbol]) -> Expr:
-    return reduce(expr, axis, operator.add, 0)
-
-
-def max(expr: Expr, axis: Symbol | Iterable[Symbol]) -> Expr:
-    return reduce(expr, axis, loops.maximum, dtypes.lowest(expr.dtype))
-
-
-def min(expr: Expr, axis: Symbol | Iterable[Symbol]) -> Expr:
-    return reduce(expr, axis, loops.minimum, dtypes.highest(expr.dtype))

@@ -9,8 +9,8 @@ from baton.offload.partitioning.dataflow import host_functions
 from baton.offload.partitioning.marks import Unmarked
 from baton.offload.partitioning.outlining import Outliner, add_subgraph
 from baton.offload.partitioning.regions import Region
-from baton.offload.registry import global_functions
 from baton.passes.effects import Effects
+from baton.runtime.registry import global_functions
 
 
 def partition_graph(module: IRModule, mod_name: str = "default", *, bind_constants: bool = True) -> IRModule:

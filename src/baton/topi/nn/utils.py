@@ -1,4 +1,4 @@
-"""`tvm.topi.nn.utils`."""
+"""The sides of a padding, however it is spelled."""
 
 from collections.abc import Sequence
 

@@ -1,0 +1,3 @@
+"""`tvm.te`."""
+
+from baton import te as operation

@@ -1,0 +1,60 @@
+"""Schedules that suit any computation reasonably well. Each takes the output tensors."""
+
+from collections.abc import Sequence
+
+from baton import dims
+from baton.te import rewriting
+from baton.te.formulas import ComputeOp
+from baton.te.schedule import Schedule
+from baton.te.stage import Stage
+from baton.te.tensor import Reduce, Tensor
+from baton.te.variables import IterVar
+
+_ROW = 64  # Elements of the last axis that one turn of the outer loops takes, in vectors.
+
+
+def default_schedule(outs: Tensor | Sequence[Tensor], auto_inline: bool = True) -> Schedule:
+    """Outer loops run in parallel, and the last axis in vectors. `auto_inline` inlines what has no reduction."""
+    schedule = Schedule(outs)
+    others = [stage.op for stage in schedule.stages if type(stage.op) is not ComputeOp]
+    in_memory = {tensor.op for op in others for tensor in op.input_tensors} | set(schedule.outputs)
+    summed = {tensor.op for stage in schedule.stages if stage.op.reduce_axis for tensor in stage.op.input_tensors}
+    for stage in schedule.stages:
+        if type(op := stage.op) is not ComputeOp:
+            continue
+        # A padding is cheaper stored than tested again for each term of a sum.
+        is_kept = op in in_memory or isinstance(op.body[0], Reduce) or (op in summed and "pad" in op.tag)
+        if auto_inline and not is_kept:
+            stage.compute_inline()
+        elif op.axis:
+            _spread(stage, op)
+    return schedule
+
+
+def _spread(stage: Stage, op: ComputeOp) -> None:
+    *outer, last = op.axis
+    if not op.reduce_axis or _runs_along(op, last):
+        pieces, inner = stage.split(last, min(last.extent, _ROW) or 1 if isinstance(last.extent, int) else _ROW)
+        stage.reorder(*op.reduce_axis, inner)
+        stage.vectorize(inner)
+        last = pieces
+    if len(outer) > 1:
+        stage.parallel(stage.fuse(*outer))
+    else:
+        stage.parallel(outer[0] if outer and outer[0].extent != 1 else last)
+
+
+def _runs_along(op: ComputeOp, axis: IterVar) -> bool:
+    """Whether a step along `axis` moves no read of `op` but along its last axis."""
+    indices = [index for read in rewriting.reads(*op.body) for index in read.indices[:-1]]
+    return all(isinstance(index, dims.Size) and axis not in dims.symbols(index) for index in indices)
+
+
+def _named(outs: Tensor | Sequence[Tensor], *layout: str) -> Schedule:
+    return default_schedule(outs)
+
+
+schedule_injective = schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_extern = _named
+schedule_dense = schedule_matmul = schedule_batch_matmul = schedule_softmax = schedule_pool = _named
+schedule_adaptive_pool = schedule_conv2d_nchw = schedule_conv2d_nhwc = schedule_group_conv2d_nchw = _named
+schedule_depthwise_conv2d_nchw = schedule_depthwise_conv2d_nhwc = _named

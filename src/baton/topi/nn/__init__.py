@@ -1,0 +1,66 @@
+"""The layers of a network, as tensor expressions."""
+
+from baton.topi.nn import pooling, utils
+from baton.topi.nn.layers import (
+    bias_add,
+    depth_to_space,
+    dilate,
+    flatten,
+    layer_norm,
+    leaky_relu,
+    log_softmax,
+    lrn,
+    pad,
+    prelu,
+    relu,
+    softmax,
+    space_to_depth,
+)
+from baton.topi.nn.pooling import adaptive_pool, global_pool, pool1d, pool2d, pool3d
+from baton.topi.nn.products import (
+    batch_matmul,
+    conv2d,
+    conv2d_nchw,
+    conv2d_nhwc,
+    dense,
+    depthwise_conv2d_nchw,
+    depthwise_conv2d_nhwc,
+    group_conv2d_nchw,
+    matmul,
+)
+from baton.topi.nn.utils import get_pad_tuple, get_pad_tuple1d, get_pad_tuple3d
+
+__all__ = [
+    "adaptive_pool",
+    "batch_matmul",
+    "bias_add",
+    "conv2d",
+    "conv2d_nchw",
+    "conv2d_nhwc",
+    "dense",
+    "depth_to_space",
+    "depthwise_conv2d_nchw",
+    "depthwise_conv2d_nhwc",
+    "dilate",
+    "flatten",
+    "get_pad_tuple",
+    "get_pad_tuple1d",
+    "get_pad_tuple3d",
+    "global_pool",
+    "group_conv2d_nchw",
+    "layer_norm",
+    "leaky_relu",
+    "log_softmax",
+    "lrn",
+    "matmul",
+    "pad",
+    "pool1d",
+    "pool2d",
+    "pool3d",
+    "pooling",
+    "prelu",
+    "relu",
+    "softmax",
+    "space_to_depth",
+    "utils",
+]
