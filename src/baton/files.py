@@ -87,5 +87,7 @@ def reject_impostor(path: PathLike, head: bytes) -> None:
         raise FormatError(f"{path} is empty (0 bytes)")
     if head.startswith(b"version https://git-lfs"):
         raise FormatError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    if head.startswith(b"\x7fELF"):
+        raise FormatError(f"{path} is a shared library or a program, which Baton does not open")
     if head.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!doctype html", b"<html")):
         raise FormatError(f"{path} is an HTML web page; download the raw file instead")

@@ -9,13 +9,13 @@ from baton import dims, target
 from baton._version import __version__
 from baton.cli import console, opening, options
 from baton.cli.calibrate import calibrate
-from baton.cli.embedded import write_c
+from baton.cli.compiling import compile_
 from baton.cli.options import FillMode, parse_shapes
 from baton.cli.partition import partition
+from baton.cli.quantize import quantize
 from baton.cli.tune import tune
 from baton.errors import FormatError
 from baton.report import timing
-from baton.report.terminal import amount, count
 from baton.runtime import artifact, npz, storage
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -38,7 +38,7 @@ def baton(
 
 @app.command()
 def demo(threads: options.Threads = None) -> None:
-    """Compile a built-in network, check its answer and time it."""
+    """Partition, calibrate, quantize and compile a built-in network, and compare it with the float one."""
     from baton.cli.demo import run_demo
 
     run_demo(threads)
@@ -59,6 +59,14 @@ def run(
     ] = False,
     tuning_records: options.TuningRecords = None,
     target_name: options.Target = "llvm",
+    print_top: Annotated[
+        int | None, typer.Option(min=1, help="Show the first output's so many largest values.")
+    ] = None,
+    print_time: Annotated[bool, typer.Option("--print-time", help="Time it, as `bench` does.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each layer, as `bench` does.")] = False,
+    repeat: options.Repeat = None,
+    number: Annotated[int, typer.Option(min=1, hidden=True)] = 1,
+    device: Annotated[options.Device, typer.Option(hidden=True)] = options.Device.cpu,
 ) -> None:
     """Run a model once. With neither --inputs nor --output, try it on random inputs."""
     shapes = parse_shapes(input_shapes)
@@ -79,45 +87,22 @@ def run(
     for name, array in results.items():
         values = " ".join(f"{value!s}" for value in array.ravel()[:6]) + " ..." * (array.size > 6)
         report(f"{name}: {array.dtype}{dims.format_shape(array.shape)} = {values}")
+    if print_top and results:
+        scores = next(iter(results.values())).ravel()
+        for place in (-scores.astype(float)).argsort(kind="stable")[:print_top]:
+            report(f"{place}: {scores[place]!s}")
+    if print_time or profile:
+        times = timing.measure(compiled, arrays, repeat and repeat * number)
+        if profile:
+            console.show(timing.profile(compiled, arrays, min(len(times), 100), None))
+        report(f"Latency: {timing.latency(times, compiled.threads)}")
     if check and source:
         from baton.cli.check import run_check
 
         run_check(source, arrays, results, threads, exact)
 
 
-@app.command("compile")
-def compile_(
-    model: options.Model,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The .baton file to write, or the folder for C.")],
-    target_name: options.Target = "llvm",
-    input_shapes: options.InputShapes = None,
-    exact: options.Exact = False,
-    params: options.Params = None,
-    calibration: options.CalibrationFile = None,
-    tuning_records: options.TuningRecords = None,
-    prefix: options.Prefix = None,
-    with_main: options.WithMain = False,
-) -> None:
-    """Compile a model to a .baton file, which settles open sizes on each run; or, with --target c, to C source."""
-    from baton.formats import load
-
-    shapes, machine = parse_shapes(input_shapes), target.parse(target_name)
-    if artifact.is_artifact(model):
-        raise FormatError(f"{model} is already compiled")
-    if machine.scalar and output.suffix != ".baton":
-        write_c(model, output, shapes, params, calibration, "model" if prefix is None else prefix, with_main)
-        return
-    if prefix is not None or with_main:
-        raise typer.BadParameter(
-            "it is for --target c and a folder", param_hint="--with-main" if with_main else "--prefix"
-        )
-    opening.check_output(output, model, params, calibration, tuning_records)
-    module = load(model, shapes, params=params)
-    with opening.tuned(model, tuning_records):
-        compiled = opening.compile_module(module, machine, exact, calibration=opening.read_calibration(calibration))
-    storage.write(compiled, output)
-    weights = amount(compiled.weight_bytes, "B")
-    console.note(f"Wrote {output}: {count(len(compiled.steps), 'kernel')} for {machine.cpu}, {weights} of weights.")
+app.command("compile")(compile_)
 
 
 @app.command()
@@ -145,7 +130,7 @@ def bench(
     fill_mode: options.Fill = None,
     threads: options.Threads = None,
     exact: options.Exact = False,
-    repeat: Annotated[int | None, typer.Option(min=1, help="How many runs; by default, a second's worth.")] = None,
+    repeat: options.Repeat = None,
     top: Annotated[int | None, typer.Option(min=1, help="Show only this many of the slowest layers.")] = None,
     params: options.Params = None,
     tuning_records: options.TuningRecords = None,
@@ -163,4 +148,5 @@ def bench(
 
 app.command()(partition)
 app.command()(calibrate)
+app.command()(quantize)
 app.command()(tune)

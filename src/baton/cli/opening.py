@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from baton import dims, dtypes, target
+from baton import dims, files, target
 from baton.cli import console
 from baton.cli.options import FillMode, Shapes
 from baton.dtypes import Array
 from baton.errors import BatonError, InputError
-from baton.runtime import CompiledModel, artifact, load_compiled, npz
+from baton.runtime import CompiledModel, artifact, load_compiled, npz, storage
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import missing_inputs, solve
+from baton.runtime.inputs import filled, missing_inputs, solve
 from baton.runtime.storage import Compiled
 
 if TYPE_CHECKING:
@@ -42,6 +42,18 @@ def compile_module(
 
     with console.progress_bar() as progress:
         return build_model(module, machine, shapes or {}, exact, progress, calibration)
+
+
+def write_module(module: IRModule, path: Path, machine: target.Target, calibration: Calibration | None = None) -> None:
+    """Compiled for a .baton name, as text for .relay, and otherwise as JSON."""
+    from baton.formats.relay_json import save_json
+
+    if path.suffix.lower() == ".baton":
+        storage.write(compile_module(module, machine, exact=False, calibration=calibration), path)
+        return
+    text = module.astext() if path.suffix.lower() == ".relay" else save_json(module)
+    with files.writing(path) as file:
+        file.write(text.encode())
 
 
 def read_calibration(path: Path | None) -> Calibration | None:
@@ -121,7 +133,7 @@ def _made_up(
         console.note(f"Taking 1 for each ? in {', '.join(unnamed)}; --input-shapes sets other sizes.")
     random = np.random.default_rng(0)
     return {
-        spec.name: _filled(spec, known.get(spec.name) or _shape(spec, sizes), fill, random)
+        spec.name: filled(spec, known.get(spec.name) or _shape(spec, sizes), fill, random)
         for spec in specs
         if spec.name not in given
     }
@@ -129,18 +141,6 @@ def _made_up(
 
 def _shape(spec: TensorSpec, sizes: Mapping[dims.Symbol, int]) -> tuple[int, ...]:
     return tuple(1 if size is dims.ANY else dims.evaluate(size, sizes) for size in spec.shape)
-
-
-def _filled(spec: TensorSpec, shape: tuple[int, ...], fill: FillMode, random: np.random.Generator) -> Array:
-    dtype = dtypes.to_numpy(spec.dtype)
-    try:
-        if fill is not FillMode.random:
-            return np.full(shape, fill is FillMode.ones, dtype)
-        if spec.dtype in dtypes.FLOATS:
-            return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype)
-        return np.asarray(random.integers(0, 2, shape)).astype(dtype)  # Integers are mostly indices and masks.
-    except (MemoryError, ValueError) as error:
-        raise BatonError(f"input {spec.name!r}, of shape {list(shape)}, is too large for memory") from error
 
 
 def check_output(output: Path | None, *sources: Path | None) -> None:

@@ -16,8 +16,16 @@ class FillMode(StrEnum):
     ones = "ones"
 
 
+class Device(StrEnum):
+    cpu = "cpu"
+
+
 Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An .onnx, .pt2, .relay or .json model, or a compiled .baton file.")
+    Path, typer.Argument(metavar="MODEL", help="An .onnx, .pt2, .tflite, .relay or .json model, or a .baton file.")
+]
+SourceModel = Annotated[Path, typer.Argument(metavar="MODEL", help="A model that is not compiled yet.")]
+Data = Annotated[
+    Path, typer.Option("--data", help="A folder of .npz or .npy files, or one such file of stacked samples.")
 ]
 Params = Annotated[
     Path | None, typer.Option("--params", help="Weights that the model takes as inputs: .params, .safetensors or .npz.")
@@ -36,6 +44,7 @@ Prefix = Annotated[
     str | None, typer.Option("--prefix", help='What the names in the C start with; by default, "model".')
 ]
 WithMain = Annotated[bool, typer.Option("--with-main", help="Add a main.c that runs the C on standard input.")]
+Repeat = Annotated[int | None, typer.Option(min=1, help="How many runs to time; by default, a second's worth.")]
 Withhold = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An operator or layer to keep on the host.")]
 CalibrationFile = Annotated[Path | None, typer.Option("--calibration", help="What `baton calibrate` wrote.")]
 TuningRecords = Annotated[Path | None, typer.Option("--tuning-records", help="What `baton tune` wrote.")]

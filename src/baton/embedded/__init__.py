@@ -2,5 +2,6 @@
 
 from baton.embedded.export import export_c
 from baton.embedded.model import CModel, generate
+from baton.embedded.shared import export_shared_library
 
-__all__ = ["CModel", "export_c", "generate"]
+__all__ = ["CModel", "export_c", "export_shared_library", "generate"]

@@ -18,7 +18,8 @@ class Port:
     name: str
     shape: tuple[int, ...]
     dtype: str
-    c_name: str
+    c_name: str  # That of its parameter.
+    role: str  # Such as `input_0`, for the names of its macros, which outlast a change of the model.
 
     @property
     def c_type(self) -> str:
@@ -36,8 +37,14 @@ class Port:
 def ports(specs: tuple[TensorSpec, ...], side: str) -> tuple[Port, ...]:
     words = names.identifiers(spec.name for spec in specs)
     return tuple(
-        Port(spec.name, tuple(dims.evaluate(size, {}) for size in spec.shape), spec.dtype, f"{side}_{word}")
-        for spec, word in zip(specs, words, strict=True)
+        Port(
+            spec.name,
+            tuple(dims.evaluate(size, {}) for size in spec.shape),
+            spec.dtype,
+            f"{side}_{word}",
+            f"{side}put_{i}",
+        )
+        for i, (spec, word) in enumerate(zip(specs, words, strict=True))
     )
 
 
@@ -54,20 +61,24 @@ class Interface:
     def macro(self, *parts: str) -> str:
         return "_".join([self.prefix, *parts]).upper()
 
-    def run_signature(self, end: str) -> str:
-        inputs = (f"const {port.c_type} *{port.c_name}" for port in self.inputs)
-        outputs = (f"{port.c_type} *{port.c_name}" for port in self.outputs)
-        return blocks.signature(f"int32_t {self.prefix}_run", [*inputs, *outputs, "void *arena"], end)
-
     @property
-    def header(self) -> str:
-        macro, prefix, guard = self.macro, self.prefix, f"BATON_MODEL_{self.prefix}_H"
-        tensors = "".join(
+    def tensor_parameters(self) -> list[str]:
+        inputs = (f"const {port.c_type} *{port.c_name}" for port in self.inputs)
+        return [*inputs, *(f"{port.c_type} *{port.c_name}" for port in self.outputs)]
+
+    def run_signature(self, end: str) -> str:
+        return blocks.signature(f"int32_t {self.prefix}_run", [*self.tensor_parameters, "void *arena"], end)
+
+    def tensor_macros(self, port: Port) -> str:
+        return (
             f"/* {names.comment(repr(port.name))}: {port.dtype}{dims.format_shape(port.shape)} */\n"
-            f"#define {macro(port.c_name, 'count')} {port.count}\n"
-            f"#define {macro(port.c_name, 'bytes')} {port.bytes}\n"
-            for port in (*self.inputs, *self.outputs)
+            f"#define {self.macro(port.role, 'count')} {port.count}\n"
+            f"#define {self.macro(port.role, 'bytes')} {port.bytes}\n"
         )
+
+    def framed(self, declarations: str) -> str:
+        """As a header, for C and C++."""
+        guard = f"BATON_MODEL_{self.prefix}_H"
         return f"""\
 /* A model that Baton compiled. Tensors are dense and row-major. */
 #ifndef {guard}
@@ -79,7 +90,20 @@ class Interface:
 extern "C" {{
 #endif
 
-{tensors}
+{declarations}
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+    @property
+    def header(self) -> str:
+        macro, prefix = self.macro, self.prefix
+        return self.framed(f"""\
+{"".join(map(self.tensor_macros, (*self.inputs, *self.outputs)))}
 #define {macro("weight_bytes")} {self.weight_bytes}
 #define {macro("arena_bytes")} {self.arena_bytes}
 #define {macro("arena_alignment")} {self.arena_alignment}
@@ -101,32 +125,22 @@ typedef union {{
 const char *{prefix}_status_text(int32_t status);
 
 /* After a run that failed, the number that the text of its status calls <value>. */
-int64_t {prefix}_fault_value(const void *arena);
-
-#ifdef __cplusplus
-}}
-#endif
-
-#endif
-"""
+int64_t {prefix}_fault_value(const void *arena);""")
 
     @property
     def main(self) -> str:
         macro, prefix, every = self.macro, self.prefix, (*self.inputs, *self.outputs)
         arrays = "".join(
-            f"static {port.c_type} the_{port.c_name}[{macro(port.c_name, 'count') if port.count else 1}];\n"
-            for port in every
+            f"static {port.c_type} {port.role}[{macro(port.role, 'count') if port.count else 1}];\n" for port in every
         )
         reads = "".join(
-            f"    if (fread(the_{port.c_name}, 1, {macro(port.c_name, 'bytes')}, stdin) != {port.bytes})\n"
-            f'        return stop("standard input ends within the {port.bytes} bytes of {port.c_name}");\n'
+            f"    if (fread({port.role}, 1, {macro(port.role, 'bytes')}, stdin) != {port.bytes})\n"
+            f'        return stop("standard input ends within the {port.bytes} bytes of {port.role}");\n'
             for port in self.inputs
             if port.bytes
         )
-        writes = "".join(
-            f"    fwrite(the_{port.c_name}, 1, {macro(port.c_name, 'bytes')}, stdout);\n" for port in self.outputs
-        )
-        arguments = [*(f"the_{port.c_name}" for port in every), "&memory"]
+        writes = "".join(f"    fwrite({port.role}, 1, {macro(port.role, 'bytes')}, stdout);\n" for port in self.outputs)
+        arguments = [*(f"{port.role}" for port in every), "&memory"]
         return f"""\
 /* Runs the model once: the inputs' bytes come from standard input, and the outputs' go to standard output. */
 #include <stdio.h>

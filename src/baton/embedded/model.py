@@ -39,6 +39,7 @@ class CModel(Interface):
     source: str
     steps: tuple[Step, ...]
     branches: bool  # Whether a step may run any number of times.
+    stack_array_bytes: int  # The most that one kernel has.
     math_functions: tuple[str, ...]
     flags: tuple[str, ...]  # What its back ends ask of the C compiler.
 
@@ -53,11 +54,17 @@ class CModel(Interface):
             "arena_bytes": self.arena_bytes,
             "arena_alignment": self.arena_alignment,
             "weight_bytes": self.weight_bytes,
+            "stack_array_bytes": self.stack_array_bytes,
             "math_functions": list(self.math_functions),
             "compiler_flags": list(self.flags),
             "statuses": statuses(self.steps),
             "steps": [{"layers": list(step.layers), "operators": list(step.operators)} for step in self.steps],
         }
+
+    @property
+    def whole_source(self) -> str:
+        """With the header written out in it."""
+        return self.source.replace(f'#include "{self.stem}.h"', self.header, 1)
 
     def write(self, folder: files.PathLike, with_main: bool = False) -> None:
         """Other files in `folder` are left as they are."""
@@ -75,7 +82,8 @@ class CModel(Interface):
 
 
 def _describe(port: Port) -> dict[str, Any]:
-    return vars(port) | {"shape": list(port.shape), "c_type": port.c_type, "bytes": port.bytes}
+    tensor = {"name": port.name, "shape": list(port.shape), "dtype": port.dtype, "bytes": port.bytes}
+    return tensor | {"c_name": port.c_name, "c_type": port.c_type}
 
 
 def generate(
@@ -122,6 +130,7 @@ def generate(
         source="\n\n".join(parts) + "\n",
         steps=tuple(step for _, step in steps.values()),
         branches=schedule.branches,
+        stack_array_bytes=max((x.code.stack_bytes for x in used if not isinstance(x.code, Unit)), default=0),
         math_functions=tuple(math_functions),
         flags=tuple(flag for flags in dict.fromkeys(unit.flags for unit in units) for flag in flags),
     )

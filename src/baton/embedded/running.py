@@ -39,8 +39,11 @@ _FAULT_VALUE = """\
 
 def statuses(steps: Sequence[Step]) -> list[str]:
     """What each status means."""
-    faults = (f"{fault.format('<value>')}, in {label(step)}" for step in steps for fault in step.faults)
-    return ["success", "the arena is not aligned", *faults]
+    return ["success", "the arena is not aligned", *fault_texts(steps)]
+
+
+def fault_texts(steps: Sequence[Step]) -> list[str]:
+    return [f"{fault.format('<value>')}, in {label(step)}" for step in steps for fault in step.faults]
 
 
 class Runner:

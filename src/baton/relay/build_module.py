@@ -1,4 +1,4 @@
-"""Building a module for the graph executor, and choosing an executor."""
+"""Building a module for the graph executor or the ahead-of-time one, and choosing an executor."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 from baton.errors import ArgumentError, UnsupportedError
 from baton.ir import Function, IRModule
 from baton.relay import transform
-from baton.relay.backend import targets
+from baton.relay.backend import options, targets
+from baton.relay.backend.aot import AOTExecutorFactoryModule
 from baton.relay.backend.binding import bind_params_by_name
 from baton.relay.backend.executors import Executor, GraphExecutor, executor_for
 from baton.relay.backend.graph_executor import GraphExecutorFactoryModule
@@ -28,17 +29,20 @@ def build(
     mod_name: str = "default",
     *,
     mod: IRModule | Function | None = None,
-) -> GraphExecutorFactoryModule:
+) -> GraphExecutorFactoryModule | AOTExecutorFactoryModule:
     """Compile `main`, with `params` as constants. The code is the same at every `opt_level`. `mod` is an older name."""
     targets.check_host(target_host)
     if isinstance(executor, Mapping):  # Before there was a choice of executor, the parameters came fourth.
         executor, params = "graph", executor
-    if (name := getattr(executor, "name", executor)) != "graph":
-        raise UnsupportedError(f"relay.build has the executor 'graph', not {name!r}")
+    if not isinstance(executor, options.Executor):
+        executor = options.Executor(getattr(executor, "name", executor))
     if workspace_memory_pools or constant_memory_pools:
         raise UnsupportedError("Baton plans its own memory, and does not take memory pools")
     module = as_module(mod if ir_mod is None else ir_mod)
     module["main"] = bind_params_by_name(module["main"], params or {})
+    if executor.name == "aot":
+        runtime = runtime if isinstance(runtime, options.Runtime) else options.Runtime(runtime)
+        return AOTExecutorFactoryModule(module, targets.describe(target), executor, runtime, mod_name or "default")
     return GraphExecutorFactoryModule(module, targets.describe(target), compile_graph(module, target), mod_name)
 
 
@@ -77,7 +81,7 @@ def create_executor(
     *,
     ctx: Device | None = None,
 ) -> Executor:
-    """`kind` is "debug" for the NumPy interpreter, or "graph" or "vm" for native code. `ctx` is an older `device`."""
+    """`kind` is "debug" for the NumPy interpreter; "graph", "aot" and "vm" are native. `ctx` is an older `device`."""
     if mod is not None and (params or not isinstance(mod, IRModule)):
         mod = as_module(mod)
         mod["main"] = bind_params_by_name(mod["main"], params or {})

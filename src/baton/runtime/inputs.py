@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from baton import dims, dtypes
 from baton.dims import Symbol
 from baton.dtypes import Array
-from baton.errors import InputError
+from baton.errors import BatonError, InputError
 from baton.runtime import dlpack
 from baton.runtime.artifact import TensorSpec
 
@@ -87,3 +87,16 @@ def solve(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dic
                 f"and the model expects {dims.format_shape(spec.shape)}{known}"
             )
     return values
+
+
+def filled(spec: TensorSpec, shape: tuple[int, ...], fill: str, random: np.random.Generator) -> Array:
+    """An input that is made up, of "zeros", of "ones" or at "random"."""
+    dtype = dtypes.to_numpy(spec.dtype)
+    try:
+        if fill != "random":
+            return np.full(shape, fill == "ones", dtype)
+        if spec.dtype in dtypes.FLOATS:
+            return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype)
+        return np.asarray(random.integers(0, 2, shape)).astype(dtype)  # Integers are mostly indices and masks.
+    except (MemoryError, ValueError) as error:
+        raise BatonError(f"input {spec.name!r}, of shape {list(shape)}, is too large for memory") from error

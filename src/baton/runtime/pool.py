@@ -13,7 +13,7 @@ from baton.runtime import memory, native
 from baton.runtime.abi import Context
 
 _SPIN_NS = 500_000  # Long enough to bridge the gap between two calls; after it an idle worker sleeps.
-_TEAM_BYTES, _SHARE_BYTES = 512, 128  # The sizes of %Team and %Share in pool.ll.
+TEAM_BYTES, SHARE_BYTES = 512, 128  # The sizes of %Team and %Share in pool.ll.
 _PAUSES = {
     "x86_64": ("call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"),
     "aarch64": ("call void @llvm.aarch64.hint(i32 1)", "declare void @llvm.aarch64.hint(i32)"),
@@ -33,13 +33,17 @@ def pin(cpus: frozenset[int]) -> None:
     _placement.cpus = cpus
 
 
+def source(machine: target.Target) -> str:
+    """The pool, in LLVM IR."""
+    pause, declaration = _PAUSES[machine.arch]
+    return Template(Path(__file__).with_name("pool.ll").read_text()).substitute(
+        vars(Context), PAUSE=pause, PAUSE_DECLARATION=declaration, SPIN_NS=_SPIN_NS, CLOCK=time.CLOCK_MONOTONIC
+    )
+
+
 class Pool:
     def __init__(self) -> None:
-        pause, declaration = _PAUSES[target.host().arch]
-        text = Template(Path(__file__).with_name("pool.ll").read_text()).substitute(
-            vars(Context), PAUSE=pause, PAUSE_DECLARATION=declaration, SPIN_NS=_SPIN_NS, CLOCK=time.CLOCK_MONOTONIC
-        )
-        self._library = native.link([text], ["launch", "clock_ns", "start_team"])
+        self._library = native.link([source(target.host())], ["launch", "clock_ns", "start_team"])
         self.launch, self.clock = self._library["launch"], self._library["clock_ns"]
         self._start_team = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._library["start_team"])
         self._idle: defaultdict[tuple[int, frozenset[int] | None], list[int]] = defaultdict(list)
@@ -51,7 +55,7 @@ class Pool:
         try:
             return self._idle[threads, _placement.cpus].pop()
         except IndexError:
-            team = memory.allocate(_TEAM_BYTES + threads * _SHARE_BYTES)
+            team = memory.allocate(TEAM_BYTES + threads * SHARE_BYTES)
             _keep_forever(team)
             self._start_team(team.ctypes.data, threads)
             return team.ctypes.data

@@ -129,7 +129,7 @@ class VMExecutor(Executor):
 
 
 def executor_for(kind: str) -> type[Executor]:
-    kinds = {"debug": Interpreter, "graph": GraphExecutor, "vm": VMExecutor}
+    kinds = {"debug": Interpreter, "graph": GraphExecutor, "aot": GraphExecutor, "vm": VMExecutor}
     if kind not in kinds:
         raise UnsupportedError(f"there is no executor named {kind!r}; the kinds are {', '.join(kinds)}")
     return kinds[kind]

@@ -68,6 +68,9 @@ class _Session:
     def get_input_index(self, name: str) -> int:
         return list(self._specs).index(name) if name in self._specs else -1
 
+    def get_input_name(self, index: int) -> str:
+        return self._spec(index).name
+
     def get_input_info(self) -> dict[str, dict[str, Any]]:
         specs = self._specs.values()
         return {"shape": {s.name: s.shape for s in specs}, "dtype": {s.name: s.dtype for s in specs}}
@@ -123,7 +126,7 @@ def _zeros(spec: TensorSpec) -> Array:
     return np.zeros(ir.TensorType(spec.shape).concrete_shape, dtypes.to_numpy(spec.dtype))
 
 
-def _start(model: CompiledModel, *devices: Device) -> Module:
+def start(model: CompiledModel, *devices: Device) -> Module:
     for device in devices:
         require_cpu(device)
     session = _Session(model)
@@ -145,10 +148,8 @@ def graph_json(model: CompiledModel) -> str:
 
 
 def library_of(model: CompiledModel, name: str = "default", **functions: Callable[..., Any]) -> Module:
-    makers: dict[str, Callable[..., Module]] = dict.fromkeys(
-        ("default", name), lambda *devices: _start(model, *devices)
-    )
-    makers["debug_create"] = lambda _name, *devices: _start(model, *devices)
+    makers: dict[str, Callable[..., Module]] = dict.fromkeys(("default", name), lambda *devices: start(model, *devices))
+    makers["debug_create"] = lambda _name, *devices: start(model, *devices)
     return Module({**makers, **functions, "get_graph_json": lambda: graph_json(model), "get_graph_params": dict}, model)
 
 

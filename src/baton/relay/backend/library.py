@@ -55,7 +55,7 @@ class Module:
         self._content.save(file_name)
 
     def get_source(self, fmt: str = "") -> str:
-        """The kernels, as LLVM IR or with "asm" as assembly."""
+        """The kernels, as LLVM IR or with "asm" as assembly; for the target "c", as C."""
         if "get_source" not in self._functions:
             raise BatonError("only the library that `relay.build` returns can show its source")
         return str(self["get_source"](fmt or "ll"))
@@ -63,9 +63,11 @@ class Module:
     def save(self, file_name: PathLike, fmt: str = "") -> None:
         """Write the source, in the language that `fmt` or the suffix names."""
         language = fmt or Path(file_name).suffix.lstrip(".")
-        if language not in ("ll", "s", "asm"):
-            raise UnsupportedError(f"save writes .ll and .s files, not {language!r}; export_library writes one to load")
-        source = self.get_source("ll" if language == "ll" else "asm")
+        if language not in ("ll", "s", "asm", "c"):
+            raise UnsupportedError(
+                f"save writes .ll, .s and .c files, not {language!r}; export_library writes one to load"
+            )
+        source = self.get_source("asm" if language == "s" else language)
         with writing(file_name) as file:
             file.write(source.encode())
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from baton import ir
+from baton import embedded, ir
 from baton.compiler import compile
 from baton.compiler.listing import listing
 from baton.errors import ArgumentError
@@ -58,6 +58,8 @@ def compile_graph(module: IRModule, target: Any) -> CompiledModel:
 def graph_lister(module: IRModule, target: Any) -> Callable[[str], str]:
     """A function that gives the code of `compile_graph`, as it would be made now, in the language that is named."""
     machine, exact = targets.resolve(target), is_exact()
+    if machine.scalar:
+        return lambda _: embedded.generate(for_compiler(module, target)).whole_source
     return lambda language: listing(for_compiler(module, target), machine, exact, language)
 
 

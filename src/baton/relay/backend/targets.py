@@ -22,7 +22,7 @@ class TargetKind:
 
 
 class Target:
-    """Any target can be described, so that programs can ask about it. Only `llvm` can be compiled for."""
+    """Any target can be described, so that programs can ask about it. Only `llvm` and `c` can be compiled for."""
 
     def __init__(self, target: str | Mapping[str, Any] | Target, host: str | Target | None = None) -> None:
         options = _options(target)
@@ -124,7 +124,7 @@ def resolve(target: Any) -> machines.Target:
 def spelled(target: Any) -> str:
     """The target as `baton.compile` takes it."""
     described = describe(target)
-    if described.kind.name not in ("llvm", "stackvm"):
-        raise UnsupportedError(f"Baton does not compile for the target {described.kind.name!r}; use 'llvm'")
+    if described.kind.name not in ("llvm", "stackvm", "c"):
+        raise UnsupportedError(f"Baton does not compile for the target {described.kind.name!r}; use 'llvm' or 'c'")
     flags = (_flag(name, value) for name, value in described.attrs.items() if name in _DECISIVE)
-    return shlex.join(["llvm", *flags])
+    return shlex.join(["c" if described.kind.name == "c" else "llvm", *flags])

@@ -1,0 +1,3 @@
+"""Where TVM keeps `Executor`."""
+
+from baton.relay.backend import Executor

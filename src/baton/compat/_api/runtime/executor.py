@@ -1,0 +1,3 @@
+"""`tvm.runtime.executor`."""
+
+from baton.relay.backend.aot import AotModule

@@ -1,0 +1,119 @@
+"""A model's LLVM code, its weights and the thread pool as a shared library, which needs no Python."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from baton import files
+from baton import target as targets
+from baton.compiler import cache
+from baton.compiler.driver import Progress, quiet
+from baton.compiler.models import build_model, opened
+from baton.compiler.tuned import Tuning, applying
+from baton.embedded import names, toolchain
+from baton.embedded.shared_interface import SharedInterface
+from baton.errors import BatonError, UnsupportedError
+from baton.files import PathLike
+from baton.formats.parameters import Params
+from baton.ir import IRModule
+from baton.runtime import pool
+from baton.runtime.artifact import Artifact
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def export_shared_library(
+    module: IRModule | PathLike | ModelProto,
+    path: PathLike,
+    target: str = "llvm",
+    *,
+    prefix: str = "model",
+    cross_compiler: str | None = None,
+    cross_compiler_options: str = "",
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    params: Params | None = None,
+    exact: bool = False,
+    tuning: Tuning | None = None,
+) -> None:
+    """Write a model as the shared library `path`, and beside it a C header of the same name with the suffix `.h`.
+
+    Every external name starts with `prefix`. The system's C compiler links it, or for another architecture the
+    `cross_compiler`. The other arguments are those of `baton.compile`.
+    """
+    machine = targets.parse(target)
+    command = linker(machine, cross_compiler, cross_compiler_options)
+    module, fixed = opened(module, shapes, params, None)
+    with applying(tuning):
+        write_library(module, Path(path), machine, command, prefix, fixed, exact)
+
+
+def linker(machine: targets.Target, cross_compiler: str | None, options: str) -> list[str]:
+    """The command that links for `machine`."""
+    if machine.scalar:
+        raise UnsupportedError("a shared library is made from the target 'llvm'; the target 'c' gives source to build")
+    try:
+        flags = shlex.split(options)
+    except ValueError as error:
+        raise BatonError(f"the cross compiler's options {options!r} cannot be read: {error}") from None
+    if cross_compiler is None and machine.arch == targets.host().arch:
+        try:
+            return [*toolchain.compiler(), *flags]
+        except BatonError as error:
+            raise BatonError(f"a shared library is made by the system's linker: {error}") from None
+    name = cross_compiler or f"{machine.arch}-linux-gnu-gcc"
+    if not (found := shutil.which(name)):
+        raise BatonError(
+            f"a shared library for {machine.arch} needs a C compiler to link it, and {name} is not there; "
+            "install one, and name it with --cross-compiler or cross_compiler="
+        )
+    return [found, *flags]
+
+
+def write_library(
+    module: IRModule,
+    path: Path,
+    machine: targets.Target,
+    command: Sequence[str],
+    prefix: str,
+    shapes: Mapping[str, Sequence[int]],
+    exact: bool,
+    progress: Progress = quiet,
+) -> Artifact:
+    names.checked_prefix(prefix)
+    if path.suffix == ".h":
+        raise BatonError(f"cannot write {path}: that is the name of its header")
+    artifact = build_model(module, machine, shapes, exact, progress)
+    if not isinstance(artifact, Artifact):
+        raise UnsupportedError(
+            "the model cannot become a shared library: it needs Baton's virtual machine, for sizes that depend on "
+            "data, closures, data types, offloaded subgraphs, or a size that has to be fixed with shapes= or "
+            "--input-shapes. A .baton file holds such models"
+        )
+    interface, threads = (
+        SharedInterface(artifact, prefix),
+        f'target triple = "{machine.triple}"\n{pool.source(machine)}',
+    )
+    objects = [*artifact.objects, *cache.objects({cache.key(threads): threads}, lambda done: None)]
+    with tempfile.TemporaryDirectory(prefix="baton-") as name:
+        folder = Path(name)
+        parts = {folder / f"{number}.o": code for number, code in enumerate(objects)}
+        parts[folder / "library.c"] = interface.source(folder / "weights").encode()
+        for part, content in parts.items():
+            part.write_bytes(content)
+        artifact.weights.tofile(folder / "weights")
+        (folder / "exports").write_text(f"{{ global: {'; '.join(interface.exports)}; local: *; }};")
+        # The workers outlive any call, so the library must never be unloaded.
+        options = ["--version-script", str(folder / "exports"), "-soname", path.name, "-z", "nodelete", "-z", "defs"]
+        flags = ["-shared", "-fPIC", "-O2", "-fwrapv", *(word for option in options for word in ("-Xlinker", option))]
+        toolchain.run([*command, *flags], [*parts, "-lm", "-pthread"], folder / "library.so")
+        with (folder / "library.so").open("rb") as linked, files.writing(path) as file:
+            shutil.copyfileobj(linked, file)
+    with files.writing(path.with_suffix(".h")) as file:
+        file.write(interface.header.encode())
+    return artifact

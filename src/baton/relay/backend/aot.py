@@ -1,0 +1,110 @@
+"""Relay's ahead-of-time executor: with the target "c", source for firmware; with "llvm", an ordinary compiled model."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from baton import embedded, ir
+from baton.embedded import library_format
+from baton.errors import BatonError, UnsupportedError
+from baton.files import PathLike
+from baton.ir.signature import OUTPUT_NAMES
+from baton.relay.backend import targets
+from baton.relay.backend.graph_executor import GraphModule, start
+from baton.relay.backend.library import Module
+from baton.relay.backend.options import Executor, Runtime
+from baton.relay.backend.preparation import compile_graph, for_compiler, graph_lister
+from baton.runtime import CompiledModel
+from baton.runtime.ndarray import Device, NDArray
+
+
+def output_names(main: ir.Function, count: int) -> list[str]:
+    """The model's own, or else those that this executor makes up."""
+    return list(main.attrs.get(OUTPUT_NAMES) or (["output"] if count == 1 else (f"output{n}" for n in range(count))))
+
+
+class AOTExecutorFactoryModule:
+    """What `relay.build` returns for this executor. C is built for this machine only if it is run or exported."""
+
+    def __init__(
+        self, ir_mod: ir.IRModule, target: targets.Target, executor: Executor, runtime: Runtime, libmod_name: str
+    ) -> None:
+        self.ir_mod, self.target, self.libmod_name = ir_mod, [target], libmod_name
+        self.executor, self.runtime = executor, runtime
+        self.params: dict[str, NDArray] = {}
+        if executor.get("interface-api") == "c" and not executor.get("unpacked-api"):
+            raise BatonError('the interface "c" passes plain pointers, so it needs "unpacked-api": True')
+        self._library = self._generate(target) if targets.resolve(target).scalar else None
+        if self._library is None:
+            self._model = compile_graph(ir_mod, target)
+        makers = dict.fromkeys(("default", libmod_name), self._start)
+        library = self._library
+        lister = (
+            (lambda _: library.entry_source + library.code.whole_source) if library else graph_lister(ir_mod, target)
+        )
+        self.lib = self.module = Module({**makers, "get_source": lister}, self)
+
+    def _generate(self, target: targets.Target) -> library_format.Library:
+        prefix = library_format.mangled(self.libmod_name)
+        code = embedded.generate(for_compiler(self.ir_mod, target), f"{prefix}_model")
+        return library_format.Library(
+            self.libmod_name,
+            code,
+            output_names(self.ir_mod["main"], len(code.outputs)),
+            has_structs=self.executor.get("interface-api") == "c",
+            is_unpacked=bool(self.executor.get("unpacked-api")),
+            alignment=self.executor.get("workspace-byte-alignment", 1),
+            target=str(target),
+            program=str(self.ir_mod),
+        )
+
+    @cached_property
+    def _model(self) -> CompiledModel:
+        return compile_graph(self.ir_mod, self.target[0])
+
+    def _start(self, *devices: Device) -> Module:
+        return start(self._model, *devices)
+
+    def export_library(self, file_name: PathLike, *args: object, **kwargs: object) -> None:
+        """Write a file for `load_module`, in Baton's format whatever its suffix."""
+        self._model.save(file_name)
+
+    save = export_library
+
+    def get_devices(self) -> list[str]:
+        return []
+
+    def get_executor_config(self) -> None:
+        """There is no graph to interpret."""
+
+    def get_lib(self) -> Module:
+        return self.lib
+
+    def get_params(self) -> dict[str, NDArray]:
+        return self.params
+
+    def __getitem__(self, name: str) -> Any:
+        return self.lib[name]
+
+
+class AotModule(GraphModule):
+    """Set the inputs, run, and read the outputs."""
+
+    def get_input_name(self, index: int) -> str:
+        return str(self.module["get_input_name"](index))
+
+
+def library_of(built: object) -> library_format.Library:
+    if not isinstance(built, AOTExecutorFactoryModule) or built._library is None:
+        raise UnsupportedError(
+            'a Model Library Format archive holds what is built for the target "c" with the executor "aot"'
+        )
+    return built._library
+
+
+def export_model_library_format(mods: object, file_name: PathLike) -> Path:
+    """Write a tar file with the C of a built module, or of a list of them, its headers and `metadata.json`."""
+    library_format.write(list(map(library_of, mods if isinstance(mods, list | tuple) else [mods])), file_name)
+    return Path(file_name)

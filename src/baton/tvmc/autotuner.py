@@ -1,0 +1,47 @@
+"""The second step, which may be left out."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from baton import tuning
+from baton.errors import UnsupportedError
+from baton.files import PathLike
+from baton.formats.tuning_records import TuningRecords
+from baton.relay.backend import targets
+from baton.relay.backend.preparation import for_compiler, prepare
+from baton.tvmc.model import TVMCModel
+
+_SECONDS_FOR_A_TRIAL, _MOST_SECONDS = 0.25, 600
+
+
+def tune_model(
+    tvmc_model: TVMCModel,
+    target: Any,
+    tuning_records: PathLike | None = None,
+    prior_records: PathLike | None = None,
+    enable_autoscheduler: bool = False,
+    rpc_key: str | None = None,
+    hostname: str | None = None,
+    port: int | str | None = 9090,
+    trials: int = 10000,
+    *,
+    timeout: float = 20,
+    seconds: float | None = None,
+    **search_options: Any,
+) -> str:
+    """Run `baton.tune`, and give the path of the records. The search starts from `prior_records`.
+
+    Its budget is `seconds`, or else a quarter of a second for each of the `trials`, up to ten minutes. There is one
+    search, so the options that choose among TVM's have no effect.
+    """
+    if rpc_key or hostname:
+        raise UnsupportedError("Baton has no RPC; to tune on other machines, give baton.tune a Dask scheduler")
+    path = tuning_records or tvmc_model.default_tuning_records_path()
+    if prior_records and os.path.realpath(prior_records) != os.path.realpath(path):
+        own = TuningRecords.load(path) if Path(path).exists() else TuningRecords()
+        TuningRecords([*own, *TuningRecords.load(prior_records)]).save(path)
+    budget = min(max(trials, 1) * _SECONDS_FOR_A_TRIAL, _MOST_SECONDS) if seconds is None else seconds
+    module = for_compiler(prepare(tvmc_model.mod, tvmc_model.params), target)
+    tuning.tune(module, budget, output=path, target=targets.spelled(target), timeout=timeout)
+    return os.fspath(path)

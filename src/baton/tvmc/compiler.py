@@ -1,0 +1,78 @@
+"""The third step."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from baton import embedded, files, relay
+from baton.compiler.tuned import applying
+from baton.errors import ArgumentError, UnsupportedError
+from baton.relay.backend import Executor, Runtime, targets
+from baton.relay.backend.aot import export_model_library_format
+from baton.relay.backend.dumps import write_dumps
+from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.tvmc.model import TVMCModel, TVMCPackage
+
+
+def compile_model(
+    tvmc_model: TVMCModel,
+    target: Any,
+    opt_level: int = 3,
+    executor: Executor | None = None,
+    runtime: Runtime | None = None,
+    tuning_records: files.PathLike | None = None,
+    package_path: files.PathLike | None = None,
+    cross: str | None = None,
+    cross_options: str | None = None,
+    output_format: str = "so",
+    dump_code: str | Sequence[str] | None = None,
+    *,
+    target_host: Any = None,
+    disabled_pass: Iterable[str] | None = None,
+    pass_context_configs: Iterable[str] | None = None,
+    additional_target_options: Mapping[str, Mapping[str, Any]] | None = None,
+    use_vm: bool = False,
+    mod_name: str = "default",
+    workspace_pools: None = None,
+    instruments: Sequence[Any] | None = None,
+    desired_layout: str | Sequence[str] | None = None,
+    desired_layout_ops: Sequence[str] | None = None,
+    mixed_precision: bool = False,
+) -> TVMCPackage:
+    """Write a package for `run`; or, if `package_path` ends in ".so", a shared library, which `cross` links.
+
+    With `output_format="mlf"` it is a Model Library Format archive, for the target "c" and the executor "aot".
+    `dump_code` names what to write beside it, among "relay", "ll", "asm" and "c". Without `tuning_records`, those
+    that `tune` left with the model apply. Baton chooses its own passes and layouts, whatever the options say of them.
+    """
+    if output_format not in ("so", "mlf"):
+        raise ArgumentError(f'the output format is "so" or "mlf", not {output_format!r}')
+    if workspace_pools:
+        raise UnsupportedError("Baton plans its own memory, and does not take memory pools")
+    target = targets.describe(target)
+    target = targets.Target(target.export() | dict((additional_target_options or {}).get(target.kind.name, {})))
+    if tuning_records is None and Path(own := tvmc_model.default_tuning_records_path()).exists():
+        tuning_records = own
+    path = Path(package_path or tvmc_model.default_package_path())
+    config = {"baton.exact": is_exact()}
+    with relay.transform.PassContext(opt_level, instruments=instruments, config=config), applying(tuning_records):
+        module = prepare(tvmc_model.mod, tvmc_model.params)
+        if mixed_precision:
+            module = relay.transform.ToMixedPrecision()(module)
+        write_dumps(module, target, dump_code or (), path)
+        if output_format == "so" and path.suffix == ".so":
+            embedded.export_shared_library(
+                for_compiler(module, target),
+                path,
+                targets.spelled(target),
+                cross_compiler=cross,
+                cross_compiler_options=cross_options or "",
+                exact=is_exact(),
+            )
+        else:
+            executor = executor or Executor("aot" if output_format == "mlf" else "graph")
+            built = relay.build(module, target, executor=executor, runtime=runtime or "cpp", mod_name=mod_name)
+            export_model_library_format(built, path) if output_format == "mlf" else built.export_library(path)
+    package = TVMCPackage(path)
+    package._owner = tvmc_model
+    return package
