@@ -65,8 +65,8 @@ LAYERS = {
     "batch matmul": layer(MATMUL, batch_matmul, left=(3, 1, 13, 37), right=(2, 37, 19)),
     "batch matmul with shared panels": layer(MATMUL, batch_matmul, left=(2, 3, 5, 9), right=(2, 1, 9, 33)),
     "direct": layer(DIRECT, conv, shape=(2, 19, 23, 17), filters=(37, 19, 3, 3), strides=2, padding=(0, 1, 2, 1)),
-    "direct on colours": layer(DIRECT, conv, shape=(1, 3, 29, 31), filters=(17, 3, 7, 7), strides=2, padding=3),
-    "direct, deep": layer(DIRECT, conv, shape=(1, 401, 7, 7), filters=(67, 401, 3, 3), dilation=2, padding=2),
+    "direct on colours": layer(DIRECT, conv, shape=(1, 3, 29, 31), filters=(17, 3, 3, 3), strides=2, padding=1),
+    "direct, deep": layer(DIRECT, conv, shape=(1, 401, 7, 7), filters=(67, 401, 3, 3), dilation=2, strides=2),
     "1x1": layer(DIRECT, conv, shape=(2, 23, 11, 13), filters=(41, 23, 1, 1)),
     "1x1 with strides": layer(DIRECT, conv, shape=(1, 16, 11, 13), filters=(9, 16, 1, 1), strides=2),
     "grouped": layer(DIRECT, conv, shape=(2, 15, 9, 7), filters=(21, 5, 3, 2), groups=3, padding=1),
@@ -80,6 +80,8 @@ LAYERS = {
     "winograd on few pixels": layer(WINOGRAD, conv, shape=(2, 131, 11, 10), filters=(67, 131, 3, 3), padding=1),
     "winograd 5x5": layer(WINOGRAD, conv, shape=(1, 33, 17, 19), filters=(31, 33, 5, 5), padding=(2, 0, 1, 3)),
     "winograd 1x3": layer(WINOGRAD, conv, shape=(1, 96, 19, 23), filters=(96, 96, 1, 3)),
+    "winograd on colours": layer(WINOGRAD, conv, shape=(1, 3, 29, 31), filters=(17, 3, 7, 7), strides=2, padding=3),
+    "winograd, dilated": layer(WINOGRAD, conv, shape=(2, 35, 301), filters=(33, 35, 7), dilation=3, padding=(9, 4)),
     "max pool": layer(
         "nn.max_pool2d", pool, kind="max", shape=(2, 54, 52, 19), pool_size=3, strides=2, padding=1, ceil_mode=True
     ),

@@ -1,14 +1,15 @@
 """Attention: a task takes a block of queries through both products, so the scores never leave its cache."""
 
-from baton import dtypes, loops, te
+from dataclasses import replace
+
+from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.kernels.registry import template
 from baton.kernels.rows import exponentiate
 from baton.kernels.tile import Product, RowTiles, Tile, estimate
 from baton.ops.attention import HIDDEN, Attention
 from baton.ops.base import broadcast_indices, read_broadcast, type_of, widened
-from baton.ops.packed import PackPanels
-from baton.te.autoschedule import materialize, with_plain_rows
+from baton.te.autoschedule import with_plain_rows
 from baton.te.kernel import Kernel, Sink
 
 
@@ -20,6 +21,21 @@ def _logit(attrs: Attention, product: loops.Expr, bias: loops.Expr) -> loops.Exp
     return loops.select(bias <= HIDDEN, bias, logit) if attrs.masking else logit
 
 
+def _packed(k: Kernel, matrices: te.Tensor, tile: Tile) -> te.Tensor:
+    """As `PackPanels`, but with no test on each element, which would make a slow gather of a transposed operand."""
+    *batch, depth, columns = matrices.shape
+    panels = k.scratch((*batch, dims.ceildiv(columns, tile.width), depth, tile.width), matrices.dtype)
+    for *index, panel in k.parallel(panels.shape[:-2], depth * tile.width):
+        filled = k.piece(columns, tile.width, panel, tile.lanes)
+        for whole in k.either(loops.less(tile.width - 1, filled)):
+            for step in k.loop(depth):
+                for column in k.vectors(0 if whole else tile.width, tile.lanes):
+                    panels[(*index, panel, step, column)] = 0
+                for column in k.vectors(tile.width if whole else columns % tile.width, tile.lanes):
+                    panels[(*index, panel, step, column)] = matrices[(*index, step, panel * tile.width + column)]
+    return panels
+
+
 @template(Attention)
 def attention(
     k: Kernel, attrs: Attention, sink: Sink, query: te.Tensor, key: te.Tensor, value: te.Tensor, bias: te.Tensor
@@ -28,7 +44,9 @@ def attention(
     features, positions = key.shape[-2:]
     tile = Tile.choose(k.target, query.dtype, queries, outputs)
     query = with_plain_rows(k, query)
-    keys, values = (materialize(k, PackPanels(tile.width).compute(tensor)) for tensor in (key, value))
+    narrower = (replace(tile, vectors=vectors) for vectors in range(tile.vectors, 0, -1))
+    score_tile = min(narrower, key=lambda each: each.cycles(estimate(queries), estimate(positions)))
+    keys, values = _packed(k, key, score_tile), _packed(k, value, tile)
     fitting = k.target.l1_bytes // 2 // (estimate(positions) * dtypes.itemsize(tile.dtype))
     tiles = RowTiles(queries, tile, min(max(fitting, 4 * tile.rows), 8 * tile.rows))
 
@@ -37,15 +55,15 @@ def attention(
             return broadcast_indices(tensor.shape[:-own_axes], batch, index)
 
         first = tiles.first_row(block)
-        scores = k.scratch([tiles.block_rows, (keys.shape[-3] + 1) * tile.width], tile.dtype)
+        scores = k.scratch([tiles.block_rows, keys.shape[-3] * score_tile.width + tile.lanes], tile.dtype)
         scales = k.scratch([tiles.block_rows], tile.dtype)
 
         def score(panel: Size) -> None:
-            Product(k, tile, tiles, (features,)).multiply(
+            Product(k, score_tile, tiles, (features,)).multiply(
                 block,
                 lambda row, step: query[(*within(query, 2), row, *step)],
                 k.address(keys, (*within(keys, 3), panel, 0, 0)),
-                lambda row, column: k.address(scores, (row, panel * tile.width + column)),
+                lambda row, column: k.address(scores, (row, panel * score_tile.width + column)),
             )
 
         def normalize(row: Size) -> None:

@@ -13,10 +13,9 @@ from typing import Any
 from baton import dims, dtypes
 from baton.dims import Size
 from baton.ir import Constant, Expr, TensorType
-from baton.kernels.paired import paired_tile
 from baton.kernels.sliding import WIDEST_WINDOW
 from baton.kernels.tile import Tile, estimate
-from baton.ops.balanced import PairedProduct, StrassenProduct, balance, paired_operands, strassen_operands
+from baton.ops.balanced import Balanced, PairedProduct, StrassenProduct, balance, paired_operands, strassen_operands
 from baton.ops.packed import DepthwiseConv, DirectConv, PackedMatmul, PackPanels
 from baton.ops.shape import Repeat, reshape, transpose
 from baton.ops.window import Window
@@ -26,6 +25,8 @@ from baton.target import Target
 _BYTES_PER_CYCLE = 4  # What one of several busy cores gets from memory.
 _TRANSFORM_CYCLES = 0.5  # For one vector of one plane, in or out, for each point along the two axes.
 _BALANCING_CYCLES = 30  # For a row, besides the work on its elements.
+_FEWEST_BALANCED_ROWS = 8
+_PAIRED_OVERHEAD, _STRASSEN_OVERHEAD = 1.12, 1.04  # Measured: both move more data than the plain product.
 _MOST_NOISE = 45  # Of Winograd convolution. That keeps its error near 1e-5 of the largest output.
 _WORTHWHILE = 0.95  # An algorithm that rounds more has to win by this much.
 
@@ -90,9 +91,9 @@ class Layer:
             "out_dtype": self.out_dtype,
         }
 
-    def tile(self, rows: Size, columns: Size, sizes: Sizes = Sizes()) -> Tile:
-        if sizes.vectors:
-            return Tile.of_width(self.target, self.result.dtype, sizes.vectors * self.target.lanes(self.result.dtype))
+    def tile(self, rows: Size, columns: Size, vectors: int = 0) -> Tile:
+        if vectors:
+            return Tile.of_width(self.target, self.result.dtype, vectors * self.target.lanes(self.result.dtype))
         return Tile.choose(self.target, self.result.dtype, rows, columns)
 
     def cycles(self, rows: Size, depth: Size, columns: Size, products: int = 1) -> float:
@@ -133,7 +134,7 @@ def _depthwise(layer: Layer, sizes: Sizes) -> Expr:
 
 
 def _direct(layer: Layer, sizes: Sizes) -> Expr:
-    pack = PackPanels(layer.tile(layer.rows, layer.columns, sizes).width)
+    pack = PackPanels(layer.tile(layer.rows, layer.columns, sizes.vectors).width)
     if layer.window is None:
         return PackedMatmul(layer.columns, layer.out_dtype, sizes.block_rows, sizes.chunk)(
             layer.data, pack(layer.weight)
@@ -148,14 +149,14 @@ def _winograd(layer: Layer, weight: Constant) -> Iterator[Candidate]:
         return
 
     def build(conv: WinogradConv, patches: Size, sizes: Sizes) -> Expr:
-        pack = PackPanels(layer.tile(patches, layer.columns, sizes).width)
+        pack = PackPanels(layer.tile(patches, layer.columns, sizes.vectors).width)
         return conv.replace(block_rows=sizes.block_rows)(layer.data, pack(Constant(conv.transformed(weight.value))))
 
     inputs, taps = weight.value.shape[2] * math.prod(window.strides), WinogradConv(**layer.fields).taps
     tiles = [[1] if count == 1 else [points - count + 1 for points in POINTS if points > count] for count in taps]
     for tile in product(*tiles) if max(taps) > 1 else ():
         conv = WinogradConv(**layer.fields, tile=tile)
-        if math.prod(axis.noise for axis in conv.transforms) > _MOST_NOISE:
+        if (noise := math.prod(axis.noise for axis in conv.transforms)) > _MOST_NOISE:
             continue
         planes, patches = (
             math.prod(conv.patch),
@@ -165,36 +166,37 @@ def _winograd(layer: Layer, weight: Constant) -> Iterator[Candidate]:
         transforming = _TRANSFORM_CYCLES * sum(conv.patch) * estimate(vectors) / layer.target.multipliers
         copying = estimate(layer.rows) * inputs / min(lanes, weight.value.shape[2]) * (max(window.strides) > 1)
         cycles = layer.cycles(patches, inputs, layer.columns, planes) + transforming + copying
-        yield Candidate(f"winograd {tile[0]}x{tile[1]}", cycles, partial(build, conv, patches))
+        yield Candidate(
+            f"winograd {tile[0]}x{tile[1]}", cycles * (1 + noise / _MOST_NOISE / 10), partial(build, conv, patches)
+        )
 
 
 def _balanced(layer: Layer, weight: Constant) -> Iterator[Candidate]:
     target, (rows, depth, columns) = layer.target, map(estimate, (layer.rows, layer.depth, layer.columns))
     lanes, inputs = target.lanes("float32"), weight.value.shape[-2]
-    if depth < 3 * lanes or layer.data.tensor_type.rank < 2:
+    if depth < 3 * lanes or columns < 2 * lanes or rows < _FEWEST_BALANCED_ROWS:
         return
     reads = depth // inputs * -(-inputs // lanes)
     balancing = rows * (_BALANCING_CYCLES + (6 * reads + 4 * depth / lanes) / target.multipliers)
+    pairs, half_depth, half_columns = dims.ceildiv(layer.rows, 2), -(-depth // (2 * lanes)) * lanes, -(-columns // 2)
 
-    def paired(sizes: Sizes) -> Expr | None:
-        if (weights := balance(weight.value.reshape(depth, columns))) is None:
-            return None
+    def paired(weights: Balanced, sizes: Sizes) -> Expr:
         matrix, scales = map(Constant, paired_operands(weights, lanes))
         return PairedProduct(**layer.fields, block_rows=sizes.block_rows)(layer.data, PackPanels(lanes)(matrix), scales)
 
-    if target.has_spare_adders:
-        height = paired_tile(target).rows
-        steps = depth - depth // (3 * lanes) * lanes + 4
-        computing = 1.08 * max(rows, height / 2) * -(-columns // lanes) * steps / target.multipliers
-        yield Candidate("paired", layer.overlapped(computing, depth * columns) + balancing, paired)
+    def strassen(weights: Balanced, sizes: Sizes) -> Expr:
+        # Its left factors outgrow the caches sooner than plain rows do, and a wider tile reads them less often.
+        tile = layer.tile(pairs, half_columns, sizes.vectors or 3 * (target.registers == 16))
+        operands = map(Constant, strassen_operands(weights, tile.width, lanes))
+        return StrassenProduct(**layer.fields, block_rows=sizes.block_rows)(layer.data, *operands)
 
-    pairs, half = dims.ceildiv(layer.rows, 2), -(-depth // (2 * lanes)) * lanes
+    def build(product: Callable[[Balanced, Sizes], Expr], sizes: Sizes) -> Expr | None:
+        weights = balance(weight.value.reshape(depth, columns))
+        return product(weights, sizes) if weights else None
 
-    def strassen(sizes: Sizes) -> Expr | None:
-        if (weights := balance(weight.value.reshape(depth, columns))) is None:
-            return None
-        operands = strassen_operands(weights, layer.tile(pairs, -(-columns // 2), sizes).width, lanes)
-        return StrassenProduct(**layer.fields, block_rows=sizes.block_rows)(layer.data, *map(Constant, operands))
-
+    steps = depth + 4 + depth // (3 * lanes) * lanes * (-1 if target.has_spare_adders else 3)
+    computing = _PAIRED_OVERHEAD * rows * -(-columns // lanes) * steps / target.multipliers
+    yield Candidate("paired", layer.overlapped(computing, depth * columns) + balancing, partial(build, paired))
+    computing = _STRASSEN_OVERHEAD * layer.cycles(pairs, half_depth, half_columns, 7)
     adding = rows * (2 * depth + 4 * columns) / lanes / target.multipliers
-    yield Candidate("strassen", layer.cycles(pairs, half, -(-columns // 2), 7) + balancing + adding, strassen)
+    yield Candidate("strassen", computing + balancing + adding, partial(build, strassen))

@@ -6,7 +6,7 @@ from functools import partial
 from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.kernels.registry import template
-from baton.kernels.tile import Product, RowTiles, Tile, estimate
+from baton.kernels.tile import Product, RowTiles, Tile, estimate, halved
 from baton.ops.base import broadcast_indices, type_of
 from baton.ops.packed import DirectConv, PackedMatmul
 from baton.te.autoschedule import materialize, with_plain_rows
@@ -47,7 +47,8 @@ def blocked_product(
         per_task = max(1, _TASK_PRODUCTS // (block_rows * group * panel_size))
     else:
         # A block of rows stays in the L2 cache while the panels stream past it.
-        block_rows = min(max(k.target.l2_bytes // 2 // (estimate(row_elements) * itemsize), 8 * tile.rows), 256)
+        fitting = k.target.l2_bytes // 2 // (estimate(row_elements) * itemsize)
+        block_rows = halved(rows, tile, min(max(fitting, 8 * tile.rows), 256))
         group, per_task = max(1, _TASK_PRODUCTS // (min(block_rows, estimate(rows)) * panel_size)), 1
     tiles = RowTiles(rows, tile, (tuned and tuned.block_rows) or block_rows)
     product = Product(k, tile, tiles, depth, tuned.chunk if tuned else 0)

@@ -9,25 +9,22 @@ from baton.dims import Size
 from baton.kernels.balancing import Rows, private_blocks
 from baton.kernels.matmul import in_memory
 from baton.kernels.registry import template
-from baton.kernels.tile import RowTiles, Tile, estimate
+from baton.kernels.tile import RowTiles, Tile, estimate, halved
 from baton.ops.balanced import PairedProduct
-from baton.target import Target
 from baton.te.kernel import Kernel, Sink
 
 _MOST_ROWS = 16
+_SPARE_REGISTERS = 6  # Three rows of the panel, and the sums in flight.
 _MOST_PANELS = 4  # That are finished together, so that the result is written several lines at a time.
-_SHARED_BLOCK_ROWS = 256
-
-
-def paired_tile(target: Target) -> Tile:
-    return Tile(min(_MOST_ROWS, target.registers - 6), 1, target.lanes("float32"), "float32")
+_SHARED_BLOCK_ROWS = 128
 
 
 @template(PairedProduct)
 def paired_product(
     k: Kernel, attrs: PairedProduct, sink: Sink, data: te.Tensor, panels: te.Tensor, scales: te.Tensor
 ) -> None:
-    rows, tile = Rows(k, attrs, sink, data, scales), paired_tile(k.target)
+    rows = Rows(k, attrs, sink, data, scales)
+    tile = Tile(min(_MOST_ROWS, k.target.registers - _SPARE_REGISTERS), 1, estimate(panels.shape[-1]), data.dtype)
     product = _Product(k, tile, rows, in_memory(k, panels), attrs.channels)
     weight_bytes = 4 * estimate(dims.product(panels.shape))
     if tiles := private_blocks(k, rows.count, tile, 4 * rows.depth, weight_bytes, attrs.block_rows):
@@ -38,7 +35,7 @@ def paired_product(
             for group in k.loop(product.groups):
                 product.multiply(tiles, block, group, 0)
         return
-    tiles = RowTiles(rows.count, tile, attrs.block_rows or _SHARED_BLOCK_ROWS)
+    tiles = RowTiles(rows.count, tile, attrs.block_rows or halved(rows.count, tile, _SHARED_BLOCK_ROWS))
     product.allocate(tiles.count)
     for (number,) in k.tasks([tiles.count]):
         product.prepare(tiles, number, number)
@@ -89,10 +86,10 @@ class _Product:
                     for slot, total in enumerate(sums):
                         for lane in k.vector(lanes):
                             totals[slot, in_group * lanes + lane] = total
-            for slot in k.loop(tiles.height(number)):
-                scale = k.variable(self._scales[place, slot])
+            for done in k.loop(tiles.height(number)):
+                scale = k.variable(self._scales[place, done])
                 for column in k.vectors(k.piece(self._columns, width, group, lanes), lanes, self._group):
-                    self._rows.finish(tiles.start(number) + slot, group * width + column, totals[slot, column], scale)
+                    self._rows.finish(tiles.start(number) + done, group * width + column, totals[done, column], scale)
 
     def _tile_product(self, place: Size, height: int, panel: Size, in_block: Size, tiles: RowTiles) -> list[loops.Var]:
         k, lanes, data, depth = self._k, self._tile.lanes, self._data, self._rows.depth
@@ -109,7 +106,7 @@ class _Product:
                 first, second, third = (weight((3 * triple + i) * lanes + step) for i in range(3))
                 for slot, total in enumerate(sums):
                     a, b, c = (data[place, 3 * triple + i, slot, step] for i in range(3))
-                    k.assign(total, loops.fma(a + second, b + first, loops.fma(c, third, total)))
+                    k.assign(total, loops.fma(c, third, loops.fma(a + second, b + first, total)))
         for rest in range(3 * self._triples, self._runs):
             for step in k.loop(min(lanes, depth - rest * lanes)):
                 self._prefetch(place, panel, rest * lanes + step, 1, in_block, tiles.per_block)

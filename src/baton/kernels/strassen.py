@@ -5,7 +5,7 @@ from baton.dims import Size
 from baton.kernels.balancing import Rows, private_blocks
 from baton.kernels.matmul import in_memory
 from baton.kernels.registry import template
-from baton.kernels.tile import Product, RowTiles, Tile, estimate
+from baton.kernels.tile import Product, RowTiles, Tile, estimate, halved
 from baton.kernels.winograd import weighted_sum
 from baton.ops.balanced import STRASSEN_LEFT, STRASSEN_RESULT, StrassenProduct
 from baton.te.kernel import Kernel, Sink
@@ -29,7 +29,7 @@ def strassen_product(
             for panel in k.loop(planes.shape[0]):
                 product.multiply(tiles, block, panel, tiles.first_row(block))
         return
-    tiles = RowTiles(pairs, tile, attrs.block_rows // 2 or _SHARED_BLOCK_PAIRS)
+    tiles = RowTiles(pairs, tile, attrs.block_rows // 2 or halved(pairs, tile, _SHARED_BLOCK_PAIRS))
     product.allocate(pairs)
     for (part,) in k.tasks([dims.ceildiv(pairs, tile.rows)]):
         for place in k.loop(k.piece(pairs, tile.rows, part)):

@@ -20,6 +20,8 @@ _MOST_ROWS = 8  # Each row takes an address register.
 _UNROLL = 4
 _SHORT_DEPTH = 32  # Inner axes of the depth that are this short together are written out.
 _TYPICAL_SIZE = 128
+_FULL_ENOUGH = 0.8  # The share of its rows that a tile has to use, to run at full speed.
+_FEWEST_OWN_ROWS = 20  # That pay for a thread's fetching all the weights.
 
 
 def estimate(size: Size) -> int:
@@ -69,6 +71,16 @@ class Tile:
         return count * -(-columns // self.width) * (step + loads / 20 + self.vectors / 10 + ragged / 4)
 
 
+def halved(rows: Size, tile: Tile, most: int) -> int:
+    """Rows for a block: at most `most`, and half of them if that leaves enough.
+
+    A thread that keeps to the same rows in every layer finds its input in its own cache. Reading it from another's is
+    slower than streaming the weights twice, above all where the cores share no cache.
+    """
+    half = -(-estimate(rows) // (2 * tile.rows)) * tile.rows
+    return min(most, half) if estimate(rows) >= 2 * _FEWEST_OWN_ROWS else most
+
+
 class RowTiles:
     """`rows` cut into tiles, and the tiles grouped in blocks of about `block_rows`.
 
@@ -79,8 +91,12 @@ class RowTiles:
         self._rows, self._tallest = rows, tile.rows
         self.count = dims.ceildiv(rows, tile.rows)
         self.per_block = max(1, block_rows // tile.rows)
-        if isinstance(self.count, int) and self.count:
-            self.per_block = -(-self.count // -(-self.count // self.per_block))
+        if isinstance(rows, int) and isinstance(self.count, int) and self.count:
+            blocks = -(-self.count // self.per_block)
+            blocks += blocks > 1 and blocks % 2  # Equal halves, so that two threads need not take from each other.
+            self.per_block = -(-self.count // blocks)
+            if rows >= _FULL_ENOUGH * blocks * self.per_block * tile.rows:
+                self.count = blocks * self.per_block
         self.blocks = dims.ceildiv(self.count, self.per_block)
         self.block_rows = self.per_block * tile.rows
 

@@ -10,7 +10,7 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.kernels.matmul import in_memory
 from baton.kernels.registry import template
-from baton.kernels.tile import Product, RowTiles, Tile, estimate
+from baton.kernels.tile import Product, RowTiles, Tile, estimate, halved
 from baton.ops.base import type_of
 from baton.ops.winograd import WinogradConv
 from baton.te.autoschedule import with_plain_rows
@@ -42,7 +42,10 @@ def winograd_conv(k: Kernel, attrs: WinogradConv, sink: Sink, data: te.Tensor, p
                 conv.multiply(tiles, block, panel, planes, tiles.first_row(block))
         return
     # The weights outweigh the patches: transform all the patches first, and then share out the panels.
-    tiles, planes = RowTiles(count, tile, attrs.block_rows or 10 * tile.rows), conv.planes(count, inputs)
+    tiles, planes = (
+        RowTiles(count, tile, attrs.block_rows or halved(count, tile, 10 * tile.rows)),
+        conv.planes(count, inputs),
+    )
     for (row,) in k.parallel([count], inputs * dims.product(attrs.patch)):
         conv.transform_input(row, planes, row)
     for block, panel in k.tasks([tiles.blocks, panels.shape[0]]):

@@ -67,7 +67,7 @@ class Vectorizer:
             case Load(buffer=buffer, offset=offset) if self._varies(offset):
                 if (first := self._contiguous(offset)) is not None:
                     return Load(expr.dtype, count, buffer, first, mask)
-                return Gather(expr.dtype, count, buffer, self._size(offset), mask)
+                return Gather(expr.dtype, count, buffer, self._size(offset), mask, self._spacing(offset))
             case Index(value=size):
                 return self._size(size)
             case NonNegative(value=size) if self._varies(size):
@@ -108,6 +108,12 @@ class Vectorizer:
         """The first lane's offset, if the others follow it."""
         first = offset - self._lanes.symbol
         return None if self._varies(first) else first
+
+    def _spacing(self, offset: Size) -> tuple[Size, Size] | None:
+        step = dims.coefficient(offset, self._lanes.symbol)
+        if step is None or self._varies(step) or self._varies(first := offset - step * self._lanes.symbol):
+            return None
+        return first, step
 
     def _first_lane(self, value: Expr) -> Expr:
         return value if value.lanes == 1 else Apply(value.dtype, 1, "first_lane", (value,))

@@ -20,7 +20,7 @@ from baton.ops.packed import PreparedConv, unpack
 
 _NEGLIGIBLE = 1 / 64  # Of the typical weight of a column.
 _MOST_NEGLIGIBLE = 0.25  # The share of such weights.
-_SAMPLE = 1 << 16
+_SAMPLE = 4096
 _RANGE = 2.0**100  # Of the sizes that are scaled, so that no scale overflows.
 
 # Strassen's seven products of the quarters 11, 12, 21, 22: the left factors, the right ones, and the results.

@@ -14,7 +14,7 @@ from baton.ops.pooling import Pooling
 from baton.ops.reduction import Reduction
 from baton.ops.relayout import Relayout
 from baton.ops.resampling import Blend
-from baton.ops.shape import Transpose, reshape, transpose
+from baton.ops.shape import Reshape, Transpose, reshape, transpose
 from baton.ops.slicing import Concatenate, StridedSlice
 from baton.ops.tally import Tally
 from baton.ops.window import relayout
@@ -84,6 +84,16 @@ def sink_through_operator(call: Call) -> Expr | None:
     return transpose(permuted(Tuple(moved) if isinstance(data, Tuple) else moved[0], *rest), _channels_first(rank))
 
 
+@rule(Reshape)
+def sink_through_flattening(call: Call) -> Expr | None:
+    """Images become sequences of pixels so, on their way into a transformer."""
+    [data], shape = call.args, call.tensor_type.shape
+    rank = data.tensor_type.rank
+    if not _was_channels_last(data, rank) or len(shape) < 3 or shape[:2] != data.tensor_type.shape[:2]:
+        return None
+    return transpose(reshape(data.children[0], (shape[0], *shape[2:], shape[1])), _channels_first(len(shape)))
+
+
 @rule(Tally)
 def tally_in_any_order(call: Call) -> Expr | None:
     match call.args:
@@ -94,5 +104,5 @@ def tally_in_any_order(call: Call) -> Expr | None:
 
 
 def choose_layouts(body: Expr) -> Expr:
-    sinking = (sink_through_elementwise, sink_through_operator, tally_in_any_order)
+    sinking = (sink_through_elementwise, sink_through_operator, sink_through_flattening, tally_in_any_order)
     return rewrite(body, Rules(*SHAPE_RULES, put_channels_last, *sinking))

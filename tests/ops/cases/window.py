@@ -3,6 +3,7 @@ import math
 from ops.drawing import FLOATS, INTEGERS, case
 
 from baton import ir, target
+from baton.ops.balanced import balance, paired_operands, strassen_operands
 from baton.ops.convolution import Conv2D
 from baton.ops.layouts import convert_shape
 from baton.ops.packed import PackPanels
@@ -79,7 +80,7 @@ def plain_weight_gradient(d):
         sliding(d, d.integer(1, 3)),
         d.choice((1, 1), (1, 9), (2, 3), (5, 1)),
     )
-    conv = WeightGradient(size, groups=groups, **attributes)
+    conv = WeightGradient(size, groups=groups, outputs_first=d.flag(), **attributes)
     grad = d.tensor((2, *conv.window.output_shape(spatial), groups * d.choice(1, 2, 17, 32)))
     return conv(d.tensor((2, *spatial, groups * inputs)), grad)
 
@@ -163,9 +164,33 @@ def depthwise_conv(d):
     return d.call(x, weight, size, channels=channels, groups=channels, **attributes)
 
 
-@case("baton.winograd_conv", dtypes=["float32"], draws=1)
+@case("baton.paired_product", "baton.strassen_product", dtypes=["float32"], draws=2)
+def balanced_product(d):
+    (size, spatial, attributes), inputs, lanes = sliding(d, 2), d.integer(1, 70), target.host().lanes(d.dtype)
+    weights = balance(d.array((math.prod(size) * inputs, outputs := d.size())))
+    if "paired" in d.name:
+        matrix, scales = map(ir.Constant, paired_operands(weights, lanes))
+        packed = PackPanels(lanes)(matrix)
+    else:
+        packed, scales = map(ir.Constant, strassen_operands(weights, d.integer(1, 3) * lanes, lanes))
+    x = d.tensor((d.integer(1, 3), *spatial, inputs), fixed=True)
+    return d.call(x, packed, scales, size, channels=outputs, **attributes)
+
+
+@case("baton.winograd_conv", dtypes=["float32"], draws=2, symbolic=False)
 def winograd_conv(d):
-    size, tile = zip(*(d.choice((3, 4), (3, 2), (5, 2), (2, 3), (4, 3), (1, 1)) for _ in range(2)), strict=True)
-    conv, inputs = WinogradConv(size, (1, 1), (1, 1), d.integers(4, 0, 2), d.size(), tile=tile), d.size()
-    weight = panels(d, (math.prod(conv.patch) * inputs, conv.channels))
+    # The size, stride, dilation and tile of an axis.
+    axes = (
+        (3, 1, 1, 4),
+        (3, 1, 2, 2),
+        (5, 1, 1, 2),
+        (2, 1, 3, 3),
+        (4, 1, 1, 5),
+        (1, 1, 1, 1),
+        (5, 2, 1, 4),
+        (2, 3, 1, 1),
+    )
+    size, strides, dilation, tile = zip(d.choice(*axes), d.choice(*axes), strict=True)
+    conv, inputs = WinogradConv(size, strides, dilation, d.integers(4, 0, 2), d.size(), tile=tile), d.size()
+    weight = panels(d, (math.prod(conv.patch) * math.prod(strides) * inputs, conv.channels))
     return conv(d.tensor((d.integer(1, 2), *d.integers(2, 5, 14), inputs)), weight)

@@ -142,6 +142,13 @@ class Values:
 
     def _gather(self, gather: loops.Gather) -> Operand:
         type_ = register_type(memory_dtype(gather.dtype), gather.lanes)
+        count = gather.lanes if gather.mask is None else getattr(gather.mask, "count", None)
+        if gather.spacing and isinstance(count, int):  # Single loads are several times faster than a gather.
+            (first, step), result = gather.spacing, Operand(type_, "zeroinitializer")
+            for lane in range(count):
+                element = self._load(loops.Load(gather.dtype, 1, gather.buffer, first + lane * step))
+                result = self.w.get(type_, f"insertelement {result}, {element}, i32 {lane}")
+            return result
         pointers, mask = self._addresses(gather.buffer, gather.offsets), self._mask(gather.mask, gather.lanes)
         function = f"llvm.masked.gather.{suffix(type_)}.{suffix(pointers.type)}"
         return self.w.call(type_, function, pointers, mask, Operand(type_, "zeroinitializer"))
