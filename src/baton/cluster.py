@@ -12,7 +12,7 @@ _PATIENCE = 10  # Seconds for the scheduler to answer, and then for its first wo
 
 @contextmanager
 def connected(scheduler: Any) -> Iterator[Any]:
-    """A client of a scheduler that has workers. `scheduler` is its address, or a client, which is left open."""
+    """`scheduler` is its address, or a client, which is left open."""
     try:
         from distributed import Client
     except ImportError:
@@ -26,7 +26,6 @@ def connected(scheduler: Any) -> Iterator[Any]:
     except (OSError, ValueError) as error:
         raise BatonError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from error
     try:
-        _require_workers(client)
         yield client
     finally:
         if client is not scheduler:
@@ -53,6 +52,7 @@ def _require_workers(client: Any) -> None:
 
 def usable_workers(client: Any) -> list[str]:
     """The addresses of the workers that have this release of Baton. There is at least one."""
+    _require_workers(client)
     answers = client.run(_release, on_error="ignore")
     if usable := [address for address, release in answers.items() if release == __version__]:
         return usable

@@ -22,7 +22,8 @@ WORKER = """
 import asyncio, sys
 from distributed import Worker
 async def main():
-    async with Worker(sys.argv[1], host="127.0.0.1", nthreads=1, dashboard=False, dashboard_address="127.0.0.1:0") as worker:
+    local = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    async with Worker(sys.argv[1], nthreads=1, **local) as worker:
         await worker.finished()
 asyncio.run(main())
 """

@@ -16,7 +16,7 @@ from tuning_models import X, configs_used, dense, expected, narrow_knobs
 import baton
 from baton import dims, relay, target
 from baton.formats.tuning_records import TuningRecord, target_key
-from baton.tuning import confirmation, cost_model, driver, processes, tasks, trial
+from baton.tuning import confirmation, cost_model, driver, processes, run, tasks, trial
 from baton.tuning.contest import Conditions, Contest
 from baton.tuning.search import Search
 from baton.tuning.trial import Outcome
@@ -48,6 +48,7 @@ def script(monkeypatch):
         measurer = Scripted(ratio)
         monkeypatch.setattr(driver, "Processes", lambda *_: measurer)
         monkeypatch.setattr(confirmation, "losers", losers)
+        monkeypatch.setattr(confirmation, "rivals", lambda *_: [])
         return measurer
 
     return install
@@ -140,22 +141,21 @@ def two_products():
 def test_the_whole_model_blames_the_layer_that_slowed(monkeypatch):
     module, conditions = confirmation.numbered(two_products()), Conditions(target.host(), False, 1, 0)
     found = tasks.extract(module, target.host(), False, {})
-    race = confirmation._race
+    race, elsewhere = confirmation._race, iter([0, 9])
 
-    def rigged(models, inputs, deadline):
-        [change, *_] = race(models, inputs, deadline)
+    def rigged(*arguments):
+        [change, *_] = race(*arguments)
         assert {task.places[0] for task in found} <= change.keys()
-        return [Counter({found[0].places[0]: -5, found[1].places[0]: 1, "elsewhere": others})] * 5
+        return [Counter({found[0].places[0]: -5, found[1].places[0]: 1, "elsewhere": next(elsewhere)})] * 5
 
     monkeypatch.setattr(confirmation, "_race", rigged)
-    for others, lost in ((0, found[1:]), (9, found)):
-        configs = {task: task.default for task in found}
-        assert confirmation.losers(module, {"x": X}, configs, conditions, math.inf, lambda *_: None) == lost
+    models = confirmation.rivals(module, {task: task.default for task in found}, conditions, lambda *_: None)
+    assert [confirmation.losers(models, {"x": X}, found, 0, math.inf) for _ in range(2)] == [found[1:], found]
 
 
 def test_the_budget_is_kept_and_shared_by_weight(script, monkeypatch):
     measurer = script(lambda each: 1.1)
-    monkeypatch.setattr(driver, "time", type("Clock", (), {"monotonic": lambda: len(measurer.asked)}))
+    monkeypatch.setattr(run, "time", type("Clock", (), {"monotonic": lambda: len(measurer.asked)}))
     baton.tune(two_products(), 40)
     shares = Counter(each.layer.result.shape[-1] for each in measurer.asked)
     assert shares.total() == 40 and shares[120] in range(28, 33)

@@ -11,6 +11,8 @@ from baton.autotvm.measure import (
     RPCRunner,
     measure_option,
 )
+from baton.autotvm.task import ApplyGraphBest as apply_graph_best
+from baton.autotvm.task import ApplyHistoryBest as apply_history_best
 from baton.autotvm.task import (
     ConfigEntity,
     ConfigSpace,
@@ -22,8 +24,6 @@ from baton.autotvm.task import (
     register_topi_schedule,
     template,
 )
-from baton.autotvm.task import ApplyGraphBest as apply_graph_best
-from baton.autotvm.task import ApplyHistoryBest as apply_history_best
 
 __all__ = [
     "ConfigEntity",

@@ -8,7 +8,7 @@ from baton.ir.table import reader, writer
 
 
 def save_json(node: Any) -> str:
-    """A module, an expression, a type, a span, a tensor, or a list or map of those; or a task's loops. Sharing is kept."""
+    """A module, expression, type, span or tensor, a list or map of those, or a task's loops. Sharing is kept."""
     return loop_json.to_json(node) if isinstance(node, loop_json.LoopModule) else writer.to_json(node)
 
 

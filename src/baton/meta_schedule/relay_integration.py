@@ -44,7 +44,7 @@ def extract_tasks(
     disabled_pass: object = None,
     instruments: object = None,
 ) -> list[ExtractedTask]:
-    """Each distinct kernel that `mod` compiles to, in order. The keywords chose among TVM's passes, and have no effect."""
+    """Each distinct kernel that `mod` compiles to, in order. The keywords steered TVM's passes, and do nothing."""
     described, machine = targets.describe(target), targets.resolve(target)
     if (graph := plain_graph(ir.infer_types(numbered(for_compiler(prepare(mod, params), target))), {})) is None:
         raise UnsupportedError("tasks are extracted from a graph of operators, without control flow or subgraphs")

@@ -38,24 +38,27 @@ def numbered(module: IRModule) -> IRModule:
     return result
 
 
-def losers(
-    module: IRModule,
-    inputs: Mapping[str, Array],
-    winners: Mapping[Task, Config],
-    conditions: Conditions,
-    deadline: float,
-    progress: Progress,
-) -> list[Task]:
-    """The tasks whose layers are no faster in the model; or all of them, if the model is none the better for the rest.
-
-    With too few rounds before the deadline to tell, there are none.
-    """
+def rivals(
+    module: IRModule, winners: Mapping[Task, Config], conditions: Conditions, progress: Progress
+) -> list[CompiledModel]:
+    """The default model and the tuned one."""
     models = []
     for configs in ({}, {task.workload: config for task, config in winners.items()}):
         with applying(configs):
             built = build_model(module, conditions.target, {}, conditions.exact, progress)
         models.append(CompiledModel(built, conditions.threads))
-    rounds = _race(models, inputs, deadline)
+    return models
+
+
+def losers(
+    models: list[CompiledModel], inputs: Mapping[str, Array], winners: list[Task], enough: float, deadline: float
+) -> list[Task]:
+    """The tasks whose layers are no faster in the model; or all of them, if the model is none the better for the rest.
+
+    The race ends at the time `enough`, unless it has had too few rounds to tell. If it still has at the `deadline`,
+    there are no losers.
+    """
+    rounds = _race(models, inputs, enough, deadline)
     if len(rounds) < _FEWEST_ROUNDS:
         return []
     changes = {
@@ -63,14 +66,18 @@ def losers(
     }
     lost = [task for task, change in changes.items() if change.any() and np.median(change) >= 0]
     rest = np.array([change.total() for change in rounds]) - sum(changes[task] for task in lost)
-    return lost if np.median(rest) < 0 else list(winners)
+    return lost if np.median(rest) < 0 else winners
 
 
-def _race(models: list[CompiledModel], inputs: Mapping[str, Array], deadline: float) -> list[Counter[str]]:
+def _race(
+    models: list[CompiledModel], inputs: Mapping[str, Array], enough: float, deadline: float
+) -> list[Counter[str]]:
     """For each round, how much longer each layer took in the second model than in the first."""
     rounds: list[Counter[str]] = []
     longest = 0.0
     while len(rounds) <= _MOST_ROUNDS and (start := time.monotonic()) + longest < deadline:
+        if start > enough and len(rounds) > _FEWEST_ROUNDS:
+            break
         change: Counter[str] = Counter()
         for side in (0, 1) if len(rounds) % 2 else (1, 0):
             models[side].run(inputs)  # So that the caches hold what they would if it ran alone.

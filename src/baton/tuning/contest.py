@@ -67,8 +67,8 @@ class Contest:
     def _to_beat(self) -> float:
         return min(_CLEAR_RATIO, _ratio(self.choice) * _BETTER) if self.choice else _CLEAR_RATIO
 
-    def next_entry(self) -> Entry | None:
-        kind, point = "retrial", self.challenger
+    def next_entry(self, retrials: bool) -> Entry | None:
+        kind, point = "retrial", self.challenger if retrials else None
         if point is None:
             kind, point = "trial", next(iter(self._search.propose()), None)
         self.finished = point is None
@@ -76,12 +76,8 @@ class Contest:
             return None
         self._untested.pop(point, None)
         c, task = self._conditions, self.task
-        return Entry(
-            kind,
-            Trial(
-                task.layer, task.config(point), task.default, c.target, c.exact, c.threads, c.footprint, *_LENGTHS[kind]
-            ),
-        )
+        setting = c.target, c.exact, c.threads, c.footprint
+        return Entry(kind, Trial(task.layer, task.config(point), task.default, *setting, *_LENGTHS[kind]))
 
     def judge(self, entry: Entry, outcome: Outcome) -> Iterator[TuningRecord]:
         record = self.record(entry.kind, entry.trial.config)

@@ -1,6 +1,7 @@
 """A learned guess at how fast a config is, from those that have been measured."""
 
 import math
+import time
 import warnings
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
@@ -14,6 +15,7 @@ Features = Mapping[str, float]  # By name, so that tasks with different knobs ca
 
 _FEWEST_SAMPLES = 12
 _GROWTH = 1.15  # It is fitted again when its samples have grown by this factor.
+_IMPORT_SECONDS = 4  # XGBoost may take this long to load, which is not worth it at the end of a budget.
 _ROUNDS = 60
 _SETTINGS = {"max_depth": 5, "eta": 0.15, "subsample": 0.9, "nthread": 1, "verbosity": 0, "seed": 0}
 
@@ -21,7 +23,8 @@ _SETTINGS = {"max_depth": 5, "eta": 0.15, "subsample": 0.9, "nthread": 1, "verbo
 class CostModel:
     """Boosted trees over the logarithm of the cost. Without XGBoost it says so, and is never `ready`."""
 
-    def __init__(self) -> None:
+    def __init__(self, deadline: float = math.inf) -> None:
+        self._deadline = deadline
         self._available = find_spec("xgboost") is not None
         if not self._available:
             advice = "pip install 'baton-compiler[xgboost]'"
@@ -34,7 +37,8 @@ class CostModel:
 
     @property
     def ready(self) -> bool:
-        return self._available and sum(map(math.isfinite, self._costs)) >= _FEWEST_SAMPLES
+        has_time = self._fitted > 0 or time.monotonic() + _IMPORT_SECONDS < self._deadline
+        return self._available and has_time and sum(map(math.isfinite, self._costs)) >= _FEWEST_SAMPLES
 
     def add(self, features: Features, cost: float) -> None:
         """The cost of a failure is infinite."""

@@ -14,7 +14,9 @@ from baton.tuning.trial import CRASHED, TIMED_OUT, Outcome, Trial, encode, serve
 
 
 class Measurer(Protocol):
-    width: int  # How many trials it likes at a time.
+    @property
+    def width(self) -> int:
+        """How many trials it likes at a time."""
 
     def measure(self, trials: Sequence[Trial], deadline: float) -> Iterator[tuple[int, Outcome]]:
         """Each outcome as it comes, with its trial's position. Trials that the deadline cuts short have none."""

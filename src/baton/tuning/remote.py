@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -18,10 +19,14 @@ _GRACE = 10  # Seconds that the scheduler gets to notice a lost worker, and to h
 _one_at_a_time = threading.Lock()
 
 
+class ClusterLost(BatonError):
+    pass
+
+
 class Cluster:
     def __init__(self, client: Any, wanted: Target, timeout: float) -> None:
         self._client, self._wanted, self._timeout = client, wanted, timeout
-        self._present: set[str] = set()
+        self._present: set[str] | None = None
         self._matching: list[str] = []
         self._survey()
 
@@ -34,39 +39,40 @@ class Cluster:
         if (present := set(self._client.nthreads())) == self._present:
             return
         hosts = self._client.run(_host, workers=cluster.usable_workers(self._client), on_error="ignore")
-        self._present, self._matching = (
-            present,
-            [at for at, host in hosts.items() if suits(Target(**host), self._wanted)],
-        )
+        self._matching = [address for address, host in hosts.items() if suits(Target(**host), self._wanted)]
+        self._present = present
         if not self._matching:
             found = ", ".join(sorted({host["cpu"] for host in hosts.values()}))
             raise BatonError(f"no worker of the cluster has the target's CPU, {self._wanted.cpu}; they have {found}")
 
     def measure(self, trials: Sequence[Trial], deadline: float) -> Iterator[tuple[int, Outcome]]:
+        try:
+            yield from self._gather(trials, min(deadline, time.monotonic() + 2 * self._timeout + _GRACE))
+        except BatonError as error:
+            raise ClusterLost(error) from error
+        except (OSError, RuntimeError, CancelledError) as error:
+            raise ClusterLost(f"the Dask scheduler does not answer: {error}") from error
+
+    def _gather(self, trials: Sequence[Trial], deadline: float) -> Iterator[tuple[int, Outcome]]:
         from distributed import KilledWorker, wait
 
         self._survey()
+        able = self._matching
         pending = {
-            self._client.submit(_measure, trial.to_json(), self._timeout, workers=self._matching, pure=False): position
+            self._client.submit(_measure, trial.to_json(), self._timeout, workers=able, pure=False): position
             for position, trial in enumerate(trials)
         }
-        deadline = min(deadline, time.monotonic() + 2 * self._timeout + _GRACE)
-        try:
-            while pending and (left := deadline - time.monotonic()) > 0:
-                try:
-                    done = wait(list(pending), min(left, 1), "FIRST_COMPLETED").done
-                except TimeoutError:
-                    self._survey()
-                    continue
-                for future in done:
-                    position = pending.pop(future)
-                    with suppress(KilledWorker, TimeoutError):  # The worker may die with the answer on it.
-                        yield position, Outcome(**future.result(min(left, _GRACE)))
-        except OSError as error:
-            raise BatonError(f"the Dask scheduler has gone: {error}") from error
-        finally:
-            with suppress(OSError):
-                self._client.cancel(list(pending))
+        while pending and (left := deadline - time.monotonic()) > 0 and set(able) & set(self._matching):
+            try:
+                done = wait(list(pending), min(left, 1), "FIRST_COMPLETED").done
+            except TimeoutError:
+                self._survey()
+                continue
+            for future in done:
+                position = pending.pop(future)
+                with suppress(KilledWorker, TimeoutError):  # The worker may die with the answer on it.
+                    yield position, Outcome(**future.result(min(left, _GRACE)))
+        self._client.cancel(list(pending))
 
 
 def suits(host: Target, wanted: Target) -> bool:

@@ -50,7 +50,8 @@ class Trial:
     @staticmethod
     def from_json(data: dict[str, Any]) -> Trial:
         target = Target(**data["target"] | {"features": tuple(data["target"]["features"])})
-        return Trial(**data | {"layer": Layer.from_json(data["layer"]), "target": target})
+        fields: dict[str, Any] = data | {"layer": Layer.from_json(data["layer"]), "target": target}
+        return Trial(**fields)
 
 
 @dataclass(frozen=True)

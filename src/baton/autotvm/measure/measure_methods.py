@@ -168,7 +168,7 @@ class LocalRunner(Runner):
 
 
 class EstimateRunner(Runner):
-    """For a device that is simulated: `estimate(schedule, tensors)` gives the cost, in any unit. Nothing else is built."""
+    """For a simulated device: `estimate(schedule, tensors)` gives the cost, in any unit. Nothing else is built."""
 
     needs_build = False
 

@@ -10,11 +10,11 @@ from baton import ir
 from baton.autotvm.task.space import ConfigSpace
 from baton.errors import BatonError
 from baton.ir import Call, Op
+from baton.kernels.choice import Config
 from baton.ops.convolution import Convolution
 from baton.ops.layouts import convert_shape
 from baton.ops.matmul import BatchMatmul
 from baton.ops.window import channels_last, spatial_letters
-from baton.kernels.choice import Config
 from baton.tuning.layer import Layer, Operand
 from baton.tuning.tasks import Task
 

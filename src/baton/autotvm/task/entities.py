@@ -168,7 +168,7 @@ def _merges(chains: Sequence[Sequence[int]]) -> Iterator[list[int]]:
             yield from ([chain[0], *merge] for merge in _merges(rest))
 
 
-def annotations(count: int, policy: str, options: dict[str, Any]) -> list[AnnotateEntity]:
+def markings(count: int, policy: str, options: dict[str, Any]) -> list[AnnotateEntity]:
     choices = {"try_unroll": ["unroll"], "try_vec": ["vec"], "try_unroll_vec": ["unroll", "vec"]}
     if policy == "locate_cache":
         return [

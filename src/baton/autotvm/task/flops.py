@@ -17,12 +17,16 @@ class FlopCalculationError(BatonError):
 
 
 def compute_flop(sch: Any) -> int:
-    """The operations on data in all that the schedule's outputs need. Indices, casts and functions count for nothing."""
+    """The operations on data that the schedule's outputs need. Indices, casts and functions count for nothing."""
     tensors = upstream(op.output(0) for op in sch.outputs)
     total: dims.Size = 0
     for op, tensor in {tensor.op: tensor for tensor in tensors if tensor.body is not None}.items():
         # The results of one reduction share its work.
-        roots = [tensor.body] if isinstance(tensor.body, Reduce | Extern) else op.body
+        roots = (
+            [tensor.body]
+            if isinstance(tensor.body, Reduce | Extern)
+            else [each.body for each in op.outputs if each.body is not None]
+        )
         total += dims.product(tensor.shape) * sum(map(_operations, roots))
     if not isinstance(total, int):
         raise FlopCalculationError(f"the operations depend on sizes that are not known; {_ADVICE}")

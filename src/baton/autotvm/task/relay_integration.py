@@ -21,7 +21,7 @@ _extractors: dict[str, Extractor] = {}
 
 
 def register_extractor(key: str, func: Extractor | None = None) -> Any:
-    """For targets with this device name, key or kind, `func(mod, target, ops)` gives the name and arguments of each task.
+    """For targets with this device name, key or kind, `func(mod, target, ops)` gives each task's name and arguments.
 
     `mod` has its types, and its parameters as constants.
     """

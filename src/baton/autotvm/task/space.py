@@ -108,7 +108,7 @@ class ConfigSpace:
         return [VirtualAxis() for _ in axes]
 
     def define_annotate(self, name: str, axes: Sequence[Any], policy: str, **kwargs: Any) -> list[VirtualAxis]:
-        self._define(name, lambda: Knob(entities.annotations(len(axes), policy, kwargs)))
+        self._define(name, lambda: Knob(entities.markings(len(axes), policy, kwargs)))
         return [VirtualAxis() for _ in axes]
 
     def define_knob(self, name: str, candidate: Iterable[Any]) -> list[VirtualAxis]:

@@ -90,7 +90,7 @@ def get_direct_ancestor(
         if is_boundary_node(node_list[index], input_names):
             return [index]
         if index not in visited_dict:
-            found = []
+            found: list[int] = []
             for source, *_ in node_list[index]["inputs"]:
                 found += [source] if _decides(node_list, source, target_ops, input_names) else (yield nearest(source))
             visited_dict[index] = list(dict.fromkeys(found))

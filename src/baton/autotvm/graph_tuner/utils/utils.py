@@ -45,4 +45,5 @@ def bind_inputs(
         if (name := param.name_hint) in input_shapes
     }
     bound = Function([new.get(param, param) for param in expr.params], ir.substitute(expr.body, new), attrs=expr.attrs)
-    return ir.infer_types(IRModule({"main": bound}))["main"]
+    typed: Function = ir.infer_types(IRModule({"main": bound}))["main"]
+    return typed
