@@ -115,4 +115,6 @@ def test_the_demo_shows_progress_on_a_terminal_and_needs_no_other_program():
         output = demo.stdout.read()
     os.close(near)
     assert demo.returncode == 0 and "matches the NumPy interpreter" in output and "GFLOP/s" in output
+    assert all(f"\n{step} " in output for step in ("Partition", "Calibrate", "Quantize", "Compile", "Compare"))
+    assert all(float(share) > 90 for share in re.findall(r"([\d.]+)%", output.partition("Compare")[2]))
     assert b"Compiling" in screen

@@ -29,8 +29,8 @@ class Method(StrEnum):
 
 
 def calibrate(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx, .pt2, .relay or .json model.")],
-    data: Annotated[Path, typer.Option(help="A folder of .npz or .npy files, or one such file of stacked samples.")],
+    model: options.SourceModel,
+    data: options.Data,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The JSON file to write.")] = None,
     backends: Annotated[
         list[str] | None, typer.Option("--backend", metavar="NAME", help="Partition first, and take the boundaries.")

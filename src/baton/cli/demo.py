@@ -7,32 +7,63 @@ import numpy as np
 
 from baton import dims, interpreter, target
 from baton.cli import console, opening
+from baton.dtypes import Array
 from baton.errors import BatonError
+from baton.offload.calibration import calibrate
+from baton.offload.partition import partition
 from baton.report import timing
+from baton.report.overview import Overview
+from baton.report.quantization import quantize_and_report
 from baton.report.terminal import count, duration
 from baton.runtime import CompiledModel
-from baton.zoo.demo import resnet18
+from baton.zoo.demo import DIRECTIONS, SIDE, StandIn, network, stripes
 
 _TOLERANCE = 1e-3
+_SAMPLES, _TESTS = 32, 400
 
 
 def run_demo(threads: int | None) -> None:
-    module, machine = resnet18(), target.host()
-    inputs = {"image": np.random.default_rng(1).standard_normal((1, 3, 224, 224), np.float32)}
-    console.say("Network   ResNet-18 with random weights, on one 224 x 224 image")
+    console.say(f"Network   a small ResNet that tells {DIRECTIONS} directions of stripes, in {SIDE} x {SIDE} pictures")
+    module, machine = network(), target.host()
+    samples = [{"image": picture} for picture in stripes(_SAMPLES, seed=1)[0]]
 
     start = time.perf_counter()
     compiled = opening.compile_module(module, machine, exact=False)
     model, seconds = CompiledModel(compiled, threads), time.perf_counter() - start
-    console.say(f"Compiled  {count(len(compiled.steps), 'kernel')} for {machine.cpu} in {duration(seconds)}")
-
-    actual, expected = model.run(inputs)["scores"], interpreter.run(module, inputs)["scores"]
-    error = np.abs(actual - expected).max() / np.abs(expected).max()
-    if not error <= _TOLERANCE:
+    actual, expected = model.run(samples[0])["scores"], interpreter.run(module, samples[0])["scores"]
+    if not (error := np.abs(actual - expected).max() / np.abs(expected).max()) <= _TOLERANCE:
         raise BatonError(f"the compiled network differs from the interpreter by {error:.1e} of its largest output")
-    console.say(f"Checked   it matches the NumPy interpreter to {error:.0e} of the largest output")
+    work = sum(dims.evaluate(step.flops, {}) for step in compiled.steps)
+    rate = work / statistics.median(timing.measure(model, samples[0], 200)) / 1e9
+    console.say(f"Float     {count(len(compiled.steps), 'kernel')} for {machine.cpu}, compiled in {duration(seconds)}")
+    console.say(f"          it runs at {rate:.0f} GFLOP/s, and matches the NumPy interpreter to {error:.0e}")
 
-    times = timing.measure(model, inputs)
-    rate = sum(dims.evaluate(step.flops, {}) for step in compiled.steps) / statistics.median(times) / 1e9
-    console.say(f"Speed     {timing.latency(times, model.threads)}: {rate:.0f} GFLOP/s")
+    parts = partition(module, [StandIn()], withhold=["head"])
+    console.say(f"Partition {Overview(parts).headline()}")
+    console.say("          npu stands in for an accelerator, and runs on this CPU")
+
+    with console.progress_bar() as progress:
+        calibration = calibrate(parts, samples, threads=threads, progress=progress)
+    for name, boundary in calibration.subgraphs.items():
+        entering, leaving = (f"{each[0].min:.2f} to {each[0].max:.2f}" for each in (boundary.inputs, boundary.outputs))
+        console.say(f"Calibrate on {_SAMPLES} pictures, {name} takes {entering} and gives {leaving}")
+
+    with console.progress_bar() as progress:
+        report = quantize_and_report(parts, samples, threads=threads, progress=progress)
+    console.say("Quantize  the offloaded layers\n")
+    console.show(report)
+
+    small = CompiledModel(opening.compile_module(report.module, machine, False, calibration=calibration), threads)
+    console.say("\nCompile   the int8 subgraph for npu, and the rest for the host")
+    pictures, labels = stripes(_TESTS, seed=2)
+    before, after = _answers(model, pictures), _answers(small, pictures)
+    console.say(
+        f"Compare   on {_TESTS} new pictures, float gets {np.mean(before == labels):.1%} right and int8 "
+        f"{np.mean(after == labels):.1%}; they agree on {np.mean(before == after):.1%}"
+    )
     console.say("\nFor a model of your own: baton run model.onnx --inputs in.npz --output out.npz")
+    console.say("                         baton quantize model.onnx --data samples/ --output model.int8.onnx")
+
+
+def _answers(model: CompiledModel, pictures: Array) -> Array:
+    return np.array([model.run({"image": picture})["scores"].argmax() for picture in pictures])

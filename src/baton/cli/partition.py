@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from baton import files, target
+from baton import target
 from baton.cli import console, opening, options
-from baton.runtime import storage
 
 
 def partition(
@@ -24,7 +23,6 @@ def partition(
 ) -> None:
     """Share a model out among back ends, and show what each takes and why the rest stays on the host."""
     from baton.formats import load
-    from baton.formats.relay_json import save_json
     from baton.offload.partition import explain
     from baton.report.overview import Overview
     from baton.report.page import write_page
@@ -38,9 +36,5 @@ def partition(
     console.say(f"\n{overview.headline()}")
     if report:
         write_page(report, model.name, overview, statistics)
-    if output and output.suffix == ".baton":
-        storage.write(opening.compile_module(parts, target.host(), exact=False, calibration=statistics), output)
-    elif output:
-        text = parts.astext() if output.suffix == ".relay" else save_json(parts)
-        with files.writing(output) as file:
-            file.write(text.encode())
+    if output:
+        opening.write_module(parts, output, target.host(), statistics)

@@ -19,67 +19,70 @@ from baton.runtime.backends import Arithmetic
 
 _MOST_HEADROOM = 2.0
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75)  # Of smoothing.
+_ZERO_POINTS = (128, 48, 16)  # For rows that are as negative as positive, down to those after a ReLU.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grid:
-    """A value is `scale * (integer - zero_point)`."""
+    """A value is `gain * scale * (integer - zero_point)`. The gain lies between 1 and `most_gain`."""
 
     scale: float
     zero_point: int
     dtype: str
+    most_gain: float = 1.0
 
-    def encode(self, data: Expr) -> Expr:
-        return Quantize(self.dtype, rounding="TOEVEN")(data, const(self.scale), const(self.zero_point))
+    def encode(self, data: Expr, scale: Expr) -> Expr:
+        return Quantize(self.dtype, rounding="TOEVEN")(data, scale, const(self.zero_point))
 
-    def decode(self, steps: Expr) -> Expr:
-        return Dequantize()(steps, const(self.scale), const(self.zero_point))
+    def decode(self, steps: Expr, scale: Expr) -> Expr:
+        return Dequantize()(steps, scale, const(self.zero_point))
 
 
 @dataclass(frozen=True)
 class BinaryGrid(Grid):
-    """Symmetric, with a power of two for its scale. It needs no qnn operator."""
+    """Symmetric, with a power of two for its scale. It needs no qnn operator, and two of one scale are the same."""
 
-    def encode(self, data: Expr) -> Expr:
+    def encode(self, data: Expr, scale: Expr) -> Expr:
         return Clip(-LIMIT, LIMIT)(RoundEven()(data * const(1 / self.scale))).astype(self.dtype)
 
-    def decode(self, steps: Expr) -> Expr:
-        return steps.astype("float32") * const(self.scale)
+    def decode(self, steps: Expr, scale: Expr) -> Expr:
+        return steps.astype("float32") * scale
 
 
 @dataclass(frozen=True, eq=False)
 class RowScales:
-    """The columns are multiplied by `factors`, and then each row is divided by its own largest magnitude."""
+    """The columns are multiplied by `factors`, and then each row is scaled so that it just fits on the grid."""
 
     factors: Array
     grid: Grid
+    lean: float  # How many times as far the grid reaches above zero as below.
 
     def normalized(self, data: Expr) -> tuple[Expr, Expr]:
-        """Rows between -1 and 1, and what they were divided by."""
+        """Rows that reach up to 1, and what they were divided by."""
         smooth = data * const(self.factors) if (self.factors != 1).any() else data
-        peaks = Maximum()(Max((-1,), keepdims=True)(Abs()(smooth)), const(SMALLEST_SCALE))
+        reach = Abs()(smooth) if self.lean == 1 else Maximum()(smooth, smooth * const(-self.lean))
+        peaks = Maximum()(Max((-1,), keepdims=True)(reach), const(SMALLEST_SCALE))
         return smooth * (const(1.0) / peaks), peaks
 
 
 def fixed_grid(statistics: Statistics, peaks: Sequence[float], arithmetic: Arithmetic) -> Grid:
-    """The range with the least error, widened for the inputs that the samples do not show.
+    """The range with the least squared error, and how far it is worth widening for the inputs that are yet to come.
 
-    The errors of clipping all have one sign, and add up where those of rounding cancel, so they count for more: as if
-    there were a ninth bit. A tensor whose `peaks` vary from sample to sample will also go beyond the largest of them.
+    A tensor whose `peaks` vary from sample to sample will also go beyond the largest of them.
     """
-    symmetric = arithmetic.symmetric or arithmetic.shifts
-    low, high = statistics.range("mse", bits=8 if arithmetic.shifts else 9, symmetric=symmetric)
+    low, high = statistics.range("mse", symmetric=arithmetic.symmetric or arithmetic.shifts)
     if arithmetic.shifts:  # The nearest power of two, leaning towards more room.
         return BinaryGrid(float(power_of_two(max(0.8 * high / LIMIT, SMALLEST_SCALE))), 0, "int8")
+    low, high = min(low, 0), max(high, 0)
     headroom = min(max(peaks) / max(float(np.median(peaks)), SMALLEST_SCALE), _MOST_HEADROOM)
-    low, high = min(low, 0) * headroom, max(high, 0) * headroom
-    if symmetric:
-        return Grid(max(high / LIMIT, SMALLEST_SCALE), 0, "int8")
+    gain = max(headroom * max(-statistics.min, statistics.max) / max(-low, high, SMALLEST_SCALE), 1)
+    if arithmetic.symmetric:
+        return Grid(max(high / LIMIT, SMALLEST_SCALE), 0, "int8", gain)
     scale = max((high - low) / 255, SMALLEST_SCALE)
-    return Grid(scale, round(-low / scale), "uint8")
+    return Grid(scale, round(-low / scale), "uint8", gain)
 
 
-def row_scales(statistics: Statistics, moments: Moments, weight: Array, arithmetic: Arithmetic) -> RowScales:
+def row_scales(moments: Moments, weight: Array, arithmetic: Arithmetic) -> RowScales:
     """`weight` is [depth, outputs], for all the layers that read the tensor.
 
     A few columns of a transformer's activations dwarf the rest. Smoothing moves some of their size into the weights,
@@ -89,13 +92,15 @@ def row_scales(statistics: Statistics, moments: Moments, weight: Array, arithmet
     rows, columns, weights = np.array(moments.examples), moments.largest[0], np.abs(weight).max(axis=1)
     # The floors keep a column that the samples leave quiet from being magnified.
     sizes = (columns + columns.mean() + 1e-6) / (weights + weights.mean() + 1e-6)
-    is_unsigned = statistics.min >= 0 and statistics.max > 0 and not arithmetic.symmetric
 
-    def error(factors: Array) -> float:
-        data, scaled = rows * factors, weight / factors[:, None]
-        of_data = np.sum(np.abs(data).max(axis=1) ** 2) * np.sum(scaled**2) / (4 if is_unsigned else 1)
-        return float(of_data + np.sum(np.abs(scaled).max(axis=0) ** 2) * np.sum(data**2) / 2)
+    def tried(strength: float, zero_point: int) -> tuple[float, RowScales]:
+        factors, top = ((np.median(sizes) / sizes) ** strength).astype(np.float32), 255 - zero_point
+        data, scaled, lean = rows * factors, weight / factors[:, None], max(top / zero_point, 1)
+        of_data = np.sum((np.maximum(data, -lean * data).max(axis=1) / top) ** 2) * np.sum(scaled**2)
+        of_weight = np.sum((np.abs(scaled).max(axis=0) / LIMIT) ** 2) * np.sum(data**2)
+        grid = Grid(1 / top, 0, "int8") if arithmetic.symmetric else Grid(1 / top, zero_point, "uint8")
+        return float(of_data + of_weight / 2), RowScales(factors, grid, lean)  # Compensation halves the weight's part.
 
-    factors = min(((np.median(sizes) / sizes) ** strength for strength in _STRENGTHS), key=error)
-    signed = Grid(1 / LIMIT, 0, "int8") if arithmetic.symmetric else Grid(1 / LIMIT, 128, "uint8")
-    return RowScales(factors.astype(np.float32), Grid(1 / 255, 0, "uint8") if is_unsigned else signed)
+    zero_points = _ZERO_POINTS[: 1 if arithmetic.symmetric else None]
+    choices = (tried(strength, zero_point) for strength in _STRENGTHS for zero_point in zero_points)
+    return min(choices, key=lambda choice: choice[0])[1]

@@ -18,22 +18,22 @@ from baton.ir.signature import input_specs
 from baton.offload.calibration import calibrate_nodes
 from baton.offload.calibration.driver import opened
 from baton.offload.calibration.samples import Samples, read
-from baton.quantization.building import with_recipes
-from baton.quantization.harm import Bench, fewest_given_up
+from baton.quantization.building import with_setting
+from baton.quantization.harm import Bench
 from baton.quantization.layers import ALREADY_QUANTIZED, Layer, Product, Users, find_layers, prepared, users_of
 from baton.quantization.observing import Moments, Reservoir, observe
 from baton.quantization.outcome import LayerOutcome, Outcome
 from baton.quantization.recipes import Recipe, has_row_scales, product_recipes, rectified, table_recipe
+from baton.quantization.search import Search
 from baton.quantization.selection import Selection, warn_of_objections
-from baton.runtime.backends import Backend
+from baton.runtime.backends import Arithmetic, Backend
 from baton.runtime.model import thread_count
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 _METRIC_TOLERANCE = 0.01  # As a share of the float model's score.
-_HARM_WORK = 2e11  # Multiply-adds that measuring every layer's harm may take, which decides on how many samples.
-_MOST_HARM_SAMPLES = 16
+_LENIENCE, _MOST_GIVEN_UP = 2, 0.14  # Within so many times the default tolerance, so much of the work may stay float.
 
 
 class Options(TypedDict, total=False):
@@ -74,33 +74,40 @@ def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options
     recipes, work = _fitted(module, users, selection, samples, kept, threads, progress)
 
     metric, tolerance = options.get("metric"), options.get("tolerance")
+    allowed = selection.tolerance if metric or tolerance is None else tolerance
     harms: dict[Layer, float] = {}
-    error, scores = 0.0, None
+    result, error, scores = module, 0.0, None
     if recipes:
         bench = Bench(module, users, recipes, kept.samples, threads, progress)
-        count = min(max(int(_HARM_WORK / (len(recipes) * sum(work.values()) + 1)), 1), _MOST_HARM_SAMPLES)
-        for recipe in recipes:
-            harms[recipe.layer] = bench.error([recipe], count)
-            progress("Measuring", len(harms), len(recipes))
-        ranked = sorted(recipes, key=lambda recipe: -harms[recipe.layer])
+        search = Search(bench, sum(work.values()), min(allowed, Arithmetic.tolerance), progress)
+        harms, ranked = {recipe.layer: harm for recipe, harm in search.harms.items()}, search.ranked
 
         @cache
         def score(given_up: int) -> float:
             progress("Choosing", given_up, len(ranked))
-            return _score(metric, bench.trial(ranked[given_up:])) if metric else -bench.error(ranked[given_up:])
+            setting = search.setting(ranked[given_up:])
+            return _score(metric, bench.trial(setting)) if metric else -bench.error(setting)
 
         best = score(len(ranked)) if metric else 0.0
         if not math.isfinite(best):
             raise BatonError(f"the metric gives {best} for the float model")
-        if tolerance is None:
-            tolerance = _METRIC_TOLERANCE * abs(best) if metric else selection.tolerance
-        least = best - tolerance - 1e-12  # A count of right answers may be exactly at the limit.
-        given_up = fewest_given_up(len(ranked), lambda number: score(number) >= least)
-        recipes = ranked[given_up:]
-        error, scores = (bench.error(recipes), (best, score(given_up))) if metric else (-score(given_up), None)
-        selection.reasons.update({recipe.layer: "in int8, the goal is missed" for recipe in ranked[:given_up]})
+        if metric:
+            allowed = _METRIC_TOLERANCE * abs(best) if tolerance is None else tolerance
+        least = best - allowed - 1e-12  # A count of right answers may be exactly at the limit.
 
-    result = with_recipes(module, users, recipes)
+        def is_enough(given_up: int) -> bool:
+            """Where the goal is only the default, coming close to it is not worth much of the speed."""
+            if metric or tolerance is not None or score(given_up) < _LENIENCE * least:
+                return score(given_up) >= least
+            next_too = sum(work[recipe.layer] for recipe in ranked[: given_up + 1])
+            return score(given_up) >= least or next_too > _MOST_GIVEN_UP * sum(work.values())
+
+        given_up = search.fewest_given_up(is_enough)
+        selection.reasons.update({recipe.layer: "in int8, the goal is missed" for recipe in ranked[:given_up]})
+        setting = search.setting(recipes := ranked[given_up:])
+        error, scores = (bench.error(setting), (best, score(given_up))) if metric else (-score(given_up), None)
+        result = with_setting(module, users, setting)
+
     warn_of_objections(result)
     if not recipes:
         reasons = "; ".join(dict.fromkeys(selection.reasons.values()))
@@ -111,7 +118,7 @@ def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options
         layers=tuple(_outcome(each, selection.reasons.get(each, ""), harms.get(each), work[each]) for each in layers),
         error=error,
         scores=scores,
-        tolerance=selection.tolerance if tolerance is None else tolerance,
+        tolerance=allowed,
         samples=kept.count,
         example=kept.samples[0],
         threads=threads,

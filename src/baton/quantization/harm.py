@@ -1,11 +1,9 @@
-"""Measuring what int8 layers do to a model's outputs, and choosing which to give up."""
+"""Measuring what int8 layers do to a model's outputs."""
 
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,8 @@ from baton.compiler.driver import Progress
 from baton.compiler.models import build_model
 from baton.dtypes import Array
 from baton.ir import IRModule
-from baton.quantization.building import with_switches
+from baton.quantization.activations import Grid
+from baton.quantization.building import Knob, Setting, grid_of, shortcuts, with_knobs
 from baton.quantization.layers import Users
 from baton.quantization.observing import Sample
 from baton.quantization.recipes import Recipe
@@ -28,16 +27,16 @@ _COMPARED = 1 << 16  # Elements of an output. A larger one is compared at this m
 class Trial:
     """The model with some of its layers in int8. A user's metric runs it as it would a `CompiledModel`."""
 
-    def __init__(self, model: CompiledModel, switches: Array) -> None:
-        self._model, self._switches = model, switches
+    def __init__(self, model: CompiledModel, numbers: Array) -> None:
+        self._model, self._numbers = model, numbers
         self.input_names, self.output_names = model.input_names[:-1], model.output_names
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        return self._model.run({**inputs, self._model.input_names[-1]: self._switches})
+        return self._model.run({**inputs, self._model.input_names[-1]: self._numbers})
 
 
 class Bench:
-    """Tries choices of layers on the samples, against the float model."""
+    """Tries settings on the samples, against the float model."""
 
     def __init__(
         self,
@@ -48,21 +47,23 @@ class Bench:
         threads: int,
         progress: Progress,
     ) -> None:
-        built = build_model(with_switches(module, users, recipes), target.host(), {}, progress=progress)
-        self._model, self._recipes, self._samples = CompiledModel(built, threads), recipes, samples
-        self._expected = [self._outputs(self.trial(()), sample) for sample in samples]
+        self.recipes, self.shortcuts = recipes, shortcuts(recipes, users)
+        self._knobs: list[Knob] = [*recipes, *dict.fromkeys(filter(None, map(grid_of, recipes))), *self.shortcuts]
+        built = build_model(with_knobs(module, users, self._knobs), target.host(), {}, progress=progress)
+        self._model, self._samples = CompiledModel(built, threads), samples
+        self._expected = [self._outputs(self.trial({}), sample) for sample in samples]
+        self._spreads = [_spread([values for _, values in column]) for column in zip(*self._expected, strict=True)]
 
-    def trial(self, chosen: Collection[Recipe]) -> Trial:
-        return Trial(self._model, np.isin(list(map(id, self._recipes)), list(map(id, chosen))))
+    def trial(self, setting: Setting) -> Trial:
+        return Trial(self._model, np.array([setting.get(knob, isinstance(knob, Grid)) for knob in self._knobs], "f"))
 
-    def error(self, chosen: Collection[Recipe], samples: int | None = None) -> float:
+    def error(self, setting: Setting, samples: int | None = None) -> float:
         """That of the worst output, over all the samples or over so many."""
-        count, trial = min(samples or math.inf, len(self._samples)), self.trial(chosen)
+        count, trial = min(samples or math.inf, len(self._samples)), self.trial(setting)
         numbers = np.linspace(0, len(self._samples) - 1, int(count)).astype(int)
         actual = [self._outputs(trial, self._samples[number]) for number in numbers]
         pairs = zip(zip(*actual, strict=True), zip(*(self._expected[n] for n in numbers), strict=True), strict=True)
-        spreads = (_spread([values for _, values in column]) for column in zip(*self._expected, strict=True))
-        return max((_error(*pair, spread) for pair, spread in zip(pairs, spreads, strict=True)), default=0.0)
+        return max((_error(*pair, spread) for pair, spread in zip(pairs, self._spreads, strict=True)), default=0.0)
 
     @staticmethod
     def _outputs(trial: Trial, sample: Sample) -> list[tuple[tuple[int, ...], Array]]:
@@ -98,11 +99,3 @@ def _error(
     joined = np.concatenate(squares)
     mean = float(joined.mean()) if joined.size else 0.0
     return math.sqrt(mean) if is_float else mean
-
-
-def fewest_given_up(count: int, is_enough: Callable[[int], bool]) -> int:
-    """The least number, up to `count`, that `is_enough`. It is mostly small, so the search starts from that end."""
-    is_enough, low, high = cache(is_enough), 0, 0
-    while high < count and not is_enough(high):
-        low, high = high + 1, min(2 * high + 1, count)
-    return bisect_left(range(count), True, low, high, key=is_enough)

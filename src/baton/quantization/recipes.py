@@ -138,7 +138,7 @@ def product_recipes(
         first = moments[group[0].layer]
         coding: Grid | RowScales
         if has_row_scales(group[0], arithmetic):
-            coding = row_scales(statistics[data], first, np.hstack([each.weight[0] for each in group]), arithmetic)
+            coding = row_scales(first, np.hstack([each.weight[0] for each in group]), arithmetic)
             factors, step = coding.factors[None], math.inf  # The bias is added as a float.
         else:
             coding = fixed_grid(statistics[data], first.peaks, arithmetic)

@@ -1,20 +1,18 @@
-"""The HTML report: one page, with no script and nothing to fetch. It is built as a tree, so names stay text."""
+"""The HTML report of partitioning and calibration."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib.resources import files as resources
 from itertools import count, cycle
-from typing import Any
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from baton import files
 from baton.offload.calibration import Calibration, Statistics
+from baton.report.html import table, tag, write_document
 from baton.report.overview import HOST, Layer, Overview
 from baton.report.terminal import count as counted
-from baton.report.terminal import plain
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -44,39 +42,10 @@ def write_page(
     if calibration:
         sections = {"Histograms": list(_histograms(calibration, ranges or {}, overview, colours))} | sections
     if overview.host_table()[-1]:
-        sections = {"Left on the host": [_table(*overview.host_table())]} | sections
+        sections = {"Left on the host": [table(*overview.host_table())]} | sections
     if backends:
-        sections = {"Subgraphs": [_table(*overview.subgraph_table())]} | sections
-    head = _tag(
-        "head",
-        _tag("meta", charset="utf-8"),
-        _tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        _tag("meta", http_equiv="Content-Security-Policy", content="default-src 'none'; style-src 'unsafe-inline'"),
-        _tag("title", title),
-        _tag("style", resources("baton.report").joinpath("page.css").read_text("utf-8")),
-    )
-    body = _tag("body", _tag("h1", title), *([_tag("p", overview.headline())] if backends else []))
-    body.append(_tag("nav", *(_tag("a", heading, href=f"#part{i}") for i, heading in enumerate(sections))))
-    for i, (heading, content) in enumerate(sections.items()):
-        body.extend([_tag("h2", heading, id=f"part{i}"), *content])
-    with files.writing(path) as file:
-        file.write(
-            f"<!doctype html>\n{tostring(_tag('html', head, body, lang='en'), 'unicode', method='html')}".encode()
-        )
-
-
-def _tag(tag: str, /, *content: Element | str, **attributes: Any) -> Element:
-    element = Element(tag, {key.strip("_").replace("_", "-"): plain(value) for key, value in attributes.items()})
-    element.text = plain("".join(part for part in content if isinstance(part, str)))
-    element.extend(part for part in content if isinstance(part, Element))
-    return element
-
-
-def _table(names: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[object]]) -> Element:
-    def row(tag: str, cells: Sequence[object]) -> Element:
-        return _tag("tr", *(_tag(tag, str(cell), class_="number" * (i >= len(names))) for i, cell in enumerate(cells)))
-
-    return _tag("table", row("th", [*names, *numbers]), *(row("td", cells) for cells in rows))
+        sections = {"Subgraphs": [table(*overview.subgraph_table())]} | sections
+    write_document(path, title, [tag("p", overview.headline())] if backends else [], sections)
 
 
 def _graph(layers: Sequence[Layer], colours: Mapping[str, str]) -> list[Element]:
@@ -88,13 +57,13 @@ def _graph(layers: Sequence[Layer], colours: Mapping[str, str]) -> list[Element]
         for left, top in (points[source] for source in layer.sources):
             edges.append(f"M{left} {top}V{y - _ROW}C{left} {y - _ROW // 2} {x} {y - _ROW // 2} {x} {y}")
         style = f"--colour: {colours[layer.backend]}"
-        dots.append(_tag("circle", cx=x, cy=y, r=5, style=style))
+        dots.append(tag("circle", cx=x, cy=y, r=5, style=style))
         cells = (layer.operator or "input", layer.name, layer.result, layer.subgraph or layer.reason)
-        rows.append(_tag("div", *(_tag("span", cell, title=cell) for cell in cells), class_="row", style=style))
+        rows.append(tag("div", *(tag("span", cell, title=cell) for cell in cells), class_="row", style=style))
     width, height = _LANE * (max(lanes, default=0) + 2), _ROW * len(layers)
-    tracks = _tag("svg", _tag("path", d="".join(edges)), *dots, width=width, height=height, aria_hidden="true")
-    legend = (_tag("span", name, style=f"--colour: {colour}") for name, colour in colours.items())
-    return [_tag("p", *legend, class_="legend"), _tag("div", tracks, _tag("div", *rows, class_="rows"), class_="graph")]
+    tracks = tag("svg", tag("path", d="".join(edges)), *dots, width=width, height=height, aria_hidden="true")
+    legend = (tag("span", name, style=f"--colour: {colour}") for name, colour in colours.items())
+    return [tag("p", *legend, class_="legend"), tag("div", tracks, tag("div", *rows, class_="rows"), class_="graph")]
 
 
 def _lanes(layers: Sequence[Layer]) -> list[int]:
@@ -115,9 +84,9 @@ def _histograms(
 ) -> Iterator[Element]:
     def cards(names: Iterable[tuple[str, str]], colour: str) -> Element:
         figures = (_histogram(role + name, calibration.tensors[name], ranges.get(name)) for role, name in names)
-        return _tag("div", *figures, class_="cards", style=f"--colour: {colour}")
+        return tag("div", *figures, class_="cards", style=f"--colour: {colour}")
 
-    yield _tag(
+    yield tag(
         "p",
         f"Over {counted(calibration.samples, 'sample')}. Counts are on a log scale, and the band is the chosen range.",
     )
@@ -126,10 +95,10 @@ def _histograms(
         crossing = [*(("in: ", x) for x in boundary.input_names), *(("out: ", x) for x in boundary.output_names)]
         for _, tensor in crossing:
             rest.pop(tensor, None)
-        yield _tag("h3", name)
+        yield tag("h3", name)
         yield cards(crossing, colours[backends.get(name, HOST)])
     if rest:
-        yield _tag("h3", "Layers")
+        yield tag("h3", "Layers")
         yield cards(((role, name) for name, role in rest.items()), _COLOURS[0])
 
 
@@ -142,10 +111,10 @@ def _histogram(caption: str, statistics: Statistics, chosen: tuple[float, float]
     chosen = chosen or (statistics.min, statistics.max)
     left, right = np.interp(chosen, edges, np.arange(len(edges)))
     band, bars = (
-        _tag("rect", x=f"{left:.1f}", width=f"{right - left:.1f}", height=100),
-        _tag("path", d=f"M0 100{outline}V100Z"),
+        tag("rect", x=f"{left:.1f}", width=f"{right - left:.1f}", height=100),
+        tag("path", d=f"M0 100{outline}V100Z"),
     )
-    plot = _tag("svg", band, bars, viewBox=f"0 0 {len(counts)} 100", preserveAspectRatio="none", aria_hidden="true")
+    plot = tag("svg", band, bars, viewBox=f"0 0 {len(counts)} 100", preserveAspectRatio="none", aria_hidden="true")
     middle = f"range {chosen[0]:.3g} to {chosen[1]:.3g}" if statistics.count else "never computed"
-    axis = (_tag("span", label) for label in (f"{statistics.min:.3g}", middle, f"{statistics.max:.3g}"))
-    return _tag("figure", _tag("figcaption", caption), plot, _tag("div", *axis, class_="axis"))
+    axis = (tag("span", label) for label in (f"{statistics.min:.3g}", middle, f"{statistics.max:.3g}"))
+    return tag("figure", tag("figcaption", caption), plot, tag("div", *axis, class_="axis"))

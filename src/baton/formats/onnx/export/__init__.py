@@ -1,6 +1,6 @@
 """ONNX out. Importing the converters' modules registers them."""
 
-from baton.formats.onnx.export import elementwise, layers, tensors
-from baton.formats.onnx.export.model import objection, to_onnx
+from baton.formats.onnx.export import elementwise, layers, quantized, tensors
+from baton.formats.onnx.export.model import objection, save_onnx, to_onnx
 
-__all__ = ["elementwise", "layers", "objection", "tensors", "to_onnx"]
+__all__ = ["elementwise", "layers", "objection", "quantized", "save_onnx", "tensors", "to_onnx"]

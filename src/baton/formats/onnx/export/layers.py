@@ -59,7 +59,7 @@ def _filtered(writer: Writer, call: Call, channels: str, emit: Callable[..., str
 
 
 @exports(Convolution)
-def convolution(writer: Writer, call: Call) -> str | None:
+def convolution(writer: Writer, call: Call, *bias: Expr) -> str | None:
     if call.attrs.expand(*call.args) is not None:
         return None
     dtype = call.tensor_type.dtype
@@ -71,7 +71,7 @@ def convolution(writer: Writer, call: Call) -> str | None:
 
     def emit(x: Expr, weight: Expr, **attributes: Any) -> str:
         if dtype in FLOATS:
-            return writer.add("Conv", writer.cast(x, dtype), writer.cast(weight, dtype), **attributes)
+            return writer.add("Conv", writer.cast(x, dtype), writer.cast(weight, dtype), *bias, **attributes)
         if dtype != "int32" or x.tensor_type.dtype not in _BYTES or weight.tensor_type.dtype not in _BYTES:
             raise Inexpressible("ONNX convolves only floats, and 8-bit integers into int32")
         operands, zeros = zip(unsigned(x), unsigned(weight), strict=True)

@@ -7,11 +7,11 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from baton import dims, ir
+from baton import dims, files, ir
 from baton._version import __version__
 from baton.dims import ANY, Size, Symbol
 from baton.dtypes import Array
-from baton.errors import BatonError, UnsupportedError
+from baton.errors import ArgumentError, BatonError, UnsupportedError
 from baton.formats.onnx.export.writer import Inexpressible, Writer, element_code
 from baton.ir import Call, Constant, Expr, Function, IRModule, TensorType, TupleType, Type, Var
 from baton.ir.signature import input_specs, output_specs
@@ -45,6 +45,18 @@ def to_onnx(program: IRModule | Function) -> onnx.ModelProto:
     del graph.input[len(graph.input) - len(outline.weights) :]
     graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in outline.weights.items())
     return outline.model
+
+
+def save_onnx(module: IRModule, path: files.PathLike) -> None:
+    """Write a module as an ONNX file, with the names and symbolic sizes of its inputs and outputs.
+
+    A quantized one is written as QDQ, with 8-bit weights.
+    """
+    if not isinstance(module, IRModule):
+        raise ArgumentError(f"save_onnx takes an IRModule, not {type(module).__name__}")
+    content = to_onnx(module).SerializeToString()
+    with files.writing(path) as file:
+        file.write(content)
 
 
 def objection(call: Call) -> str | None:

@@ -11,6 +11,7 @@ from baton.ops.creation import Iota, Sizes, size_value
 from baton.ops.indexing import Gather, GatherND, Take
 from baton.ops.ordering import ArgSort, Sort, TopK
 from baton.ops.padding import Pad
+from baton.ops.qnn.conversion import Dequantize
 from baton.ops.reduction import ArgMax, ArgMin, Max, Mean, Min, Prod, Sum
 from baton.ops.scan import CumSum
 from baton.ops.scatter import ScatterElements, ScatterND
@@ -40,6 +41,10 @@ def transposing(writer: Writer, call: Call) -> str | Expr:
     axes = call.attrs.permutation(x.tensor_type.rank)
     if (array := writer.known(x)) is not None:
         return writer.name(array.transpose(axes))
+    match x:  # An engine finds a quantized weight only right at its operator.
+        case Call(attrs=Dequantize() as attrs, args=[steps, *parameters]) if axes and writer.known(steps) is not None:
+            moved = attrs.replace(axis=axes.index(attrs.axis % len(axes)))
+            return writer.name(moved(transpose(steps, axes), *parameters))
     return writer.add("Transpose", x, perm=axes) if axes else x
 
 

@@ -1,0 +1,76 @@
+"""`baton quantize`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from baton import target
+from baton.cli import console, opening, options
+from baton.errors import FormatError, UnsupportedError
+from baton.report.terminal import amount
+from baton.runtime import artifact
+
+
+def quantize(
+    model: options.SourceModel,
+    data: options.Data,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The int8 model: QDQ .onnx, compiled .baton, .relay or .json.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(min=0, help="The error that the outputs may have, as a share of their spread.")
+    ] = None,
+    keep_float: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A layer or operator to leave.")] = None,
+    backend: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only the layers that it takes, in its own arithmetic.")
+    ] = None,
+    every_layer: Annotated[bool, typer.Option("--every-layer", help="Even if the model has subgraphs.")] = False,
+    report: options.Report = None,
+    target_name: options.Target = "llvm",
+    input_shapes: options.InputShapes = None,
+    params: options.Params = None,
+    threads: options.Threads = None,
+) -> None:
+    """Turn a model into int8 as far as its accuracy allows, and show what that cost and gained."""
+    from baton.formats import load
+    from baton.formats.onnx.export import save_onnx, to_onnx
+    from baton.quantization.layers import prepared
+    from baton.report.quantization import quantize_and_report
+
+    shapes, machine = options.parse_shapes(input_shapes), target.parse(target_name)
+    suffix = output.suffix.lower() if output else ""
+    if output and suffix not in (".onnx", ".baton", ".relay", ".json"):
+        raise typer.BadParameter("its name must end in .onnx, .baton, .relay or .json", param_hint="--output")
+    if output and report and output.resolve() == report.resolve():
+        raise typer.BadParameter("it is the same file as --output", param_hint="--report")
+    for written in (output, report):
+        opening.check_output(written, model, data, params)
+    if artifact.is_artifact(model):
+        raise FormatError(f"{model} is already compiled; quantize the model that it was made from")
+    module = load(model, shapes, params=params)
+    if suffix == ".onnx":
+        try:
+            to_onnx(prepared(module))  # Find out before the work.
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{error}; any model can be written as .baton") from error
+    with console.progress_bar() as progress:
+        result = quantize_and_report(
+            module,
+            data,
+            tolerance=tolerance,
+            keep_float=keep_float or (),
+            backend=backend,
+            every_layer=every_layer,
+            threads=threads,
+            progress=progress,
+        )
+    if output and suffix == ".onnx":
+        save_onnx(result.module, output)
+    elif output:
+        opening.write_module(result.module, output, machine)
+    if report:
+        result.save(report, model.name)
+    console.show(result)
+    if output:
+        console.note(f"Wrote {output}: {amount(output.stat().st_size, 'B')}.")
