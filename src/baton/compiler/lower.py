@@ -9,7 +9,7 @@ from baton.ir import Call, Expr, Function, TensorType
 from baton.ops.elementwise import Elementwise
 from baton.ops.scalar import ScalarProduct
 from baton.ops.scatter import ScatterElements, ScatterND
-from baton.ops.shape import Rearrangement
+from baton.ops.shape import Rearrangement, Reshape
 from baton.passes.fuse import is_anchor
 from baton.target import Target
 from baton.te.autoschedule import produce, store
@@ -30,12 +30,15 @@ def replaceable_params(group: Function) -> list[int]:
         return [group.params.index(root.args[0])] if root.args[0] in group.params and readers == 1 else []
     if any(isinstance(node, Call) and is_anchor(node) and not isinstance(node.attrs, ScalarProduct) for node in nodes):
         return []
-    elsewhere: set[Expr] = set()  # Read at other places than the one that is being written.
+    result, elsewhere = root.tensor_type, set[Expr]()  # Those are read at other places than the one being written.
     for node in reversed(nodes):
-        is_pointwise = isinstance(node, Call) and isinstance(node.attrs, Elementwise) and node not in elsewhere
-        if not is_pointwise or node.tensor_type.shape != root.tensor_type.shape:
+        keeps_places = (
+            isinstance(node, Call) and isinstance(node.attrs, Elementwise | Reshape) and node not in elsewhere
+        )
+        if not keeps_places or node.tensor_type.size != result.size:
             elsewhere.update(node.children)
-    return [i for i, x in enumerate(group.params) if x not in elsewhere and x.checked_type == root.checked_type]
+    alike = [x for x in group.params if (x.tensor_type.size, x.tensor_type.dtype) == (result.size, result.dtype)]
+    return [group.params.index(x) for x in alike if x not in elsewhere]
 
 
 def structure(group: Function) -> Hashable:
@@ -57,7 +60,9 @@ def lower(group: Function, target: Target) -> loops.Function:
     *inputs, output = (kernel.view(buffer, type_.shape) for buffer, type_ in zip(buffers, types, strict=True))
     tensors: dict[Expr, Any] = dict(zip(group.params, inputs, strict=True))
     if IN_PLACE in group.attrs:
-        tensors[group.params[group.attrs[IN_PLACE]]] = output
+        replaced = group.params[group.attrs[IN_PLACE]]
+        shape = replaced.tensor_type.shape
+        tensors[replaced] = output if shape == output.shape else kernel.view(buffers[-1], shape)
     anchor = next((node for node in nodes if isinstance(node, Call) and is_anchor(node)), None)
     moves: list[Call] = []  # The rearrangements between the anchor and the result.
     downstream: set[Expr | None] = {anchor}

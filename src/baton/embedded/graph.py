@@ -1,32 +1,35 @@
 """A module as one graph of fixed shapes, or the reason why it would need a heap."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from baton import dims, ir
-from baton.compiler import driver, shapes, subgraphs
+from baton.compiler import shapes
 from baton.compiler.grouping import tidy
+from baton.compiler.models import plain_graph
 from baton.compiler.staging import stage
 from baton.compiler.statements import Block, Graph, Statement
 from baton.errors import UnsupportedError
 from baton.ir import Expr, Function, FuncType, IRModule, TensorType, TupleType, Type
 from baton.ir.signature import input_specs
-from baton.passes.settle_shapes import depends_on_data
 
 _CLOSURES, _DATA_TYPES, _REFERENCES = "closures", "algebraic data types", "references"
-_UNBOUNDED = "unbounded shapes"
+_UNBOUNDED, _NO_LOOP = "unbounded shapes", "is not a loop over tensors of fixed shapes"
 # What each of the machine's instructions is a sign of, the most telling first.
 _REASONS = {
     **dict.fromkeys(("construct", "test_tag", "member"), _DATA_TYPES),
     **dict.fromkeys(("ref", "read", "write"), _REFERENCES),
-    **dict.fromkeys(("closure", "apply", "tail_apply"), _CLOSURES),
     "measure": f"{_UNBOUNDED}: the size of a tensor depends on the data",
-    **dict.fromkeys(("call", "tail_call"), "recursion that is not a loop over tensors of fixed shapes"),
+    **dict.fromkeys(
+        ("closure", "apply", "tail_apply"),
+        f"{_CLOSURES}: a function is chosen as the model runs, or a local one calls itself and {_NO_LOOP}",
+    ),
+    **dict.fromkeys(("call", "tail_call"), f"recursion that {_NO_LOOP}"),
     "switch": f"{_UNBOUNDED}: the arms of a branch give tensors of different shapes, or it is nested too deeply",
 }
 
 
-def _refusal(reason: str) -> UnsupportedError:
+def _refusal(reason: str, culprits: Sequence[Expr] = ()) -> UnsupportedError:
+    reason += next((f", at {str(node.span)!r}" for node in culprits if node.span), "")
     return UnsupportedError(
         f"the model cannot become C, which has no heap: it needs one for {reason}. The llvm target runs such models"
     )
@@ -46,21 +49,21 @@ def static_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) ->
                 f"the model cannot become C, which has no heap for {_UNBOUNDED}: input {spec.name!r} is {spec}. "
                 f'Fix its sizes with shapes=, or as in --input-shapes "{example}"'
             )
-    with suppress(UnsupportedError):
-        if not subgraphs.has_subgraphs(module):
-            graph = driver.as_graph(module, input_shapes)
-            if not any(depends_on_data(node) or _is_open(node) for node in ir.post_order(graph)):
-                return graph
+    return one_graph(module, input_shapes)
+
+
+def one_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Function:
+    """As `static_graph`, for a typed module. Sizes may stay symbolic where it has no branches, loops or subgraphs."""
+    if graph := plain_graph(module, input_shapes):
+        return graph
+    main = module["main"]
+    params, _ = shapes.specialized_params(main, input_shapes)
     call = main(*params)
     call.remember_type(main.checked_type.ret_type)
     bodies = tidy([stage(module, {"main": Function(params, call)}, standalone=True)["main"]])
     _check_statements([statement for body in bodies for statement in _statements(body.block)])
     result = _composed(bodies[0].block, dict(zip(bodies[0].params, params, strict=True)))
     return Function(params, result, attrs=main.attrs)
-
-
-def _is_open(node: Expr) -> bool:
-    return shapes.is_open(node.checked_type, dims.Dim)
 
 
 def _check_signature(type_: Type) -> None:
@@ -86,12 +89,12 @@ def _check_statements(statements: list[Statement]) -> None:
     present = {statement.op: statement for statement in reversed(statements)}
     for op, reason in _REASONS.items():
         if op in present:
-            spans = [value.span for value in present[op].operands if value.span] if op == "measure" else []
-            raise _refusal(reason + (f", at {str(spans[0])!r}" if spans else ""))
+            raise _refusal(reason, present[op].operands if op == "measure" else ())
     for statement in statements:
-        if isinstance(statement.value, Graph) and any(map(_is_open, statement.results)):
-            spans = [value.span for value in statement.value.outputs if value.span]
-            raise _refusal(_REASONS["measure"] + (f", at {str(spans[0])!r}" if spans else ""))
+        if isinstance(statement.value, Graph) and any(
+            shapes.is_open(x.checked_type, dims.Dim) for x in statement.results
+        ):
+            raise _refusal(_REASONS["measure"], statement.value.outputs)
 
 
 def _composed(block: Block, values: dict[Expr, Expr]) -> Expr:

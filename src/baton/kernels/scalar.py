@@ -17,7 +17,8 @@ from baton.ops.scalar import ScalarConv, ScalarDepthwiseConv, ScalarMatmul
 from baton.ops.shape import reshape, swap_last_axes, transpose
 from baton.ops.window import Window
 from baton.te.autoschedule import materialize
-from baton.te.kernel import Kernel, Sink, walk
+from baton.te.kernel import Kernel, Sink
+from baton.te.rewriting import walk
 
 _ROWS, _COLUMNS = 2, 4  # Eight totals leave a Cortex-M just enough registers for the operands and their addresses.
 _CHANNELS = 4

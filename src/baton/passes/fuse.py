@@ -157,7 +157,7 @@ class _Fuser:
         return members[: ends[-1]]
 
     def _may_leave_to_user(self, node: Expr) -> bool:
-        """Whether the one user of `node` could as well compute it. Only a frugal one does so on the way into an anchor."""
+        """Whether the one user of `node` could as well compute it. For an anchor, that saves memory but costs time."""
         if node in self._outputs or len(self._users[node]) != 1:
             return False
         [user] = self._users[node]

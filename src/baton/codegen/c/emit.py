@@ -25,6 +25,7 @@ class Source:
     lines: tuple[str, ...]
     used: tuple[int, ...]  # Positions among the kernel's buffers, followed by `scratch`.
     scratch: tuple[Buffer, ...]
+    stack_bytes: int  # Of its local arrays.
     faults: tuple[str, ...]  # The status `n` means `faults[n - 1]`.
 
     def named(self, name: str) -> str:
@@ -36,8 +37,9 @@ def emit(function: loops.Function, names: Sequence[str], support: Support) -> So
     """`names` are those of the function's buffers."""
     body = scalarize(function.body)
     statements = list(_all_statements(body))
-    lent = [each.buffer for each in statements if isinstance(each, loops.Allocate) and not _is_local(each)]
-    scratch = (*function.scratch, *lent)
+    allocations = [each for each in statements if isinstance(each, loops.Allocate)]
+    scratch = (*function.scratch, *(each.buffer for each in allocations if not _is_local(each)))
+    stack_bytes = dims.evaluate(sum(each.buffer.bytes for each in allocations if _is_local(each)), {})
     buffers = dict(zip(function.buffers, names, strict=True))
     buffers |= {buffer: f"scratch{number}" for number, buffer in enumerate(scratch)}
     writer = _Writer(support, statements, buffers)
@@ -53,7 +55,7 @@ def emit(function: loops.Function, names: Sequence[str], support: Support) -> So
     }
     faults = tuple(writer.values.faults)
     declared = (*parameters.values(), *[f"int64_t *{CULPRIT}"] * bool(faults))
-    return Source(declared, tuple(lines), tuple(parameters), scratch, faults)
+    return Source(declared, tuple(lines), tuple(parameters), scratch, stack_bytes, faults)
 
 
 def _is_local(allocation: loops.Allocate) -> bool:

@@ -94,8 +94,10 @@ class _Scalarizer:
                 return self._masked(element, expr.mask, lane)
             case loops.Apply(operation="first_lane", args=[vector]):
                 return self._lane(vector, 0)
-            case loops.Apply(operation="dot", args=[left, words, total]):
+            case loops.Apply(operation="dot" | "small_dot", args=[left, words, total]):
                 return self._dot(left, of(words), of(total))
+            case loops.Apply(operation="bitcast", args=[vector]) if vector.lanes != expr.lanes:
+                return self._recut(vector, dtype, lane)
             case loops.Apply(operation=operation, args=[vector]) if operation in REDUCTIONS:
                 lanes = (self._lane(vector, i) for i in range(vector.lanes))
                 return reduce(partial(loops.apply, operation.removeprefix("reduce_")), lanes)
@@ -111,6 +113,15 @@ class _Scalarizer:
 
     def _masked(self, element: Expr, mask: Expr | None, lane: int) -> Expr:
         return element if mask is None else loops.branch(self._lane(mask, lane), element, 0)
+
+    def _recut(self, vector: Expr, dtype: str, lane: int) -> Expr:
+        """A lane of another width. The first of the narrow lanes is the lowest part of a wide one."""
+        old, new = bits(vector.dtype), bits(dtype)
+        parts = []
+        for source in range(lane * new // old, -(-(lane + 1) * new // old)):
+            word, shift = self._lane(vector, source).bitcast(f"uint{old}"), source * old - lane * new
+            parts.append((word >> max(-shift, 0)).astype(f"uint{new}") << max(shift, 0))
+        return reduce(partial(loops.apply, "or"), parts).bitcast(dtype)
 
     def _dot(self, left: Expr, word: Expr, total: Expr) -> Expr:
         width = bits(word.dtype)

@@ -14,7 +14,7 @@ from baton import dtypes
 HALVES = ("float16", "bfloat16")
 Bounds = tuple[int, int]
 
-_WORD = re.compile(r"\b[A-Za-z_]\w*")
+_WORD = re.compile(r"/\*.*?\*/|\b([A-Za-z_]\w*)", re.S)
 
 
 class Binding(IntEnum):
@@ -149,5 +149,5 @@ def call(function: str, args: list[Operand], dtype: str, bounds: Bounds | None =
 
 
 def words(text: str) -> list[str]:
-    """The identifiers in a piece of code."""
-    return _WORD.findall(text)
+    """The identifiers in a piece of code, outside its comments."""
+    return list(filter(None, _WORD.findall(text)))

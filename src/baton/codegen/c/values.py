@@ -16,6 +16,13 @@ from baton.loops import Buffer, Expr, Var, elementary
 
 CULPRIT = "culprit"  # Where a kernel leaves the value that made it fail.
 _LONGEST = 64  # Characters of an expression that stays inside another.
+_CLOCK = """\
+#ifdef BATON_CLOCK
+    return (int64_t)BATON_CLOCK();
+#else
+    static int64_t readings; /* It only seeds random numbers, so it need not tell the time. */
+    return ++readings;
+#endif"""
 
 
 class Values:
@@ -96,6 +103,8 @@ class Values:
             case loops.Load():
                 raw = Operand(self.element(expr.buffer, expr.offset), memory_dtype(expr.dtype))
                 return self._from_memory(raw, expr.dtype)
+            case loops.Apply(operation="clock"):
+                return call(self._support.function("read_clock", "int64_t", "void", _CLOCK.splitlines()), [], "int64")
             case loops.Apply():
                 return self._apply(expr.operation, list(map(self._value, expr.args)), expr.dtype)
             case loops.Branch():
