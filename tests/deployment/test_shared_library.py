@@ -50,13 +50,13 @@ def test_two_libraries_link_into_a_program_that_chooses_the_sizes_and_forks(tmp_
         #include <unistd.h>
         #include "layer.h"
         #include "other.h"
-        static float x[300 * 64], y[300 * 96], z[OTHER_OUT_OUT0_COUNT];
+        static float x[300 * 64], y[300 * 96], z[OTHER_OUTPUT_0_COUNT];
         int main(void) {
             int64_t shape[2];
             int status;
-            model_out_y_shape(300, shape);
+            model_output_0_shape(300, shape);
             model_set_threads(2);
-            if (shape[0] != 300 || shape[1] != 96 || !fread(x, 4 * model_in_x_count(300), 1, stdin)) return 1;
+            if (shape[0] != 300 || shape[1] != 96 || !fread(x, 4 * model_input_0_count(300), 1, stdin)) return 1;
             if (model_run(x, y, 1) || model_run(x, y, -1) != MODEL_STATUS_BAD_SIZE) return 2;
             if (fork()) return wait(&status) < 0 || status;
             if (model_run(x, y, 300) || other_run(y, z)) return 3;
@@ -123,7 +123,7 @@ def test_resnet18_runs_on_aarch64(tmp_path, command_line):
     program = """
         #include <stdio.h>
         #include "net.h"
-        static float x[MODEL_IN_DATA_COUNT], y[MODEL_OUT_OUT0_COUNT];
+        static float x[MODEL_INPUT_0_COUNT], y[MODEL_OUTPUT_0_COUNT];
         int main(void) {
             model_set_threads(2);
             return !fread(x, sizeof x, 1, stdin) || model_run(x, y) || !fwrite(y, sizeof y, 1, stdout);

@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING
 
 from baton import files
 from baton import target as targets
-from baton.compiler import cache
+from baton.compiler import cache, driver, subgraphs
 from baton.compiler.driver import Progress, quiet
-from baton.compiler.models import build_model, opened
+from baton.compiler.models import opened
 from baton.compiler.tuned import Tuning, applying
 from baton.embedded import names, toolchain
+from baton.embedded.graph import one_graph
 from baton.embedded.shared_interface import SharedInterface
-from baton.errors import BatonError, UnsupportedError
+from baton.errors import BatonError, OpenSizeError, UnsupportedError
 from baton.files import PathLike
 from baton.formats.parameters import Params
-from baton.ir import IRModule
+from baton.ir import IRModule, infer_types
 from baton.runtime import pool
 from baton.runtime.artifact import Artifact
 
@@ -88,13 +89,7 @@ def write_library(
     names.checked_prefix(prefix)
     if path.suffix == ".h":
         raise BatonError(f"cannot write {path}: that is the name of its header")
-    artifact = build_model(module, machine, shapes, exact, progress)
-    if not isinstance(artifact, Artifact):
-        raise UnsupportedError(
-            "the model cannot become a shared library: it needs Baton's virtual machine, for sizes that depend on "
-            "data, closures, data types, offloaded subgraphs, or a size that has to be fixed with shapes= or "
-            "--input-shapes. A .baton file holds such models"
-        )
+    artifact = _one_call(infer_types(module), machine, shapes, exact, progress)
     interface, threads = (
         SharedInterface(artifact, prefix),
         f'target triple = "{machine.triple}"\n{pool.source(machine)}',
@@ -117,3 +112,24 @@ def write_library(
     with files.writing(path.with_suffix(".h")) as file:
         file.write(interface.header.encode())
     return artifact
+
+
+def _one_call(
+    module: IRModule, machine: targets.Target, shapes: Mapping[str, Sequence[int]], exact: bool, progress: Progress
+) -> Artifact:
+    refusal = "the model cannot become a shared library, and a .baton file can hold it"
+    fix = "fix its open sizes with shapes= or --input-shapes"
+    if subgraphs.has_subgraphs(module):
+        raise UnsupportedError(f"{refusal}: it has offloaded subgraphs")
+    progress("Optimizing", 0, 1)
+    try:
+        graph = one_graph(module, shapes)
+    except UnsupportedError:
+        raise UnsupportedError(
+            f"{refusal}: it needs the virtual machine, for sizes that depend on data, closures or data types. "
+            f"If it has only branches and loops, {fix}"
+        ) from None
+    try:
+        return driver.finish(*driver.plan_graph(graph, machine, exact, progress), progress)
+    except OpenSizeError as error:
+        raise OpenSizeError(f"{refusal}: {error}; or {fix}") from None

@@ -12,7 +12,7 @@ from baton.relay.backend import targets
 from baton.relay.backend.preparation import for_compiler, prepare
 from baton.tvmc.model import TVMCModel
 
-_SECONDS_FOR_A_TRIAL, _MOST_SECONDS = 0.25, 600
+_SECONDS_FOR_A_TRIAL, _LEAST_SECONDS, _MOST_SECONDS = 0.25, 10, 600
 
 
 def tune_model(
@@ -32,7 +32,7 @@ def tune_model(
 ) -> str:
     """Run `baton.tune`, and give the path of the records. The search starts from `prior_records`.
 
-    Its budget is `seconds`, or else a quarter of a second for each of the `trials`, up to ten minutes. There is one
+    Its budget is `seconds`, or else a quarter of a second for each of the `trials`, from 10 to 600. There is one
     search, so the options that choose among TVM's have no effect.
     """
     if rpc_key or hostname:
@@ -41,7 +41,7 @@ def tune_model(
     if prior_records and os.path.realpath(prior_records) != os.path.realpath(path):
         own = TuningRecords.load(path) if Path(path).exists() else TuningRecords()
         TuningRecords([*own, *TuningRecords.load(prior_records)]).save(path)
-    budget = min(max(trials, 1) * _SECONDS_FOR_A_TRIAL, _MOST_SECONDS) if seconds is None else seconds
+    budget = min(max(trials * _SECONDS_FOR_A_TRIAL, _LEAST_SECONDS), _MOST_SECONDS) if seconds is None else seconds
     module = for_compiler(prepare(tvmc_model.mod, tvmc_model.params), target)
     tuning.tune(module, budget, output=path, target=targets.spelled(target), timeout=timeout)
     return os.fspath(path)
