@@ -27,9 +27,10 @@ def best_time(model: baton.CompiledModel, inputs: dict[str, np.ndarray]) -> floa
     return min(times)
 
 
-def race(model: Path, records: baton.TuningRecords, threads: int, rounds: int) -> tuple[float, float, float]:
+def race(
+    model: baton.IRModule, inputs: dict[str, np.ndarray], records: baton.TuningRecords, threads: int, rounds: int
+) -> tuple[float, float, float]:
     """The best seconds of the default and of the tuned model, and the gain."""
-    inputs = dict(np.load(model.with_suffix(".inputs.npz")))
     default, tuned = (baton.compile(model, threads=threads, tuning=tuning) for tuning in (None, records))
     for expected, actual in zip(default.run(inputs).values(), tuned.run(inputs).values(), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-3 * np.abs(expected).max())
@@ -50,13 +51,14 @@ def main() -> None:
     print("| model | budget | spent | trials | tasks improved | default | tuned | gain |")
     print("| --- |" + " ---: |" * 7)
     for name in args.names:
-        model = args.folder / f"{name}.onnx"
+        inputs = dict(np.load(args.folder / f"{name}.inputs.npz"))
+        model = baton.load(args.folder / f"{name}.onnx", {name: array.shape for name, array in inputs.items()})
         with tempfile.TemporaryDirectory() as scratch:
             output, start = Path(args.records or scratch, f"{name}.json"), time.perf_counter()
             records = baton.tune(model, args.seconds, output=output, threads=args.threads)
             spent = time.perf_counter() - start
         trials, best = [record for record in records if record.kind == "trial"], records.best()
-        default, tuned, gain = race(model, records, args.threads, args.rounds)
+        default, tuned, gain = race(model, inputs, records, args.threads, args.rounds)
         improved = f"{len(best)} of {len({record.workload for record in trials})}"
         cells = f"{args.seconds:g} s", f"{spent:.1f} s", len(trials), improved, f"{default * 1e3:.2f} ms"
         print(f"| {name} | {' | '.join(map(str, cells))} | {tuned * 1e3:.2f} ms | {gain:.3f} |", flush=True)

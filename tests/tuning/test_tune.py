@@ -15,6 +15,7 @@ from tuning_models import X, configs_used, dense, expected, narrow_knobs
 
 import baton
 from baton import dims, relay, target
+from baton.formats.relay_json import save_json
 from baton.formats.tuning_records import TuningRecord, target_key
 from baton.tuning import confirmation, cost_model, driver, processes, run, tasks, trial
 from baton.tuning.contest import Conditions, Contest
@@ -64,16 +65,20 @@ def winners(records):
 
 def test_the_command_tunes_and_the_others_take_its_records(command_line, monkeypatch, tmp_path):
     narrow_knobs(monkeypatch, [0, 1])
-    (tmp_path / "net.json").write_text(baton.formats.relay_json.save_json(dense()))
+    (tmp_path / "net.json").write_text(save_json(dense(dims.Symbol("n"))))
     np.savez("in.npz", x=X)
-    status, output, _ = command_line(f"tune net.json --seconds {LONG} --output records.json --threads 1")
+    status, output, _ = command_line(f"tune net.json -i in.npz --seconds {LONG} --output records.json --threads 1")
     assert status == 0 and "records.json holds 1 trial of 1 workload" in output
     [first, *_] = records = list(baton.TuningRecords.load("records.json"))
     assert (first.kind, first.error, first.threads) == ("trial", None, 1) and first.seconds > 0
 
     baton.TuningRecords([*records, replace(first, kind="choice")]).save("records.json")
     used = configs_used(monkeypatch)
-    for line in ("compile net.json -o net.baton", "bench net.json --repeat 1", "run net.json -i in.npz -o out.npz"):
+    for line in (
+        "compile net.json -o net.baton --input-shapes x:[6,40]",
+        "bench net.json -i in.npz --repeat 1",
+        "run net.json -i in.npz -o out.npz",
+    ):
         assert command_line(f"{line} --tuning-records records.json")[0] == 0
     assert used == [first.config] * 3
     assert_close(np.load("out.npz")["out0"], expected())
@@ -165,11 +170,13 @@ def test_symbolic_layers_are_measured_at_the_sizes_of_the_example(script, monkey
     narrow_knobs(monkeypatch, [0, 4])
     measurer, module = script(wide_wins), dense(dims.Symbol("n"))
     records = baton.tune(module, LONG, inputs={"x": X})
-    assert measurer.asked[0].layer.operands[0].shape == X.shape
+    [first, *_] = measurer.asked
+    assert first.layer.operands[0].shape == X.shape and first.layer.call().tensor_type.shape == (dims.Symbol("n"), 96)
+    assert len(json.loads(trial.serve(trial.encode(first.to_json(), timed=True)))["times"]) >= first.turns
     used = configs_used(monkeypatch)
     assert_close(baton.compile(module, tuning=records).run({"x": X})["out0"], expected())
     assert [config["vectors"] for config in used] == [4]
-    with pytest.warns(UserWarning, match="with 1 for n"):
+    with pytest.warns(UserWarning, match="with n = 1"):
         baton.tune(module, LONG)
 
 

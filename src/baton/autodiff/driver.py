@@ -71,6 +71,8 @@ def value_and_grad(module: IRModule, wrt: str | Iterable[str], *, loss: Loss | N
     """
     if not isinstance(module, IRModule):
         raise ArgumentError(f"value_and_grad takes a module, such as baton.load gives, not {type(module).__name__}")
+    if not isinstance(wrt, Iterable):
+        raise ArgumentError(f"wrt must be a name, or several, not {wrt!r}")
     module, names = ir.infer_types(module).clone(), list(dict.fromkeys([wrt] if isinstance(wrt, str) else wrt))
     main, outputs = _with_loss(_with_inputs(module["main"], names), loss)
     positions = {param.name_hint: position for position, param in enumerate(main.params)}

@@ -18,7 +18,8 @@ def tune(
     seconds: Annotated[float, typer.Option(help="The budget, for everything.")] = 60,
     target_name: options.Target = "llvm",
     input_shapes: options.InputShapes = None,
-    inputs: Annotated[Path | None, typer.Option("--inputs", "-i", help="An example, for sizes that stay open.")] = None,
+    inputs: Annotated[Path | None, typer.Option("--inputs", "-i", help="An example, which fixes the shapes.")] = None,
+    keep_open: Annotated[bool, typer.Option("--keep-open", help="Measure at its sizes, and fix none.")] = False,
     params: options.Params = None,
     threads: options.Threads = None,
     exact: options.Exact = False,
@@ -28,21 +29,25 @@ def tune(
     """Search for faster configs of a model's layers, for --tuning-records."""
     start = time.monotonic()
     from baton import tuning
+    from baton.formats.loading import load_for
+    from baton.ir.signature import input_specs
 
     shapes = options.parse_shapes(input_shapes)
     opening.check_output(output, model, inputs, params)
     if artifact.is_artifact(model):
         raise FormatError(f"{model} is already compiled; tune the model that it was made from")
     example = npz.read(inputs) if inputs else None
+    fixed = {name: array.shape for name, array in (example or {}).items() if not keep_open}
+    module = load_for(model, shapes, fixed or None, params)
+    unsettled = {s.name: fixed[s.name] for s in input_specs(module["main"]) if fixed.get(s.name, s.shape) != s.shape}
     with console.progress_bar() as progress:
         records = tuning.tune(
-            model,
-            seconds - min(time.monotonic() - start, max(seconds, 0) / 2),
+            module,
+            max(seconds - (time.monotonic() - start), min(seconds, 0.01)),
             output=output,
             target=target_name,
             threads=threads,
-            shapes=shapes,
-            params=params,
+            shapes=unsettled,
             exact=exact,
             inputs=example,
             timeout=timeout,

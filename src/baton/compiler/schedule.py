@@ -91,6 +91,14 @@ def _leaves(node: Expr) -> list[Expr]:
     return [leaf for field in node.fields for leaf in _leaves(field)] if isinstance(node, ir.Tuple) else [node]
 
 
+def _nearest_first(body: Expr) -> Expr:
+    """The outputs by their distance from the inputs. So a layer's gradients are done with before the next layer's."""
+    depths: dict[Expr, int] = {}
+    for node in ir.post_order(body, enter_functions=False):
+        depths[node] = 1 + max((depths.get(child, 0) for child in node.children), default=0)
+    return ir.Tuple(sorted(_leaves(body), key=depths.__getitem__))
+
+
 class _Block:
     """One graph on its way into `code`."""
 
@@ -133,7 +141,7 @@ class Schedule:
         self.inputs = [Slot(param.tensor_type) for param in main.params]
         self.outputs = [Slot(leaf.tensor_type) for leaf in _leaves(main.body)]
         self.code: Code = []
-        block = _Block(main.body, self.code, 0, 0)
+        block = _Block(_nearest_first(main.body), self.code, 0, 0)
         for param, slot in zip(main.params, self.inputs, strict=True):
             block.bind(param, slot)
         self._schedule(block, block.calls)

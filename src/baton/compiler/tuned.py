@@ -50,7 +50,7 @@ def _mismatch(records: TuningRecords, asked: set[tuple[str, str, bool]]) -> str 
     known = {(record.target, record.exact) for record in records if record.workload in workloads}
     _, target, exact = min(asked)
     if not known:
-        return "they are for other layers, or for other shapes"
+        return "they are for other layers or other shapes; fix the same shapes for tuning as for compiling"
     if (target, exact) in known or ("", False) in known:
         return None
     if (target, not exact) in known:

@@ -205,12 +205,12 @@ class Convolution(Filtering):
         )
 
     def gradient(self, data: Expr, weight: Expr, *, out: Expr, grad: Expr) -> Gradients:
-        data, weight, size = cast_to(data, grad), cast_to(weight, grad), self.window(weight.tensor_type.shape).size
+        data, weight, first = cast_to(data, grad), cast_to(weight, grad), self.kernel_layout.startswith("O")
         plain = convert(data, self.data_layout, self.plain_data), convert(grad, self.result_layout, self.plain_data)
-        sums = build("baton.weight_gradient", *plain, size, self.strides, self.dilation, self.padding, self.groups)
-        return self.data_gradient(grad, weight, data.tensor_type.shape), convert(
-            sums, self.plain_kernel, self.kernel_layout
-        )
+        window = self.window(weight.tensor_type.shape).size, self.strides, self.dilation, self.padding
+        sums = build("baton.weight_gradient", *plain, *window, self.groups, first)
+        for_weight = convert(sums, f"OI{spatial_letters(self.rank)}" if first else self.plain_kernel, self.kernel_layout)
+        return self.data_gradient(grad, weight, data.tensor_type.shape), for_weight
 
 
 @operator("nn.conv1d")

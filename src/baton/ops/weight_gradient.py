@@ -15,21 +15,36 @@ from baton.ops.indexing import read_padded
 from baton.ops.layouts import convert, convert_shape
 from baton.ops.matmul import exact, product_dtype
 from baton.ops.window import Window, channels_last, spatial_letters
+from collections.abc import Sequence
+from baton.ops.window import relayout, reorder
 
 
 @operator("baton.weight_gradient", Fusion.OUT_ELEMWISE_FUSABLE)
 class WeightGradient(Operator):
-    """[*window, inputs of a group, outputs], given a convolution's `data` and its result's `grad`, channels last."""
+    """[*window, inputs of a group, outputs], given a convolution's `data` and its result's `grad`, channels last.
+
+    With `outputs_first`, it is [outputs, inputs of a group, *window].
+    """
 
     kernel_size: tuple[int, ...]
     strides: tuple[int, ...]
     dilation: tuple[int, ...]
     padding: Shape
     groups: int = 1
+    outputs_first: bool = False
 
     @property
     def window(self) -> Window:
         return Window(self.kernel_size, self.strides, self.dilation, self.padding)
+
+    @property
+    def layout(self) -> str:
+        letters = spatial_letters(len(self.kernel_size))
+        return f"OI{letters}" if self.outputs_first else f"{letters}IO"
+
+    def arranged(self, tap: Sequence[Size], channel: Size, output: Size) -> Shape:
+        """A position in the result, or its shape."""
+        return (output, channel, *tap) if self.outputs_first else (*tap, channel, output)
 
     def infer(self, data: TensorType, grad: TensorType) -> TensorType:
         for name, type_ in ("data", data), ("grad", grad):
@@ -37,11 +52,11 @@ class WeightGradient(Operator):
             if self.groups < 1 or not dims.same(type_.shape[-1] % self.groups, 0):
                 raise OpError(f"the {type_.shape[-1]} channels of {name} do not divide into {self.groups} groups")
         require_shape("grad", grad, (data.shape[0], *self.window.output_shape(data.shape[1:-1]), grad.shape[-1]))
-        return TensorType((*self.kernel_size, data.shape[-1] // self.groups, grad.shape[-1]), common_dtype(data, grad))
+        return TensorType(self.arranged(self.kernel_size, data.shape[-1] // self.groups, grad.shape[-1]), common_dtype(data, grad))
 
     def compute(self, x: te.Tensor, grad: te.Tensor) -> te.Tensor:
         """For narrow groups, whose channels lie side by side in a vector. Wide ones have a template."""
-        *_, inputs, outputs = shape = self.infer(type_of(x), type_of(grad)).shape
+        inputs, outputs = x.shape[-1] // self.groups, grad.shape[-1]
         image, *position = over = [te.reduce_axis((0, size)) for size in grad.shape[:-1]]
 
         def total(*i: Size) -> loops.Expr:
@@ -49,8 +64,9 @@ class WeightGradient(Operator):
             seen = read_padded(x, (image, *self.window.position(position, i[:-2]), channel), 0)
             return te.sum(widened(seen) * widened(grad[(*over, i[-1])]), over)
 
-        totals = te.compute(shape, total)
-        return te.compute(shape, lambda *i: totals[i].astype(x.dtype))
+        totals, plain = te.compute((*self.kernel_size, inputs, outputs), total), self.replace(outputs_first=False)
+        shape = self.arranged(self.kernel_size, inputs, outputs)
+        return te.compute(shape, lambda *i: totals[reorder(i, self.layout, plain.layout)].astype(x.dtype))
 
     def reference(self, x: Array, grad: Array) -> Array:
         def by_group(image: Array) -> Array:
@@ -58,11 +74,12 @@ class WeightGradient(Operator):
 
         columns = by_group(exact(grad))
         taps = [(by_group(seen).swapaxes(1, 2) @ columns).swapaxes(0, 1) for _, seen in self.window.taps(exact(x), 0)]
-        return np.stack(taps).reshape(self.infer(type_of(x), type_of(grad)).concrete_shape)
+        sums = np.stack(taps).reshape(*self.kernel_size, x.shape[-1] // self.groups, grad.shape[-1])
+        return sums.transpose(relayout(self.replace(outputs_first=False).layout, self.layout))
 
     def gradient(self, data: Expr, given: Expr, *, out: Expr, grad: Expr) -> Gradients:
         rank = len(self.kernel_size)
-        layouts = {"data_layout": channels_last(rank), "kernel_layout": f"{spatial_letters(rank)}IO"}
+        layouts = {"data_layout": channels_last(rank), "kernel_layout": self.layout}
         conv = CONVOLUTIONS[rank].adopt(vars(self) | layouts)
         return conv.data_gradient(given, grad, data.tensor_type.shape), conv(data, grad)
 
@@ -106,4 +123,5 @@ class Conv2DBackwardWeight(Operator):
     def expand(self, grad: Expr, data: Expr) -> Expr:
         dtype = product_dtype(grad.tensor_type, data.tensor_type, self.out_dtype)
         operands = convert(data, self.kernel_layout, "NHWC"), convert(grad, self.data_layout, "NHWC")
-        return convert(WeightGradient.adopt(self)(*(x.astype(dtype) for x in operands)), "HWIO", self.out_layout)
+        sums = WeightGradient.adopt(self).replace(outputs_first=self.out_layout.startswith("O"))
+        return convert(sums(*(x.astype(dtype) for x in operands)), sums.layout, self.out_layout)

@@ -196,17 +196,24 @@ def _leaves_room(sums: Call, bias: Constant) -> bool:
     return dims.nonnegative(2**31 - 1 - depth * 255**2 - int(np.abs(bias.value.astype(np.int64)).max(initial=0)))
 
 
-def _divided(x: Expr, scale: Constant, depth: int = 3) -> Expr | None:
+def _divided(x: Expr, scale: Constant, sharing: Sharing, depth: int = 4) -> Expr | None:
     """`x / scale` with no division, if `x` comes from an integer product. It rounds as ONNX's QLinearConv does."""
+    if not depth or x in sharing:
+        return None
     match x:
-        case Call(attrs=ScaleSteps(), args=[sums, Constant() as own, zero]) if sums.tensor_type.dtype == "int32":
-            return ScaleSteps()(sums, own / scale, zero) if _is_product(sums) else None
-        case Call(attrs=Relu(), args=[inner]) if depth:
-            return (steps := _divided(inner, scale, depth - 1)) and Relu()(steps)
-        case Call(attrs=Clip(a_min=low, a_max=high), args=[inner]) if depth:
+        case Call(attrs=ScaleSteps(), args=[sums, Constant() as own, zero]) if _is_product(sums):
+            return ScaleSteps()(sums, own / scale, zero)
+        case Call(attrs=Relu(), args=[inner]):
+            return (steps := _divided(inner, scale, sharing, depth - 1)) and Relu()(steps)
+        case Call(attrs=Clip(a_min=low, a_max=high), args=[inner]):
             with np.errstate(over="ignore"):
                 bounds = np.array([low, high], np.float32) / scale.value
-            return (steps := _divided(inner, scale, depth - 1)) and Clip(*bounds.tolist())(steps)
+            return (steps := _divided(inner, scale, sharing, depth - 1)) and Clip(*bounds.tolist())(steps)
+    for inner, other in operands(x, Add):  # A bias, or a residual.
+        found = _dequantized(other)
+        is_known = isinstance(found[1] if found else other, Constant)
+        if is_known and (steps := _divided(inner, scale, sharing, depth - 1)):
+            return steps + (ScaleSteps()(found[0], found[1] / scale, found[2]) if found else other / scale)
     return None
 
 
@@ -226,7 +233,7 @@ def _requantizing(sharing: Sharing) -> Rule:
                     return None
                 if isinstance(x, Call) and isinstance(x.attrs, MaxPool) and _commutes(x, scale):
                     return x.attrs(call.attrs(x.args[0] / scale, zero))  # A quarter of the memory to pool.
-                return (steps := _divided(x, scale)) and call.attrs(steps, zero)
+                return (steps := _divided(x, scale, sharing)) and call.attrs(steps, zero)
         return None
 
     return merge_scales

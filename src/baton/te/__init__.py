@@ -71,6 +71,7 @@ if TYPE_CHECKING:
 
     build: Any
     register_target: Any
+    vector_lanes: Any
 
 __all__ = [
     "ComputeOp",
@@ -149,6 +150,7 @@ __all__ = [
     "truncdiv",
     "truncmod",
     "var",
+    "vector_lanes",
 ]
 
 # Compiling a model needs no schedules, and building one needs the layers above.
@@ -163,6 +165,7 @@ _HOMES = {
     "Stage": "baton.te.stage",
     "build": "baton.relay.backend.te_build",
     "register_target": "baton.relay.backend.te_build",
+    "vector_lanes": "baton.relay.backend.te_build",
 }
 
 

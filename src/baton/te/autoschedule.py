@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from baton import dims, dtypes, loops
 from baton.dims import Shape, Size, Symbol
 from baton.loops import Expr
-from baton.te.kernel import Kernel, Memory, Sink, walk
+from baton.te.kernel import Kernel, Memory, Sink
+from baton.te.rewriting import walk
 from baton.te.tensor import Extern, Read, Reduce, Tensor
 
 _UNROLLED_TERMS = 9  # A reduction this short is written out.

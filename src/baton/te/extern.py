@@ -20,7 +20,7 @@ in the statement that uses it, so hold it in a `b.variable` if memory may change
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any
 
 from baton.dims import Size
 from baton.errors import ArgumentError
@@ -54,16 +54,6 @@ def filled(
     return ExternOp(name, inputs, [result], "", None).outputs[0]
 
 
-@overload
-def extern(
-    shape: Iterable[Size],
-    inputs: Sequence[Tensor],
-    fcompute: Callable[[Kernel, Memory], None],
-    name: str = ...,
-    dtype: str | None = ...,
-) -> Tensor: ...
-@overload
-def extern(shape: Any, inputs: Sequence[Tensor], fcompute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any: ...
 def extern(
     shape: Any,
     inputs: Sequence[Tensor],
@@ -74,7 +64,7 @@ def extern(
     out_buffers: Any = None,
     tag: str = "",
     attrs: Mapping[str, Any] | None = None,
-) -> Any:
+) -> Tensor:
     """The tensor that `fcompute` writes, every element of it, reading only `inputs`; several, given several shapes.
 
     Its element type is that of the first input, unless `dtype` is given.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, overload
+from typing import Any
 
 from baton import dims, dtypes
 from baton.dims import Shape, Size
@@ -179,10 +179,6 @@ def _axis_names(fcompute: Callable[..., Any], rank: int, varargs_names: Sequence
     return [*names, *(varargs_names or (f"i{number}" for number in range(len(names), rank)))]
 
 
-@overload
-def compute(shape: Iterable[Size] | Size, fcompute: Callable[..., Expr], name: str = ..., tag: str = ...) -> Tensor: ...
-@overload
-def compute(shape: Iterable[Size] | Size, fcompute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any: ...
 def compute(
     shape: Iterable[Size] | Size,
     fcompute: Callable[..., Any],
@@ -190,7 +186,7 @@ def compute(
     tag: str = "",
     attrs: Mapping[str, Any] | None = None,
     varargs_names: Sequence[str] | None = None,
-) -> Any:
+) -> Tensor:
     """The tensor whose element at `i, j, ...` is `fcompute(i, j, ...)`; several tensors, if that gives a tuple."""
     extents = checked_shape(shape, name)
     names = _axis_names(fcompute, len(extents), varargs_names)

@@ -10,10 +10,8 @@ from baton import dims, loops
 from baton.dims import Shape, Size, Symbol
 from baton.loops import Buffer, Builder, Expr
 from baton.target import Target
-from baton.te.rewriting import operands, rebuilt, walk
+from baton.te.rewriting import rebuilt
 from baton.te.tensor import Extern, Reduce, Tensor
-
-__all__ = ["Kernel", "Memory", "Sink", "operands", "walk"]
 
 # Receives each element of a result: its indices and its value. A fused epilogue goes here.
 Sink = Callable[[Shape, Expr], None]

@@ -42,6 +42,7 @@ class Emitter:
     def __init__(self, kernel: Kernel, memory: Mapping[Tensor, Memory]) -> None:
         self._kernel, self._memory = kernel, dict(memory)
         self._variables: dict[Expr, Expr] = {}
+        self._settled: dict[Stmt, bool] = {}  # Guards that hold here, or that have been tried outside and may not.
         self.outcalls: list[Outcall] = []
 
     def run(self, body: Stmt, values: Values) -> None:
@@ -74,6 +75,8 @@ class Emitter:
                     self._write(part, values)
             case For():
                 self._loop(each, values)
+            case IfThenElse() if self._settled.get(each):
+                self._write(each.then_case, values)
             case IfThenElse():
                 condition = self._value(each.condition, values)
                 for holds in kernel.either(condition):
@@ -121,7 +124,27 @@ class Emitter:
         elif loop.kind == ForKind.UNROLLED and isinstance(extent, int) and extent <= _MOST_UNROLLED:
             turns = range(extent)
         for turn in turns:
-            self._write(loop.body, {**values, loop.loop_var: turn})
+            self._turn(loop, {**values, loop.loop_var: turn})
+
+    def _turn(self, loop: For, values: Values) -> None:
+        """A turn that is clear of every ragged end gets a copy of the body with no guards."""
+        inside, margins = list(statements.descend(loop.body)), dict[Stmt, Size]()
+        inner = {each.loop_var for each in inside if isinstance(each, For)}
+        for each in inside:
+            if isinstance(each, IfThenElse) and isinstance(each.condition, loops.NonNegative) and each not in self._settled:
+                named = dims.symbols(each.condition.value)
+                if loop.loop_var in named and not named.isdisjoint(inner):
+                    margin = dims.substitute(each.condition.value, values)
+                    if worst := bounds.span(margin, dims.symbols(margin) - inner):
+                        margins[each] = worst.start
+        before, clear = self._settled, loops.const(True, "bool")
+        margins = {each: margin for each, margin in margins.items() if not dims.nonnegative(-1 - margin)}
+        for margin in dict.fromkeys(margins.values()):
+            clear &= loops.less(-1, margin)
+        for is_clear in self._kernel.either(clear):
+            self._settled = before | dict.fromkeys(margins, is_clear)
+            self._write(loop.body, values)
+        self._settled = before
 
     def _vectorize(self, loop: For, extent: Size, values: Values) -> bool:
         """Write `loop` in vectors, unless its lanes would have to go separate ways. A ragged end makes it shorter."""
@@ -129,6 +152,9 @@ class Emitter:
         first: Size = 0
         stop = extent
         while isinstance(body, IfThenElse) and body.else_case is None and isinstance(body.condition, loops.NonNegative):
+            if self._settled.get(body):
+                body = body.then_case
+                continue
             slope = dims.coefficient(margin := dims.substitute(body.condition.value, values), counter)
             if not isinstance(slope, int) or not slope:
                 break
@@ -138,10 +164,12 @@ class Emitter:
             else:
                 first = dims.maximum(first, dims.ceildiv(-rest, slope))
         inside = list(statements.descend(body))
-        if not all(_suits_vectors(each, counter) for each in inside):
+        if not all(self._settled.get(each) or _suits_vectors(each, counter) for each in inside):
             return False
         stored = [each.buffer.dtype for each in inside if isinstance(each, statements.BufferStore)]
         lanes = min(map(kernel.target.lanes, stored), default=2)
+        if lanes == 1:  # The target has no vectors.
+            return False
         if isinstance(extent, int):
             lanes = min(lanes, max(1 << (extent - 1).bit_length(), 2))
         count = dims.maximum(stop - first, 0)

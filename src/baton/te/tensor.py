@@ -119,9 +119,9 @@ class Operation:
     def output(self, index: int) -> Tensor:
         return self.outputs[index]
 
-    def results(self) -> Any:
-        """The only tensor, or all of them."""
-        return self.outputs[0] if len(self.outputs) == 1 else self.outputs
+    def results(self) -> Tensor:
+        """The only tensor; or a tuple of all, which Baton's own typed code never meets."""
+        return self.outputs[0] if len(self.outputs) == 1 else self.outputs  # type: ignore[return-value]
 
     def same_as(self, other: object) -> bool:
         return self is other

@@ -101,7 +101,9 @@ def _tidied(result: Tensor, given: set[Tensor], name: str, kind: str) -> Tensor:
     """`result`, with the formulas between it and the `given` tensors written into their readers."""
     if result in given:
         result = te.compute(result.shape, lambda *i, source=result: source[i])
-    inner: list[Tensor] = in_order([result], lambda tensor: [t for t in tensor.op.input_tensors if t not in given])
+    inner: list[Tensor] = in_order(
+        [result], lambda tensor: [t for t in tensor.op.input_tensors if t not in given and t.body is not None]
+    )
     if any(isinstance(tensor.body, Extern) for tensor in inner):  # Its loops read the tensors that they were given.
         return result
     made: dict[Tensor, Tensor] = {}
@@ -123,8 +125,9 @@ def _tidied(result: Tensor, given: set[Tensor], name: str, kind: str) -> Tensor:
         body = rewriting.substitute(tensor.body, {}, read, _folded)
         if tensor is not result:
             made[tensor] = stage(tensor, body, f"{name}_red", tag.COMM_REDUCE)
+    made_totals = set(made.values())
     own = tuple(0 if axis.extent == 1 else axis for axis in result.axes)
-    if isinstance(body, Read) and body.tensor not in given and (body.indices, body.tensor.shape) == (own, result.shape):
+    if isinstance(body, Read) and body.tensor in made_totals and (body.indices, body.tensor.shape) == (own, result.shape):
         total: Any = body.tensor
         if total.op.num_outputs == 1:
             return stage(total, total.body, name, kind or tag.COMM_REDUCE)

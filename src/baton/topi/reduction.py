@@ -29,13 +29,13 @@ sum, prod, max, min, all, any = map(_reduction, ("sum", "prod", "max", "min", "a
 
 
 def argmax(data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
-    options = {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index}
-    return derive("argmax", data, name="", kind=tag.COMM_REDUCE_IDX, **options)
+    options: dict[str, Any] = {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index}
+    return derive("argmax", data, kind=tag.COMM_REDUCE_IDX, **options)
 
 
 def argmin(data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False) -> Any:
-    options = {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index}
-    return derive("argmin", data, name="", kind=tag.COMM_REDUCE_IDX, **options)
+    options: dict[str, Any] = {"axis": axis, "keepdims": keepdims, "select_last_index": select_last_index}
+    return derive("argmin", data, kind=tag.COMM_REDUCE_IDX, **options)
 
 
 def collapse_sum(data: Tensor, target_shape: Sequence[Size]) -> Any:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import cluster, dims, ir
+from baton import cluster, ir
 from baton import target as targets
 from baton.compiler import models
 from baton.compiler.driver import Progress, quiet
@@ -36,6 +36,7 @@ from baton.tuning.run import Budget, OutOfTime, Run
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_USUAL_LENGTH = 128  # For a size that is open, and is not the batch.
 _MOST_PROCESSES = 4  # Timing is serial, so more would mostly wait.
 
 
@@ -104,13 +105,14 @@ def _example(module: IRModule, inputs: Mapping[str, ArrayLike] | None) -> tuple[
     if inputs is not None:
         arrays = gather(specs, inputs)
     else:
-        if unknown := sorted({str(size) for spec in specs for size in spec.shape if not isinstance(size, int)}):
+        leading = {spec.shape[0] for spec in specs if spec.shape}
+        open_sizes = [size for spec in specs for size in spec.shape if not isinstance(size, int)]
+        guesses = {size: 1 if size in leading else _USUAL_LENGTH for size in open_sizes}
+        if guesses:
             advice = "for other sizes give an example (`inputs`, --inputs), or fix them (`shapes`, --input-shapes)"
-            warnings.warn(f"layers are measured with 1 for {', '.join(unknown)}; {advice}", stacklevel=3)
+            listed = ", ".join(f"{size} = {guess}" for size, guess in guesses.items())
+            warnings.warn(f"layers are measured with {listed}; {advice}", stacklevel=3)
         random = np.random.default_rng(0)
-        arrays = [random_array(random, list(map(_with_ones, spec.shape)), spec.dtype, 2) for spec in specs]
+        shapes = ([size if isinstance(size, int) else guesses[size] for size in spec.shape] for spec in specs)
+        arrays = [random_array(random, shape, spec.dtype, 2) for shape, spec in zip(shapes, specs, strict=True)]
     return {spec.name: x for spec, x in zip(specs, arrays, strict=True)}, solve(specs, [x.shape for x in arrays])
-
-
-def _with_ones(size: dims.Size) -> int:
-    return 1 if size is dims.ANY else dims.evaluate(size, dict.fromkeys(dims.symbols(size), 1))

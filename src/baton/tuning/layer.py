@@ -19,6 +19,7 @@ class Operand(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     constant: bool  # So it is packed ahead of time.
+    open_sizes: tuple[tuple[int, str], ...] = ()  # The axes that the kernel takes as symbols, and their names.
 
     @property
     def type(self) -> TensorType:
@@ -37,10 +38,11 @@ class Layer:
         shapes = [[dims.substitute(size, sizes) for size in arg.tensor_type.shape] for arg in call.args]
         if attrs.symbols() or not all(isinstance(size, int) and size > 0 for shape in shapes for size in shape):
             return None
-        operands = (
-            Operand(tuple(map(int, shape)), arg.tensor_type.dtype, isinstance(arg, Constant))  # type: ignore[arg-type]
-            for shape, arg in zip(shapes, call.args, strict=True)
-        )
+        operands = []
+        for shape, arg in zip(shapes, call.args, strict=True):
+            declared, type_ = arg.tensor_type.shape, TensorType(shape, arg.tensor_type.dtype)
+            open_sizes = tuple((axis, str(size)) for axis, size in enumerate(declared) if not isinstance(size, int))
+            operands.append(Operand(type_.concrete_shape, type_.dtype, isinstance(arg, Constant), open_sizes))
         return Layer(attrs, tuple(operands))
 
     def to_json(self) -> dict[str, Any]:
@@ -48,7 +50,10 @@ class Layer:
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Layer:
-        operands = tuple(Operand(tuple(shape), dtype, constant) for shape, dtype, constant in data["operands"])
+        operands = tuple(
+            Operand(tuple(shape), dtype, constant, tuple(map(tuple, open_sizes)))
+            for shape, dtype, constant, open_sizes in data["operands"]
+        )
         definition: Any = ir.Op.registry[data["operator"]].definition
         return Layer(definition(**data["attrs"]), operands)
 
@@ -68,11 +73,13 @@ class Layer:
     def call(self, arrays: Sequence[Array] | None = None) -> Call:
         """Its constants are those among the `arrays`, or zeros."""
         args: list[Expr] = []
-        for number, (shape, dtype, constant) in enumerate(self.operands):
+        for number, (shape, dtype, constant, open_sizes) in enumerate(self.operands):
             if constant:
                 args.append(Constant(arrays[number] if arrays else np.zeros(shape, dtypes.to_numpy(dtype))))
             else:
-                args.append(ir.var(f"x{number}", shape=shape, dtype=dtype))
+                symbols = {axis: Symbol(name) for axis, name in open_sizes}
+                sizes = [symbols.get(axis, size) for axis, size in enumerate(shape)]
+                args.append(ir.var(f"x{number}", shape=sizes, dtype=dtype))
         return self.attrs(*args)
 
 

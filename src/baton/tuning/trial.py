@@ -99,7 +99,7 @@ class _Bench:
 
     def __init__(self, layer: Layer, default: tuple[Any, ...], target: Target, exact: bool, threads: int) -> None:
         random = np.random.default_rng(0)
-        arrays = [random_array(random, shape, dtype) for shape, dtype, _ in layer.operands]
+        arrays = [random_array(random, shape, dtype) for shape, dtype, *_ in layer.operands]
         call = layer.call(arrays)
         self._module = ir.IRModule({"main": ir.Function(ir.free_vars(call), call)})
         self._target, self._exact, self._threads = target, exact, threads

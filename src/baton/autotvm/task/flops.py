@@ -5,7 +5,7 @@ from typing import Any
 from baton import dims, loops
 from baton.autotvm.task.registry import upstream
 from baton.errors import BatonError
-from baton.te.kernel import operands
+from baton.te.rewriting import operands
 from baton.te.tensor import Extern, Read, Reduce
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "not", "eq", "ne", "lt", "le"}

@@ -72,6 +72,9 @@ def prepare_integers(call: Call, target: Target) -> Expr | None:
         return None
     if is_matmul:
         return _matmul(call, left, right.stored_as("int8"), target)
+    if _is_pointwise(call) and not target.scalar:
+        matrix = _reshaped(right.values, weight.tensor_type.shape[-2:])
+        return _matmul(call, left, Operand(matrix, right.zero_point, right.bounded).stored_as("int8"), target)
     if not left.bounded or not all(isinstance(size, int) and size for size in weight.tensor_type.shape):
         return None
     left = Operand(left.values, reshape(left.zero_point, ()))
@@ -84,6 +87,11 @@ def prepare_integers(call: Call, target: Target) -> Expr | None:
     left = Operand(reshape(left.values, (images, 1, *rest)), left.zero_point)
     right = Operand(_reshaped(right.values, (1, *weight.tensor_type.shape)), right.zero_point, right.bounded)
     return reshape(_convolution(image, left, right, target), call.tensor_type.shape)
+
+
+def _is_pointwise(call: Call) -> bool:
+    conv, size = call.attrs, call.args[1].tensor_type.shape[:-2]
+    return {conv.groups, *conv.strides, *size} == {1} and all(width == 0 for width in conv.padding)
 
 
 def _reshaped(weight: Expr, shape: dims.Shape) -> Expr:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from baton import dtypes
 from baton.codegen.llvm.assemble import assembly
 from baton.compiler.procedure import Procedure
 from baton.errors import ArgumentError, BatonError, UnsupportedError
@@ -38,6 +39,11 @@ class KernelModule(Module):
         raise UnsupportedError("a kernel is stored as part of a model; register it as an operator, and compile that")
 
 
+def vector_lanes(dtype: str = "float32", target: Any = None) -> int:
+    """How many elements one vector of a target holds; by default, of the current one or else of this machine."""
+    return targets.resolve(target).lanes(dtypes.name_of(dtype))
+
+
 def register_target(kind: str, builder: Builder, override: bool = False) -> None:
     """Have `build` call `builder(function, target)` for targets of this kind, such as "ext_dev".
 
@@ -66,6 +72,8 @@ def build(
         functions = list(lower(inputs, args, name, binds).values())
     described = targets.describe(target)
     if (builder := _builders.get(described.kind.name)) is None:
+        if described.kind.name == "c":
+            raise UnsupportedError("only a model is compiled to C; register the kernel as an operator of one")
         return KernelModule({each.name: Procedure(each, targets.resolve(described)) for each in functions})
     built = {each.name: builder(each, described) for each in functions}
     first = built[functions[0].name]

@@ -1,14 +1,18 @@
-"""Operators that a program declares for itself. They have a type rule and no meaning, so a pass must replace them."""
+"""Operators that a program declares for itself. Each needs a compute, or a pass that replaces it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
+from baton import te
+from baton.dtypes import Array
 from baton.errors import BatonError, OpError, UnsupportedError
-from baton.ir import Call, DictAttrs, Fusion, Op, TensorType, Type
-from baton.ops.base import Operator, broadcast, common_dtype
+from baton.ir import Call, DictAttrs, Expr, Fusion, Op, TensorType, Tuple, TupleType, Type
+from baton.ops.base import Operator, broadcast, common_dtype, type_of
+from baton.relay.op.strategy import Implemented, is_implemented
 
 Relation = Callable[[Sequence[Any], Any], Type | None]
 
+_RESULT = "baton.result"  # The attribute of a call that gives just one of its operator's results: which.
 _RELATIONS: dict[str, Relation] = {
     "Identity": lambda types, _: types[0],
     "Broadcast": lambda types, _: TensorType(broadcast(*(t.shape for t in types)), common_dtype(*types)),
@@ -35,15 +39,36 @@ class _Declared(Operator):
     def __getattr__(self, name: str) -> Any:
         return getattr(DictAttrs(vars(self).get("entries")), name)
 
-    def infer(self, *types: Type) -> Type:
-        if not self.relation:
+    def _ruled(self, types: Sequence[Type]) -> Type | None:
+        """The type that its rule gives, if it has one."""
+        if not self.relation and not is_implemented(self.op):
             raise OpError("it has no type rule", fix="give it one with add_type_rel")
-        if (result := self.relation[-1](types, DictAttrs(self.entries))) is None:
+        if self.relation and (result := self.relation[-1](types, DictAttrs(self.entries))) is None:
             raise OpError("its type rule gives no type for these inputs")
-        return result
+        return result if self.relation else None
 
-    def expand(self, *args: Any) -> None:
-        raise UnsupportedError(f"{self.op.name} is only declared; register a rule that legalizes it to other operators")
+    def _implemented(self, types: Sequence[Type]) -> Implemented:
+        return Implemented(self.op, DictAttrs(self.entries), types, self._ruled(types))
+
+    def infer(self, *types: Type) -> Type:
+        whole = self._ruled(types) or self._implemented(types).type
+        return whole.children[self[_RESULT]] if _RESULT in self.explicit() else whole
+
+    def expand(self, *args: Expr) -> Expr | None:
+        """A kernel has one result, so there is a call for each."""
+        if not is_implemented(self.op):
+            raise UnsupportedError(
+                f"{self.op.name} is only declared; register a rule that legalizes it to other operators, or a compute"
+            )
+        if not isinstance(type_ := self.infer(*(arg.checked_type for arg in args)), TupleType):
+            return None
+        return Tuple([type(self)((*self.entries, (_RESULT, number)))(*args) for number in range(len(type_.fields))])
+
+    def compute(self, *inputs: te.Tensor) -> te.Tensor:
+        return self._implemented(list(map(type_of, inputs))).tensor(inputs, self.explicit().get(_RESULT, 0))
+
+    def reference(self, *inputs: Array) -> Array:
+        return self._implemented(list(map(type_of, inputs))).run(inputs)[int(self.explicit().get(_RESULT, 0))]
 
 
 class DeclaredOp(Op):

@@ -5,14 +5,24 @@ from typing import Any
 
 import baton.ops as _ops  # noqa: F401  Registers the operators.
 from baton.autodiff.trace import REGISTERED
+from baton.errors import UnsupportedError
 from baton.ir import Fusion as OpPattern
 from baton.ir import Op
-from baton.relay.op.declared import register
+from baton.relay.op.declared import DeclaredOp, register
+from baton.relay.op.strategy import COMPUTE, SCHEDULE, STRATEGY, OpStrategy
+from baton.topi.generic import default_schedule
 
 __all__ = [
     "Op",
     "OpPattern",
+    "OpStrategy",
     "get",
+    "register_broadcast_schedule",
+    "register_compute",
+    "register_injective_schedule",
+    "register_reduce_schedule",
+    "register_schedule",
+    "register_strategy",
     "register",
     "register_alter_op_layout",
     "register_convert_op_layout",
@@ -45,6 +55,35 @@ Hook = Callable[..., Any] | None
 
 def register_pattern(op_name: str, pattern: int, level: int = 10) -> Any:
     return register_op_attr(op_name, "TOpPattern", pattern, level)
+
+
+def _register_kernel(op_name: str, attr_key: str, value: Hook, level: int) -> Any:
+    if not isinstance(get(op_name), DeclaredOp):
+        raise UnsupportedError(f"{op_name} has its own kernel; declare an operator with `register`, and legalize to it")
+    return register_op_attr(op_name, attr_key, value, level)
+
+
+def register_compute(op_name: str, compute: Hook = None, level: int = 10) -> Any:
+    """`compute(attrs, inputs, out_type)` gives the results as `te` tensors. With no type rule, `out_type` is None."""
+    return _register_kernel(op_name, COMPUTE, compute, level)
+
+
+def register_schedule(op_name: str, schedule: Hook = None, level: int = 10) -> Any:
+    """`schedule(attrs, outs, target)` gives the schedule of the operator's compute."""
+    return _register_kernel(op_name, SCHEDULE, schedule, level)
+
+
+def register_strategy(op_name: str, fstrategy: Hook = None, level: int = 10) -> Any:
+    """`fstrategy(attrs, inputs, out_type, target)` gives an `OpStrategy`."""
+    return _register_kernel(op_name, STRATEGY, fstrategy, level)
+
+
+def register_injective_schedule(op_name: str, level: int = 10) -> Any:
+    """Choose the generic schedule, which is also what an operator without one gets."""
+    return register_schedule(op_name, lambda attrs, outs, target: default_schedule(outs), level)
+
+
+register_broadcast_schedule = register_reduce_schedule = register_injective_schedule
 
 
 def register_stateful(op_name: str, stateful: bool, level: int = 10) -> Any:

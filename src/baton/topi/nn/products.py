@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import te
-from baton.dims import Size
+from baton.dims import Size, Symbol
 from baton.errors import OpError
 from baton.loops import Expr
 from baton.ops.base import as_tuple, broadcast_indices, require_shape, type_of
@@ -100,10 +100,10 @@ def _convolution(
         else:
             channel, tap = f // inputs, (f // inputs, f % inputs, ry, rx)
         at = n, channel, y * strides[0] + ry * dilation[0], x * strides[1] + rx * dilation[1]
-        a: Expr
         a, b = padded[reorder(at, "NCHW", layout)], weight[reorder(tap, "OIHW", kernel_layout)]
-        over = [ry, rx] if not groups else [ry, rx, rc] if layout.endswith("C") else [rc, ry, rx]
-        return te.sum(a.astype(result.dtype) * b.astype(result.dtype), over)
+        over: list[Symbol] = [ry, rx] if not groups else [ry, rx, rc] if layout.endswith("C") else [rc, ry, rx]
+        term: Expr = a.astype(result.dtype) * b.astype(result.dtype)
+        return te.sum(term, over)
 
     kind = f"{'depthwise_' if not groups else 'group_' * (groups > 1)}conv2d_{layout.lower()}"
     return te.compute(result.shape, element, kind, tag.own(kind))

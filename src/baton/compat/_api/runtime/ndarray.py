@@ -8,6 +8,7 @@ from baton.runtime import ndarray as _ours
 from baton.runtime.ndarray import CPU, Device, NDArray, cpu, from_dlpack
 
 _DEVICE_TYPES = {"cuda": 2, "nvptx": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10, "ext_dev": 12}
+_DEVICE_TYPES |= {"vpi": 9, "webgpu": 15, "hexagon": 16, "aocl": 32, "sdaccel": 33}
 _DEVICE_TYPES |= dict.fromkeys(("cpu", "llvm", "c", "stackvm"), CPU)
 
 
