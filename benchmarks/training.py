@@ -74,8 +74,13 @@ def measure(name: str, batch: int, threads: int, rounds: int) -> bool:
     errors = {engine: error(gradients, exact) for engine, gradients in found.items()}
     turns = [[seconds(step) for step in steps.values()] for _ in range(rounds)]
     ours, theirs = map(statistics.median, zip(*turns, strict=True))
-    print(f"{name}, batch {batch}, {threads} threads: Baton {ours * 1e3:.0f} ms, PyTorch {theirs * 1e3:.0f} ms, {theirs / ours:.2f}x")
-    print(f"  errors: Baton {errors['Baton']:.1e}, PyTorch {errors['PyTorch']:.1e}; between them {error(*found.values()):.1e}", flush=True)
+    print(
+        f"{name}, batch {batch}, {threads} threads: Baton {ours * 1e3:.0f} ms, PyTorch {theirs * 1e3:.0f} ms, {theirs / ours:.2f}x"
+    )
+    print(
+        f"  errors: Baton {errors['Baton']:.1e}, PyTorch {errors['PyTorch']:.1e}; between them {error(*found.values()):.1e}",
+        flush=True,
+    )
     return bool(errors["Baton"] <= LIMIT)
 
 

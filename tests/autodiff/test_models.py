@@ -129,7 +129,9 @@ def test_second_derivatives_of_a_recurrent_layer(cell):
     shapes = {"x": (2, 1, 1), "w": (1, units, 1), "r": (1, units, 2)}
     x, *weights = (ir.var(name, shape=shape, dtype="float64") for name, shape in shapes.items())
     weights = [ir.const(RNG.standard_normal(w.tensor_type.shape), "float64") for w in weights]
-    first = relay.transform.gradient(ir.Function([x], recurrent_layer(Recurrence(cell), x, *weights)[0]), mode="first_order")
+    first = relay.transform.gradient(
+        ir.Function([x], recurrent_layer(Recurrence(cell), x, *weights)[0]), mode="first_order"
+    )
     check_grad(ir.Function(first.params, first.body[1][0]), scale=1)
 
 

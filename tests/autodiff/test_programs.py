@@ -138,7 +138,9 @@ def test_data_types_as_parameter_and_result():
     assert_gradients([gradient.fields[0], gradient.fields[1].fields[0]], [4 * X, 2 * Y])
 
 
-@pytest.mark.parametrize("name", ["lets and tuples", "recursion", "closures in references", "generic functions over a list"])
+@pytest.mark.parametrize(
+    "name", ["lets and tuples", "recursion", "closures in references", "generic functions over a list"]
+)
 def test_a_tape_that_does_not_depend_on_data_compiles_to_one_call(name):
     text, expected = PROGRAMS[name]
     module = differentiated(text)

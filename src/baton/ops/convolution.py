@@ -209,7 +209,9 @@ class Convolution(Filtering):
         plain = convert(data, self.data_layout, self.plain_data), convert(grad, self.result_layout, self.plain_data)
         window = self.window(weight.tensor_type.shape).size, self.strides, self.dilation, self.padding
         sums = build("baton.weight_gradient", *plain, *window, self.groups, first)
-        for_weight = convert(sums, f"OI{spatial_letters(self.rank)}" if first else self.plain_kernel, self.kernel_layout)
+        for_weight = convert(
+            sums, f"OI{spatial_letters(self.rank)}" if first else self.plain_kernel, self.kernel_layout
+        )
         return self.data_gradient(grad, weight, data.tensor_type.shape), for_weight
 
 

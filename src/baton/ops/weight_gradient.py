@@ -1,5 +1,6 @@
 """The gradient of a convolution for its weight."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,12 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import Gradients, Operator, common_dtype, require_rank, require_shape, type_of, widened
+from baton.ops.base import Gradients, Operator, common_dtype, require_rank, require_shape, widened
 from baton.ops.convolution import CONVOLUTIONS, Conv2D
 from baton.ops.indexing import read_padded
 from baton.ops.layouts import convert, convert_shape
 from baton.ops.matmul import exact, product_dtype
-from baton.ops.window import Window, channels_last, spatial_letters
-from collections.abc import Sequence
-from baton.ops.window import relayout, reorder
+from baton.ops.window import Window, channels_last, relayout, reorder, spatial_letters
 
 
 @operator("baton.weight_gradient", Fusion.OUT_ELEMWISE_FUSABLE)
@@ -52,7 +51,9 @@ class WeightGradient(Operator):
             if self.groups < 1 or not dims.same(type_.shape[-1] % self.groups, 0):
                 raise OpError(f"the {type_.shape[-1]} channels of {name} do not divide into {self.groups} groups")
         require_shape("grad", grad, (data.shape[0], *self.window.output_shape(data.shape[1:-1]), grad.shape[-1]))
-        return TensorType(self.arranged(self.kernel_size, data.shape[-1] // self.groups, grad.shape[-1]), common_dtype(data, grad))
+        return TensorType(
+            self.arranged(self.kernel_size, data.shape[-1] // self.groups, grad.shape[-1]), common_dtype(data, grad)
+        )
 
     def compute(self, x: te.Tensor, grad: te.Tensor) -> te.Tensor:
         """For narrow groups, whose channels lie side by side in a vector. Wide ones have a template."""
