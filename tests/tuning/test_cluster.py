@@ -11,7 +11,7 @@ import pytest
 from tuning_models import RANDOM, dense, narrow_knobs
 
 import baton
-from baton import relay, target
+from baton import cluster, relay, target
 from baton.formats.relay_json import save_json
 from baton.tuning import remote
 
@@ -33,8 +33,8 @@ asyncio.run(main())
 def client(tmp_path_factory):
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(tmp_path_factory.mktemp("dask"))}
-    with distributed.LocalCluster(n_workers=0, **local) as cluster, distributed.Client(cluster) as client:
-        command = [sys.executable, "-c", WORKER, cluster.scheduler_address]
+    with distributed.LocalCluster(n_workers=0, **local) as scheduler, distributed.Client(scheduler) as client:
+        command = [sys.executable, "-c", WORKER, scheduler.scheduler_address]
         workers = [subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) for _ in range(2)]
         try:
             client.wait_for_workers(2, 120)
@@ -78,7 +78,7 @@ def test_only_workers_with_the_targets_cpu_measure(client):
 
 
 def test_a_killed_worker_loses_no_record(client, monkeypatch, tmp_path):
-    """It comes last, since it leaves one worker."""
+    """It leaves one worker, for the test after it."""
     narrow_knobs(monkeypatch, [0, 1, 2, 3, 4])
     victim, submit, submitted = min(client.run(os.getpid).values()), client.submit, []
 
@@ -94,3 +94,20 @@ def test_a_killed_worker_loses_no_record(client, monkeypatch, tmp_path):
     assert sorted(record.config["vectors"] for record in trials) == [1, 2, 3, 4]
     assert all(record.seconds for record in trials) and len(client.nthreads()) == 1
     assert baton.TuningRecords.load(tmp_path / "records.json") == records
+
+
+def test_the_records_outlive_the_last_worker(client, monkeypatch):
+    narrow_knobs(monkeypatch, [0, 1, 2])
+    monkeypatch.setattr(cluster, "_PATIENCE", 0.1)
+    victims, submit, submitted = client.run(os.getpid).values(), client.submit, []
+
+    def kill_and_submit(*args, **kwargs):
+        for victim in victims if submitted and all(future.done() for future in submitted) else ():
+            os.kill(victim, signal.SIGKILL)
+        submitted.append(submit(*args, **kwargs))
+        return submitted[-1]
+
+    monkeypatch.setattr(client, "submit", kill_and_submit)
+    with pytest.warns(UserWarning, match="stopped early: .* no workers"):
+        records = baton.tune(dense(), 600, scheduler=client, threads=1, timeout=200)
+    assert [record.kind for record in records] == ["trial"]
