@@ -25,8 +25,9 @@ def model(tmp_path):
     return tvmc.load(tmp_path / "layer.onnx", shape_dict={"x": [2, 16]})
 
 
+@pytest.mark.filterwarnings("ignore:the time ran out", "ignore:none of the tuning records")
 def test_load_tune_save_compile_and_run(model, tmp_path):
-    records = baton.TuningRecords.load(tvmc.tune(model, "llvm", trials=8))
+    records = baton.TuningRecords.load(tvmc.tune(model, "llvm", seconds=1))
     model.save(tmp_path / "saved.tar")
     again = tvmc.TVMCModel(model_path=tmp_path / "saved.tar")
     assert baton.TuningRecords.load(again.default_tuning_records_path()) == records

@@ -36,15 +36,17 @@ _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "SQUARE": lambda x: x * x,
     "TANH": unary.Tanh(),
 }
+_FOR_TABLES = _FUNCTIONS | {
+    "LOG": lambda x: unary.Log()(Maximum()(x, const(0, "float32"))),  # What has no logarithm gives the lowest value.
+    "LOGISTIC": lambda x: 1 / (1 + unary.Exp()(-x)),  # Rounded at each step, as in TFLite, which decides the ties.
+}
 _RANGES = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
 _DIFFERENCE_DIGITS, _SUM_DIGITS = 5, 12  # Before the point, in a softmax's exponents and in the sum of their powers.
 
 
 @converts(*_FUNCTIONS)
 def function(node: Node, x: Operand) -> Expr:
-    if node.operator == "LOG" and x.is_quantized:  # What has no logarithm gives the lowest value.
-        return mapped(node, x, lambda value: unary.Log()(Maximum()(value, const(0, "float32"))))
-    return mapped(node, x, _FUNCTIONS[node.operator])
+    return mapped(node, x, (_FOR_TABLES if x.is_quantized else _FUNCTIONS)[node.operator])
 
 
 @converts("GELU")

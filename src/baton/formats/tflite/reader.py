@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 import struct
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -60,10 +61,7 @@ class Operation:
     intermediates: Sequence[Tensor]
     options: Options
     custom_options: bytes
-
-    @property
-    def label(self) -> str:
-        return self.outputs[0].name if self.outputs else self.operator
+    label: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +126,13 @@ def _graph(graph: Any, operators: list[str], buffers: list[Array], source: str) 
     def listed(parent: Any, field: str) -> list[Tensor]:
         return [tensors[number] for number in _vector(parent, field).tolist()]
 
+    # The converter joins the names of all that it fused, which runs to hundreds of characters.
+    firsts = Counter(tensor.name.partition(";")[0] for tensor in tensors.values() if tensor.data is None)
+
+    def label(results: list[Tensor]) -> str:
+        name = results[0].name if results else ""
+        return first if firsts[first := name.partition(";")[0]] == 1 else name
+
     operations = [
         Operation(
             operators[entry.OpcodeIndex()],
@@ -136,6 +141,7 @@ def _graph(graph: Any, operators: list[str], buffers: list[Array], source: str) 
             listed(entry, "Intermediates"),
             _options(entry),
             _vector(entry, "CustomOptions").tobytes(),
+            label(listed(entry, "Outputs")),
         )
         for entry in _tables(graph, "Operators")
     ]
