@@ -6,6 +6,7 @@ a fast and a slow state. Models that the folder lacks are exported first, which 
 
 import argparse
 import multiprocessing
+import statistics
 import subprocess
 import sys
 import time
@@ -14,9 +15,21 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
+from chart import bar_chart
 from engines import ENGINES, Arrays, Engine, serve
 
-MODELS = ("resnet18", "resnet50", "mobilenetv2", "minilm")
+MODELS = (
+    "resnet18",
+    "resnet50",
+    "mobilenetv2",
+    "minilm",
+    "distilbert",
+    "vit",
+    "whisper_encoder",
+    "distilgpt2",
+    "lstm",
+    "piper",
+)
 TOLERANCE = 1e-3  # Of the largest value that onnxruntime gives.
 TURN_SECONDS = 0.25
 REST_SECONDS = 0.1  # Long enough for the last engine's threads to stop spinning.
@@ -67,18 +80,20 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds NAME.onnx and NAME.inputs.npz")
     parser.add_argument("names", nargs="*", metavar="NAME", default=MODELS)
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--threads", type=int, nargs="+", default=[2])
+    parser.add_argument("--chart", type=Path, help="draw the ratios at the last number of threads in this SVG file")
     parser.add_argument("--rounds", type=int, default=12)
     args = parser.parse_args()
     if missing := [name for name in args.names if not (args.folder / f"{name}.onnx").exists()]:
         exporter = Path(__file__).with_name("export_models.py")
         subprocess.run([sys.executable, exporter, args.folder, *missing], check=True, stdout=sys.stderr)
 
-    print("| model | threads | Baton | onnxruntime | OpenVINO | onnxruntime / Baton | OpenVINO / Baton | error |")
-    print("| --- |" + " ---: |" * 7)
+    print("| model | threads | Baton | onnxruntime | OpenVINO | the faster / Baton | error |")
+    print("| --- |" + " ---: |" * 6)
     agreed = True
-    for name in args.names:
-        for threads in args.threads:
+    for threads in args.threads:
+        ratios = {}
+        for name in args.names:
             entries = race(args.folder / f"{name}.onnx", threads, args.rounds)
             if not {"baton", "onnxruntime"} <= entries.keys():
                 agreed = False
@@ -88,8 +103,15 @@ def main() -> int:
                 print(f"{engine} differs from onnxruntime on {name} by {errors[engine]:.1e}", file=sys.stderr)
                 agreed = False
             best = [entries[engine].best if engine in entries else np.nan for engine in ENGINES]
-            cells = [*(f"{seconds * 1e3:.1f} ms" for seconds in best), *(f"{t / best[0]:.2f}" for t in best[1:])]
+            ratios[name] = np.nanmin(best[1:]) / best[0]
+            cells = [*(f"{seconds * 1e3:.{1 + (seconds < 0.01)}f} ms" for seconds in best), f"{ratios[name]:.2f}"]
             print(f"| {name} | {threads} | {' | '.join(cells)} | {errors['baton']:.0e} |", flush=True)
+        if ratios:
+            ratios["geometric mean"] = statistics.geometric_mean(ratios.values())
+            print(f"| geometric mean | {threads} | | | | {ratios['geometric mean']:.2f} | |")
+    if args.chart and ratios:
+        title = f"Baton's speed over the faster of ONNX Runtime and OpenVINO, on {threads} threads"
+        args.chart.write_text(bar_chart(title, ratios))
     return 0 if agreed else 1
 
 
