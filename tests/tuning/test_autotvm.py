@@ -13,7 +13,7 @@ from support import assert_close
 from tuning_models import WEIGHT, X, configs_used, dense, expected, narrow_knobs
 
 import baton
-from baton import autotvm, relay, te
+from baton import autotvm, ir, relay, te
 from baton.autotvm import MeasureErrorNo, MeasureInput, MeasureResult
 from baton.autotvm.task import ConfigEntity, ConfigSpace, compute_flop
 from baton.relay.backend.graph_executor import GraphModule
@@ -217,3 +217,33 @@ def test_a_convolutions_task_is_the_layer_that_the_compiler_meets(layout, kernel
     [own] = baton.tuning.tasks.extract(module, baton.target.host(), False, {})
     assert task.kwargs == {"baton_workload": own.workload} and task.flop == own.layer.flops
     assert task.args[1:5] == (("TENSOR", (8, 8 // groups, 3, 1), "float32"), (2, 1), (1, 0, 1, 0), (1, 1))
+
+
+def test_a_users_operator_is_extracted_and_built_with_its_record(monkeypatch):
+    monkeypatch.setattr(ir.Op, "registry", dict(ir.Op.registry))
+    tiles = []
+
+    @autotvm.register_topi_compute("tests/double")
+    def double(cfg, x):
+        cfg.define_split("tile", x.shape[1], num_outputs=2)
+        return te.compute(x.shape, lambda i, j: x[i, j] * 2)
+
+    @autotvm.register_topi_schedule("tests/double")
+    def schedule_double(cfg, outs):
+        schedule = te.create_schedule(outs[0].op)
+        cfg["tile"].apply(schedule, outs[0], outs[0].op.axis[1])
+        tiles.append(cfg["tile"].size[1])
+        return schedule
+
+    relay.op.register("tests.double")
+    relay.op.get("tests.double").set_num_inputs(1)
+    relay.op.register_compute("tests.double", lambda attrs, inputs, out_type: [double(*inputs)])
+    relay.op.register_schedule("tests.double", lambda attrs, outs, target: schedule_double(outs))
+    module = baton.IRModule.from_expr(relay.Call(relay.op.get("tests.double"), [relay.var("x", shape=X.shape)]))
+    [task] = autotvm.task.extract_from_program(module, None, "llvm")
+    assert task.workload == ("tests/double", ("TENSOR", X.shape, "float32"))
+    assert not autotvm.task.extract_from_program(module, None, "llvm", ops=[relay.op.get("nn.conv2d")])
+    record = MeasureInput(task.target, task, task.config_space.get(4)), MeasureResult((1,), 0, 0, 0)
+    with autotvm.apply_history_best([record]):
+        assert_close(baton.compile(module).run({"x": X})["out0"], 2 * X)
+    assert tiles[-1] == 8

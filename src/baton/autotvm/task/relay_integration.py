@@ -6,13 +6,13 @@ from typing import Any
 
 from baton import ir
 from baton.autotvm.task import builtin
-from baton.autotvm.task.registry import args_to_workload, templates
+from baton.autotvm.task.registry import args_to_workload
 from baton.autotvm.task.task import Task, create
 from baton.autotvm.task.topi_integration import TaskExtractEnv
-from baton.compiler.models import plan_model
-from baton.ir import Function, IRModule, Op
+from baton.ir import Call, Function, IRModule, Op
 from baton.relay.backend import targets
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.relay.op.strategy import is_implemented
 from baton.tuning.tasks import run_passes
 
 Extractor = Callable[[IRModule, targets.Target, Sequence[Op] | None], Iterable[tuple[str, Sequence[Any]]]]
@@ -38,7 +38,7 @@ def extract_from_program(
     target_host: Any = None,
     ops: Iterable[Op] | None = None,
 ) -> list[Task]:
-    """The distinct tasks of `mod`, in the order of its layers; with `ops`, only those of these operators."""
+    """The distinct tasks of `mod`; with `ops`, only those of these operators."""
     return extract_from_multiple_program([mod], [params], target, target_host, ops)
 
 
@@ -51,7 +51,7 @@ def extract_from_multiple_program(
 ) -> list[Task]:
     described, wanted = targets.describe(target), None if ops is None else list(ops)
     keys = (described.device_name, *described.keys, described.kind.name)
-    extract = next((_extractors[key] for key in keys if key in _extractors), collect)
+    extract = next((_extractors[key] for key in keys if key in _extractors), _collect)
     tasks: dict[tuple[Any, ...], Task] = {}
     for mod, weights in zip(mods, params, strict=True):
         with described:
@@ -64,14 +64,17 @@ def extract_from_multiple_program(
     return list(tasks.values())
 
 
-def collect(module: IRModule, target: targets.Target, ops: Sequence[Op] | None) -> list[tuple[str, tuple[Any, ...]]]:
-    """Each task that a compile of `module` comes across, as often as it does."""
+def _collect(module: IRModule, target: targets.Target, ops: Sequence[Op] | None) -> list[tuple[str, tuple[Any, ...]]]:
+    """Each task as often as `module` has it: those of Baton's templates, and then those of users' operators."""
     env = TaskExtractEnv(allow_duplicate=True)
     env.reset(ops)
-    module, machine = ir.infer_types(for_compiler(module, target)), targets.resolve(target)
-    with env, target:
-        if any(template.compute for template in templates.values()):  # Users' computes run only in lowering.
-            plan_model(module, machine, {}, is_exact())
-        else:
-            run_passes(module, machine, is_exact())
-    return env.task_collection
+    module = ir.infer_types(for_compiler(module, target))
+    with env:
+        run_passes(module, targets.resolve(target), is_exact())
+    found = [task for task in env.task_collection if builtin.is_built_in(task[0])]
+    with env:
+        for node in ir.post_order(ir.Tuple(module.functions.values())):
+            op = node.op if isinstance(node, Call) else None
+            if isinstance(node, Call) and isinstance(op, Op) and is_implemented(op) and (ops is None or op in ops):
+                node.attrs._implemented([arg.checked_type for arg in node.args])
+    return found + env.task_collection
