@@ -1,6 +1,8 @@
 """The integer templates against 64-bit NumPy, bit for bit, on data that fills its type."""
 
 import itertools
+import shutil
+import subprocess
 import zlib
 
 import numpy as np
@@ -13,6 +15,8 @@ from baton.compiler.driver import build
 from baton.compiler.listing import listing
 from baton.ops.convolution import CONVOLUTIONS
 from baton.ops.matmul import matmul
+from baton.ops.shape import Reshape
+from baton.ops.slicing import concatenate
 
 MACHINES = {
     "sse2": "llvm -mcpu=x86-64",
@@ -102,6 +106,36 @@ def one_of_each():
 @pytest.mark.parametrize("machine", RUNNABLE or ["host"])
 def test_each_instruction_set_is_exact(machine):
     one_of_each().check(RUNNABLE.get(machine, "llvm"), MATMUL, CONV, DEPTHWISE)
+
+
+@pytest.mark.skipif(
+    not all(map(shutil.which, ["aarch64-linux-gnu-gcc", "qemu-aarch64"])), reason="needs an AArch64 compiler and QEMU"
+)
+@pytest.mark.parametrize("cpu", ["cortex-a72", "neoverse-n1"])
+def test_aarch64_is_exact_without_and_with_sdot(cpu, tmp_path):
+    g, compiler = one_of_each(), "aarch64-linux-gnu-gcc"
+    g.conv(g.operand("uint8", (1, 64, 12, 12), ()), g.operand("int8", (64, 64, 3, 3), constant=True), 1, 1)
+    module = ir.IRModule.from_expr(concatenate([Reshape((-1,))(result) for result in g.results], 0))
+    machine = f"llvm -mtriple=aarch64-linux-gnu -mcpu={cpu}"
+    baton.export_shared_library(module, tmp_path / "model.so", machine, cross_compiler=compiler)
+    inputs = [g.inputs[param.name_hint] for param in module["main"].params]
+    arguments = (f"(void *)(unsigned char[]){{{', '.join(map(str, x.tobytes()))}}}" for x in inputs)
+    (tmp_path / "main.c").write_text(f"""
+        #include <stdio.h>
+        #include "model.h"
+        static int32_t y[MODEL_OUTPUT_0_COUNT];
+        int main(void) {{ return model_run({", ".join(arguments)}, y) || !fwrite(y, sizeof y, 1, stdout); }}
+    """)
+    subprocess.run([compiler, "main.c", "model.so", "-Wl,-rpath,$ORIGIN"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output(["qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu", tmp_path / "a.out"])
+    np.testing.assert_array_equal(np.frombuffer(printed, "int32"), np.concatenate(g.expected, None))
+
+
+def test_empty_products():
+    g = Graph("empty")
+    for rows, depth, columns in (0, 3, 5), (3, 0, 5), (3, 5, 0):
+        g.matmul(g.operand("uint8", (rows, depth), ()), g.operand("int8", (depth, columns), ()))
+    g.check("llvm")
 
 
 @pytest.mark.parametrize(("left", "right"), list(itertools.product(("uint8", "int8"), repeat=2)))

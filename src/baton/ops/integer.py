@@ -63,7 +63,7 @@ class SnapSteps(Elementwise):
 
 @operator("baton.look_up", Fusion.BROADCAST)
 class LookUp(Operator):
-    """`table[keys - low]`, unchecked: the keys are whole numbers in its range. Unlike `take`, it can follow a product."""
+    """`table[keys - low]`, for whole keys that are in range. Unlike `take`, it can follow a product."""
 
     low: int
 

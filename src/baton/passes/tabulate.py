@@ -58,7 +58,11 @@ def tabulate(body: Expr) -> Expr:
 def _started(node: Expr) -> _Table | None:
     if isinstance(node, Call) and isinstance(node.attrs, SnapSteps):
         return _Table(node, node.attrs.low, np.arange(node.attrs.low, node.attrs.high + 1, dtype=np.float32), 0)
-    if isinstance(type_ := node.checked_type, ir.TensorType) and type_.dtype in BYTES and not isinstance(node, Constant):
+    if (
+        isinstance(type_ := node.checked_type, ir.TensorType)
+        and type_.dtype in BYTES
+        and not isinstance(node, Constant)
+    ):
         low = int(dtypes.lowest(type_.dtype))
         return _Table(node, low, np.arange(low, low + 256).astype(type_.dtype), 0)
     return None
