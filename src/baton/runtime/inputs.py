@@ -16,6 +16,19 @@ from baton.runtime.artifact import TensorSpec
 
 def gather(specs: Sequence[TensorSpec], given: Mapping[str, ArrayLike]) -> list[Array]:
     """The inputs in the model's order, each contiguous and of its declared element type."""
+    if type(given) is dict and len(given) == len(specs):  # The usual case, which small models make hot.
+        arrays: list[Array] = []
+        for spec in specs:
+            array = given.get(spec.name)
+            if (
+                type(array) is not np.ndarray
+                or array.dtype is not dtypes.to_numpy(spec.dtype)
+                or not array.flags.carray
+            ):
+                break
+            arrays.append(array)
+        else:
+            return arrays
     if not isinstance(given, Mapping):
         names = ", ".join(repr(spec.name) for spec in specs)
         raise InputError(f"inputs must be a dict from name to array, not {type(given).__name__}; the names are {names}")

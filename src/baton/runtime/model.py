@@ -1,7 +1,7 @@
 """A compiled model, ready to run."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ class CompiledModel:
     def input_names(self) -> tuple[str, ...]:
         return tuple(spec.name for spec in self._artifact.inputs)
 
-    @property
+    @cached_property
     def output_names(self) -> tuple[str, ...]:
         return tuple(spec.name for spec in self._artifact.outputs)
 
@@ -67,7 +67,7 @@ class CompiledModel:
         if self._obstacle:
             raise BatonError(f"this model cannot run here: {self._obstacle}")
         outputs = (main or self._main)(gather(self._artifact.inputs, inputs))
-        return {spec.name: shareable(array) for spec, array in zip(self._artifact.outputs, outputs, strict=True)}
+        return dict(zip(self.output_names, map(shareable, outputs)))  # noqa: B905 (a keyword costs a tenth of a call)
 
 
 def _open(compiled: Compiled, threads: int) -> list[AnyRegion]:

@@ -3,9 +3,10 @@
 import copy
 import ctypes
 import math
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ Shapes = tuple[tuple[int, ...], ...]
 _MAX_PLANS = 1024
 _MAX_VARIANTS = 64
 _ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)  # A call releases the GIL.
+_SET_CONTEXT = struct.Struct(f"{Context.EXCEPTION}q").pack_into
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class _Workspace:
         self.address = self.arena.ctypes.data
         self.context = (ctypes.c_int64 * Context.WORDS)()
         self.words = (ctypes.c_int64 * words)()
+        self.set_words = partial(struct.Struct(f"{words}q").pack_into, self.words, 0)  # Quicker than through ctypes.
 
 
 class Region:
@@ -91,10 +94,10 @@ class Region:
         addresses = map(_address, (*arrays, *outputs))
         workspace = self._workspace(plan.arena_bytes + threads * plan.thread_bytes)
         timing = 0 if times is None else times.ctypes.data
-        workspace.words[:] = [*addresses, self._weights, workspace.address, timing, *plan.sizes.values(), bool(timing)]
+        workspace.set_words(*addresses, self._weights, workspace.address, timing, *plan.sizes.values(), timing != 0)
         team, context = pool.acquire(threads), workspace.context
         memory_end, first_poll = workspace.address + plan.arena_bytes, self.artifact.branches and signals.first_poll()
-        context[: Context.EXCEPTION] = [pool.launch, pool.clock, 0, 0, team, memory_end, plan.thread_bytes, first_poll]
+        _SET_CONTEXT(context, 0, pool.launch, pool.clock, 0, 0, team, memory_end, plan.thread_bytes, first_poll)
         try:
             if status := entry[0](context, workspace.words):
                 if status == abi.INTERRUPTED:
