@@ -170,7 +170,8 @@ class Scaler(baton.CBackend):
             enum {{ FINE, TOO_LARGE = 7 }};
             static const char note[] = "static }} int hidden;", other = ';';
             static float add_i32(pair p) {{ return p.a * p.b + (note[0] == other); }}
-            static __attribute__((unused)) function table[1] = {{add_i32}};
+            static function __attribute__((unused)) table[1] = {{add_i32}};
+            static int32_t (*pointer)(void);
             int32_t BATON_ENTRY(const void *const *inputs, void *const *outputs, const void *const *weights,
                                 const int64_t *sizes, void *workspace) {{
                 float *kept = workspace;
@@ -178,7 +179,7 @@ class Scaler(baton.CBackend):
                     if ((kept[i] = ((const float *)inputs[0])[i]) > LIMIT) return TOO_LARGE;
                     ((float *)outputs[0])[i] = table[0]((pair){{kept[i], *(const float *)weights[0]}});
                 }}
-                return sizes[0] == 2 ? FINE : 1;
+                return sizes[0] == 2 && !pointer ? FINE : 1;
             }}"""
         return baton.CSource(text, [np.float32([-1])], 24)
 

@@ -1,6 +1,7 @@
 """The C that a back end gives for a subgraph, as a part of the model's own file."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +24,7 @@ PARAMETERS = (
 _DIRECTIVE = r"^[ \t]*\#(?:\\\r?\n|[^\n])*"
 _SKIPPED = re.compile(rf"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|{_DIRECTIVE}""", re.S | re.M)
 _TAGS = ("struct", "union", "enum")
-_ANNOTATIONS = ("__attribute__", "__declspec", "_Alignas")
-_TYPE_WORDS = frozenset(("void", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "const"))
+_ATTRIBUTES = ("__attribute__", "__declspec", "_Alignas")
 
 
 @dataclass(frozen=True)
@@ -64,16 +64,29 @@ def _enclosed(text: str, name: str) -> str:
     )
 
 
+def _tokens(text: str) -> Iterator[str]:
+    """Without comments, literals, directives and attributes. `(*` is one token, since a declarator may start so."""
+    depth, in_attribute = 0, False
+    for token in re.findall(r"\w+|\(\s*\*|\S", _SKIPPED.sub(" ", text)):
+        if token in _ATTRIBUTES:
+            in_attribute = True
+        elif in_attribute:
+            depth += (token[0] == "(") - (token == ")")
+            in_attribute = depth > 0
+        else:
+            yield "".join(token.split())
+
+
 def _own_names(text: str) -> list[str]:
     """What a translation unit declares for itself alone: static functions and data, types, and enumerators."""
-    tokens = ["", "", *re.findall(r"\w+|\S", _SKIPPED.sub(" ", text)), ""]
+    tokens = ["", "", *_tokens(text), ""]
     found: list[str] = []
     brackets: list[str] = []  # Those that are open: "body", "enum", "declarator" or "other".
     is_private = in_initializer = False
     for earlier, before, token, after in zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False):
         at_top = not in_initializer and all(kind == "declarator" for kind in brackets)
-        if token in "([{":
-            brackets.append(_bracket(earlier, before, token, after) if at_top else "other")
+        if token[0] in "([{":
+            brackets.append(_bracket(earlier, before, token) if at_top else "other")
         elif token in ")]}":
             if brackets and brackets.pop() == "body":
                 is_private = False
@@ -81,15 +94,15 @@ def _own_names(text: str) -> list[str]:
             in_initializer, is_private = token == "=", is_private and token != ";"
         elif at_top and token in ("static", "typedef"):
             is_private = True
-        elif token.isidentifier() and token not in (*_ANNOTATIONS, *_TYPE_WORDS):
+        elif token.isidentifier():
             is_tag = before in _TAGS and after == "{"
             is_enumerator = brackets[-1:] == ["enum"] and before in "{,"
-            is_declared = after in ("(", ")", "[", "=", ",", ";", "__attribute__")
-            found += [token] * (is_tag or is_enumerator or (at_top and is_private and is_declared))
+            is_declared = at_top and is_private and after in ("(", ")", "[", "=", ",", ";")
+            found += [token] * (is_tag or is_enumerator or is_declared)
     return list(dict.fromkeys(found))
 
 
-def _bracket(earlier: str, before: str, token: str, after: str) -> str:
+def _bracket(earlier: str, before: str, token: str) -> str:
     if token == "{":
-        return "enum" if "enum" in (earlier, before) else "body" if before == ")" else "other"
-    return "declarator" if token == "(" and after == "*" else "other"
+        return "body" if before == ")" else "enum" if "enum" in (earlier, before) else "other"
+    return "declarator" if token == "(*" else "other"

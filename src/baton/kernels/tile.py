@@ -96,7 +96,7 @@ class RowTiles:
             blocks += blocks > 1 and blocks % 2  # Equal halves, so that two threads need not take from each other.
             self.per_block = -(-self.count // blocks)
             if rows >= _FULL_ENOUGH * blocks * self.per_block * tile.rows:
-                self.count = blocks * self.per_block
+                self.count = min(blocks * self.per_block, rows)
         self.blocks = dims.ceildiv(self.count, self.per_block)
         self.block_rows = self.per_block * tile.rows
 
