@@ -91,7 +91,12 @@ def annotate(stage, rng):
         elif kind == 1:
             stage.pragma(loop, "note", 1)
         elif kind < 6 and loop.iter_type != loop.CommReduce:
-            marks = [stage.vectorize, stage.vectorize, stage.parallel, lambda x: stage.bind(x, te.thread_axis("vthread"))]
+            marks = [
+                stage.vectorize,
+                stage.vectorize,
+                stage.parallel,
+                lambda x: stage.bind(x, te.thread_axis("vthread")),
+            ]
             marks[kind - 2](loop)
 
 

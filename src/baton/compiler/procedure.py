@@ -39,17 +39,15 @@ class Procedure:
     def __init__(self, function: PrimFunc, target: machines.Target, threads: int | None = None) -> None:
         self.function, self.target, self._threads = function, target, threads or machines.available_cores()
         self._buffers = [param for param in function.params if isinstance(param, Buffer)]
-        shaping = {s: None for b in self._buffers for size in b.shape for s in sorted(dims.symbols(size), key=str)}
-        # An argument that is in no shape may be negative, which a symbol is otherwise taken not to be.
-        signed = {p: _signed(p) for p in function.params if isinstance(p, Symbol) and p not in shaping}
-        self._symbols = {**{symbol: symbol for symbol in shaping}, **signed}
+        sizes = [size for param in function.params for size in (param.shape if isinstance(param, Buffer) else [param])]
+        self._symbols = list({symbol: None for size in sizes for symbol in sorted(dims.symbols(size), key=str)})
         self._check_conditions({})
 
         kernel = Kernel(target)
         flat = [loops.Buffer(buffer.name, buffer.dtype, dims.product(buffer.shape)) for buffer in self._buffers]
         emitter = Emitter(kernel, {b: kernel.view(each, b.shape) for b, each in zip(self._buffers, flat, strict=True)})
-        emitter.run(function.body, signed)
-        self._code = kernel.finish(flat, list(self._symbols.values()))
+        emitter.run(function.body)
+        self._code = kernel.finish(flat, self._symbols)
         source = emit(self._code, target)
         self.source, self._faults = source.named(_ENTRY), source.faults
         self._outcalls = Outcalls(emitter.outcalls, function.body)
@@ -121,12 +119,13 @@ class Procedure:
             return plan
         known = _solve(self._buffers, key[0], numbers)
         self._check_conditions(known)
-        values = {own: known[symbol] for symbol, own in self._symbols.items()}
-        needs = (dims.evaluate(buffer.bytes, values) for buffer in self._code.scratch)
+        values = {symbol: known[symbol] for symbol in self._symbols}
+        needs = (max(dims.evaluate(buffer.bytes, values), 0) for buffer in self._code.scratch)
         offsets = [0, *itertools.accumulate(-(-need // abi.ALIGNMENT) * abi.ALIGNMENT for need in needs)]
+        thread_bytes = max(dims.evaluate(self._code.thread_bytes, values), 0)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
-        plan = self._plans[key] = list(values.values()), offsets, dims.evaluate(self._code.thread_bytes, values)
+        plan = self._plans[key] = list(values.values()), offsets, thread_bytes
         return plan
 
     def _check_conditions(self, known: dict[Symbol, int]) -> None:
@@ -142,12 +141,6 @@ class Procedure:
         except IndexError:
             return memory.allocate(size)
         return arena if arena.size >= size else memory.allocate(size)
-
-
-def _signed(symbol: Symbol) -> Symbol:
-    twin = Symbol.fresh(symbol.name)
-    twin.is_nonnegative = False
-    return twin
 
 
 def _whole(param: Symbol, arg: Any) -> int:

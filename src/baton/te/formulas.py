@@ -17,7 +17,7 @@ from baton.loops import Expr
 from baton.loops.expr import in_formula
 from baton.te.rewriting import operands, reads, walk
 from baton.te.tensor import Operation, Read, Reduce, Tensor
-from baton.te.variables import ONLY_POSITION, IterVar, Var, as_shape, as_value
+from baton.te.variables import IterVar, Var, as_shape, as_value
 
 _tag: ContextVar[str | None] = ContextVar("tag", default=None)
 
@@ -191,7 +191,8 @@ def compute(
     extents = checked_shape(shape, name)
     names = _axis_names(fcompute, len(extents), varargs_names)
     axes = [IterVar(names[i] if i < len(names) else f"i{i}", extent) for i, extent in enumerate(extents)]
-    body = traced(fcompute, *(ONLY_POSITION if axis.extent == 1 else axis for axis in axes[: len(names)]))
+    indices = [0 if axis.extent == 1 else axis for axis in axes] if is_own(fcompute) else axes[: len(names)]
+    body = traced(fcompute, *indices)
     if isinstance(body, Definition):
         return body.operation(name, axes, len(names), scoped_tag(tag), attrs).results()
     if len(names) != len(axes):

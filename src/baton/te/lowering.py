@@ -7,14 +7,14 @@ inside the loop that it is attached to.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from baton import dims, loops
 from baton.dims import Size, Symbol
 from baton.errors import ArgumentError, ScheduleError
 from baton.loops import Expr
-from baton.te import bounds, rewriting, statements
+from baton.te import bounds, rewriting
 from baton.te.binding import Binding
 from baton.te.bounds import Span
 from baton.te.buffers import Buffer, allocation, row_major
@@ -23,12 +23,13 @@ from baton.te.formulas import PlaceholderOp, Scalar
 from baton.te.nest import Loop, Nest, counters
 from baton.te.placement import Placement
 from baton.te.recurrence import ScanOp
+from baton.te.safety import check_symbols, covers
 from baton.te.schedule import Schedule
 from baton.te.stage import Stage
 from baton.te.statements import Allocate, BufferStore, Builtin, LetStmt, PrimFunc, Stmt, sequence
 from baton.te.tensor import Read, Reduce, Tensor
 from baton.te.tensorize import tensorized
-from baton.te.variables import VSCALE, IterVar, Var
+from baton.te.variables import IterVar, Var
 
 
 class LoweredModule(dict[str, PrimFunc]):
@@ -41,8 +42,13 @@ class LoweredModule(dict[str, PrimFunc]):
 
 
 class Lowering:
-    def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer]) -> None:
-        self._plan = Placement(schedule, arguments)
+    def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer], numbers: Iterable[Symbol] = ()) -> None:
+        # A number that is in no argument's shape may be negative, which a symbol is otherwise taken not to be.
+        sizes = {symbol for tensor in arguments for size in tensor.shape for symbol in dims.symbols(size)}
+        self._signed = {number: Symbol.fresh(number.name) for number in numbers if number not in sizes}
+        for twin in self._signed.values():
+            twin.is_nonnegative = False
+        self._plan = Placement(schedule, arguments, self._signed)
         self._memory: dict[Tensor, tuple[Buffer, Sequence[Size]]] = {}  # With the indices of its first element.
         self._own: defaultdict[Stage, list[Tensor]] = defaultdict(list)  # What each stage has to allocate.
         for tensor, buffer in arguments.items():
@@ -59,13 +65,13 @@ class Lowering:
         region = [Span(axis.start, axis.extent - 1) for axis in op.axis]
         if stage in plan.updates:
             region[0] = Span(self.nests[plan.updates[stage]].values[plan.updates[stage].op.axis[0]], 0)
-        elif outer:
+        elif outer or self._is_private(stage):
             region = self._needed(stage, outer)
         self.nests[stage] = Nest(stage, outer, region, plan.bodies.get(stage, ()))
         for tensor in stage.origin_op.outputs:
             if tensor in self._memory:
                 continue
-            box = region if outer else [Span(0, size - 1) for size in tensor.shape]
+            box = region if stage in plan.bodies else [Span(0, size - 1) for size in tensor.shape]
             buffer = allocation([each.reach + 1 for each in box], tensor.dtype, tensor.name, stage.scope)
             self._memory[tensor] = buffer, [each.start for each in box]
             self._own[stage].append(tensor)
@@ -73,12 +79,17 @@ class Lowering:
             for result, *aliases in zip(op.outputs, op.init, op.update, op.state_placeholder, strict=True):
                 self._memory |= {plan.known(alias): self._memory[result] for alias in aliases}
 
+    def _is_private(self, stage: Stage) -> bool:
+        """Whether only formulas see its results, so that what they do not read need not be computed."""
+        is_kept = stage.is_output or any(tensor in self._memory for tensor in stage.origin_op.outputs)
+        return not is_kept and all(each in self._plan.bodies for each in (stage, *self._plan.readers[stage]))
+
     def _needed(self, stage: Stage, outer: Sequence[Loop]) -> list[Span]:
         """What the readers of `stage` read of it in one turn of the loops `outer`."""
         name, shape, accesses = stage.op.name, stage.op.outputs[0].shape, []
         for reader in self._plan.readers[stage]:
             nest = self.nests.get(reader)
-            if nest is None or reader not in self._plan.bodies or outer[-1] not in nest.outer + nest.loops:
+            if nest is None or reader not in self._plan.bodies or (outer and outer[-1] not in nest.outer + nest.loops):
                 raise ScheduleError(
                     f"{name} is computed at {outer[-1].axis}, and {reader.op.name} reads it outside that loop"
                 )
@@ -86,8 +97,8 @@ class Lowering:
             accesses += [read.indices for read in found if read.tensor.op is stage.origin_op]
         if any(tensor in self._memory for tensor in stage.origin_op.outputs):
             is_shared = any(loop.attrs.iter_type == IterVar.Parallelized for loop in outer)
-            if is_shared or bounds.region(shape, accesses, ()) != [Span(0, size - 1) for size in shape]:
-                why = "threads would share it" if is_shared else "only a part of it would be written"
+            if is_shared or not covers(shape, accesses):
+                why = "threads would share it" if is_shared else "only a part of it may be written"
                 raise ScheduleError(f"{name} is an argument, and cannot be computed at {outer[-1].axis}: {why}")
         return bounds.region(shape, accesses, counters(outer))
 
@@ -139,7 +150,7 @@ class Lowering:
         memories = [self._place(tensor)[0] for tensor in op.inputs + op.outputs]
         if op.body is None:
             return Builtin(op.outputs[0], memories[-1], tuple(zip(op.inputs, memories, strict=False)))
-        binding = Binding(op.name, free=False)
+        binding = Binding(op.name, self._signed, free=False)
         for declared, memory in zip(op.input_placeholders + op.output_placeholders, memories, strict=True):
             binding.bind(declared, memory, (0,) * memory.ndim, memory.shape)
         return binding.statement(op.body)
@@ -148,7 +159,10 @@ class Lowering:
         written = {self._memory[tensor][0] for stage in self.nests for tensor in stage.origin_op.outputs}
         outputs = tuple(param for param in params if isinstance(param, Buffer) and param in written)
         conditions = tuple(condition for nest in self.nests.values() for condition in nest.conditions)
-        return PrimFunc(name, tuple(params), outputs, self.statement(), conditions)
+        body = self.statement()
+        for number, twin in self._signed.items():
+            body = LetStmt(twin, loops.index(number), body)
+        return PrimFunc(name, tuple(params), outputs, body, conditions)
 
 
 def _stores(places: Sequence[Read], body: Sequence[Expr]) -> tuple[Stmt | None, Stmt]:
@@ -193,21 +207,6 @@ def _parameter(argument: Any, binds: Mapping[Tensor, Buffer]) -> tuple[Tensor | 
     return tensor, allocation(tensor.shape, tensor.dtype, tensor.name)
 
 
-def check_symbols(function: PrimFunc) -> None:
-    given: set[Symbol] = {VSCALE}
-    for param in function.params:
-        given.update(*map(dims.symbols, param.shape if isinstance(param, Buffer) else [param]))
-    used: set[Symbol] = set()
-    for each in statements.descend(function.body):
-        given.update(symbol for name in ("loop_var", "var") if isinstance(symbol := getattr(each, name, None), Symbol))
-        sizes = each.buffer.shape if isinstance(each, Allocate) else [getattr(each, "extent", 0)]
-        used.update(rewriting.symbols(*each.expressions), *map(dims.symbols, sizes))
-    for symbol in sorted(used - given, key=str):
-        if isinstance(symbol, IterVar):
-            raise ScheduleError(f"a formula uses the axis {symbol}, which it neither has nor reduces over")
-        raise ScheduleError(f"the kernel uses {symbol}, which is neither an argument nor in the shape of one")
-
-
 def lower(
     inp: Schedule,
     args: Sequence[Any] | None = None,
@@ -224,9 +223,9 @@ def lower(
     arguments = {tensor: buffer for tensor, buffer in parameters if tensor is not None and isinstance(buffer, Buffer)}
     if len(arguments) != sum(tensor is not None for tensor, _ in parameters):
         raise ArgumentError("a tensor is listed twice among the arguments")
-    for tensor in arguments:
-        if not isinstance(tensor.op, PlaceholderOp):
-            inp[tensor]
-    function = Lowering(inp, arguments).function(name, [param for _, param in parameters])
+    if strays := [t for t in arguments if t.op not in inp.stage_map and not isinstance(t.op, PlaceholderOp)]:
+        raise ScheduleError(f"{strays[0].name} is among the arguments, and the schedule does not compute it")
+    params = [param for _, param in parameters]
+    function = Lowering(inp, arguments, [each for each in params if isinstance(each, Symbol)]).function(name, params)
     check_symbols(function)
     return LoweredModule({name: function})

@@ -13,6 +13,7 @@ from baton.loops import Expr
 from baton.te import bounds, rewriting, statements
 from baton.te.buffers import Buffer, Pointer, Text
 from baton.te.kernel import Kernel, Memory
+from baton.te.safety import check_accesses
 from baton.te.statements import For, ForKind, IfThenElse, Stmt
 from baton.te.tensor import Call, Tensor
 from baton.te.variables import VSCALE
@@ -45,8 +46,9 @@ class Emitter:
         self._settled: dict[Stmt, bool] = {}  # Guards that hold here, or that have been tried outside and may not.
         self.outcalls: list[Outcall] = []
 
-    def run(self, body: Stmt, values: Values) -> None:
-        self._write(body, {VSCALE: self._kernel.target.vector_bytes // 16, **values})
+    def run(self, body: Stmt) -> None:
+        check_accesses(body)
+        self._write(body, {VSCALE: self._kernel.target.vector_bytes // 16})
 
     def _value(self, expr: Expr, values: Values) -> Expr:
         return rewriting.substitute(expr, values, lambda buffer, at: self._memory[buffer](*at), self._machine_form)
@@ -84,6 +86,9 @@ class Emitter:
             case statements.While():
                 with kernel.while_(self._value(each.condition, values)):
                     self._write(each.body, values)
+            case statements.LetStmt(var=Symbol(is_nonnegative=False) as symbol):
+                kernel.emit(loops.Let(symbol, each.value))
+                self._write(each.body, values)
             case statements.LetStmt(var=Symbol() as symbol):
                 self._write(each.body, {**values, symbol: kernel.position(self._value(each.value, values))})
             case statements.LetStmt(var=loops.Var() as variable):
@@ -98,8 +103,6 @@ class Emitter:
             case statements.Evaluate(value=Call() as call):
                 self._call(call, values)
             case statements.Builtin():
-                if values.keys() - {VSCALE} & {s for size in each.tensor.shape for s in dims.symbols(size)}:
-                    raise UnsupportedError(f"the shape of {each.tensor.name} must follow from those of the arguments")
                 for tensor, buffer in each.inputs:
                     kernel.stored_as(tensor, self._memory[buffer])
                 if 0 not in each.tensor.shape:
@@ -131,12 +134,16 @@ class Emitter:
         inside, margins = list(statements.descend(loop.body)), dict[Stmt, Size]()
         inner = {each.loop_var for each in inside if isinstance(each, For)}
         for each in inside:
-            if isinstance(each, IfThenElse) and isinstance(each.condition, loops.NonNegative) and each not in self._settled:
+            if (
+                isinstance(each, IfThenElse)
+                and isinstance(each.condition, loops.NonNegative)
+                and each not in self._settled
+            ):
                 named = dims.symbols(each.condition.value)
                 if loop.loop_var in named and not named.isdisjoint(inner):
                     margin = dims.substitute(each.condition.value, values)
                     if worst := bounds.span(margin, dims.symbols(margin) - inner):
-                        margins[each] = worst.start
+                        margins[each] = dims.substitute(worst.start, values)
         before, clear = self._settled, loops.const(True, "bool")
         margins = {each: margin for each, margin in margins.items() if not dims.nonnegative(-1 - margin)}
         for margin in dict.fromkeys(margins.values()):
@@ -152,10 +159,10 @@ class Emitter:
         first: Size = 0
         stop = extent
         while isinstance(body, IfThenElse) and body.else_case is None and isinstance(body.condition, loops.NonNegative):
+            slope = dims.coefficient(margin := dims.substitute(body.condition.value, values), counter)
             if self._settled.get(body):
                 body = body.then_case
                 continue
-            slope = dims.coefficient(margin := dims.substitute(body.condition.value, values), counter)
             if not isinstance(slope, int) or not slope:
                 break
             rest, body = margin - slope * counter, body.then_case

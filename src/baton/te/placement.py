@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from baton import dims
-from baton.dims import Size
+from baton.dims import Size, Symbol
 from baton.errors import ScheduleError
 from baton.loops import Expr
 from baton.te import rewriting
@@ -23,8 +23,8 @@ Site = tuple[Stage, IterVar]  # A loop, and the stage that it belongs to.
 class Placement:
     """`stages` are those that have loops of their own, and `updates` the scan that each of some is a step of."""
 
-    def __init__(self, schedule: Schedule, arguments: Collection[Tensor]) -> None:
-        self._schedule = schedule
+    def __init__(self, schedule: Schedule, arguments: Collection[Tensor], values: Mapping[Symbol, Size]) -> None:
+        self._schedule, self._values = schedule, values
         self.stages: list[Stage] = []
         self.bodies: dict[Stage, Sequence[Expr]] = {}
         self.readers: defaultdict[Stage, list[Stage]] = defaultdict(list)
@@ -52,7 +52,7 @@ class Placement:
     def _inline_into(self, stage: Stage) -> None:
         op, inputs = stage.op, stage.op.input_tensors
         if isinstance(op, ComputeOp):
-            self.bodies[stage] = op.with_body(lambda body: rewriting.substitute(body, {}, self._element)).body
+            self.bodies[stage] = op.with_body(lambda body: rewriting.substitute(body, self._values, self._element)).body
             inputs = tuple(read.tensor for read in rewriting.reads(*self.bodies[stage]))
         elif inlined := [tensor.name for tensor in inputs if self._schedule[tensor].is_inlined]:
             raise ScheduleError(f"{inlined[0]} cannot be inlined, since {op.name} needs it in memory")

@@ -45,6 +45,10 @@ class _Printer:
         return (f"    {line}" for line in list(self.lines(statement)) or ["pass"])
 
     def lines(self, each: Stmt) -> Iterator[str]:
+        while isinstance(each, statements.Allocate):
+            scope = f', "{each.buffer.scope()}"' * (each.buffer.scope() != "global")
+            yield f"{each.buffer.name} = allocate({_type(each.buffer)}{scope})"
+            each = each.body
         match each:
             case statements.SeqStmt():
                 for part in each.seq:
@@ -66,10 +70,6 @@ class _Printer:
             case statements.AttrStmt():
                 yield f"with {each.attr_key}({'' if each.value is None else repr(each.value)}):"
                 yield from self.block(each.body)
-            case statements.Allocate(buffer=buffer):
-                scope = f', "{buffer.scope()}"' * (buffer.scope() != "global")
-                yield f"{buffer.name} = allocate({_type(buffer)}{scope})"
-                yield from self.lines(each.body)
             case statements.LetStmt():
                 name = each.var.name if isinstance(each.var, dims.Symbol) else f"value{len(self._names)}"
                 yield f"{name} = {self._text(each.value)}"

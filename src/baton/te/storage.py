@@ -41,7 +41,8 @@ def _stage(origin: Operation, op: Operation, scope: str, inlined: bool, *lists: 
     stage.op, stage.is_inlined = op, inlined
     stage.all_iter_vars, stage.leaf_iter_vars, stage.relations, notes = lists
     stage.iter_var_attrs = {
-        axis: IterVarAttr(kind, thread, None, list(map(Text, keys)), values) for axis, kind, thread, keys, values in notes
+        axis: IterVarAttr(kind, thread, None, list(map(Text, keys)), values)
+        for axis, kind, thread, keys, values in notes
     }
     return stage
 
@@ -134,7 +135,16 @@ class _Writer:
             case ComputeOp() if type(x) is ComputeOp:
                 return ["compute", x.name, x.axis, x.body, x.tag, list(x.attrs.items())]
             case ScanOp():
-                return ["scan", x.init, x.update, x.state_placeholder, x.name, x.tag, list(x.attrs.items()), x.scan_axis]
+                return [
+                    "scan",
+                    x.init,
+                    x.update,
+                    x.state_placeholder,
+                    x.name,
+                    x.tag,
+                    list(x.attrs.items()),
+                    x.scan_axis,
+                ]
             case Split():
                 return ["split", x.parent, x.outer, x.inner, x.factor, x.nparts, x.disable_predication]
             case Fuse():
@@ -143,7 +153,13 @@ class _Writer:
                 return ["singleton", x.iter]
             case Stage() if not any(each.tensor_intrin for each in x.iter_var_attrs.values()):
                 notes = [
-                    [axis, each.iter_type, each.bind_thread, [key.value for key in each.pragma_keys], each.pragma_values]
+                    [
+                        axis,
+                        each.iter_type,
+                        each.bind_thread,
+                        [key.value for key in each.pragma_keys],
+                        each.pragma_values,
+                    ]
                     for axis, each in x.iter_var_attrs.items()
                 ]
                 lists = x.all_iter_vars, x.leaf_iter_vars, x.relations, notes
@@ -180,7 +196,9 @@ def to_json(root: Tensor | Operation | Schedule) -> str:
 
 
 def is_stored(text: object) -> bool:
-    head = text[:100].decode(errors="replace") if isinstance(text, bytes) else text[:100] if isinstance(text, str) else ""
+    head = (
+        text[:100].decode(errors="replace") if isinstance(text, bytes) else text[:100] if isinstance(text, str) else ""
+    )
     return f'"{_FORMAT}"' in head
 
 
@@ -194,13 +212,24 @@ def from_json(text: str | bytes) -> Any:
         return list(map(read, part)) if isinstance(part, list) else part
 
     try:
-        if (stored := json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text))["version"] != _VERSION:
+        if (stored := json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text))[
+            "version"
+        ] != _VERSION:
             raise UnsupportedError(f"it has version {stored['version']}, and this release reads version {_VERSION}")
         with untagged():
             for kind, *parts in stored["nodes"]:
                 nodes.append(_MAKERS[kind](*map(read, parts)))
         if not isinstance(nodes[-1], STORED):
             raise ValueError("it holds no tensor, operation or schedule")
-    except (BatonError, ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
+    except (
+        BatonError,
+        ArithmeticError,
+        AssertionError,
+        AttributeError,
+        LookupError,
+        StopIteration,
+        TypeError,
+        ValueError,
+    ) as error:
         raise FormatError(f"the tensor expression cannot be read: {error}") from error
     return nodes[-1]

@@ -2,7 +2,7 @@
 
 from baton.dims import Dim, IntImm, coefficient
 from baton.dims import substitute as substitute_sizes
-from baton.loops import Apply, Branch, Const, Expr, Index, NonNegative
+from baton.loops import Apply, Branch, Checked, Const, Expr, Index, NonNegative
 from baton.te import ir_builder
 from baton.te.buffers import Buffer, Pointer, call_extern, call_packed, decl_buffer
 from baton.te.functions import (
@@ -91,6 +91,7 @@ __all__ = [
     "Builtin",
     "Call",
     "Cast",
+    "Checked",
     "Const",
     "Evaluate",
     "Expr",

@@ -154,16 +154,6 @@ class FloatImm(float):
     __rmul__ = __mul__
 
 
-class _OnlyPosition(int):
-    """The index along an axis of extent 1."""
-
-    dtype = "int32"
-
-    def astype(self, dtype: str) -> Expr:
-        return loops.const(0, dtypes.name_of(dtype))
-
-
-ONLY_POSITION = _OnlyPosition()
 VSCALE = Var("vscale")
 
 

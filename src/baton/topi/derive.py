@@ -127,7 +127,11 @@ def _tidied(result: Tensor, given: set[Tensor], name: str, kind: str) -> Tensor:
             made[tensor] = stage(tensor, body, f"{name}_red", tag.COMM_REDUCE)
     made_totals = set(made.values())
     own = tuple(0 if axis.extent == 1 else axis for axis in result.axes)
-    if isinstance(body, Read) and body.tensor in made_totals and (body.indices, body.tensor.shape) == (own, result.shape):
+    if (
+        isinstance(body, Read)
+        and body.tensor in made_totals
+        and (body.indices, body.tensor.shape) == (own, result.shape)
+    ):
         total: Any = body.tensor
         if total.op.num_outputs == 1:
             return stage(total, total.body, name, kind or tag.COMM_REDUCE)

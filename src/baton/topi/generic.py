@@ -1,5 +1,6 @@
 """Schedules that suit any computation reasonably well. Each takes the output tensors."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from baton import dims
@@ -7,28 +8,41 @@ from baton.te import rewriting
 from baton.te.formulas import ComputeOp
 from baton.te.schedule import Schedule
 from baton.te.stage import Stage
-from baton.te.tensor import Reduce, Tensor
+from baton.te.tensor import Operation, Reduce, Tensor
 from baton.te.variables import IterVar
 
+_MOST_INLINED = 16  # Stages in a row.
 _ROW = 64  # Elements of the last axis that one turn of the outer loops takes, in vectors.
 
 
 def default_schedule(outs: Tensor | Sequence[Tensor], auto_inline: bool = True) -> Schedule:
     """Outer loops run in parallel, and the last axis in vectors. `auto_inline` inlines what has no reduction."""
     schedule = Schedule(outs)
-    others = [stage.op for stage in schedule.stages if type(stage.op) is not ComputeOp]
-    in_memory = {tensor.op for op in others for tensor in op.input_tensors} | set(schedule.outputs)
-    summed = {tensor.op for stage in schedule.stages if stage.op.reduce_axis for tensor in stage.op.input_tensors}
+    in_memory = _worth_storing(schedule)
+    depths: dict[Operation, int] = {}
     for stage in schedule.stages:
         if type(op := stage.op) is not ComputeOp:
             continue
-        # A padding is cheaper stored than tested again for each term of a sum.
-        is_kept = op in in_memory or isinstance(op.body[0], Reduce) or (op in summed and "pad" in op.tag)
-        if auto_inline and not is_kept:
+        depth = 1 + max((depths.get(tensor.op, 0) for tensor in op.input_tensors), default=0)
+        if auto_inline and op not in in_memory and not isinstance(op.body[0], Reduce) and depth <= _MOST_INLINED:
             stage.compute_inline()
+            depths[op] = depth
         elif op.axis:
             _spread(stage, op)
     return schedule
+
+
+def _worth_storing(schedule: Schedule) -> set[Operation]:
+    """What has to be in memory, and what would be worked out several times if it were not."""
+    stored, readings = set(schedule.outputs), Counter[Operation]()
+    for op in (stage.op for stage in schedule.stages):
+        if type(op) is not ComputeOp:
+            stored.update(tensor.op for tensor in op.input_tensors)
+            continue
+        readings.update(tensor.op for tensor, _ in {(read.tensor, read.indices) for read in rewriting.reads(*op.body)})
+        if op.reduce_axis:
+            stored.update(tensor.op for tensor in op.input_tensors if tensor.ndim < len(op.axis + op.reduce_axis))
+    return stored | {op for op, count in readings.items() if count > 1}
 
 
 def _spread(stage: Stage, op: ComputeOp) -> None:

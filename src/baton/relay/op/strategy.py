@@ -101,9 +101,11 @@ class Implemented:
             given: list[Any] = [each if kernel.is_stored(each) else materialize(kernel, each) for each in inputs]
             given += (out if b is wanted else kernel.scratch(b.shape, b.dtype) for b in buffers[len(inputs) :])
             emitter = Emitter(kernel, dict(zip(buffers, given, strict=True)))
-            emitter.run(function.body, {})
+            emitter.run(function.body)
             if emitter.outcalls:
-                raise UnsupportedError(f"{self._name} has {emitter.outcalls[0].call}; a model calls no outside function")
+                raise UnsupportedError(
+                    f"{self._name} has {emitter.outcalls[0].call}; a model calls no outside function"
+                )
 
         return filled(wanted.shape, inputs, fill, self._name, wanted.dtype)
 
