@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import baton
+import baton.compat._api.testing.aot as aot
 from baton import relay
 from baton.compat._api import micro
 from baton.compat._api.micro.testing.aot_test_utils import AOT_DEFAULT_RUNNER, parametrize_aot_options
 from baton.compat._api.micro.testing.utils import get_conv2d_relay_module, mlf_extract_workspace_size_bytes
-import baton.compat._api.testing.aot as aot
 from baton.ir import IRModule
 from baton.relay.backend import Executor, Runtime
 from baton.relay.backend.aot import AotModule
@@ -140,7 +140,8 @@ def test_tvmcs_flags_take_a_tflite_file_to_firmware(tmp_path, command_line, test
         int main(void) {
             struct tvmgen_kws_inputs inputs = {.input_1 = x};
             struct tvmgen_kws_outputs outputs = {.Identity = y};
-            return !fread(x, sizeof x, 1, stdin) || tvmgen_kws_run(&inputs, &outputs) || !fwrite(y, sizeof y, 1, stdout);
+            if (!fread(x, sizeof x, 1, stdin) || tvmgen_kws_run(&inputs, &outputs)) return 1;
+            return !fwrite(y, sizeof y, 1, stdout);
         }
     """)
     sources = ["main.c", *(tmp_path / "codegen/host/src").iterdir()]

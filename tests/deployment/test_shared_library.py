@@ -12,6 +12,7 @@ from support import assert_close, onnx_model, random_array, run_onnxruntime
 
 import baton
 from baton import interpreter, ir, relay
+from baton.compat._api.contrib import cc
 from baton.relay import testing
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="linking needs a C compiler")
@@ -75,7 +76,8 @@ def test_many_threads_call_it_at_once(tmp_path):
     assert not hasattr(library, "baton_main") and not hasattr(library, "launch")
 
     def call(batch):
-        assert library.model_run(address(x), address(y := np.empty((batch, 96), "float32")), ctypes.c_int64(batch)) == 0
+        y = np.empty((batch, 96), "float32")
+        assert library.model_run(address(x), address(y), ctypes.c_int64(batch)) == 0
         return y
 
     expected = run_onnxruntime(LAYER, {"x": x})["y"]
@@ -149,3 +151,9 @@ def test_what_is_missing_is_named_and_the_old_file_stays(tmp_path, monkeypatch):
             LAYER, path, "llvm -mtriple=aarch64-linux-gnu", cross_compiler="aarch64-linux-gnu-gcc"
         )
     assert [file.name for file in tmp_path.iterdir()] == ["model.so"] and path.read_text() == "old"
+
+
+def test_tvms_helper_links_sources(tmp_path):
+    (tmp_path / "seven.c").write_text("int seven(void) { return SEVEN; }")
+    cc.cross_compiler("cc", ["-DSEVEN=7"])("seven.so", ["seven.c"], cwd=tmp_path)
+    assert ctypes.CDLL(tmp_path / "seven.so").seven() == 7

@@ -86,6 +86,11 @@ import tvm.micro.testing.aot_test_utils, tvm.testing.aot
 from tvm.driver import tvmc
 from tvm.driver.tvmc.model import TVMCPackage
 assert tvmc.compile is baton.tvmc.compile and tvmc.compiler.compile_model is tvmc.compile
+x = tvm.relay.var("x", shape=(2,))
+executor = tvm.relay.backend.Executor("aot")
+with tvm.transform.PassContext(3, config={"tir.disable_vectorize": True, "tir.usmp.enable": True}):
+    built = tvm.relay.build(tvm.IRModule.from_expr(-x), tvm.target.target.micro("host"), executor=executor)
+assert "tvmgen_default_run" in built.lib.get_source()
 assert tvm.micro.export_model_library_format and tvm.runtime.executor.AotModule and tvm.testing.aot.AOTTestModel
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -41,7 +41,9 @@ def test_the_graph_gives_the_reference_kernels_answer(key):
         compare(key, interpreter.run(module, inputs), reference.run(inputs))
 
 
-@pytest.mark.parametrize("key", [key for key, (_, kind, _) in CASES.items() if kind == "int8" or "LSTM" in key or "Detect" in key])
+@pytest.mark.parametrize(
+    "key", [key for key, (_, kind, _) in CASES.items() if kind == "int8" or "LSTM" in key or "Detect" in key]
+)
 def test_compiled_code_gives_it_too(key):
     module, reference, rng = model_of(key, DRAWS)
     inputs = reference.random_inputs(rng)

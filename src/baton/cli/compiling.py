@@ -23,9 +23,12 @@ class OutputFormat(StrEnum):
     mlf = "mlf"
 
 
-def _passed_over(*spellings: str) -> Any:
-    """An option that `tvmc`'s scripts give, for a choice that Baton makes itself."""
-    return typer.Option(*spellings, hidden=True)
+# What `tvmc`'s scripts say of choices that Baton makes itself.
+_PASSED_OVER = (
+    *("--opt-level", "-O", "--pass-config", "--disabled-pass", "--desired-layout", "--model-format"),
+    *("--target-c-march", "--target-c-keys", "--runtime-crt-system-lib", "--runtime-cpp-system-lib"),
+    *("--executor-aot-link-params", "--executor-graph-link-params", "--executor-aot-constant-byte-alignment"),
+)
 
 
 def compile_(
@@ -58,15 +61,7 @@ def compile_(
     mtriple: Annotated[str | None, typer.Option("--target-llvm-mtriple", hidden=True)] = None,
     mcpu: Annotated[str | None, typer.Option("--target-llvm-mcpu", "--target-c-mcpu", hidden=True)] = None,
     mattr: Annotated[str | None, typer.Option("--target-llvm-mattr", hidden=True)] = None,
-    passes: Annotated[list[str] | None, _passed_over("--opt-level", "-O", "--pass-config", "--disabled-pass")] = None,
-    layouts: Annotated[
-        list[str] | None, _passed_over("--desired-layout", "--executor-aot-constant-byte-alignment")
-    ] = None,
-    kinds: Annotated[list[str] | None, _passed_over("--model-format", "--target-c-march", "--target-c-keys")] = None,
-    weights: Annotated[
-        list[str] | None, _passed_over("--executor-aot-link-params", "--executor-graph-link-params")
-    ] = None,
-    registry: Annotated[list[str] | None, _passed_over("--runtime-crt-system-lib", "--runtime-cpp-system-lib")] = None,
+    passed_over: Annotated[list[str] | None, typer.Option(*_PASSED_OVER, hidden=True)] = None,
 ) -> None:
     """Compile a model to a .baton file or a .so library, where sizes may stay open; or, with --target c, to C."""
     from baton.formats import load

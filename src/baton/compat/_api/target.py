@@ -19,6 +19,10 @@ def arm_cpu(model: str = "unknown", options: str | None = None) -> Target:
     return Target(f"llvm -device=arm_cpu -model={model} {options or ''}")
 
 
+def micro(model: str = "unknown", options: str | None = None) -> Target:
+    return Target(f"c -model={model} {options or ''}")
+
+
 def cuda(model: str = "unknown", arch: str | None = None, options: str | None = None) -> Target:
     return Target(f"cuda -model={model} {f'-arch={arch}' if arch else ''} {options or ''}")
 

@@ -1,0 +1,26 @@
+"""`tvm.contrib.cc`. Scripts give these to `export_library`, which needs no compiler."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from baton.embedded import toolchain
+from baton.files import PathLike
+
+
+def create_shared(
+    output: PathLike,
+    objects: str | Sequence[PathLike],
+    options: Sequence[str] | None = None,
+    cc: str | None = None,
+    cwd: PathLike | None = None,
+    ccache_env: object = None,
+) -> None:
+    """Link sources and object files into a shared library. Their paths, and its own, start from `cwd`."""
+    sources = [Path(cwd or "", name) for name in ([objects] if isinstance(objects, str) else objects)]
+    command = [*([cc] if cc else toolchain.compiler()), "-shared", "-fPIC"]
+    toolchain.run(command, [*sources, *(options or ())], Path(cwd or "", output).absolute())
+
+
+def cross_compiler(compile_func: str, options: Sequence[str] | None = None) -> Callable[..., None]:
+    return partial(create_shared, options=options, cc=compile_func)
