@@ -86,6 +86,7 @@ def test_the_executor_runs_from_python(target, tmp_path, monkeypatch):
     module = IRModule.from_expr(two_of_three_parts())
     last, _ = relay.create_executor("aot", module, target=target).evaluate()(GRID)
     np.testing.assert_equal(last.numpy(), GRID[4:])
+    assert relay.create_executor("aot", target=target).evaluate(field_of_constants())().numpy() == 7
     built = relay.build(module, target, executor=Executor("aot"), runtime=Runtime("cpp"))
     built.export_library(tmp_path / "model.so")
     for library in (built, load_module(tmp_path / "model.so")):

@@ -183,7 +183,7 @@ def _tensor(tensor: Any, number: int, buffers: list[Array], source: str) -> Tens
 
 def _quantization(parameters: Any, name: str, shape: tuple[int, ...]) -> Quantization | None:
     scales, zero_points = _vector(parameters, "Scale").copy(), _vector(parameters, "ZeroPoint").astype(np.int32)
-    if not scales.any():
+    if not np.count_nonzero(scales.view(np.uint8)):
         return None
     axis = parameters.QuantizedDimension() if len(shape) > 1 else 0  # Old converters give a bias its weight's axis.
     if not np.isfinite(scales).all() or scales.min() < 0:
