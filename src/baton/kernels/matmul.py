@@ -5,6 +5,7 @@ from functools import partial
 
 from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
+from baton.ir import TensorType
 from baton.kernels.registry import template
 from baton.kernels.tile import Product, RowTiles, Tile, estimate, halved
 from baton.ops.base import broadcast_indices, type_of
@@ -69,7 +70,23 @@ def blocked_product(
 @template(PackedMatmul)
 def packed_matmul(k: Kernel, attrs: PackedMatmul, sink: Sink, data: te.Tensor, panels: te.Tensor) -> None:
     result = attrs.infer(type_of(data), type_of(panels))
-    data, panels = with_plain_rows(k, data), in_memory(k, panels)
+    data = with_plain_rows(k, data)
+    batched_product(k, result, data.shape, data.__getitem__, panels, sink, tuned=attrs)
+
+
+def batched_product(
+    k: Kernel,
+    result: TensorType,
+    left_shape: Shape,
+    read: Callable[[Shape], loops.Expr],
+    panels: te.Tensor,
+    sink: Sink,
+    kind: type[Tile] = Tile,
+    *,
+    tuned: PackedMatmul | None = None,
+) -> None:
+    """The matrices that `read` gives the elements of, times `panels`. Their leading axes broadcast."""
+    panels, (*outer, depth), columns = in_memory(k, panels), left_shape, result.shape[-1]
     # Leading axes that share their panels count as more rows.
     own = [axis for axis, size in enumerate(panels.shape[:-3], result.rank + 1 - panels.ndim) if size != 1]
     split = own[-1] + 1 if own else 0
@@ -77,14 +94,13 @@ def packed_matmul(k: Kernel, attrs: PackedMatmul, sink: Sink, data: te.Tensor, p
     panels = k.view(k.address(panels, [0] * panels.ndim)[0], _aligned(panels.shape, result.rank, split))
 
     def left(index: Shape, row: Size, step: Shape) -> loops.Expr:
-        position = (*index, *dims.unflatten(row, rows))
-        return data[(*broadcast_indices(data.shape[:-1], result.shape[:-1], position), *step)]
+        return read((*broadcast_indices(outer, result.shape[:-1], (*index, *dims.unflatten(row, rows))), *step))
 
     def finish(index: Shape, row: Size, column: Size, total: loops.Expr) -> None:
         sink((*index, *dims.unflatten(row, rows), column), total)
 
-    count, depth = dims.product(rows), data.shape[-1]
-    blocked_product(k, result.dtype, batch, count, (depth,), attrs.units, left, panels, finish, depth, tuned=attrs)
+    count = dims.product(rows)
+    blocked_product(k, result.dtype, batch, count, (depth,), columns, left, panels, finish, depth, kind, tuned=tuned)
 
 
 def _aligned(panels: Shape, rank: int, batch_axes: int) -> Shape:

@@ -29,7 +29,7 @@ def depthwise_conv(k: Kernel, attrs: DepthwiseConv, sink: Sink, data: te.Tensor,
         row = [k.variable(weight[y, x, 0, channel].astype(zero.dtype)) for x in range(attrs.kernel_size[1])]
         return lambda total, seen, x: loops.fma(seen, row[x], total)
 
-    _slide(k, attrs.window, data, result.shape, zero, combiner, sink)
+    slide(k, attrs.window, data, result.shape, zero, combiner, sink)
 
 
 def _pools_channel_vectors(call: Call) -> bool:
@@ -42,12 +42,10 @@ def pool(k: Kernel, attrs: Pool, sink: Sink, data: te.Tensor) -> None:
         sink(indices, attrs.finish(total, indices[1:3], data.shape[1:3], data.dtype))
 
     output, identity = attrs.infer(type_of(data)).shape, attrs.identity(data.dtype)
-    _slide(
-        k, attrs.window, data, output, identity, lambda *_: lambda total, seen, _: attrs.combine(total, seen), finish
-    )
+    slide(k, attrs.window, data, output, identity, lambda *_: lambda total, seen, _: attrs.combine(total, seen), finish)
 
 
-def _slide(
+def slide(
     k: Kernel, window: Window, data: te.Tensor, output: Shape, identity: loops.Expr, combiner: Combiner, sink: Sink
 ) -> None:
     """A run of neighbouring pixels is computed at once, so that each input is loaded once for all that see it."""

@@ -79,7 +79,7 @@ def _prefer(dtype: str) -> Rule:
             case [Call(attrs=RoundToInteger() as rounding, args=[x, Constant() as first]), scale, Constant() as second]:
                 if {rounding.out_dtype, dtype} == {*BYTES}:
                     shift = 128 if dtype == "uint8" else -128
-                    return call.attrs(rounding.replace(out_dtype=dtype)(x, first + shift), scale, second + shift)
+                    return ScaleSteps()(rounding.replace(out_dtype=dtype)(x, first + shift), scale, second + shift)
         return None
 
     return change_sign

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
-from baton.kernels.matmul import _aligned, blocked_product, in_memory
+from baton.kernels.matmul import batched_product, blocked_product, in_memory
 from baton.kernels.registry import template
-from baton.kernels.sliding import _slide
+from baton.kernels.sliding import slide
 from baton.kernels.tile import Tile, estimate
-from baton.ops.base import broadcast_indices, type_of
+from baton.ops.base import type_of
 from baton.ops.indexing import read_padded
 from baton.ops.integer import DotConv, DotMatmul, IntegerDepthwiseConv
 from baton.target import Target
@@ -62,22 +62,10 @@ def _readable(k: Kernel, data: te.Tensor, whole_words: bool) -> te.Tensor:
 
 @template(DotMatmul)
 def dot_matmul(k: Kernel, attrs: DotMatmul, sink: Sink, data: te.Tensor, panels: te.Tensor) -> None:
-    shape, group = attrs.infer(type_of(data), type_of(panels)).shape, dtypes.itemsize(panels.dtype)
-    data, panels = _readable(k, data, data.shape[-1] % group == 0), in_memory(k, panels)
-    own = [axis for axis, size in enumerate(panels.shape[:-3], len(shape) + 1 - panels.ndim) if size != 1]
-    split = own[-1] + 1 if own else 0
-    batch, rows, words = shape[:split], shape[split:-1], panels.shape[-2]
-    panels = k.view(k.address(panels, [0] * panels.ndim)[0], _aligned(panels.shape, len(shape), split))
-
-    def left(index: Shape, row: Size, step: Shape) -> loops.Expr:
-        position = broadcast_indices(data.shape[:-1], shape[:-1], (*index, *dims.unflatten(row, rows)))
-        return neighbours(k, data, (*position, step[0] * group))
-
-    def finish(index: Shape, row: Size, column: Size, total: loops.Expr) -> None:
-        sink((*index, *dims.unflatten(row, rows), column), total)
-
+    result, group = attrs.infer(type_of(data), type_of(panels)), dtypes.itemsize(panels.dtype)
+    data, words = _readable(k, data, data.shape[-1] % group == 0), (*data.shape[:-1], panels.shape[-2])
     kind = _SmallDotTile if attrs.small_weights else DotTile
-    blocked_product(k, "int32", batch, dims.product(rows), (words,), attrs.units, left, panels, finish, words, kind)
+    batched_product(k, result, words, lambda i: neighbours(k, data, (*i[:-1], i[-1] * group)), panels, sink, kind)
 
 
 @template(DotConv, when=lambda call: type(call.attrs) is DotConv)
@@ -136,4 +124,4 @@ def integer_depthwise_conv(
         zero = k.variable(zero_point[()].astype("float32"))
         return lambda total, seen, x: loops.fma(seen - zero, row[x], total)
 
-    _slide(k, attrs.window, data, shape, loops.const(0, "float32"), combiner, sink)
+    slide(k, attrs.window, data, shape, loops.const(0, "float32"), combiner, sink)
