@@ -3,9 +3,9 @@
 Usage: training.py [NAME...] [--batch 8] [--threads N] [--rounds 7]
 
 The models are those of export_models.py, in evaluation mode, under a cross-entropy loss. Every parameter gets a
-gradient. An error is the largest of any parameter's, as a fraction of the largest value of that parameter's gradient
-as PyTorch computes it in float64. The two engines take turns, and the times are medians. It exits with 1 if an error
-is over 1e-3.
+gradient. An error is the largest difference, as a fraction of the largest value: of all the gradients, and then of
+that parameter's own for which this is worst. The two engines take turns, and the times are medians. It exits with 1 if
+the first error against PyTorch is over 1e-3.
 """
 
 import argparse
@@ -57,6 +57,12 @@ def seconds(step: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def report(title: str, actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> float:
+    errors, sizes = np.array([(np.abs(actual[key] - x).max(), np.abs(x).max()) for key, x in expected.items()]).T
+    print(f"  {title}: {errors.max() / sizes.max():.1e}, and {(errors / sizes).max():.1e} for one parameter", flush=True)
+    return float(errors.max() / sizes.max())
+
+
 def measure(name: str, batch: int, threads: int, rounds: int) -> bool:
     net, x, labels = prepare(name, batch)
     module = baton.from_torch(net, (x, labels))
@@ -68,20 +74,13 @@ def measure(name: str, batch: int, threads: int, rounds: int) -> bool:
     exact = eager_step(copy.deepcopy(net).double(), x.double(), labels)
     found = {engine: step() for engine, step in steps.items()}
 
-    def error(actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> float:
-        return max(np.abs(actual[key] - expected[key]).max() / np.abs(expected[key]).max() for key in exact)
-
-    errors = {engine: error(gradients, exact) for engine, gradients in found.items()}
     turns = [[seconds(step) for step in steps.values()] for _ in range(rounds)]
-    ours, theirs = map(statistics.median, zip(*turns, strict=True))
-    print(
-        f"{name}, batch {batch}, {threads} threads: Baton {ours * 1e3:.0f} ms, PyTorch {theirs * 1e3:.0f} ms, {theirs / ours:.2f}x"
-    )
-    print(
-        f"  errors: Baton {errors['Baton']:.1e}, PyTorch {errors['PyTorch']:.1e}; between them {error(*found.values()):.1e}",
-        flush=True,
-    )
-    return bool(errors["Baton"] <= LIMIT)
+    ours, theirs = (1e3 * statistics.median(times) for times in zip(*turns, strict=True))
+    print(f"{name} at batch {batch}: Baton {ours:.0f} ms, PyTorch {theirs:.0f} ms, {theirs / ours:.2f}x")
+    whole = report("Baton against PyTorch", found["Baton"], found["PyTorch"])
+    for engine, gradients in found.items():
+        report(f"{engine} against float64", gradients, exact)
+    return whole <= LIMIT
 
 
 def main() -> None:

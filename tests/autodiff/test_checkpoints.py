@@ -43,8 +43,8 @@ def test_the_compiled_gradients_are_the_same():
 @pytest.mark.parametrize("mode", ["first_order", "higher_order"])
 def test_no_pass_merges_the_copies(mode):
     module = with_gradients(network(4, 2), mode)
-    for step in ["PartialEvaluate", "DeadCodeElimination", "ToGraphNormalForm", "SimplifyExpr", "EliminateCommonSubexpr"]:
-        module = getattr(transform, step)()(module)
+    module = transform.ToGraphNormalForm()(transform.DeadCodeElimination()(transform.PartialEvaluate()(module)))
+    module = transform.EliminateCommonSubexpr()(transform.SimplifyExpr()(module))
     assert count_ops(module["main"])["tanh"] == 8
 
 

@@ -69,7 +69,10 @@ def compare(expr, inputs, rng):
     given = [ir.var("factor", shape=x.tensor_type.shape, dtype="float64") for x in results]
     weighted = ir.Tuple(x.astype("float64") * factor for x, factor in zip(results, given, strict=True))
     backward = interpreter.evaluate(gradient(ir.Function(params + given, weighted), mode="first_order"))
-    gradients = interpreter.call(backward, arrays + factors)[1][: len(arrays)]
+    values, gradients = interpreter.call(backward, arrays + factors)
+    gradients = gradients[: len(arrays)]
+    for value, middle, factor in zip(values, moved(0), factors, strict=True):  # A decomposition computes it anew.
+        np.testing.assert_allclose(value[factor != 0], (middle * factor)[factor != 0], tolerance, tolerance)
     assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in arrays]
     slope = sum((g * d).sum() for g, d in zip(gradients, directions, strict=True) if d is not None)
     assert abs(slope - sum(terms)) <= tolerance * (1 + np.abs(terms).sum()), str(expr)

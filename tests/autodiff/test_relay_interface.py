@@ -37,7 +37,7 @@ def test_a_registered_gradient_takes_the_place_of_the_built_in_one(register):
     function = function_of(lambda x: relay.round(x) * x)
     np.testing.assert_array_equal(slope(function), [1, -2, 2])
     register("round", lambda call, grad: [grad])
-    np.testing.assert_array_equal(slope(function), X + [1, -2, 2])
+    np.testing.assert_array_equal(slope(function), [1.5, -3.5, 4])
 
 
 def test_a_registered_gradient_of_an_operator_that_gives_a_tuple(register):

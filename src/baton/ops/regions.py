@@ -12,15 +12,40 @@ from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import InputError, OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.ir import Expr, Fusion, TensorType, Tuple, const, operator
 from baton.ops.base import Operator, as_tuple, common_dtype, require_choice, require_shape, type_of, widened
+from baton.ops.binary import Equal, LogicalAnd, Maximum, Minimum, Where, masked
+from baton.ops.dynamic import positions, shaped
+from baton.ops.indexing import AdvIndex, Take
 from baton.ops.layouts import convert, convert_shape
-from baton.ops.resampling import clamp
+from baton.ops.reduction import Max, Sum
+from baton.ops.resampling import clamp, ramp, scalar
+from baton.ops.shape import ExpandDims
+from baton.ops.unary import Abs, Ceil, Floor, Round
 from baton.te.autoschedule import with_plain_rows
 
 _NO_SUCH_IMAGE = "a region of interest is in image {}, which the batch does not have"
 _NEAR = 2.0**-60  # Pixels.
 _FAR = 2.0**30  # Pixels. No image is this large, and counts below it fit in any integer.
+
+
+class _Taps(NamedTuple):
+    """What the cells read along one axis, as tensors that broadcast to [regions, cells, samples, their pixels]."""
+
+    places: Expr
+    weights: Expr
+    used: Expr  # A cell may have fewer samples than others.
+    whole: Expr  # Whether the cell has samples, and none is off the image.
+
+
+def _numbers(counts: Expr) -> Expr:
+    """0, 1, 2, ... along the axis of the samples, as far as the largest of `counts`."""
+    most = Maximum()(Max()(counts), scalar(1, counts))
+    return ExpandDims(1)(positions(shaped([most]), 0)).astype(counts.tensor_type.dtype)
+
+
+def _within(x: Expr, low: Expr, high: Expr) -> Expr:
+    return Minimum()(Maximum()(x, low), high)
 
 
 class RegionPooling(Operator):
@@ -85,6 +110,31 @@ class RegionPooling(Operator):
                 raise InputError(_NO_SUCH_IMAGE.format(int(roi[0])))
             region[...] = self.pooled(x[int(roi[0])], roi[[2, 1]], roi[[4, 3]])
         return result
+
+    def taps(self, start: Expr, end: Expr, cells: int, size: Size) -> _Taps:
+        raise NotImplementedError
+
+    def combined(self, terms: Expr, used: Expr, whole: Expr) -> Expr:
+        """The result, from weighted pixels that are laid out [regions, *taps down, *taps across, channels]."""
+        lowest = const(-np.inf, terms.tensor_type.dtype)
+        largest = Max((2, 3, 5, 6))(Where()(used, terms, lowest))
+        return Maximum()(largest, Max((2, 3, 5, 6))(masked(whole, lowest)))
+
+    def decompose(self, data: Expr, rois: Expr) -> Expr:
+        if (plain := self.expand(data, rois)) is not None:
+            return plain
+        type_ = data.tensor_type
+        rois = rois.astype(_precision(type_.dtype, rois.tensor_type.dtype))
+        image, *corners = (ExpandDims(1, 3)(Take(1)(rois, const(column))) for column in range(5))
+        x1, y1, x2, y2 = (corner * self.spatial_scale for corner in corners)
+        down, across = map(self.taps, (y1, x1), (y2, x2), self.pooled_size, type_.shape[1:3])
+        rows, columns = ExpandDims(4, 3)(down.places), ExpandDims(1, 3)(across.places)
+        pixels = AdvIndex()(Tuple([data, *(x.astype("int64") for x in (ExpandDims(4, 3)(image), rows, columns))]))
+        weights, used, whole = (
+            (ExpandDims(4, 4)(a), ExpandDims(7)(ExpandDims(1, 3)(b))) for a, b in zip(down[1:], across[1:], strict=True)
+        )
+        terms = pixels * (weights[0] * weights[1]).astype(type_.dtype)
+        return self.combined(terms, LogicalAnd()(*used), LogicalAnd()(*whole))
 
 
 def _precision(*given: str) -> str:
@@ -155,6 +205,14 @@ class RoiPool(RegionPooling):
             if (seen := image[tuple(window)]).size:
                 result[cell] = seen.max((0, 1))
         return result
+
+    def taps(self, start: Expr, end: Expr, cells: int, size: Size) -> _Taps:
+        first, cell = Round()(start).astype("int64"), ramp(cells, 1, 4, "int64")
+        length = Maximum()(Round()(end).astype("int64") - first + 1, scalar(1, first))
+        offsets = length * cell, length * (cell + 1) + (cells - 1)
+        low, high = (_within(first + offset / cells, scalar(0, first), scalar(size, first)) for offset in offsets)
+        places = low + _numbers(high - low)
+        return _Taps(Minimum()(places, scalar(size - 1, first)), const([[[[1.0]]]]), places < high, low < high)
 
 
 class _Samples(NamedTuple):
@@ -254,6 +312,30 @@ class RoiAlign(RegionPooling):
                 result[cell] = samples.sum((0, 1)) / counts.prod()
         return result
 
+    def taps(self, start: Expr, end: Expr, cells: int, size: Size) -> _Taps:
+        """As `_samples` and `_walk`."""
+        zero, one, last, dtype = scalar(0, start), scalar(1, start), scalar(size - 1, start), start.tensor_type.dtype
+        length, is_fixed = Maximum()(end - start, scalar(self._shortest(), start)) / cells, self.sample_ratio > 0
+        count = scalar(self.sample_ratio, start) if is_fixed else Maximum()(Ceil()(length), zero)
+        step = Maximum()(Abs()(length) / Maximum()(count, one), scalar(_NEAR, start))
+        origin = start + ramp(cells, 1, 4, dtype) * length + Minimum()(length, zero) + 0.5 * step
+        first = _within(Ceil()((-1 - origin) / step), zero, count)
+        stop = _within(Floor()((last + 1 - origin) / step) + 1, zero, count)
+        numbers = first + (ramp(self.sample_ratio, 2, 4, dtype) if is_fixed else _numbers(stop - first))
+        x, sides = _within(origin + numbers * step, zero, last), const([0, 1], dtype)
+        weights = Where()(sides > 0, x - Floor()(x), 1 - (x - Floor()(x)))
+        weights = weights / Maximum()(count, one) if self.mode == "avg" else weights
+        whole = LogicalAnd()(Equal()(stop - first, count), count > 0)
+        return _Taps(Minimum()(Floor()(x) + sides, last), weights, numbers < stop, whole)
+
+    def combined(self, terms: Expr, used: Expr, whole: Expr) -> Expr:
+        if self.mode == "avg":
+            return Sum((2, 3, 5, 6))(masked(used, terms))
+        return super().combined(self._candidates(terms), used, whole)
+
+    def _candidates(self, terms: Expr) -> Expr:
+        return Sum((3, 6), keepdims=True)(terms)
+
 
 @operator("baton.roi_align")
 class OnnxRoiAlign(RoiAlign):
@@ -266,3 +348,6 @@ class OnnxRoiAlign(RoiAlign):
 
     def _sample(self, xp: Any, corners: Iterable[Any]) -> Any:
         return reduce(xp.maximum if self.mode == "max" else add, corners)
+
+    def _candidates(self, terms: Expr) -> Expr:
+        return terms
