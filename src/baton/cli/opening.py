@@ -112,7 +112,7 @@ def open_with_inputs(
         if machine.scalar and fill:  # C needs all its shapes, so the inputs that are made up come first.
             given |= _made_up(specs, given, shapes, fill)
             unsettled = {spec.name: given[spec.name].shape for spec in specs if given[spec.name].shape != spec.shape}
-        model = CompiledModel(compile_module(module, machine, exact, unsettled), threads)
+        model = CompiledModel(compile_module(module, machine, exact, unsettled), 1 if machine.scalar else threads)
         source = Source(module, unsettled)
     return model, given | _made_up(model._artifact.inputs, given, shapes, fill) if fill else given, source
 

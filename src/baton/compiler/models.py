@@ -69,7 +69,7 @@ def compile(
     module, fixed = opened(module, shapes, params, calibration)
     with applying(tuning):
         built = build_model(module, machine, fixed, exact, calibration=calibration)
-    return CompiledModel(built, threads)
+    return CompiledModel(built, 1 if machine.scalar else threads)
 
 
 def opened(
