@@ -76,7 +76,10 @@ def measure(case, folder, split):
             baton.save_onnx(module, original := Path(scratch, "float.onnx"))
         baton.save_onnx(report.module, small)
         print(f"File      {small.stat().st_size / original.stat().st_size:.1%} of the float one")
-        models, session = [baton.compile(each) for each in (module, small)], onnxruntime.InferenceSession(small)
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(small, settings)
+        models = [baton.compile(each, threads=1) for each in (module, small)]
     rows = [[*(next(iter(model.run(x).values())) for model in models), session.run(None, x)[0]] for x in tests]
     expected, in_baton, in_onnxruntime = zip(*rows, strict=True)
     print(f"Held out  on {len(rows)} inputs, {judge(in_baton, expected)}")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
+
 from baton import ir
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Var, const
 from baton.offload.calibration.probing import on_host
@@ -114,7 +116,7 @@ class _Fixed(_Builder):
         return on if self._setting.get(knob) else off
 
     def scale(self, grid: Grid) -> Expr:
-        return const(grid.scale * self._setting.get(grid, 1))
+        return const(np.float32(grid.scale) * np.float32(self._setting.get(grid, 1)))  # As the bench computed it.
 
 
 class _Adjustable(_Builder):

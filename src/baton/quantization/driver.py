@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -19,21 +17,18 @@ from baton.offload.calibration import calibrate_nodes
 from baton.offload.calibration.driver import opened
 from baton.offload.calibration.samples import Samples, read
 from baton.quantization.building import with_setting
+from baton.quantization.goal import Choice, Goal, choose
 from baton.quantization.harm import Bench
 from baton.quantization.layers import ALREADY_QUANTIZED, Layer, Product, Users, find_layers, prepared, users_of
 from baton.quantization.observing import Moments, Reservoir, observe
 from baton.quantization.outcome import LayerOutcome, Outcome
 from baton.quantization.recipes import Recipe, has_row_scales, product_recipes, rectified, table_recipe
-from baton.quantization.search import Search
 from baton.quantization.selection import Selection, warn_of_objections
-from baton.runtime.backends import Arithmetic, Backend
+from baton.runtime.backends import Backend
 from baton.runtime.model import thread_count
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-_METRIC_TOLERANCE = 0.01  # As a share of the float model's score.
-_LENIENCE, _MOST_GIVEN_UP = 2, 0.14  # Within so many times the default tolerance, so much of the work may stay float.
 
 
 class Options(TypedDict, total=False):
@@ -73,53 +68,26 @@ def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options
     )
     recipes, work = _fitted(module, users, selection, samples, kept, threads, progress)
 
-    metric, tolerance = options.get("metric"), options.get("tolerance")
-    allowed = selection.tolerance if metric or tolerance is None else tolerance
-    harms: dict[Layer, float] = {}
-    result, error, scores = module, 0.0, None
+    goal = Goal(options.get("metric"), options.get("tolerance"), selection.tolerance)
+    choice = Choice({}, {}, 0.0, None, goal.tolerance or goal.default)
     if recipes:
-        bench = Bench(module, users, recipes, kept.samples, threads, progress)
-        search = Search(bench, sum(work.values()), min(allowed, Arithmetic.tolerance), progress)
-        harms, ranked = {recipe.layer: harm for recipe, harm in search.harms.items()}, search.ranked
+        choice = choose(Bench(module, users, recipes, kept.samples, threads, progress), goal, work, progress)
+    given_up = [recipe.layer for recipe in recipes if recipe not in choice.setting]
+    selection.reasons.update(dict.fromkeys(given_up, "in int8, the goal is missed"))
 
-        @cache
-        def score(given_up: int) -> float:
-            progress("Choosing", given_up, len(ranked))
-            setting = search.setting(ranked[given_up:])
-            return _score(metric, bench.trial(setting)) if metric else -bench.error(setting)
-
-        best = score(len(ranked)) if metric else 0.0
-        if not math.isfinite(best):
-            raise BatonError(f"the metric gives {best} for the float model")
-        if metric:
-            allowed = _METRIC_TOLERANCE * abs(best) if tolerance is None else tolerance
-        least = best - allowed - 1e-12  # A count of right answers may be exactly at the limit.
-
-        def is_enough(given_up: int) -> bool:
-            """Where the goal is only the default, coming close to it is not worth much of the speed."""
-            if metric or tolerance is not None or score(given_up) < _LENIENCE * least:
-                return score(given_up) >= least
-            next_too = sum(work[recipe.layer] for recipe in ranked[: given_up + 1])
-            return score(given_up) >= least or next_too > _MOST_GIVEN_UP * sum(work.values())
-
-        given_up = search.fewest_given_up(is_enough)
-        selection.reasons.update({recipe.layer: "in int8, the goal is missed" for recipe in ranked[:given_up]})
-        setting = search.setting(recipes := ranked[given_up:])
-        error, scores = (bench.error(setting), (best, score(given_up))) if metric else (-score(given_up), None)
-        result = with_setting(module, users, setting)
-
+    result = with_setting(module, users, choice.setting)
     warn_of_objections(result)
-    if not recipes:
+    if len(given_up) == len(recipes):
         reasons = "; ".join(dict.fromkeys(selection.reasons.values()))
         warnings.warn(f"no layer was quantized: {reasons or 'the model has no convolution or product'}", stacklevel=3)
     return Outcome(
         original=original,
         module=result,
-        layers=tuple(_outcome(each, selection.reasons.get(each, ""), harms.get(each), work[each]) for each in layers),
-        error=error,
-        scores=scores,
-        tolerance=allowed,
-        samples=kept.count,
+        layers=tuple(_outcome(each, selection.reasons.get(each, ""), choice, work[each]) for each in layers),
+        error=choice.error,
+        scores=choice.scores,
+        tolerance=choice.tolerance,
+        samples=len(kept.samples),
         example=kept.samples[0],
         threads=threads,
     )
@@ -170,21 +138,13 @@ def _check(options: Options) -> None:
         raise ArgumentError(f"metric must be a function from a model to its score, not {type(metric).__name__}")
 
 
-def _score(metric: Callable[[Any], float], model: object) -> float:
-    score = metric(model)
-    try:
-        return float(score)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"the metric must give a number, and gave {type(score).__name__}") from None
-
-
-def _outcome(layer: Layer, reason: str, harm: float | None, work: float) -> LayerOutcome:
+def _outcome(layer: Layer, reason: str, choice: Choice, work: float) -> LayerOutcome:
     is_int8 = reason in ("", ALREADY_QUANTIZED)
     return LayerOutcome(
         name=layer.name,
         operator=layer.call.attrs.op.name,
         is_int8=is_int8,
-        error=harm,
+        error=choice.harms.get(layer),
         reason="" if is_int8 else reason,
         multiply_adds=work,
     )

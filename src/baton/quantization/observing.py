@@ -33,15 +33,13 @@ class Reservoir:
 
     def __init__(self) -> None:
         self.samples: list[Sample] = []
-        self.count = 0
 
     def passing(self, stream: Iterable[Sample]) -> Iterator[Sample]:
         random, room = np.random.default_rng(0), 0
-        for sample in stream:
+        for number, sample in enumerate(stream):
             size = sum(array.nbytes for array in sample.values())
             room = room or min(max(_KEPT_BYTES // max(size, 1), _FEWEST_KEPT), _MOST_KEPT)
-            self.count += 1
-            if (place := self.count - 1 if self.count <= room else int(random.integers(self.count))) < room:
+            if (place := number if number < room else int(random.integers(number + 1))) < room:
                 self.samples[place : place + 1] = [{name: array.copy() for name, array in sample.items()}]
             yield sample
 

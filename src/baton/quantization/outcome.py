@@ -26,6 +26,6 @@ class Outcome:
     error: float
     scores: tuple[float, float] | None  # By the user's metric: of the float model, and of this one.
     tolerance: float
-    samples: int
+    samples: int  # That the error was measured on.
     example: Sample
     threads: int

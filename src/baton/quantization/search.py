@@ -1,10 +1,8 @@
-"""Setting the knobs by what the bench measures: ranges, shortcuts, and which layers to give up."""
+"""Setting the ranges and the shortcuts by what the bench measures, and ranking the layers by their harm."""
 
 import math
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection
-from functools import cache
+from collections.abc import Collection
 
 from baton.compiler.driver import Progress
 from baton.quantization.activations import Grid
@@ -13,7 +11,7 @@ from baton.quantization.harm import Bench
 from baton.quantization.recipes import Recipe
 
 _WORK = 2e11  # Multiply-adds for one measurement of every layer, which decides on how many samples it is made.
-_MOST_SAMPLES = 16
+_MOST_SAMPLES = 8
 _SPARED = 0.2  # Of the squared tolerance: what wider ranges may add to the squared error, and so may shortcuts.
 
 
@@ -23,6 +21,7 @@ class Search:
     def __init__(self, bench: Bench, multiply_adds: float, tolerance: float, progress: Progress) -> None:
         self._bench, self._base = bench, dict[Knob, float]()
         self._samples = min(max(int(_WORK / (len(bench.recipes) * multiply_adds + 1)), 1), _MOST_SAMPLES)
+        self._errors: dict[frozenset[tuple[Knob, float]], float] = {}
         readers = defaultdict[Grid, list[Recipe]](list)
         for recipe in bench.recipes:
             if grid := grid_of(recipe):
@@ -31,35 +30,27 @@ class Search:
         for number, (grid, recipes) in enumerate(readers.items(), 1):
             self._base[grid] = self._gain(grid, dict.fromkeys(recipes, 1), spare / len(readers))
             progress("Measuring", number, steps)
-        costs = {data: self._error({data: 1}) ** 2 for data in bench.shortcuts}
+        costs = {data: self._error({data: 1, grid: self._base[grid]}) ** 2 for data, grid in bench.shortcuts.items()}
         for data in sorted(costs, key=costs.__getitem__):
             spare -= costs[data]
             self._base[data] = spare >= 0
         self.harms: dict[Recipe, float] = {}
         for recipe in bench.recipes:
-            self.harms[recipe] = bench.error(self._gains | {recipe: 1}, self._samples)
+            grid = grid_of(recipe)
+            self.harms[recipe] = self._error({recipe: 1, grid: self._base[grid]} if grid else {recipe: 1})
             progress("Measuring", len(readers) + len(self.harms), steps)
         self.ranked = sorted(bench.recipes, key=lambda recipe: -self.harms[recipe])
 
     def setting(self, recipes: Collection[Recipe]) -> Setting:
         """A shortcut is of use only while some layer needs its tensor quantized."""
         read = {recipe.layer.data for recipe in recipes if grid_of(recipe)}
-        taken: Setting = {data: self._base[data] for data in self._bench.shortcuts if data in read}
-        return {**self._gains, **taken, **dict.fromkeys(recipes, 1)}
-
-    def fewest_given_up(self, is_enough: Callable[[int], bool]) -> int:
-        """How many of the worst layers to leave in float. That is mostly few, so the search starts from that end."""
-        is_enough, count, low, high = cache(is_enough), len(self.ranked), 0, 0
-        while high < count and not is_enough(high):
-            low, high = high + 1, min(2 * high + 1, count)
-        return bisect_left(range(count), True, low, high, key=is_enough)
-
-    @property
-    def _gains(self) -> dict[Knob, float]:
-        return {knob: gain for knob, gain in self._base.items() if isinstance(knob, Grid)}
+        needed = {knob: value for knob, value in self._base.items() if isinstance(knob, Grid) or knob in read}
+        return needed | dict.fromkeys(recipes, 1)
 
     def _error(self, setting: Setting) -> float:
-        return self._bench.error({**self._gains, **setting}, self._samples)
+        if (key := frozenset(setting.items())) not in self._errors:
+            self._errors[key] = self._bench.error(setting, self._samples)
+        return self._errors[key]
 
     def _gain(self, grid: Grid, readers: Setting, spare: float) -> float:
         """Room for unseen inputs costs precision, and one layer feels that far more than another."""

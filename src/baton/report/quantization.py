@@ -113,7 +113,7 @@ class QuantizationReport:
     def _profile(self, model: CompiledModel, runs: int) -> dict[str, float]:
         """A kernel counts for the first of its layers. Layers that share a name cannot be told apart."""
         seconds = defaultdict[str, float](float)
-        for step, _, time in time_steps(model, self._outcome.example, max(runs, _ROUNDS)):
+        for step, _, time in time_steps(model, self._outcome.example, runs * _ROUNDS):
             seconds[step.layers[0] if step.layers else ""] += time
         names = {layer.name for layer in self.layers}
         return {name: time for name, time in seconds.items() if f"{name}#2" not in names}
@@ -150,6 +150,8 @@ class QuantizationReport:
             )
         elif self.tolerance < float("inf"):
             accuracy += f"; the goal is {self.tolerance:.1%}"
+            if self.error > self.tolerance:
+                accuracy += ", which would cost much of the speed: give it as the tolerance to insist"
         ratio = self.float_seconds / self.int8_seconds
         verdict = f"{ratio:.2f}x as fast" if ratio >= 1 else f"int8 is SLOWER on this CPU, by {1 / ratio:.2f}x"
         slower = sum(map(self._is_slower, self.layers))
