@@ -10,9 +10,10 @@ from baton.ops.matmul import matmul
 from baton.ops.padding import Pad
 from baton.ops.pooling import MaxPool2D
 from baton.ops.reduction import Mean, Sum
-from baton.ops.shape import Transpose
+from baton.ops.shape import Transpose, reshape
 from baton.ops.slicing import concatenate, slice_axis
 from baton.ops.unary import Exp, Sigmoid, Tanh
+from baton.passes.fold_padding import fold_float_padding
 from baton.passes.fuse import fuse
 from baton.passes.layout import choose_layouts
 
@@ -97,3 +98,14 @@ def test_spans_survive_every_pass():
     assert {str(call.span) for call in result} == set(layers)
     heavy = [call for call in result if call.op.fusion >= ir.Fusion.COMM_REDUCE]
     assert sorted(str(call.span) for call in heavy) == ["body", "head", "pool", "stem"]
+
+
+def test_patches_reach_a_transformer_without_a_transpose():
+    tokens = Transpose((0, 2, 1))(reshape(conv(IMAGE, 4), (2, 4, 30)))
+    result = apply(tokens + matmul(Softmax()(tokens), weight(4, 4)), choose_layouts)
+    assert operators(result).count("transpose") == 1  # That of the image.
+
+
+def test_padding_before_a_convolution_is_not_copied():
+    padded = Pad(((0, 0), (0, 0), (0, 1), (2, 0)))(IMAGE, ir.const(0.0))
+    assert "nn.pad" not in operators(apply(conv(padded, 4), fold_float_padding))

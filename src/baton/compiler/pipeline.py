@@ -14,6 +14,7 @@ from baton.ir.signature import output_specs
 from baton.passes.algorithms import choose_algorithms
 from baton.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.passes.expand import expand_composites
+from baton.passes.fold_padding import fold_float_padding
 from baton.passes.fold_scales import fold_scales
 from baton.passes.fuse import fuse
 from baton.passes.integer_products import choose_integer_algorithms, recognize_integer_products
@@ -34,6 +35,7 @@ def passes(target: Target, exact: bool) -> tuple[Pass, ...]:
         eliminate_common_subexpressions,  # The patterns expect a value that is used twice to be one node.
         recognize_layers,
         fold_scales,
+        fold_float_padding,
         choose_layouts,
         partial(choose_integer_algorithms, target=target),
         partial(choose_algorithms, target=target, exact=exact),

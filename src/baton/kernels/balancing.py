@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from baton import dims, loops, te
 from baton.dims import Size
 from baton.kernels.matmul import in_memory
-from baton.kernels.tile import RowTiles, Tile, estimate
+from baton.kernels.tile import RowTiles, Tile, estimate, typical
 from baton.ops.balanced import BalancedProduct
 from baton.ops.indexing import read_padded
 from baton.te.autoschedule import with_plain_rows
@@ -72,7 +72,7 @@ def private_blocks(k: Kernel, rows: Size, tile: Tile, row_bytes: int, weight_byt
 
     Otherwise all the rows are prepared first, and the tasks share out the weights.
     """
-    share, cache = estimate(rows) // _ENOUGH_TASKS, k.target.l2_bytes
+    share, cache = typical(rows) // _ENOUGH_TASKS, k.target.l2_bytes
     if weight_bytes <= cache // 2 and share >= tile.rows // 2:
         return RowTiles(rows, tile, tuned or min(max(k.target.l1_bytes // 2 // row_bytes, tile.rows), share))
     if share >= 3 * tile.rows:

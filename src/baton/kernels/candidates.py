@@ -14,7 +14,7 @@ from baton import dims, dtypes
 from baton.dims import Size
 from baton.ir import Constant, Expr, TensorType
 from baton.kernels.sliding import WIDEST_WINDOW
-from baton.kernels.tile import Tile, estimate
+from baton.kernels.tile import Tile, estimate, typical, typical_pixels
 from baton.ops.balanced import Balanced, PairedProduct, StrassenProduct, balance, paired_operands, strassen_operands
 from baton.ops.packed import DepthwiseConv, DirectConv, PackedMatmul, PackPanels
 from baton.ops.shape import Repeat, reshape, transpose
@@ -60,8 +60,9 @@ class Layer:
     groups: int = 1
 
     @property
-    def rows(self) -> Size:
-        return self.result.shape[-2] if self.is_batched else dims.product(self.result.shape[:-1])
+    def rows(self) -> int:
+        shape = self.result.shape[:-1]
+        return typical_pixels(shape) if self.window else typical(shape[-1] if self.is_batched else dims.product(shape))
 
     @property
     def is_batched(self) -> bool:
@@ -111,9 +112,8 @@ def candidates(layer: Layer, exact: bool) -> list[Candidate]:
     """Cheapest first."""
     if _is_depthwise(layer):
         return [Candidate("depthwise", 0, partial(_depthwise, layer))]
-    found = [
-        Candidate("direct", layer.cycles(layer.rows, layer.depth, layer.columns) * _WORTHWHILE, partial(_direct, layer))
-    ]
+    cycles = layer.cycles(layer.rows, layer.depth, layer.columns)
+    found = [Candidate("direct", cycles * _WORTHWHILE, partial(_direct, layer))]
     types = {layer.data.tensor_type.dtype, layer.weight.tensor_type.dtype, layer.result.dtype}
     plain = layer.groups == 1 and not layer.is_batched and types == {"float32"} and layer.weight.tensor_type.size != 0
     if plain and not exact and isinstance(layer.weight, Constant) and layer.target.lanes("float32") > 1:
@@ -158,13 +158,11 @@ def _winograd(layer: Layer, weight: Constant) -> Iterator[Candidate]:
         conv = WinogradConv(**layer.fields, tile=tile)
         if (noise := math.prod(axis.noise for axis in conv.transforms)) > _MOST_NOISE:
             continue
-        planes, patches = (
-            math.prod(conv.patch),
-            layer.result.shape[0] * dims.product(conv.grid(layer.result.shape[1:3])),
-        )
+        images, *size, _ = layer.result.shape
+        planes, patches = math.prod(conv.patch), typical_pixels((images, *conv.grid(tuple(size))))
         vectors = planes * patches * (dims.ceildiv(inputs, lanes) + dims.ceildiv(layer.columns, lanes))
         transforming = _TRANSFORM_CYCLES * sum(conv.patch) * estimate(vectors) / layer.target.multipliers
-        copying = estimate(layer.rows) * inputs / min(lanes, weight.value.shape[2]) * (max(window.strides) > 1)
+        copying = layer.rows * inputs / min(lanes, weight.value.shape[2]) * (max(window.strides) > 1)
         cycles = layer.cycles(patches, inputs, layer.columns, planes) + transforming + copying
         yield Candidate(
             f"winograd {tile[0]}x{tile[1]}", cycles * (1 + noise / _MOST_NOISE / 10), partial(build, conv, patches)

@@ -29,6 +29,17 @@ def estimate(size: Size) -> int:
     return max(1, dims.evaluate(size, dict.fromkeys(dims.symbols(size), _TYPICAL_SIZE)))
 
 
+def typical(rows: Size) -> int:
+    """A number of rows to plan with. Of the symbols in `batch * length` or `batch * 49`, the batch is most often 1."""
+    fewest = max(1, dims.evaluate(rows, dict.fromkeys(dims.symbols(rows), 1)))
+    return fewest if isinstance(rows, int) or fewest >= _TYPICAL_SIZE // 4 else _TYPICAL_SIZE
+
+
+def typical_pixels(shape: Shape) -> int:
+    """The same for `[images, *size]`."""
+    return (max(shape[0], 1) if isinstance(shape[0], int) else 1) * estimate(dims.product(shape[1:]))
+
+
 @dataclass(frozen=True)
 class Tile:
     rows: int
@@ -77,8 +88,8 @@ def halved(rows: Size, tile: Tile, most: int) -> int:
     A thread that keeps to the same rows in every layer finds its input in its own cache. Reading it from another's is
     slower than streaming the weights twice, above all where the cores share no cache.
     """
-    half = -(-estimate(rows) // (2 * tile.rows)) * tile.rows
-    return min(most, half) if estimate(rows) >= 2 * _FEWEST_OWN_ROWS else most
+    half = -(-typical(rows) // (2 * tile.rows)) * tile.rows
+    return min(most, half) if typical(rows) >= 2 * _FEWEST_OWN_ROWS else most
 
 
 class RowTiles:

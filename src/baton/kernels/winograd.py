@@ -10,7 +10,7 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.kernels.matmul import in_memory
 from baton.kernels.registry import template
-from baton.kernels.tile import Product, RowTiles, Tile, estimate, halved
+from baton.kernels.tile import Product, RowTiles, Tile, estimate, halved, typical_pixels
 from baton.ops.base import type_of
 from baton.ops.winograd import WinogradConv
 from baton.te.autoschedule import with_plain_rows
@@ -30,9 +30,9 @@ def winograd_conv(k: Kernel, attrs: WinogradConv, sink: Sink, data: te.Tensor, p
     conv, inputs = _Convolution(k, attrs, data, before, panels, sink, output, grid, tile), data.shape[-1]
     patch_bytes = estimate(dims.product(attrs.patch) * (inputs + tile.width)) * dtypes.itemsize(data.dtype)
     fitting = min(k.target.l2_bytes * 3 // 4 // patch_bytes, 8 * tile.rows)
-    if fitting >= 2 * tile.rows and estimate(count) >= _ENOUGH_TASKS * 2 * tile.rows:
+    if fitting >= 2 * tile.rows and typical_pixels(grid) >= _ENOUGH_TASKS * 2 * tile.rows:
         # A task takes a block of patches from start to finish, and they never leave its cache.
-        share = estimate(count) // _ENOUGH_TASKS + tile.rows - 1
+        share = typical_pixels(grid) // _ENOUGH_TASKS + tile.rows - 1
         tiles = RowTiles(count, tile, attrs.block_rows or min(fitting, share))
         for (block,) in k.tasks([tiles.blocks]):
             planes = conv.planes(tiles.block_rows, inputs)
@@ -42,10 +42,8 @@ def winograd_conv(k: Kernel, attrs: WinogradConv, sink: Sink, data: te.Tensor, p
                 conv.multiply(tiles, block, panel, planes, tiles.first_row(block))
         return
     # The weights outweigh the patches: transform all the patches first, and then share out the panels.
-    tiles, planes = (
-        RowTiles(count, tile, attrs.block_rows or halved(count, tile, 10 * tile.rows)),
-        conv.planes(count, inputs),
-    )
+    tiles = RowTiles(count, tile, attrs.block_rows or halved(typical_pixels(grid), tile, 10 * tile.rows))
+    planes = conv.planes(count, inputs)
     for (row,) in k.parallel([count], inputs * dims.product(attrs.patch)):
         conv.transform_input(row, planes, row)
     for block, panel in k.tasks([tiles.blocks, panels.shape[0]]):

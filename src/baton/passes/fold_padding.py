@@ -54,5 +54,15 @@ def absorb_zero_points(call: Call) -> Expr | None:
     return None
 
 
+def fold_float_padding(body: Expr) -> Expr:
+    """For the compiler, whose integer templates take a padded input as it is."""
+
+    @rule(Convolution, AvgPool, MaxPool)
+    def absorb(call: Call) -> Expr | None:
+        return absorb_padding.function(call) if call.args[0].tensor_type.dtype in dtypes.FLOATS else None
+
+    return rewrite(body, Rules(absorb))
+
+
 def fold_padding(body: Expr) -> Expr:
     return rewrite(body, Rules(absorb_padding, absorb_zero_points))
