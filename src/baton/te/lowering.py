@@ -93,11 +93,11 @@ class Lowering:
                 raise ScheduleError(
                     f"{name} is computed at {outer[-1].axis}, and {reader.op.name} reads it outside that loop"
                 )
-            found = rewriting.reads(*nest.formulas(outer))
-            accesses += [read.indices for read in found if read.tensor.op is stage.origin_op]
+            accesses += _accesses(stage, nest.formulas(outer))
         if any(tensor in self._memory for tensor in stage.origin_op.outputs):
             is_shared = any(loop.attrs.iter_type == IterVar.Parallelized for loop in outer)
-            if is_shared or not covers(shape, accesses):
+            sure = [nest for nest in map(self.nests.get, self._plan.readers[stage]) if nest and not nest.outer]
+            if is_shared or not any(covers(shape, _accesses(stage, nest.formulas([]))) for nest in sure):
                 why = "threads would share it" if is_shared else "only a part of it may be written"
                 raise ScheduleError(f"{name} is an argument, and cannot be computed at {outer[-1].axis}: {why}")
         return bounds.region(shape, accesses, counters(outer))
@@ -163,6 +163,10 @@ class Lowering:
         for number, twin in self._signed.items():
             body = LetStmt(twin, loops.index(number), body)
         return PrimFunc(name, tuple(params), outputs, body, conditions)
+
+
+def _accesses(stage: Stage, formulas: Sequence[Expr]) -> list[tuple[Size | Expr, ...]]:
+    return [read.indices for read in rewriting.reads(*formulas) if read.tensor.op is stage.origin_op]
 
 
 def _stores(places: Sequence[Read], body: Sequence[Expr]) -> tuple[Stmt | None, Stmt]:

@@ -138,7 +138,7 @@ class Schedule:
         rest.sort(key=lambda leaf: leaf not in op.reduce_axis)
         part, last = IterVar(axis.name, axis.extent), IterVar(f"{axis.name}_v", axis.extent, IterVar.CommReduce)
         reductions: Any = _over_loops(stage, op, {leaf: leaf - leaf.start for leaf in rest} | {axis: part}).body
-        body = [replace(each, axes=tuple(rest), init=()) for each in reductions]
+        body = [replace(each, axes=tuple(rest), init=()) if rest else each.sources[each.result] for each in reductions]
         partial = ComputeOp(f"{op.name}.rf", (*op.axis[:place], part, *op.axis[place:]), body, op.tag, op.attrs)
 
         sources = tuple(result(*op.axis[:place], last, *op.axis[place:]) for result in partial.outputs)

@@ -5,6 +5,7 @@ from baton.dims import substitute as substitute_sizes
 from baton.loops import Apply, Branch, Checked, Const, Expr, Index, NonNegative
 from baton.te import ir_builder
 from baton.te.buffers import Buffer, Pointer, call_extern, call_packed, decl_buffer
+from baton.te.evaluation import evaluate, variables
 from baton.te.functions import (
     Cast,
     Select,
@@ -135,6 +136,7 @@ __all__ = [
     "decl_buffer",
     "div",
     "erf",
+    "evaluate",
     "exp",
     "exp2",
     "floor",
@@ -175,5 +177,6 @@ __all__ = [
     "trunc",
     "truncdiv",
     "truncmod",
+    "variables",
     "vscale",
 ]
