@@ -164,11 +164,11 @@ def test_symbolic_sizes():
 
 
 @pytest.mark.skipif(not IS_X86, reason="a direct convolution is quicker with sdot")
-@pytest.mark.parametrize(("inputs", "template"), [(226, WINOGRAD), (230, CONV)])
+@pytest.mark.parametrize(("inputs", "template"), [(114, WINOGRAD), (116, CONV)])
 def test_winograd_is_exact_up_to_its_limit_and_not_used_beyond(inputs, template):
     g = Graph("winograd")
     x, w = g.draw("uint8", (1, inputs, 29, 30)), g.draw("int8", (34, inputs, 3, 3))
-    x[..., :6, :6], w[0], w[1] = 0, -128, 127  # The largest sums of either sign.
+    x[..., :6, :6], w[0], w[1] = 255, -128, 127  # The largest sums of either sign.
     g.conv((g.tensor(x, False), x.astype(np.int64)), (ir.const(w), w.astype(np.int64)), 1, (1, 0, 1, 2))
     g.check("llvm", template)
 

@@ -170,7 +170,7 @@ class DotConv(_IntegerConv):
 
 @operator("baton.dot_winograd_conv")
 class DotWinogradConv(DotConv):
-    """For int8 data and words of two, a 3 x 3 window, one group, no stride or dilation, and results below 2**25."""
+    """For 8-bit data and words of two, a 3 x 3 window, one group, no stride or dilation, and results below 2**25."""
 
 
 @operator("baton.integer_depthwise_conv")

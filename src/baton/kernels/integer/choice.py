@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baton import dims
+from baton import dims, dtypes
 from baton.dims import Size
 from baton.ir import Call, Constant, Expr, const
 from baton.kernels.integer.operands import Operand, as_operand
@@ -169,8 +169,8 @@ def _filtered(conv: DotConv, left: Operand, weight: Expr, target: Target) -> Exp
     dot = _instruction(target, isinstance(runs, Constant) and not len(risky_pairs(runs.value)))
     rows, patches = (images * dims.product(dims.ceildiv(n, step) for n in shape) for step in (1, TILE))
     winograd = _winograd_cost(*map(estimate, (patches, inputs, outputs)))
-    if winograd < 9 * estimate(rows) * dot.cost and _allows_winograd(conv, weight):
-        conv, left, group, rows = DotWinogradConv.adopt(conv), left.stored_as("int8"), 2, patches
+    if winograd < 9 * estimate(rows) * dot.cost and _allows_winograd(conv, left.values.tensor_type.dtype, weight):
+        conv, group, rows = DotWinogradConv.adopt(conv), 2, patches
     else:
         conv, left, group = conv.replace(small_weights=dot.small_weights), left.stored_as(dot.dtype), dot.group
     words = PackWords(group)(reshape(weight, (*conv.depth(inputs, group), outputs)))
@@ -184,8 +184,10 @@ def _winograd_cost(patches: int, inputs: int, outputs: int) -> float:
     return PATCH**2 * (patches + _WEIGHT_TRANSFORM) + patches * _PATCH_TRANSFORM * (1 / inputs + 1 / outputs)
 
 
-def _allows_winograd(conv: DotConv, weight: Expr) -> bool:
+def _allows_winograd(conv: DotConv, dtype: str, weight: Expr) -> bool:
     plain = conv.kernel_size == (3, 3) and {conv.groups, *conv.strides, *conv.dilation} == {1}
     if not plain or not isinstance(weight, Constant) or weight.value.shape[2] % 2:
         return False
-    return bool(128 * np.abs(weight.value.astype(np.int16)).sum((0, 1, 2)).max() < 2**25)
+    positive, negative = (weight.value.clip(*side).sum((0, 1, 2), np.int64) for side in ((0, None), (None, 0)))
+    low, high = dtypes.lowest(dtype), dtypes.highest(dtype)
+    return bool(max((positive * high + negative * low).max(), -(positive * low + negative * high).min()) < 2**25)

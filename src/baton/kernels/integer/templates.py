@@ -74,7 +74,7 @@ def dot_conv(k: Kernel, attrs: DotConv, sink: Sink, data: te.Tensor, panels: te.
     inputs, outputs = data.shape[-1] // attrs.groups, attrs.channels // attrs.groups
     group, panels = dtypes.itemsize(panels.dtype), in_memory(k, panels)
     *taps, run = attrs.depth(inputs, group)
-    padded = padded_input(k, attrs, data, zero_point, window.reach(pixels[1:]), inputs % group == 0)
+    padded = _padded(k, attrs, data, zero_point, window.reach(pixels[1:]), inputs % group == 0)
 
     def left(index: Shape, row: Size, step: Shape) -> loops.Expr:
         image, *position = dims.unflatten(row, pixels)
@@ -90,8 +90,8 @@ def dot_conv(k: Kernel, attrs: DotConv, sink: Sink, data: te.Tensor, panels: te.
     blocked_product(k, "int32", (attrs.groups,), rows, depth, outputs, left, panels, finish, new_words, kind)
 
 
-def padded_input(
-    k: Kernel, attrs: DotConv, data: te.Tensor, zero_point: te.Tensor, reach: Shape, whole_words: bool = True
+def _padded(
+    k: Kernel, attrs: DotConv, data: te.Tensor, zero_point: te.Tensor, reach: Shape, whole_words: bool
 ) -> te.Tensor:
     """The input with its zero point around it, so that the inner loop tests nothing."""
     images, channels = data.shape[0], data.shape[-1]
@@ -108,8 +108,7 @@ def padded_input(
             for x, channel in k.grid((reach[-1], channels), _FEW_CHANNELS):
                 k.write(copy, (image, *outer, x, channel), planes[(image, channel, *outer, x)])
         return copy
-    fits = not any(attrs.padding) and all(dims.nonnegative(a - b) for a, b in zip(data.shape[1:], reach, strict=False))
-    return _readable(k, data if fits else te.compute((images, *reach, channels), element), whole_words)
+    return _readable(k, te.compute((images, *reach, channels), element) if any(attrs.padding) else data, whole_words)
 
 
 @template(IntegerDepthwiseConv)

@@ -6,21 +6,24 @@ dividing by 64 leaves 26 bits, which the weights are known not to exceed. The we
 transforms those that it is about to use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from baton import dims, loops, te
 from baton.dims import Shape, Size
-from baton.kernels.integer.templates import DotTile, neighbours, padded_input
+from baton.kernels.integer.templates import DotTile, neighbours
 from baton.kernels.matmul import in_memory
 from baton.kernels.registry import template
 from baton.kernels.tile import Product, RowTiles, Tile, estimate
 from baton.ops.base import type_of
+from baton.ops.indexing import read_padded
 from baton.ops.integer import DotWinogradConv
+from baton.te.autoschedule import with_plain_rows
 from baton.te.kernel import Kernel, Sink
 
 TILE, PATCH, _TAPS = 4, 6, 3
 _NINTH = pow(9, -1, 2**32)
+_TASK_OUTPUTS, _ENOUGH_TASKS = 64, 8
 _BLOCK_PATCHES = 56  # Enough to outweigh transforming the weights, with totals that stay in the L2 cache.
 
 
@@ -46,16 +49,23 @@ def dot_winograd_conv(
 ) -> None:
     output = attrs.infer(*map(type_of, (data, panels, zero_point))).shape
     grid = (output[0], *(dims.ceildiv(size, TILE) for size in output[1:3]))
-    padded = padded_input(k, attrs, data, zero_point, tuple(size * TILE + _TAPS - 1 for size in grid[1:]))
-    tile, count = DotTile.of_width(k.target, "int32", estimate(panels.shape[-1])), dims.product(grid)
-    planes = _planes(k, "int16", (PATCH, PATCH), count, data.shape[-1])
-    conv = _Convolution(k, tile, RowTiles(count, tile, _BLOCK_PATCHES), grid, planes, in_memory(k, panels))
-    for (number,) in k.parallel([count], data.shape[-1] * PATCH**2 // tile.lanes):
-        conv.transform_input(padded, number)
-    for block, panel in k.tasks([conv.tiles.blocks, panels.shape[-3]]):
-        totals = conv.multiply(block, panel)
-        for row in k.loop(conv.tiles.rows_in(block)):
-            conv.transform_output(totals, block, row, panel, output, sink)
+    data, panels, inputs = with_plain_rows(k, data), in_memory(k, panels), data.shape[-1]
+    tile, count = DotTile.of_width(k.target, "int32", estimate(panels.shape[-1])), panels.shape[-3]
+    tiles = RowTiles(dims.product(grid), tile, _BLOCK_PATCHES)
+    # A task transforms its own patches, though others do the same ones: that costs less than passing them between cores.
+    share = min(max(_TASK_OUTPUTS // tile.width, estimate(tiles.blocks * count) // _ENOUGH_TASKS, 1), estimate(count))
+
+    def padded(image: Size, y: Size, x: Size, channel: Size) -> loops.Expr:
+        return read_padded(data, (image, y - attrs.padding[0], x - attrs.padding[1], channel), zero_point[()])
+
+    for block, part in k.tasks([tiles.blocks, dims.ceildiv(count, share)]):
+        conv = _Convolution(k, tile, tiles, grid, _planes(k, "int16", (PATCH, PATCH), tiles.block_rows, inputs), panels)
+        for row in k.loop(tiles.rows_in(block)):
+            conv.transform_input(padded, block, row)
+        for panel in k.loop(k.piece(count, share, part)):
+            totals = conv.multiply(block, part * share + panel)
+            for row in k.loop(tiles.rows_in(block)):
+                conv.transform_output(totals, block, row, part * share + panel, output, sink)
 
 
 def _planes(k: Kernel, dtype: str, outer: Shape, rows: Size, columns: Size) -> te.Tensor:
@@ -79,17 +89,23 @@ class _Convolution:
     def _words(self) -> Size:
         return self.planes.shape[-1] // 2
 
-    def transform_input(self, padded: te.Tensor, number: Size) -> None:
-        k, (image, top, left) = self.k, dims.unflatten(number, self.grid)
-        for c in k.vectors(padded.shape[-1], 2 * self.tile.lanes):
-            seen = [
-                [padded[image, top * TILE + y, left * TILE + x, c].astype("int16") for y in range(PATCH)]
-                for x in range(PATCH)
-            ]
-            half = [[k.variable(value) for value in _spread_data(column)] for column in seen]
-            for y, row in enumerate(zip(*half, strict=True)):
-                for x, value in enumerate(_spread_data(row)):
-                    k.write(self.planes, (y, x, number, c), value)
+    def transform_input(self, padded: Callable[..., loops.Expr], block: Size, row: Size) -> None:
+        k, lanes = self.k, 2 * self.tile.lanes
+        image, top, left = dims.unflatten(self.tiles.first_row(block) + row, self.grid)
+        half = k.scratch((PATCH, PATCH, self.planes.shape[-1]), "int16")
+        x: Size
+        y: Size
+        for y in k.loop(PATCH):
+            for c in k.vectors(half.shape[-1], lanes):
+                seen = [
+                    k.variable(padded(image, top * TILE + y, left * TILE + x, c).astype("int16")) for x in range(PATCH)
+                ]
+                for x, value in enumerate(_spread_data(seen)):
+                    k.write(half, (y, x, c), value)
+        for x in k.loop(PATCH):
+            for c in k.vectors(half.shape[-1], lanes):
+                for y, value in enumerate(_spread_data([k.variable(half[y, x, c]) for y in range(PATCH)])):
+                    k.write(self.planes, (y, x, row, c), value)
 
     def multiply(self, block: Size, panel: Size) -> te.Tensor:
         k, product = self.k, Product(self.k, self.tile, self.tiles, (self._words,))
@@ -99,7 +115,7 @@ class _Convolution:
         def plane(y: Size, x: Size) -> None:
             product.multiply(
                 block,
-                lambda row, step: neighbours(k, self.planes, (y, x, row, 2 * step[0])),
+                lambda row, step: neighbours(k, self.planes, (y, x, row - self.tiles.first_row(block), 2 * step[0])),
                 k.address(weights, (x, 0, 0)),
                 lambda row, column: k.address(totals, (y, x, row, column)),
             )
