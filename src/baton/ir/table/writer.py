@@ -96,7 +96,8 @@ class _Writer:
 
     def number(self, value: Any) -> int:
         kind = Dim if isinstance(value, Dim) else type(value)  # A symbol is the same whichever class made it.
-        key = (kind, value, getattr(value, "dtype", "")) if isinstance(value, _BY_VALUE) else id(value)
+        dtype = "" if kind is Dim else getattr(value, "dtype", "")
+        key = (kind, value, dtype) if isinstance(value, _BY_VALUE) else id(value)
         if key not in self._numbers:
             self._numbers[key] = len(self.queue)
             self.queue.append(value)
