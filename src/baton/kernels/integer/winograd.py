@@ -52,7 +52,7 @@ def dot_winograd_conv(
     data, panels, inputs = with_plain_rows(k, data), in_memory(k, panels), data.shape[-1]
     tile, count = DotTile.of_width(k.target, "int32", estimate(panels.shape[-1])), panels.shape[-3]
     tiles = RowTiles(dims.product(grid), tile, _BLOCK_PATCHES)
-    # A task transforms its own patches, though others do the same ones: that costs less than passing them between cores.
+    # A task transforms its own patches, as others may too: that costs less than passing them between cores.
     share = min(max(_TASK_OUTPUTS // tile.width, estimate(tiles.blocks * count) // _ENOUGH_TASKS, 1), estimate(count))
 
     def padded(image: Size, y: Size, x: Size, channel: Size) -> loops.Expr:
