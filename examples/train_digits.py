@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 import baton
 from baton import relay
 
-BATCH, EPOCHS, RATE, MOMENTUM = 32, 30, 0.05, 0.9
+BATCH, EPOCHS, RATE, MOMENTUM = 32, 20, 0.05, 0.9
 rng, start = np.random.default_rng(0), time.perf_counter()
 
 digits = load_digits()

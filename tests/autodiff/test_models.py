@@ -41,13 +41,13 @@ def torch_cases():
     class Transformer(nn.Module):
         def __init__(self):
             super().__init__()
-            self.embedding, self.norm, self.qkv = nn.Embedding(7, 8), nn.LayerNorm(8), nn.Linear(8, 24, bias=False)
+            self.embedding, self.norm, self.qkv = nn.Embedding(7, 8, 2), nn.LayerNorm(8), nn.Linear(8, 24, bias=False)
             self.head = nn.Linear(8, 7)
             self.head.weight = self.embedding.weight
 
         def forward(self, x):
             heads = self.qkv(self.norm(self.embedding(x))).unflatten(-1, (3, 2, 4)).permute(2, 0, 3, 1, 4)
-            mixed = nn.functional.scaled_dot_product_attention(*heads.unbind(), is_causal=True)
+            mixed = nn.functional.scaled_dot_product_attention(*heads.unbind(), torch.ones(5, 5).tril(-1) > 0)
             return self.head(nn.functional.gelu(mixed.transpose(1, 2).flatten(2))).log_softmax(-1)
 
     convolutions = nn.Sequential(
@@ -75,6 +75,20 @@ def test_compiled_gradients_of_any_length_match_autograd(name):
     assert_close(outputs["loss"], loss.detach().numpy())
     for key, parameter in net.named_parameters():
         assert_close(outputs[f"{key}.grad"], parameter.grad.numpy(), 1e-4)
+
+
+def test_zeros_overflow_and_detach_as_in_autograd():
+    from pytorch.eager import Calls, torch
+
+    def function(_, x):
+        names, pairs = ["elu", "softplus", "mish", "relu", "logsigmoid"], torch.stack([x, 2 * x])
+        parts = [getattr(torch.nn.functional, name)(x) for name in names]
+        return sum(parts) + pairs.norm(dim=0) + pairs.std(0) + x * x.detach() + torch.maximum(x, 0 * x)
+
+    x = torch.tensor([0, -200, 200, 0.5], requires_grad=True)
+    module = baton.value_and_grad(baton.from_torch(Calls(function), (x,)), "args_0")
+    function(None, x).sum().backward()
+    assert_close(interpreter.run(module, {"args_0": x.detach().numpy()})["args_0.grad"], x.grad.numpy(), 1e-6)
 
 
 def test_an_onnx_model_by_its_own_names():

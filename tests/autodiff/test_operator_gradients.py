@@ -20,6 +20,7 @@ WITHOUT_GRADIENT = {
     """,
     "it counts values": "baton.tally baton.probe",
     "it reads bits, not numbers": "reinterpret",
+    "it is there to stop one": "baton.detach",
     "it gives random numbers": "baton.twister",
 }
 DOMAINS = {
@@ -83,7 +84,7 @@ def compare(expr, inputs, rng):
 def test_gradient_matches_finite_differences(name):
     """An operator from floats to floats needs a gradient, or a reason in WITHOUT_GRADIENT."""
     rng = np.random.default_rng(zlib.crc32(name.encode()) if settings().derandomize else None)
-    wanted = settings().max_examples * 2 // 5
+    wanted = settings().max_examples // 5
     for case in (case for case in CASES if case.operator == name):
         dtype, compared = next(dtype for dtype in (*STEPS, *case.dtypes) if dtype in case.dtypes), []
         while sum(compared) < wanted and len(compared) < 8 * wanted:

@@ -7,6 +7,7 @@ import baton
 from baton import ir, relay
 from baton.relay import transform
 from baton.relay.testing import check_grad, count_ops
+from baton.topi.testing import conv2d_backward_weight_python, pool_grad_nchw
 
 X = np.array([0.5, -1.5, 2], np.float32)
 
@@ -125,3 +126,11 @@ def test_the_gradients_that_tvm_wrote(test_data, name, mode, build):
         assert not hasattr(model._artifact, "routines"), "it is one native call"
         for output, actual in model.run({name: arrays[name] for name in model.input_names}).items():
             np.testing.assert_allclose(actual, arrays[output], rtol=1e-4, atol=1e-5)
+
+
+def test_the_numpy_references_of_topi():
+    x, grad = np.float32([[[[1, 4, 2], [3, 0, 5]]]]), np.float32([[[[10, 20]]]])
+    window = (2, 2), (1, 1), (0, 0, 0, 0)
+    np.testing.assert_array_equal(pool_grad_nchw(x, grad, *window, "max", False), [[[[0, 10, 0], [0, 0, 20]]]])
+    np.testing.assert_array_equal(pool_grad_nchw(x, grad, *window, "avg", False), [[[[2.5, 7.5, 5]] * 2]])
+    np.testing.assert_array_equal(conv2d_backward_weight_python(grad, x, *window), [[[[90, 80], [30, 100]]]])

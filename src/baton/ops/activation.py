@@ -12,12 +12,12 @@ from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import Gradients, Operator, axis_of, common_dtype, replaced, require_shape, widened
-from baton.ops.binary import LogicalAnd, Where, masked
+from baton.ops.binary import LogicalAnd, Where, is_zero, masked
 from baton.ops.elementwise import Unary
 from baton.ops.reduction import Sum
 from baton.ops.relayout import Relayout
 from baton.ops.shape import along
-from baton.ops.unary import Erf, Exp, FloatFunction, Tanh, erf
+from baton.ops.unary import Erf, Exp, FloatFunction, IsNan, Tanh, erf
 
 GELU_CUBIC = 0.044715
 GELU_SCALE = math.sqrt(2 / math.pi)
@@ -176,6 +176,8 @@ class Softmax(AlongAxis):
         return np.asarray(e / e.sum(self.axis, keepdims=True))
 
     def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        """A row that is all masked is NaN. Exporters replace it, and then it has no gradient."""
+        out = Where()(LogicalAnd()(IsNan()(out), is_zero(grad)), grad, out)
         return [out * (grad - Sum((self.axis,), keepdims=True)(grad * out))]
 
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from baton import loops
 from baton.dtypes import Array
-from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, operator
+from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, const, operator
 from baton.ops.base import Gradients, Operator, broadcast, fields_of, require_shape
+from baton.ops.binary import NotEqual, masked
 from baton.ops.elementwise import Elementwise
+from baton.ops.like import positions
 from baton.ops.relayout import Relayout
 
 
@@ -69,6 +71,16 @@ class After(Elementwise):
 
     def gradient(self, data: Expr, signal: Expr, *, out: Expr, grad: Expr) -> Gradients:
         return grad, None
+
+
+@operator("baton.detach")
+class Detach(Annotation):
+    """No gradient reaches `data`, or with `row`, that one of its rows."""
+
+    row: int | None = None
+
+    def gradient(self, data: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [None if self.row is None else masked(NotEqual()(positions(data, 0), const(self.row, "int64")), grad)]
 
 
 @operator("annotation.compiler_begin")

@@ -61,9 +61,7 @@ class Attention(Operator):
         weights: Expr = Softmax()(logits)
         if self.zero_rows:
             blind = All((-1,), keepdims=True)(Equal()(logits, const(-np.inf, dtype)))
-            zeroed, zero = blind if self.zero_rows == "blind" else IsNan()(weights), const(0, dtype)
-            # The softmax must not see these rows either, or its gradient would be NaN.
-            weights = Where()(zeroed, zero, Softmax()(Where()(zeroed, zero, logits)))
+            weights = Where()(blind if self.zero_rows == "blind" else IsNan()(weights), const(0, dtype), weights)
         return [scaled, capped, logits, weights]
 
     def flops(self, result: TensorType, query: TensorType, key: TensorType, *rest: TensorType) -> Size:

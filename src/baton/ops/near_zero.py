@@ -3,11 +3,11 @@
 import numpy as np
 
 from baton.ir import Expr, operator
-from baton.ops.unary import Exp, FloatFunction
+from baton.ops.unary import Exp, Steep
 
 
 @operator("baton.expm1")
-class Expm1(FloatFunction):
+class Expm1(Steep):
     lowers_to, numpy = "expm1", np.expm1
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -15,7 +15,7 @@ class Expm1(FloatFunction):
 
 
 @operator("baton.log1p")
-class Log1p(FloatFunction):
+class Log1p(Steep):
     lowers_to, numpy = "log1p", np.log1p
 
     def slope(self, x: Expr, out: Expr) -> Expr:

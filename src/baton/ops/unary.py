@@ -9,8 +9,8 @@ from baton import dims, dtypes, loops
 from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.ir import Expr, TensorType, operator
-from baton.ops.base import Gradients
+from baton.ir import Expr, TensorType, const, operator
+from baton.ops.base import Gradients, build
 from baton.ops.elementwise import Elementwise, Unary
 
 
@@ -35,6 +35,15 @@ class FloatFunction(Unary):
         return [grad * self.slope(x, out)]
 
 
+class Steep(FloatFunction):
+    """Its slope can be infinite. Where `where` has discarded the result, that must not turn the gradient into NaN."""
+
+    def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        slope, zero = self.slope(x, out), const(0, x.tensor_type.dtype)
+        counts = build("logical_or", IsFinite()(slope), build("not_equal", grad, zero))
+        return [grad * build("where", counts, slope, zero)]
+
+
 class Rounding(Unary):
     def scalar(self, x: loops.Expr) -> loops.Expr:
         return super().scalar(x) if x.dtype in dtypes.FLOATS else x
@@ -51,7 +60,7 @@ class FloatTest(Unary):
 
 
 @operator("exp")
-class Exp(FloatFunction):
+class Exp(Steep):
     lowers_to, numpy = "exp", np.exp
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -59,7 +68,7 @@ class Exp(FloatFunction):
 
 
 @operator("log")
-class Log(FloatFunction):
+class Log(Steep):
     lowers_to, numpy = "log", np.log
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -67,7 +76,7 @@ class Log(FloatFunction):
 
 
 @operator("log2")
-class Log2(FloatFunction):
+class Log2(Steep):
     lowers_to, numpy = "log2", np.log2
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -75,7 +84,7 @@ class Log2(FloatFunction):
 
 
 @operator("log10")
-class Log10(FloatFunction):
+class Log10(Steep):
     lowers_to, numpy = "log10", np.log10
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -83,7 +92,7 @@ class Log10(FloatFunction):
 
 
 @operator("sqrt")
-class Sqrt(FloatFunction):
+class Sqrt(Steep):
     lowers_to, numpy = "sqrt", np.sqrt
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -115,7 +124,7 @@ class Tan(FloatFunction):
 
 
 @operator("sinh")
-class Sinh(FloatFunction):
+class Sinh(Steep):
     lowers_to, numpy = "sinh", np.sinh
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -123,7 +132,7 @@ class Sinh(FloatFunction):
 
 
 @operator("cosh")
-class Cosh(FloatFunction):
+class Cosh(Steep):
     lowers_to, numpy = "cosh", np.cosh
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -139,7 +148,7 @@ class Tanh(FloatFunction):
 
 
 @operator("asin")
-class Asin(FloatFunction):
+class Asin(Steep):
     lowers_to, numpy = "asin", np.arcsin
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -147,7 +156,7 @@ class Asin(FloatFunction):
 
 
 @operator("acos")
-class Acos(FloatFunction):
+class Acos(Steep):
     lowers_to, numpy = "acos", np.arccos
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -171,7 +180,7 @@ class Asinh(FloatFunction):
 
 
 @operator("acosh")
-class Acosh(FloatFunction):
+class Acosh(Steep):
     lowers_to, numpy = "acosh", np.arccosh
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -179,7 +188,7 @@ class Acosh(FloatFunction):
 
 
 @operator("atanh")
-class Atanh(FloatFunction):
+class Atanh(Steep):
     lowers_to, numpy = "atanh", np.arctanh
 
     def slope(self, x: Expr, out: Expr) -> Expr:
@@ -223,7 +232,7 @@ class FastErf(Fast):
 
 
 @operator("rsqrt")
-class Rsqrt(FloatFunction):
+class Rsqrt(Steep):
     def scalar(self, x: loops.Expr) -> loops.Expr:
         return 1 / loops.apply("sqrt", x)
 

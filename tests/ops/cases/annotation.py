@@ -5,7 +5,7 @@ _ATTRIBUTES = {"annotation.compiler_begin": ["x"], "annotation.compiler_end": ["
 
 @case("annotation.stop_fusion", draws=2)
 @case("annotation.checkpoint", "annotation.bitpack_start", "annotation.bitpack_end", *_ATTRIBUTES, draws=1)
-@case("on_device", "device_copy", "debug", draws=1)
+@case("on_device", "device_copy", "debug", "baton.detach", draws=1)
 def identity(d):
     x = d.tensor([5])
     return d.call(x + x, *_ATTRIBUTES.get(d.name, ())) * x

@@ -9,6 +9,7 @@ from baton.formats.torch.registry import Node, Value, converts, like, tensor
 from baton.formats.torch.tensors import select, spread
 from baton.ir import Expr, Tuple
 from baton.ops import binary, dynamic
+from baton.ops.annotation import Detach
 from baton.ops.base import broadcast, inverse
 from baton.ops.creation import Iota
 from baton.ops.indexing import AdvIndex, Gather, Take
@@ -44,8 +45,8 @@ def _from_front(indices: Expr) -> Expr:
 def embedding(
     node: Node, weight: Expr, indices: Expr, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
 ) -> Expr:
-    """The last three concern only gradients."""
-    return Take(0, mode="fast")(weight, _from_front(indices))
+    """The last three concern only gradients, of which the row `padding_idx` gets none."""
+    return Take(0, mode="fast")(weight if padding_idx < 0 else Detach(padding_idx)(weight), _from_front(indices))
 
 
 @converts("index_select")

@@ -95,11 +95,7 @@ def attention(
     if is_causal:
         earlier = ramp(key.tensor_type.shape[-2], 1, 2, "int64") <= ramp(queries, 0, 2, "int64")
         bias = binary.Where()(earlier, bias, hidden)
-    result = Attention(scale)(query, swap_last_axes(key), value, bias)
-    if attn_mask is None:
-        return result
-    sees_nothing = reduction.Max((-1,), keepdims=True)(ExpandDims(0)(bias) if not bias.tensor_type.rank else bias)
-    return binary.Where()(binary.Equal()(sees_nothing, hidden), like(0, result), result)  # Not the NaN of a softmax.
+    return Attention(scale, zero_rows="" if attn_mask is None else "blind")(query, swap_last_axes(key), value, bias)
 
 
 def _with_heads(x: Expr, heads: dims.Size) -> Expr:

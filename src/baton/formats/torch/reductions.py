@@ -72,7 +72,12 @@ def variance(
     count = math.prod((like(dynamic.size_of(x, axis), x) for axis in axes), start=like(1, x))
     freedom = binary.Maximum()(count - like(int(unbiased) if correction is None else correction, x), like(0, x))
     spread = reduction.Sum(axes, keep)(centered * centered) / freedom
-    return [unary.Sqrt()(spread) if node.name.startswith("std") else spread, reduction.Mean(axes, keep)(x)]
+    return [_root(spread) if node.name.startswith("std") else spread, reduction.Mean(axes, keep)(x)]
+
+
+def _root(squares: Expr) -> Expr:
+    """As in PyTorch, a length of zero has the gradient zero."""
+    return binary.Where()(binary.is_zero(squares), like(0, squares), unary.Sqrt()(squares))
 
 
 def _norm(x: Expr, order: float, axes: tuple[int, ...], keep: bool) -> Expr:
@@ -82,7 +87,7 @@ def _norm(x: Expr, order: float, axes: tuple[int, ...], keep: bool) -> Expr:
     if order in (0, 1):
         return total(magnitude if order else like(binary.NotEqual()(x, like(0, x)), x))
     if order == 2:
-        return unary.Sqrt()(total(x * x))
+        return _root(total(x * x))
     return binary.Power()(total(binary.Power()(magnitude, like(order, x))), like(1 / order, x))
 
 

@@ -9,6 +9,7 @@ from baton.errors import UnsupportedError
 from baton.formats.torch.registry import Node, Value, converts, like, number, size, tensor
 from baton.ir import Expr
 from baton.ops import binary, dynamic, slicing, unary
+from baton.ops.annotation import Detach
 from baton.ops.base import inverse, replaced
 from baton.ops.creation import Iota
 from baton.ops.indexing import Take
@@ -20,9 +21,14 @@ Extent = Size | Expr
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-@converts("alias clone contiguous detach lift_fresh lift_fresh_copy _to_copy to prims::convert_element_type")
+@converts("alias clone contiguous lift_fresh lift_fresh_copy _to_copy to prims::convert_element_type")
 def identity(node: Node, x: Expr) -> Expr:
     return x
+
+
+@converts("detach")
+def detach(node: Node, x: Expr) -> Expr:
+    return Detach()(x) if x.tensor_type.dtype in dtypes.FLOATS else x
 
 
 @converts("type_as")
