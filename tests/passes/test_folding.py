@@ -21,12 +21,16 @@ from baton.ops.slicing import concatenate, slice_axis
 from baton.ops.unary import Exp, Tanh
 from baton.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.passes.expand import expand_composites
-from baton.passes.fold_constants import fold_constants
+from baton.passes.fold_constants import fold_call
 from baton.passes.fold_scales import fold_scales
 from baton.passes.inline import inline_functions
 from baton.passes.simplify import simplify, simplify_shapes
 
 X = var(2, 3, 4)
+
+
+def fold_constants(body):
+    return ir.rewrite(body, ir.Rules(fold_call))
 
 
 def test_constants_are_folded():

@@ -29,7 +29,6 @@ from baton.te.statements import PrimFunc
 from baton.te.variables import VSCALE
 
 _ENTRY = "baton_kernel"
-_ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 _MOST_PLANS = 256
 
 
@@ -60,7 +59,7 @@ class Procedure:
         if obstacle := machines.obstacle(self.target):
             raise BatonError(f"{self.function.name} cannot run here: {obstacle}")
         library = native.link([*self._objects, *self._outcalls.units], [_ENTRY], self._outcalls.imports)
-        return _ENTRY_TYPE(library[_ENTRY]), library
+        return abi.FUNCTION(library[_ENTRY]), library
 
     def __call__(self, *args: Any) -> None:
         function, pool, entry = self.function, shared_pool(), self._entry[0]

@@ -16,12 +16,12 @@ from baton.compiler.shapes import is_open
 from baton.compiler.statements import Block, Graph, Statement
 from baton.dims import Size, Symbol
 from baton.errors import UnsupportedError
-from baton.interpreter import StaticValues
+from baton.interpreter import StaticValues, known_value
 from baton.ir import Call, Constant, Expr, TensorType, TupleType, Type, Var
 from baton.ops.dynamic import Measure
 from baton.ops.unary import Copy
 from baton.passes.effects import is_stateful
-from baton.passes.settle_shapes import depends_on_data, known_value, settle
+from baton.passes.settle_shapes import depends_on_data, settle
 
 _LARGEST_LITERAL = 1 << 16  # Elements. Beyond it, a constant expression is left to the compiler's own folding.
 

@@ -23,7 +23,7 @@ from baton.dims.algebra import (
 from baton.dims.broadcasting import broadcast
 from baton.dims.conditions import Condition, at_least, recording, same
 from baton.dims.immediate import IntImm, immediate
-from baton.dims.indexing import flatten, format_shape, unflatten
+from baton.dims.indexing import flatten, format_shape, is_fixed, unflatten
 from baton.dims.storage import from_json, to_json
 
 __all__ = [
@@ -47,6 +47,7 @@ __all__ = [
     "format_shape",
     "from_json",
     "immediate",
+    "is_fixed",
     "maximum",
     "minimum",
     "nonnegative",

@@ -1,6 +1,6 @@
-"""Positions in row-major arrays."""
+"""Shapes, and positions in row-major arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from baton.dims.algebra import Shape, Size, product
 
@@ -20,6 +20,10 @@ def unflatten(offset: Size, shape: Sequence[Size]) -> Shape:
         indices.append(position - outer * extent)
         outer = position
     return tuple(indices)
+
+
+def is_fixed(shape: Iterable[Size]) -> bool:
+    return all(isinstance(size, int) for size in shape)
 
 
 def format_shape(shape: Sequence[Size]) -> str:

@@ -45,6 +45,14 @@ class StaticValues:
         return operands[0][node.index] if isinstance(node, ir.TupleGetItem) else tuple(operands)
 
 
+def known_value(expr: Expr, static: StaticValues) -> Any:
+    """As `static` gives it. An operator that cannot do without the sizes that are still open makes it unknown."""
+    try:
+        return static(expr)
+    except Exception:
+        return None
+
+
 def fold(call: ir.Call, operands: list[Any]) -> Any:
     """The value of a call of a primitive operator, given its operands' values; None if it cannot be told."""
     arrays = [array for operand in operands for array in (operand if isinstance(operand, tuple) else [operand])]

@@ -11,24 +11,8 @@ from baton.ir.adt import (
     PatternWildcard,
     TypeData,
 )
-from baton.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    GlobalVar,
-    If,
-    Let,
-    Op,
-    RefCreate,
-    RefRead,
-    RefWrite,
-    Tuple,
-    TupleGetItem,
-    Var,
-    const,
-    var,
-)
+from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op, Tuple, TupleGetItem, Var, const, var
+from baton.ir.functional import Function, If, Let, RefCreate, RefRead, RefWrite
 from baton.ir.infer import infer_types
 from baton.ir.module import IRModule
 from baton.ir.node import DictAttrs, Node

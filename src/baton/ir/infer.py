@@ -9,22 +9,8 @@ from baton.errors import BatonError, LimitError, OpError, TypeCheckError
 from baton.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
 from baton.ir.coverage import sketch, unmatched_cases
 from baton.ir.diagnostics import type_error
-from baton.ir.expr import (
-    BOOL,
-    Call,
-    Expr,
-    Function,
-    GlobalVar,
-    If,
-    Let,
-    Op,
-    RefCreate,
-    RefRead,
-    RefWrite,
-    Tuple,
-    TupleGetItem,
-    Var,
-)
+from baton.ir.expr import Call, Expr, GlobalVar, Op, Tuple, TupleGetItem, Var
+from baton.ir.functional import BOOL, Function, If, Let, RefCreate, RefRead, RefWrite
 from baton.ir.module import IRModule
 from baton.ir.traversal import Steps, drive, free_vars, post_order
 from baton.ir.types import FuncType, IncompleteType, RefType, TensorType, TupleType, Type, describe

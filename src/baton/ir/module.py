@@ -8,7 +8,8 @@ from typing import Any
 
 from baton.errors import ArgumentError, BatonError, UnsupportedError
 from baton.ir.adt import Constructor, TypeData
-from baton.ir.expr import Expr, Function, GlobalVar
+from baton.ir.expr import Expr, GlobalVar
+from baton.ir.functional import Function
 from baton.ir.node import DictAttrs, Program
 from baton.ir.rewrite import substitute
 from baton.ir.traversal import free_type_vars, free_vars

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from baton.ir import expr
 from baton.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar, TypeData
-from baton.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Op, Tuple, TupleGetItem, Var
+from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op, Tuple, TupleGetItem, Var
+from baton.ir.functional import Function, If, Let, RefCreate, RefRead, RefWrite
 from baton.ir.module import IRModule
 from baton.ir.operator import Attrs
 from baton.ir.scopes import Scope, Scopes
@@ -21,7 +21,7 @@ Annotate = Callable[[Any], str]
 
 _DEEPEST_INDENT = 32  # Beyond it the text would grow with the square of the nesting.
 _COMMENTED = (Call, Constant, Function, Tuple, TupleGetItem, Var)
-_KEYWORDS: dict[type, str] = {expr.RefCreate: "ref", expr.RefRead: "ref_read", expr.RefWrite: "ref_write"}
+_KEYWORDS: dict[type, str] = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 
 _Lines = list[Any]  # Strings, and lists for the blocks nested among them.
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from baton.ir.adt import Match
-from baton.ir.expr import Expr, Function, If
+from baton.ir.expr import Expr
+from baton.ir.functional import Function, If
 from baton.ir.traversal import post_order
 
 

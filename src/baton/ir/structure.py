@@ -15,11 +15,12 @@ import xxhash
 from baton.dims import Dim
 from baton.errors import StructureError
 from baton.ir import adt, expr, types
+from baton.ir.functional import Function, If, Let, RefCreate, RefRead, RefWrite
 from baton.ir.module import IRModule
 from baton.ir.operator import Attrs
 from baton.runtime.ndarray import NDArray
 
-_COMPUTATIONS = (expr.Call, expr.Function, expr.Let, expr.If, expr.RefCreate, expr.RefRead, expr.RefWrite, adt.Match)
+_COMPUTATIONS = (expr.Call, Function, Let, If, RefCreate, RefRead, RefWrite, adt.Match)
 _VARIABLES = (expr.Var, expr.GlobalVar, types.TypeVar, types.GlobalTypeVar, types.IncompleteType)
 
 
@@ -110,9 +111,9 @@ class _Speller:
                 return "Call", node.op, node.attrs, node.args
             case expr.Call():
                 return "Call", node.op, node.attrs or None, node.type_args, node.args
-            case expr.Function():
+            case Function():
                 return "Function", *map(_Binding, (node.type_params, node.params)), node.ret_type, node.attrs, node.body
-            case expr.Let():
+            case Let():
                 return "Let", _Binding([node.var]), node.value, node.body
             case expr.TupleGetItem():
                 return ("field", node.index), node.tuple_value

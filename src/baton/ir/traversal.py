@@ -5,7 +5,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from baton.errors import ArgumentError
 from baton.ir.adt import Match
-from baton.ir.expr import Call, Expr, Function, Let, Op, Var
+from baton.ir.expr import Call, Expr, Op, Var
+from baton.ir.functional import Function, Let
 from baton.ir.types import FuncType, Type
 from baton.ir.types import TypeVar as TypeParameter
 

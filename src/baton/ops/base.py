@@ -97,9 +97,13 @@ def build(name: str, *args: Any, **attributes: Any) -> Expr:
     return Op.get(name).build(*args, **attributes)
 
 
-def cast_to(value: Expr, like: Expr) -> Expr:
-    dtype = like.tensor_type.dtype
+def as_type(value: Expr, dtype: str) -> Expr:
+    """A cast, unless `value` has that element type already."""
     return value if value.tensor_type.dtype == dtype else value.astype(dtype)
+
+
+def cast_to(value: Expr, like: Expr) -> Expr:
+    return as_type(value, like.tensor_type.dtype)
 
 
 def type_of(tensor: te.Tensor | Array) -> TensorType:

@@ -10,7 +10,7 @@ from baton.dims import ANY, Shape, Size
 from baton.dtypes import Array
 from baton.errors import InputError, OpError
 from baton.ir import Constant, Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator, broadcast, common_dtype, require_rank
+from baton.ops.base import Operator, as_type, broadcast, common_dtype, require_rank
 from baton.ops.creation import ShapeOf, Zeros, size_value
 from baton.ops.elementwise import Elementwise
 from baton.ops.like import BroadcastToLike, ReshapeLike, SliceLike, positions
@@ -105,16 +105,12 @@ def required(value: Expr, ok: Expr, fault: str) -> Expr:
 def shaped(sizes: Expr | Sequence[Size | Expr]) -> Expr:
     """A tensor whose shape is `sizes`: a vector, or for each axis a known size or a tensor of one element."""
     if isinstance(sizes, Expr):
-        return Blank((None,) * length_of("a shape", sizes.tensor_type))(Measure()(_as_int64(sizes)))
+        return Blank((None,) * length_of("a shape", sizes.tensor_type))(Measure()(as_type(sizes, "int64")))
     template = tuple(None if isinstance(size, Expr) else size for size in sizes)
-    if measured := [Reshape(())(_as_int64(size)) for size in sizes if isinstance(size, Expr)]:
+    if measured := [Reshape(())(as_type(size, "int64")) for size in sizes if isinstance(size, Expr)]:
         return Blank(template)(Measure()(stack(measured)))
     shape: Shape = tuple(size for size in template if size is not None)
     return Zeros(shape, "bool")()
-
-
-def _as_int64(value: Expr) -> Expr:
-    return value if value.tensor_type.dtype == "int64" else value.astype("int64")
 
 
 def sizes_of(data: Expr) -> Expr:

@@ -9,7 +9,7 @@ from baton.dims import Size
 from baton.errors import OpError, UnsupportedError
 from baton.ir import Expr, const
 from baton.ops.attention import Attention
-from baton.ops.base import common_dtype, require_rank, require_shape
+from baton.ops.base import as_type, common_dtype, require_rank, require_shape
 from baton.ops.binary import Where
 from baton.ops.creation import Iota
 from baton.ops.shape import BroadcastTo, ExpandDims, Repeat, reshape, swap_last_axes, transpose
@@ -86,7 +86,7 @@ class Heads:
     def plus(self, bias: Expr) -> Self:
         BroadcastTo((*self.query.tensor_type.shape[:3], self.positions)).infer(bias.tensor_type)
         dtype = self.query.tensor_type.dtype
-        bias = bias if bias.tensor_type.dtype == dtype else bias.astype(dtype)
+        bias = as_type(bias, dtype)
         return replace(self, bias=bias if self.bias is None else self.bias + bias)
 
     def where(self, visible: Expr, otherwise: float = -math.inf) -> Self:

@@ -1,12 +1,14 @@
-"""Giving a known shape to each operator whose shape depends on inputs that turn out to be constants."""
+"""Relay's DynamicToStatic: a `dyn.*` operator whose inputs turn out to be constants becomes its plain form.
+
+Unlike `settle_shapes`, it takes a whole program, and leaves only operators that a user can write.
+"""
 
 from collections import defaultdict
 from typing import Any
 
 from baton import dims, ir
-from baton.errors import InputError
-from baton.interpreter.evaluate import apply_operator
-from baton.ir import Call, Constant, Expr, Function, If, Let, TensorType, Tuple, TupleGetItem, Type, Var
+from baton.interpreter import StaticValues
+from baton.ir import Call, Constant, Expr, Function, If, Let, TensorType, TupleGetItem, Type, Var
 from baton.ir.span import located
 from baton.ops.base import Operator
 from baton.ops.dynamic import Dynamic
@@ -61,60 +63,32 @@ def _is_array(value: Any) -> bool:
 
 def _is_fixed(type_: Type | None) -> bool:
     if isinstance(type_, TensorType):
-        return all(isinstance(size, int) for size in type_.shape)
+        return dims.is_fixed(type_.shape)
     return isinstance(type_, ir.TupleType) and all(map(_is_fixed, type_.fields))
 
 
-class _Values:
-    """The values of small tensors that depend only on constants and on fixed shapes; None for any other node."""
+def _is_worth_evaluating(call: Call) -> bool:
+    if not all(_is_fixed(node.known_type) for node in (call, *call.args)):
+        return False
+    is_small = not isinstance(call.known_type, TensorType) or dims.evaluate(call.known_type.size, {}) <= _LARGEST
+    return is_small and isinstance(call.attrs, Operator) and not call.attrs.symbols()
+
+
+class _Values(StaticValues):
+    """Sees through lets, and evaluates only small tensors of fixed shapes."""
 
     def __init__(self) -> None:
-        self._values: dict[Expr, Any] = {}
+        super().__init__()
         self._bound: dict[Expr, Expr] = {}
 
     def bind(self, variable: Expr, value: Expr) -> None:
         self._bound[variable] = value
 
-    def __call__(self, node: Expr) -> Any:
-        return ir.drive(self._find(node))
-
-    def _find(self, node: Expr) -> ir.Steps[Any]:
-        if node not in self._values:
-            self._values[node] = yield self._compute(node)
-        return self._values[node]
-
     def _compute(self, node: Expr) -> ir.Steps[Any]:
-        match node:
-            case Constant():
-                return node.value
-            case Var() if node in self._bound:
-                return (yield self._find(self._bound[node]))
-            case Tuple():
-                return (yield self._each(node.fields))
-            case TupleGetItem() if node.known_type:
-                whole = yield self._find(node.tuple_value)
-                return whole and whole[node.index]
-            case Call(attrs=Operator()) if _is_fixed(node.known_type):
-                return (yield self._call(node))
-        return None
-
-    def _each(self, nodes: tuple[Expr, ...]) -> ir.Steps[tuple[Any, ...]]:
-        values = []
-        for node in nodes:
-            values.append((yield self._find(node)))
-        return tuple(values)
-
-    def _call(self, call: Call) -> ir.Steps[Any]:
-        if isinstance(call.known_type, TensorType) and dims.evaluate(call.known_type.size, {}) > _LARGEST:
+        if node in self._bound:
+            return (yield self._find(self._bound[node]))
+        if isinstance(node, Call) and not _is_worth_evaluating(node):
             return None
-        if not all(_is_fixed(arg.known_type) for arg in call.args) or call.attrs.symbols():
+        if isinstance(node, TupleGetItem) and node.known_type is None:
             return None
-        if (expansion := call.attrs.expand(*call.args)) is not None:  # It may need only the types of some inputs.
-            return (yield self._find(expansion))
-        operands = yield self._each(call.args)
-        if any(x is None for operand in operands for x in (operand if isinstance(operand, tuple) else [operand])):
-            return None
-        try:
-            return apply_operator(call.attrs, operands)
-        except InputError:  # It is for the running program to report, if it gets there.
-            return None
+        return (yield super()._compute(node))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes, ir
+from baton import dims, dtypes, ir
 from baton.errors import BatonError
 from baton.interpreter import apply_operator
 from baton.interpreter.static import fold
-from baton.ir import Call, Constant, Expr, Op, Rules, TensorType, Tuple, TupleGetItem, Type, rewrite, rule
+from baton.ir import Call, Constant, Expr, Op, TensorType, Tuple, TupleGetItem, Type, rule
 from baton.ops.base import Operator
 from baton.ops.creation import Sizes, from_sizes
 from baton.ops.packed import PackPanels
@@ -51,10 +51,6 @@ def fold_call(call: Call) -> Expr | None:
     return from_sizes(value, result.dtype) if value.dtype == object else Constant(value)
 
 
-def fold_constants(body: Expr) -> Expr:
-    return rewrite(body, Rules(fold_call))
-
-
 def folded(call: Call, *, fold_qnn: bool = False) -> Expr | None:
     """A constant, or a tuple of them, for a call of any operator that a user can write; None if it has to stay."""
     assert isinstance(call.op, Op)
@@ -85,7 +81,7 @@ def _may_fold(op: Op, fold_qnn: bool) -> bool:
 
 
 def _is_static(type_: Type | None) -> bool:
-    return isinstance(type_, TensorType) and all(isinstance(size, int) for size in type_.shape)
+    return isinstance(type_, TensorType) and dims.is_fixed(type_.shape)
 
 
 def _constant_value(expr: Expr) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes
+from baton import dims, dtypes
 from baton.dims import ANY
 from baton.ir import Call, Constant, Expr
 from baton.ops.binary import Divide, Multiply
@@ -29,7 +29,7 @@ def is_close(found: float, wanted: float, dtype: str) -> bool:
 
 
 def is_static(expr: Expr) -> bool:
-    return all(isinstance(size, int) for size in expr.tensor_type.shape)
+    return dims.is_fixed(expr.tensor_type.shape)
 
 
 def same_type(a: Expr, b: Expr) -> bool:

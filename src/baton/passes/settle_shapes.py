@@ -1,9 +1,10 @@
-"""Giving known shapes to operators whose shapes depend on data, where the data is known before the program runs."""
+"""Giving known shapes to operators whose shapes depend on data, where the data is known before the program runs.
 
-from typing import Any
+This is the compiler's pass: it takes a plain graph, keeps symbolic sizes, and expands what it cannot settle.
+"""
 
 from baton import dims, ir
-from baton.interpreter import StaticValues
+from baton.interpreter import StaticValues, known_value
 from baton.ir import Call, Constant, Expr, Rule, Rules, Tuple, rewrite
 from baton.ops.dynamic import Dynamic, Measure
 from baton.ops.shape import BroadcastTo
@@ -11,14 +12,6 @@ from baton.ops.shape import BroadcastTo
 
 def depends_on_data(node: Expr) -> bool:
     return isinstance(node, Call) and isinstance(node.attrs, Dynamic | Measure)
-
-
-def known_value(expr: Expr, static: StaticValues) -> Any:
-    """As `static` gives it. An operator that cannot do without the sizes that are still open makes it unknown."""
-    try:
-        return static(expr)
-    except Exception:
-        return None
 
 
 def settle(call: Call, static: StaticValues) -> Expr | None:

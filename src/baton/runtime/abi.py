@@ -13,6 +13,9 @@ total time of each step, and the number of times that each ran. Each turn of a l
 supplies, as it would a kernel.
 """
 
+import ctypes
+
+FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)  # A call releases the GIL.
 ENTRY = "baton_main"
 POLL = "baton_poll"
 INTERRUPTED = -1  # The status once a signal handler has raised an exception.

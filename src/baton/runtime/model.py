@@ -118,6 +118,16 @@ def load_compiled(path: files.PathLike, threads: int | None = None) -> CompiledM
     return CompiledModel(program, threads)
 
 
+def contents(model: CompiledModel) -> Compiled:
+    """What the compiler made. This is not a method, since those are public."""
+    return model._artifact
+
+
+def entry_point(model: CompiledModel) -> Caller:
+    """`run` on a list of arrays that are known to fit."""
+    return model._main
+
+
 def time_steps(model: CompiledModel, inputs: Mapping[str, ArrayLike], runs: int) -> list[tuple[Step, int, float]]:
     """Each step of `model` that runs, with its floating-point operations and its median time in seconds.
 

@@ -25,7 +25,6 @@ Shapes = tuple[tuple[int, ...], ...]
 
 _MAX_PLANS = 1024
 _MAX_VARIANTS = 64
-_ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)  # A call releases the GIL.
 _SET_CONTEXT = struct.Struct(f"{Context.EXCEPTION}q").pack_into
 
 
@@ -66,7 +65,7 @@ class Region:
         self._poller = signals.poller() if self.artifact.branches else None
         imports = {abi.POLL: self._poller[abi.POLL]} if self._poller else {}
         library = native.link(self.artifact.objects, [abi.ENTRY], imports)
-        return _ENTRY_TYPE(library[abi.ENTRY]), library
+        return abi.FUNCTION(library[abi.ENTRY]), library
 
     def with_weights(self, weights: Array) -> "Region":
         """The same code and workspaces, reading a copy of the weights, which the caller keeps alive."""

@@ -6,9 +6,9 @@ from baton import dims, dtypes
 from baton.dims import Size
 from baton.errors import OpError
 from baton.formats.onnx.reader import element_type
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr
-from baton.ops.base import require_rank, require_shape
+from baton.ops.base import as_type, require_rank, require_shape
 from baton.ops.creation import size_value
 from baton.ops.heads import Heads, merge_heads, per_sample, rotate, split_heads
 from baton.ops.indexing import Take

@@ -6,9 +6,10 @@ from functools import reduce
 from baton import dtypes
 from baton.errors import OpError
 from baton.formats.onnx.reader import element_type
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr, Op, const
 from baton.ops import activation, binary, unary
+from baton.ops.base import as_type
 from baton.ops.near_zero import Expm1, Log1p
 from baton.ops.shape import reshape
 

@@ -6,7 +6,7 @@ from baton import dims
 from baton.dims import Size
 from baton.errors import OpError, UnsupportedError
 from baton.formats.onnx.control import Body, Iteration, branch, repeat, truth
-from baton.formats.onnx.registry import Node, Subgraph, converts
+from baton.formats.onnx.registry import Ints, Node, Subgraph, converts
 from baton.formats.onnx.values import RanksDifferError, Value, tensor
 from baton.ir import Expr, const
 from baton.ops.base import axis_of, replaced
@@ -15,7 +15,6 @@ from baton.ops.indexing import Take
 from baton.ops.shape import Transpose, reshape
 from baton.ops.slicing import Reverse, stack
 
-Ints = tuple[int, ...]
 _MOST_UNROLLED, _MOST_UNROLLED_NODES = 64, 4096
 
 

@@ -20,9 +20,8 @@ from baton.formats.onnx.reader import Stored, to_array
 from baton.formats.onnx.registry import DEFAULT_DOMAINS, TAKE_CONTAINERS, Axes, Converter, Node, converter_for
 from baton.formats.onnx.survey import check_depth
 from baton.formats.onnx.values import Value, kind_of, mapped
-from baton.interpreter import StaticValues
+from baton.interpreter import StaticValues, known_value
 from baton.ops.shape import reshape
-from baton.passes.settle_shapes import known_value
 
 # A loop's body is converted again if shapes change in it or it is unrolled, which nesting multiplies.
 _REPEATS, _SLACK = 16, 20_000

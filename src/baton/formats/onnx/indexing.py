@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from baton import dims, dtypes
 from baton.errors import OpenSizeError, OpError
-from baton.formats.onnx.extents import counting
 from baton.formats.onnx.reader import element_type
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr, const
 from baton.ops import binary, masking, scatter
-from baton.ops.base import axis_of, replaced, require_choice, require_rank, require_shape
+from baton.ops.base import as_type, axis_of, replaced, require_choice, require_rank, require_shape
 from baton.ops.creation import Iota, size_value
 from baton.ops.dynamic import broadcast_like, entry, positions, required
 from baton.ops.indexing import GatherND, Take
@@ -94,7 +93,7 @@ def tensor_scatter(
 @converts("OneHot", since=9)
 def one_hot(node: Node, indices: Expr, depth: Expr, values: Expr, *, axis: int = -1) -> Expr:
     require_shape("values", values.tensor_type, [2])
-    rank, classes = indices.tensor_type.rank, counting(node, depth, "depth")
+    rank, classes = indices.tensor_type.rank, node.counting(depth, "depth")
     axis, wanted = axis_of(axis, rank + 1), as_type(indices, "int64")
     wanted = binary.Where()(wanted < 0, wanted + reshape(depth, ()).astype("int64"), wanted)
     hot = binary.Equal()(ExpandDims(axis)(wanted), ExpandDims(1, rank - axis)(classes))

@@ -5,11 +5,11 @@ from baton.dims import Shape
 from baton.errors import OpError
 from baton.formats.onnx.reader import element_type
 from baton.formats.onnx.reductions import lp_norm, merge_trailing_axes
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr, Tuple, TupleGetItem
 from baton.ops import normalization, unary
 from baton.ops.activation import LogSoftmax
-from baton.ops.base import axis_of, common_dtype, require_rank, require_shape
+from baton.ops.base import as_type, axis_of, common_dtype, require_rank, require_shape
 from baton.ops.binary import Equal, LogicalAnd, Where
 from baton.ops.creation import Ones
 from baton.ops.determinant import Determinant

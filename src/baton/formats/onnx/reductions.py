@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from baton import dims, dtypes
 from baton.errors import OpError
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr
 from baton.ops import activation, binary, reduction, scan, unary
-from baton.ops.base import axis_of
+from baton.ops.base import as_type, axis_of
 from baton.ops.dynamic import positions
 from baton.ops.shape import reshape
 from baton.ops.slicing import Reverse

@@ -18,15 +18,16 @@ from baton.dtypes import Array
 from baton.errors import OpenSizeError, OpError, UnsupportedError
 from baton.formats.onnx.naming import Naming
 from baton.formats.onnx.values import Value
-from baton.interpreter import StaticValues
+from baton.interpreter import StaticValues, known_value
 from baton.ir import Call, Expr, Tuple, const
+from baton.ops.base import as_type, require_scalars
 from baton.ops.creation import size_value
-from baton.ops.dynamic import entry
+from baton.ops.dynamic import entry, positions, shaped
 from baton.ops.shape import ExpandDims, Reshape, Squeeze, reshape
 from baton.ops.slicing import Concatenate
-from baton.passes.settle_shapes import known_value
 
 Converter = Callable[..., Value | Sequence[Value]]
+Ints = tuple[int, ...]  # An attribute that lists integers.
 Axes = set[tuple[int, int]]  # Of a loop's state: the number of a tensor, and one of its axes.
 Function = TypeVar("Function", bound=Converter)
 
@@ -137,6 +138,11 @@ class Node:
         """`sizes` that cannot be negative, and may therefore depend on data."""
         return self.measured(self.entries(expr, role))
 
+    def counting(self, count: Expr, role: str) -> Expr:
+        """0, 1, 2, ... below `count`, which has one element."""
+        require_scalars(**{role: count.tensor_type})
+        return positions(shaped(self.entries(reshape(count, [1]).astype("int64"), role)), 0)
+
     def integers(self, expr: Expr, role: str) -> tuple[int, ...]:
         sizes = self.sizes(expr, role)
         if any(isinstance(size, dims.Dim) for size in sizes):
@@ -166,7 +172,3 @@ def as_scalar(entry: Size | Expr) -> Expr:
 
 def like(value: Any, expr: Expr) -> Expr:
     return const(value, expr.tensor_type.dtype)
-
-
-def as_type(x: Expr, dtype: str) -> Expr:
-    return x if x.tensor_type.dtype == dtype else x.astype(dtype)

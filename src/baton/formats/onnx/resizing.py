@@ -9,8 +9,7 @@ import numpy as np
 from baton import dims
 from baton.dims import Size
 from baton.errors import OpError
-from baton.formats.onnx.extents import extents
-from baton.formats.onnx.registry import Node, converts, like
+from baton.formats.onnx.registry import Ints, Node, converts, like
 from baton.ir import Expr, const
 from baton.ops.base import axes_of, require_choice, require_rank, require_shape
 from baton.ops.binary import Maximum, Minimum
@@ -19,8 +18,6 @@ from baton.ops.interpolation import SHIFTING, Interpolate
 from baton.ops.padding import Pad
 from baton.ops.shape import reshape, transpose
 from baton.ops.slicing import stack
-
-Ints = tuple[int, ...]
 
 
 class _Change(NamedTuple):
@@ -63,10 +60,10 @@ def _by_sizes(node: Node, x: Expr, axes: Ints, sizes: Expr, policy: str) -> list
     scales = [entry(sizes, i).astype("float64") / old for i, old in enumerate(olds)]
     if policy == "stretch":
         kept = [x.tensor_type.shape[axis] for axis in axes]
-        news = extents(node, sizes, "sizes")
+        news = node.entries(sizes, "sizes")
         return [_Change(new, s, new == old) for new, s, old in zip(news, scales, kept, strict=True)]
     scale = reduce(Minimum() if policy == "not_larger" else Maximum(), scales)
-    news = extents(node, stack([(scale * old + 0.5).astype("int64") for old in olds]), "sizes")
+    news = node.entries(stack([(scale * old + 0.5).astype("int64") for old in olds]), "sizes")
     return [_Change(new, scale) for new in news]
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from baton import dtypes
 from baton.errors import OpError
 from baton.formats.onnx.reader import element_type
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr, const
 from baton.ops import unary
 from baton.ops.activation import Softmax
-from baton.ops.base import require_rank
+from baton.ops.base import as_type, require_rank
 from baton.ops.binary import LogicalOr, Where
 from baton.ops.creation import Zeros
 from baton.ops.dynamic import broadcast_like

@@ -2,7 +2,6 @@
 
 from baton import dims
 from baton.errors import OpenSizeError, OpError
-from baton.formats.onnx.extents import counting
 from baton.formats.onnx.registry import Node, converts
 from baton.ir import Expr, const
 from baton.ops.base import axis_of, require_rank, require_scalars, require_shape
@@ -47,7 +46,7 @@ def top_k(node: Node, x: Expr, k: Expr, *, axis: int = -1, largest: int = 1, sor
     if known and known[0] != 0:
         order = TopK(known[0], axis, "indices", not largest, "int64")(x)
     else:
-        order = Take(axis, mode="fast")(ArgSort(axis, not largest, "int64")(x), counting(node, k, "K"))
+        order = Take(axis, mode="fast")(ArgSort(axis, not largest, "int64")(x), node.counting(k, "K"))
     return [Gather(axis)(x, order), order]
 
 

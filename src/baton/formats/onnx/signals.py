@@ -5,7 +5,6 @@ import math
 from baton import dims
 from baton.dims import Size
 from baton.errors import OpenSizeError, OpError
-from baton.formats.onnx.extents import counting
 from baton.formats.onnx.reader import element_type
 from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr, TupleGetItem, const
@@ -107,7 +106,7 @@ def cosine_window(
 ) -> Expr:
     hamming = (alpha, beta) if node.opset >= 29 else (25 / 46, 21 / 46)
     total, *factors = {"HannWindow": (0.5, 0.5), "BlackmanWindow": (0.42, 0.5, -0.08)}.get(node.op_type, hamming)
-    angles = counting(node, size, "size").astype("float64") * (math.tau / (_number(size) - (0 if periodic else 1)))
+    angles = node.counting(size, "size").astype("float64") * (math.tau / (_number(size) - (0 if periodic else 1)))
     result: Expr = const(total, "float64")
     for multiple, factor in enumerate(factors, 1):
         result -= factor * unary.Cos()(multiple * angles)
@@ -121,8 +120,8 @@ def mel_weight_matrix(
     low, high = (
         unary.Log()(1 + _number(hertz) / 700) for hertz in (lowest, highest)
     )  # The mel scale, but for a factor.
-    band = counting(node, bands, "number of mel bins").astype("float64")
-    frequency = ExpandDims(1)(counting(node, length / 2 + 1, "DFT length").astype("float64"))
+    band = node.counting(bands, "number of mel bins").astype("float64")
+    frequency = ExpandDims(1)(node.counting(length / 2 + 1, "DFT length").astype("float64"))
 
     def corner(number: int) -> Expr:
         hertz = 700 * (unary.Exp()(low + (band + number) * (high - low) / (_number(bands) + 2)) - 1)

@@ -12,7 +12,7 @@ from baton import dims, dtypes
 from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
-from baton.formats.onnx.registry import Node, as_scalar, converts, like
+from baton.formats.onnx.registry import Ints, Node, as_scalar, converts, like
 from baton.formats.onnx.values import Value
 from baton.ir import Constant, Expr, TupleGetItem, const
 from baton.ops import indexing, padding, slicing
@@ -22,8 +22,6 @@ from baton.ops.creation import Iota, from_sizes, size_value
 from baton.ops.dynamic_shape import Arange
 from baton.ops.dynamic_slicing import DynStridedSlice
 from baton.ops.shape import BroadcastTo, ExpandDims, Reshape, Squeeze, Tile, Transpose, reshape
-
-Ints = tuple[int, ...]
 
 
 def _int64(sizes: Shape) -> Expr:

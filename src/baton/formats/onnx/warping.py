@@ -2,11 +2,11 @@
 
 from baton import dims, dtypes
 from baton.errors import OpError, UnsupportedError
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Ints, Node, converts, like
 from baton.formats.onnx.windows import filter_size, tap_coordinates, window_over
 from baton.ir import Expr
 from baton.ops import regions, resampling, warping
-from baton.ops.base import require_choice, require_rank, require_shape
+from baton.ops.base import as_type, require_choice, require_rank, require_shape
 from baton.ops.boxes import side_by_side
 from baton.ops.convolution import BiasAdd
 from baton.ops.matmul import matmul
@@ -14,8 +14,6 @@ from baton.ops.padding import Pad
 from baton.ops.resampling import exactly, ramp, scalar
 from baton.ops.shape import ExpandDims, Squeeze, reshape, swap_last_axes, transpose
 from baton.ops.slicing import concatenate, slice_axis
-
-Ints = tuple[int, ...]
 
 
 @converts("GridSample", since=16)

@@ -9,12 +9,11 @@ from typing import Any
 from baton import dims, dtypes
 from baton.dims import Shape, Size
 from baton.errors import OpenSizeError, OpError, UnsupportedError
-from baton.formats.onnx.extents import extents
 from baton.formats.onnx.reductions import lp_norm
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Ints, Node, converts, like
 from baton.ir import Expr, Op, const
 from baton.ops import binary, unary
-from baton.ops.base import require_rank, require_shape
+from baton.ops.base import as_type, require_rank, require_shape
 from baton.ops.convolution import BiasAdd
 from baton.ops.creation import Zeros, size_value
 from baton.ops.dynamic import broadcast_like, required, reshape_like, shaped
@@ -26,7 +25,6 @@ from baton.ops.shape import BroadcastTo, Reshape, reshape
 from baton.ops.slicing import slice_axis
 from baton.ops.window import Window
 
-Ints = tuple[int, ...]
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
@@ -49,7 +47,7 @@ def window_over(
         raise OpError(f"auto_pad is {auto_pad!r}")
     if len(size) != len(spatial):
         raise OpError(f"the window has {len(size)} axes, and the input has {len(spatial)} spatial ones")
-    if not all(isinstance(taps, int) for taps in size):
+    if not dims.is_fixed(size):
         raise OpenSizeError("the size of its window is symbolic")
     padding = pads if pads and auto_pad in ("NOTSET", "") else (0,) * 2 * len(size)
     ones = (1,) * len(size)
@@ -256,7 +254,7 @@ def max_unpool(
     require_shape("I", places.tensor_type, x.tensor_type.shape)
     window = window_over(spatial := x.tensor_type.shape[2:], kernel_shape, pads, strides, ())
     sizes = [full - a - b for full, a, b in zip(window.reach(spatial), window.before, window.after, strict=True)]
-    result = shaped([*x.tensor_type.shape[:2], *sizes] if shape is None else extents(node, shape, "output shape"))
+    result = shaped([*x.tensor_type.shape[:2], *sizes] if shape is None else node.entries(shape, "output shape"))
     places = required(places, places >= 0, "index {} is negative")
     flat = Reshape((-1,))
     return reshape_like(ScatterElements()(flat(broadcast_like(like(0, x), result)), flat(places), flat(x)), result)

@@ -4,7 +4,8 @@ from collections import defaultdict
 from functools import cached_property
 
 from baton.errors import BatonError
-from baton.ir.expr import Expr, Function, GlobalVar
+from baton.ir.expr import Expr, GlobalVar
+from baton.ir.functional import Function
 from baton.ir.infer import infer_types
 from baton.ir.module import IRModule
 from baton.ir.scopes import Scope

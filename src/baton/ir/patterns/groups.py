@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from baton.ir.expr import Call, Expr, Function, Op, Tuple, TupleGetItem
+from baton.ir.expr import Call, Expr, Op, Tuple, TupleGetItem
+from baton.ir.functional import Function
 from baton.ir.patterns import nodes as p
 from baton.ir.patterns.graph import Graph
 from baton.ir.patterns.matcher import Bindings, Matcher

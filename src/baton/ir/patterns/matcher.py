@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from baton import dtypes
 from baton.errors import BatonError
-from baton.ir.expr import Call, Constant, Expr, Function, If, Let, Op, Tuple, TupleGetItem, Var
+from baton.ir.expr import Call, Constant, Expr, Op, Tuple, TupleGetItem, Var
+from baton.ir.functional import Function, If, Let
 from baton.ir.patterns import nodes as p
 from baton.ir.patterns.graph import Graph
 from baton.ir.patterns.nodes import DFPattern

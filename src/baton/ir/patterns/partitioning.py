@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from baton.ir.expr import Call, Constant, Expr, Function, If, Let, Op, TupleGetItem, Var
+from baton.ir.expr import Call, Constant, Expr, Op, TupleGetItem, Var
+from baton.ir.functional import Function, If, Let
 from baton.ir.patterns import nodes as p
 from baton.ir.patterns.graph import Graph
 from baton.ir.patterns.groups import ORIGIN, Group, find_groups

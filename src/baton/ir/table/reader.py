@@ -10,7 +10,8 @@ from baton import dims, limits
 from baton.dims import Symbol
 from baton.errors import BatonError, FormatError, UnsupportedError
 from baton.ir.adt import Constructor, TypeData
-from baton.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, Var
+from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op, Var
+from baton.ir.functional import Function
 from baton.ir.module import IRModule
 from baton.ir.node import DictAttrs
 from baton.ir.span import SourceName, located

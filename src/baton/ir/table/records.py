@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton.dims import Dim
-from baton.ir import adt, expr, types
+from baton.ir import adt, expr, functional, types
 from baton.ir.expr import Expr, Var
 from baton.ir.node import DictAttrs
 from baton.ir.span import SourceName, Span
@@ -56,7 +56,7 @@ RECORDS = (
     Record("relay.TupleGetItem", expr.TupleGetItem, tuple_value=Expr, index=_NUMBER, span=_SPAN),
     Record(
         "relay.Function",
-        expr.Function,
+        functional.Function,
         params=[Var],
         body=Expr,
         ret_type=Type | None,
@@ -64,11 +64,11 @@ RECORDS = (
         attrs=DictAttrs | None,
         span=_SPAN,
     ),
-    Record("relay.Let", expr.Let, var=Var, value=Expr, body=Expr, span=_SPAN),
-    Record("relay.If", expr.If, cond=Expr, true_branch=Expr, false_branch=Expr, span=_SPAN),
-    Record("relay.RefCreate", expr.RefCreate, value=Expr, span=_SPAN),
-    Record("relay.RefRead", expr.RefRead, ref=Expr, span=_SPAN),
-    Record("relay.RefWrite", expr.RefWrite, ref=Expr, value=Expr, span=_SPAN),
+    Record("relay.Let", functional.Let, var=Var, value=Expr, body=Expr, span=_SPAN),
+    Record("relay.If", functional.If, cond=Expr, true_branch=Expr, false_branch=Expr, span=_SPAN),
+    Record("relay.RefCreate", functional.RefCreate, value=Expr, span=_SPAN),
+    Record("relay.RefRead", functional.RefRead, ref=Expr, span=_SPAN),
+    Record("relay.RefWrite", functional.RefWrite, ref=Expr, value=Expr, span=_SPAN),
     Record("relay.Constructor", adt.Constructor, name_hint=str, inputs=[Type], belong_to=GlobalTypeVar, tag=_NUMBER),
     Record("relay.TypeData", adt.TypeData, header=GlobalTypeVar, type_vars=[TypeVar], constructors=[adt.Constructor]),
     Record("relay.PatternWildcard", adt.PatternWildcard),

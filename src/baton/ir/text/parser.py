@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from baton.ir import adt, expr
+from baton.ir import adt
 from baton.ir.adt import Constructor, Pattern, TypeData
-from baton.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Op, Tuple, TupleGetItem, Var
+from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op, Tuple, TupleGetItem, Var
+from baton.ir.functional import Function, If, Let, RefCreate, RefRead, RefWrite
 from baton.ir.module import IRModule
 from baton.ir.node import DictAttrs
 from baton.ir.operator import Attrs
@@ -31,9 +32,9 @@ _OPERATORS = {
     "!=": "not_equal",
 }
 _REFERENCES: dict[str, tuple[Callable[..., Expr], int]] = {
-    "ref": (expr.RefCreate, 1),
-    "ref_read": (expr.RefRead, 1),
-    "ref_write": (expr.RefWrite, 2),
+    "ref": (RefCreate, 1),
+    "ref_read": (RefRead, 1),
+    "ref_write": (RefWrite, 2),
 }
 
 

@@ -20,8 +20,8 @@ from baton.ops import tally
 from baton.ops.shape import Rearrangement
 from baton.ops.tally import Tally
 from baton.runtime import CompiledModel
-
-_Runner = Callable[[Sequence[Array]], list[Array]]
+from baton.runtime.machine import Caller
+from baton.runtime.model import entry_point
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class _Beside(Counter):
     ) -> None:
         super().__init__(watches)
         self._threads, self._listener = threads, listener
-        self._kernels: dict[tuple[object, ...], _Runner] = {}
+        self._kernels: dict[tuple[object, ...], Caller] = {}
         self._culprit: int | None = None
         self._operators = [[attrs for attrs, _ in watch.tallies()] for watch in watches]
         self._slots = [[[self._new_slot(*shape)] for _, shape in watch.tallies()] for watch in watches]
@@ -167,8 +167,9 @@ class _Beside(Counter):
         return self._kernels[key]([np.ascontiguousarray(value).reshape(shape), tallies])
 
 
-def _compiled(main: Function, threads: int, progress: Progress) -> _Runner:
-    return CompiledModel(build_model(IRModule({"main": main}), target.host(), {}, progress=progress), threads)._main
+def _compiled(main: Function, threads: int, progress: Progress) -> Caller:
+    model = CompiledModel(build_model(IRModule({"main": main}), target.host(), {}, progress=progress), threads)
+    return entry_point(model)
 
 
 def _unmoved(value: Expr) -> Expr:

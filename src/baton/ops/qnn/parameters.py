@@ -9,7 +9,7 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Constant, Expr, TensorType
-from baton.ops.base import axis_of, stretches
+from baton.ops.base import as_type, axis_of, stretches
 from baton.ops.shape import along, reshape
 
 BYTES = ("int8", "uint8")
@@ -78,5 +78,5 @@ def spread(parameter: Expr, data: Expr, axis: int, dtype: str) -> Expr:
 
 def centered(data: Expr, zero_point: Expr, axis: int = -1, dtype: str = "int32") -> Expr:
     """`data - zero_point`, as `dtype`."""
-    wide = data if data.tensor_type.dtype == dtype else data.astype(dtype)
+    wide = as_type(data, dtype)
     return wide if is_zero(zero_point) else wide - spread(zero_point, data, axis, dtype)

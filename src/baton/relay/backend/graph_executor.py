@@ -20,7 +20,7 @@ from baton.relay.backend.targets import Target
 from baton.runtime import CompiledModel
 from baton.runtime.artifact import Step, TensorSpec
 from baton.runtime.inputs import gather, solve
-from baton.runtime.model import time_steps
+from baton.runtime.model import contents, time_steps
 from baton.runtime.ndarray import Device, NDArray, require_cpu
 
 
@@ -29,7 +29,7 @@ class _Session:
 
     def __init__(self, model: CompiledModel) -> None:
         self._model = model
-        self._specs = {spec.name: spec for spec in model._artifact.inputs}
+        self._specs = {spec.name: spec for spec in contents(model).inputs}
         self._inputs: dict[str, Array] = {}
         self._outputs: list[Array] = []
         self._destinations: dict[int, NDArray] = {}
@@ -92,7 +92,7 @@ class _Session:
 
     def get_output(self, key: int | str, out: NDArray | None = None) -> NDArray:
         position = self._position(key)
-        array = self._outputs[position] if self._outputs else _zeros(self._model._artifact.outputs[position])
+        array = self._outputs[position] if self._outputs else _zeros(contents(self._model).outputs[position])
         return _delivered(NDArray(array), out)
 
     def load_params(self, params_bytes: bytes) -> None:
@@ -139,7 +139,7 @@ def kernel_name(step: Step, number: int) -> str:
 
 def graph_json(model: CompiledModel) -> str:
     """The inputs and kernels, in the shape of TVM's graph JSON. It is for reading: the library holds the real plan."""
-    inputs, program = model.input_names, model._artifact
+    inputs, program = model.input_names, contents(model)
     nodes: list[dict[str, Any]] = [{"op": "null", "name": name, "inputs": []} for name in inputs]
     for number, step in enumerate(getattr(program, "steps", ())):
         name = kernel_name(step, number)

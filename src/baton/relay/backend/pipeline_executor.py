@@ -20,6 +20,7 @@ from baton.relay.backend.pipeline_config import ModuleWrapper, PipelineConfig
 from baton.relay.backend.pipeline_plan import Output, Plan, StagePlan
 from baton.runtime import CompiledModel
 from baton.runtime.inputs import gather, solve
+from baton.runtime.model import contents
 from baton.runtime.ndarray import NDArray, require_cpu
 from baton.runtime.pipeline import Conveyor, Stage, Values
 from baton.runtime.storage import Compiled
@@ -68,7 +69,7 @@ def _build_stage(module: ModuleWrapper) -> StagePlan:
     )
     if not isinstance(built, GraphExecutorFactoryModule):
         raise BatonError(f"the build_func of {module.name} must return what relay.build does")
-    compiled: Compiled = built.lib._content._artifact
+    compiled: Compiled = contents(built.lib._content)
     names = [spec.name for spec in compiled.inputs]
     if lost := sources.keys() - names:
         raise BatonError(f"the build_func of {module.name} dropped its connected input {min(lost)!r}")

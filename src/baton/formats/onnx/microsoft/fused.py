@@ -7,14 +7,12 @@ from typing import Any, cast
 from baton import dims
 from baton.errors import OpError, UnsupportedError
 from baton.formats.onnx.microsoft.attention import DOMAIN
-from baton.formats.onnx.registry import Node, converter_for, converts
+from baton.formats.onnx.registry import Ints, Node, converter_for, converts
 from baton.ir import Expr
 from baton.ops.activation import Clip, Gelu
 from baton.ops.shape import swap_last_axes, transpose
 from baton.ops.slicing import crop
 from baton.ops.unary import Sigmoid
-
-Ints = tuple[int, ...]
 
 _ACTIVATIONS = "Celu Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu"
 _OPSET = 21  # The version of the standard operators that the fused ones are made of.

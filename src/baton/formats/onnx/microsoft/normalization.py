@@ -7,9 +7,9 @@ from baton.errors import OpError
 from baton.formats.onnx.layers import layer_normalization, rms_normalization
 from baton.formats.onnx.microsoft.attention import DOMAIN
 from baton.formats.onnx.microsoft.fused import biased
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr, const
-from baton.ops.base import axis_of, require_rank
+from baton.ops.base import as_type, axis_of, require_rank
 from baton.ops.binary import Equal
 from baton.ops.creation import Iota
 from baton.ops.indexing import Take
