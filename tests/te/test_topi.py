@@ -15,6 +15,7 @@ def check(make, arrays, expected):
     tensors = [te.placeholder(array.shape, array.dtype.name) for array in arrays]
     outputs = make(*tensors)
     results = run(topi.generic.default_schedule(outputs), dict(zip(tensors, arrays, strict=True)), outputs)
+    results = [results] if len(outputs) == 1 else results
     for number, (result, answer) in enumerate(zip(results, expected, strict=True)):
         assert result.shape == answer.shape, number
         np.testing.assert_allclose(result, answer, 1e-5, 1e-5, err_msg=f"result {number}")

@@ -1,7 +1,9 @@
 """Operators that treat each element by where it lies: in a triangle, on a diagonal, or within a sequence's length."""
 
+from typing import Any, Self
+
 from baton import dims, dtypes
-from baton.errors import OpError
+from baton.errors import OpError, TypeCheckError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import NUMBERS, Operator, axes_of, common_dtype, require_rank, require_shape
 from baton.ops.binary import LogicalAnd, Maximum, Minimum, Where
@@ -39,6 +41,14 @@ class MatrixSetDiag(Operator):
     k2: int = 0
     super_diag_right_align: bool = True
     sub_diag_right_align: bool = False
+
+    @classmethod
+    def of_band(cls, k: Any, align: str) -> Self:
+        """`k` is one diagonal, or the lowest and the highest. `align` names the upper ones' end, then the lower's."""
+        if align not in ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT"):
+            raise TypeCheckError(f"matrix_set_diag: align is {align!r}, and must join two of LEFT and RIGHT with a '_'")
+        band = k if isinstance(k, list | tuple) else [k]
+        return cls(band[0], band[-1], align.startswith("RIGHT"), align.endswith("RIGHT"))
 
     def infer(self, data: TensorType, diagonal: TensorType) -> TensorType:
         require_rank("data", data, 2)

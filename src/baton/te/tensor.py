@@ -44,7 +44,9 @@ class Tensor:
     __mul__, __rmul__ = _broadcasting("multiply"), _broadcasting("multiply", reflected=True)
     __truediv__, __rtruediv__ = _broadcasting("divide"), _broadcasting("divide", reflected=True)
     __floordiv__, __mod__ = _broadcasting("floor_divide"), _broadcasting("floor_mod")
-    astype = _broadcasting("cast")
+
+    def astype(self, dtype: str) -> Any:
+        return _broadcasting("cast")(self, dtype)
 
     def __neg__(self) -> Any:
         return self * -1

@@ -19,6 +19,7 @@ from baton.te.schedule import in_order
 from baton.te.tensor import Extern, Read, Reduce, Tensor
 from baton.te.variables import as_value
 from baton.topi import tag
+from baton.topi.utils import const_matrix
 
 _TAGS = {ir.Fusion.ELEMWISE: tag.ELEMWISE, ir.Fusion.BROADCAST: tag.BROADCAST, ir.Fusion.INJECTIVE: tag.INJECTIVE}
 _FOLDED: dict[str, Callable[[Any, Any], Any]] = {"lt": python.lt, "le": python.le, "eq": python.eq, "ne": python.ne}
@@ -75,9 +76,8 @@ def _tensor(node: ir.Expr, operands: list[Any], operator: str) -> Any:
         return operands
     if isinstance(node, ir.TupleGetItem):
         return operands[0][node.index]
-    if isinstance(node, ir.Constant) and node.value.size == 1:
-        literal = loops.const(dtypes.widen(node.value).item(), node.tensor_type.dtype)
-        return te.compute(node.value.shape, lambda *_: literal)
+    if isinstance(node, ir.Constant):
+        return const_matrix(node.value)
     if not isinstance(node, ir.Call) or type(node.attrs).compute is Operator.compute:
         raise UnsupportedError(f"{operator} has no tensor expression for these arguments")
     return node.attrs.compute(*operands)

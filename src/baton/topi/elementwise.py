@@ -1,6 +1,7 @@
 """Functions of each element. Those of two operands broadcast, and take numbers too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from baton import dtypes, loops, te
@@ -89,3 +90,11 @@ def full(shape: Any, dtype: str, fill_value: Any) -> Any:
 
 def full_like(x: Tensor, fill_value: Any) -> Any:
     return full(x.shape, x.dtype, fill_value)
+
+
+def elemwise_sum(xs: Sequence[Tensor]) -> Any:
+    return reduce(add, xs[1:], identity(xs[0]))
+
+
+def fixed_point_multiply(x: Tensor, multiplier: int, shift: int) -> Any:
+    return derive("fixed_point_multiply", x, multiplier=multiplier, shift=shift)

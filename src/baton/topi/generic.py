@@ -72,3 +72,7 @@ schedule_injective = schedule_elemwise = schedule_broadcast = schedule_reduce = 
 schedule_dense = schedule_matmul = schedule_batch_matmul = schedule_softmax = schedule_pool = _named
 schedule_adaptive_pool = schedule_conv2d_nchw = schedule_conv2d_nhwc = schedule_group_conv2d_nchw = _named
 schedule_depthwise_conv2d_nchw = schedule_depthwise_conv2d_nhwc = _named
+schedule_conv1d_ncw = schedule_conv1d_nwc = schedule_conv3d_ncdhw = schedule_conv3d_ndhwc = _named
+schedule_conv1d_transpose_ncw = schedule_conv2d_transpose_nchw = schedule_conv3d_transpose_ncdhw = _named
+schedule_conv2d_hwcn = schedule_group_conv2d_nhwc = schedule_group_conv2d_transpose_nchw = _named
+schedule_batch_norm = schedule_lrn = schedule_sort = schedule_argsort = schedule_topk = _named

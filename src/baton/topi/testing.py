@@ -18,6 +18,7 @@ from baton.ops.window import relayout
 from baton.topi import generic
 from baton.topi.nn.products import Pair, conv2d_nchw
 from baton.topi.nn.utils import Padding, get_pad_tuple
+from baton.topi.references import *  # noqa: F403
 
 
 def conv2d_nchw_python(a_np: Array, w_np: Array, stride: Pair, padding: Padding, groups: int = 1) -> Array:

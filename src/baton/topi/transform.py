@@ -1,10 +1,16 @@
 """Functions that move elements without looking at them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from baton import te
 from baton.dims import Size
+from baton.errors import OpError
+from baton.ops.base import axes_of, require_shape, type_of
 from baton.te.tensor import Tensor
+from baton.te.variables import as_value
+from baton.topi import tag
 from baton.topi.derive import derive, scalar
 
 
@@ -78,3 +84,32 @@ def layout_transform(array: Tensor, src_layout: str, dst_layout: str) -> Any:
 def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: int, axis: int, dtype: str) -> Any:
     values = scalar(on_value, dtype), scalar(off_value, dtype)
     return derive("one_hot", indices, *values, depth=depth, axis=axis, dtype=dtype)
+
+
+def expand_like(a: Tensor, shape_like: Tensor, axis: Sequence[int]) -> Any:
+    """`a`, repeated along the axes of `shape_like` that `axis` lists and that it lacks."""
+    new = axes_of(axis, shape_like.ndim)
+    require_shape("a", type_of(a), [size for number, size in enumerate(shape_like.shape) if number not in new])
+    kept = [number for number in range(shape_like.ndim) if number not in new]
+    return te.compute(shape_like.shape, lambda *i: a[[i[n] for n in kept]], "T_expand_like", tag.own(tag.BROADCAST))
+
+
+def meshgrid(a_tuple: Sequence[Tensor], indexing: str) -> Any:
+    return derive("meshgrid", a_tuple, indexing=indexing)
+
+
+def sliding_window(data: Tensor, axis: int, window_shape: Sequence[int], strides: Sequence[int]) -> Any:
+    return derive("sliding_window", data, axis=axis, window_shape=window_shape, strides=strides)
+
+
+def arange(start: float, stop: float | None = None, step: float = 1, dtype: str = "float32") -> Tensor:
+    first, limit = (0, start) if stop is None else (start, stop)
+    if not step:
+        raise OpError("the step of arange is 0")
+    count = max(math.ceil((limit - first) / step), 0)
+    return te.compute(
+        (count,),
+        lambda i: te.const(first, dtype) + te.const(step, dtype) * as_value(i).astype(dtype),
+        "T_arange",
+        tag.own(tag.INJECTIVE),
+    )

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from baton.errors import TypeCheckError
 from baton.ir import Expr
 from baton.ops import masking
 from baton.relay.op._building import as_expr, builder
@@ -23,7 +22,4 @@ def matrix_set_diag(data: Expr, diagonal: Expr, k: Any = 0, align: str = "RIGHT_
 
     `align` says at which end of its row of `diagonal` a short diagonal stands: first those above the main one.
     """
-    if align not in ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT"):
-        raise TypeCheckError(f"matrix_set_diag: align is {align!r}, and must join two of LEFT and RIGHT with a '_'")
-    band = k if isinstance(k, list | tuple) else [k]
-    return masking.MatrixSetDiag(band[0], band[-1], align.startswith("RIGHT"), align.endswith("RIGHT"))(data, diagonal)
+    return masking.MatrixSetDiag.of_band(k, align)(data, diagonal)

@@ -5,6 +5,7 @@ from typing import Any
 
 from baton.dims import Size
 from baton.errors import OpError
+from baton.ops.base import axes_of
 from baton.te.tensor import Tensor
 from baton.topi import tag
 from baton.topi.derive import derive, scalar
@@ -49,6 +50,12 @@ def flatten(data: Tensor) -> Any:
     return derive("nn.batch_flatten", data)
 
 
+def _widths(before: Sequence[Size], after: Sequence[Size] | None, rank: int) -> list[tuple[Size, Size]]:
+    if not len(before) == len(after or before) == rank:
+        raise OpError(f"the widths before and after need a number for each of the {rank} axes")
+    return list(zip(before, after or before, strict=True))
+
+
 def pad(
     data: Tensor,
     pad_before: Sequence[Size],
@@ -58,9 +65,7 @@ def pad(
     attrs: Mapping[str, Any] | None = None,
 ) -> Any:
     """Without `pad_after`, both sides get `pad_before`."""
-    if not len(pad_before) == len(pad_after or pad_before) == data.ndim:
-        raise OpError(f"pad_before and pad_after need a width for each of the {data.ndim} axes")
-    widths = list(zip(pad_before, pad_after or pad_before, strict=True))
+    widths = _widths(pad_before, pad_after, data.ndim)
     result = derive("nn.pad", data, scalar(pad_value, data.dtype), pad_width=widths, name=name, kind="injective,pad")
     result.op.attrs.update(attrs or {})
     return result
@@ -76,3 +81,87 @@ def depth_to_space(data: Tensor, block_size: int, layout: str = "NCHW", mode: st
 
 def space_to_depth(data: Tensor, block_size: int, layout: str = "NCHW") -> Any:
     return derive("nn.space_to_depth", data, block_size=block_size, layout=layout, kind=tag.INJECTIVE)
+
+
+def batch_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    moving_mean: Tensor,
+    moving_var: Tensor,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> Any:
+    """At inference: the normalized data, and the two statistics as they came."""
+    inputs = data, gamma, beta, moving_mean, moving_var
+    return derive("nn.batch_norm", *inputs, axis=axis, epsilon=epsilon, center=center, scale=scale, kind=tag.BROADCAST)
+
+
+def _require_all_but(channel_axis: int, axes: Sequence[int], rank: int) -> None:
+    if {0, *axes_of([channel_axis, *axes], rank)} != set(range(rank)) or 0 in axes:
+        raise OpError(f"the axes to normalize over are all but the batch and the channels, not {list(axes)}")
+
+
+def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor, axis: Sequence[int], epsilon: float = 1e-5) -> Any:
+    channels = max(set(range(data.ndim)) - set(axes_of(axis, data.ndim)), default=0)
+    _require_all_but(channels, axis, data.ndim)
+    return derive("nn.instance_norm", data, gamma, beta, axis=channels, epsilon=epsilon)
+
+
+def group_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    num_groups: int,
+    channel_axis: int,
+    axes: Sequence[int],
+    epsilon: float = 1e-5,
+) -> Any:
+    _require_all_but(channel_axis, axes, data.ndim)
+    return derive("nn.group_norm", data, gamma, beta, num_groups=num_groups, axis=channel_axis, epsilon=epsilon)
+
+
+def mirror_pad(
+    data: Tensor,
+    pad_before: Sequence[int],
+    pad_after: Sequence[int] | None = None,
+    mode: str = "SYMMETRIC",
+    name: str = "MirrorPadInput",
+) -> Any:
+    return derive("nn.mirror_pad", data, pad_width=_widths(pad_before, pad_after, data.ndim), mode=mode, name=name)
+
+
+def space_to_batch_nd(
+    data: Tensor,
+    block_shape: Sequence[int],
+    pad_before: Sequence[int],
+    pad_after: Sequence[int],
+    pad_value: float = 0.0,
+) -> Any:
+    paddings = _widths(pad_before, pad_after, len(block_shape))
+    return derive("nn.space_to_batch_nd", data, block_shape=block_shape, paddings=paddings, pad_value=pad_value)
+
+
+def batch_to_space_nd(
+    data: Tensor, block_shape: Sequence[int], crop_begin_list: Sequence[int], crop_end_list: Sequence[int]
+) -> Any:
+    crops = _widths(crop_begin_list, crop_end_list, len(block_shape))
+    return derive("nn.batch_to_space_nd", data, block_shape=block_shape, crops=crops)
+
+
+def upsampling(
+    data: Tensor,
+    scale_h: float,
+    scale_w: float,
+    layout: str = "NCHW",
+    method: str = "nearest_neighbor",
+    align_corners: bool = False,
+) -> Any:
+    options: dict[str, Any] = {"layout": layout, "method": method, "align_corners": align_corners}
+    return derive("nn.upsampling", data, scale_h=scale_h, scale_w=scale_w, **options)
+
+
+def nll_loss(predictions: Tensor, targets: Tensor, weights: Tensor, reduction: str, ignore_index: int) -> Any:
+    return derive("nn.nll_loss", predictions, targets, weights, reduction=reduction, ignore_index=ignore_index)

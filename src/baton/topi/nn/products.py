@@ -8,13 +8,13 @@ from baton.dims import Size, Symbol
 from baton.errors import OpError
 from baton.loops import Expr
 from baton.ops.base import as_tuple, broadcast_indices, require_shape, type_of
-from baton.ops.convolution import Conv2D
+from baton.ops.convolution import Conv1D, Conv2D, Conv3D
 from baton.ops.matmul import BatchMatmul
-from baton.ops.window import reorder
+from baton.ops.window import reorder, spatial_letters
 from baton.te.tensor import Tensor
 from baton.topi import tag
 from baton.topi.nn.layers import pad
-from baton.topi.nn.utils import Padding, get_pad_tuple
+from baton.topi.nn.utils import Padding, sides_of
 
 Pair = int | Sequence[int]
 
@@ -69,43 +69,43 @@ def batch_matmul(
     return matmul(tensor_a, tensor_b, None, out_dtype, transpose_a, transpose_b)
 
 
-def _convolution(
+def convolution(
     data: Tensor, weight: Tensor, options: tuple[Pair, Padding, Pair], layouts: tuple[str, str], groups: Any, dtype: Any
 ) -> Tensor:
     """With `groups` None it is depthwise, and the weight has the channels on its axis O and their multiplier on I."""
     (strides, padding, dilation), (layout, kernel_layout) = options, layouts
-    if data.ndim != 4 or weight.ndim != 4 or (sorted(layout), sorted(kernel_layout)) != (list("CHNW"), list("HIOW")):
-        raise OpError(f"data and weight need four axes each, in layouts such as NCHW and OIHW, not {layouts}")
-    *size, inputs, outputs = reorder(weight.shape, kernel_layout, "HWIO")
-    strides, dilation, channels = (
-        as_tuple(_frozen(strides), 2),
-        as_tuple(_frozen(dilation), 2),
-        data.shape[layout.index("C")],
-    )
-    sides = get_pad_tuple(padding, [(taps - 1) * step + 1 for taps, step in zip(size, dilation, strict=True)])
+    space = spatial_letters(len(layout) - 2)
+    rank, first, outputs_first = len(space), f"NC{space}", f"OI{space}"
+    if (sorted(layout), sorted(kernel_layout)) != (sorted(first), sorted(outputs_first)):
+        raise OpError(f"data and weight need layouts such as NCHW and OIHW, not {layouts}")
+    channels = reorder(data.shape, layout, first)[1]
+    outputs, inputs, *size = reorder(weight.shape, kernel_layout, outputs_first)
+    strides, dilation = as_tuple(_frozen(strides), rank), as_tuple(_frozen(dilation), rank)
+    sides = sides_of(padding, [(taps - 1) * step + 1 for taps, step in zip(size, dilation, strict=False)], rank)
     if groups is None and channels != outputs:
         raise OpError(f"data has {channels} channels, and the weight has {outputs}")
-    count: Any = groups or channels
-    attrs = Conv2D(strides, sides, dilation, count, None, None, layout, kernel_layout, "", dtype or "")
-    shape = weight.shape if groups else reorder((*size, 1, outputs * inputs), "HWIO", kernel_layout)
+    definition: Any = (Conv1D, Conv2D, Conv3D)[rank - 1]
+    attrs = definition(strides, sides, dilation, groups or channels, None, None, layout, kernel_layout, "", dtype or "")
+    shape = weight.shape if groups else reorder((outputs * inputs, 1, *size), outputs_first, kernel_layout)
     result = attrs.infer(type_of(data), type_of(te.placeholder(shape, weight.dtype)))
-    before, after = (reorder((0, 0, *part), "NCHW", layout) for part in (sides[:2], sides[2:]))
+    before, after = (reorder((0, 0, *part), first, layout) for part in (sides[:rank], sides[rank:]))
     padded = pad(data, before, after, name="pad_temp")
-    rc, ry, rx = (te.reduce_axis((0, n), name) for n, name in zip((inputs, *size), ("rc", "ry", "rx"), strict=True))
+    rc = te.reduce_axis((0, inputs), "rc")
+    window: list[Symbol] = [te.reduce_axis((0, n), f"r{name}") for n, name in zip(size, "zyx"[-rank:], strict=True)]
 
     def element(*i: Size) -> Expr:
-        n, f, y, x = reorder(i, layout, "NCHW")
+        n, f, *place = reorder(i, layout, first)
         if groups:
-            channel, tap = (f // (outputs // groups) * inputs if groups > 1 else 0) + rc, (f, rc, ry, rx)
+            channel, tap = (f // (outputs // groups) * inputs if groups > 1 else 0) + rc, (f, rc, *window)
         else:
-            channel, tap = f // inputs, (f // inputs, f % inputs, ry, rx)
-        at = n, channel, y * strides[0] + ry * dilation[0], x * strides[1] + rx * dilation[1]
-        a, b = padded[reorder(at, "NCHW", layout)], weight[reorder(tap, "OIHW", kernel_layout)]
-        over: list[Symbol] = [ry, rx] if not groups else [ry, rx, rc] if layout.endswith("C") else [rc, ry, rx]
+            channel, tap = f // inputs, (f // inputs, f % inputs, *window)
+        at = n, channel, *(place[axis] * strides[axis] + window[axis] * dilation[axis] for axis in range(rank))
+        a, b = padded[reorder(at, first, layout)], weight[reorder(tap, outputs_first, kernel_layout)]
+        over = window if not groups else [*window, rc] if layout.endswith("C") else [rc, *window]
         term: Expr = a.astype(result.dtype) * b.astype(result.dtype)
         return te.sum(term, over)
 
-    kind = f"{'depthwise_' if not groups else 'group_' * (groups > 1)}conv2d_{layout.lower()}"
+    kind = f"{'depthwise_' if not groups else 'group_' * (groups > 1)}conv{rank}d_{layout.lower()}"
     return te.compute(result.shape, element, kind, tag.own(kind))
 
 
@@ -124,7 +124,7 @@ def conv2d(
     out_dtype: str | None = None,
 ) -> Tensor:
     layouts = data_layout, kernel_layout or ("OIHW" if data_layout == "NCHW" else "HWIO")
-    return _convolution(input, filter, (strides, padding, dilation), layouts, 1, out_dtype)
+    return convolution(input, filter, (strides, padding, dilation), layouts, 1, out_dtype)
 
 
 def conv2d_nchw(
@@ -148,14 +148,14 @@ def group_conv2d_nchw(
     groups: int,
     out_dtype: str | None = None,
 ) -> Tensor:
-    return _convolution(Input, Filter, (stride, padding, dilation), ("NCHW", "OIHW"), groups, out_dtype)
+    return convolution(Input, Filter, (stride, padding, dilation), ("NCHW", "OIHW"), groups, out_dtype)
 
 
 def depthwise_conv2d_nchw(
     Input: Tensor, Filter: Tensor, stride: Pair, padding: Padding, dilation: Pair, out_dtype: str | None = None
 ) -> Tensor:
     """`Filter` is laid out [channels, multiplier, height, width]."""
-    return _convolution(Input, Filter, (stride, padding, dilation), ("NCHW", "OIHW"), None, out_dtype)
+    return convolution(Input, Filter, (stride, padding, dilation), ("NCHW", "OIHW"), None, out_dtype)
 
 
 def depthwise_conv2d_nhwc(
@@ -167,4 +167,4 @@ def depthwise_conv2d_nhwc(
     kernel_layout: str = "HWOI",
     out_dtype: str | None = None,
 ) -> Tensor:
-    return _convolution(Input, Filter, (stride, padding, dilation), ("NHWC", kernel_layout), None, out_dtype)
+    return convolution(Input, Filter, (stride, padding, dilation), ("NHWC", kernel_layout), None, out_dtype)

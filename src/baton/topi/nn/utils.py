@@ -8,7 +8,7 @@ from baton.ops.window import both_sides
 Padding = int | str | Sequence[int]
 
 
-def _sides(padding: Padding, kernel: Sequence[int], rank: int) -> tuple[int, ...]:
+def sides_of(padding: Padding, kernel: Sequence[int], rank: int) -> tuple[int, ...]:
     if padding == "SAME":
         return (*(size // 2 for size in kernel), *((size - 1) // 2 for size in kernel))
     if isinstance(padding, str) and padding != "VALID":
@@ -18,13 +18,13 @@ def _sides(padding: Padding, kernel: Sequence[int], rank: int) -> tuple[int, ...
 
 
 def get_pad_tuple1d(padding: Padding, kernel: Sequence[int]) -> tuple[int, ...]:
-    return _sides(padding, kernel, 1)
+    return sides_of(padding, kernel, 1)
 
 
 def get_pad_tuple(padding: Padding, kernel: Sequence[int]) -> tuple[int, ...]:
     """Top, left, bottom and right."""
-    return _sides(padding, kernel, 2)
+    return sides_of(padding, kernel, 2)
 
 
 def get_pad_tuple3d(padding: Padding, kernel: Sequence[int]) -> tuple[int, ...]:
-    return _sides(padding, kernel, 3)
+    return sides_of(padding, kernel, 3)
