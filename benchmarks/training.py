@@ -22,7 +22,7 @@ from torch import Tensor, nn
 import baton
 
 LIMIT = 1e-3
-BATCH_AXES = {"resnet18": 0, "lstm": 1, "resnet50": 0, "mobilenetv2": 0}
+BATCH_AXES = {"resnet18": 0, "lstm": 1}
 
 
 class WithLoss(nn.Module):
@@ -59,8 +59,9 @@ def seconds(step: Callable[[], object]) -> float:
 
 def report(title: str, actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> float:
     errors, sizes = np.array([(np.abs(actual[key] - x).max(), np.abs(x).max()) for key, x in expected.items()]).T
-    print(f"  {title}: {errors.max() / sizes.max():.1e}, and {(errors / sizes).max():.1e} for one parameter", flush=True)
-    return float(errors.max() / sizes.max())
+    whole = float(errors.max() / sizes.max())
+    print(f"  {title}: {whole:.1e}, and {(errors / sizes).max():.1e} for one parameter", flush=True)
+    return whole
 
 
 def measure(name: str, batch: int, threads: int, rounds: int) -> bool:
@@ -93,7 +94,7 @@ def main() -> None:
     if unknown := set(args.names) - set(BATCH_AXES):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
     torch.set_num_threads(args.threads)
-    passed = [measure(name, args.batch, args.threads, args.rounds) for name in args.names or ["resnet18", "lstm"]]
+    passed = [measure(name, args.batch, args.threads, args.rounds) for name in args.names or BATCH_AXES]
     raise SystemExit(not all(passed))
 
 

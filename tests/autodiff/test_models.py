@@ -126,6 +126,14 @@ def test_a_loss_brings_its_own_inputs_and_outputs():
     assert_close(outputs["target.grad"], run_onnxruntime(small_model(), {"x": X})["y"])
 
 
+def test_a_loss_can_read_a_weight():
+    def penalty(y, best):
+        return relay.sum(relay.var("gamma", shape=(3,)) * relay.var("gamma", shape=(3,)))
+
+    module = baton.value_and_grad(baton.load(small_model()), "gamma", loss=penalty)
+    assert_close(interpreter.run(module, {"x": X, "gamma": WEIGHTS["gamma"]})["gamma.grad"], 2 * WEIGHTS["gamma"])
+
+
 def test_an_onnx_loop_and_a_size_that_depends_on_data():
     nodes = """y = Loop<body = turn (int64 i, bool go, float[2, 4] old) => (bool again, float[2, 4] new) {
         again = Identity(go) new = Mul(old, w) }>(count, "", x)
@@ -159,6 +167,7 @@ def test_second_derivatives_of_a_recurrent_layer(cell):
         (lambda m: baton.value_and_grad(m, None), "wrt must be a name, or several"),
         (lambda m: baton.value_and_grad(m, "x", loss=lambda y, best: 1.0), "loss must give a Relay expression"),
         (lambda m: baton.value_and_grad(m, "x", loss=lambda y, best: best), "the first output, 'loss', has type"),
+        (lambda m: baton.value_and_grad(m, "x", loss=lambda *_: relay.var("x", shape=())), "and float32 in the loss"),
         (lambda m: baton.value_and_grad("model.onnx", "x"), "takes a module"),
         (lambda m: baton.with_weights(m, {"gama": X}), "the nearest is 'gamma'"),
         (lambda m: baton.with_weights(m, {"gamma": X}), r"'gamma' has shape \[2, 4\], and the model expects \[3\]"),

@@ -67,7 +67,7 @@ def value_and_grad(module: IRModule, wrt: str | Iterable[str], *, loss: Loss | N
     the first output, or of the sum of its elements.
 
     `loss` takes the outputs as Relay expressions and gives the one to use instead, or a dict of several. The variables
-    that it brings in, such as labels, become inputs.
+    that it brings in, such as labels, become inputs. One that is named as an input or a weight in `wrt` stands for it.
     """
     if not isinstance(module, IRModule):
         raise ArgumentError(f"value_and_grad takes a module, such as baton.load gives, not {type(module).__name__}")
@@ -119,5 +119,9 @@ def _with_loss(main: Function, loss: Loss | None) -> tuple[Function, list[str]]:
     name, first = next(iter(outputs.items()))
     if not is_real(first.checked_type):
         raise InputError(f"the first output, {name!r}, has type {first.checked_type}, and only floats have gradients")
-    body, own = ir.Tuple(outputs.values()), set(main.params)
-    return Function([*main.params, *(v for v in ir.free_vars(body) if v not in own)], body), list(outputs)
+    body, params = ir.Tuple(outputs.values()), {param.name_hint: param for param in main.params}
+    same = {variable: params.setdefault(variable.name_hint, variable) for variable in ir.free_vars(body)}
+    for variable, param in same.items():
+        if variable.known_type != param.known_type:
+            raise InputError(f"{param.name_hint!r} is {param.known_type}, and {variable.known_type} in the loss")
+    return Function(params.values(), ir.substitute(body, same)), list(outputs)

@@ -37,8 +37,8 @@ def weight_gradient(k: Kernel, attrs: WeightGradient, sink: Sink, data: te.Tenso
     band = _band(lines, length)
 
     def left(group: Shape, row: Size, step: Shape) -> loops.Expr:
-        (tap, channel), (image, *position) = place(row), (*step[:-3], step[-3] * band + step[-2], step[-1])
-        return padded[(image, *window.padded_position(position, tap), group[0] * inputs + channel)]
+        (tap, channel), pixel = place(row), (*step[:-3], step[-3] * band + step[-2], step[-1])
+        return padded[(pixel[0], *window.padded_position(pixel[1:], tap), group[0] * inputs + channel)]
 
     def finish(group: Shape, row: Size, column: Size, total: loops.Expr) -> None:
         sink(attrs.arranged(*place(row), group[0] * outputs + column), total)

@@ -323,7 +323,7 @@ class RoiAlign(RegionPooling):
         stop = _within(Floor()((last + 1 - origin) / step) + 1, zero, count)
         numbers = first + (ramp(self.sample_ratio, 2, 4, dtype) if is_fixed else _numbers(stop - first))
         x, sides = _within(origin + numbers * step, zero, last), const([0, 1], dtype)
-        weights = Where()(sides > 0, x - Floor()(x), 1 - (x - Floor()(x)))
+        weights: Expr = Where()(sides > 0, x - Floor()(x), 1 - (x - Floor()(x)))
         weights = weights / Maximum()(count, one) if self.mode == "avg" else weights
         whole = LogicalAnd()(Equal()(stop - first, count), count > 0)
         return _Taps(Minimum()(Floor()(x) + sides, last), weights, numbers < stop, whole)
