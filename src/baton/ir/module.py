@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterator, Mapping
 from typing import Any
 
 from baton.errors import ArgumentError, BatonError, UnsupportedError
@@ -14,6 +14,18 @@ from baton.ir.node import DictAttrs, Program
 from baton.ir.rewrite import substitute
 from baton.ir.traversal import free_type_vars, free_vars
 from baton.ir.types import GlobalTypeVar
+
+
+class _Items(ItemsView[Any, Any]):
+    def __getitem__(self, position: Any) -> Any:
+        return list(self)[position]
+
+
+class _Table(dict[Any, Any]):
+    """Relay programs pick from `items()` by position."""
+
+    def items(self) -> Any:
+        return _Items(self)
 
 
 class IRModule(Program):
@@ -31,8 +43,8 @@ class IRModule(Program):
             raise ArgumentError(f"IRModule takes a dict of functions, not a {kind}; IRModule.from_expr takes one alone")
         if global_infos:
             raise UnsupportedError("global_infos belong to Relax programs, which Baton does not take")
-        self.functions: dict[GlobalVar, Function] = {}
-        self.type_definitions: dict[GlobalTypeVar, TypeData] = {}
+        self.functions: dict[GlobalVar, Function] = _Table()
+        self.type_definitions: dict[GlobalTypeVar, TypeData] = _Table()
         self.attrs = DictAttrs(attrs)
         self._globals: dict[str, GlobalVar] = {}
         self._types: dict[str, GlobalTypeVar] = {}

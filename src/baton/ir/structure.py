@@ -18,6 +18,7 @@ from baton.ir import adt, expr, types
 from baton.ir.functional import Function, If, Let, RefCreate, RefRead, RefWrite
 from baton.ir.module import IRModule
 from baton.ir.operator import Attrs
+from baton.ir.relations import TypeRelation
 from baton.runtime.ndarray import NDArray
 
 _COMPUTATIONS = (expr.Call, Function, Let, If, RefCreate, RefRead, RefWrite, adt.Match)
@@ -82,7 +83,9 @@ class _Speller:
             case types.TensorType():
                 return ((item.dtype, *(size.key if isinstance(size, Dim) else size for size in item.shape)),)
             case types.FuncType():
-                return "FuncType", _Binding(item.type_params), item.children
+                return "FuncType", _Binding(item.type_params), (*item.children, *item.type_constraints)
+            case TypeRelation():
+                return ("TypeRelation", item.func.name, item.num_inputs), item.attrs, item.args
             case types.Type():
                 return type(item).__name__, item.children
             case Attrs():

@@ -187,10 +187,11 @@ class FuncType(Type):
 
     def __eq__(self, other: object) -> bool:
         """The names of type parameters do not matter."""
-        return (
-            isinstance(other, FuncType)
-            and [p.kind for p in self.type_params] == [p.kind for p in other.type_params]
-            and self.children == other.instantiate(self.type_params).children
+        if not isinstance(other, FuncType) or [p.kind for p in self.type_params] != [p.kind for p in other.type_params]:
+            return False
+        names: dict[Type, Type] = dict(zip(other.type_params, self.type_params, strict=True))
+        return self.children == other.instantiate(self.type_params).children and self.type_constraints == tuple(
+            constraint.substitute(names) for constraint in other.type_constraints
         )
 
     def __hash__(self) -> int:

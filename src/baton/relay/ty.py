@@ -13,6 +13,7 @@ from baton.ir import (
     TypeKind,
     TypeVar,
 )
+from baton.ir.relations import TypeRelation
 
 __all__ = [
     "Any",
@@ -26,6 +27,7 @@ __all__ = [
     "Type",
     "TypeCall",
     "TypeKind",
+    "TypeRelation",
     "TypeVar",
     "is_dynamic",
     "scalar_type",

@@ -24,13 +24,13 @@ class TypeFunctor:
         return self._default(typ)
 
     visit_func_type = visit_global_type_var = visit_incomplete_type = visit_ref_type = visit_tensor_type = _dispatch
-    visit_tuple_type = visit_type_call = visit_type_data = visit_type_var = _dispatch
+    visit_tuple_type = visit_type_call = visit_type_data = visit_type_relation = visit_type_var = _dispatch
 
 
 class TypeVisitor(TypeFunctor):
     def _default(self, typ: Any) -> Any:
         parts = (typ.header, *typ.type_vars) if isinstance(typ, ir.TypeData) else typ.children
-        for part in (*getattr(typ, "type_params", ()), *parts):
+        for part in (*getattr(typ, "type_params", ()), *getattr(typ, "type_constraints", ()), *parts):
             self.visit(part)
 
 
@@ -39,6 +39,6 @@ class TypeMutator(TypeFunctor):
         if isinstance(typ, ir.TypeData):
             return ir.TypeData(self.visit(typ.header), map(self.visit, typ.type_vars), typ.constructors)
         if isinstance(typ, ir.FuncType):
-            params = list(map(self.visit, typ.type_params))
-            return ir.FuncType(map(self.visit, typ.arg_types), self.visit(typ.ret_type), params, typ.type_constraints)
+            params, constraints = list(map(self.visit, typ.type_params)), list(map(self.visit, typ.type_constraints))
+            return ir.FuncType(map(self.visit, typ.arg_types), self.visit(typ.ret_type), params, constraints)
         return typ.map(self.visit)

@@ -5,10 +5,11 @@ from typing import Any
 
 import llvmlite.binding as _llvm
 
+from baton.relay.backend.generic_functions import GenericFunc, get_native_generic_func, override_native_generic_func
 from baton.relay.backend.targets import Target, TargetKind
 from baton.runtime.ndarray import Device as _Device
 
-create = Target
+create, generic_func = Target, GenericFunc
 
 
 def current_target(allow_none: bool = True) -> Target | None:
@@ -21,6 +22,10 @@ def arm_cpu(model: str = "unknown", options: str | None = None) -> Target:
 
 def micro(model: str = "unknown", options: str | None = None) -> Target:
     return Target(f"c -model={model} {options or ''}")
+
+
+def vta(model: str = "unknown", options: str | None = None) -> Target:
+    return Target(f"ext_dev -device=vta -keys=vta,cpu -model={model} {options or ''}")
 
 
 def cuda(model: str = "unknown", arch: str | None = None, options: str | None = None) -> Target:

@@ -14,6 +14,7 @@ from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op, Var
 from baton.ir.functional import Function
 from baton.ir.module import IRModule
 from baton.ir.node import DictAttrs
+from baton.ir.relations import EnvFunc
 from baton.ir.span import SourceName, located
 from baton.ir.table import attributes
 from baton.ir.table.records import BY_KEY, OWN_ATTRS, SIZE, InPlace, Record, flag
@@ -47,6 +48,7 @@ def _tensor(text: str) -> NDArray:
 
 
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "EnvFunc": EnvFunc,
     "Op": Op.get,
     "SourceName": SourceName,
     "runtime.BoxBool": {"true": True, "false": False}.__getitem__,

@@ -8,6 +8,7 @@ from baton.dims import Dim
 from baton.ir import adt, expr, functional, types
 from baton.ir.expr import Expr, Var
 from baton.ir.node import DictAttrs
+from baton.ir.relations import EnvFunc, TypeRelation
 from baton.ir.span import SourceName, Span
 from baton.ir.types import GlobalTypeVar, Type, TypeKind, TypeVar
 
@@ -45,6 +46,7 @@ RECORDS = (
     Record("GlobalTypeVar", GlobalTypeVar, name_hint=str, kind=_KIND),
     Record("IncompleteType", types.IncompleteType, kind=_KIND),
     Record("FuncType", types.FuncType, arg_types=[Type], ret_type=Type, type_params=[TypeVar], type_constraints=[Type]),
+    Record("TypeRelation", TypeRelation, func=EnvFunc, args=[Type], num_inputs=_NUMBER, attrs=object),
     Record("relay.RefType", types.RefType, value=Type),
     Record("TypeCall", types.TypeCall, func=Type, args=[Type]),
     Record("relay.Id", expr.Id, name_hint=str),

@@ -14,6 +14,7 @@ from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op
 from baton.ir.module import IRModule
 from baton.ir.node import DictAttrs
 from baton.ir.operator import Attrs
+from baton.ir.relations import EnvFunc
 from baton.ir.span import SourceName, Span
 from baton.ir.table import attributes
 from baton.ir.table.records import OWN_ATTRS, InPlace, Record, record_of
@@ -140,6 +141,8 @@ class _Writer:
                 return _text("Op", value.name)
             case SourceName():
                 return _text("SourceName", value.name)
+            case EnvFunc():
+                return _text("EnvFunc", value.name)
             case NDArray() | np.ndarray():
                 return _text("runtime.NDArray", _base64(value))
             case bool():

@@ -6,6 +6,7 @@ from baton import ir
 from baton.errors import TypeCheckError
 from baton.ir import Expr, IRModule, Type, TypeKind, Var
 from baton.ir.coverage import unmatched_cases
+from baton.ir.relations import TypeRelation
 from baton.ir.traversal import binders
 
 __all__ = ["Feature", "check_constant", "check_kind", "detect_feature", "unmatched_cases", "well_formed"]
@@ -76,7 +77,9 @@ def check_kind(t: Type | ir.TypeData, mod: IRModule | None = None) -> TypeKind:
             raise TypeCheckError(f"{t.func} takes {count} type arguments, and is given {len(parts)}")
     for part in parts:
         require(part, TypeKind.Type)
-    return TypeKind.Type
+    for constraint in t.type_constraints if isinstance(t, ir.FuncType) else ():
+        require(constraint, TypeKind.Constraint)
+    return TypeKind.Constraint if isinstance(t, TypeRelation) else TypeKind.Type
 
 
 class Feature(IntEnum):

@@ -34,9 +34,12 @@ from baton.ir import Expr as BaseExpr
 from baton.ir import Expr as RelayExpr
 from baton.ir import Function as BaseFunc
 from baton.ir import RefType as RelayRefType
+from baton.ir.relations import EnvFunc, TypeRelation
 from baton.passes.fake_quantization import AffineType, TensorAffineType, TupleAffineType
 from baton.relay.op import register_op_attr
 from baton.relay.transform import instrument
 
 # TVM spreads these names over several modules.
-adt = affine_type = attrs = base = expr = function = module = op = tensor_type = type = sys.modules[__name__]
+adt = affine_type = attrs = base = expr = function = module = op = tensor_type = type = type_relation = sys.modules[
+    __name__
+]
