@@ -49,12 +49,14 @@ def get_network(
         raise BatonError(f"{name} takes an input of {rank} axes, not {shape}")
     filename = f"relay-{name}-{f'{layout}-' if layout else ''}{','.join(map(str, shape))}.json"
     if (cached := _load_cache(cache_dir, filename)) is None:
-        _save_cache(cache_dir, filename, cached := _get_network(name, shape, layout))
+        _save_cache(cache_dir, filename, cached := _get_network((name, shape, layout)))
     module, weights, inputs = cached
     return module, load_param_dict(weights), inputs
 
 
-def _get_network(name: str, shape: Sequence[int], layout: str | None) -> list[Any]:
+def _get_network(request: Sequence[Any]) -> list[Any]:
+    """`request` is a name, a shape and perhaps a layout. Data-set scripts map this over a pool of processes."""
+    name, shape, layout, *_ = *request, None
     if name == "dcgan":
         module, params = testing.dcgan.get_workload(shape[0], shape[1:], layout=layout or "NHWC")
     else:
