@@ -59,7 +59,8 @@ def compile(
 
     `target` is "llvm" for this machine, with `-mcpu=`, `-mattr=` or `-mtriple=` for another. `threads` defaults to all
     the cores that the process may use. `shapes` fixes the shapes of inputs; sizes that stay symbolic are settled on
-    each run. `exact` rules out Winograd convolution, which can spread a NaN or an infinity to neighbouring pixels.
+    each run. `exact` rules out Winograd convolution, Winograd's inner product and Strassen's scheme. They round
+    differently from the plain sum, can turn an infinity into NaN, and the first can spread it to neighbouring pixels.
     `params` holds the weights that the model takes as inputs, as a dict or as the path of a file.
     `calibration` is what `baton.calibrate` gave for a partitioned module; each back end gets its subgraphs' part.
     The `target` "c" builds what `baton.export_c` writes with the system's C compiler, to try it on this machine.

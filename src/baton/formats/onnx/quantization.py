@@ -6,10 +6,10 @@ from baton import dims, dtypes
 from baton.errors import OpError
 from baton.formats.onnx.layers import mat_mul
 from baton.formats.onnx.reader import element_type
-from baton.formats.onnx.registry import Node, as_type, converts, like
+from baton.formats.onnx.registry import Ints, Node, converts, like
 from baton.formats.onnx.windows import conv
 from baton.ir import Constant, Expr, const
-from baton.ops.base import axis_of, common_dtype, replaced, require_shape
+from baton.ops.base import as_type, axis_of, common_dtype, replaced, require_shape
 from baton.ops.binary import Maximum, Minimum, Where
 from baton.ops.dynamic import positions
 from baton.ops.indexing import Take
@@ -19,7 +19,6 @@ from baton.ops.qnn.rounding import RoundToInteger
 from baton.ops.reduction import Max, Min
 from baton.ops.shape import ExpandDims, Reshape, along, reshape
 
-Ints = tuple[int, ...]
 _QUANTIZED = ("int8", "uint8", "int16", "uint16")
 
 

@@ -12,14 +12,12 @@ from baton.formats.onnx.microsoft.attention import DOMAIN, attend_packed
 from baton.formats.onnx.microsoft.fused import biased, standard_operator
 from baton.formats.onnx.microsoft.normalization import embed_layer_normalization
 from baton.formats.onnx.reductions import softmax, softmax_over_trailing_axes
-from baton.formats.onnx.registry import Node, converts
+from baton.formats.onnx.registry import Ints, Node, converts
 from baton.ir import Expr, const
 from baton.ops.base import require_rank
 from baton.ops.binary import Where
 from baton.ops.shape import reshape, swap_last_axes, transpose
 from baton.ops.slicing import concatenate
-
-Ints = tuple[int, ...]
 
 
 @converts("QuantizeLinear", domain=DOMAIN)
