@@ -4,8 +4,8 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -43,6 +43,15 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise BatonError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """For files that must match: none is replaced until all are whole."""
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            file = stack.enter_context(writing(path))
+            file.write(content)
+            file.flush()
 
 
 @contextmanager

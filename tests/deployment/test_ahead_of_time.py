@@ -64,16 +64,16 @@ def test_the_earlier_forms_of_compile_and_run():
 
 @needs_compiler
 def test_parameters_odd_names_a_runner_and_a_checker(tmp_path, capsys):
-    a, b, c, w = (relay.var(name, shape=(3,), dtype="int8") for name in ("in:0", "in/0", "int", "w"))
-    inputs, seen = {"in:0": [1, 2, 3], "in/0": [1, 1, 1], "int": [0, 0, 9]}, []
+    a, b, c, w = (relay.var(name, shape=(3,), dtype="int8") for name in ("in:0", "in/0", "errno", "w"))
+    inputs, seen = {"in:0": [1, 2, 3], "in/0": [1, 1, 1], "errno": [0, 0, 9]}, []
     model = aot.AOTTestModel(
         relay.Function([a, b, c, w], a * w - b + c), inputs, {"y": [1, 3, 15]}, 1, params={"w": np.int8([2] * 3)}
     )
-    runner = aot.AOTTestRunner(prologue='printf("%d\\n", TVMGEN_DEFAULT_IN_0_SIZE);')
+    runner = aot.AOTTestRunner(includes=["errno.h"], prologue='printf("%d\\n", TVMGEN_DEFAULT_IN_0_SIZE);')
     aot.compile_and_run(model, runner, "c", True, test_dir=tmp_path, verbose=True, checker=seen.append)
     assert capsys.readouterr().out == "3\n" and seen == [str(tmp_path / "test")]
     assert (
-        "void *in_0;\n    void *in_0_1;\n    void *int_;"
+        "void *in_0;\n    void *in_0_1;\n    void *errno_;"
         in (tmp_path / "test/codegen/host/include/tvmgen_default.h").read_text()
     )
     with pytest.raises(AssertionError, match="element 2 is 14"):

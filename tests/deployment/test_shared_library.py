@@ -157,3 +157,13 @@ def test_tvms_helper_links_sources(tmp_path):
     (tmp_path / "seven.c").write_text("int seven(void) { return SEVEN; }")
     cc.cross_compiler("cc", ["-DSEVEN=7"])("seven.so", ["seven.c"], cwd=tmp_path)
     assert ctypes.CDLL(tmp_path / "seven.so").seven() == 7
+
+
+def test_a_name_with_a_version_is_a_library_and_the_users_header_is_spared(tmp_path, command_line):
+    (tmp_path / "m.relay").write_text("def @main(%x: Tensor[(2), float32]) { negative(%x) }")
+    (header := tmp_path / "libm2.h").write_text("int mine(void);")
+    assert "libm2.h would destroy" in command_line("compile m.relay -o libm2.so.1.0")[2]
+    header.unlink()
+    assert command_line("compile m.relay -o libm2.so.1.0")[0] == 0 and "model_run" in header.read_text()
+    x, y = np.float32([1, -2]), np.zeros(2, "float32")
+    assert ctypes.CDLL(tmp_path / "libm2.so.1.0").model_run(x.ctypes, y.ctypes) == 0 and y.tolist() == [-1, 2]

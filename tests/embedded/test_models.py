@@ -238,13 +238,47 @@ def test_the_commands(command_line, tmp_path, monkeypatch, quick_compiler):
     for model in ("m.relay --target c", "m.baton"):
         assert command_line(f"run {model} -i in.npz -o out.npz")[0] == 0
         np.testing.assert_equal(np.load(tmp_path / "out.npz")["out0"], VALUES**2)
+    assert command_line(f"{fixed} -o new/c --dump-code relay")[0] == 0 and (tmp_path / "new/c.relay").exists()
+    monkeypatch.setenv("CFLAGS", "-DNAME='x")
+    assert "CFLAGS" in command_line("run m.relay --target c")[2]
     monkeypatch.setenv("CC", "no-such-compiler")
     for line, status, complaint in [
         ("run m.relay --target c", 1, "needs a C compiler"),
         ("compile m.relay --target c -o c", 1, "--input-shapes"),
+        (f"{fixed} -o c --tuning-records none.json", 1, "cannot read none.json"),
+        ("tune m.relay --target c -o records.json", 1, "nothing to tune"),
         (f"{fixed} -o in.npz", 1, "this is a file"),
         (f"{fixed} -o c --prefix 2fast", 1, "cannot start a C name"),
         ("compile m.relay -o m.baton --with-main", 2, "--target c"),
     ]:
         code, _, errors = command_line(line)
         assert code == status and complaint in errors
+
+
+def test_a_compiled_file_counts_the_weights_in_its_c(command_line, tmp_path, quick_compiler):
+    baton.compile(module_of(X * relay.const(VALUES)), target="c").save(tmp_path / "m.baton")
+    assert "Weights      24 B" in command_line("inspect m.baton")[1]
+
+
+def test_main_takes_neither_fewer_bytes_nor_more(tmp_path):
+    baton.export_c(module_of(-X), tmp_path, with_main=True)
+    program = build(tmp_path, "-O0")
+    for size, complaint in ((23, b"ends within the 24 bytes"), (25, b"goes on after the 24 bytes")):
+        done = call(program, stdin=bytes(size), status=1)
+        assert complaint in done.stderr and not done.stdout
+
+
+def test_a_failure_replaces_no_file_and_the_users_main_is_spared(tmp_path):
+    def attempt(message):
+        before = {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
+        with pytest.raises(baton.BatonError, match=message):
+            baton.export_c(module_of(X + X), tmp_path, prefix="new", with_main=True)
+        assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
+
+    for _ in range(2):
+        baton.export_c(module_of(-X), tmp_path, with_main=True)
+    (tmp_path / "model.json").unlink()
+    (tmp_path / "model.json").mkdir()
+    attempt(r"cannot write .*model\.json")
+    (tmp_path / "main.c").write_text("int main(void) { return 0; }")
+    attempt(r"main\.c would destroy")

@@ -3,19 +3,14 @@
 import shlex
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from baton import target
-from baton.cli import console, opening, options
-from baton.cli.embedded import write_c
-from baton.errors import FormatError
-from baton.report.terminal import amount, count
+from baton.cli import console, embedded, opening, options
+from baton.errors import BatonError, FormatError
 from baton.runtime import artifact, storage
-
-if TYPE_CHECKING:
-    from baton.ir import IRModule
 
 
 class OutputFormat(StrEnum):
@@ -64,6 +59,7 @@ def compile_(
     passed_over: Annotated[list[str] | None, typer.Option(*_PASSED_OVER, hidden=True)] = None,
 ) -> None:
     """Compile a model to a .baton file or a .so library, where sizes may stay open; or, with --target c, to C."""
+    from baton.embedded import shared
     from baton.formats import load
 
     added = {"mtriple": mtriple, "mcpu": mcpu, "mattr": mattr}
@@ -72,65 +68,46 @@ def compile_(
     if artifact.is_artifact(model):
         raise FormatError(f"{model} is already compiled")
     is_archive = output_format is OutputFormat.mlf
-    is_library = not is_archive and output.suffix == ".so"
-    is_folder = not is_archive and machine.scalar and output.suffix not in (".baton", ".so", ".tar")
+    is_library = not is_archive and shared.names_library(output)
+    is_folder = machine.scalar and not (is_archive or is_library or output.suffix in (".baton", ".tar"))
     _allow("--with-main", with_main, is_folder, "it is for --target c and a folder")
     _allow("--prefix", prefix is not None, is_folder or is_library, "it is for --target c and a folder, or for a .so")
     _allow("--calibration", calibration, not is_archive and not is_library, "it is for a .baton file or a folder of C")
-    _allow(
-        "--executor",
-        executor,
-        executor in ("aot", "aot" if is_archive else "graph"),
-        'it is "aot"; or "graph", but not for mlf',
-    )
+    _allow("--executor", executor, executor in ("aot", "graph"), 'it is "aot" or "graph"')
+    _allow("--executor", executor == "graph", not is_archive, 'mlf needs "aot"')
     _allow("--runtime", runtime, runtime in ("cpp", "crt"), 'it is "cpp" or "crt"')
     _allow("--output-format", is_archive, machine.scalar, "mlf is for --target c")
     prefix = "model" if prefix is None else prefix
-    if not is_folder:
-        for written in (output, *[output.with_suffix(".h")] * is_library):
-            opening.check_output(written, model, params, calibration, tuning_records)
-    if dump_code:
-        from baton.relay.backend.dumps import write_dumps
-
-        write_dumps(load(model, shapes, params=params), target_name, dump_code, output)
-    if is_folder:
-        write_c(model, output, shapes, params, calibration, prefix, with_main)
-        return
-    if is_archive:
-        interface = {"interface-api": executor_aot_interface_api, "unpacked-api": executor_aot_unpacked_api}
-        interface |= {"workspace-byte-alignment": executor_aot_workspace_byte_alignment}
-        _write_archive(load(model, shapes, params=params), output, target_name, interface, module_name)
-        return
+    outputs = _in_folder(output, with_main) if is_folder else [output]
+    for written in [*outputs, shared.header_of(output)] if is_library else outputs:
+        opening.check_output(written, model, params, calibration, tuning_records)
+    linker = shared.linker(machine, cross_compiler, cross_compiler_options) if is_library else []
     with opening.tuned(model, tuning_records):
-        if is_library:
-            from baton.embedded import shared
-
-            command, module = (
-                shared.linker(machine, cross_compiler, cross_compiler_options),
-                load(model, shapes, params=params),
-            )
-            with console.progress_bar() as progress:
-                compiled: storage.Compiled = shared.write_library(
-                    module, output, machine, command, prefix, {}, exact, progress
-                )
+        module, ranges = load(model, shapes, params=params), opening.read_calibration(calibration)
+        if is_folder:
+            embedded.write_c(module, output, ranges, prefix, with_main)
+        elif is_archive:
+            interface = {"interface-api": executor_aot_interface_api, "unpacked-api": executor_aot_unpacked_api}
+            interface |= {"workspace-byte-alignment": executor_aot_workspace_byte_alignment}
+            embedded.write_archive(module, output, target_name, interface, module_name)
+        elif is_library:
+            embedded.write_library(module, output, machine, linker, prefix, exact)
         else:
-            module, ranges = load(model, shapes, params=params), opening.read_calibration(calibration)
             storage.write(compiled := opening.compile_module(module, machine, exact, calibration=ranges), output)
-    made = f"{output} and {output.with_suffix('.h')}" if is_library else output
-    size = amount(compiled.weight_bytes, "B")
-    console.note(f"Wrote {made}: {count(len(compiled.steps), 'kernel')} for {machine.cpu}, {size} of weights.")
+            console.note(f"Wrote {output}: {embedded.contents(compiled)}.")
+        if dump_code:
+            from baton.relay.backend.dumps import write_dumps
+
+            write_dumps(module, target_name, dump_code, output)
+
+
+def _in_folder(folder: Path, with_main: bool) -> list[Path]:
+    """The files of C that may be there already."""
+    if folder.exists() and not folder.is_dir():
+        raise BatonError(f"cannot write {folder}: C goes in a folder, and this is a file")
+    return [folder / name for name in ("model.c", "model.h", "model.json", *["main.c"] * with_main) if folder.is_dir()]
 
 
 def _allow(option: str, given: object, suits: bool, rule: str) -> None:
     if given and not suits:
         raise typer.BadParameter(rule, param_hint=option)
-
-
-def _write_archive(module: "IRModule", output: Path, target_name: str, interface: dict[str, Any], name: str) -> None:
-    from baton import relay
-    from baton.relay.backend import Executor, aot
-
-    built = relay.build(module, target_name, executor=Executor("aot", interface), runtime="crt", mod_name=name)
-    aot.export_model_library_format(built, output)
-    code = aot.library_of(built).code
-    console.note(f"Wrote {output}: {code.weight_bytes:,} bytes of weights and a workspace of {code.arena_bytes:,}.")

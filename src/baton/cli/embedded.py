@@ -1,34 +1,49 @@
-"""`baton compile --target c`."""
+"""What `baton compile` writes for a program in C: a folder of source, an archive of it, or a shared library."""
+
+from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from baton.cli import console, opening
-from baton.cli.options import Shapes
-from baton.errors import BatonError
-from baton.report.terminal import count
+from baton.cli import console
+from baton.report.terminal import amount, count
+from baton.runtime.storage import Compiled
+from baton.target import Target
+
+if TYPE_CHECKING:
+    from baton.ir import IRModule
 
 
-def write_c(
-    model: Path,
-    folder: Path,
-    shapes: Shapes,
-    params: Path | None,
-    calibration: Path | None,
-    prefix: str,
-    with_main: bool,
-) -> None:
+def write_c(module: IRModule, folder: Path, calibration: Any, prefix: str, with_main: bool) -> None:
     from baton.embedded import generate
-    from baton.formats import load
 
-    if folder.exists() and not folder.is_dir():
-        raise BatonError(f"cannot write {folder}: C goes in a folder, and this is a file")
-    for name in ["model.c", "model.h", "model.json", *["main.c"] * with_main] if folder.is_dir() else ():
-        opening.check_output(folder / name, model, params, calibration)
-    module, ranges = load(model, shapes, params=params), opening.read_calibration(calibration)
     with console.progress_bar() as progress:
-        code = generate(module, prefix, calibration=ranges, progress=progress)
-    code.write(folder, with_main)
+        code = generate(module, prefix, calibration=calibration, progress=progress)
+    *first, last = code.write(folder, with_main)
     console.note(
-        f"Wrote {folder}: {count(len(code.steps), 'step')}, "
+        f"Wrote {', '.join(first)} and {last} in {folder}: {count(len(code.steps), 'step')}, "
         f"{code.weight_bytes:,} bytes of weights and an arena of {code.arena_bytes:,}."
     )
+
+
+def write_archive(module: IRModule, output: Path, target_name: str, interface: dict[str, Any], name: str) -> None:
+    from baton import relay
+    from baton.relay.backend import Executor, aot
+
+    built = relay.build(module, target_name, executor=Executor("aot", interface), runtime="crt", mod_name=name)
+    aot.export_model_library_format(built, output)
+    code = aot.library_of(built).code
+    console.note(f"Wrote {output}: {code.weight_bytes:,} bytes of weights and a workspace of {code.arena_bytes:,}.")
+
+
+def write_library(module: IRModule, output: Path, machine: Target, linker: list[str], prefix: str, exact: bool) -> None:
+    from baton.embedded import shared
+
+    with console.progress_bar() as progress:
+        compiled = shared.write_library(module, output, machine, linker, prefix, {}, exact, progress)
+    console.note(f"Wrote {output} and {shared.header_of(output)}: {contents(compiled)}.")
+
+
+def contents(compiled: Compiled) -> str:
+    kernels, size = count(len(compiled.steps), "kernel"), amount(compiled.weight_bytes, "B")
+    return f"{kernels} for {compiled.target.cpu}, {size} of weights"

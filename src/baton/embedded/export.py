@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from baton.compiler.models import opened
@@ -32,5 +33,5 @@ def export_c(
     """
     module, fixed = opened(module, shapes, params, calibration)
     code = generate(module, prefix, fixed, calibration)
-    code.write(folder, with_main)
+    code.write(Path(folder), with_main)
     return code.description

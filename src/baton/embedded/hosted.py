@@ -1,7 +1,5 @@
 """Running a model's C on this machine: the system's compiler builds it, behind an entry of the `runtime.abi`."""
 
-import os
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from baton import target
 from baton.compiler.driver import Progress
 from baton.embedded import toolchain
-from baton.embedded.interface import MISALIGNED, Port
+from baton.embedded.interface import INCLUDE, MISALIGNED, Port
 from baton.embedded.model import CModel, generate
 from baton.embedded.running import HOOK
 from baton.errors import BatonError
@@ -26,8 +24,8 @@ def build(module: IRModule, shapes: Mapping[str, Sequence[int]], progress: Progr
     except BatonError as error:
         raise BatonError(f"the target 'c' cannot run here: {error}") from None
     progress("Compiling", 0, 1)
-    flags = ["-O2", "-ffp-contract=off", *code.flags, *shlex.split(os.environ.get("CFLAGS", ""))]
-    text = code.source.replace(f'#include "{code.stem}.h"', f"{code.header}\n{_entry(code)}", 1)
+    flags = ["-O2", "-ffp-contract=off", *code.flags, *toolchain.user_flags()]
+    text = code.source.replace(INCLUDE, f"{code.header}\n{_entry(code)}", 1)
     return Artifact(
         target=replace(target.host(), features=()),
         inputs=_specs(code.inputs),
@@ -37,9 +35,10 @@ def build(module: IRModule, shapes: Mapping[str, Sequence[int]], progress: Progr
         steps=code.steps,
         arena_bytes=abi.ALIGNMENT + code.arena_bytes,
         thread_bytes=0,
-        objects=(toolchain.object_code([*compiler, *flags], text, code.stem),),
+        objects=(toolchain.object_code([*compiler, *flags], text, "model"),),
         weights=memory.allocate(0),
         branches=code.branches,
+        linked_weight_bytes=code.weight_bytes,
     )
 
 

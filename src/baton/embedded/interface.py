@@ -1,14 +1,18 @@
 """What a model's C shows to the firmware: its header, and a `main.c` to try it with."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
-from baton import dims, dtypes
+from baton import dims, dtypes, files
 from baton.codegen.c import blocks
 from baton.codegen.c.text import element_type
 from baton.embedded import names
+from baton.errors import BatonError
 from baton.runtime.artifact import TensorSpec
 
 MISALIGNED = 1  # The statuses of faults follow this one.
+HEADER_FILE = "model.h"
+INCLUDE = f'#include "{HEADER_FILE}"'
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,18 @@ def ports(specs: tuple[TensorSpec, ...], side: str) -> tuple[Port, ...]:
     )
 
 
+def spare_users_file(path: Path, text: str) -> None:
+    """For a name that the user did not choose: `text` may replace only a file that starts with the same comment."""
+    if path.is_file():
+        with files.reading(path) as file:
+            start = file.read(200)
+        if start and text.partition("\n")[0].encode() not in start:
+            raise BatonError(f"writing {path} would destroy a file that Baton did not write; move that first")
+
+
 @dataclass(frozen=True)
 class Interface:
     prefix: str
-    stem: str  # Of the files' names.
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     arena_bytes: int
@@ -139,14 +151,19 @@ int64_t {prefix}_fault_value(const void *arena);""")
             for port in self.inputs
             if port.bytes
         )
+        if total := sum(port.bytes for port in self.inputs):  # More is a sign of a wrong shape or element type.
+            reads += (
+                "    if (getchar() != EOF)\n"
+                f'        return stop("standard input goes on after the {total} bytes of the inputs");\n'
+            )
         writes = "".join(f"    fwrite({port.role}, 1, {macro(port.role, 'bytes')}, stdout);\n" for port in self.outputs)
-        arguments = [*(f"{port.role}" for port in every), "&memory"]
+        arguments = [*(port.role for port in every), "&memory"]
         return f"""\
 /* Runs the model once: the inputs' bytes come from standard input, and the outputs' go to standard output. */
 #include <stdio.h>
 #include <string.h>
 
-#include "{self.stem}.h"
+{INCLUDE}
 
 {arrays}static {prefix}_arena memory;
 

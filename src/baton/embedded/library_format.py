@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from baton import files
+from baton.embedded import names
 from baton.embedded.interface import Port
 from baton.embedded.model import CModel
 from baton.errors import BatonError
@@ -16,27 +18,9 @@ from baton.formats import archives, parameters
 
 _FORMAT_VERSION = 7
 _CPU = 1  # DLPack's number for the device.
-_RESERVED = re.compile(
-    "NULL|and|asm|auto|bool|break|case|catch|char|class|const|continue|default|delete|do|double|else|enum|explicit|"
-    "export|extern|false|float|for|friend|goto|if|inline|int|linux|long|mutable|namespace|new|not|operator|or|private|"
-    "protected|public|register|restrict|return|short|signed|sizeof|static|struct|switch|template|this|throw|true|try|"
-    "typedef|typeof|union|unix|unsigned|using|virtual|void|volatile|while|xor"
-)
 _PACKED_PARAMETERS = (
     "void *args, void *type_codes, int num_args, void *out_value, void *out_type_code, void *resource_handle"
 )
-
-
-def member_names(given: Iterable[str]) -> list[str]:
-    """Each name with `_` for what C does not allow, as microTVM has it; and made valid and distinct if that is not."""
-    taken: dict[str, str] = {}
-    for number, name in enumerate(given):
-        word = re.sub(r"[^A-Za-z0-9]", "_", name)
-        word = "_" * (not word or word[0].isdigit()) + word + "_" * bool(_RESERVED.fullmatch(word))
-        while word.upper() in taken:  # The macros are in capitals.
-            word += f"_{number}"
-        taken[word.upper()] = word
-    return list(taken.values())
 
 
 def mangled(name: str) -> str:
@@ -59,7 +43,7 @@ class Library:
     @cached_property
     def members(self) -> tuple[list[str], list[str]]:
         """Of the two structs."""
-        every = member_names([*(port.name for port in self.code.inputs), *self.output_names])
+        every = names.members([*(port.name for port in self.code.inputs), *self.output_names])
         return every[: len(self.code.inputs)], every[len(self.code.inputs) :]
 
     @property
@@ -71,17 +55,9 @@ class Library:
     @property
     def header(self) -> str:
         prefix, code = mangled(self.name), self.code
-        sizes = dict(
-            zip([*self.members[0], *self.members[1]], (p.bytes for p in (*code.inputs, *code.outputs)), strict=True)
-        )
-        parts = [
-            "\n".join(
-                f"#define {f'{prefix}_{name}_size'.upper()} {size}"
-                for name, size in sizes.items()
-                if name.lower() != "workspace"
-            )
-        ]
-        parts.append(f"#define {prefix.upper()}_WORKSPACE_SIZE {code.arena_bytes}")
+        tensors = zip(chain(*self.members), (*code.inputs, *code.outputs), strict=True)
+        sizes = {member.upper(): port.bytes for member, port in tensors} | {"WORKSPACE": code.arena_bytes}
+        parts = ["\n".join(f"#define {prefix.upper()}_{name}_SIZE {size}" for name, size in sizes.items())]
         if self.has_structs:
             for side, members in zip(("inputs", "outputs"), self.members, strict=True):
                 fields = "".join(f"    void *{member};\n" for member in members or ["none"])  # C has no empty structs.
@@ -143,8 +119,8 @@ static {code.prefix}_arena workspace;
 
     @property
     def metadata(self) -> dict[str, Any]:
-        def described(names: Iterable[str], ports: Sequence[Port]) -> dict[str, Any]:
-            return {name: {"dtype": port.dtype, "size": port.bytes} for name, port in zip(names, ports, strict=True)}
+        def described(keys: Iterable[str], ports: Sequence[Port]) -> dict[str, Any]:
+            return {name: {"dtype": port.dtype, "size": port.bytes} for name, port in zip(keys, ports, strict=True)}
 
         code = self.code
         main = {

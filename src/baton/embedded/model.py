@@ -15,7 +15,7 @@ from baton.compiler.schedule import Schedule
 from baton.compiler.shapes import check_sizes
 from baton.embedded import names
 from baton.embedded.graph import static_graph
-from baton.embedded.interface import Interface, Port, ports
+from baton.embedded.interface import HEADER_FILE, INCLUDE, Interface, Port, ports, spare_users_file
 from baton.embedded.offloaded import Unit
 from baton.embedded.running import FAULT_BYTES, Runner, statuses
 from baton.embedded.steps import Callees
@@ -64,21 +64,21 @@ class CModel(Interface):
     @property
     def whole_source(self) -> str:
         """With the header written out in it."""
-        return self.source.replace(f'#include "{self.stem}.h"', self.header, 1)
+        return self.source.replace(INCLUDE, self.header, 1)
 
-    def write(self, folder: files.PathLike, with_main: bool = False) -> None:
-        """Other files in `folder` are left as they are."""
-        texts = {f"{self.stem}.c": self.source, f"{self.stem}.h": self.header}
-        texts[f"{self.stem}.json"] = json.dumps(self.description, indent=2) + "\n"
+    def write(self, folder: Path, with_main: bool = False) -> list[str]:
+        """Gives the names of the files. Others in `folder` are left as they are."""
+        description = json.dumps(self.description, indent=2) + "\n"
+        texts = {"model.c": self.source, HEADER_FILE: self.header, "model.json": description}
         if with_main:
             texts["main.c"] = self.main
+            spare_users_file(folder / "main.c", self.main)
         try:
-            Path(folder).mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise BatonError(f"cannot make the folder {folder}: {error.strerror or error}") from error
-        for name, text in texts.items():
-            with files.writing(Path(folder, name)) as file:
-                file.write(text.encode())
+        files.write_together({folder / name: text.encode() for name, text in texts.items()})
+        return list(texts)
 
 
 def _describe(port: Port) -> dict[str, Any]:
@@ -91,10 +91,9 @@ def generate(
     prefix: str = "model",
     shapes: Mapping[str, Sequence[int]] | None = None,
     calibration: Any = None,
-    stem: str = "model",
     progress: Progress = quiet,
 ) -> CModel:
-    """Every external name starts with `prefix`, and the source includes `stem`.h."""
+    """Every external name starts with `prefix`."""
     prefix = names.checked_prefix(prefix)
     progress("Optimizing", 0, 1)
     main, callees = static_graph(module, shapes or {}), Callees(calibration)
@@ -112,12 +111,12 @@ def generate(
     offsets, top = program.plan_arena(schedule, lambda run: [size for size, _ in steps[run][0].scratch], alignment)
     arena_bytes = max(dims.evaluate(top, {}), FAULT_BYTES * any(step.faults for _, step in steps.values()))
     runner = Runner(schedule, steps, offsets, (*inputs, *outputs))
-    interface = Interface(prefix, stem, inputs, outputs, arena_bytes, alignment, runner.weights.bytes)
+    interface = Interface(prefix, inputs, outputs, arena_bytes, alignment, runner.weights.bytes)
 
     kernels, units = [callee.definition for callee in used], [x.code for x in used if isinstance(x.code, Unit)]
     prelude, math_functions = callees.support.prelude("\n".join(kernels), infinities=runner.weights.has_infinities)
     parts = [
-        f'/* A model that Baton {__version__} compiled: its kernels, weights and steps. */\n#include "{stem}.h"',
+        f"/* A model that Baton {__version__} compiled: its kernels, weights and steps. */\n{INCLUDE}",
         prelude,
         *kernels,
         *runner.weights.definitions,

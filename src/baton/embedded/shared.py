@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -17,16 +17,20 @@ from baton.compiler.models import opened
 from baton.compiler.tuned import Tuning, applying
 from baton.embedded import names, toolchain
 from baton.embedded.graph import one_graph
+from baton.embedded.interface import spare_users_file
 from baton.embedded.shared_interface import SharedInterface
 from baton.errors import BatonError, OpenSizeError, UnsupportedError
 from baton.files import PathLike
 from baton.formats.parameters import Params
 from baton.ir import IRModule, infer_types
+from baton.ir.signature import input_specs, output_specs
 from baton.runtime import pool
 from baton.runtime.artifact import Artifact
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+_SUFFIX = re.compile(r"\.so(\.\d+)*$")
 
 
 def export_shared_library(
@@ -54,14 +58,20 @@ def export_shared_library(
         write_library(module, Path(path), machine, command, prefix, fixed, exact)
 
 
+def names_library(path: Path) -> bool:
+    """As in `model.so`, or `libmodel.so.1`."""
+    return bool(_SUFFIX.search(path.name))
+
+
+def header_of(library: Path) -> Path:
+    return library.with_name(_SUFFIX.sub(".so", library.name)).with_suffix(".h")
+
+
 def linker(machine: targets.Target, cross_compiler: str | None, options: str) -> list[str]:
     """The command that links for `machine`."""
     if machine.scalar:
         raise UnsupportedError("a shared library is made from the target 'llvm'; the target 'c' gives source to build")
-    try:
-        flags = shlex.split(options)
-    except ValueError as error:
-        raise BatonError(f"the cross compiler's options {options!r} cannot be read: {error}") from None
+    flags = toolchain.split(options, "the cross compiler's options")
     if cross_compiler is None and machine.arch == targets.host().arch:
         try:
             return [*toolchain.compiler(), *flags]
@@ -87,13 +97,20 @@ def write_library(
     progress: Progress = quiet,
 ) -> Artifact:
     names.checked_prefix(prefix)
-    if path.suffix == ".h":
-        raise BatonError(f"cannot write {path}: that is the name of its header")
+    if path.is_dir() or path.suffix == ".h":
+        raise BatonError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'the name of its header'}")
     artifact = _one_call(infer_types(module), machine, shapes, exact, progress)
-    interface, threads = (
-        SharedInterface(artifact, prefix),
-        f'target triple = "{machine.triple}"\n{pool.source(machine)}',
-    )
+    interface = SharedInterface(artifact, prefix)
+    spare_users_file(header_of(path), interface.header)
+    library = _linked(artifact, interface, machine, command, path.name)
+    files.write_together({path: library, header_of(path): interface.header.encode()})
+    return artifact
+
+
+def _linked(
+    artifact: Artifact, interface: SharedInterface, machine: targets.Target, command: Sequence[str], soname: str
+) -> bytes:
+    threads = f'target triple = "{machine.triple}"\n{pool.source(machine)}'
     objects = [*artifact.objects, *cache.objects({cache.key(threads): threads}, lambda done: None)]
     with tempfile.TemporaryDirectory(prefix="baton-") as name:
         folder = Path(name)
@@ -104,14 +121,10 @@ def write_library(
         artifact.weights.tofile(folder / "weights")
         (folder / "exports").write_text(f"{{ global: {'; '.join(interface.exports)}; local: *; }};")
         # The workers outlive any call, so the library must never be unloaded.
-        options = ["--version-script", str(folder / "exports"), "-soname", path.name, "-z", "nodelete", "-z", "defs"]
+        options = ["--version-script", str(folder / "exports"), "-soname", soname, "-z", "nodelete", "-z", "defs"]
         flags = ["-shared", "-fPIC", "-O2", "-fwrapv", *(word for option in options for word in ("-Xlinker", option))]
         toolchain.run([*command, *flags], [*parts, "-lm", "-pthread"], folder / "library.so")
-        with (folder / "library.so").open("rb") as linked, files.writing(path) as file:
-            shutil.copyfileobj(linked, file)
-    with files.writing(path.with_suffix(".h")) as file:
-        file.write(interface.header.encode())
-    return artifact
+        return (folder / "library.so").read_bytes()
 
 
 def _one_call(
@@ -119,6 +132,8 @@ def _one_call(
 ) -> Artifact:
     refusal = "the model cannot become a shared library, and a .baton file can hold it"
     fix = "fix its open sizes with shapes= or --input-shapes"
+    for specs in (input_specs, output_specs):  # What these refuse, no .baton file holds either.
+        specs(module["main"])
     if subgraphs.has_subgraphs(module):
         raise UnsupportedError(f"{refusal}: it has offloaded subgraphs")
     progress("Optimizing", 0, 1)

@@ -41,12 +41,12 @@ def _is_fixed(spec: TensorSpec) -> bool:
 
 class SharedInterface:
     def __init__(self, artifact: Artifact, prefix: str) -> None:
-        self._artifact, self._prefix = artifact, names.checked_prefix(prefix)
+        self._artifact, self._prefix = artifact, prefix
         inputs, outputs = (
             ports(tuple(spec if _is_fixed(spec) else replace(spec, shape=()) for spec in specs), side)
             for specs, side in ((artifact.inputs, "in"), (artifact.outputs, "out"))
         )
-        self._interface = Interface(prefix, prefix, inputs, outputs, 0, abi.ALIGNMENT, artifact.weight_bytes)
+        self._interface = Interface(prefix, inputs, outputs, 0, abi.ALIGNMENT, artifact.weight_bytes)
         self._tensors = list(zip((*inputs, *outputs), (*artifact.inputs, *artifact.outputs), strict=True))
         self._sizes = [f"size_{word}" for word in names.identifiers(symbol.name for symbol in artifact.symbols)]
 

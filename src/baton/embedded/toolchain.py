@@ -14,9 +14,20 @@ from baton.files import PathLike
 _LONGEST_COMPLAINT = 4000
 
 
+def split(text: str, what: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise BatonError(f"{what}, {text!r}, cannot be read: {error}") from None
+
+
+def user_flags() -> list[str]:
+    return split(os.environ.get("CFLAGS", ""), "CFLAGS")
+
+
 def compiler() -> list[str]:
     """The command, with any arguments that `CC` gives it."""
-    chosen = shlex.split(os.environ.get("CC", ""))
+    chosen = split(os.environ.get("CC", ""), "CC")
     for name, *arguments in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(name):
             return [path, *arguments]
@@ -32,7 +43,8 @@ def run(command: Sequence[str], sources: Sequence[PathLike], output: Path) -> No
         raise BatonError(f"cannot run {command[0]}: {error.strerror or error}") from error
     if done.returncode or not output.exists():
         complaints = done.stderr.decode(errors="replace").replace(f"{output.parent}/", "").strip()
-        raise BatonError(f"{command[0]} rejects the C source:\n{complaints[:_LONGEST_COMPLAINT]}")
+        failure = "rejects the C source" if "-c" in command else "cannot compile and link the code"
+        raise BatonError(f"{command[0]} {failure}:\n{complaints[:_LONGEST_COMPLAINT]}")
 
 
 def object_code(command: Sequence[str], text: str, stem: str) -> bytes:

@@ -53,10 +53,11 @@ class Artifact:
     objects: tuple[bytes, ...]
     weights: Array
     branches: bool = False  # Whether it has branches or loops, so that a step may run any number of times.
+    linked_weight_bytes: int = 0  # Those that are inside the `objects`, as they are for the target "c".
 
     @property
     def weight_bytes(self) -> int:
-        return self.weights.nbytes
+        return self.weights.nbytes + self.linked_weight_bytes
 
 
 def is_artifact(path: files.PathLike) -> bool:
@@ -109,6 +110,7 @@ def describe(artifact: Artifact) -> dict[str, Any]:
         "thread_bytes": dims.to_json(artifact.thread_bytes),
         "object_bytes": [len(code) for code in artifact.objects],
         "branches": artifact.branches,
+        "linked_weight_bytes": artifact.linked_weight_bytes,
     }
 
 
@@ -132,4 +134,5 @@ def assemble(description: dict[str, Any], code: bytes, weights: Array) -> Artifa
         objects=tuple(objects),
         weights=weights,
         branches=description.get("branches", False),
+        linked_weight_bytes=description.get("linked_weight_bytes", 0),
     )

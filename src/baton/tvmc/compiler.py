@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from baton import embedded, files, relay
+from baton import files, relay
 from baton.compiler.tuned import applying
+from baton.embedded import shared
 from baton.errors import ArgumentError, UnsupportedError
 from baton.relay.backend import Executor, Runtime, targets
 from baton.relay.backend.aot import export_model_library_format
@@ -60,8 +61,8 @@ def compile_model(
         if mixed_precision:
             module = relay.transform.ToMixedPrecision()(module)
         write_dumps(module, target, dump_code or (), path)
-        if output_format == "so" and path.suffix == ".so":
-            embedded.export_shared_library(
+        if output_format == "so" and shared.names_library(path):
+            shared.export_shared_library(
                 for_compiler(module, target),
                 path,
                 targets.spelled(target),

@@ -129,8 +129,8 @@ def _graph(graph: Any, operators: list[str], buffers: list[Array], source: str) 
     # The converter joins the names of all that it fused, which runs to hundreds of characters.
     firsts = Counter(tensor.name.partition(";")[0] for tensor in tensors.values() if tensor.data is None)
 
-    def label(results: list[Tensor]) -> str:
-        name = results[0].name if results else ""
+    def label(number: int, results: list[Tensor]) -> str:
+        name = results[0].name if results else f"operator_{number}"
         return first if firsts[first := name.partition(";")[0]] == 1 else name
 
     operations = [
@@ -141,9 +141,9 @@ def _graph(graph: Any, operators: list[str], buffers: list[Array], source: str) 
             listed(entry, "Intermediates"),
             _options(entry),
             _vector(entry, "CustomOptions").tobytes(),
-            label(listed(entry, "Outputs")),
+            label(place, listed(entry, "Outputs")),
         )
-        for entry in _tables(graph, "Operators")
+        for place, entry in enumerate(_tables(graph, "Operators"))
     ]
     return Graph(listed(graph, "Inputs"), listed(graph, "Outputs"), operations)
 

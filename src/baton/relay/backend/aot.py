@@ -19,6 +19,8 @@ from baton.relay.backend.preparation import compile_graph, for_compiler, graph_l
 from baton.runtime import CompiledModel
 from baton.runtime.ndarray import Device, NDArray
 
+__all__ = ["AOTExecutorFactoryModule", "AotModule", "export_model_library_format"]
+
 
 def output_names(main: ir.Function, count: int) -> list[str]:
     """The model's own, or else those that this executor makes up."""

@@ -1,8 +1,5 @@
 """Checking a model's C: it is built with a `main` that calls it as firmware does, run here, and compared."""
 
-import os
-import shlex
-import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,8 +9,8 @@ import numpy as np
 
 from baton import dtypes, files
 from baton.dtypes import Array
-from baton.embedded import library_format, toolchain
 from baton.embedded.library_format import Library
+from baton.embedded.rehearsal import Rehearsal
 from baton.errors import BatonError, UnsupportedError
 from baton.ir import Function, IRModule
 from baton.relay import build_module
@@ -24,7 +21,23 @@ from baton.relay.frontend import from_tflite
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import gather, solve
 
+__all__ = [
+    "AOT_DEFAULT_RUNNER",
+    "AOTCompiledTestModel",
+    "AOTDataLinkage",
+    "AOTTestModel",
+    "AOTTestRunner",
+    "compile_and_run",
+    "compile_models",
+    "convert_to_relay",
+    "create_relay_module_and_inputs_from_tflite_file",
+    "generate_ref_data",
+    "get_dtype_range",
+    "run_and_check",
+]
+
 _FLOAT_TOLERANCE = 1e-3
+_NoEffect = object  # Marks the options that are about TVM's own passes, schedules, runtime and debugging.
 
 
 class MismatchError(BatonError, AssertionError):
@@ -112,16 +125,15 @@ def compile_models(
     use_unpacked_api: bool,
     workspace_byte_alignment: int = 8,
     constant_byte_alignment: int = 8,
-    enable_op_fusion: bool = True,
-    pass_config: Mapping[str, Any] | None = None,
-    use_runtime_executor: bool = True,
+    enable_op_fusion: _NoEffect = True,
+    pass_config: _NoEffect = None,
+    use_runtime_executor: _NoEffect = True,
     target: Any = "c",
     workspace_memory_pools: None = None,
     constant_memory_pools: None = None,
-    schedule_name: str | None = None,
+    schedule_name: _NoEffect = None,
     runtime: Runtime | None = None,
 ) -> list[AOTCompiledTestModel]:
-    """Baton chooses its own passes and schedules, whatever the options say of them."""
     options = {"interface-api": interface_api, "unpacked-api": use_unpacked_api}
     options |= {
         "workspace-byte-alignment": workspace_byte_alignment,
@@ -138,16 +150,16 @@ def run_and_check(
     models: Sequence[AOTCompiledTestModel],
     runner: AOTTestRunner,
     interface_api: str,
-    debug_calculated_workspaces: bool = False,
-    workspace_byte_alignment: int = 8,
-    constant_byte_alignment: int = 8,
-    data_linkage: AOTDataLinkage | None = None,
+    debug_calculated_workspaces: _NoEffect = False,
+    workspace_byte_alignment: _NoEffect = 8,
+    constant_byte_alignment: _NoEffect = 8,
+    data_linkage: _NoEffect = None,
     test_dir: files.PathLike | None = None,
     verbose: bool = False,
-    use_workspace_io: bool = False,
-    debug_last_error: bool = False,
+    use_workspace_io: _NoEffect = False,
+    debug_last_error: _NoEffect = False,
     checker: Callable[[str], object] | None = None,
-    print_output_on_mismatch: bool = False,
+    print_output_on_mismatch: _NoEffect = False,
 ) -> bool:
     """Link the models into one program, and raise unless it gives their `outputs`. The files stay in `test_dir`.
 
@@ -161,24 +173,11 @@ def run_and_check(
     inputs = b"".join(_input_bytes(each.model, library) for each, library in zip(models, libraries, strict=True))
     with tempfile.TemporaryDirectory(prefix="baton-") as temporary:
         folder = Path(test_dir or temporary, "test").absolute()
-        members = library_format.contents(libraries) | {"main.c": _main(libraries, runner).encode()}
-        for name, content in members.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-        flags = [flag for library in libraries for flag in library.code.flags] + shlex.split(
-            os.environ.get("CFLAGS", "")
-        )
-        command = [*toolchain.compiler(), "-O1", f"-I{folder}/codegen/host/include", *flags]
-        toolchain.run(command, [*(folder / name for name in members if name.endswith(".c")), "-lm"], folder / "runner")
-        done = subprocess.run([folder / "runner"], input=inputs, capture_output=True, cwd=folder)
-        log = (done.stdout + done.stderr).decode(errors="replace")
+        results, log = Rehearsal(libraries, runner.includes, runner.prologue, runner.epilogue).run(inputs, folder)
         if verbose:
             print(log, end="")
-        if done.returncode:
-            raise BatonError(f"the program stops with the status {done.returncode}: {log.strip()}")
-        with (folder / "outputs").open("rb") as file:
-            for each, library in zip(models, libraries, strict=True):
-                _compare(each.model, library, [file.read(port.bytes) for port in library.code.outputs])
+        for each, library, outputs in zip(models, libraries, results, strict=True):
+            _compare(each.model, library, outputs)
         if checker:
             checker(str(folder))
     return True
@@ -189,20 +188,20 @@ def compile_and_run(
     runner: AOTTestRunner,
     interface_api: str,
     use_unpacked_api: bool,
-    debug_calculated_workspaces: bool = False,
+    debug_calculated_workspaces: _NoEffect = False,
     workspace_byte_alignment: int = 8,
     constant_byte_alignment: int = 8,
-    enable_op_fusion: bool = True,
-    data_linkage: AOTDataLinkage | None = None,
-    use_runtime_executor: bool = True,
+    enable_op_fusion: _NoEffect = True,
+    data_linkage: _NoEffect = None,
+    use_runtime_executor: _NoEffect = True,
     target: Any = "c",
-    target_opts: Mapping[str, str] | None = None,
+    target_opts: _NoEffect = None,
     test_dir: files.PathLike | None = None,
     verbose: bool = False,
-    schedule_name: str | None = None,
-    debug_last_error: bool = False,
+    schedule_name: _NoEffect = None,
+    debug_last_error: _NoEffect = False,
     checker: Callable[[str], object] | None = None,
-    print_output_on_mismatch: bool = False,
+    print_output_on_mismatch: _NoEffect = False,
     runtime: Runtime | None = None,
 ) -> bool:
     """`compile_models`, and then `run_and_check`."""
@@ -229,55 +228,15 @@ def _compare(model: AOTTestModel, library: Library, results: Sequence[bytes]) ->
         actual, expected = np.frombuffer(result, dtypes.to_numpy(port.dtype)), np.ravel(model.outputs[name])
         if actual.size != expected.size:
             raise MismatchError(f"output {name!r} has {actual.size} elements, and {expected.size} are expected")
-        tolerance = (
-            _FLOAT_TOLERANCE * (port.dtype in dtypes.FLOATS)
-            if model.output_tolerance is None
-            else model.output_tolerance
-        )
-        is_close = np.isclose(actual.astype(float), expected.astype(float), rtol=0, atol=tolerance, equal_nan=True)
-        if (
-            wrong := np.flatnonzero(~is_close if tolerance or port.dtype in dtypes.FLOATS else actual != expected)
-        ).size:
+        if (wrong := np.flatnonzero(~_is_close(actual, expected, model.output_tolerance))).size:
             raise MismatchError(
                 f"output {name!r} of the model {model.name!r} is wrong in {wrong.size} of {actual.size} elements: "
                 f"element {wrong[0]} is {actual[wrong[0]]}, and {expected[wrong[0]]} is expected"
             )
 
 
-def _main(libraries: Sequence[Library], runner: AOTTestRunner) -> str:
-    headers = [*runner.includes, *(f"{library_format.mangled(library.name)}.h" for library in libraries)]
-    includes = "".join(f'#include "{header}"\n' for header in headers)
-    return f"""\
-#include <stdio.h>
-
-{includes}
-int main(void) {{
-    FILE *const results = fopen("outputs", "wb");
-    if (!results)
-        return 1;
-{runner.prologue}
-{"".join(map(_call, libraries))}{runner.epilogue}
-    return fclose(results) != 0;
-}}
-"""
-
-
-def _call(library: Library) -> str:
-    prefix, code = library_format.mangled(library.name), library.code
-    every = *code.inputs, *code.outputs
-    lines = [f"static {port.c_type} {port.c_name}[{max(port.count, 1)}];" for port in every]
-    lines += [f"if (fread({port.c_name}, 1, {port.bytes}, stdin) != {port.bytes}) return 1;" for port in code.inputs]
-    if library.has_structs:
-        for side, ports in (("inputs", code.inputs), ("outputs", code.outputs)):
-            lines.append(f"struct {prefix}_{side} {side} = {{{', '.join(port.c_name for port in ports) or '0'}}};")
-        arguments = "&inputs, &outputs"
-    else:
-        lines.append(f"struct {{ void *data; }} tensors[] = {{{', '.join(f'{{{port.c_name}}}' for port in every)}}};")
-        handles = ", ".join(f"{{&tensors[{number}]}}" for number in range(len(every)))
-        lines.append(f"union {{ void *handle; int64_t integer; }} args[] = {{{handles}}};")
-        arguments = f"args, NULL, {len(every)}, NULL, NULL, NULL"
-    lines.append(f"const int32_t status = {prefix}_run({arguments});")
-    lines.append(f"extern const char *{code.prefix}_status_text(int32_t status);")
-    lines.append(f"if (status) return fputs({code.prefix}_status_text(status), stderr), 1;")
-    lines += [f"fwrite({port.c_name}, 1, {port.bytes}, results);" for port in code.outputs]
-    return "    {\n" + "".join(f"        {line}\n" for line in lines) + "    }\n"
+def _is_close(actual: Array, expected: Array, tolerance: float | None) -> Array:
+    if actual.dtype.name not in dtypes.FLOATS and not tolerance:
+        return np.asarray(actual == expected)  # A float64 does not hold every int64.
+    allowed = _FLOAT_TOLERANCE if tolerance is None else tolerance
+    return np.asarray(np.isclose(actual.astype(float), expected.astype(float), rtol=0, atol=allowed, equal_nan=True))
