@@ -1,10 +1,12 @@
-"""Small models for the tests of tuning."""
+"""Small models and stand-ins for the tests of tuning."""
 
 import numpy as np
 from support import random_array
 
 import baton
 from baton import kernels, relay
+from baton.tuning import confirmation, driver
+from baton.tuning.trial import Outcome
 
 RANDOM = np.random.default_rng(0)
 X, WEIGHT = random_array(RANDOM, (6, 40)), random_array(RANDOM, (96, 40))
@@ -33,3 +35,33 @@ def configs_used(monkeypatch):
     used, prepare = [], kernels.prepare
     monkeypatch.setattr(kernels, "prepare", lambda *args: used.append(args[3]) or prepare(*args))
     return used
+
+
+class Scripted:
+    """In place of the workers: `ratio(trial)` is how long a config takes, against the default."""
+
+    width = 1
+
+    def __init__(self, ratio):
+        self.ratio, self.asked = ratio, []
+
+    def measure(self, trials, deadline):
+        for position, each in enumerate(trials):
+            self.asked.append(each)
+            usual = each.layer.flops * 5e-11
+            yield position, Outcome([self.ratio(each) * usual] * 7, [usual] * 7)
+
+    def close(self):
+        pass
+
+
+def scripted(monkeypatch, ratio, losers=lambda *_: []):
+    measurer = Scripted(ratio)
+    monkeypatch.setattr(driver, "Processes", lambda *_: measurer)
+    monkeypatch.setattr(confirmation, "losers", losers)
+    monkeypatch.setattr(confirmation, "rivals", lambda *_: [])
+    return measurer
+
+
+def wide_wins(each):
+    return 0.5 if each.config["vectors"] == 4 else 1.1

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from baton.runtime import CompiledModel, load_compiled
     from baton.runtime.backends import Arithmetic, Backend, CSource, LoadContext, Subgraph, register_backend
     from baton.runtime.pipeline import Pipeline
-    from baton.tuning import tune
+    from baton.tuning.driver import tune
 
 __all__ = [
     "Arithmetic",
@@ -93,12 +93,12 @@ _HOMES = {
     "partition": "baton.offload.partition",
     "Pipeline": "baton.runtime.pipeline",
     "pipeline": "baton.offload.splitting",
-    "tune": "baton.tuning",
+    "tune": "baton.tuning.driver",
     "TuningRecords": "baton.formats.tuning_records",
 }
 
 
-_PUBLIC_MODULES = ("autotvm", "compat", "meta_schedule", "onnx_backend", "relay", "tvmc", "te", "topi")
+_PUBLIC_MODULES = ("autotvm", "compat", "meta_schedule", "onnx_backend", "relay", "tvmc", "te", "topi", "vta")
 
 
 def __getattr__(name: str) -> object:

@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 from support import assert_close, onnx_model, random_array, run_onnxruntime
+from tuning_models import configs_used, narrow_knobs, scripted, wide_wins
 
 import baton
 from baton import relay, tvmc
@@ -25,18 +27,47 @@ def model(tmp_path):
     return tvmc.load(tmp_path / "layer.onnx", shape_dict={"x": [2, 16]})
 
 
-@pytest.mark.filterwarnings("ignore:the time ran out", "ignore:none of the tuning records")
-def test_load_tune_save_compile_and_run(model, tmp_path):
-    records = baton.TuningRecords.load(tvmc.tune(model, "llvm", seconds=1))
+def test_load_tune_save_compile_and_run(model, tmp_path, monkeypatch):
+    narrow_knobs(monkeypatch, [0, 4])
+    measurer, used = scripted(monkeypatch, wide_wins), configs_used(monkeypatch)
+    records = baton.TuningRecords.load(tvmc.tune(model, "llvm"))
+    [choice] = records.best().values()
+    assert choice.config["vectors"] == 4 and len(measurer.asked) == 2
     model.save(tmp_path / "saved.tar")
     again = tvmc.TVMCModel(model_path=tmp_path / "saved.tar")
     assert baton.TuningRecords.load(again.default_tuning_records_path()) == records
     package = tvmc.compile(again, "llvm")
+    assert used[-1] == choice.config
     del again  # The package is in its folder.
     result = tvmc.run(package, "cpu", inputs={"x": X}, benchmark=True, repeat=2, number=1)
     assert_close(result.get_output("output_0"), Y)
     result.save(tmp_path / "results")
     assert len(result.times.results) == 2 and list(np.load(tmp_path / "results.npz")) == ["output_0"]
+
+
+def test_tuning_goes_on_from_prior_records_and_they_overrule_nothing(model, tmp_path, monkeypatch):
+    narrow_knobs(monkeypatch, [0, 4])
+    measurer = scripted(monkeypatch, wide_wins)
+    prior, path = tvmc.tune(model, "llvm", tmp_path / "prior.json"), tmp_path / "new.json"
+    earlier = baton.TuningRecords.load(prior)
+    path.write_text("# Mine.\n")
+    measurer.asked.clear()
+    assert baton.TuningRecords.load(tvmc.tune(model, "llvm", path, prior)) == earlier and not measurer.asked
+    assert path.read_text().startswith("# Mine.\n")
+
+    withdrawn = baton.TuningRecords([*earlier, *(replace(choice, config={}) for choice in earlier.best().values())])
+    withdrawn.save(path)
+    assert baton.TuningRecords.load(tvmc.tune(model, "llvm", path, prior)) == withdrawn and not withdrawn.best()
+    with pytest.raises(tvmc.TVMCException, match="cannot read"):
+        tvmc.tune(model, "llvm", path, tmp_path / "none.json")
+
+
+@pytest.mark.parametrize(("trials", "seconds"), [(1, 10), (200, 50), (10000, 600)])
+def test_trials_become_a_budget(model, monkeypatch, trials, seconds):
+    budgets = []
+    monkeypatch.setattr("baton.tuning.driver.tune", lambda module, budget, **_: budgets.append(budget))
+    tvmc.tune(model, "llvm", trials=trials)
+    assert budgets == [seconds]
 
 
 def test_a_package_opens_again_and_in_the_command(model, tmp_path, command_line):

@@ -148,6 +148,26 @@ def test_each_tuner_covers_a_space_once(name):
     assert tuner.best_flops == 2 * 8 * 8 * 32 and not tuner.has_next()
 
 
+def test_a_tuner_honours_an_option_or_says_that_it_does_not():
+    pytest.importorskip("xgboost")
+    task = autotvm.task.create("baton/tiled_matmul", (64, 64, 64), "llvm")
+    ranking = autotvm.tuner.XGBTuner(task, loss_type="rank", feature_type="knob", num_threads=1)
+    ranking.load_history(results_of(autotvm.tuner.GridSearchTuner(task), 99, Bowl()))
+    model = ranking.cost_model
+    assert np.corrcoef(model.predict(model._samples), model._costs)[0, 1] > 0.8
+    assert "rank:pairwise" in model._booster.save_config()
+
+    breeding = autotvm.tuner.GATuner(task, pop_size=1, elite_num=1, mutation_prob=1)
+    breeding.update(inputs := [MeasureInput(task.target, task, *breeding.next_batch(1))], Bowl().run(inputs, None))
+    parent, child = (task.config_space.point2knob(each.index) for each in (inputs[0].config, *breeding.next_batch(1)))
+    assert all(old != new for old, new in zip(parent, child, strict=True))
+
+    with pytest.warns(UserWarning, match="no notice of plan_size, optimizer"):
+        autotvm.tuner.XGBTuner(task, plan_size=8, optimizer=None)
+    with pytest.raises(baton.BatonError, match="loss_type"):
+        autotvm.tuner.XGBTuner(task, loss_type="hinge")
+
+
 def test_history_is_not_measured_again_and_a_tuner_stops_early():
     task = autotvm.task.create("baton/tiled_matmul", (8, 8, 32), "llvm")
     history, tuner = results_of(autotvm.tuner.GridSearchTuner(task), 40, Bowl()), autotvm.tuner.GATuner(task)
@@ -174,7 +194,7 @@ def test_a_log_that_is_cut_off_or_is_not_one():
     row = autotvm.record.encode(MeasureInput(task.target, task, task.config_space.get(3)), MeasureResult((1,), 0, 0, 0))
     with pytest.warns(UserWarning, match="line 2 .* cut off"):
         assert len(list(autotvm.record.load_from_buffer(io.StringIO(f"{row}\r\n{row[:50]}")))) == 1
-    with pytest.raises(baton.BatonError, match="does not hold tuning records"):
+    with pytest.raises(baton.BatonError, match="does not hold tuning"), pytest.warns(UserWarning, match="pickles"):
         autotvm.record.decode("llvm\tgASVEAAAAA==", "pickle")
 
 

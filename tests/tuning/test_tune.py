@@ -2,8 +2,11 @@
 
 import json
 import math
+import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import faulty_worker
 import numpy as np
@@ -11,52 +14,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_close
-from tuning_models import X, configs_used, dense, expected, narrow_knobs
+from tuning_models import X, configs_used, dense, expected, narrow_knobs, scripted, wide_wins
 
 import baton
 from baton import dims, relay, target
+from baton.cli.commands import app
 from baton.formats.relay_json import save_json
-from baton.formats.tuning_records import TuningRecord, target_key
+from baton.formats.tuning_records import TuningRecord, recording, target_key
 from baton.tuning import confirmation, cost_model, driver, processes, run, tasks, trial
 from baton.tuning.contest import Conditions, Contest
 from baton.tuning.search import Search
-from baton.tuning.trial import Outcome
 
 LONG = 600  # Seconds. These runs end when their space is used up.
 
 
-class Scripted:
-    """In place of the workers: `ratio(trial)` is how long a config takes, against the default."""
-
-    width = 1
-
-    def __init__(self, ratio):
-        self.ratio, self.asked = ratio, []
-
-    def measure(self, trials, deadline):
-        for position, each in enumerate(trials):
-            self.asked.append(each)
-            usual = each.layer.flops * 5e-11
-            yield position, Outcome([self.ratio(each) * usual] * 7, [usual] * 7)
-
-    def close(self):
-        pass
-
-
 @pytest.fixture
 def script(monkeypatch):
-    def install(ratio, losers=lambda *_: []):
-        measurer = Scripted(ratio)
-        monkeypatch.setattr(driver, "Processes", lambda *_: measurer)
-        monkeypatch.setattr(confirmation, "losers", losers)
-        monkeypatch.setattr(confirmation, "rivals", lambda *_: [])
-        return measurer
-
-    return install
-
-
-def wide_wins(each):
-    return 0.5 if each.config["vectors"] == 4 else 1.1
+    return partial(scripted, monkeypatch)
 
 
 def winners(records):
@@ -225,6 +199,37 @@ def test_files_as_editors_save_them_and_files_that_are_not_records(tmp_path):
 def test_bad_arguments(arguments, message):
     with pytest.raises(baton.BatonError, match=message):
         baton.tune(dense(), **arguments)
+
+
+@pytest.mark.parametrize(
+    ("layout", "is_cut_off"),
+    [
+        ("{a}{b}", False),
+        ("{a}\r{b}", False),
+        ("\ufeff{a}\r\n\ufeff{b}\r\n\0\0\0", False),
+        ("{a}\n{a:.50}{b}\n", True),
+        ("{a}\n{b}{a:.50}", True),
+    ],
+)
+def test_joined_and_shared_files_lose_no_whole_record(tmp_path, layout, is_cut_off):
+    path, records = tmp_path / "r.json", [TuningRecord("trial", "t", name, {"a": 1}, error="e") for name in "abc"]
+    baton.TuningRecords(records).save(path)
+    a, b, _ = path.read_text().splitlines()
+    path.write_bytes(layout.format(a=a, b=b).encode())
+    with pytest.warns(UserWarning, match="was cut off") if is_cut_off else nullcontext():
+        assert list(baton.TuningRecords.load(path)) == records[:2]
+        with recording(path) as write:
+            write(records[2])
+        assert list(baton.TuningRecords.load(path)) == records
+
+
+def test_the_commands_budget_counts_from_its_start(monkeypatch, tmp_path):
+    budgets = []
+    monkeypatch.setattr(driver, "tune", lambda _, seconds, **__: budgets.append(seconds) or baton.TuningRecords())
+    (tmp_path / "net.json").write_text(save_json(dense()))
+    line = ["tune", str(tmp_path / "net.json"), "--seconds", "9000", "-o", str(tmp_path / "r.json")]
+    app(line, standalone_mode=False, obj=time.monotonic() - 3000)
+    assert 3000 < budgets[0] <= 6000
 
 
 def test_a_model_with_nothing_to_tune(script):

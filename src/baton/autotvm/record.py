@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,6 @@ def measure_str_key(inp: MeasureInput, include_config: bool = True) -> str:
 
 
 def encode(inp: MeasureInput, result: MeasureResult, protocol: str = "json") -> str:
-    """Baton pickles nothing, so the protocol "pickle" writes JSON too."""
     _check(protocol)
     row = {
         "input": (str(inp.target), inp.task.name, inp.task.args, inp.task.kwargs),
@@ -70,6 +70,8 @@ def decode(row: str, protocol: str = "json") -> Record:
 def _check(protocol: str) -> None:
     if protocol not in ("json", "pickle"):
         raise BatonError(f"a log has the protocol 'json', not {protocol!r}")
+    if protocol == "pickle":
+        warnings.warn("Baton neither writes nor reads pickles, so the protocol 'pickle' is JSON too", stacklevel=3)
 
 
 def _record(row: dict[str, Any], place: str) -> Record:

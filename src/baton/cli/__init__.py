@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+import time
 import warnings
 from contextlib import suppress
 from functools import cache
@@ -19,13 +20,14 @@ def main() -> None:
 
 
 def _run_command() -> None:
+    started = time.monotonic()  # A budget of time counts the imports too.
     from baton.cli import console  # Importing takes long enough to be interrupted.
     from baton.cli.commands import app
 
     note_once = cache(console.note)
     warnings.showwarning = lambda message, *_, **__: note_once(f"warning: {message}")
     try:
-        app(prog_name="baton")
+        app(prog_name="baton", obj=started)
     except BatonError as error:
         console.note(f"error: {error}")
         sys.exit(1)

@@ -13,7 +13,8 @@ from baton.runtime import artifact, npz
 
 
 def tune(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model that is not compiled yet.")],
+    context: typer.Context,
+    model: options.SourceModel,
     output: Annotated[Path, typer.Option("--output", "-o", help="The records to add to, and to resume from.")],
     seconds: Annotated[float, typer.Option(help="The budget, for everything.")] = 60,
     target_name: options.Target = "llvm",
@@ -27,10 +28,9 @@ def tune(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Search for faster configs of a model's layers, for --tuning-records."""
-    start = time.monotonic()
-    from baton import tuning
     from baton.formats.loading import load_for
     from baton.ir.signature import input_specs
+    from baton.tuning import driver
 
     shapes = options.parse_shapes(input_shapes)
     opening.check_output(output, model, inputs, params)
@@ -41,9 +41,10 @@ def tune(
     module = load_for(model, shapes, fixed or None, params)
     unsettled = {s.name: fixed[s.name] for s in input_specs(module["main"]) if fixed.get(s.name, s.shape) != s.shape}
     with console.progress_bar() as progress:
-        records = tuning.tune(
+        spent = time.monotonic() - context.obj
+        records = driver.tune(
             module,
-            max(seconds - (time.monotonic() - start), min(seconds, 0.01)),
+            max(seconds - spent, min(seconds, 0.01)),
             output=output,
             target=target_name,
             threads=threads,

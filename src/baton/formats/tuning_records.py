@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import statistics
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -22,6 +23,9 @@ FORMAT, VERSION = "baton.tuning", 1
 WORKLOAD_KEY = "baton_workload"  # Among the keywords of an AutoTVM task, it marks one of Baton's own templates.
 
 _OPENINGS = (b'{"format": "baton.tuning"', b'{"input": [')
+_BEFORE_OPENING = re.compile(b"(?=" + b"|".join(map(re.escape, _OPENINGS)) + b")")
+_PADDING = b" \t\0\xef\xbb\xbf"  # A power cut leaves zeros, and `cat` the byte-order marks of its files.
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _ANY_TARGET = ""  # AutoTVM's logs do not name the CPU.
 
 
@@ -102,23 +106,34 @@ def choices(records: Iterable[TuningRecord], target: Target, exact: bool) -> dic
     return {workload: record for workload, record in latest.items() if record.config}
 
 
-def json_lines(content: bytes, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_lines(content: bytes, name: str) -> list[tuple[int, dict[str, Any]]]:
     """The records of a log, each with the number of its line. Blank lines and comments are passed over."""
     if content:
         files.reject_impostor(name, content[:100])
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if content.startswith(_UTF16_MARKS):
         content = content.decode("utf-16", "replace").encode()
-    for number, line in enumerate(map(bytes.strip, content.removeprefix(b"\xef\xbb\xbf").splitlines()), 1):
-        if not line or line.startswith(b"#"):
-            continue
-        if _is_cut_off(line):
-            warnings.warn(f"line {number} of {name} was cut off, and is left out", stacklevel=3)
-        elif isinstance(row := _parsed(line), dict) and ("input" in row or row.get("format") == FORMAT):
-            yield number, row
-        elif isinstance(row, dict) and row.keys() >= {"i", "r"}:
-            warnings.warn(f"{name} has records of TVM's auto-scheduler, and they are skipped", stacklevel=3)
-        else:
-            raise FormatError(f"{name} does not hold tuning records: line {number} is not one")
+    rows, complaints = [], dict[str, None]()
+    for number, line in enumerate(content.splitlines(), 1):
+        for piece in _pieces(line):
+            if isinstance(row := _parsed(piece), dict) and ("input" in row or row.get("format") == FORMAT):
+                rows.append((number, row))
+            elif isinstance(row, dict) and row.keys() >= {"i", "r"}:
+                complaints[f"{name} has records of TVM's auto-scheduler, and they are skipped"] = None
+            elif _is_cut_off(piece):
+                complaints[f"a record in line {number} of {name} was cut off, and is left out"] = None
+            else:
+                raise FormatError(f"{name} does not hold tuning records, each on a line: line {number} is not one")
+    for complaint in complaints:
+        warnings.warn(complaint, stacklevel=3)
+    return rows
+
+
+def _pieces(line: bytes) -> list[bytes]:
+    """Where a run was killed while another wrote, or files were joined, a record starts in the middle of a line."""
+    if not (line := line.strip(_PADDING)) or line.startswith(b"#"):
+        return []
+    pieces = _BEFORE_OPENING.split(line) if _parsed(line) is None else [line]
+    return [piece.strip(_PADDING) for piece in pieces if piece]
 
 
 def _parsed(line: bytes) -> object:
@@ -128,8 +143,13 @@ def _parsed(line: bytes) -> object:
         return None
 
 
-def _is_cut_off(line: bytes) -> bool:
-    return any(line.startswith(start) or start.startswith(line) for start in _OPENINGS) and _parsed(line) is None
+def _is_cut_off(piece: bytes) -> bool:
+    """A whole record with something after it is not."""
+    try:
+        json.JSONDecoder().raw_decode(piece.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return any(piece.startswith(start) or start.startswith(piece) for start in _OPENINGS)
+    return False
 
 
 @contextmanager
@@ -150,11 +170,13 @@ def appending(path: PathLike) -> Iterator[Callable[[bytes], None]]:
 
     with reporting():
         content = Path(path).read_bytes() if Path(path).is_file() else b""
-        if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        if content.startswith(_UTF16_MARKS):
             raise BatonError(f"cannot add to {path}: it is in UTF-16; save it as UTF-8")
-        if (last := content.rpartition(b"\n")[2]) and _is_cut_off(last):
-            os.truncate(path, len(content) - len(last))
-            last = b""
+        last = content[max(map(content.rfind, b"\r\n")) + 1 :]
+        if (pieces := _pieces(last)) and _is_cut_off(pieces[-1]):
+            whole = last[: last.rindex(pieces[-1])]
+            os.truncate(path, len(content) - len(last) + len(whole))
+            last = whole
         file = Path(path).open("ab", buffering=0)  # noqa: SIM115  Errors of the caller's are not to be reported.
     with file:
         append(b"\n" if last else b"")

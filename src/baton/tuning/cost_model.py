@@ -17,14 +17,16 @@ _FEWEST_SAMPLES = 12
 _GROWTH = 1.15  # It is fitted again when its samples have grown by this factor.
 _IMPORT_SECONDS = 4  # XGBoost may take this long to load, which is not worth it at the end of a budget.
 _ROUNDS = 60
-_SETTINGS = {"max_depth": 5, "eta": 0.15, "subsample": 0.9, "nthread": 1, "verbosity": 0, "seed": 0}
+_SETTINGS = {"max_depth": 5, "eta": 0.15, "subsample": 0.9, "verbosity": 0, "seed": 0}
 
 
 class CostModel:
     """Boosted trees over the logarithm of the cost. Without XGBoost it says so, and is never `ready`."""
 
-    def __init__(self, deadline: float = math.inf) -> None:
+    def __init__(self, deadline: float = math.inf, *, by_rank: bool = False, threads: int = 1) -> None:
         self._deadline = deadline
+        objective = "rank:pairwise" if by_rank else "reg:squarederror"
+        self._settings = _SETTINGS | {"objective": objective, "nthread": threads}
         self._available = find_spec("xgboost") is not None
         if not self._available:
             advice = "pip install 'baton-compiler[xgboost]'"
@@ -60,9 +62,8 @@ class CostModel:
         finite = labels[np.isfinite(labels)]
         # How slow a slow config is does not matter, and a failure is just another of them.
         labels = np.minimum(labels, np.quantile(finite, 0.9) + 0.1)
-        self._booster = xgboost.train(
-            _SETTINGS, xgboost.DMatrix(self._matrix(self._samples), labels, nthread=1), _ROUNDS
-        )
+        data = xgboost.DMatrix(self._matrix(self._samples), labels - labels.min(), nthread=1)
+        self._booster = xgboost.train(self._settings, data, _ROUNDS)
 
     def _matrix(self, samples: Sequence[Features]) -> Array:
         matrix = np.full((len(samples), max(len(self._columns), 1)), np.nan, np.float32)

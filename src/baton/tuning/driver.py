@@ -19,7 +19,7 @@ from baton.compiler import models
 from baton.compiler.driver import Progress, quiet
 from baton.dims import Symbol
 from baton.dtypes import Array
-from baton.errors import BatonError
+from baton.errors import BatonError, UnsupportedError
 from baton.files import PathLike
 from baton.formats.parameters import Params
 from baton.formats.tuning_records import TuningRecords, recording
@@ -64,6 +64,8 @@ def tune(
     """
     budget = Budget(_duration("seconds", seconds), progress or quiet)
     machine, threads, timeout = targets.parse(target), thread_count(threads), _duration("timeout", timeout)
+    if machine.scalar:
+        raise UnsupportedError("the target 'c' has nothing to tune: its kernels have no knobs")
     if scheduler is None and (obstacle := targets.obstacle(machine)):
         raise BatonError(f"code for this target cannot be timed here: {obstacle}; name a scheduler whose workers can")
     records = list(TuningRecords.load(output)) if output is not None and Path(output).is_file() else []

@@ -73,7 +73,7 @@ class Run:
             if record.workload in self._contests:
                 self._contests[record.workload].learn(record)
         if not found:
-            self.complaint = "the model has no convolution or matrix product to tune, or none whose sizes are known"
+            self.complaint = "nothing to tune: the model has no convolution or matrix product in floats of known sizes"
 
     def finish(self, measurer: Measurer) -> None:
         """What confirming leaves of the time goes back to the search."""

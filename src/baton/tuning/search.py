@@ -11,14 +11,16 @@ from baton.tuning.cost_model import CostModel, Features
 
 Point = tuple[int, ...]  # For each knob, the position of its value.
 
-_PARENTS = 4  # The best points, whose variations are the candidates.
 _BROOD = 48
 _GENERATIONS = 2
 _EXPLORATION = 0.1  # The share of proposals that ignore what is known, lest the model never learn better.
 
 
 class Search:
-    """Varies the best points so far, and lets the model pick among the variations. Without one, it climbs blindly."""
+    """Varies the best points so far, and lets the model pick among the variations. Without one, it climbs blindly.
+
+    It varies as many as `parents`. With a `mutation`, each knob changes with that probability, and at least one does.
+    """
 
     def __init__(
         self,
@@ -26,7 +28,10 @@ class Search:
         describe: Callable[[Point], Features],
         model: CostModel | None,
         allowed: Callable[[Point], bool] = lambda point: True,
+        parents: int = 4,
+        mutation: float | None = None,
     ) -> None:
+        self._parents, self._mutation = parents, mutation
         self._sizes, self._model, self._allowed = sizes, model, allowed
         self._describe = lru_cache(1 << 14)(describe)
         self._free = [knob for knob, size in enumerate(sizes) if size > 1]
@@ -44,7 +49,7 @@ class Search:
     def propose(self, count: int = 1) -> list[Point]:
         """Points that have been neither proposed nor observed. There are fewer only when the space is used up."""
         measured = (point for point, cost in self._costs.items() if math.isfinite(cost))
-        parents = heapq.nsmallest(_PARENTS, measured, key=self._costs.__getitem__)
+        parents = heapq.nsmallest(self._parents, measured, key=self._costs.__getitem__)
         ranked, chosen = iter(self._candidates(parents, max(_BROOD, 2 * count))), list[Point]()
         while len(chosen) < count:
             source = () if self._random.random() < _EXPLORATION else ranked
@@ -63,7 +68,7 @@ class Search:
             varied = [self._vary(parent) for parent in parents for _ in range(brood // 2)]
             if points := [p for p in self._new([*varied, *(self._draw() for _ in range(brood))]) if p not in scores]:
                 scores.update(zip(points, self._model.predict([self._describe(p) for p in points]), strict=True))
-            parents = heapq.nsmallest(_PARENTS, scores, key=scores.__getitem__)
+            parents = heapq.nsmallest(self._parents, scores, key=scores.__getitem__)
         return sorted(scores, key=scores.__getitem__)
 
     def _is_new(self, point: Point) -> bool:
@@ -78,7 +83,11 @@ class Search:
     def _vary(self, point: Point) -> Point:
         """Mostly one knob, and mostly to a value beside its own."""
         varied = list(point)
-        for knob in self._random.sample(self._free, min(len(self._free), self._random.choice((1, 1, 1, 2)))):
+        if self._mutation is None:
+            changes = self._random.choice((1, 1, 1, 2))
+        else:
+            changes = max(1, sum(self._random.random() < self._mutation for _ in self._free))
+        for knob in self._random.sample(self._free, min(len(self._free), changes)):
             step = self._random.choice((-1, 1, self._random.randrange(1, self._sizes[knob])))
             varied[knob] = (point[knob] + step) % self._sizes[knob]
         return tuple(varied)

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from baton import tuning
 from baton.errors import UnsupportedError
 from baton.files import PathLike
-from baton.formats.tuning_records import TuningRecords
+from baton.formats.tuning_records import TuningRecords, recording
 from baton.relay.backend import targets
-from baton.relay.backend.preparation import for_compiler, prepare
+from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.tuning import driver
 from baton.tvmc.model import TVMCModel
 
 _SECONDS_FOR_A_TRIAL, _LEAST_SECONDS, _MOST_SECONDS = 0.25, 10, 600
@@ -38,10 +38,19 @@ def tune_model(
     if rpc_key or hostname:
         raise UnsupportedError("Baton has no RPC; to tune on other machines, give baton.tune a Dask scheduler")
     path = tuning_records or tvmc_model.default_tuning_records_path()
-    if prior_records and os.path.realpath(prior_records) != os.path.realpath(path):
-        own = TuningRecords.load(path) if Path(path).exists() else TuningRecords()
-        TuningRecords([*own, *TuningRecords.load(prior_records)]).save(path)
+    if prior_records:
+        _carry_over(prior_records, path)
     budget = min(max(trials * _SECONDS_FOR_A_TRIAL, _LEAST_SECONDS), _MOST_SECONDS) if seconds is None else seconds
     module = for_compiler(prepare(tvmc_model.mod, tvmc_model.params), target)
-    tuning.tune(module, budget, output=path, target=targets.spelled(target), timeout=timeout)
+    driver.tune(module, budget, output=path, target=targets.spelled(target), exact=is_exact(), timeout=timeout)
     return os.fspath(path)
+
+
+def _carry_over(prior: PathLike, path: PathLike) -> None:
+    """Only for the workloads that `path` does not know, so that an old choice never overrules a newer one."""
+    earlier, own = TuningRecords.load(prior), TuningRecords.load(path) if Path(path).exists() else ()
+    known = {(record.target, record.workload, record.exact) for record in own}
+    with recording(path) as write:
+        for record in earlier:
+            if (record.target, record.workload, record.exact) not in known:
+                write(record)

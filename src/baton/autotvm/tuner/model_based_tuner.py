@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,17 +12,19 @@ from baton.autotvm.measure import MeasureInput, MeasureResult
 from baton.autotvm.task.entities import SplitEntity, value_of
 from baton.autotvm.task.space import ConfigEntity
 from baton.autotvm.tuner.tuner import Tuner
+from baton.errors import ArgumentError
 from baton.tuning.cost_model import CostModel, Features
 from baton.tuning.search import Point, Search
 
-_RANDOM_START = 8  # Trials that are spread over the space before any is followed up.
+_LOSSES = ("reg", "rank", "rank-binary")
 
 
 class _SearchingTuner(Tuner):
-    def __init__(self, task: Any, model: CostModel | None) -> None:
+    def __init__(self, task: Any, model: CostModel | None, random_start: int = 8, **breeding: Any) -> None:
+        """`random_start` trials are spread over the space before any is followed up."""
         super().__init__(task)
-        self.cost_model, self.visited = model, set[int]()
-        self._search = Search(self.space.dims, lambda point: _features(self._config(point)), model, self._is_valid)
+        self.cost_model, self.visited, self._random_start = model, set[int](), random_start
+        self._search = Search(self.space.dims, lambda p: _features(self._config(p)), model, self._is_valid, **breeding)
 
     def _is_valid(self, point: Point) -> bool:
         index = self.space.knob2point(point)
@@ -46,7 +49,7 @@ class _SearchingTuner(Tuner):
     def _opening(self) -> int | None:
         if self.task.is_built_in:  # The default is the place to start from.
             return None if 0 in self.visited else 0
-        if len(self.visited) >= _RANDOM_START or (self.cost_model and self.cost_model.ready):
+        if len(self.visited) >= self._random_start or (self.cost_model and self.cost_model.ready):
             return None
         return self.space.get_rand_index(to_exclude=self.visited)
 
@@ -73,14 +76,16 @@ class _SearchingTuner(Tuner):
 
 
 class GATuner(_SearchingTuner):
-    """Mutates the best configs so far. It has no generations, so the other arguments have no effect."""
+    """Tries `pop_size` configs at random, and then mutates the `elite_num` best so far."""
 
     def __init__(self, task: Any, pop_size: int = 100, elite_num: int = 3, mutation_prob: float = 0.1) -> None:
-        super().__init__(task, None)
+        if not 1 <= elite_num <= pop_size or not 0 <= mutation_prob <= 1:
+            raise ArgumentError("elite_num must be from 1 to pop_size, and mutation_prob from 0 to 1")
+        super().__init__(task, None, pop_size, parents=elite_num, mutation=mutation_prob)
 
 
 class XGBTuner(_SearchingTuner):
-    """Lets boosted trees pick among the mutations. They see the knobs; the other arguments have no effect."""
+    """Lets boosted trees pick among the mutations. They see the knobs, and are fitted again as the trials grow."""
 
     def __init__(
         self,
@@ -93,7 +98,18 @@ class XGBTuner(_SearchingTuner):
         diversity_filter_ratio: float | None = None,
         log_interval: int = 50,
     ) -> None:
-        super().__init__(task, CostModel())
+        if loss_type not in _LOSSES:
+            raise ArgumentError(f"loss_type is one of {', '.join(_LOSSES)}, not {loss_type!r}")
+        is_usual = {
+            "plan_size": plan_size == 64,
+            "feature_type": feature_type in ("itervar", "knob"),
+            "optimizer": optimizer == "sa",
+            "diversity_filter_ratio": diversity_filter_ratio is None,
+            "log_interval": log_interval == 50,
+        }
+        if idle := [name for name, usual in is_usual.items() if not usual]:
+            warnings.warn(f"Baton's search is its own, and takes no notice of {', '.join(idle)}", stacklevel=2)
+        super().__init__(task, CostModel(by_rank=loss_type != "reg", threads=num_threads or 1))
 
 
 def _cost(result: MeasureResult) -> float:
