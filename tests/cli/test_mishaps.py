@@ -19,7 +19,9 @@ X = np.random.default_rng(0).standard_normal((64, 64), np.float32)
 # The command, which says when it has come to a stage. `wait` holds it there.
 HELD = """
 import ctypes, os, sys, time
-from baton.cli import main
+from baton.cli import interrupts, main
+
+interrupts._GRACE = 600  # However busy the machine is, the cleaning up gets to finish.
 
 def wait(*args):
     print("there", flush=True)
@@ -33,6 +35,7 @@ STAGES = {
     "writing": "from baton.runtime import npz; npz.np.lib.format.write_array = lambda f, *_, **__: wait(f.write(b'1'))",
     "native code": """
 from baton.runtime import CompiledModel
+interrupts._GRACE = 0.1
 mutex, lock = ctypes.create_string_buffer(64), ctypes.CDLL(None).pthread_mutex_lock
 CompiledModel.run = lambda *_: (lock(mutex), print("there", flush=True), lock(mutex))  # No signal ends this call.
 """,
