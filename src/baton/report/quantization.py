@@ -73,7 +73,7 @@ class QuantizationReport:
         facts = [
             each for label, text in self._facts().items() for each in (html.tag("dt", label), html.tag("dd", text))
         ]
-        sections = {"Left in float": [html.table(*self._float_table())]} if self._float_table()[-1] else {}
+        sections = {"Left in float": [html.table(*self._float_table("Layers"))]} if self._float_table()[-1] else {}
         sections["Error by layer"] = [
             html.tag("p", "The error of the model's outputs when only that layer is in int8."),
             html.table([*_HEADINGS[:2], ""], _HEADINGS[2:], map(row, self.layers)),
@@ -112,9 +112,10 @@ class QuantizationReport:
 
     def _profile(self, model: CompiledModel, runs: int) -> dict[str, float]:
         """A kernel counts for the first of its layers. Layers that share a name cannot be told apart."""
+        rounds = [time_steps(model, self._outcome.example, runs) for _ in range(2 * _ROUNDS)]
         seconds = defaultdict[str, float](float)
-        for step, _, time in time_steps(model, self._outcome.example, runs * _ROUNDS):
-            seconds[step.layers[0] if step.layers else ""] += time
+        for (step, _, time), *again in zip(*rounds, strict=True):
+            seconds[step.layers[0] if step.layers else ""] += min(time, *(each[-1] for each in again))
         names = {layer.name for layer in self.layers}
         return {name: time for name, time in seconds.items() if f"{name}#2" not in names}
 
@@ -130,13 +131,13 @@ class QuantizationReport:
     def _share(self, layers: Sequence[LayerOutcome]) -> str:
         return f"{sum(layer.multiply_adds for layer in layers) / (self._work or 1):.1%}"
 
-    def _float_table(self) -> tuple[list[str], list[str], list[list[str]]]:
+    def _float_table(self, heading: str = "Left in float") -> tuple[list[str], list[str], list[list[str]]]:
         groups = defaultdict[str, list[LayerOutcome]](list)
         for layer in self.layers:
             if not layer.is_int8:
                 groups[layer.reason].append(layer)
         rows = [[_named(layers), reason, self._share(layers)] for reason, layers in groups.items()]
-        return ["Left in float", "Because"], ["Multiply-adds"], rows
+        return [heading, "Because"], ["Multiply-adds"], rows
 
     def _facts(self) -> dict[str, str]:
         layers = f"{sum(layer.is_int8 for layer in self.layers)} of {count(len(self.layers), 'layer')}"

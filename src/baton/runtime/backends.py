@@ -51,7 +51,7 @@ class Arithmetic:
     # All scales are powers of two, and a layer is integer operators alone: the product of int8 data and weights into
     # int32, then add, right_shift, clip and cast to int8. It is symmetric, and has no row scales.
     shifts: bool = False
-    tolerance: float = 0.04  # The default for `baton.quantize`.
+    tolerance: float = 0.035  # The default for `baton.quantize`.
 
 
 @dataclass(frozen=True)
