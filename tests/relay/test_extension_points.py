@@ -1,8 +1,11 @@
-"""Functions that depend on the target, type relations, and remembered results."""
+"""Functions that depend on the target, type relations, remembered results, and another compiler's subgraphs."""
 
+import shutil
+
+import numpy as np
 import pytest
 
-from baton import BatonError, ir, relay
+from baton import BatonError, ir, partition, relay
 from baton.compat._api import ir as tvm_ir
 from baton.compat._api import register_func, target
 from baton.compat._api.contrib.pickle_memoize import memoize
@@ -54,3 +57,12 @@ def test_a_memoized_function_runs_once_for_each_argument():
     for value in (1, 2, 1):
         note(value)
     assert seen == [1, 2]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+@pytest.mark.parametrize("kind", ["graph", "vm"])
+def test_a_subgraph_runs_under_the_target_c(kind):
+    x, given = relay.var("x", shape=(3,)), np.float32([1, -2, 3])
+    module = partition(ir.IRModule.from_expr(relay.sort(x * x - x)), ["ccompiler"])
+    assert len(module.functions) == 2
+    assert relay.create_executor(kind, module, target="c").evaluate()(given * 2).numpy().tolist() == [2, 20, 30]

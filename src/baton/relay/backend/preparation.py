@@ -6,8 +6,10 @@ from typing import Any
 from baton import embedded, ir
 from baton.compiler import compile
 from baton.compiler.listing import listing
+from baton.compiler.subgraphs import has_subgraphs
 from baton.errors import ArgumentError
 from baton.ir import Expr, Function, GlobalVar, IRModule, TupleType, Type
+from baton.offload.partition import partition
 from baton.passes.call_graph import components, unused_name, used_globals
 from baton.relay import transform
 from baton.relay.backend import targets
@@ -52,7 +54,9 @@ def prepare(module: IRModule | Function, params: Mapping[str, Any] | None = None
 
 def compile_graph(module: IRModule, target: Any) -> CompiledModel:
     """The model's inputs are the tensors in the parameters of `main`, in order."""
-    return compile(for_compiler(module, target), targets.spelled(target), exact=is_exact())
+    module = for_compiler(module, target)
+    machine = targets.for_bytecode(target) if has_subgraphs(module) else target
+    return compile(module, targets.spelled(machine), exact=is_exact())
 
 
 def graph_lister(module: IRModule, target: Any) -> Callable[[str], str]:
@@ -70,7 +74,12 @@ def is_exact() -> bool:
 def for_compiler(module: IRModule, target: Any) -> IRModule:
     with targets.describe(target):
         module = prepare(module)
-    return with_entry(module, _flattened(module["main"]))
+    return offloaded(with_entry(module, _flattened(module["main"])), target)
+
+
+def offloaded(module: IRModule, target: Any) -> IRModule:
+    backend = targets.backend_of(target)
+    return partition(module, backend) if backend else module
 
 
 def _flattened(main: Function) -> Function:

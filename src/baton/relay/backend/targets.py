@@ -121,9 +121,22 @@ def resolve(target: Any) -> machines.Target:
     return machines.parse(spelled(target))
 
 
+def backend_of(target: Any) -> str:
+    """`ext_dev -device=NAME` is the host together with the back end of that name."""
+    described = describe(target)
+    return described.device_name if described.kind.name == "ext_dev" else ""
+
+
+def for_bytecode(target: Any) -> Any:
+    """The VM runs in this process, where C has no advantage, so for the target "c" it gets this machine's own code."""
+    return "llvm" if resolve(target).scalar else target
+
+
 def spelled(target: Any) -> str:
     """The target as `baton.compile` takes it."""
     described = describe(target)
+    if backend_of(described):
+        described = described.host or Target("llvm")
     if described.kind.name not in ("llvm", "stackvm", "c"):
         raise UnsupportedError(f"Baton does not compile for the target {described.kind.name!r}; use 'llvm' or 'c'")
     flags = (_flag(name, value) for name, value in described.attrs.items() if name in _DECISIVE)

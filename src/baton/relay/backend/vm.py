@@ -11,7 +11,7 @@ from baton.relay import transform
 from baton.relay.backend import targets
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.executors import VMExecutor
-from baton.relay.backend.preparation import as_module, prepare, with_entry
+from baton.relay.backend.preparation import as_module, offloaded, prepare, with_entry
 from baton.relay.backend.virtual_machine import VirtualMachine
 from baton.runtime.ndarray import NDArray, array
 
@@ -23,7 +23,7 @@ def compile(
 ) -> Executable:
     """Compile `main`, with `params` as constants, and the functions that it reaches; without a `main`, all of them."""
     targets.check_host(target_host)
-    machine, module = targets.resolve(target), _prepared(mod, target, params)
+    machine, module = targets.resolve(targets.for_bytecode(target)), offloaded(_prepared(mod, target, params), target)
     entries = {name.name_hint: f for name, f in module.functions.items() if _is_entry(name, f)}
     exact = bool(transform.PassContext.current().config.get("baton.exact"))
     return Executable(build_program(module, entries, machine, exact))
