@@ -17,7 +17,7 @@ from baton.errors import BatonError, InputError
 from baton.runtime import CompiledModel, artifact, load_compiled, npz, storage
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import filled, missing_inputs, solve
-from baton.runtime.model import contents
+from baton.runtime.model import program_of
 from baton.runtime.storage import Compiled
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def open_with_inputs(
             unsettled = {spec.name: given[spec.name].shape for spec in specs if given[spec.name].shape != spec.shape}
         model = CompiledModel(compile_module(module, machine, exact, unsettled), 1 if machine.scalar else threads)
         source = Source(module, unsettled)
-    return model, given | _made_up(contents(model).inputs, given, shapes, fill) if fill else given, source
+    return model, given | _made_up(program_of(model).inputs, given, shapes, fill) if fill else given, source
 
 
 def _made_up(
