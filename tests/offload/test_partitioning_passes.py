@@ -14,6 +14,7 @@ from baton.relay.op.annotation import compiler_begin, compiler_end
 from baton.relay.op.contrib import get_pattern_table, register_pattern_table
 from baton.relay.testing.byoc import CcompilerAnnotator
 from baton.relay.testing.temp_op_attr import TempOpAttr
+from baton.runtime.registry import global_functions
 
 FIRST = "tvmgen_default_npu_main_0"
 
@@ -147,7 +148,7 @@ def test_constants_move_inside_unless_told_not_to(bind_constants, inputs):
 
 
 def test_a_compiler_optimizes_its_own_subgraphs(monkeypatch):
-    monkeypatch.setitem(registry.global_functions, "relay.ext.npu.optimize", transform.FoldConstant())
+    monkeypatch.setitem(global_functions, "relay.ext.npu.optimize", transform.FoldConstant())
     assert contents(by_passes(var(3) + (weight(3) + weight(3)), npu=["add"])) == [["add"]]
 
 

@@ -13,9 +13,9 @@ from baton.ops.reduction import Mean, Sum
 from baton.ops.shape import Transpose, reshape
 from baton.ops.slicing import concatenate, slice_axis
 from baton.ops.unary import Exp, Sigmoid, Tanh
+from baton.passes.channels_last import choose_layouts
 from baton.passes.fold_padding import fold_float_padding
 from baton.passes.fuse import fuse
-from baton.passes.layout import choose_layouts
 
 IMAGE = var(2, 3, 6, 5)
 BETWEEN = {

@@ -16,7 +16,7 @@ from baton.dtypes import Array
 from baton.errors import BatonError, InputError
 from baton.runtime import CompiledModel, artifact, load_compiled, npz, storage
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import filled, missing_inputs, solve
+from baton.runtime.inputs import check_names, filled, missing_inputs, solve
 from baton.runtime.model import program_of
 from baton.runtime.storage import Compiled
 
@@ -121,9 +121,7 @@ def open_with_inputs(
 def _made_up(
     specs: Sequence[TensorSpec], given: Mapping[str, Array], shapes: Shapes, fill: FillMode
 ) -> dict[str, Array]:
-    if unknown := shapes.keys() - {spec.name for spec in specs}:
-        names = ", ".join(repr(spec.name) for spec in specs)
-        raise InputError(f"a shape is given for {min(unknown)!r}, and the inputs are {names}")
+    check_names(sorted(shapes), [spec.name for spec in specs])
     known = shapes | {name: array.shape for name, array in given.items()}
     sized = [spec for spec in specs if spec.name in known]
     sizes = solve(sized, [known[spec.name] for spec in sized])

@@ -12,13 +12,13 @@ from baton.errors import BatonError
 from baton.ir import Call, Expr, Function
 from baton.ir.signature import output_specs
 from baton.passes.algorithms import choose_algorithms
+from baton.passes.channels_last import choose_layouts
 from baton.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.passes.expand import expand_composites
 from baton.passes.fold_padding import fold_float_padding
 from baton.passes.fold_scales import fold_scales
 from baton.passes.fuse import fuse
 from baton.passes.integer_products import choose_integer_algorithms, recognize_integer_products
-from baton.passes.layout import choose_layouts
 from baton.passes.recognize import recognize_layers
 from baton.passes.simplify import simplify, simplify_shapes
 from baton.passes.tabulate import tabulate

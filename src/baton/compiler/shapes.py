@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from baton import dims, dtypes, ir, limits
 from baton.dims import ANY, Dim, Size, Symbol, Unknown
-from baton.errors import InputError, OpenSizeError
+from baton.errors import OpenSizeError
 from baton.ir import Call, Function, TensorType, TupleType, Type
 from baton.ir.signature import input_specs
 from baton.runtime.artifact import Requirement
-from baton.runtime.inputs import solve
+from baton.runtime.inputs import check_names, solve
 
 
 def is_open(type_: Type, kind: type[Dim] = Unknown) -> bool:
@@ -21,8 +21,7 @@ def is_open(type_: Type, kind: type[Dim] = Unknown) -> bool:
 def specialized_params(main: Function, shapes: Mapping[str, Sequence[int]]) -> tuple[list[ir.Var], dict[Symbol, int]]:
     """Parameters of the given shapes, with a name for every size that is still unknown; and the sizes that it fixes."""
     specs = {spec.name: spec for spec in input_specs(main)}
-    if unknown := [name for name in shapes if name not in specs]:
-        raise InputError(f"a shape is given for {unknown[0]!r}, and the inputs are {', '.join(map(repr, specs))}")
+    check_names(shapes, specs)
     sizes = solve([specs[name] for name in shapes], [TensorType(shape).concrete_shape for shape in shapes.values()])
     params = []
     for param, spec in zip(main.params, specs.values(), strict=True):

@@ -10,17 +10,18 @@ from baton.errors import InputError
 from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, Type, Var
 from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import gather
+from baton.runtime.inputs import check_names, gather
+
+Shapes = Mapping[str, Sequence[int]]  # Of inputs, by name.
 
 
-def settle(module: IRModule, shapes: Mapping[str, Sequence[int]], params: Mapping[str, Array]) -> IRModule:
+def settle(module: IRModule, shapes: Shapes, params: Mapping[str, Array]) -> IRModule:
     """`module` with inputs of these shapes, and constants in place of the inputs that `params` names."""
     if not shapes and not params:
         return module
     main: Function = module["main"]
     inputs = {param.name_hint: param for param in main.params}
-    if unknown := [name for name in shapes if name not in inputs]:
-        raise InputError(f"a shape is given for {unknown[0]!r}, and the inputs are {', '.join(map(repr, inputs))}")
+    check_names(shapes, inputs)
     if unused := sorted(params.keys() - inputs.keys()):
         listed = ", ".join(map(repr, unused[:5])) + f" and {len(unused) - 5} more" * (len(unused) > 5)
         warnings.warn(f"the model has no parameter named {listed}", stacklevel=4)

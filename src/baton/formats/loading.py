@@ -13,14 +13,13 @@ from baton import files
 from baton.dtypes import Array
 from baton.errors import FormatError, InputError
 from baton.formats import inputs, parameters, relay_files
+from baton.formats.inputs import Shapes
 from baton.formats.parameters import Params
 from baton.ir import IRModule, infer_types
 from baton.runtime import artifact
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-Shapes = Mapping[str, Sequence[int]]
 
 
 def load(model: files.PathLike | ModelProto, shapes: Shapes | None = None, *, params: Params | None = None) -> IRModule:
@@ -53,6 +52,13 @@ def load_for(
     if examples is not None:
         examples = {**examples, **{name: array.shape for name, array in weights.items()}}
     return with_params(_import_onnx(model, shapes, examples), weights)
+
+
+def as_module(model: IRModule | files.PathLike | ModelProto, shapes: Shapes | None, params: Params | None) -> IRModule:
+    """`load`, for callers that take a module too."""
+    if isinstance(model, IRModule):
+        return inputs.settle(with_params(model, params), checked_shapes(shapes), {})
+    return load(model, shapes, params=params)
 
 
 def from_torch(

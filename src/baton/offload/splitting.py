@@ -7,13 +7,12 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from baton import dims, formats, ir
+from baton import dims, ir
 from baton import target as targets
 from baton.compiler import compile, driver, shapes, subgraphs
 from baton.errors import BatonError, UnsupportedError
 from baton.files import PathLike
-from baton.formats.inputs import settle
-from baton.formats.loading import checked_shapes, with_params
+from baton.formats.loading import as_module
 from baton.formats.parameters import Params
 from baton.ir import Call, Expr, Function, IRModule
 from baton.ir.signature import input_specs
@@ -50,9 +49,7 @@ def pipeline(
     gets fewer stages. The other arguments are those of `baton.compile`.
     """
     machine, stages, threads = targets.parse(target), _stage_count(stages), thread_count(threads)
-    if not isinstance(module, IRModule):
-        module, shapes, params = formats.load(module, shapes, params=params), None, None
-    module = ir.infer_types(settle(with_params(module, params), checked_shapes(shapes), {}))
+    module = ir.infer_types(as_module(module, shapes, params))
     fused = _fused(module, machine, exact)
     flow = fused.flow if fused else Flow(module)
     stage_of = share_out(flow, stages, fused.measure(sample, threads) if fused else None)

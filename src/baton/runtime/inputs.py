@@ -1,7 +1,7 @@
 """Checking a user's inputs against what a model declares."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,6 +38,19 @@ def gather(specs: Sequence[TensorSpec], given: Mapping[str, ArrayLike]) -> list[
         extra = given.keys() - {spec.name for spec in specs}
         warnings.warn(f"the model has no input named {', '.join(sorted(map(repr, extra)))}", stacklevel=4)
     return [_convert(spec, given[spec.name]) for spec in specs]
+
+
+def checked(spec: TensorSpec, value: ArrayLike) -> Array:
+    """One input on its own, as `gather` gives it and of a shape that suits."""
+    array = _convert(spec, value)
+    solve([spec], [array.shape])
+    return array
+
+
+def check_names(shaped: Iterable[str], inputs: Collection[str]) -> None:
+    """`shaped` are the names that a user has given shapes for."""
+    if unknown := [name for name in shaped if name not in inputs]:
+        raise InputError(f"a shape is given for {unknown[0]!r}, and the inputs are {', '.join(map(repr, inputs))}")
 
 
 def missing_inputs(missing: Sequence[TensorSpec], given: Collection[str]) -> InputError:

@@ -118,12 +118,12 @@ def load_compiled(path: files.PathLike, threads: int | None = None) -> CompiledM
     return CompiledModel(program, threads)
 
 
-def contents(model: CompiledModel) -> Compiled:
+def program_of(model: CompiledModel) -> Compiled:
     """What the compiler made. This is not a method, since those are public."""
     return model._artifact
 
 
-def entry_point(model: CompiledModel) -> Caller:
+def unchecked_run(model: CompiledModel) -> Caller:
     """`run` on a list of arrays that are known to fit."""
     return model._main
 

@@ -11,6 +11,7 @@ import onnx
 from baton import dims, ir
 from baton.dims import Size, Symbol
 from baton.errors import FormatError, InputError, UnsupportedError
+from baton.formats.inputs import Shapes
 from baton.formats.onnx.functions import key_of
 from baton.formats.onnx.importer import Importer
 from baton.formats.onnx.naming import Naming
@@ -22,9 +23,8 @@ from baton.formats.onnx.survey import survey
 from baton.formats.onnx.values import Value, kind_of, leaves
 from baton.ir.signature import OUTPUT_NAMES
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import missing_inputs, solve
+from baton.runtime.inputs import check_names, missing_inputs, solve
 
-Shapes = Mapping[str, Sequence[int]]
 _UNNAMED = ("", "?", "None", "-1")  # What exporters write for a size that has no name.
 _ONLY_TENSORS = "a compiled model takes and gives only tensors, and baton.onnx_backend also sequences and optionals"
 
@@ -132,9 +132,8 @@ def _declared(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Tensor
 def _input_specs(values: list[onnx.ValueInfoProto], shapes: Shapes, examples: Shapes | None) -> list[TensorSpec]:
     specs = {value.name: _declared(value, {**(examples or {}), **shapes}.get(value.name)) for value in values}
     sizes: dict[Symbol, Size] = {}
+    check_names(shapes, specs)
     for name, shape in shapes.items():
-        if name not in specs:
-            raise InputError(f"a shape is given for {name!r}, and the inputs are {', '.join(map(repr, specs))}")
         old = specs[name]
         change = (
             f"input {name!r} is given the shape {list(shape)}, and the model declares {dims.format_shape(old.shape)}"

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import onnx
 
-from baton.errors import FormatError, LimitError, UnsupportedError
+from baton.errors import FormatError, LimitError
+from baton.formats import refusal
 from baton.formats.onnx.functions import Key, defining_schema, key_of, opsets_of
 from baton.formats.onnx.plans import Plan, label, plan_nodes
 from baton.formats.onnx.registry import converter_for, full_name
@@ -22,11 +23,7 @@ def survey(plan: Plan, functions: Mapping[Key, onnx.FunctionProto], opsets: Mapp
     walk = _Survey(functions, source)
     nodes = walk.plan(plan, opsets, 0).nodes
     if walk.unknown:
-        lines = [
-            f"  {name}, in node {first!r}" + f" and {len(more)} more" * bool(more)
-            for name, (first, *more) in sorted(walk.unknown.items())
-        ]
-        raise UnsupportedError("\n".join([f"{source} uses operators that are not supported:", *lines]))
+        raise refusal.unknown_operators(source, walk.unknown)
     if nodes > ONNX_NODES:
         raise LimitError(f"{source} has {nodes:,} nodes with its functions written out; the limit is {ONNX_NODES:,}")
     return nodes

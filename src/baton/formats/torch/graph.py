@@ -11,6 +11,7 @@ from torch._decomp import get_decompositions
 from baton import dims, ir
 from baton.dims import ANY
 from baton.errors import BatonError, UnsupportedError
+from baton.formats import refusal
 from baton.formats.torch.registry import (
     Node,
     converter_for,
@@ -103,11 +104,7 @@ class Importer:
     def convert(self, module: Any, inputs: Sequence[Any]) -> list[Any]:
         """The results of a GraphModule. An input may be a function, which is called if something reads its value."""
         if unknown := self.unknown_operators(module):
-            lines = [
-                f"  {name}, in layer {first!r}" + f" and {len(more)} more" * bool(more)
-                for name, (first, *more) in sorted(unknown.items())
-            ]
-            raise UnsupportedError("\n".join([f"{self._source} uses operators that are not supported:", *lines]))
+            raise refusal.unknown_operators(self._source, unknown, "layer")
         return self._inlined(module, inputs)
 
     def _inlined(self, module: Any, inputs: Sequence[Any]) -> list[Any]:

@@ -11,6 +11,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from baton import dims, ir
 from baton.dims import Size
 from baton.errors import InputError, UnsupportedError
+from baton.formats.inputs import Shapes
 from baton.formats.torch.graph import CustomConverters, Importer, as_tensor, calls, decompositions, layer_name
 from baton.formats.torch.registry import named_arguments, operator_name
 from baton.formats.torch.sizes import Bound, Sizes
@@ -19,9 +20,8 @@ from baton.ir.signature import OUTPUT_NAMES
 from baton.ir.weights import named_weight
 from baton.ops.assumption import Assume
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import missing_inputs, solve
+from baton.runtime.inputs import check_names, missing_inputs, solve
 
-Shapes = Mapping[str, Sequence[int]]
 _FREE_UP_TO = 2  # PyTorch traces every size as 2 or more, and lets its programs run on 0 and 1 all the same.
 
 
@@ -133,8 +133,7 @@ def _inputs(program: Any, paths: Mapping[str, Path]) -> dict[str, Any]:
 def _fixed(types: Mapping[str, ir.TensorType], shapes: Shapes, examples: Shapes | None) -> dict[tuple[str, int], Size]:
     """A traced graph holds only for the sizes that it declares, so other shapes are refused."""
     specs = {name: TensorSpec(name, type_.shape, type_.dtype) for name, type_ in types.items()}
-    if unknown := [name for name in shapes if name not in specs]:
-        raise InputError(f"a shape is given for {unknown[0]!r}, and the inputs are {', '.join(map(repr, specs))}")
+    check_names(shapes, specs)
     if examples is not None and (missing := [spec for spec in specs.values() if spec.name not in examples]):
         raise missing_inputs(missing, examples)
     given = {name: tuple(shape) for name, shape in {**(examples or {}), **shapes}.items() if name in specs}

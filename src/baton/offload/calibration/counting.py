@@ -8,9 +8,8 @@ from functools import reduce
 
 import numpy as np
 
-from baton import dims, ir, target
+from baton import dims, ir
 from baton.compiler.driver import Progress, quiet
-from baton.compiler.models import build_model
 from baton.dtypes import Array
 from baton.ir import Call, Expr, Function, IRModule, Var
 from baton.offload.calibration import probing
@@ -19,9 +18,7 @@ from baton.offload.calibration.survey import Site
 from baton.ops import tally
 from baton.ops.shape import Rearrangement
 from baton.ops.tally import Tally
-from baton.runtime import CompiledModel
 from baton.runtime.machine import Caller
-from baton.runtime.model import entry_point
 
 
 @dataclass(frozen=True)
@@ -106,7 +103,7 @@ class _Inside(Counter):
         prefix = max((param.name_hint for param in params), key=len, default="")  # So that no name is taken.
         olds = [ir.var(f"{prefix}#{i}", shape=old.shape, dtype="float64") for i, old in enumerate(self._tallies)]
         news = ir.Tuple(attrs(value, old) for (value, attrs), old in zip(slots, olds, strict=True))
-        self._run = _compiled(Function([*params, *olds], news), threads, progress)
+        self._run = probing.native(Function([*params, *olds], news), threads, progress)
 
     def add(self, inputs: Sequence[Array]) -> None:
         self._tallies = self._run([*inputs, *self._tallies])
@@ -163,13 +160,8 @@ class _Beside(Counter):
             data = ir.var("data", shape=sizes, dtype=value.dtype)
             old = ir.var("tallies", shape=[1 if attrs.axis is None else sizes[1], tallies.shape[1]], dtype="float64")
             new = attrs.replace(axis=None if attrs.axis is None else 1)(data, old)
-            self._kernels[key] = _compiled(Function([data, old], new), self._threads, quiet)
+            self._kernels[key] = probing.native(Function([data, old], new), self._threads, quiet)
         return self._kernels[key]([np.ascontiguousarray(value).reshape(shape), tallies])
-
-
-def _compiled(main: Function, threads: int, progress: Progress) -> Caller:
-    model = CompiledModel(build_model(IRModule({"main": main}), target.host(), {}, progress=progress), threads)
-    return entry_point(model)
 
 
 def _unmoved(value: Expr) -> Expr:

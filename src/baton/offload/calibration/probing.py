@@ -6,7 +6,8 @@ from functools import reduce
 from typing import Any
 
 from baton import ir, target
-from baton.compiler.models import build_program
+from baton.compiler.driver import Progress
+from baton.compiler.models import build_model, build_program
 from baton.dtypes import Array
 from baton.errors import UnsupportedError
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Var
@@ -15,6 +16,7 @@ from baton.ops.tally import Probe
 from baton.passes.call_graph import remove_unused_functions, unused_name
 from baton.passes.inline import inline_functions
 from baton.runtime import machine
+from baton.runtime.model import CompiledModel, unchecked_run
 
 _OFFLOADING = ("Compiler", "Primitive", "Inline", "global_symbol")
 
@@ -41,6 +43,12 @@ def flattened(module: IRModule, sites: Sequence[Site]) -> tuple[Sequence[Var], l
             done[node] = node.with_children(children)
     values = [(number, value) for value in done.values() for number in numbers.pop(value, ())]
     return (main.params, values) if len(dict(values)) == len(sites) else None
+
+
+def native(main: Function, threads: int, progress: Progress) -> machine.Caller:
+    """A graph, such as one made from what `flattened` gives, as a function from a list of arrays to a list."""
+    built = build_model(IRModule({"main": main}), target.host(), {}, progress=progress)
+    return unchecked_run(CompiledModel(built, threads))
 
 
 def tapped(

@@ -10,7 +10,7 @@ from baton.errors import ArgumentError, BatonError, InputError
 from baton.ir import Expr, Function, IRModule, TensorType, Type, Var
 from baton.relay.expr import bind
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import gather, solve
+from baton.runtime.inputs import checked
 
 
 def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
@@ -66,9 +66,7 @@ def _converted(param: Var, value: Any) -> Expr:
     if isinstance(value, Expr):
         return value
     if isinstance(type_ := param.type_annotation, TensorType):
-        spec = TensorSpec(param.name_hint, type_.shape, type_.dtype)
-        [value] = gather([spec], {spec.name: value})
-        solve([spec], [value.shape])
+        value = checked(TensorSpec(param.name_hint, type_.shape, type_.dtype), value)
     elif np.asarray(value).dtype.kind in "OUS":
         raise InputError(f"parameter {param.name_hint!r} needs an array of numbers, not {type(value).__name__}")
     return ir.Constant(np.array(value))

@@ -19,8 +19,8 @@ from baton.relay.backend.preparation import graph_lister
 from baton.relay.backend.targets import Target
 from baton.runtime import CompiledModel
 from baton.runtime.artifact import Step, TensorSpec
-from baton.runtime.inputs import gather, solve
-from baton.runtime.model import contents, time_steps
+from baton.runtime.inputs import checked
+from baton.runtime.model import program_of, time_steps
 from baton.runtime.ndarray import Device, NDArray, require_cpu
 
 
@@ -29,7 +29,7 @@ class _Session:
 
     def __init__(self, model: CompiledModel) -> None:
         self._model = model
-        self._specs = {spec.name: spec for spec in contents(model).inputs}
+        self._specs = {spec.name: spec for spec in program_of(model).inputs}
         self._inputs: dict[str, Array] = {}
         self._outputs: list[Array] = []
         self._destinations: dict[int, NDArray] = {}
@@ -42,20 +42,15 @@ class _Session:
             raise InputError(f"there is no input {key!r}; the inputs are {', '.join(map(repr, self._specs)) or 'none'}")
         return self._specs[str(name)]
 
-    def _checked(self, spec: TensorSpec, value: ArrayLike) -> Array:
-        [array] = gather([spec], {spec.name: value})
-        solve([spec], [array.shape])
-        return array
-
     def set_input(self, key: int | str, value: ArrayLike) -> None:
-        array = self._checked(spec := self._spec(key), value)
+        array = checked(spec := self._spec(key), value)
         if spec.name in self._inputs and (held := self._inputs[spec.name]).base is None and held.shape == array.shape:
             np.copyto(held, array)  # So that what `get_input` gave stays the input.
         else:
             self._inputs[spec.name] = array.copy()
 
     def set_input_zero_copy(self, key: int | str, value: ArrayLike) -> None:
-        array = self._checked(spec := self._spec(key), value)
+        array = checked(spec := self._spec(key), value)
         if array.size and not np.shares_memory(array, np.asarray(value)):
             raise InputError(f"input {spec.name!r} must be a contiguous {spec.dtype} array to be used without a copy")
         self._inputs[spec.name] = array.view()
@@ -92,7 +87,7 @@ class _Session:
 
     def get_output(self, key: int | str, out: NDArray | None = None) -> NDArray:
         position = self._position(key)
-        array = self._outputs[position] if self._outputs else _zeros(contents(self._model).outputs[position])
+        array = self._outputs[position] if self._outputs else _zeros(program_of(self._model).outputs[position])
         return _delivered(NDArray(array), out)
 
     def load_params(self, params_bytes: bytes) -> None:
@@ -139,7 +134,7 @@ def kernel_name(step: Step, number: int) -> str:
 
 def graph_json(model: CompiledModel) -> str:
     """The inputs and kernels, in the shape of TVM's graph JSON. It is for reading: the library holds the real plan."""
-    inputs, program = model.input_names, contents(model)
+    inputs, program = model.input_names, program_of(model)
     nodes: list[dict[str, Any]] = [{"op": "null", "name": name, "inputs": []} for name in inputs]
     for number, step in enumerate(getattr(program, "steps", ())):
         name = kernel_name(step, number)

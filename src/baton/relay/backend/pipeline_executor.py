@@ -19,8 +19,8 @@ from baton.relay.backend.graph_executor import GraphExecutorFactoryModule
 from baton.relay.backend.pipeline_config import ModuleWrapper, PipelineConfig
 from baton.relay.backend.pipeline_plan import Output, Plan, StagePlan
 from baton.runtime import CompiledModel
-from baton.runtime.inputs import gather, solve
-from baton.runtime.model import contents
+from baton.runtime.inputs import checked
+from baton.runtime.model import program_of
 from baton.runtime.ndarray import NDArray, require_cpu
 from baton.runtime.pipeline import Conveyor, Stage, Values
 from baton.runtime.storage import Compiled
@@ -69,7 +69,7 @@ def _build_stage(module: ModuleWrapper) -> StagePlan:
     )
     if not isinstance(built, GraphExecutorFactoryModule):
         raise BatonError(f"the build_func of {module.name} must return what relay.build does")
-    compiled: Compiled = contents(built.lib._content)
+    compiled: Compiled = program_of(built.lib._content)
     names = [spec.name for spec in compiled.inputs]
     if lost := sources.keys() - names:
         raise BatonError(f"the build_func of {module.name} dropped its connected input {min(lost)!r}")
@@ -86,9 +86,7 @@ def _cpus(module: ModuleWrapper) -> frozenset[int]:
 
 def _copy_for(compiled: Compiled, name: str, value: ArrayLike) -> Array:
     spec = next(spec for spec in compiled.inputs if spec.name == name)
-    [array] = gather([spec], {name: value})
-    solve([spec], [array.shape])
-    return array.copy()
+    return checked(spec, value).copy()
 
 
 class PipelineExecutorFactoryModule:
