@@ -18,7 +18,7 @@ _RECURSION_LIMIT = 10_000  # Users' visitors recurse, and count on the limit tha
 
 
 def install() -> None:
-    """From here on, `import tvm` is Baton. Calling it again does nothing."""
+    """From here on, `import tvm` and `import vta` are Baton. Calling it again does nothing."""
     if any(isinstance(finder, Finder) for finder in sys.meta_path):
         return
     if "tvm" in sys.modules:

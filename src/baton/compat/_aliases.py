@@ -1,4 +1,4 @@
-"""The modules under `tvm`. Each is a view of some of Baton's.
+"""The modules under `tvm` and `vta`. Each is a view of some of Baton's.
 
 `tvm.a.b` shows `baton.compat._api.a.b`, and behind it whatever its parent's modules call `b`. So `tvm.relay` shows the
 older spellings in `_api.relay`, and then `baton.relay`.
@@ -18,7 +18,7 @@ from typing import Any, ClassVar
 
 from baton.errors import UnsupportedError
 
-_ROOTS = {"tvm": "baton.compat._api"}
+_ROOTS = {"tvm": "baton.compat._api", "vta": "baton.vta"}
 _BEHIND = {"tvm.autotvm": "baton.autotvm", "tvm.meta_schedule": "baton.meta_schedule", "tvm.relay": "baton.relay"}
 _BEHIND |= {"tvm.te": "baton.te", "tvm.topi": "baton.topi"}
 _ABSENT = object()

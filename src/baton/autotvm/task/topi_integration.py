@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial, wraps
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 from weakref import WeakKeyDictionary
 
 from baton import te
@@ -80,6 +80,10 @@ def as_operator(operator: Op | str) -> Op:
     return Op.get(f"nn.{operator}" if f"nn.{operator}" in Op.registry else operator)
 
 
+@overload
+def register_topi_compute(task_name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
+@overload
+def register_topi_compute(task_name: str, func: Callable[..., Any] | None) -> Any: ...
 def register_topi_compute(task_name: str, func: Callable[..., Any] | None = None) -> Any:
     """Register `func(cfg, *args)`, which gives a tensor. The function that comes back takes just the `args`."""
     if func is None:

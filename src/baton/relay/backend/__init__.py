@@ -1,5 +1,7 @@
 """What stands behind the executors."""
 
 from baton.relay.backend.options import Executor, Runtime
+from baton.relay.backend.session import LocalSession
+from baton.relay.backend.targets import Target
 
-__all__ = ["Executor", "Runtime"]
+__all__ = ["Executor", "LocalSession", "Runtime", "Target"]

@@ -101,7 +101,11 @@ def load_module(path: PathLike, fmt: str = "") -> Module:
     """Open what `export_library` wrote. It holds native code, so trust it as you would a shared library."""
     from baton.relay.backend.executable import Executable
     from baton.relay.backend.graph_executor import library_of
+    from baton.relay.backend.kernel_files import holds_kernel
+    from baton.relay.backend.te_build import load_kernel
 
+    if holds_kernel(path):
+        return load_kernel(path)
     compiled = storage.read(path)
     if obstacle := target.obstacle(compiled.target):
         raise BatonError(f"{path} cannot run here: {obstacle}; compile the model again on this machine")

@@ -1,6 +1,7 @@
 """Building a schedule, for the CPU or for a target that has a builder of its own."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from baton import dtypes
@@ -8,21 +9,29 @@ from baton.codegen.llvm.assemble import assembly
 from baton.compiler.procedure import Procedure
 from baton.errors import ArgumentError, BatonError, UnsupportedError
 from baton.files import PathLike
-from baton.relay.backend import targets
+from baton.relay.backend import kernel_files, targets
 from baton.relay.backend.library import Module
+from baton.runtime.container import interpreting
 from baton.te.lowering import LoweredModule, lower
 from baton.te.statements import PrimFunc
 
 Builder = Callable[[PrimFunc, targets.Target], Any]
 
 _builders: dict[str, Builder] = {}
+_loaders: dict[str, Callable[[bytes], Any] | None] = {}
 
 
 class KernelModule(Module):
-    """Calling it calls its first function."""
+    """Calling it calls its first function. `stored` gives what its file holds."""
 
-    def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(
+        self,
+        functions: Mapping[str, Callable[..., Any]],
+        target: targets.Target,
+        stored: Callable[[], Mapping[str, Any]],
+    ) -> None:
         super().__init__(functions)
+        self._target, self._stored = target, stored
         self.entry_name, self.entry_func = next(iter(functions.items()))
 
     def __call__(self, *args: Any) -> Any:
@@ -36,7 +45,14 @@ class KernelModule(Module):
         return "\n".join(map(assembly, texts) if fmt in ("asm", "s") else texts)
 
     def export_library(self, file_name: PathLike, *args: object, **kwargs: object) -> None:
-        raise UnsupportedError("a kernel is stored as part of a model; register it as an operator, and compile that")
+        kernel_files.write(file_name, str(self._target), self._stored())
+
+    def save(self, file_name: PathLike, fmt: str = "") -> None:
+        """The source; or for the format "o", what `export_library` writes."""
+        if (fmt or Path(file_name).suffix.lstrip(".")) == "o":
+            self.export_library(file_name)
+        else:
+            super().save(file_name, fmt)
 
 
 def vector_lanes(dtype: str = "float32", target: Any = None) -> int:
@@ -44,16 +60,39 @@ def vector_lanes(dtype: str = "float32", target: Any = None) -> int:
     return targets.resolve(target).lanes(dtypes.name_of(dtype))
 
 
-def register_target(kind: str, builder: Builder, override: bool = False) -> None:
-    """Have `build` call `builder(function, target)` for targets of this kind, such as "ext_dev".
+def register_target(
+    kind: str, builder: Builder, override: bool = False, *, loader: Callable[[bytes], Any] | None = None
+) -> None:
+    """Have `build` call `builder(function, target)` for targets of this kind, such as "ext_dev", or with this -device.
 
     It gives a function of the kernel's arguments, or a whole module of its own: anything with `get_function`.
+    A function that has `__bytes__` can be saved, and `loader` makes it from those bytes again.
     """
     if not callable(builder):
         raise ArgumentError(f"the builder of {kind!r} must be a function, not {builder!r}")
     if kind == "llvm" or (_builders.get(kind, builder) is not builder and not override):
         raise BatonError(f"the target {kind!r} already has a builder")
-    _builders[kind] = builder
+    _builders[kind], _loaders[kind] = builder, loader
+
+
+def _registered_as(target: targets.Target) -> str:
+    return target.device_name if target.device_name in _builders else target.kind.name
+
+
+def _for_device(programs: Mapping[str, Any], target: targets.Target) -> KernelModule:
+    return KernelModule(programs, target, lambda: kernel_files.describe_programs(programs))
+
+
+def load_kernel(path: PathLike) -> KernelModule:
+    stored = kernel_files.read(path)
+    with interpreting(path):
+        target = targets.Target(stored["target"])
+        if "programs" not in stored:
+            function = kernel_files.scheduled(stored)
+            return KernelModule({function.name: Procedure(function, targets.resolve(target))}, target, lambda: stored)
+        if (loader := _loaders.get(_registered_as(target))) is None:
+            raise BatonError(f"{path} is a kernel for {target}; first import the package that registers its loader")
+        return _for_device(kernel_files.programs(stored, loader), target)
 
 
 def build(
@@ -71,10 +110,15 @@ def build(
     else:
         functions = list(lower(inputs, args, name, binds).values())
     described = targets.describe(target)
-    if (builder := _builders.get(described.kind.name)) is None:
+    if (builder := _builders.get(_registered_as(described))) is None:
+        if described.kind.name == "ext_dev":
+            raise UnsupportedError(f"the target {described} has no builder; import the package that registers one")
         if described.kind.name == "c":
             raise UnsupportedError("only a model is compiled to C; register the kernel as an operator of one")
-        return KernelModule({each.name: Procedure(each, targets.resolve(described)) for each in functions})
+        procedures = {each.name: Procedure(each, targets.resolve(described)) for each in functions}
+        return KernelModule(
+            procedures, described, lambda: kernel_files.describe_schedule(inputs, args or (), functions[0])
+        )
     built = {each.name: builder(each, described) for each in functions}
     first = built[functions[0].name]
-    return first if len(built) == 1 and hasattr(first, "get_function") else KernelModule(built)
+    return first if len(built) == 1 and hasattr(first, "get_function") else _for_device(built, described)

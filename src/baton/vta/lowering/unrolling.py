@@ -1,0 +1,119 @@
+"""Running the outer loops of a kernel, and interleaving its virtual threads."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
+from typing import Any
+
+from baton.te import tir
+from baton.vta.environment import GEMM, RESET, SKIP, Environment
+from baton.vta.errors import LoweringError
+from baton.vta.instructions import Alu, Encoding, Gemm, Memory, Operation, Queue
+from baton.vta.lowering.arithmetic import chain_of, overwritten
+from baton.vta.lowering.micro_ops import Sweep
+from baton.vta.lowering.nests import Nest, Values, extent_of, pragma_of
+from baton.vta.lowering.storage import Step, Storage, lanes_of, memory_of
+from baton.vta.lowering.transfers import Copy
+
+
+class Unroller:
+    def __init__(self, function: tir.PrimFunc, env: Environment, encoding: Encoding) -> None:
+        self._env, self._encoding = env, encoding
+        self._shared = overwritten(function, env)
+        self._parts: dict[tir.Stmt, list[Copy | Sweep] | None] = {}
+        self.storage = Storage(function, env, self._shared)
+
+    def steps(self, statement: tir.Stmt, values: Values, pragma: str) -> list[Step]:
+        if statement not in self._parts:
+            self._parts[statement] = None
+            if nest := Nest.at(statement, pragma):
+                self._parts[statement] = [part for leaf in nest.leaves for part in self._translated(nest, leaf)]
+        if (parts := self._parts[statement]) is not None:
+            return [step for part in parts for step in part.steps(values, self.storage)]
+        match statement:
+            case tir.SeqStmt():
+                return [step for each in statement.seq for step in self.steps(each, values, pragma)]
+            case tir.AttrStmt():
+                return self.steps(statement.body, values, pragma_of(statement, pragma))
+            case tir.Allocate():
+                with self.storage.holding(statement.buffer):
+                    return self.steps(statement.body, values, pragma)
+            case tir.IfThenElse():
+                taken = statement.then_case if tir.evaluate(statement.condition, values) else statement.else_case
+                return [] if taken is None else self.steps(taken, values, pragma)
+            case tir.For():
+                turns = [{**values, statement.loop_var: turn} for turn in range(extent_of(statement))]
+                if statement.kind == tir.ForKind.THREAD_BINDING:
+                    return self._interleaved(statement.body, turns, pragma)
+                return [step for turn in turns for step in self.steps(statement.body, turn, pragma)]
+        raise LoweringError(f"VTA has no instruction for a {type(statement).__name__}")
+
+    def _interleaved(self, body: tir.Stmt, turns: Sequence[Values], pragma: str) -> list[Step]:
+        """Each thread gets buffers of its own, so that one can load while another computes."""
+        storage, threads = self.storage, []
+        tops, peaks = storage.tops, storage.peaks
+        storage.peaks = dict(tops)
+        for turn in turns:
+            storage.tops = dict(storage.peaks)
+            threads.append(_rounds(self.steps(body, turn, pragma)))
+        storage.tops, storage.peaks = tops, {memory: max(peaks[memory], storage.peaks[memory]) for memory in peaks}
+        return [step for rounds in zip_longest(*threads, fillvalue=()) for step in chain(*rounds)]
+
+    def _translated(self, nest: Nest, leaf: Any) -> list[Copy | Sweep]:
+        if isinstance(leaf, tir.Evaluate):
+            return list(self._product(nest, leaf.value))
+        if nest.pragma.startswith("skip_"):
+            return []
+        if not nest.pragma:
+            raise LoweringError(
+                f"{leaf.buffer.name} is left to a CPU; give it the pragma env.dma_copy or env.alu, or tensorize it"
+            )
+        return [Copy(nest, leaf, self._env)] if nest.pragma == "dma_copy" else list(self._arithmetic(nest, leaf))
+
+    def _product(self, nest: Nest, call: Any) -> Iterator[Sweep]:
+        if not isinstance(call, tir.Call) or call.name not in (GEMM, RESET, SKIP):
+            raise LoweringError(f"VTA cannot do {call}; its one intrinsic is env.gemm")
+        if call.name == SKIP:
+            return
+        accesses = []
+        for region, memory in zip(call.args[1:], (Memory.ACC, Memory.INP, Memory.WGT), strict=False):
+            if region.shape[0] > 1 and region.strides[0] != region.shape[1]:
+                raise LoweringError(f"the last two axes of {region.name} must be one block of {list(region.shape)}")
+            accesses.append(nest.block(region.base, region.elem_offset, lanes_of(memory, self._env)))
+        yield Sweep(Gemm(reset_reg=call.name == RESET), nest, accesses, self._env, self._encoding)
+
+    def _arithmetic(self, nest: Nest, store: tir.BufferStore) -> Iterator[Sweep]:
+        target, lanes = store.buffer, lanes_of(Memory.ACC, self._env)
+        nest, (first, links) = nest.in_blocks(lanes, target.name), chain_of(store, self._env)
+
+        def sweep(model: Gemm | Alu, *operands: Any) -> Sweep:
+            elements = (store, *operands)
+            if stray := [each.buffer.name for each in elements if memory_of(each.buffer, self._env) != Memory.ACC]:
+                raise LoweringError(f"the ALU works on {stray[0]}, so that needs the scope env.acc_scope")
+            accesses = [nest.element(each.buffer, each.indices, lanes) for each in elements]
+            return Sweep(model, nest, accesses, self._env, self._encoding)
+
+        is_total = first is not None and first.buffer is target
+        if (is_total and len(links) > 1) or any(getattr(operand, "buffer", None) is target for _, operand in links):
+            raise LoweringError(f"the ALU reduces with one operation on elements; compute those of {target.name} first")
+        if not is_total and target not in self._shared:
+            yield sweep(Gemm(reset_reg=True))
+            links = [(Operation.ADD, first)] * (first is not None) + links
+        for operation, operand in links:
+            if isinstance(operand, int):
+                yield sweep(Alu(alu_opcode=operation, use_imm=True, imm=operand))
+            else:
+                yield sweep(Alu(alu_opcode=operation), operand)
+
+
+def _rounds(steps: Sequence[Step]) -> list[list[Step]]:
+    """A thread gives way where it would wait for its buffers: before it loads them again, and after it stores."""
+    rounds: list[list[Step]] = [[]]
+    has_loaded, previous = False, Queue.LOAD
+    for step in steps:
+        queue = step.instruction.queue
+        if queue != previous and (previous == Queue.STORE or (queue == Queue.LOAD and has_loaded)):
+            rounds.append([])
+            has_loaded = False
+        rounds[-1].append(step)
+        has_loaded, previous = has_loaded or queue == Queue.LOAD, queue
+    return rounds

@@ -1,0 +1,1 @@
+"""VTA as an offload back end."""
