@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from baton.ir import IRModule
     from baton.offload.backends.c_source import CBackend
     from baton.offload.calibration import Calibration, calibrate
-    from baton.offload.partition import partition
-    from baton.offload.splitting import pipeline
+    from baton.offload.partitioning.driver import partition
+    from baton.offload.pipelines.driver import pipeline
     from baton.quantization.driver import quantize
     from baton.report.quantization import QuantizationReport, quantize_and_report
     from baton.runtime import CompiledModel, load_compiled
@@ -90,9 +90,9 @@ _HOMES = {
     "from_torch": "baton.formats",
     "load": "baton.formats",
     "load_compiled": "baton.runtime",
-    "partition": "baton.offload.partition",
+    "partition": "baton.offload.partitioning.driver",
     "Pipeline": "baton.runtime.pipeline",
-    "pipeline": "baton.offload.splitting",
+    "pipeline": "baton.offload.pipelines.driver",
     "tune": "baton.tuning.driver",
     "TuningRecords": "baton.formats.tuning_records",
 }

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from offload.splitting import Toy, as_module, checked, contents, in_one_step, subgraphs, supporting
+from offload.partitions import Toy, as_module, checked, contents, in_one_step, subgraphs, supporting
 from passes.graphs import calls, operators, var, weight
 from support import assert_close, onnx_model, run_onnxruntime
 
 import baton
 from baton import dims, interpreter, ir, relay
-from baton.offload.partition import explain
+from baton.offload.partitioning.driver import explain
 from baton.relay import nn
 from baton.relay.dataflow_pattern import is_op, wildcard
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from offload.splitting import as_module, by_passes, checked, contents, subgraphs, supporting
+from offload.partitions import as_module, by_passes, checked, contents, subgraphs, supporting
 from passes.graphs import operators, var, weight
 
 import baton
 from baton import dims, ir, relay
-from baton.offload import registry
+from baton.offload.partitioning import registry
 from baton.relay import nn, transform
 from baton.relay.dataflow_pattern import is_op, wildcard
 from baton.relay.op.annotation import compiler_begin, compiler_end

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import programs
 import pytest
-from offload.splitting import as_module, by_passes, checked, contents, in_one_step, subgraphs
+from offload.partitions import as_module, by_passes, checked, contents, in_one_step, subgraphs
 from passes.functional import RandomProgram
 from passes.graphs import operators, var, weight
 

@@ -12,7 +12,7 @@ from support import assert_close
 import baton
 from baton import interpreter, ir, relay
 from baton.dims import Symbol
-from baton.offload.balancing import Fused, balance
+from baton.offload.pipelines.balancing import Fused, balance
 from baton.ops.shape import reshape
 from baton.relay.backend.pipeline_executor import PipelineModule, build
 from baton.relay.testing import run_opt_pass

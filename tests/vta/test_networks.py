@@ -9,7 +9,7 @@ from vta_support import DEFAULT, SMALL, hardware, random
 
 import baton
 from baton import BatonError, interpreter, ir, relay, vta
-from baton.offload.partition import explain
+from baton.offload.partitioning.driver import explain
 from baton.relay.backend.graph_executor import GraphModule
 from baton.vta.top.graphpack import get_subgraph
 

@@ -16,7 +16,7 @@ from baton.runtime import artifact
 if TYPE_CHECKING:
     from baton.ir import IRModule
     from baton.offload.calibration import Calibration
-    from baton.offload.partition import Explanation
+    from baton.offload.partitioning.driver import Explanation
 
 _SHOWN = 20  # Rows of the table.
 
@@ -96,7 +96,7 @@ def calibrate(
 
 
 def _partitioned(module: IRModule, backends: list[str], withhold: list[str]) -> Explanation:
-    from baton.offload.partition import explain
+    from baton.offload.partitioning.driver import explain
 
     explanation = explain(module, backends, withhold=withhold)
     if not any("Compiler" in function.attrs for function in explanation.module.functions.values()):

@@ -10,7 +10,7 @@ from baton.cli import console, opening
 from baton.dtypes import Array
 from baton.errors import BatonError
 from baton.offload.calibration import calibrate
-from baton.offload.partition import partition
+from baton.offload.partitioning.driver import partition
 from baton.report import timing
 from baton.report.overview import Overview
 from baton.report.quantization import quantize_and_report

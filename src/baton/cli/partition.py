@@ -23,7 +23,7 @@ def partition(
 ) -> None:
     """Share a model out among back ends, and show what each takes and why the rest stays on the host."""
     from baton.formats import load
-    from baton.offload.partition import explain
+    from baton.offload.partitioning.driver import explain
     from baton.report.overview import Overview
     from baton.report.page import write_page
 

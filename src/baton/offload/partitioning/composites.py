@@ -7,7 +7,7 @@ from baton import ir
 from baton.errors import BatonError
 from baton.ir import Call, Expr, Function, IRModule, Rules, patterns, rewrite, rule
 from baton.ir.patterns.graph import with_types
-from baton.offload.registry import PatternTable
+from baton.offload.partitioning.registry import PatternTable
 
 Entry = tuple[str, patterns.DFPattern, Callable[[Any], Any] | None]
 

@@ -11,7 +11,7 @@ from baton.offload.partitioning import sizes
 from baton.offload.partitioning.annotate_target import takes
 from baton.offload.partitioning.composites import entries
 from baton.offload.partitioning.dataflow import name_of
-from baton.offload.registry import PatternTable, pattern_tables
+from baton.offload.partitioning.registry import PatternTable, pattern_tables
 from baton.passes.bindings import is_operator_call
 from baton.runtime.backends import Backend, backend_names, find_backend
 

@@ -9,7 +9,7 @@ from baton.compiler.listing import listing
 from baton.compiler.subgraphs import has_subgraphs
 from baton.errors import ArgumentError
 from baton.ir import Expr, Function, GlobalVar, IRModule, TupleType, Type
-from baton.offload.partition import partition
+from baton.offload.partitioning.driver import partition
 from baton.passes.call_graph import components, unused_name, used_globals
 from baton.relay import transform
 from baton.relay.backend import targets

@@ -10,7 +10,7 @@ from baton.offload.partitioning.flatten_outputs import flatten_tuple_output
 from baton.offload.partitioning.merge_regions import merge_compiler_regions
 from baton.offload.partitioning.pack_outputs import pack_outputs
 from baton.offload.partitioning.partition_graph import partition_graph
-from baton.offload.registry import PatternTable
+from baton.offload.partitioning.registry import PatternTable
 from baton.relay.transform.manager import FunctionPass, ModulePass, on_functions, on_module
 
 __all__ = [

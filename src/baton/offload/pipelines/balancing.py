@@ -17,7 +17,7 @@ from baton.dtypes import Array
 from baton.errors import InputError
 from baton.ir import Call, Expr, Function, IRModule, TensorType
 from baton.kernels.tile import estimate
-from baton.offload.cutting import Flow, can_cross
+from baton.offload.pipelines.cutting import Flow, can_cross
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.model import CompiledModel, time_steps
 from baton.target import Target

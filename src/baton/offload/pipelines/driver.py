@@ -16,8 +16,8 @@ from baton.formats.loading import as_module
 from baton.formats.parameters import Params
 from baton.ir import Call, Expr, Function, IRModule
 from baton.ir.signature import input_specs
-from baton.offload.balancing import Fused, Sample, share_out
-from baton.offload.cutting import Flow, Piece, cut
+from baton.offload.pipelines.balancing import Fused, Sample, share_out
+from baton.offload.pipelines.cutting import Flow, Piece, cut
 from baton.passes.bindings import is_operator_call
 from baton.passes.settle_shapes import depends_on_data
 from baton.runtime.model import CompiledModel, thread_count

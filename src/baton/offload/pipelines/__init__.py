@@ -1,0 +1,1 @@
+"""Splitting a program into the stages of a pipeline, which `runtime/pipeline.py` runs."""
