@@ -86,6 +86,18 @@ def test_the_most_harmful_layers_stay_float_until_the_goal_is_met():
         assert int8_layers(baton.quantize(module, samples, tolerance=0)) == []
 
 
+def test_the_default_goal_gives_way_when_it_is_nearly_met_and_a_given_one_does_not():
+    module, samples = fragile()
+    error = baton.quantize_and_report(module, samples, tolerance=math.inf).error
+
+    class Lenient(baton.Backend):
+        name, operators = "lenient", ("nn.dense",)
+        arithmetic = baton.Arithmetic(row_scales=True, tolerance=0.7 * error)
+
+    assert len(int8_layers(baton.quantize(module, samples, backend=Lenient()))) == 3
+    assert int8_layers(baton.quantize(module, samples, backend=Lenient(), tolerance=0.7 * error)) == ["first", "last"]
+
+
 def test_a_metric_takes_the_place_of_the_default_goal():
     module, samples = fragile()
     signs = interpreter.run(module, samples[0])["out0"] > 0

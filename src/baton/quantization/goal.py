@@ -16,8 +16,9 @@ from baton.quantization.search import Search
 from baton.runtime.backends import Arithmetic
 
 _METRIC_TOLERANCE = 0.01  # As a share of the float model's score.
-# Where nobody asked for the goal, and the error is within so many times of it, only so much is worth leaving in float.
-_LENIENCE, _MOST_GIVEN_UP = 2, 0.14
+# Where nobody asked for the goal, and the error is within so many times of it, only so much is worth giving up, and
+# only while so much is still int8.
+_LENIENCE, _MOST_GIVEN_UP, _LEAST_INT8 = 2, 0.14, 0.81
 
 
 class Goal(NamedTuple):
@@ -55,8 +56,11 @@ def choose(bench: Bench, goal: Goal, work: Mapping[Layer, float], progress: Prog
         loss = best - score(given_up)
         if loss <= tolerance + 1e-12:  # A count of right answers may be exactly at the limit.
             return True
-        is_close = not metric and goal.tolerance is None and loss <= _LENIENCE * tolerance
-        return is_close and _share([recipe.layer for recipe in ranked[: given_up + 1]], work) > _MOST_GIVEN_UP
+        if metric or goal.tolerance is not None or not loss <= _LENIENCE * tolerance:
+            return False
+        layers = [recipe.layer for recipe in ranked]
+        left = sum(work[layer] for layer in layers[given_up + 1 :])
+        return _share(layers[: given_up + 1], work) > _MOST_GIVEN_UP or left < _LEAST_INT8 * sum(work.values())
 
     given_up = _least(len(ranked), is_enough)
     setting, harms = search.setting(ranked[given_up:]), {recipe.layer: search.harms[recipe] for recipe in ranked}
