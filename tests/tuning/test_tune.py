@@ -181,6 +181,7 @@ def test_files_as_editors_save_them_and_files_that_are_not_records(tmp_path):
         assert baton.TuningRecords.load(path) == records
     row = json.loads(text.splitlines()[0])
     bad = {"version 2": row | {"version": 2}, "damaged": row | {"config": 3}, "does not hold tuning": {"my": "notes"}}
+    bad["it has no workload"] = {key: value for key, value in row.items() if key != "workload"}
     for message, content in bad.items():
         path.write_text(json.dumps(content))
         with pytest.raises(baton.BatonError, match=message):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from baton import target
+from baton import files, target
 from baton.cli import console, embedded, opening, options
 from baton.errors import BatonError, FormatError
 from baton.runtime import artifact, storage
@@ -84,6 +84,11 @@ def compile_(
     linker = shared.linker(machine, cross_compiler, cross_compiler_options) if is_library else []
     with opening.tuned(model, tuning_records):
         module, ranges = load(model, shapes, params=params), opening.read_calibration(calibration)
+        listings = {}
+        if dump_code:
+            from baton.relay.backend.dumps import dumps
+
+            listings = dumps(module, target_name, dump_code, output)
         if is_folder:
             embedded.write_c(module, output, ranges, prefix, with_main)
         elif is_archive:
@@ -95,10 +100,7 @@ def compile_(
         else:
             storage.write(compiled := opening.compile_module(module, machine, exact, calibration=ranges), output)
             console.note(f"Wrote {output}: {embedded.contents(compiled)}.")
-        if dump_code:
-            from baton.relay.backend.dumps import write_dumps
-
-            write_dumps(module, target_name, dump_code, output)
+    files.write_together(listings)
 
 
 def _in_folder(folder: Path, with_main: bool) -> list[Path]:

@@ -9,7 +9,7 @@ import statistics
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -197,9 +197,10 @@ def _encode(record: TuningRecord) -> bytes:
 def _decode(row: Mapping[str, Any], path: PathLike) -> TuningRecord:
     if (found := row.get("version")) != VERSION:
         raise FormatError(f"{path} has format version {found!r}, and this release of Baton reads version {VERSION}")
-    return _checked(
-        TuningRecord(**{field.name: row[field.name] for field in fields(TuningRecord) if field.name in row})
-    )
+    if missing := [field.name for field in fields(TuningRecord) if field.default is MISSING and field.name not in row]:
+        raise ValueError(f"it has no {missing[0]}")
+    given = {field.name: row[field.name] for field in fields(TuningRecord) if field.name in row}
+    return _checked(TuningRecord(**given))
 
 
 def _checked(record: TuningRecord) -> TuningRecord:

@@ -10,7 +10,7 @@ from baton.embedded import shared
 from baton.errors import ArgumentError, UnsupportedError
 from baton.relay.backend import Executor, Runtime, targets
 from baton.relay.backend.aot import export_model_library_format
-from baton.relay.backend.dumps import write_dumps
+from baton.relay.backend.dumps import dumps
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
 from baton.tvmc.model import TVMCModel, TVMCPackage
 
@@ -60,7 +60,7 @@ def compile_model(
         module = prepare(tvmc_model.mod, tvmc_model.params)
         if mixed_precision:
             module = relay.transform.ToMixedPrecision()(module)
-        write_dumps(module, target, dump_code or (), path)
+        listings = dumps(module, target, dump_code or (), path)
         if output_format == "so" and shared.names_library(path):
             shared.export_shared_library(
                 for_compiler(module, target),
@@ -74,6 +74,7 @@ def compile_model(
             executor = executor or Executor("aot" if output_format == "mlf" else "graph")
             built = relay.build(module, target, executor=executor, runtime=runtime or "cpp", mod_name=mod_name)
             export_model_library_format(built, path) if output_format == "mlf" else built.export_library(path)
+    files.write_together(listings)
     package = TVMCPackage(path)
     package._owner = tvmc_model
     return package
