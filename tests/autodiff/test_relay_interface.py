@@ -73,6 +73,14 @@ def test_bad_arguments():
         transform.gradient(function_of(relay.exp), mode="forward")
     with pytest.raises(baton.BatonError, match="takes a function"):
         transform.gradient(relay.var("x"))
+    with pytest.raises(baton.BatonError, match="mod must be a module, not str"):
+        transform.gradient(function_of(relay.exp), "first_order")
+    with pytest.raises(baton.BatonError, match="the function uses %y, which is not one of its parameters"):
+        transform.gradient(function_of(lambda x: x * relay.var("y", shape=())))
+    with pytest.raises(baton.BatonError, match="registered for exp must be a function, not 11"):
+        relay.op.register_gradient("exp", 11)
+    with pytest.raises(baton.BatonError, match="expected the name of an operator"):
+        relay.op.register_gradient(relay.op.get("exp"), lambda call, grad: [grad])
 
 
 def test_check_grad_tells_a_wrong_gradient(register):

@@ -142,6 +142,8 @@ class Broken(Toy):
         ([Toy(), Toy()], (), "'toy' is given twice"),
         ([Toy()], ["nn.rleu"], "cannot withhold 'nn.rleu'.*the nearest is 'nn.relu'"),
         ([Broken(lambda: 1 / 0)], (), "'toy' failed on nn.relu: ZeroDivisionError"),
+        ([Broken(lambda: relay.op.get("nothing"))], (), "'toy' failed on nn.relu: there is no operator"),
+        (["ccompiler"], 0, "withhold must be a name, or several"),
         ([Broken(lambda: True)], (), "gave True, not a reason or None"),
     ],
 )

@@ -1,5 +1,6 @@
 """The gradient of a function, and of a model."""
 
+import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
@@ -73,7 +74,10 @@ def value_and_grad(module: IRModule, wrt: str | Iterable[str], *, loss: Loss | N
         raise ArgumentError(f"value_and_grad takes a module, such as baton.load gives, not {type(module).__name__}")
     if not isinstance(wrt, Iterable):
         raise ArgumentError(f"wrt must be a name, or several, not {wrt!r}")
-    module, names = ir.infer_types(module).clone(), list(dict.fromkeys([wrt] if isinstance(wrt, str) else wrt))
+    names = [wrt] if isinstance(wrt, str) else list(wrt)
+    if strangers := [name for name in names if not isinstance(name, str)]:
+        raise unknown_name(strangers[0], [param.name_hint for param in module["main"].params])
+    module, names = ir.infer_types(module).clone(), list(dict.fromkeys(names))
     main, outputs = _with_loss(_with_inputs(module["main"], names), loss)
     positions = {param.name_hint: position for position, param in enumerate(main.params)}
     if not names:
@@ -106,16 +110,28 @@ def _with_inputs(main: Function, names: Collection[str]) -> Function:
     return Function([*main.params, *added.values()], body, attrs=main.attrs)
 
 
+def _losses(loss: Loss, outputs: Mapping[str, Expr]) -> Mapping[str, Expr]:
+    try:
+        with suppress(ValueError):  # A built-in function may have no signature.
+            inspect.signature(loss).bind(*outputs)
+    except TypeError as error:
+        raise ArgumentError(f"loss must be a function of the model's outputs, {list(outputs)}: {error}") from None
+    found = loss(*outputs.values())
+    losses = found if isinstance(found, Mapping) else {"loss": found}
+    if losses and all(isinstance(name, str) and isinstance(value, Expr) for name, value in losses.items()):
+        for variable in ir.free_vars(ir.Tuple(losses.values())):
+            if variable.known_type is None:
+                raise ArgumentError(f"the variable {variable.name_hint!r} of the loss needs a shape")
+        if all(isinstance(value.checked_type, TensorType) for value in losses.values()):
+            return losses
+    raise ArgumentError("loss must give a Relay expression for a tensor, or a dict of them by name")
+
+
 def _with_loss(main: Function, loss: Loss | None) -> tuple[Function, list[str]]:
     """A function that gives a flat tuple, and the names of its fields."""
     outputs: Mapping[str, Expr] = dict(zip(output_names(main), leaves(split(main.body)), strict=True))
     if loss is not None:
-        found = loss(*outputs.values())
-        outputs = found if isinstance(found, Mapping) else {"loss": found}
-        if not outputs or not all(
-            isinstance(x, Expr) and isinstance(x.checked_type, TensorType) for x in outputs.values()
-        ):
-            raise ArgumentError("loss must give a Relay expression for a tensor, or a dict of them")
+        outputs = _losses(loss, outputs)
     name, first = next(iter(outputs.items()))
     if not is_real(first.checked_type):
         raise InputError(f"the first output, {name!r}, has type {first.checked_type}, and only floats have gradients")

@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from baton import dtypes
 from baton.dims import Size, immediate
 from baton.dtypes import Array
-from baton.errors import BatonError, TypeCheckError
+from baton.errors import ArgumentError, BatonError, TypeCheckError
 from baton.ir import span as spans
 from baton.ir.node import Node, Program
 from baton.ir.span import Span
@@ -185,6 +185,8 @@ class Op(Expr):
 
     @staticmethod
     def get(op_name: str) -> Op:
+        if not isinstance(op_name, str):
+            raise ArgumentError(f"expected the name of an operator, such as 'nn.relu', not {type(op_name).__name__}")
         if op_name not in Op.registry:
             nearest = "".join(f"; the nearest is {n!r}" for n in get_close_matches(op_name, Op.registry, 1))
             raise BatonError(f"there is no operator named {op_name!r}{nearest}")

@@ -7,7 +7,7 @@ from baton import ir
 from baton.compiler.subgraphs import has_subgraphs, is_subgraph
 from baton.errors import BatonError
 from baton.ir import Call, IRModule
-from baton.offload.partitioning.support import Candidate, Withheld
+from baton.offload.partitioning.support import Candidate, Withheld, listed
 from baton.passes.bindings import is_operator_call
 from baton.quantization.layers import Layer
 from baton.quantization.recipes import offered
@@ -24,13 +24,13 @@ class Selection:
         module: IRModule,
         layers: Sequence[Layer],
         backend: str | Backend | None,
-        keep_float: Iterable[str],
+        keep_float: Iterable[str] | None,
         every_layer: bool,
     ) -> None:
         self.layers = layers
         self.arithmetics: dict[Layer, Arithmetic] = {}
         self.reasons: dict[Layer, str] = {}
-        names = [keep_float] if isinstance(keep_float, str) else list(keep_float)
+        names = listed(keep_float, "keep_float")
         known = {layer.name for layer in layers}
         named = Withheld([name for name in names if name not in known], module, "keep {!r} in float")
         device = None if backend is None else find_backend(backend)

@@ -95,7 +95,6 @@ def calibrate_nodes(
     *,
     channel_axes: Mapping[Expr, int] | None = None,
     bins: int = DEFAULT_BINS,
-    skip_non_finite: bool = False,
     threads: int | None = None,
     progress: Progress = quiet,
 ) -> dict[Expr, Statistics]:
@@ -106,7 +105,7 @@ def calibrate_nodes(
             raise BatonError(f"a {type(node).__name__} that is to be calibrated is not a tensor of the module")
         sites[node] = site
     axes = {sites[node]: axis_of(axis, node.tensor_type.rank) for node, axis in (channel_axes or {}).items()}
-    settings = _Settings(bins, skip_non_finite, thread_count(threads), progress)
+    settings = _Settings(bins, None, thread_count(threads), progress)
     statistics, _ = _observe(survey, list(dict.fromkeys(sites.values())), axes, samples, settings)
     return {node: statistics[site] for node, site in sites.items()}
 
@@ -114,7 +113,7 @@ def calibrate_nodes(
 @dataclass(frozen=True)
 class _Settings:
     bins: int
-    skip_non_finite: bool
+    skip_non_finite: bool | None  # None where the user has no such choice.
     threads: int | None
     progress: Progress
     save_tensors: PathLike | None = None
@@ -144,6 +143,8 @@ def _observe(
     def complain(label: str, watch: Watch, values: int) -> None:
         nonlocal warned
         problem = f"{label}: {named(watch.site)} holds NaN or infinity, in {values} of its values"
+        if settings.skip_non_finite is None:
+            raise InputError(f"{problem}; mend that sample, or leave it out")
         if not settings.skip_non_finite:
             raise InputError(f"{problem}; to leave them out, set skip_non_finite (--skip-non-finite)")
         if not warned:

@@ -13,7 +13,7 @@ from baton.offload.partitioning.partition_graph import optimized
 from baton.offload.partitioning.placement import Placement, with_composites
 from baton.offload.partitioning.preparation import folded, with_open_tuples
 from baton.offload.partitioning.regions import Region, Regions, contracted
-from baton.offload.partitioning.support import Candidate, Withheld
+from baton.offload.partitioning.support import Candidate, Withheld, listed
 from baton.passes.effects import Effects
 from baton.runtime.backends import Backend
 
@@ -40,7 +40,7 @@ def explain(module: IRModule, backends: Backends, *, withhold: Iterable[str] = (
     if not isinstance(module, IRModule):
         raise BatonError(f"partitioning takes an IRModule, not {type(module).__name__}; baton.load gives one")
     candidates = _candidates(backends)
-    withheld = Withheld([withhold] if isinstance(withhold, str) else withhold, module)
+    withheld = Withheld(listed(withhold, "withhold"), module)
     module = _prepared(module, candidates, withheld)
 
     result, effects, numbers = module.clone(), Effects(module), Counter[str]()

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from baton import ir
 from baton.dims import Symbol
-from baton.errors import BatonError
+from baton.errors import ArgumentError, BatonError
 from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, TupleType, Type
 from baton.offload.partitioning import sizes
 from baton.offload.partitioning.annotate_target import takes
@@ -51,7 +51,8 @@ class Candidate:
             objection = self._backend.objection(operation)
         except Exception as error:
             place = f" at {operation.span}" if operation.span else ""
-            raise BatonError(f"the back end {self.name!r} failed on {name_of(operation)}{place}: {error!r}") from error
+            cause = str(error) if isinstance(error, BatonError) else repr(error)
+            raise BatonError(f"the back end {self.name!r} failed on {name_of(operation)}{place}: {cause}") from error
         if not isinstance(objection, str | None):
             raise BatonError(f"objection() of the back end {self.name!r} gave {objection!r}, not a reason or None")
         return objection if objection is None else objection or "it gives no reason"
@@ -62,6 +63,15 @@ class Candidate:
 
 def _is_declared(name: str) -> bool:
     return name in pattern_tables or any(op.has_attr(f"target.{name}") for op in Op.registry.values())
+
+
+def listed(names: Iterable[str] | None, option: str) -> list[str]:
+    """What the user gave for an option that takes one name or several."""
+    if names is None or isinstance(names, str):
+        return [] if names is None else [names]
+    if not isinstance(names, Iterable):
+        raise ArgumentError(f"{option} must be a name, or several, not {names!r}")
+    return list(names)
 
 
 class Withheld:

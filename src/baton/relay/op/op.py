@@ -5,7 +5,7 @@ from typing import Any
 
 import baton.ops as _ops  # noqa: F401  Registers the operators.
 from baton.autodiff.trace import REGISTERED
-from baton.errors import UnsupportedError
+from baton.errors import ArgumentError, UnsupportedError
 from baton.ir import Fusion as OpPattern
 from baton.ir import Op
 from baton.relay.op.declared import DeclaredOp, register
@@ -53,6 +53,12 @@ def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int 
 Hook = Callable[..., Any] | None
 
 
+def _register_hook(op_name: str, attr_key: str, hook: Hook, level: int) -> Any:
+    if hook is not None and not callable(hook):
+        raise ArgumentError(f"what is registered for {op_name} must be a function, not {hook!r}")
+    return register_op_attr(op_name, attr_key, hook, level)
+
+
 def register_pattern(op_name: str, pattern: int, level: int = 10) -> Any:
     return register_op_attr(op_name, "TOpPattern", pattern, level)
 
@@ -60,7 +66,7 @@ def register_pattern(op_name: str, pattern: int, level: int = 10) -> Any:
 def _register_kernel(op_name: str, attr_key: str, value: Hook, level: int) -> Any:
     if not isinstance(get(op_name), DeclaredOp):
         raise UnsupportedError(f"{op_name} has its own kernel; declare an operator with `register`, and legalize to it")
-    return register_op_attr(op_name, attr_key, value, level)
+    return _register_hook(op_name, attr_key, value, level)
 
 
 def register_compute(op_name: str, compute: Hook = None, level: int = 10) -> Any:
@@ -92,33 +98,33 @@ def register_stateful(op_name: str, stateful: bool, level: int = 10) -> Any:
 
 def register_gradient(op_name: str, fgradient: Hook = None, level: int = 10) -> Any:
     """`fgradient(call, grad)` gives a list with the gradient of each input. It takes the place of Baton's own."""
-    return register_op_attr(op_name, REGISTERED, fgradient, level)
+    return _register_hook(op_name, REGISTERED, fgradient, level)
 
 
 def register_legalize(op_name: str, legal_op: Hook = None, level: int = 10) -> Any:
-    return register_op_attr(op_name, "FTVMLegalize", legal_op, level)
+    return _register_hook(op_name, "FTVMLegalize", legal_op, level)
 
 
 def register_alter_op_layout(op_name: str, alter_layout: Hook = None, level: int = 10) -> Any:
-    return register_op_attr(op_name, "FTVMAlterOpLayout", alter_layout, level)
+    return _register_hook(op_name, "FTVMAlterOpLayout", alter_layout, level)
 
 
 def register_convert_op_layout(op_name: str, convert_layout: Hook = None, level: int = 10) -> Any:
-    return register_op_attr(op_name, "FTVMConvertOpLayout", convert_layout, level)
+    return _register_hook(op_name, "FTVMConvertOpLayout", convert_layout, level)
 
 
 def register_infer_correct_layout(op_name: str, infer_layout: Hook = None, level: int = 10) -> Any:
-    return register_op_attr(op_name, "FInferCorrectLayout", infer_layout, level)
+    return _register_hook(op_name, "FInferCorrectLayout", infer_layout, level)
 
 
 def register_fake_quantization_to_integer(op_name: str, func: Hook = None, level: int = 10) -> Any:
     """`func(call, type_map)` gets a call whose arguments are integers, and returns `[expression, affine type]`."""
-    return register_op_attr(op_name, "FTVMFakeQuantizationToInteger", func, level)
+    return _register_hook(op_name, "FTVMFakeQuantizationToInteger", func, level)
 
 
 def register_optional_fake_quantization_to_integer(op_name: str, func: Hook = None, level: int = 10) -> Any:
-    return register_op_attr(op_name, "FTVMOptionalFakeQuantizationToInteger", func, level)
+    return _register_hook(op_name, "FTVMOptionalFakeQuantizationToInteger", func, level)
 
 
 def register_mixed_precision_conversion(op_name: str, func: Hook = None, level: int = 10) -> Any:
-    return register_op_attr(op_name, "FTVMMixedPrecisionConversionType", func, level)
+    return _register_hook(op_name, "FTVMMixedPrecisionConversionType", func, level)

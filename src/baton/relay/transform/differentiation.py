@@ -3,7 +3,7 @@
 from baton import ir
 from baton.autodiff import differentiate
 from baton.autodiff.unwinding import without_fills
-from baton.errors import ArgumentError
+from baton.errors import ArgumentError, TypeCheckError
 from baton.ir import Expr, Function, IRModule
 from baton.passes.call_graph import used_globals
 from baton.relay.transform.manager import Pass, on_module
@@ -21,9 +21,13 @@ def gradient(expr: Expr, mod: IRModule | None = None, mode: str = "higher_order"
     if mode not in ("first_order", "higher_order"):
         raise ArgumentError(f'mode is {mode!r}, and must be "first_order" or "higher_order"')
     module = IRModule() if mod is None else mod
+    if not isinstance(module, IRModule):
+        raise ArgumentError(f"mod must be a module, not {type(mod).__name__}; the mode comes after it")
     function = module[expr] if isinstance(expr, ir.GlobalVar) else expr
     if not isinstance(function, Function):
         raise ArgumentError(f"gradient takes a function, or the name of one, not {type(expr).__name__}")
+    if unbound := ir.free_vars(function):
+        raise TypeCheckError(f"the function uses %{unbound[0].name_hint}, which is not one of its parameters")
     is_first = mode == "first_order"
     return differentiate(function, module, range(len(function.params)), as_graph=is_first, whole=is_first)
 
