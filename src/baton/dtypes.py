@@ -14,6 +14,7 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = SIGNED + UNSIGNED
+BYTES = ("int8", "uint8")
 ALL = (*FLOATS, *INTEGERS, "bool")
 _SHORT_NAMES = {"float": "float32", "int": "int32", "uint": "uint32", "uint1": "bool"}  # Relay's, not NumPy's.
 

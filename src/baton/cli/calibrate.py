@@ -56,8 +56,8 @@ def calibrate(
     from baton.formats import load
     from baton.offload import calibration
     from baton.offload.calibration.statistics import check_method
+    from baton.report.offload_page import write_page
     from baton.report.overview import Overview
-    from baton.report.page import write_page
 
     shapes = options.parse_shapes(input_shapes)
     if withhold and not backends:

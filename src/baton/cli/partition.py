@@ -24,8 +24,8 @@ def partition(
     """Share a model out among back ends, and show what each takes and why the rest stays on the host."""
     from baton.formats import load
     from baton.offload.partitioning.driver import explain
+    from baton.report.offload_page import write_page
     from baton.report.overview import Overview
-    from baton.report.page import write_page
 
     for written in (output, report):
         opening.check_output(written, model, params, calibration)

@@ -18,7 +18,8 @@ from baton.passes.expand import expand_composites
 from baton.passes.fold_padding import fold_float_padding
 from baton.passes.fold_scales import fold_scales
 from baton.passes.fuse import fuse
-from baton.passes.integer_products import choose_integer_algorithms, recognize_integer_products
+from baton.passes.integer_algorithms import choose_integer_algorithms
+from baton.passes.integer_products import recognize_integer_products
 from baton.passes.recognize import recognize_layers
 from baton.passes.simplify import simplify, simplify_shapes
 from baton.passes.tabulate import tabulate

@@ -99,9 +99,8 @@ def layer_norm(k: Kernel, attrs: LayerNorm, sink: Sink, data: te.Tensor, gamma: 
             k.write(row, [j], value)
             k.assign(totals, totals + value)
         mean = k.variable(loops.apply("reduce_add", totals) / count)
-        for j in k.vectors(
-            length, wide
-        ):  # A second pass, since the mean of squares less the squared mean cancels badly.
+        # A second pass, since the mean of squares less the squared mean cancels badly.
+        for j in k.vectors(length, wide):
             centered = row[j] - mean
             k.assign(squares, loops.fma(centered, centered, squares))
         scale = k.variable(1 / loops.apply("sqrt", loops.apply("reduce_add", squares) / count + attrs.epsilon))

@@ -10,6 +10,7 @@ from baton.dims import Shape, Size
 from baton.ir import Call, Expr, const
 from baton.kernels.registry import template
 from baton.ops.base import broadcast_indices, type_of
+from baton.ops.integer import DEEPEST_SUM
 from baton.ops.matmul import BatchMatmul
 from baton.ops.padding import Pad
 from baton.ops.pooling import Pool
@@ -24,7 +25,6 @@ _ROWS, _COLUMNS = 2, 4  # Eight totals leave a Cortex-M just enough registers fo
 _CHANNELS = 4
 _VECTOR_BYTES = 16
 _LONGEST_WIDENED = 1024  # Elements of a row that is copied only to make it int16.
-_DEEPEST_SUM = 2**31 // 255**2
 _CHEAP_OPERATIONS = 3
 
 # Emits loops over a row of the left operand, and yields each element's place along the depth, and its value.
@@ -87,7 +87,7 @@ def _runs(k: Kernel, total: Size, most: int) -> Iterator[tuple[Size, Size, list[
 def _addition(dtype: str, data: te.Tensor, weight: te.Tensor, terms: Size) -> str:
     """Compilers use their instructions for dot products only where the sum need not wrap around."""
     are_bytes = all(dtypes.itemsize(x.dtype) == 1 for x in (data, weight))
-    return "bounded_add" if dtype == "int32" and are_bytes and dims.nonnegative(_DEEPEST_SUM - terms) else "add"
+    return "bounded_add" if dtype == "int32" and are_bytes and dims.nonnegative(DEEPEST_SUM - terms) else "add"
 
 
 def _steps(k: Kernel, depth: Size, multiple: int) -> Iterator[Size]:

@@ -21,7 +21,7 @@ from baton.ops.matmul import BatchMatmul, exact
 from baton.ops.packed import PreparedConv, unpack
 from baton.ops.qnn.rounding import RoundToInteger
 
-BYTES = ("int8", "uint8")
+DEEPEST_SUM = 2**31 // 255**2  # More products of bytes than this could overflow int32.
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a float32 no bits for a fraction.
 
 

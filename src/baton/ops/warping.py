@@ -224,9 +224,8 @@ class DeformableConv2D(Operator):
         *_, inputs, outputs = weight.tensor_type.shape
         shape = (image.tensor_type.shape[0], *window.output_shape(image.tensor_type.shape[1:3]))
         count, taps, groups = dims.product(shape), dims.product(window.size), self.groups
-        offset = slice_axis(
-            convert(offset, layout, "NHWC"), 3, 0, 2 * taps * self.deformable_groups
-        )  # Less any filling.
+        # Less any filling.
+        offset = slice_axis(convert(offset, layout, "NHWC"), 3, 0, 2 * taps * self.deformable_groups)
         patches = reshape(self._patches(image, offset, window), (count, taps, groups, inputs))
         rows = reshape(transpose(patches, (2, 0, 1, 3)), (groups, count, taps * inputs))
         columns = transpose(reshape(weight, (taps * inputs, groups, outputs // groups)), (1, 0, 2))

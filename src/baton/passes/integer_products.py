@@ -7,14 +7,15 @@ exact integer product that is scaled afterwards, and the next quantization takes
 import numpy as np
 
 from baton import dims, dtypes, ir
+from baton.dtypes import BYTES
 from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, Tuple, const, rewrite, rule
-from baton.kernels.integer import activation_dtype, prepare_integers
+from baton.kernels.integer import activation_dtype
 from baton.ops.activation import Clip, Relu
 from baton.ops.base import Operator, axis_of, replaced
-from baton.ops.binary import Add, Divide, Subtract
+from baton.ops.binary import Add, Divide
 from baton.ops.convolution import Convolution
 from baton.ops.indexing import Take
-from baton.ops.integer import BYTES, ScaleSteps, SnapSteps
+from baton.ops.integer import DEEPEST_SUM, ScaleSteps, SnapSteps
 from baton.ops.matmul import BatchMatmul
 from baton.ops.pooling import MaxPool
 from baton.ops.qnn.conversion import Dequantize
@@ -27,10 +28,9 @@ from baton.passes.expand import expand_operator, take_field
 from baton.passes.fold_constants import fold_call
 from baton.passes.matching import operands, scalar
 from baton.passes.settle_shapes import settling
-from baton.passes.simplify import SHAPE_RULES, drop_neutral_operand
+from baton.passes.simplify import SHAPE_RULES
 from baton.target import Target
 
-_DEEPEST_SUM = 2**31 // 255**2  # More terms than this could overflow int32.
 _ZERO = const(0, "int32")
 
 
@@ -168,7 +168,7 @@ def multiply_integers(call: Call) -> Expr | None:
         if is_even:
             shape = replaced((1,) * call.tensor_type.rank, call.attrs.result_layout.index("C"), channels)
             right = reshape(right, shape)
-    if not is_even or dims.nonnegative(depth - _DEEPEST_SUM):
+    if not is_even or dims.nonnegative(depth - DEEPEST_SUM):
         return None
     sums, scale = call.attrs.replace(out_dtype="int32")(_centered(data), _centered(weight)), left * right
     return ScaleSteps()(sums, reshape(scale, ()) if scale.tensor_type.size == 1 else scale, _ZERO)
@@ -266,27 +266,3 @@ def recognize_integer_products(body: Expr, target: Target) -> Expr:
     body = rewrite(body, Rules(*tidying, _requantizing(sharing)), sharing)
     sharing = Sharing(body)
     return rewrite(body, Rules(_skip_integers(sharing)), sharing)
-
-
-@rule(Add)
-def merge_offsets(call: Call) -> Expr | None:
-    """The bias takes in the term of the zero point."""
-    for difference, bias in operands(call, Add) if call.tensor_type.dtype == "int32" else ():
-        match difference, bias:
-            case Call(attrs=Subtract(), args=[sums, Constant() as term]), Constant():
-                return sums + (bias - term) if sums.checked_type == call.checked_type else None
-    return None
-
-
-def choose_integer_algorithms(body: Expr, target: Target) -> Expr:
-    @rule(BatchMatmul, Convolution)
-    def prepare(call: Call) -> Expr | None:
-        return prepare_integers(call, target)
-
-    if not any(isinstance(node, Call) and _is_integer_product(node) for node in ir.post_order(body)):
-        return body
-    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, drop_neutral_operand, merge_offsets, prepare))
-
-
-def _is_integer_product(call: Call) -> bool:
-    return isinstance(call.attrs, BatchMatmul | Convolution) and call.tensor_type.dtype == "int32"

@@ -28,6 +28,10 @@ def is_close(found: float, wanted: float, dtype: str) -> bool:
     return bool(np.isclose(found, wanted, rtol={"float64": 1e-14, "float32": 1e-6}.get(dtype, 1e-3), atol=0))
 
 
+def is_call(node: Expr, operator: type) -> bool:
+    return isinstance(node, Call) and isinstance(node.attrs, operator)
+
+
 def is_static(expr: Expr) -> bool:
     return dims.is_fixed(expr.tensor_type.shape)
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from baton import dtypes, ir
-from baton.dtypes import Array
+from baton.dtypes import BYTES, Array
 from baton.interpreter import apply_operator
 from baton.ir import Call, Constant, Expr
 from baton.ops.activation import Gelu
 from baton.ops.binary import Divide, Division, Power
 from baton.ops.elementwise import Elementwise
-from baton.ops.integer import BYTES, LookUp, ScaleSteps, SnapSteps
+from baton.ops.integer import LookUp, ScaleSteps, SnapSteps
 from baton.ops.qnn.parameters import converted
 from baton.ops.qnn.rounding import RoundToInteger
 from baton.ops.unary import Erf, Exp, Log, Sigmoid, Tanh

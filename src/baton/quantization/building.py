@@ -7,14 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from baton import ir
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Var, const
-from baton.offload.calibration.probing import on_host
+from baton.ir import Call, Expr, Function, IRModule, const
 from baton.ops.binary import Add, Where
 from baton.ops.indexing import Take
 from baton.ops.pooling import MaxPool
 from baton.ops.qnn.parameters import converted
-from baton.passes.call_graph import components, used_globals
+from baton.passes.matching import is_call
 from baton.quantization.activations import Grid, RowScales
+from baton.quantization.extra_input import with_extra_input
 from baton.quantization.layers import Users
 from baton.quantization.recipes import Dequantized, Recipe
 
@@ -31,7 +31,7 @@ def grid_of(recipe: Recipe) -> Grid | None:
 
 def shortcuts(recipes: Collection[Recipe], users: Users) -> dict[Expr, Grid]:
     grids = {recipe.layer.data: grid for recipe in recipes if (grid := grid_of(recipe))}
-    return {data: grid for data, grid in grids.items() if any(_is_call(user, Add) for user in users[data])}
+    return {data: grid for data, grid in grids.items() if any(is_call(user, Add) for user in users[data])}
 
 
 def with_setting(module: IRModule, users: Users, setting: Setting) -> IRModule:
@@ -44,7 +44,7 @@ def with_knobs(module: IRModule, users: Users, knobs: Sequence[Knob]) -> IRModul
     name = max((param.name_hint for param in module["main"].params), key=len, default="") + "#knobs"
     numbers = ir.var(name, shape=(len(knobs),))
     builder = _Adjustable(users, {knob: Take(0)(numbers, const(place)) for place, knob in enumerate(knobs)})
-    return ir.infer_types(_passing(module.map_functions(builder.function), numbers))
+    return ir.infer_types(with_extra_input(module.map_functions(builder.function), numbers))
 
 
 class _Builder:
@@ -93,7 +93,7 @@ class _Builder:
     def _operand(self, user: Expr, old: Expr, new: Expr) -> Expr:
         if user in self._pools:
             return self._rounded(new, self._pools[user])
-        if old in self._shortcuts and _is_call(user, Add):
+        if old in self._shortcuts and is_call(user, Add):
             return self.choose(old, self._rounded(new, self._shortcuts[old]), new)
         return new
 
@@ -107,8 +107,8 @@ class _Fixed(_Builder):
         self._setting = setting
         grids = {recipe.layer.call: grid for recipe in recipes if (grid := grid_of(recipe))}
         for call, grid in grids.items():
-            if _is_call(pool := call.args[0], MaxPool):
-                others = [user for user in users[pool] if not (setting.get(pool) and _is_call(user, Add))]
+            if is_call(pool := call.args[0], MaxPool):
+                others = [user for user in users[pool] if not (setting.get(pool) and is_call(user, Add))]
                 if all(isinstance(user, Call) and grids.get(user) is grid for user in others):
                     self._pools[pool] = grid
 
@@ -129,47 +129,3 @@ class _Adjustable(_Builder):
 
     def scale(self, grid: Grid) -> Expr:
         return self._numbers[grid] * grid.scale if grid in self._numbers else const(grid.scale)
-
-
-def _is_call(node: Expr, operator: type) -> bool:
-    return isinstance(node, Call) and isinstance(node.attrs, operator)
-
-
-def _passing(module: IRModule, extra: Var) -> IRModule:
-    """The functions that use the free variable `extra`, and their callers, take it as their last parameter."""
-    main, twins = module.get_global_var("main"), dict[Expr, GlobalVar]()
-    needy = {name for name, function in module.functions.items() if name is main or extra in ir.post_order(function)}
-    groups = components(module, [main])
-    for group in groups:
-        if any(needy.intersection([name, *used_globals(module[name])]) for name in group):
-            needy.update(group)
-    twins.update({name: GlobalVar(name.name_hint) for group in groups for name in group})
-    functions = {}
-    for name, twin in twins.items():
-        assert isinstance(name, GlobalVar)
-        own = Var(extra.name_hint, extra.type_annotation)
-        values: dict[Expr, Expr] = {each: _closure(module[each], twins[each], own) for each in needy & twins.keys()}
-        functions[twin] = _with_parameter(module[name], own if name in needy else None, {**twins, **values, extra: own})
-    return IRModule(functions, module.type_definitions)
-
-
-def _closure(function: Function, callee: GlobalVar, extra: Var) -> Function:
-    """What stands for a global function that now takes `extra`."""
-    params = [Var(param.name_hint, None if function.type_params else param.known_type) for param in function.params]
-    return Function(params, callee(*params, extra))
-
-
-def _with_parameter(function: Function, extra: Var | None, replacements: Mapping[Expr, Expr]) -> Function:
-    done = dict(replacements)
-    for node in ir.post_order(function, replacements):
-        done[node] = new = node.with_children([done[child] for child in node.children])
-        if isinstance(new, Function):
-            done[node] = on_host(new)
-        elif (
-            isinstance(node, Call) and isinstance(node.op, GlobalVar) and isinstance(closure := done[node.op], Function)
-        ):
-            assert isinstance(closure.body, Call)  # Called directly, a function can still be a native loop.
-            done[node] = closure.body.op(*new.children[1:], closure.body.args[-1])
-    new = done[function]
-    assert isinstance(new, Function)
-    return Function([*new.params, *filter(None, [extra])], new.body, new.ret_type, new.type_params, new.attrs)

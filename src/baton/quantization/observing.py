@@ -7,16 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from baton import dims, ir, target
+from baton import dims, ir
 from baton.compiler.driver import Progress
-from baton.compiler.models import build_model
 from baton.dtypes import Array
 from baton.ir import Expr, Function, IRModule, TensorType
 from baton.ir.signature import input_specs
 from baton.offload.calibration import Statistics, probing
 from baton.offload.calibration.survey import Site, Survey
 from baton.quantization.layers import Layer, Product
-from baton.runtime import CompiledModel
 from baton.runtime.inputs import solve
 
 Sample = dict[str, Array]
@@ -115,11 +113,10 @@ def _tapped(
     if not (graph := probing.flattened(module, sites)):
         return probing.tapped(module, sites, receive, threads)
     params, values = graph
-    main = Function(params, ir.Tuple(value for _, value in values))
-    model = CompiledModel(build_model(IRModule({"main": main}), target.host(), {}, progress=progress), threads)
+    main = probing.native(Function(params, ir.Tuple(value for _, value in values)), threads, progress)
 
     def run(arrays: Sequence[Array]) -> None:
-        for (number, _), data in zip(values, model._main(arrays), strict=True):
+        for (number, _), data in zip(values, main(arrays), strict=True):
             receive(number, data)
 
     return run

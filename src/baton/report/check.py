@@ -13,6 +13,7 @@ from baton.dtypes import Array
 from baton.errors import UnsupportedError
 from baton.ir import Call, Expr, Function, IRModule, TensorType
 from baton.ops.sampling import Entropy
+from baton.passes.bindings import chained, unchained
 from baton.passes.inline import inline_functions
 from baton.report.terminal import count
 
@@ -92,11 +93,7 @@ class _Search:
         with suppress(UnsupportedError):
             module = module if has_subgraphs(module) else inline_functions(module)
         self._module, self._run, self._floor = module, run, floor
-        self._lets: list[ir.Let] = []
-        body = module["main"].body
-        while isinstance(body, ir.Let):
-            self._lets.append(body)
-            body = body.body
+        self._lets, body = unchained(module["main"].body)
         self._whole = ir.Tuple([*(let.value for let in self._lets), body])
         self._layers = [node for node in _always_computed(self._whole) if _is_layer(node)]
         values = interpreter.run(self._giving(self._layers), inputs).values()
@@ -125,11 +122,8 @@ class _Search:
         return None
 
     def _giving(self, layers: list[Expr]) -> IRModule:
-        body: Expr = ir.Tuple(layers)
-        for let in reversed(self._lets):
-            body = ir.Let(let.var, let.value, body)
         module = self._module.clone()
-        module["main"] = Function(module["main"].params, body)
+        module["main"] = Function(module["main"].params, chained(self._lets, ir.Tuple(layers)))
         return module
 
 

@@ -1,6 +1,10 @@
 """Tensor expressions: a tensor as a formula for each of its elements, and schedules that order the work.
 
 The names in `__all__` are public; docs/kernels.md describes them.
+
+A formula (`formulas`, `tensor`, `variables`, `functions`) gets its loops in one of two ways. One of Baton's operators
+has them from `autoschedule` or a template, which write them with `kernel`. A user's has a `schedule` of `stage`s, which
+`lowering` turns into `statements`, and `native` into loops.
 """
 
 from importlib import import_module

@@ -117,9 +117,8 @@ def cosine_window(
 def mel_weight_matrix(
     node: Node, bands: Expr, length: Expr, rate: Expr, lowest: Expr, highest: Expr, *, output_datatype: int = 1
 ) -> Expr:
-    low, high = (
-        unary.Log()(1 + _number(hertz) / 700) for hertz in (lowest, highest)
-    )  # The mel scale, but for a factor.
+    # The mel scale, but for a factor.
+    low, high = (unary.Log()(1 + _number(hertz) / 700) for hertz in (lowest, highest))
     band = node.counting(bands, "number of mel bins").astype("float64")
     frequency = ExpandDims(1)(node.counting(length / 2 + 1, "DFT length").astype("float64"))
 

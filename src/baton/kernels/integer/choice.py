@@ -10,6 +10,7 @@ import numpy as np
 
 from baton import dims, dtypes
 from baton.dims import Size
+from baton.dtypes import BYTES
 from baton.ir import Call, Constant, Expr, const
 from baton.kernels.integer.operands import Operand, as_operand
 from baton.kernels.integer.saturation import risky_pairs, separated
@@ -18,7 +19,7 @@ from baton.kernels.integer.winograd import PATCH, TILE
 from baton.kernels.sliding import WIDEST_WINDOW
 from baton.kernels.tile import estimate
 from baton.ops.convolution import CONVOLUTIONS, Conv2D, Convolution
-from baton.ops.integer import BYTES, DotConv, DotMatmul, DotWinogradConv, IntegerDepthwiseConv, PackWords
+from baton.ops.integer import DotConv, DotMatmul, DotWinogradConv, IntegerDepthwiseConv, PackWords
 from baton.ops.matmul import BatchMatmul
 from baton.ops.packed import PackPanels
 from baton.ops.padding import Pad

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from baton import dtypes
+from baton.dtypes import BYTES
 from baton.ir import Call, Constant, Expr, const
 from baton.ops.binary import BitwiseXor, Subtract
-from baton.ops.integer import BYTES
 from baton.ops.qnn.parameters import converted
 from baton.ops.shape import Reshape, Transpose, reshape
 from baton.ops.unary import Cast

@@ -2,10 +2,11 @@
 
 from typing import Self
 
+from baton.dtypes import BYTES
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Alignment, Operator, broadcast, common_dtype
 from baton.ops.qnn.conversion import Requantize, saturate
-from baton.ops.qnn.parameters import BYTES, QUANTIZED, centered, require_along, require_parameters, spread, times
+from baton.ops.qnn.parameters import QUANTIZED, centered, require_along, require_parameters, spread, times
 from baton.ops.relayout import Relayout
 
 

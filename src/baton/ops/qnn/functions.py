@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from baton import dtypes
+from baton.dtypes import BYTES
 from baton.ir import Constant, Expr, Fusion, TensorType, const, operator
 from baton.ops import unary
 from baton.ops.activation import Clip, Softmax
@@ -13,7 +14,7 @@ from baton.ops.base import Operator, axis_of
 from baton.ops.binary import RightShift, Where
 from baton.ops.indexing import Take
 from baton.ops.qnn.conversion import Dequantize, Quantize, Requantize
-from baton.ops.qnn.parameters import BYTES, centered, require_dtype, require_parameters, spread, times
+from baton.ops.qnn.parameters import centered, require_dtype, require_parameters, spread, times
 from baton.ops.reduction import Max, Sum
 from baton.ops.relayout import Relayout
 

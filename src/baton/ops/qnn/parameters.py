@@ -6,13 +6,12 @@ import numpy as np
 
 from baton import dims, dtypes
 from baton.dims import Size
-from baton.dtypes import Array
+from baton.dtypes import BYTES, Array
 from baton.errors import OpError
 from baton.ir import Constant, Expr, TensorType
 from baton.ops.base import as_type, axis_of, stretches
 from baton.ops.shape import along, reshape
 
-BYTES = ("int8", "uint8")
 QUANTIZED = (*BYTES, "int16", "uint16", "int32")
 
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from baton import dtypes, ir
-from baton.dtypes import Array
+from baton.dtypes import BYTES, Array
 from baton.errors import UnsupportedError
 from baton.ir import Constant, Expr, const
 from baton.ops.base import broadcast
 from baton.ops.binary import Maximum
 from baton.ops.qnn.conversion import UNSET, Dequantize, Quantize, Requantize
-from baton.ops.qnn.parameters import BYTES, converted
+from baton.ops.qnn.parameters import converted
 from baton.ops.reduction import Max, Min
 from baton.ops.shape import BroadcastTo, Reshape
 from baton.ops.slicing import concatenate

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from baton import dtypes
+from baton.dtypes import BYTES
 from baton.errors import UnsupportedError
 from baton.ir import Call, Constant, Expr, const
 from baton.ops.layouts import Layout
-from baton.ops.qnn.parameters import BYTES, centered, converted, is_zero, times
+from baton.ops.qnn.parameters import centered, converted, is_zero, times
 from baton.ops.shape import along, reshape
 from baton.passes.fake_quantization.affine import ZERO, Held, TensorAffineType, covering, finest
 from baton.passes.fake_quantization.rules import Goal, Operand, converts, quantized_form

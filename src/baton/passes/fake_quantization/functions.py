@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from baton.dtypes import BYTES
 from baton.errors import UnsupportedError
 from baton.interpreter import evaluate
 from baton.ir import Call, Constant, Expr, Tuple, TupleGetItem, TupleType, const
@@ -13,7 +14,6 @@ from baton.ops.activation import Clip
 from baton.ops.binary import Maximum, Minimum
 from baton.ops.qnn.functions import every_value
 from baton.ops.qnn.layers import QuantizedAvgPool2D, QuantizedConcatenate, subdivided
-from baton.ops.qnn.parameters import BYTES
 from baton.passes.fake_quantization.affine import ZERO, Held, TensorAffineType, covering, finest
 from baton.passes.fake_quantization.rules import Goal, converts, quantized_form
 from baton.passes.fold_constants import fold_program

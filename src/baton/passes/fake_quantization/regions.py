@@ -13,6 +13,7 @@ from baton.passes.bindings import evaluation_order, is_operator_call, rebuilt
 from baton.passes.fake_quantization.affine import AffineType, Held, TensorAffineType, TupleAffineType, is_per_tensor
 from baton.passes.fake_quantization.rules import PASSING_GOAL, RULES, Goal, Operand
 from baton.passes.fold_constants import fold_program
+from baton.passes.matching import is_call
 
 _RULE, _OPTIONAL_RULE = "FTVMFakeQuantizationToInteger", "FTVMOptionalFakeQuantizationToInteger"
 _OPTIONAL = ("nn.softmax",)
@@ -28,10 +29,6 @@ def to_integer(root: Expr, *, hard_fail: bool, use_qat: bool, optional: Collecti
     converter = _Converter(hard_fail, optional)
     root = converter.regions(root)
     return converter.single_operators(root) if use_qat else root
-
-
-def _is_call(node: Expr, operator: type) -> bool:
-    return isinstance(node, Call) and isinstance(node.attrs, operator)
 
 
 def _holds_floats(node: Expr) -> bool:
@@ -90,7 +87,7 @@ class _Converter:
         return done[root]
 
     def _single(self, call: Call) -> Expr:
-        faked = [arg for arg in call.args if _is_call(arg, Dequantize)]
+        faked = [arg for arg in call.args if is_call(arg, Dequantize)]
         if not faked or not all(arg in faked or isinstance(arg, Constant) for arg in call.args):
             return call
         try:
@@ -106,7 +103,7 @@ class _Converter:
             )
 
     def _classify(self, node: Expr) -> None:
-        if _is_call(node, Dequantize):
+        if is_call(node, Dequantize):
             self._faked.add(node)
         elif isinstance(node, Constant | Tuple | TupleGetItem) or is_operator_call(node):
             varying = [child for child in node.children if child not in self._constant]
@@ -121,7 +118,7 @@ class _Converter:
         order: dict[Expr, None] = {}
         stack = [last]
         while stack:
-            parts = () if _is_call(stack[-1], Dequantize) else stack[-1].children
+            parts = () if is_call(stack[-1], Dequantize) else stack[-1].children
             if waiting := [part for part in parts if part in self._faked and part not in order]:
                 stack += waiting
             else:
@@ -137,7 +134,7 @@ class _Converter:
                 early.update(node.children)
         done: dict[Expr, Any] = {}
         for node in members:
-            if _is_call(node, Dequantize):
+            if is_call(node, Dequantize):
                 done[node] = _held(node)
                 continue
             operands: Any = [

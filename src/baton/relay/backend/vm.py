@@ -7,11 +7,10 @@ from baton import ir
 from baton.compiler.models import build_program
 from baton.errors import BatonError
 from baton.ir import Function, GlobalVar, IRModule
-from baton.relay import transform
 from baton.relay.backend import targets
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.executors import VMExecutor
-from baton.relay.backend.preparation import as_module, offloaded, prepare, with_entry
+from baton.relay.backend.preparation import as_module, is_exact, offloaded, prepare, with_entry
 from baton.relay.backend.virtual_machine import VirtualMachine
 from baton.runtime.ndarray import NDArray, array
 
@@ -25,8 +24,7 @@ def compile(
     targets.check_host(target_host)
     machine, module = targets.resolve(targets.for_bytecode(target)), offloaded(_prepared(mod, target, params), target)
     entries = {name.name_hint: f for name, f in module.functions.items() if _is_entry(name, f)}
-    exact = bool(transform.PassContext.current().config.get("baton.exact"))
-    return Executable(build_program(module, entries, machine, exact))
+    return Executable(build_program(module, entries, machine, is_exact()))
 
 
 def _prepared(mod: IRModule | Function, target: Any, params: Mapping[str, Any] | None) -> IRModule:

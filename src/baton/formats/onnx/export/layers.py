@@ -7,7 +7,7 @@ from operator import add
 from typing import Any
 
 from baton import dims
-from baton.dtypes import FLOATS
+from baton.dtypes import BYTES, FLOATS
 from baton.formats.onnx.export.writer import Inexpressible, Writer, exports
 from baton.ir import Call, Expr, Tuple, const
 from baton.ops.attention import Attention
@@ -27,15 +27,13 @@ from baton.ops.slicing import slice_axis
 from baton.ops.transposed import TransposedConvolution
 from baton.ops.window import Window, relayout, spatial_letters
 
-_BYTES = ("int8", "uint8")
-
 
 def _permuted(writer: Writer, name: str, axes: Sequence[int]) -> str:
     return name if list(axes) == sorted(axes) else writer.add("Transpose", name, perm=list(axes))
 
 
 def _window_attributes(window: Window) -> dict[str, Any]:
-    if not all(isinstance(size, int) for size in window.padding):
+    if not dims.is_fixed(window.padding):
         raise Inexpressible("the padding of a window must be fixed in ONNX")
     return {
         "kernel_shape": window.size,
@@ -72,7 +70,7 @@ def convolution(writer: Writer, call: Call, *bias: Expr) -> str | None:
     def emit(x: Expr, weight: Expr, **attributes: Any) -> str:
         if dtype in FLOATS:
             return writer.add("Conv", writer.cast(x, dtype), writer.cast(weight, dtype), *bias, **attributes)
-        if dtype != "int32" or x.tensor_type.dtype not in _BYTES or weight.tensor_type.dtype not in _BYTES:
+        if dtype != "int32" or x.tensor_type.dtype not in BYTES or weight.tensor_type.dtype not in BYTES:
             raise Inexpressible("ONNX convolves only floats, and 8-bit integers into int32")
         operands, zeros = zip(unsigned(x), unsigned(weight), strict=True)
         return writer.add("ConvInteger", *operands, *zeros, **attributes)
@@ -128,7 +126,7 @@ def pool(writer: Writer, call: Call) -> str:
 
 def _sees_data_everywhere(call: Call) -> bool:
     spatial, windows = (call.attrs.spatial(node.tensor_type.shape) for node in (call.args[0], call))
-    return all(isinstance(size, int) for size in windows) and all(
+    return dims.is_fixed(windows) and all(
         dims.nonnegative(call.attrs.count([position] * len(windows), spatial)[axis] - 1)
         for axis, count in enumerate(windows)
         for position in range(count)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from baton import dtypes
+from baton.dtypes import BYTES
 from baton.formats.onnx.export.layers import convolution
 from baton.formats.onnx.export.writer import Writer, exports
 from baton.ir import Call, Constant, Expr, const
@@ -15,8 +16,6 @@ from baton.ops.qnn.parameters import converted, is_zero, known
 from baton.ops.qnn.rounding import RoundToInteger
 from baton.ops.shape import BroadcastTo, reshape
 from baton.ops.unary import Floor, IsNan, Round, RoundEven
-
-_BYTES = ("int8", "uint8")
 
 
 def _holds(dtype: str, zero_point: Expr) -> bool:
@@ -47,7 +46,7 @@ def quantize(writer: Writer, call: Call) -> str | None:
     (x, _, zero_point), dtype = call.args, call.attrs.out_dtype
     if call.attrs.rounding != "TOEVEN" or x.tensor_type.dtype != "float32":
         return None
-    if dtype not in _BYTES or not _holds(dtype, zero_point):
+    if dtype not in BYTES or not _holds(dtype, zero_point):
         return None
     return _linear(writer, "QuantizeLinear", call, x, zero_point, dtype)
 
@@ -56,7 +55,7 @@ def quantize(writer: Writer, call: Call) -> str | None:
 def dequantize(writer: Writer, call: Call) -> str | None:
     """Signed weights become unsigned. Without VNNI, engines multiply uint8 by int8 in 16 bits, which saturate."""
     (x, _, zero_point), dtype = call.args, call.args[0].tensor_type.dtype
-    fits = _holds(dtype, zero_point) if dtype in _BYTES else dtype == "int32" and is_zero(zero_point)
+    fits = _holds(dtype, zero_point) if dtype in BYTES else dtype == "int32" and is_zero(zero_point)
     if not fits or call.attrs.out_dtype != "float32":
         return None
     if dtype == "int8" and (weight := writer.known(x)) is not None and (offset := known(zero_point)) is not None:

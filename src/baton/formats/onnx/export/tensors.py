@@ -26,11 +26,11 @@ _BEFORE_ALL = -(2**63)  # The end of a backward slice that takes the first eleme
 @exports(Reshape)
 def reshaping(writer: Writer, call: Call) -> str:
     [x], shape = call.args, call.tensor_type.shape
-    if (array := writer.known(x)) is not None and all(isinstance(size, int) for size in shape):
+    if (array := writer.known(x)) is not None and dims.is_fixed(shape):
         return writer.name(array.reshape(call.tensor_type.concrete_shape))
     old = dict(enumerate(x.tensor_type.shape))
     coded = [0 if isinstance(size, dims.Dim) and size == old.get(axis) else size for axis, size in enumerate(shape)]
-    if 0 not in shape and dims.ANY not in shape and all(isinstance(size, int) for size in coded):
+    if 0 not in shape and dims.ANY not in shape and dims.is_fixed(coded):
         return writer.add("Reshape", x, writer.sizes(coded))
     return writer.reshape(x, shape)
 

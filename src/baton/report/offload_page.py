@@ -17,14 +17,8 @@ from baton.report.terminal import count as counted
 Ranges = Mapping[str, tuple[float, float]]
 
 _HOST_COLOUR = "#8a94a6"
-_COLOURS = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#d55e00",
-    "#56b4e9",
-)  # Okabe and Ito's, safe for the colour-blind.
+# Okabe and Ito's, safe for the colour-blind.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 _ROW, _LANE = 22, 14  # Pixels. The first is the height of `.row` in page.css.
 _BARS = 128
 
