@@ -54,26 +54,30 @@ def network(module, quantized, unseen, arguments):
     print(f"Float's answer is in the top 5 for {among_five.mean():.1%}")
 
 
+def cycles(task, config, **changes):
+    stored = config.to_json_dict()
+    stored["entity"] = [(name, kind, changes.get(name, value)) for name, kind, value in stored["entity"]]
+    return vta.estimate_cycles(*task.instantiate(autotvm.ConfigEntity.from_json_dict(stored)))
+
+
 def tuning(module, quantized, unseen, arguments):
-    """The plain schedule does one row of one block of channels at a time."""
-    target, runner = vta.get_env().target, autotvm.EstimateRunner(vta.estimate_cycles)
-    print("data, kernel, stride: plain, default, tuned; the tuned tile with one thread, and with two")
+    """The plain schedule has one thread, and does one row of one block of output channels at a time."""
+    target, runner = vta.get_env().target, autotvm.EstimateRunner(vta.estimate_cycles, timeout=60)
+    print("data, kernel, stride: the cycles of the plain schedule, of it with two threads, of the default, and tuned")
     for task in autotvm.task.extract_from_program(quantized, None, target, ops=[relay.op.get("nn.conv2d")]):
-
-        def cycles(config, task=task, **changes):
-            stored = config.to_json_dict()
-            stored["entity"] = [(name, kind, changes.get(name, value)) for name, kind, value in stored["entity"]]
-            return vta.estimate_cycles(*task.instantiate(autotvm.ConfigEntity.from_json_dict(stored)))
-
         (_, data, _), (_, kernel, _), (stride, _) = task.args[:3]
         with target:
             default = vta.estimate_cycles(*task.func(*task.args))
-        tuner = autotvm.tuner.XGBTuner(task)
+        tuner = autotvm.tuner.GATuner(task, pop_size=12)
         tuner.tune(arguments.trials, autotvm.measure_option("local", runner))
-        best, one_thread = tuner.best_config, {"oc_nthread": 1, "h_nthread": 1}
-        row = {name: [-1, 1] for name in ("tile_h", "tile_ci", "tile_co")} | {"tile_w": [-1, data[3] // stride]}
-        figures = cycles(best, **row, **one_thread), default, cycles(best), cycles(best, **one_thread)
-        print(f"{data[1:4]} {kernel[:4]} {stride}:", *(f"{n:,}" for n in figures), best, flush=True)
+        best = tuner.best_config
+        row = {"tile_h": [-1, 1], "tile_w": [-1, data[3] // stride], "tile_ci": [-1, data[1]], "tile_co": [-1, 1]}
+        plain = [cycles(task, best, **row, oc_nthread=threads, h_nthread=1) for threads in (1, 2)]
+        print(
+            f"{data[1:4]} {kernel[:4]} {stride}:",
+            *(f"{n:,}" for n in (*plain, default, cycles(task, best))),
+            flush=True,
+        )
 
 
 def main():
@@ -82,7 +86,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(cases))
     parser.add_argument("--crops", type=int, default=1000)
-    parser.add_argument("--trials", type=int, default=64)
+    parser.add_argument("--trials", type=int, default=36)
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(cases):
         parser.error(f"unknown measurements: {', '.join(sorted(unknown))}")
