@@ -10,7 +10,8 @@ from baton.errors import ArgumentError, UnsupportedError
 
 Array = NDArray[Any]
 
-FLOATS = ("float16", "bfloat16", "float32", "float64")
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32", "float64")
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = SIGNED + UNSIGNED
@@ -48,7 +49,12 @@ def itemsize(dtype: str) -> int:
 
 def accumulator(dtype: str) -> str:
     """The type in which sums of `dtype` are kept: half precision is for storage only."""
-    return "float32" if dtype in ("float16", "bfloat16") else dtype
+    return "float32" if dtype in HALVES else dtype
+
+
+def memory_dtype(dtype: str) -> str:
+    """The type that generated code loads and stores for `dtype`."""
+    return "uint16" if dtype in HALVES else "uint8" if dtype == "bool" else dtype
 
 
 def lowest(dtype: str) -> int | float:

@@ -9,8 +9,8 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from baton import dtypes
-from baton.codegen.llvm.text import memory_dtype, register_type
-from baton.dtypes import Array
+from baton.codegen.llvm.text import register_type
+from baton.dtypes import Array, memory_dtype
 from baton.errors import BatonError
 from baton.runtime.ndarray import NDArray
 from baton.runtime.registry import global_functions

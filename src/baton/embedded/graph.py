@@ -43,7 +43,7 @@ def static_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) ->
         _check_signature(type_)
     params, _ = shapes.specialized_params(main, input_shapes)
     for spec in input_specs(Function(params, main.body)):
-        if not all(isinstance(size, int) for size in spec.shape):
+        if not dims.is_fixed(spec.shape):
             example = f"{spec.name}:{[size if isinstance(size, int) else 1 for size in spec.shape]}".replace(", ", ",")
             raise UnsupportedError(
                 f"the model cannot become C, which has no heap for {_UNBOUNDED}: input {spec.name!r} is {spec}. "

@@ -35,15 +35,11 @@ class _Function:
         return blocks.signature(f"{self.returns} {self.name}", list(self.parameters) or ["void"], end)
 
 
-def _is_fixed(spec: TensorSpec) -> bool:
-    return all(isinstance(size, int) for size in spec.shape)
-
-
 class SharedInterface:
     def __init__(self, artifact: Artifact, prefix: str) -> None:
         self._artifact, self._prefix = artifact, prefix
         inputs, outputs = (
-            ports(tuple(spec if _is_fixed(spec) else replace(spec, shape=()) for spec in specs), side)
+            ports(tuple(spec if dims.is_fixed(spec.shape) else replace(spec, shape=()) for spec in specs), side)
             for specs, side in ((artifact.inputs, "in"), (artifact.outputs, "out"))
         )
         self._interface = Interface(prefix, inputs, outputs, 0, abi.ALIGNMENT, artifact.weight_bytes)
@@ -57,7 +53,7 @@ class SharedInterface:
 
     def _measures(self, port: Port, spec: TensorSpec) -> list[_Function]:
         """What stands for the macros of a tensor whose shape follows from the sizes."""
-        if _is_fixed(spec):
+        if dims.is_fixed(spec.shape):
             return []
         name, sizes = f"{self._prefix}_{port.role}", [f"int64_t {size}" for size in self._sizes]
         return [
@@ -92,7 +88,7 @@ class SharedInterface:
         interface, prefix = self._interface, self._prefix
         tensors = "".join(
             interface.tensor_macros(port)
-            if _is_fixed(spec)
+            if dims.is_fixed(spec.shape)
             else f"/* {names.comment(f'{spec.name!r}: {spec}')} */\n"
             + "".join(function.signature(";\n") for function in self._measures(port, spec))
             for port, spec in self._tensors

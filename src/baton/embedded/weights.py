@@ -4,8 +4,8 @@ import numpy as np
 
 from baton import dims, dtypes
 from baton.codegen.c.blocks import INDENT
-from baton.codegen.c.text import element_type, float_text, integer_text, memory_dtype
-from baton.dtypes import Array
+from baton.codegen.c.text import element_type, float_text, integer_text
+from baton.dtypes import Array, memory_dtype
 
 _PER_LINE = {1: 20, 2: 16, 4: 8, 8: 4}  # By the size of an element.
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from baton.compiler.driver import Progress, quiet
 from baton.errors import ArgumentError, BatonError
 from baton.files import PathLike
+from baton.formats.loading import as_module
 from baton.formats.parameters import Params
 from baton.ir import IRModule
 from baton.ir.signature import input_specs
 from baton.offload.calibration import calibrate_nodes
-from baton.offload.calibration.driver import opened
 from baton.offload.calibration.samples import Samples, read
 from baton.quantization.building import with_setting
 from baton.quantization.goal import Choice, Goal, choose
@@ -60,7 +60,7 @@ def quantize(module: IRModule | PathLike | ModelProto, samples: Samples, **optio
 def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options: Options) -> Outcome:
     _check(options)
     threads, progress = thread_count(options.get("threads")), options.get("progress") or quiet
-    original = opened(model, options.get("shapes"), options.get("params"))
+    original = as_module(model, options.get("shapes"), options.get("params"))
     module = prepared(original)
     layers, users, kept = find_layers(module), users_of(module), Reservoir()
     selection = Selection(

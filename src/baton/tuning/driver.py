@@ -21,11 +21,11 @@ from baton.dims import Symbol
 from baton.dtypes import Array
 from baton.errors import BatonError, UnsupportedError
 from baton.files import PathLike
+from baton.formats.loading import as_module
 from baton.formats.parameters import Params
 from baton.formats.tuning_records import TuningRecords, recording
 from baton.ir import IRModule
 from baton.ir.signature import input_specs
-from baton.offload.calibration.driver import opened
 from baton.runtime.inputs import gather, solve
 from baton.runtime.model import thread_count
 from baton.tuning import remote
@@ -76,7 +76,7 @@ def tune(
             measurer = stack.enter_context(closing(Processes(width, timeout)))
         else:
             measurer = remote.Cluster(stack.enter_context(cluster.connected(scheduler)), machine, timeout)
-        module = ir.infer_types(opened(module, shapes, params))
+        module = ir.infer_types(as_module(module, shapes, params))
         example, sizes = _example(module, inputs)
         # Made-up inputs could keep a loop going for ever.
         confirmable = remote.suits(targets.host(), machine) or scheduler is None

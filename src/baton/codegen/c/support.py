@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from baton import dtypes
 from baton.codegen.c.blocks import INDENT
-from baton.codegen.c.text import element_type, memory_dtype, suffix, words
+from baton.codegen.c.text import element_type, suffix, words
+from baton.dtypes import memory_dtype
 
 KERNEL = "BATON_KERNEL"
 _PRELUDE = f"""\

@@ -10,8 +10,8 @@ from enum import IntEnum
 import numpy as np
 
 from baton import dtypes
+from baton.dtypes import memory_dtype
 
-HALVES = ("float16", "bfloat16")
 Bounds = tuple[int, int]
 
 _WORD = re.compile(r"/\*.*?\*/|\b([A-Za-z_]\w*)", re.S)
@@ -93,10 +93,6 @@ def value_type(dtype: str) -> str:
     if dtype in dtypes.FLOATS:
         return "double" if dtype == "float64" else "float"
     return "bool" if dtype == "bool" else f"{dtype}_t"
-
-
-def memory_dtype(dtype: str) -> str:
-    return "uint16" if dtype in HALVES else "uint8" if dtype == "bool" else dtype
 
 
 def element_type(dtype: str) -> str:

@@ -10,8 +10,9 @@ from baton.codegen.c import arithmetic, blocks
 from baton.codegen.c.blocks import Block, Line, Nest
 from baton.codegen.c.sizes import Sizes
 from baton.codegen.c.support import Support
-from baton.codegen.c.text import HALVES, Operand, call, literal, memory_dtype, suffix, value_type
+from baton.codegen.c.text import Operand, call, literal, suffix, value_type
 from baton.dims import Size
+from baton.dtypes import HALVES, memory_dtype
 from baton.loops import Buffer, Expr, Var, elementary
 
 CULPRIT = "culprit"  # Where a kernel leaves the value that made it fail.

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from baton import loops
-from baton.codegen.llvm.text import Module, Operand, Writer, i64, memory_dtype, register_type
+from baton.codegen.llvm.text import Module, Operand, Writer, i64, register_type
 from baton.codegen.llvm.values import CONTEXT, Values
 from baton.dims import Symbol
+from baton.dtypes import memory_dtype
 from baton.loops import Block, Buffer, Stmt
 from baton.runtime.abi import Context
 from baton.target import Target, without_dot_products

@@ -10,8 +10,6 @@ import numpy as np
 
 from baton import dtypes
 
-HALVES = ("float16", "bfloat16")
-
 
 class Operand(NamedTuple):
     type: str
@@ -30,10 +28,6 @@ def register_type(dtype: str, lanes: int = 1) -> str:
     if dtype in dtypes.FLOATS:
         return vector_of("double" if dtype == "float64" else "float", lanes)
     return vector_of("i1" if dtype == "bool" else f"i{8 * dtypes.itemsize(dtype)}", lanes)
-
-
-def memory_dtype(dtype: str) -> str:
-    return "uint16" if dtype in HALVES else "uint8" if dtype == "bool" else dtype
 
 
 def suffix(type_: str) -> str:

@@ -9,18 +9,9 @@ from itertools import groupby
 from baton import dims, dtypes, loops
 from baton.codegen.llvm import arithmetic
 from baton.codegen.llvm.dot import dot_product
-from baton.codegen.llvm.text import (
-    HALVES,
-    Operand,
-    Writer,
-    i64,
-    literal,
-    memory_dtype,
-    register_type,
-    suffix,
-    vector_of,
-)
+from baton.codegen.llvm.text import Operand, Writer, i64, literal, register_type, suffix, vector_of
 from baton.dims import Atom, Dim, Extreme, FloorDiv, Size, Symbol
+from baton.dtypes import HALVES, memory_dtype
 from baton.loops import Buffer, Expr, Var, elementary
 from baton.runtime.abi import Context
 

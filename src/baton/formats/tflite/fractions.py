@@ -7,13 +7,14 @@ The raw values are held in int64 here, so that no product or sum overflows.
 import math
 
 from baton.ir import Expr, const
+from baton.ops.base import as_type
 from baton.ops.binary import BitwiseAnd, Equal, LeftShift, Maximum, Minimum, RightShift, Where
 
 
 def wide(value: Expr | int) -> Expr:
     if isinstance(value, int):
         return const(value, "int64")
-    return value if value.tensor_type.dtype == "int64" else value.astype("int64")
+    return as_type(value, "int64")
 
 
 def left(x: Expr | int, count: Expr | int) -> Expr:

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from baton import dtypes, ir, limits
 from baton.dims import Symbol
 from baton.errors import BatonError, FormatError, InputError, LimitError, TypeCheckError, UnsupportedError
+from baton.formats import refusal
+from baton.formats.inputs import Shapes
 from baton.formats.tflite.reader import Graph, Operation, Tensor
 from baton.formats.tflite.registry import CONVERTERS, Converter, Node, Operand
 from baton.interpreter import StaticValues
@@ -17,9 +19,7 @@ from baton.ir import Expr
 from baton.ir.signature import OUTPUT_NAMES
 from baton.ops.creation import Full
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import missing_inputs, solve
-
-Shapes = Mapping[str, Sequence[int]]
+from baton.runtime.inputs import check_names, missing_inputs, solve
 
 
 def from_tflite(graphs: Sequence[Graph], shapes: Shapes, examples: Shapes | None, source: str) -> ir.IRModule:
@@ -27,8 +27,7 @@ def from_tflite(graphs: Sequence[Graph], shapes: Shapes, examples: Shapes | None
     _refuse_unknown_operators(graphs, source)
     main = graphs[0]
     inputs = dict(zip(distinct_names(main.inputs), main.inputs, strict=True))
-    if unknown := [name for name in shapes if name not in inputs]:
-        raise InputError(f"a shape is given for {unknown[0]!r}, and the inputs are {', '.join(map(repr, inputs))}")
+    check_names(shapes, inputs)
     specs = [_declared(name, tensor, shapes.get(name), source) for name, tensor in inputs.items()]
     if examples is not None:
         if missing := [spec for spec in specs if spec.name not in examples]:
@@ -73,11 +72,7 @@ def _refuse_unknown_operators(graphs: Sequence[Graph], source: str) -> None:
         if operation.operator not in CONVERTERS:
             unknown.setdefault(operation.operator, []).append(operation.label)
     if unknown:
-        lines = [
-            f"  {name}, in node {first!r}" + f" and {len(more)} more" * bool(more)
-            for name, (first, *more) in sorted(unknown.items())
-        ]
-        raise UnsupportedError("\n".join([f"{source} uses operators that are not supported:", *lines]))
+        raise refusal.unknown_operators(source, unknown)
 
 
 class _Importer:

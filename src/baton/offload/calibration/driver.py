@@ -8,12 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from baton import dtypes, formats, ir
+from baton import dtypes, ir
 from baton.compiler.driver import Progress, quiet
 from baton.errors import BatonError, InputError
 from baton.files import PathLike
-from baton.formats import inputs
-from baton.formats.loading import checked_shapes, with_params
+from baton.formats.loading import as_module
 from baton.formats.parameters import Params
 from baton.ir import Call, Expr, IRModule
 from baton.ir.signature import input_specs
@@ -66,7 +65,7 @@ def calibrate(
         raise BatonError("tensors are saved only where the model runs, so save_tensors cannot go with a scheduler")
     cores = None if scheduler is not None and threads is None else thread_count(threads)
     settings = _Settings(bins, skip_non_finite, cores, progress or quiet, save_tensors, scheduler)
-    survey = Survey(ir.infer_types(opened(module, shapes, params)))
+    survey = Survey(ir.infer_types(as_module(module, shapes, params)))
     if save_tensors is not None and not survey.boundaries:
         raise BatonError("only the tensors at the boundaries of subgraphs are saved; partition the model first")
     wanted = {*survey.boundary_sites, *(survey.layers if every_layer or not survey.boundaries else ())}
@@ -78,14 +77,6 @@ def calibrate(
         for name, (entering, leaving) in survey.boundaries.items()
     }
     return Calibration({survey.names[site]: statistics[site] for site in sites}, names, count)
-
-
-def opened(
-    module: IRModule | PathLike | ModelProto, shapes: Mapping[str, Sequence[int]] | None, params: Params | None
-) -> IRModule:
-    if isinstance(module, IRModule):
-        return inputs.settle(with_params(module, params), checked_shapes(shapes), {})
-    return formats.load(module, shapes, params=params)
 
 
 def calibrate_nodes(
