@@ -27,6 +27,7 @@ def test_a_script_with_older_spellings_runs_unchanged(python):
         from tvm.relay import transform
         from tvm.relay.op.tensor import add
         from tvm.runtime import container
+        from tvm.te import Var
 
         @tvm.register_func("acme.double")
         def double(x):

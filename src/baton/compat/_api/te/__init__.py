@@ -1,3 +1,4 @@
 """`tvm.te`."""
 
 from baton import te as operation
+from baton.te.tir import Var
