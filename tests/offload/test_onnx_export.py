@@ -14,6 +14,8 @@ from baton import dims, interpreter, ir, relay
 from baton.errors import UnsupportedError
 from baton.formats.onnx.export import objection, to_onnx
 from baton.offload.backends.onnxruntime import OnnxRuntime
+from baton.ops.dynamic import required
+from baton.ops.near_zero import Expm1, Log1p
 
 BACKEND = OnnxRuntime()
 # Some draw of each of these has to be taken.
@@ -27,6 +29,7 @@ COMMON = """
     reshape transpose expand_dims squeeze nn.batch_flatten broadcast_to tile repeat concatenate stack split
     strided_slice reverse take gather gather_nd scatter_elements one_hot sum mean prod max min all any variance argmax
     argmin cumsum sort argsort topk zeros full shape_of zeros_like layout_transform nn.depth_to_space
+    adv_index baton.log1p baton.expm1
 """.split()  # noqa: SIM905
 IGNORES_NAN = {"max", "min", "argmax", "argmin"}  # ONNX leaves it open, and ONNX Runtime passes over it.
 
@@ -105,6 +108,23 @@ def test_baton_reads_what_it_writes():
 def test_outputs_may_be_inputs_constants_and_one_another():
     x = var(3, name="Neg")
     check(ir.Tuple([x, weight(2), ir.Tuple([y := -x, y])]), {"Neg": np.float32([1, 2, 3])})
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("operator", "function"), [(Log1p, np.log1p), (Expm1, np.expm1)])
+def test_small_values_keep_their_digits(operator, function):
+    x = np.float32([0, 1e-20, -3e-8, 1e-5, -0.01, 0.9, -1, -2, 30, 1e30, np.inf, -np.inf, np.nan])
+    [actual] = run_onnxruntime(to_onnx(ir.IRModule.from_expr(operator()(var(len(x))))), {"x": x}).values()
+    np.testing.assert_allclose(actual, function(x), rtol=1e-5)
+
+
+def test_a_checked_index_is_exported_and_not_offloaded():
+    """Each embedding of a PyTorch model has one."""
+    index = var(3, dtype="int64")
+    checked = required(index, index >= 0, "the index {} is negative")
+    spread = required(relay.const(1, "int64"), index >= 0, "an index is negative")
+    check(ir.Tuple([relay.take(weight(5, 2), checked, axis=0, mode="fast"), spread]), {"x": np.int64([4, 0, 2])})
+    assert "ONNX leaves undefined" in BACKEND.objection(checked)
 
 
 def test_what_onnx_lacks_is_named():

@@ -22,6 +22,7 @@ from support import assert_close, run_onnxruntime
 import baton
 from baton import interpreter, relay
 from baton.formats.onnx.export import to_onnx
+from baton.ops.annotation import Detach
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +97,15 @@ def test_the_default_goal_gives_way_when_it_is_nearly_met_and_a_given_one_does_n
 
     assert len(int8_layers(baton.quantize(module, samples, backend=Lenient()))) == 3
     assert int8_layers(baton.quantize(module, samples, backend=Lenient(), tolerance=0.7 * error)) == ["first", "last"]
+
+
+def test_a_table_with_a_padding_row_is_quantized():
+    table = relay.const(np.random.default_rng(0).standard_normal((256, 16), np.float32))
+    module = baton.IRModule.from_expr(relay.take(Detach(0)(table), relay.var("ids", shape=(5,), dtype="int64"), axis=0))
+    samples = [{"ids": np.arange(5)}]
+    small = baton.quantize(module, samples)
+    expected = interpreter.run(module, samples[0])["out0"]
+    assert 0 < np.abs(interpreter.run(small, samples[0])["out0"] - expected).max() < 0.02
 
 
 def test_a_metric_takes_the_place_of_the_default_goal():

@@ -16,6 +16,7 @@ from baton.errors import UnsupportedError
 from baton.ir import Call, Constant, Expr, Function, IRModule, Rules, rewrite, rule
 from baton.offload.partitioning.dataflow import host_functions
 from baton.offload.partitioning.preparation import folded
+from baton.ops.annotation import Detach
 from baton.ops.attention import Attention
 from baton.ops.base import inverse, replaced
 from baton.ops.binary import Add, Divide, Multiply, Subtract
@@ -64,7 +65,7 @@ def prepared(module: IRModule) -> IRModule:
             module = ir.infer_types(inline_functions(module))
     plain = module.clone()
     for name, function in host_functions(module):
-        plain[name] = rewrite(function, Rules(expand_unusual_product))
+        plain[name] = rewrite(function, Rules(expand_unusual_product, drop_detach))
     return folded(ir.infer_types(plain))
 
 
@@ -72,6 +73,12 @@ def prepared(module: IRModule) -> IRModule:
 def expand_unusual_product(call: Call) -> Expr | None:
     expansion: Expr | None = call.attrs.expand(*call.args) if call.known_type else None
     return expansion
+
+
+@rule(Detach)
+def drop_detach(call: Call) -> Expr:
+    """It concerns only gradients, and would hide a weight, such as that of an embedding with a padding row."""
+    return call.args[0]
 
 
 def users_of(module: IRModule) -> Users:

@@ -154,7 +154,8 @@ class QuantizationReport:
             if self.error > self.tolerance:
                 accuracy += ", which would cost much of the speed: give it as the tolerance to insist"
         ratio = self.float_seconds / self.int8_seconds
-        verdict = f"{ratio:.2f}x as fast" if ratio >= 1 else f"int8 is SLOWER on this CPU, by {1 / ratio:.2f}x"
+        is_slower = round(1 / ratio, 2) > 1
+        verdict = f"int8 is SLOWER on this CPU, by {1 / ratio:.2f}x" if is_slower else f"{ratio:.2f}x as fast"
         slower = sum(map(self._is_slower, self.layers))
         return {
             "Int8": f"{layers}, with {self.int8_share:.1%} of the multiply-adds",

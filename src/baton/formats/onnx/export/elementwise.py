@@ -28,7 +28,24 @@ from baton.ops.binary import (
     RightShift,
     Where,
 )
-from baton.ops.unary import Abs, Cast, Ceil, Copy, Floor, IsInf, IsNan, Log, LogicalNot, RoundEven, Sign, Sqrt, Trunc
+from baton.ops.dynamic import Require
+from baton.ops.unary import (
+    Abs,
+    Cast,
+    Ceil,
+    Copy,
+    Exp,
+    Floor,
+    IsInf,
+    IsNan,
+    Log,
+    LogicalNot,
+    RoundEven,
+    Sign,
+    Sqrt,
+    Tanh,
+    Trunc,
+)
 
 # Relay's name, ONNX's, and what ONNX calls it on bool where that differs.
 _SAME = """
@@ -55,10 +72,25 @@ def _round(x: Expr) -> Expr:
     return Where()(Abs()(x - whole) >= 0.5, whole + Sign()(x), whole)
 
 
+def _log1p(x: Expr) -> Expr:
+    """The ratio makes up for the digits that the sum loses."""
+    total = 1 + x
+    kept, logarithm = total - 1, Log()(total)
+    return Where()(Equal()(kept, x), logarithm, Where()(Abs()(kept) > 0, logarithm * (x / kept), x))
+
+
+def _expm1(x: Expr) -> Expr:
+    """Near zero, where the difference would lose digits, it goes by way of tanh."""
+    tangent = Tanh()(x / 2)
+    return Where()(Abs()(x) < 1, 2 * tangent / (1 - tangent), Exp()(x) - 1)
+
+
 _COMPOSED: dict[str, Callable[..., Expr]] = {
     "rsqrt": lambda x: 1 / Sqrt()(x),
     "log2": lambda x: Log()(x) / math.log(2),
     "log10": lambda x: Log()(x) / math.log(10),
+    "baton.log1p": _log1p,
+    "baton.expm1": _expm1,
     "trunc": lambda x: Where()(x < 0, Ceil()(x), Floor()(x)) if _is_float(x) else x,
     "round": lambda x: _round(x) if _is_float(x) else x,
     "isfinite": lambda x: LogicalNot()(LogicalOr()(IsNan()(x), IsInf()(x))),
@@ -153,6 +185,14 @@ def cast(writer: Writer, call: Call) -> str:
 @exports(Copy, StopFusion)
 def copy(writer: Writer, call: Call) -> Expr:
     return call.args[0]
+
+
+@exports(Require)
+def require(writer: Writer, call: Call) -> str | Expr:
+    """ONNX cannot report a fault, so only the value is written."""
+    value, shape = call.args[0], call.tensor_type.shape
+    writer.caveats.append("a value may fail a check")
+    return value if value.tensor_type.shape == shape else writer.add("Expand", value, writer.sizes(shape))
 
 
 @exports(Clip)

@@ -8,7 +8,7 @@ from baton.ir import Call, Expr, const
 from baton.ops.base import axis_of, fields_of
 from baton.ops.binary import FloorMod, Maximum, Minimum
 from baton.ops.creation import Iota, Sizes, size_value
-from baton.ops.indexing import Gather, GatherND, Take
+from baton.ops.indexing import AdvIndex, Gather, GatherND, Take
 from baton.ops.ordering import ArgSort, Sort, TopK
 from baton.ops.padding import Pad
 from baton.ops.qnn.conversion import Dequantize
@@ -141,6 +141,14 @@ def gather(writer: Writer, call: Call) -> str:
 @exports(GatherND)
 def gather_nd(writer: Writer, call: Call) -> str:
     return writer.add("GatherND", call.args[0], _coordinates(call.args[1]), batch_dims=call.attrs.batch_dims)
+
+
+@exports(AdvIndex)
+def adv_index(writer: Writer, call: Call) -> str:
+    data, *indices = fields_of(call.args[0])
+    common = call.tensor_type.shape[: call.tensor_type.rank - data.tensor_type.rank + len(indices)]
+    columns = (reshape(BroadcastTo(common)(index.astype("int64")), (*common, 1)) for index in indices)
+    return writer.add("GatherND", data, writer.add("Concat", *columns, axis=-1))
 
 
 def _coordinates(indices: Expr) -> Expr:
