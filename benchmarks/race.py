@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -42,9 +43,10 @@ class Entry:
     best: float = np.inf
 
 
-def race(model: Path, threads: int, rounds: int) -> dict[str, Entry]:
+def race(model: Path, threads: int, rounds: int, target: str) -> dict[str, Entry]:
     inputs = dict(np.load(model.with_suffix(".inputs.npz")))
-    return compete({name: (engine, model) for name, engine in ENGINES.items()}, inputs, threads, rounds)
+    engines = ENGINES | {"baton": partial(ENGINES["baton"], target=target)}
+    return compete({name: (engine, model) for name, engine in engines.items()}, inputs, threads, rounds)
 
 
 def compete(entrants: dict[str, tuple[Engine, Path]], inputs: Arrays, threads: int, rounds: int) -> dict[str, Entry]:
@@ -81,6 +83,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path, help="holds NAME.onnx and NAME.inputs.npz")
     parser.add_argument("names", nargs="*", metavar="NAME", default=MODELS)
     parser.add_argument("--threads", type=int, nargs="+", default=[2])
+    parser.add_argument("--target", default="llvm", help="Baton's; the others use all that the CPU has")
     parser.add_argument("--chart", type=Path, help="draw the ratios at the last number of threads in this SVG file")
     parser.add_argument("--rounds", type=int, default=12)
     args = parser.parse_args()
@@ -94,7 +97,7 @@ def main() -> int:
     for threads in args.threads:
         ratios = {}
         for name in args.names:
-            entries = race(args.folder / f"{name}.onnx", threads, args.rounds)
+            entries = race(args.folder / f"{name}.onnx", threads, args.rounds, args.target)
             if not {"baton", "onnxruntime"} <= entries.keys():
                 agreed = False
                 continue

@@ -25,7 +25,8 @@ from baton.target import Target
 _BYTES_PER_CYCLE = 4  # What one of several busy cores gets from memory.
 _TRANSFORM_CYCLES = 0.5  # For one vector of one plane, in or out, for each point along the two axes.
 _BALANCING_CYCLES = 30  # For a row, besides the work on its elements.
-_FEWEST_BALANCED_ROWS = 8
+_FEWEST_ROWS = 8  # That hide the latency of a tile of one vector.
+_NARROW_COLUMNS, _FEW_PATCHES = 192, 32  # Up to these, a thin tile was measured to be the faster.
 _PAIRED_OVERHEAD, _STRASSEN_OVERHEAD = 1.12, 1.04  # Measured: both move more data than the plain product.
 _MOST_NOISE = 45  # Of Winograd convolution. That keeps its error near 1e-5 of the largest output.
 _WORTHWHILE = 0.95  # An algorithm that rounds more has to win by this much.
@@ -97,6 +98,10 @@ class Layer:
             return Tile.of_width(self.target, self.result.dtype, vectors * self.target.lanes(self.result.dtype))
         return Tile.choose(self.target, self.result.dtype, rows, columns)
 
+    def thin(self, rows: int) -> bool:
+        """Whether a tile of one vector keeps the core busy. It makes smaller tasks, and streams the weights evenly."""
+        return self.target.has_spare_adders and self.result.dtype == "float32" and rows >= _FEWEST_ROWS
+
     def cycles(self, rows: Size, depth: Size, columns: Size, products: int = 1) -> float:
         """For some plain products of one shape. Storing the totals costs about as much as a few steps."""
         step = self.tile(rows, columns).cycles(estimate(rows), estimate(columns)) * 2 / self.target.multipliers
@@ -134,7 +139,8 @@ def _depthwise(layer: Layer, sizes: Sizes) -> Expr:
 
 
 def _direct(layer: Layer, sizes: Sizes) -> Expr:
-    pack = PackPanels(layer.tile(layer.rows, layer.columns, sizes.vectors).width)
+    thin = layer.thin(layer.rows) and estimate(layer.columns) <= _NARROW_COLUMNS and not layer.is_batched
+    pack = PackPanels(layer.tile(layer.rows, layer.columns, sizes.vectors or int(thin)).width)
     if layer.window is None:
         return PackedMatmul(layer.columns, layer.out_dtype, sizes.block_rows, sizes.chunk)(
             layer.data, pack(layer.weight)
@@ -148,8 +154,9 @@ def _winograd(layer: Layer, weight: Constant) -> Iterator[Candidate]:
     if window is None or len(window.size) != 2 or max(map(min, window.strides, window.dilation)) > 1:
         return
 
-    def build(conv: WinogradConv, patches: Size, sizes: Sizes) -> Expr:
-        pack = PackPanels(layer.tile(patches, layer.columns, sizes.vectors).width)
+    def build(conv: WinogradConv, patches: int, sizes: Sizes) -> Expr:
+        thin = layer.thin(patches) and patches <= _FEW_PATCHES
+        pack = PackPanels(layer.tile(patches, layer.columns, sizes.vectors or int(thin)).width)
         return conv.replace(block_rows=sizes.block_rows)(layer.data, pack(Constant(conv.transformed(weight.value))))
 
     inputs, taps = weight.value.shape[2] * math.prod(window.strides), WinogradConv(**layer.fields).taps
@@ -172,10 +179,10 @@ def _winograd(layer: Layer, weight: Constant) -> Iterator[Candidate]:
 def _balanced(layer: Layer, weight: Constant) -> Iterator[Candidate]:
     target, (rows, depth, columns) = layer.target, map(estimate, (layer.rows, layer.depth, layer.columns))
     lanes, inputs = target.lanes("float32"), weight.value.shape[-2]
-    if depth < 3 * lanes or columns < 2 * lanes or rows < _FEWEST_BALANCED_ROWS:
+    if depth < 3 * lanes or columns < 2 * lanes or rows < _FEWEST_ROWS:
         return
     reads = depth // inputs * -(-inputs // lanes)
-    balancing = rows * (_BALANCING_CYCLES + (6 * reads + 4 * depth / lanes) / target.multipliers)
+    balancing = rows * (_BALANCING_CYCLES + 6 * reads + depth)
     pairs, half_depth, half_columns = dims.ceildiv(layer.rows, 2), -(-depth // (2 * lanes)) * lanes, -(-columns // 2)
 
     def paired(weights: Balanced, sizes: Sizes) -> Expr:
