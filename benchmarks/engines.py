@@ -16,7 +16,9 @@ Engine = Callable[[Path, Arrays, int], Runner]
 def baton(model: Path, inputs: Arrays, threads: int, target: str = "llvm") -> Runner:
     import baton
 
-    compiled = baton.compile(model, target, threads=threads, shapes={name: array.shape for name, array in inputs.items()})
+    compiled = baton.compile(
+        model, target, threads=threads, shapes={name: array.shape for name, array in inputs.items()}
+    )
     return lambda: compiled.run(inputs)
 
 
