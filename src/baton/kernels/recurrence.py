@@ -42,6 +42,7 @@ class _Loop:
         self.steps, self.batch, _, _, self.hidden = self.gates.shape
         self.panels = in_memory(k, panels)
         self.tile = Tile.of_width(k.target, self.gates.dtype, estimate(panels.shape[-1]))
+        self.resident = 4 * estimate(dims.product(panels.shape[1:])) <= 2 * k.target.l2_bytes  # Shared by two threads.
         self.tiles = RowTiles(self.batch, self.tile, _BLOCK_ROWS)
         self.states = k.scratch([2, *self.initial.shape], self.tile.dtype)  # A step reads one, and writes the other.
         self.was_reset = k.scratch(self.initial.shape[1:] if attrs.resets_first else [1], self.tile.dtype)
@@ -87,7 +88,7 @@ class _Loop:
         def multiply(gate: Size) -> None:
             from_reset = attrs.resets_first and gate == _NEW_GATE
             left, prefix = (self.was_reset, ()) if from_reset else (self.states, (step % 2, 0))
-            Product(k, tile, tiles, (self.hidden,)).multiply(
+            Product(k, tile, tiles, (self.hidden,), resident=self.resident).multiply(
                 block,
                 lambda row, depth: left[(*prefix, direction, row, *depth)],
                 k.address(self.panels, (direction, gate, panel, 0, 0)),

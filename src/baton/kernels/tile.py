@@ -157,6 +157,7 @@ class Product:
     tiles: RowTiles
     depth: Shape
     chunk: int = 0  # Steps of the depth that are taken at a time. Zero is what suits the L1 cache.
+    resident: bool = False  # Whether the panels stay in the L2 cache, where prefetching only gets in the way.
 
     def multiply(
         self,
@@ -237,7 +238,7 @@ class Product:
             step = (*outer, *position[:-1], piece * length + position[-1])
             offset = dims.flatten(step, self.depth)
             fetched = fetched if turn else 0
-            while fetched < (turn + 1) * share:
+            while not self.resident and fetched < (turn + 1) * share:
                 k.prefetch(buffer, ahead + (offset - turn - begin) * share + fetched)
                 fetched += line
             weights = [
