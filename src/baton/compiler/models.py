@@ -23,7 +23,7 @@ from baton.compiler.tuned import Tuning, applying
 from baton.dtypes import Array
 from baton.errors import BatonError, OpenSizeError, UnsupportedError
 from baton.files import PathLike
-from baton.formats.loading import checked_shapes, with_params
+from baton.formats.loading import checked_shapes, refuse_signature, with_params
 from baton.formats.parameters import Params
 from baton.ir import Function, IRModule
 from baton.ir.signature import input_specs, output_specs
@@ -51,6 +51,7 @@ def compile(
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
+    signature: str | None = None,
     exact: bool = False,
     calibration: Any = None,
     tuning: Tuning | None = None,
@@ -62,12 +63,13 @@ def compile(
     each run. `exact` rules out Winograd convolution, Winograd's inner product and Strassen's scheme. They round
     differently from the plain sum, can turn an infinity into NaN, and the first can spread it to neighbouring pixels.
     `params` holds the weights that the model takes as inputs, as a dict or as the path of a file.
+    `signature` names the function of a TFLite model to take in place of "serving_default".
     `calibration` is what `baton.calibrate` gave for a partitioned module; each back end gets its subgraphs' part.
     The `target` "c" builds what `baton.export_c` writes with the system's C compiler, to try it on this machine.
     `tuning` is what `baton.tune` gave, or the path of its records.
     """
     machine, threads = targets.parse(target), thread_count(threads)
-    module, fixed = opened(module, shapes, params, calibration)
+    module, fixed = opened(module, shapes, params, calibration, signature)
     with applying(tuning):
         built = build_model(module, machine, fixed, exact, calibration=calibration)
     return CompiledModel(built, 1 if machine.scalar else threads)
@@ -78,12 +80,15 @@ def opened(
     shapes: Mapping[str, Sequence[int]] | None,
     params: Params | None,
     calibration: Any,
+    signature: str | None = None,
 ) -> tuple[IRModule, Mapping[str, Sequence[int]]]:
     """What a user gives to be compiled as a module that holds its weights, and the shapes that are yet to be fixed."""
     if calibration is not None and not hasattr(calibration, "subgraphs"):
         raise BatonError(f"calibration must be a baton.Calibration, not {type(calibration).__name__}")
-    if not isinstance(module, IRModule):
-        module, shapes, params = formats.load(module, shapes, params=params), None, None
+    if isinstance(module, IRModule):
+        refuse_signature(signature)
+    else:
+        module, shapes, params = formats.load(module, shapes, params=params, signature=signature), None, None
     return with_params(module, params), checked_shapes(shapes)
 
 

@@ -24,6 +24,7 @@ def export_c(
     with_main: bool = False,
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
+    signature: str | None = None,
     calibration: Any = None,
 ) -> dict[str, Any]:
     """Write a model as `model.c`, `model.h` and `model.json` in `folder`, and give what `model.json` holds.
@@ -31,7 +32,7 @@ def export_c(
     Every external name starts with `prefix`. `with_main` adds a `main.c` that reads the inputs' bytes from standard
     input and writes the outputs' to standard output. The other arguments are those of `baton.compile`.
     """
-    module, fixed = opened(module, shapes, params, calibration)
+    module, fixed = opened(module, shapes, params, calibration, signature)
     code = generate(module, prefix, fixed, calibration)
     code.write(Path(folder), with_main)
     return code.description

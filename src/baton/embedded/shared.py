@@ -43,6 +43,7 @@ def export_shared_library(
     cross_compiler_options: str = "",
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
+    signature: str | None = None,
     exact: bool = False,
     tuning: Tuning | None = None,
 ) -> None:
@@ -53,7 +54,7 @@ def export_shared_library(
     """
     machine = targets.parse(target)
     command = linker(machine, cross_compiler, cross_compiler_options)
-    module, fixed = opened(module, shapes, params, None)
+    module, fixed = opened(module, shapes, params, None, signature)
     with applying(tuning):
         write_library(module, Path(path), machine, command, prefix, fixed, exact)
 

@@ -22,17 +22,28 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-def load(model: files.PathLike | ModelProto, shapes: Shapes | None = None, *, params: Params | None = None) -> IRModule:
+def load(
+    model: files.PathLike | ModelProto,
+    shapes: Shapes | None = None,
+    *,
+    params: Params | None = None,
+    signature: str | None = None,
+) -> IRModule:
     """Read an ONNX or TFLite model, a PyTorch .pt2 file, Relay text or Relay JSON, with its weights as constants.
 
     `shapes` gives inputs other shapes than the model declares. Sizes that neither fixes stay symbolic. `params` holds
     the weights that the model takes as inputs: a dict, or the path of a .params, .safetensors or .npz file.
+    `signature` names the function of a TFLite model to take in place of "serving_default".
     """
-    return load_for(model, shapes, None, params)
+    return load_for(model, shapes, None, params, signature)
 
 
 def load_for(
-    model: files.PathLike | ModelProto, shapes: Shapes | None, examples: Shapes | None, params: Params | None = None
+    model: files.PathLike | ModelProto,
+    shapes: Shapes | None,
+    examples: Shapes | None,
+    params: Params | None = None,
+    signature: str | None = None,
 ) -> IRModule:
     """`load`, for inputs with the shapes of `examples`. Unlike `shapes`, these must suit what the model declares."""
     shapes = checked_shapes(shapes)
@@ -42,7 +53,9 @@ def load_for(
         if parameters.is_parameter_file(model):
             raise FormatError(f"{model} holds parameters, not a model; give it beside one, as params= or --params")
         if _is_tflite(model):
-            return with_params(_import_tflite(model, shapes, examples), params)
+            return with_params(_import_tflite(model, shapes, examples, signature), params)
+    refuse_signature(signature)
+    if isinstance(model, str | os.PathLike):
         if _is_pt2(model):
             return with_params(_import_pt2(model, shapes, examples), params)
         if relay_files.is_relay(model):
@@ -54,11 +67,23 @@ def load_for(
     return with_params(_import_onnx(model, shapes, examples), weights)
 
 
-def as_module(model: IRModule | files.PathLike | ModelProto, shapes: Shapes | None, params: Params | None) -> IRModule:
+def as_module(
+    model: IRModule | files.PathLike | ModelProto,
+    shapes: Shapes | None,
+    params: Params | None,
+    signature: str | None = None,
+) -> IRModule:
     """`load`, for callers that take a module too."""
     if isinstance(model, IRModule):
+        refuse_signature(signature)
         return inputs.settle(with_params(model, params), checked_shapes(shapes), {})
-    return load(model, shapes, params=params)
+    return load(model, shapes, params=params, signature=signature)
+
+
+def refuse_signature(signature: str | None) -> None:
+    """For a model that is not a TFLite file."""
+    if signature is not None:
+        raise InputError(f"the signature {signature!r} is named, and only a TFLite file has signatures")
 
 
 def from_torch(
@@ -89,10 +114,10 @@ def _is_tflite(path: files.PathLike) -> bool:
         return file.read(8)[4:] == b"TFL3" or os.fspath(path).lower().endswith(".tflite")
 
 
-def _import_tflite(path: files.PathLike, shapes: Shapes, examples: Shapes | None) -> IRModule:
+def _import_tflite(path: files.PathLike, shapes: Shapes, examples: Shapes | None, signature: str | None) -> IRModule:
     from baton.formats.tflite import from_tflite, read  # Imports tflite, which is an extra.
 
-    return from_tflite(read(path), shapes, examples, os.fspath(path))
+    return from_tflite(read(path), shapes, examples, os.fspath(path), signature)
 
 
 def _is_pt2(path: files.PathLike) -> bool:

@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     every_layer: bool
     shapes: Mapping[str, Sequence[int]] | None
     params: Params | None
+    signature: str | None
     threads: int | None
     progress: Progress | None
 
@@ -52,7 +53,7 @@ def quantize(module: IRModule | PathLike | ModelProto, samples: Samples, **optio
 
     `keep_float` names layers or operators to leave alone. Of a partitioned module only the subgraphs are quantized,
     unless `every_layer` is set. With a `backend`, only the layers that it takes are, in the `Arithmetic` that it
-    declares. `shapes`, `params`, `threads` and `progress` are as in `baton.calibrate`.
+    declares. `shapes`, `params`, `signature`, `threads` and `progress` are as in `baton.calibrate`.
     """
     return quantized(module, samples, options).module
 
@@ -60,7 +61,7 @@ def quantize(module: IRModule | PathLike | ModelProto, samples: Samples, **optio
 def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options: Options) -> Outcome:
     _check(options)
     threads, progress = thread_count(options.get("threads")), options.get("progress") or quiet
-    original = as_module(model, options.get("shapes"), options.get("params"))
+    original = as_module(model, options.get("shapes"), options.get("params"), options.get("signature"))
     module = prepared(original)
     layers, users, kept = find_layers(module), users_of(module), Reservoir()
     selection = Selection(

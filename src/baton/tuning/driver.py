@@ -49,6 +49,7 @@ def tune(
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
+    signature: str | None = None,
     exact: bool = False,
     inputs: Mapping[str, ArrayLike] | None = None,
     timeout: float = 20,
@@ -60,7 +61,8 @@ def tune(
     Records are appended to the file `output` as they come, and a run resumes from those that it already holds.
     `inputs` is an example, at whose sizes the symbolic layers are measured. A candidate gets `timeout` seconds.
     `scheduler` is the address of a Dask scheduler, or a client, whose workers are to do the measuring.
-    `target`, `threads`, `shapes`, `params` and `exact` are as in `baton.compile`, and `progress` as in `calibrate`.
+    `target`, `threads`, `shapes`, `params`, `signature` and `exact` are as in `baton.compile`, and `progress` as in
+    `calibrate`.
     """
     budget = Budget(_duration("seconds", seconds), progress or quiet)
     machine, threads, timeout = targets.parse(target), thread_count(threads), _duration("timeout", timeout)
@@ -76,7 +78,7 @@ def tune(
             measurer = stack.enter_context(closing(Processes(width, timeout)))
         else:
             measurer = remote.Cluster(stack.enter_context(cluster.connected(scheduler)), machine, timeout)
-        module = ir.infer_types(as_module(module, shapes, params))
+        module = ir.infer_types(as_module(module, shapes, params, signature))
         example, sizes = _example(module, inputs)
         # Made-up inputs could keep a loop going for ever.
         confirmable = remote.suits(targets.host(), machine) or scheduler is None

@@ -12,7 +12,7 @@ from baton.dims import Symbol
 from baton.errors import BatonError, FormatError, InputError, LimitError, TypeCheckError, UnsupportedError
 from baton.formats import refusal
 from baton.formats.inputs import Shapes
-from baton.formats.tflite.reader import Graph, Operation, Tensor
+from baton.formats.tflite.reader import Graph, Model, Operation, Tensor
 from baton.formats.tflite.registry import CONVERTERS, Converter, Node, Operand
 from baton.interpreter import StaticValues
 from baton.ir import Expr
@@ -22,10 +22,14 @@ from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, missing_inputs, solve
 
 
-def from_tflite(graphs: Sequence[Graph], shapes: Shapes, examples: Shapes | None, source: str) -> ir.IRModule:
+def from_tflite(
+    model: Model, shapes: Shapes, examples: Shapes | None, source: str, signature: str | None = None
+) -> ir.IRModule:
     """An input has the shape in `shapes`, or else that in `examples` if the model allows it, or else the file's own."""
-    _refuse_unknown_operators(graphs, source)
-    main = graphs[0]
+    graphs, entry = model.graphs, model.entry(signature, source)
+    _refuse_unknown_operators(_reached(graphs, entry), source)
+    if not (main := graphs[entry]).outputs:
+        raise FormatError(f"{source} is damaged: the graph that it is to run has no outputs")
     inputs = dict(zip(distinct_names(main.inputs), main.inputs, strict=True))
     check_names(shapes, inputs)
     specs = [_declared(name, tensor, shapes.get(name), source) for name, tensor in inputs.items()]
@@ -35,7 +39,7 @@ def from_tflite(graphs: Sequence[Graph], shapes: Shapes, examples: Shapes | None
         solve(specs, [tuple(examples[spec.name]) for spec in specs])
     settled = {name: tensor.shape for name, tensor in inputs.items()} | dict(examples or shapes)
     params = [ir.var(spec.name, shape=settled[spec.name], dtype=spec.dtype) for spec in specs]
-    results = _Importer(graphs, source).convert(0, params)
+    results = _Importer(graphs, source).convert(entry, params)
     body = results[0] if len(results) == 1 else ir.Tuple(results)
     function = ir.Function(params, body, body.checked_type, attrs={OUTPUT_NAMES: distinct_names(main.outputs)})
     return ir.IRModule({"main": function})
@@ -64,6 +68,17 @@ def _declared(name: str, tensor: Tensor, given: Sequence[int] | None, source: st
     if any(isinstance(old, int) and old != new for old, new in zip(sizes, given, strict=True)):
         warnings.warn(change, stacklevel=7)
     return TensorSpec(name, tuple(given), tensor.dtype)
+
+
+def _reached(graphs: Sequence[Graph], entry: int) -> list[Graph]:
+    """What other signatures alone use, such as the operators of training, is no obstacle."""
+    reached, waiting = dict[int, Graph](), [entry]
+    while waiting:
+        if (number := waiting.pop()) not in reached and 0 <= number < len(graphs):
+            reached[number] = graphs[number]
+            for operation in graphs[number].operations:
+                waiting += [value for name, value in operation.options.items() if name.endswith("subgraph_index")]
+    return list(reached.values())
 
 
 def _refuse_unknown_operators(graphs: Sequence[Graph], source: str) -> None:

@@ -4,8 +4,9 @@ import inspect
 import math
 import re
 import struct
+import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,7 +16,7 @@ import tflite
 
 from baton import dtypes, files
 from baton.dtypes import Array
-from baton.errors import FormatError, UnsupportedError
+from baton.errors import FormatError, InputError, UnsupportedError
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -24,6 +25,7 @@ def _names(enumeration: type) -> dict[int, str]:
 
 _OPERATORS, _TYPES, _TABLES = map(_names, (tflite.BuiltinOperator, tflite.TensorType, tflite.BuiltinOptions))
 _SCHEMA_VERSION = 3
+_DEFAULT_SIGNATURE = "serving_default"
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,15 +73,29 @@ class Graph:
     operations: Sequence[Operation]
 
 
-def read(path: files.PathLike) -> list[Graph]:
+@dataclass(frozen=True)
+class Model:
+    graphs: Sequence[Graph]  # Signatures, loops and conditions name them by number.
+    signatures: Mapping[str, int]
+
+    def entry(self, signature: str | None, source: str) -> int:
+        """The number of the graph to run. Where there is no default signature it is the first, as for LiteRT."""
+        known = ", ".join(map(repr, self.signatures)) or "none"
+        if signature is not None and signature not in self.signatures:
+            raise InputError(f"{source} has no signature {signature!r}; it has {known}")
+        if signature is None and len(self.signatures) > 1 and _DEFAULT_SIGNATURE not in self.signatures:
+            warnings.warn(f"{source} has the signatures {known}; none is named, so its first graph runs", stacklevel=7)
+        return self.signatures.get(_DEFAULT_SIGNATURE if signature is None else signature, 0)
+
+
+def read(path: files.PathLike) -> Model:
     with files.reading(path) as file:
         content = file.read()
     files.reject_impostor(path, content[:100])
     return parse(content, str(path))
 
 
-def parse(content: bytes, source: str) -> list[Graph]:
-    """The model's graphs. The first is the model itself, and its loops and conditions name the others."""
+def parse(content: bytes, source: str) -> Model:
     if content[4:8] != b"TFL3":
         raise FormatError(f"{source} is not a TFLite model: it lacks the mark TFL3 at its fifth byte")
     try:
@@ -89,13 +105,18 @@ def parse(content: bytes, source: str) -> list[Graph]:
         operators = [_operator_name(code) for code in _tables(model, "OperatorCodes")]
         buffers = [_buffer(buffer, content) for buffer in _tables(model, "Buffers")]
         graphs = [_graph(graph, operators, buffers, source) for graph in _tables(model, "Subgraphs")]
+        signatures = {_text(entry.SignatureKey()): entry.SubgraphIndex() for entry in _tables(model, "SignatureDefs")}
     except FormatError as error:
         raise FormatError(f"{source} is damaged: {error}") from None
     except (struct.error, LookupError, OverflowError, TypeError, ValueError) as error:
         raise FormatError(f"{source} is truncated or damaged: it refers to a part that it does not hold") from error
-    if not graphs or not graphs[0].outputs:
-        raise FormatError(f"{source} is damaged: it has no graph with outputs")
-    return graphs
+    if max(signatures.values(), default=0) >= len(graphs):
+        raise FormatError(f"{source} is damaged: a graph that it is to run is missing")
+    return Model(graphs, signatures)
+
+
+def _text(field: bytes | None) -> str:
+    return (field or b"").decode(errors="replace")
 
 
 def _tables(parent: Any, field: str) -> list[Any]:
@@ -110,7 +131,7 @@ def _vector(parent: Any, field: str) -> Array:
 def _operator_name(code: Any) -> str:
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
-        return f"{(code.CustomCode() or b'').decode(errors='replace')} (custom)"
+        return f"{_text(code.CustomCode())} (custom)"
     return _OPERATORS.get(number, f"the built-in operator number {number}")
 
 
@@ -153,7 +174,7 @@ def _element_type(code: int) -> str:
 
 
 def _tensor(tensor: Any, number: int, buffers: list[Array], source: str) -> Tensor:
-    name = (tensor.Name() or b"").decode(errors="replace") or f"tensor_{number}"
+    name = _text(tensor.Name()) or f"tensor_{number}"
     shape, dtype, stored = (
         tuple(_vector(tensor, "Shape").tolist()),
         _element_type(tensor.Type()),

@@ -44,6 +44,7 @@ def calibrate(
     save_tensors: PathLike | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
+    signature: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
     scheduler: Any = None,
@@ -58,14 +59,14 @@ def calibrate(
     the axis that the model's convolutions use, or else the last. NaN or infinity is an error, unless `skip_non_finite`
     is set or it is a mask: -inf on its way to a softmax or a maximum. `save_tensors` is a folder in which each sample's
     boundary tensors become an .npz file. `progress` is called with a stage, and how much of how much of it is done.
-    `shapes`, `params` and `threads` are as in `baton.compile`. `scheduler` is the address of a Dask scheduler, or a
-    client, whose workers share the samples out among them.
+    `shapes`, `params`, `signature` and `threads` are as in `baton.compile`. `scheduler` is the address of a Dask
+    scheduler, or a client, whose workers share the samples out among them.
     """
     if scheduler is not None and save_tensors is not None:
         raise BatonError("tensors are saved only where the model runs, so save_tensors cannot go with a scheduler")
     cores = None if scheduler is not None and threads is None else thread_count(threads)
     settings = _Settings(bins, skip_non_finite, cores, progress or quiet, save_tensors, scheduler)
-    survey = Survey(ir.infer_types(as_module(module, shapes, params)))
+    survey = Survey(ir.infer_types(as_module(module, shapes, params, signature)))
     if save_tensors is not None and not survey.boundaries:
         raise BatonError("only the tensors at the boundaries of subgraphs are saved; partition the model first")
     wanted = {*survey.boundary_sites, *(survey.layers if every_layer or not survey.boundaries else ())}

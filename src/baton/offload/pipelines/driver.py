@@ -39,6 +39,7 @@ def pipeline(
     target: str = "llvm",
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
+    signature: str | None = None,
     exact: bool = False,
     calibration: Any = None,
 ) -> Pipeline:
@@ -49,7 +50,7 @@ def pipeline(
     gets fewer stages. The other arguments are those of `baton.compile`.
     """
     machine, stages, threads = targets.parse(target), _stage_count(stages), thread_count(threads)
-    module = ir.infer_types(as_module(module, shapes, params))
+    module = ir.infer_types(as_module(module, shapes, params, signature))
     fused = _fused(module, machine, exact)
     flow = fused.flow if fused else Flow(module)
     stage_of = share_out(flow, stages, fused.measure(sample, threads) if fused else None)

@@ -31,15 +31,15 @@ def from_tflite(
         raise FormatError(
             f"from_tflite takes a tflite.Model or bytes, not {type(model).__name__}; baton.load takes a path"
         )
-    graphs = importer.parse(bytes(content), "the model")
-    declared = {tensor.name: tensor.dtype for tensor in graphs[0].inputs}
+    parsed = importer.parse(bytes(content), "the model")
+    declared = {tensor.name: tensor.dtype for tensor in parsed.graphs[parsed.entry(None, "the model")].inputs}
     shapes = checked_shapes(shape_dict)
     if unknown := shapes.keys() - declared.keys():
         warnings.warn(f"the model has no input named {min(unknown)!r}, so its shape is ignored", stacklevel=2)
     for name, dtype in (dtype_dict or {}).items():
         if name in declared and dtypes.name_of(dtype) != declared[name]:
             raise InputError(f"input {name!r} is given the type {dtype}, and the model declares {declared[name]}")
-    module = importer.from_tflite(graphs, {name: shapes[name] for name in shapes.keys() - unknown}, None, "the model")
+    module = importer.from_tflite(parsed, {name: shapes[name] for name in shapes.keys() - unknown}, None, "the model")
     weights = dict.fromkeys(filter(None, map(_weight, ir.post_order(module["main"].body, enter_functions=False))))
     return with_parameters(module, {f"_param_{number}": weight for number, weight in enumerate(weights, 1)})
 
