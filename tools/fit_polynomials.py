@@ -32,11 +32,13 @@ def normal_tail(x: NDArray[np.float64]) -> NDArray[np.float64]:
 def main() -> None:
     half = math.log(2) / 2
     fit("_EXP", np.exp, -half, half, 5, lambda r: np.exp(-r), (1.0,))
+    fit("_EXPM1", lambda r: np.expm1(r) / r, -half, half, 5, np.ones_like, (1.0,))
     fit("_TANH", lambda s: np.tanh(np.sqrt(s)) / np.sqrt(s), 0, 0.625**2, 5, np.ones_like, (1.0,))
     fit("_ERF_NEAR", lambda s: erf(np.sqrt(s)) / np.sqrt(s), 0, 1, 5, np.ones_like)
     fit("_ERF_FAR", lambda x: np.log(erfc(x)), 1, 4, 6, lambda x: erfc(x) + 1e-6)
     fit("_NORMAL_TAIL", lambda x: np.log2(normal_tail(x)), 0, 6, 7, lambda x: normal_tail(x) + 3e-4, (-1.0,))
     fit("_LOG", lambda r: (np.log1p(r) - r) / r**2, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 7, np.abs)
+    fit("_LOG1P", lambda e: np.log1p(e) / e, 0, 1, 8, lambda e: e / np.log1p(e), (1.0,))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,15 @@ def samples():
 @pytest.mark.parametrize("machine", TARGETS)
 @pytest.mark.parametrize(
     ("name", "exact"),
-    [("exp", np.exp), ("log", np.log), ("tanh", np.tanh), ("erf", erf), ("sigmoid", lambda x: 1 / (1 + np.exp(-x)))],
+    [
+        ("exp", np.exp),
+        ("log", np.log),
+        ("tanh", np.tanh),
+        ("erf", erf),
+        ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+        ("baton.expm1", np.expm1),
+        ("baton.softplus", lambda x: np.logaddexp(x, 0)),
+    ],
 )
 def test_accuracy(name, exact, machine):
     x = samples()

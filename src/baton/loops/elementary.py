@@ -1,7 +1,7 @@
 """Mathematical functions and half-precision conversions, written in the loop language so that they vectorize.
 
-In float32, `exp`, `log`, `tanh`, `erf` and `sigmoid` are within 4 units in the last place, but for a `sigmoid` below
-1.3e-37, which may be zero. They treat NaN and infinity as the C library does.
+In float32, `exp`, `expm1`, `log`, `tanh`, `erf`, `softplus` and `sigmoid` are within 4 units in the last place, but for
+a `sigmoid` below 1.3e-37, which may be zero. They treat NaN and infinity as the C library does.
 `tools/fit_polynomials.py` derives the coefficients.
 """
 
@@ -17,11 +17,13 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 
 _EXP = (1.0, 0.9999997, 0.4999915, 0.16667636, 0.04189793, 0.008290314)
 _EXP2 = tuple(coefficient * math.log(2) ** power for power, coefficient in enumerate(_EXP))
+_EXPM1 = (1.0, 0.5, 0.16666543, 0.04166628, 0.008366577, 0.0013946439)
 _TANH = (1.0, -0.33333284, 0.13331491, -0.053743497, 0.020650586, -0.0057170447)
 _ERF_NEAR = (1.1283791, -0.37612355, 0.112804115, -0.026717708, 0.0049247895, -0.0005660156)
 _ERF_FAR = (-0.0005703943, -1.1261324, -0.6397822, -0.101640075, 0.02111344, -0.0027605928, 0.00016668015)
 _NORMAL_TAIL = (-1.0, -1.1511215, -0.45904288, -0.053027187, 0.00782465, -0.0006878677, 2.1533762e-05, 6.2002323e-07)
 _LOG = (-0.49999982, 0.33333933, -0.25002584, 0.19963478, -0.16551788, 0.14883684, -0.14426877, 0.08979523)
+_LOG1P = (1.0, -0.49999648, 0.33321324, -0.24857163, 0.19153653, -0.13753799, 0.0792045, -0.03006577, 0.0053648185)
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -32,12 +34,11 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
-    """`(m, n)` with `exp(x) == m * 2**n` and `m` near 1."""
+def _reduced(x: Expr) -> tuple[Expr, Expr]:
+    """`(r, n)` with `exp(x) == exp(r) * 2**n` and `r` near 0."""
     rounded = fma(x, 1 / math.log(2), _ROUNDER)
     n = rounded - _ROUNDER
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    return _polynomial(r, _EXP), rounded.bitcast("int32") - _ROUNDER_BITS
+    return fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), rounded.bitcast("int32") - _ROUNDER_BITS
 
 
 def _power_of_two(n: Expr) -> Expr:
@@ -45,20 +46,31 @@ def _power_of_two(n: Expr) -> Expr:
 
 
 def exp(x: Expr) -> Expr:
-    m, n = _exp_parts(minimum(maximum(x, -104.0), 89.0))
+    r, n = _reduced(minimum(maximum(x, -104.0), 89.0))
     half = n >> 1  # Two steps reach both the subnormal numbers and infinity.
-    return m * _power_of_two(half) * _power_of_two(n - half)
+    return _polynomial(r, _EXP) * _power_of_two(half) * _power_of_two(n - half)
+
+
+def expm1(x: Expr) -> Expr:
+    r, n = _reduced(minimum(maximum(x, -20.0), 89.0))
+    half = _power_of_two(n - 1)  # 2**n may be infinite where the result is not.
+    return apply("copysign", fma(half, r * _polynomial(r, _EXPM1), half - 0.5) * 2, x)
 
 
 def exp_of_negative(x: Expr) -> Expr:
     """`exp` for `x <= 0`, giving zero for results below 1.2e-37: subnormals would slow what uses them."""
-    m, n = _exp_parts(maximum(x, -88.0))
-    return select(x < -85.0, 0.0, m) * _power_of_two(n)
+    r, n = _reduced(maximum(x, -88.0))
+    return select(x < -85.0, 0.0, _polynomial(r, _EXP)) * _power_of_two(n)
 
 
 def sigmoid(x: Expr) -> Expr:
     e = exp_of_negative(-apply("abs", x))
     return select(x < 0, e, 1.0) / (1 + e)
+
+
+def softplus(x: Expr) -> Expr:
+    e = exp(-apply("abs", x))
+    return fma(e, _polynomial(e, _LOG1P), maximum(x, 0.0))
 
 
 def tanh(x: Expr) -> Expr:
@@ -98,13 +110,15 @@ def log1p(x: Expr) -> Expr:
 
 
 FLOAT32: dict[str, Callable[[Expr], Expr]] = {
-    function.__name__: function for function in (exp, exp_of_negative, sigmoid, tanh, erf, normal_cdf, log, log1p)
+    function.__name__: function
+    for function in (exp, expm1, exp_of_negative, sigmoid, softplus, tanh, erf, normal_cdf, log, log1p)
 }
 
 # What the C library lacks, in terms of what it has.
 FLOAT64: dict[str, Callable[[Expr], Expr]] = {
     "exp_of_negative": lambda x: apply("exp", x),
     "sigmoid": lambda x: 1 / (1 + apply("exp", -x)),
+    "softplus": lambda x: maximum(x, 0.0) + apply("log1p", apply("exp", -apply("abs", x))),
     "normal_cdf": lambda x: 0.5 * apply("erfc", x * -math.sqrt(0.5)),
 }
 

@@ -14,10 +14,11 @@ from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import Gradients, Operator, axis_of, common_dtype, replaced, require_shape, widened
 from baton.ops.binary import LogicalAnd, Where, is_zero, masked
 from baton.ops.elementwise import Unary
+from baton.ops.near_zero import Expm1
 from baton.ops.reduction import Sum
 from baton.ops.relayout import Relayout
 from baton.ops.shape import along
-from baton.ops.unary import Erf, Exp, FloatFunction, IsNan, Tanh, erf
+from baton.ops.unary import Erf, Exp, FloatFunction, IsNan, Sigmoid, Tanh, erf
 
 GELU_CUBIC = 0.044715
 GELU_SCALE = math.sqrt(2 / math.pi)
@@ -101,6 +102,24 @@ class Clip(Unary):
 
     def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
         return [masked(LogicalAnd()(x >= self.a_min, x <= self.a_max), grad)]
+
+
+@operator("baton.softplus")
+class Softplus(FloatFunction):
+    """`log(1 + exp(x))`, which neither overflows nor loses its tail. The log-sigmoid of `x` is `-softplus(-x)`."""
+
+    lowers_to = "softplus"
+
+    def array(self, x: Array) -> Any:
+        return np.logaddexp(x, 0)
+
+    def slope(self, x: Expr, out: Expr) -> Expr:
+        return Sigmoid()(x)
+
+
+def elu(x: Expr, alpha: float = 1.0, width: float = 1.0) -> Expr:
+    """`x`, or where it is negative, `alpha * (exp(x / width) - 1)`."""
+    return Where()(x < 0, alpha * Expm1()(x if width == 1 else x / width), x)
 
 
 @operator("baton.gelu")

@@ -182,6 +182,13 @@ def require_scalars(**inputs: TensorType) -> None:
             raise OpError(f"{name} has shape {dims.format_shape(type_.shape)}, and should be one number")
 
 
+def require_positions(dtype: str, count: Size) -> None:
+    """That `dtype` can number so many elements."""
+    require_choice("dtype", dtype, ["int32", "int64"])
+    if dtype == "int32" and not dims.at_least(2**31, count):
+        raise OpError(f"int32 cannot number {count} elements", fix="pass int64 as dtype")
+
+
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise OpError(f"unknown {name} {value!r}", fix=f"pass one of {', '.join(filter(None, choices))}")

@@ -33,21 +33,20 @@ class Arithmetic:
         return self.select(x < low, low, self.select(x > high, high, x))
 
 
-ON_ARRAYS = Arithmetic(
-    lambda name, x: (1 + np.tanh(x / 2)) / 2 if name == "sigmoid" else getattr(np, name)(x), np.where
-)
+_BEYOND_NUMPY = {"sigmoid": lambda x: np.exp(-np.logaddexp(-x, 0)), "softplus": lambda x: np.logaddexp(x, 0)}
+ON_ARRAYS = Arithmetic(lambda name, x: (_BEYOND_NUMPY.get(name) or getattr(np, name))(x), np.where)
 IN_KERNELS = Arithmetic(loops.apply, loops.select)
 
 # Each takes the arithmetic, x, alpha and beta.
 ACTIVATIONS: dict[str, Callable[[Arithmetic, Value, float, float], Value]] = {
     "affine": lambda m, x, a, b: a * x + b,
-    "elu": lambda m, x, a, b: m.select(x < 0, a * (m.apply("exp", x) - 1), x),
+    "elu": lambda m, x, a, b: m.select(x < 0, a * m.apply("expm1", x), x),
     "hardsigmoid": lambda m, x, a, b: m.clip(a * x + b, 0, 1),
     "leakyrelu": lambda m, x, a, b: m.select(x < 0, a * x, x),
     "relu": lambda m, x, a, b: m.select(x < 0, 0, x),
     "scaledtanh": lambda m, x, a, b: a * m.apply("tanh", b * x),
     "sigmoid": lambda m, x, a, b: m.apply("sigmoid", x),
-    "softplus": lambda m, x, a, b: m.select(x < 0, 0, x) + m.apply("log", 1 + m.apply("exp", -m.apply("abs", x))),
+    "softplus": lambda m, x, a, b: m.apply("softplus", x),
     "softsign": lambda m, x, a, b: x / (1 + m.apply("abs", x)),
     "tanh": lambda m, x, a, b: m.apply("tanh", x),
     "thresholdedrelu": lambda m, x, a, b: m.select(x > a, x, 0),

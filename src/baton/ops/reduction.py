@@ -11,7 +11,18 @@ from baton.dims import Shape, Size, Symbol
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import NUMBERS, Alignment, Gradients, Operator, as_tuple, axes_of, common_dtype, type_of, widened
+from baton.ops.base import (
+    NUMBERS,
+    Alignment,
+    Gradients,
+    Operator,
+    as_tuple,
+    axes_of,
+    common_dtype,
+    require_positions,
+    type_of,
+    widened,
+)
 from baton.ops.binary import Equal, count_zeros, masked, zeros_to_ones
 from baton.ops.creation import size_value
 from baton.ops.relayout import Relayout
@@ -224,18 +235,20 @@ class AnyTrue(Max):
 
 
 class ArgReduction(Reduction):
-    """The int32 position of the extreme value, counted in row-major order over the reduced axes. NaN wins."""
+    """The position of the extreme value, counted in row-major order over the reduced axes. NaN wins."""
 
     accepts = dtypes.ALL
     worst: ClassVar[Callable[[str], float]]
     beats: ClassVar[Callable[[loops.Expr, loops.Expr], loops.Expr]]
     numpy: ClassVar[Callable[..., Any]]
     select_last_index: bool = False
+    dtype: str = "int32"
 
     def infer(self, data: TensorType) -> TensorType:
         if not dims.at_least(self.count(data.shape), 1):
             raise OpError("an empty axis has no extreme value")
-        return TensorType(super().infer(data).shape, "int32")
+        require_positions(self.dtype, self.count(data.shape))
+        return TensorType(super().infer(data).shape, self.dtype)
 
     def total(self, term: loops.Expr, over: list[Symbol]) -> loops.Expr:
         def combine(best: Sequence[loops.Expr], new: Sequence[loops.Expr]) -> list[loops.Expr]:
@@ -245,10 +258,12 @@ class ArgReduction(Reduction):
             wins = type(self).beats(b, a) | (b_nan & ~a_nan) | tie
             return [loops.select(wins, b, a), loops.select(wins, j, i)]
 
-        position = loops.index(dims.flatten(over, [axis.extent or 0 for axis in over])).astype("int32")
-        nowhere = loops.const(-1 if self.select_last_index else dtypes.highest("int32"), "int32")
+        extents = [axis.extent or 0 for axis in over]
+        dtype = "int32" if dims.nonnegative(2**31 - dims.product(extents)) else self.dtype  # Narrow ones are quicker.
+        position = loops.index(dims.flatten(over, extents)).astype(dtype)
+        nowhere = loops.const(-1 if self.select_last_index else dtypes.highest(dtype), dtype)
         identities = loops.const(type(self).worst(term.dtype), term.dtype), nowhere
-        return Reduce("int32", 1, tuple(over), (term, position), identities, combine, result=1)
+        return Reduce(dtype, 1, tuple(over), (term, position), identities, combine, result=1)
 
     def array(self, x: Array, axes: tuple[int, ...]) -> Any:
         count = dims.evaluate(self.count(x.shape), {})

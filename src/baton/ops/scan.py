@@ -47,7 +47,7 @@ class Scan(Operator):
 
     def compute(self, x: te.Tensor) -> te.Tensor:
         axis, dtype = axis_of(self.axis or 0, x.ndim), self.dtype or x.dtype
-        wide = dtypes.accumulator(dtype)
+        wide = "float64" if dtype in dtypes.FLOATS else dtype  # In float32, a long total drifts, and then stalls.
 
         def fill(b: te.Kernel, out: te.Memory) -> None:
             lanes = 1 if axis == x.ndim - 1 or x.shape[-1] == 1 else b.target.lanes(wide)

@@ -7,7 +7,7 @@ from baton.dims import ANY
 from baton.dtypes import Array
 from baton.errors import InputError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Operator, common_dtype, require_rank, type_of
+from baton.ops.base import Operator, common_dtype, require_positions, require_rank, type_of
 from baton.ops.binary import Where
 from baton.ops.dynamic import Dynamic, Measure
 from baton.ops.indexing import Take
@@ -25,22 +25,28 @@ def count_true(mask: Expr, axis: int | None = -1, dtype: str = "int32") -> Expr:
 class ArgWhere(Dynamic):
     """The coordinates of the elements that are not zero, one in each row, in row-major order."""
 
+    dtype: str = "int32"
+
     def infer(self, condition: TensorType) -> TensorType:
-        return TensorType((ANY, condition.rank), "int32")
+        for size in condition.shape:
+            require_positions(self.dtype, size)
+        return TensorType((ANY, condition.rank), self.dtype)
 
     def expand(self, condition: Expr) -> Expr:
         mask = condition.astype("bool")
-        return Coordinates()(mask, Measure()(Reshape((1,))(count_true(mask, None, "int64"))))
+        return Coordinates(self.dtype)(mask, Measure()(Reshape((1,))(count_true(mask, None, "int64"))))
 
 
 @operator("baton.coordinates", Fusion.OPAQUE)
 class Coordinates(Operator):
     """`argwhere`, given a `Measure` of how many elements are true."""
 
+    dtype: str = "int32"
+
     def infer(self, mask: TensorType, measure: TensorType) -> TensorType:
         common_dtype(mask, accepted=["bool"])
         require_rank("measure", measure, 2, exactly=True)
-        return TensorType((measure.shape[1], mask.rank), "int32")
+        return TensorType((measure.shape[1], mask.rank), self.dtype)
 
     def compute(self, mask: te.Tensor, measure: te.Tensor) -> te.Tensor:
         def fill(b: te.Kernel, out: te.Memory) -> None:
@@ -52,7 +58,7 @@ class Coordinates(Operator):
                 b.assign(found, found + mask[point].astype("int64"))
             b.check(found, found.equal(out.shape[0]), _MISCOUNTED)
 
-        return te.extern(self.infer(type_of(mask), type_of(measure)).shape, [mask], fill, dtype="int32")
+        return te.extern(self.infer(type_of(mask), type_of(measure)).shape, [mask], fill, dtype=self.dtype)
 
     def reference(self, mask: Array, measure: Array) -> Array:
         if np.count_nonzero(mask) != measure.shape[1]:

@@ -9,16 +9,18 @@ from baton import dtypes, ir
 from baton.dtypes import BYTES, Array
 from baton.interpreter import apply_operator
 from baton.ir import Call, Constant, Expr
-from baton.ops.activation import Gelu
+from baton.ops.activation import Gelu, Softplus
 from baton.ops.binary import Divide, Division, Power
 from baton.ops.elementwise import Elementwise
 from baton.ops.integer import LookUp, ScaleSteps, SnapSteps
+from baton.ops.near_zero import Expm1
 from baton.ops.qnn.parameters import converted
 from baton.ops.qnn.rounding import RoundToInteger
 from baton.ops.unary import Erf, Exp, Log, Sigmoid, Tanh
 
 # In vector instructions, roughly.
-_COSTS = {Divide: 6, SnapSteps: 4, RoundToInteger: 6} | dict.fromkeys((Erf, Exp, Gelu, Log, Power, Sigmoid, Tanh), 30)
+_COSTS = {Divide: 6, SnapSteps: 4, RoundToInteger: 6}
+_COSTS |= dict.fromkeys((Erf, Exp, Expm1, Gelu, Log, Power, Sigmoid, Softplus, Tanh), 30)
 _GATHER_COST = 36
 
 

@@ -22,7 +22,7 @@ def twister(d):
     return d.call(d.tensor((d.size(), 700)), d.integer(0, 2**32 - 1))
 
 
-@case("baton.expm1", "baton.log1p", dtypes=FLOATS, draws=2)
+@case("baton.expm1", "baton.log1p", "baton.softplus", dtypes=FLOATS, draws=2)
 def near_zero(d):
     return d.call(d.tensor(special=True))
 

@@ -24,7 +24,8 @@ def extreme(d):
 
 @case("argmax", "argmin", dtypes=ALL, draws=5)
 def position(d):
-    return over_axes(d, d.tensor(d.shape(1), special=d.flag()), select_last_index=d.flag())
+    x = d.tensor(d.shape(1), special=d.flag())
+    return over_axes(d, x, select_last_index=d.flag(), dtype=d.choice("int32", "int64"))
 
 
 @case("sum", "prod", dtypes=["bool"], draws=1)

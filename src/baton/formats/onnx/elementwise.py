@@ -143,7 +143,7 @@ def thresholded_relu(node: Node, x: Expr, *, alpha: float = 1.0) -> Expr:
 
 @converts("Elu")
 def elu(node: Node, x: Expr, *, alpha: float = 1.0) -> Expr:
-    return binary.Where()(x < 0, alpha * (unary.Exp()(x) - 1), x)
+    return activation.elu(x, alpha)
 
 
 @converts("Selu")
@@ -153,7 +153,7 @@ def selu(node: Node, x: Expr, *, alpha: float = 1.6732631921768188, gamma: float
 
 @converts("Celu")
 def celu(node: Node, x: Expr, *, alpha: float = 1.0) -> Expr:
-    return binary.Where()(x < 0, alpha * (unary.Exp()(x / alpha) - 1), x)
+    return activation.elu(x, alpha, alpha)
 
 
 @converts("HardSigmoid")
@@ -173,7 +173,7 @@ def swish(node: Node, x: Expr, *, alpha: float = 1.0) -> Expr:
 
 @converts("Softplus")
 def softplus(node: Node, x: Expr) -> Expr:
-    return activation.Relu()(x) + unary.Log()(1 + unary.Exp()(-unary.Abs()(x)))  # exp cannot overflow.
+    return activation.Softplus()(x)
 
 
 @converts("Softsign")

@@ -61,7 +61,7 @@ def reduce(
 @converts("ArgMax", "ArgMin")
 def arg_extreme(node: Node, x: Expr, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Expr:
     find = reduction.ArgMax if node.op_type == "ArgMax" else reduction.ArgMin
-    return find((axis,), bool(keepdims), select_last_index=bool(select_last_index))(x).astype("int64")
+    return find((axis,), bool(keepdims), select_last_index=bool(select_last_index), dtype="int64")(x)
 
 
 def lp_norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
@@ -92,7 +92,7 @@ def log_cum_sum_exp(node: Node, x: Expr, *, axis: int = 0) -> Expr:
 @converts("Softmax", "LogSoftmax", "Hardmax", since=13)
 def softmax(node: Node, x: Expr, *, axis: int = -1) -> Expr:
     if node.op_type == "Hardmax":
-        best = reduction.ArgMax((axis,), keepdims=True)(x).astype("int64")
+        best = reduction.ArgMax((axis,), keepdims=True, dtype="int64")(x)
         return binary.Equal()(positions(x, axis), best).astype(x.tensor_type.dtype)
     return (activation.Softmax if node.op_type == "Softmax" else activation.LogSoftmax)(axis)(x)
 

@@ -23,13 +23,13 @@ def _flat(x: Expr) -> Expr:
 @converts("NonZero", since=9)
 def non_zero(node: Node, x: Expr) -> Expr:
     """A scalar counts as a vector, as in onnxruntime."""
-    return transpose(ArgWhere()(x if x.tensor_type.rank else _flat(x)), (1, 0)).astype("int64")
+    return transpose(ArgWhere("int64")(x if x.tensor_type.rank else _flat(x)), (1, 0))
 
 
 @converts("Compress", since=9)
 def compress(node: Node, x: Expr, condition: Expr, *, axis: int | None = None) -> Expr:
     require_rank("condition", condition.tensor_type, 1, exactly=True)
-    return Take(axis, mode="fast")(x, Squeeze((1,))(ArgWhere()(condition)))
+    return Take(axis, mode="fast")(x, Squeeze((1,))(ArgWhere("int64")(condition)))
 
 
 @converts("TopK")

@@ -10,7 +10,7 @@ from baton import dtypes
 from baton.dtypes import FLOATS
 from baton.formats.onnx.export.writer import Inexpressible, Writer, exports
 from baton.ir import Attrs, Call, Expr, Op, const
-from baton.ops.activation import Clip, Gelu, LeakyRelu, LogSoftmax, Softmax
+from baton.ops.activation import Clip, Gelu, LeakyRelu, LogSoftmax, Softmax, Softplus
 from baton.ops.annotation import StopFusion
 from baton.ops.binary import (
     BitwiseXor,
@@ -209,6 +209,14 @@ def leaky_relu(writer: Writer, call: Call) -> str | Expr:
     if call.tensor_type.dtype == "float64":  # An attribute has single precision.
         return Where()(x < 0, x * alpha, x)
     return writer.add("LeakyRelu", x, alpha=alpha)
+
+
+@exports(Softplus)
+def softplus(writer: Writer, call: Call) -> str | Expr:
+    [x] = call.args
+    if call.tensor_type.dtype == "float64":  # onnxruntime has no kernel for it.
+        return Maximum()(x, const(0, "float64")) + _log1p(Exp()(-Abs()(x)))
+    return writer.add("Softplus", x)
 
 
 @exports(Gelu)

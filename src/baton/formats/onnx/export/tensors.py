@@ -205,7 +205,7 @@ def arg_reduction(writer: Writer, call: Call) -> str:
     rows = reshape(transpose(x, (*kept, *axes)), [*(shape[axis] for axis in kept), attrs.count(shape)])
     rows = rows.astype("int32") if x.tensor_type.dtype == "bool" else rows
     found = writer.add(type(attrs).__name__, rows, axis=-1, select_last_index=int(attrs.select_last_index))
-    return writer.reshape(writer.cast(found, "int32"), call.tensor_type.shape)
+    return writer.reshape(writer.cast(found, attrs.dtype), call.tensor_type.shape)
 
 
 @exports(CumSum)
