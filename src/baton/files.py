@@ -4,8 +4,9 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,14 +14,38 @@ from baton.errors import BatonError, FormatError
 
 PathLike = str | os.PathLike[str]
 
+_reserved: ContextVar[Sequence[Path]] = ContextVar("reserved", default=())
+
+
+def resolved(path: PathLike) -> Path:
+    """Where the links in `path` lead. Unlike `Path.resolve`, it does not raise if they form a loop."""
+    return Path(os.path.realpath(path))
+
 
 @contextmanager
 def reading(path: PathLike) -> Iterator[BinaryIO]:
+    refuse_reserved(path)
     try:
         with Path(path).open("rb") as file:
             yield file
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def reserved(outputs: Sequence[Path]) -> Iterator[None]:
+    """In this context `reading` refuses the files that are about to be replaced, so that no input is lost."""
+    token = _reserved.set([output for output in outputs if output.is_file()])
+    try:
+        yield
+    finally:
+        _reserved.reset(token)
+
+
+def refuse_reserved(source: PathLike) -> None:
+    for output in _reserved.get():
+        if Path(source).exists() and output.samefile(source):
+            raise BatonError(f"writing {output} would destroy {source}, which this command reads; choose another name")
 
 
 @contextmanager
@@ -31,7 +56,7 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
             with Path(path).open("wb") as file:
                 yield file
             return
-        final = Path(os.path.realpath(path))
+        final = resolved(path)
         draft = final.with_name(f".baton-{secrets.token_hex(8)}.tmp")
         try:
             with _drafting(draft) as file:

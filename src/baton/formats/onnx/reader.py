@@ -1,6 +1,5 @@
 """Reading ONNX files and the tensors in them."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from onnx import numpy_helper
 from baton import dtypes, files
 from baton.dtypes import Array
 from baton.errors import FormatError, UnsupportedError
+from baton.formats.onnx import external_data
 
 Stored = onnx.TensorProto | onnx.SparseTensorProto
 
@@ -28,9 +28,7 @@ def read(path: files.PathLike) -> onnx.ModelProto:
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeError) as error:
         raise FormatError(f"{path} cannot be read as ONNX: it is truncated, damaged or of another format") from error
-    for tensor in _tensors(model):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            _load_side_file(tensor, Path(path).parent)
+    external_data.load(_tensors(model), Path(path))
     return model
 
 
@@ -47,31 +45,6 @@ def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         sparse += (a.sparse_tensor for a in attributes if a.HasField("sparse_tensor"))
         graphs, attributes = [a.g for a in attributes if a.HasField("g")], []
     yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
-
-
-def _load_side_file(tensor: onnx.TensorProto, folder: Path) -> None:
-    fields = {entry.key: entry.value for entry in tensor.external_data}
-    location = str(fields.get("location", "")).replace("\\", "/")
-    # Links may lead elsewhere, as in a Hugging Face cache; the name in the model may not.
-    if Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts or "\0" in location:
-        raise FormatError(f"tensor {tensor.name!r} is stored in {location!r}, which is outside the model's folder")
-    with files.reading(folder / location) as file:
-        size = os.fstat(file.fileno()).st_size
-        try:
-            offset = int(fields.get("offset", 0))
-            length = int(fields.get("length", size - offset))
-        except ValueError:
-            raise FormatError(
-                f"the model is damaged: tensor {tensor.name!r} has no valid place in {location}"
-            ) from None
-        if min(offset, length) < 0 or offset + length > size:
-            raise FormatError(
-                f"{folder / location} is truncated: tensor {tensor.name!r} lies beyond its {size:,} bytes"
-            )
-        file.seek(offset)
-        tensor.raw_data = file.read(length)
-    tensor.data_location = onnx.TensorProto.DEFAULT
-    del tensor.external_data[:]
 
 
 def element_type(code: int) -> str:
