@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton.cli import console, opening, options
-from baton.errors import BatonError, FormatError
+from baton import files
+from baton.cli import console, opening, options, paths
+from baton.errors import BatonError
 from baton.report.terminal import count, table
-from baton.runtime import artifact
 
 if TYPE_CHECKING:
     from baton.ir import IRModule
@@ -49,11 +49,11 @@ def calibrate(
     report: options.Report = None,
     input_shapes: options.InputShapes = None,
     params: options.Params = None,
+    signature: options.Signature = None,
     threads: options.Threads = None,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Run a model over a data set, and record the range and the histogram of each layer or subgraph boundary."""
-    from baton.formats import load
     from baton.offload import calibration
     from baton.offload.calibration.statistics import check_method
     from baton.report.offload_page import write_page
@@ -63,11 +63,10 @@ def calibrate(
     if withhold and not backends:
         raise typer.BadParameter("it needs --backend", param_hint="--withhold")
     check_method(method, percentile, bits)
-    for written in (output, report):
-        opening.check_output(written, model, data, params)
-    if artifact.is_artifact(model):
-        raise FormatError(f"{model} is already compiled; calibrate the model that it was made from")
-    module = load(model, shapes, params=params)
+    if save_tensors:
+        _check_tensor_folder(save_tensors, data, list(filter(None, (output, report))))
+    with paths.reserving(output, report, read_elsewhere=opening.sample_files(data)):
+        module = opening.load(model, shapes, params, signature)
     reasons = None
     if backends:
         explanation = _partitioned(module, backends, withhold or [])
@@ -93,6 +92,15 @@ def calibrate(
         write_page(report, model.name, Overview(module, reasons), result, ranges)
     if not output or output.is_file():  # The JSON may be going to a pipe.
         _show(result, ranges, method)
+
+
+def _check_tensor_folder(folder: Path, data: Path, outputs: list[Path]) -> None:
+    """Its .npz files are outputs too, as many as there turn out to be samples."""
+    if paths.same_file(folder, data):
+        raise BatonError(f"the tensors would be mixed with the samples in {data}; choose a folder of their own")
+    for output in map(files.resolved, outputs):
+        if paths.same_file(folder, output.parent if output.suffix == ".npz" else output):
+            raise BatonError(f"{output} and the tensors in {folder} would overwrite each other; choose another name")
 
 
 def _partitioned(module: IRModule, backends: list[str], withhold: list[str]) -> Explanation:

@@ -7,7 +7,7 @@ import typer
 
 from baton import dims, target
 from baton._version import __version__
-from baton.cli import console, opening, options
+from baton.cli import console, opening, options, paths
 from baton.cli.calibrate import calibrate
 from baton.cli.compiling import compile_
 from baton.cli.options import FillMode, parse_shapes
@@ -16,7 +16,7 @@ from baton.cli.quantize import quantize
 from baton.cli.tune import tune
 from baton.errors import FormatError
 from baton.report import timing
-from baton.runtime import artifact, npz, storage
+from baton.runtime import npz, storage
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -54,6 +54,7 @@ def run(
     threads: options.Threads = None,
     exact: options.Exact = False,
     params: options.Params = None,
+    signature: options.Signature = None,
     check: Annotated[
         bool, typer.Option("--check", help="Compare with the interpreter, and name the first layer that differs.")
     ] = False,
@@ -70,15 +71,14 @@ def run(
 ) -> None:
     """Run a model once. With neither --inputs nor --output, try it on random inputs."""
     shapes = parse_shapes(input_shapes)
-    opening.check_output(output, model, inputs, params, tuning_records)
-    if check and artifact.is_artifact(model):
+    if check and paths.is_compiled(model):
         raise FormatError(f"{model} is compiled, and holds no graph to check against; use the model it was made from")
     if not (inputs or output or fill_mode):
         console.note("No --inputs are given, so they are random.")
         fill_mode = FillMode.random
-    with opening.tuned(model, tuning_records):
+    with paths.reserving(output), opening.tuned(model, tuning_records):
         compiled, arrays, source = opening.open_with_inputs(
-            model, params, inputs, shapes, fill_mode, threads, exact, target_name
+            model, params, signature, inputs, shapes, fill_mode, threads, exact, target_name
         )
     results = compiled.run(arrays)
     if output:
@@ -106,17 +106,21 @@ app.command("compile")(compile_)
 
 
 @app.command()
-def inspect(model: options.Model, input_shapes: options.InputShapes = None, params: options.Params = None) -> None:
+def inspect(
+    model: options.Model,
+    input_shapes: options.InputShapes = None,
+    params: options.Params = None,
+    signature: options.Signature = None,
+) -> None:
     """Show a model's inputs, outputs, operators, arithmetic and memory."""
     from baton.compiler.models import plan_model
-    from baton.formats import load
     from baton.report.summary import summary
 
     shapes = parse_shapes(input_shapes)
-    if opening.is_compiled(model, params):
+    if opening.is_compiled(model, params, signature):
         console.show(summary(storage.read(model), None))
         return
-    module = load(model, shapes, params=params)
+    module = opening.load(model, shapes, params, signature)
     with console.progress_bar() as progress:
         planned, _ = plan_model(module, target.host(), {}, progress=progress)
     console.show(summary(planned, module))
@@ -133,6 +137,7 @@ def bench(
     repeat: options.Repeat = None,
     top: Annotated[int | None, typer.Option(min=1, help="Show only this many of the slowest layers.")] = None,
     params: options.Params = None,
+    signature: options.Signature = None,
     tuning_records: options.TuningRecords = None,
     target_name: options.Target = "llvm",
 ) -> None:
@@ -140,7 +145,9 @@ def bench(
     fill = fill_mode or (None if inputs else FillMode.random)
     shapes = parse_shapes(input_shapes)
     with opening.tuned(model, tuning_records):
-        compiled, arrays, _ = opening.open_with_inputs(model, params, inputs, shapes, fill, threads, exact, target_name)
+        compiled, arrays, _ = opening.open_with_inputs(
+            model, params, signature, inputs, shapes, fill, threads, exact, target_name
+        )
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
     console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from baton import files, target
-from baton.cli import console, embedded, opening, options
-from baton.errors import BatonError, FormatError
-from baton.runtime import artifact, storage
+from baton.cli import console, embedded, opening, options, paths
+from baton.errors import BatonError
+from baton.runtime import storage
 
 
 class OutputFormat(StrEnum):
@@ -35,6 +35,7 @@ def compile_(
     input_shapes: options.InputShapes = None,
     exact: options.Exact = False,
     params: options.Params = None,
+    signature: options.Signature = None,
     calibration: options.CalibrationFile = None,
     tuning_records: options.TuningRecords = None,
     prefix: options.Prefix = None,
@@ -60,13 +61,10 @@ def compile_(
 ) -> None:
     """Compile a model to a .baton file or a .so library, where sizes may stay open; or, with --target c, to C."""
     from baton.embedded import shared
-    from baton.formats import load
 
     added = {"mtriple": mtriple, "mcpu": mcpu, "mattr": mattr}
     target_name = " ".join([target_name, *(shlex.quote(f"-{name}={value}") for name, value in added.items() if value)])
     shapes, machine = options.parse_shapes(input_shapes), target.parse(target_name)
-    if artifact.is_artifact(model):
-        raise FormatError(f"{model} is already compiled")
     is_archive = output_format is OutputFormat.mlf
     is_library = not is_archive and shared.names_library(output)
     is_folder = machine.scalar and not (is_archive or is_library or output.suffix in (".baton", ".tar"))
@@ -78,12 +76,17 @@ def compile_(
     _allow("--runtime", runtime, runtime in ("cpp", "crt"), 'it is "cpp" or "crt"')
     _allow("--output-format", is_archive, machine.scalar, "mlf is for --target c")
     prefix = "model" if prefix is None else prefix
-    outputs = _in_folder(output, with_main) if is_folder else [output]
-    for written in [*outputs, shared.header_of(output)] if is_library else outputs:
-        opening.check_output(written, model, params, calibration, tuning_records)
+    outputs = _in_folder(output, with_main) if is_folder else _with_header(output, is_library)
+    if dump_code and (output.parent.is_dir() or not is_folder):  # Or that folder is made with the one for C.
+        from baton.relay.backend.dumps import dump_paths
+
+        outputs += dump_paths(dump_code, output).values()
     linker = shared.linker(machine, cross_compiler, cross_compiler_options) if is_library else []
     with opening.tuned(model, tuning_records):
-        module, ranges = load(model, shapes, params=params), opening.read_calibration(calibration)
+        with paths.reserving(*outputs, read_elsewhere=[model, tuning_records]):
+            if not is_folder:
+                paths.check_native_output(output)
+            module, ranges = opening.load(model, shapes, params, signature), opening.read_calibration(calibration)
         listings = {}
         if dump_code:
             from baton.relay.backend.dumps import dumps
@@ -100,14 +103,30 @@ def compile_(
         else:
             storage.write(compiled := opening.compile_module(module, machine, exact, calibration=ranges), output)
             console.note(f"Wrote {output}: {embedded.contents(compiled)}.")
+            if output.is_file() and not paths.names_native_code(output):
+                console.note("Commands open it only once its name ends in .baton.")
     files.write_together(listings)
 
 
 def _in_folder(folder: Path, with_main: bool) -> list[Path]:
     """The files of C that may be there already."""
+    from baton.embedded.interface import MAIN_COMMENT, spare_users_file
+
     if folder.exists() and not folder.is_dir():
         raise BatonError(f"cannot write {folder}: C goes in a folder, and this is a file")
+    if with_main:
+        spare_users_file(folder / "main.c", MAIN_COMMENT)
     return [folder / name for name in ("model.c", "model.h", "model.json", *["main.c"] * with_main) if folder.is_dir()]
+
+
+def _with_header(output: Path, is_library: bool) -> list[Path]:
+    from baton.embedded.interface import HEADER_COMMENT, spare_users_file
+    from baton.embedded.shared import header_of
+
+    if not is_library:
+        return [output]
+    spare_users_file(header_of(output), HEADER_COMMENT)
+    return [output, header_of(output)]
 
 
 def _allow(option: str, given: object, suits: bool, rule: str) -> None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from baton import dims, files, target
-from baton.cli import console
+from baton.cli import console, paths
 from baton.cli.options import FillMode, Shapes
 from baton.dtypes import Array
-from baton.errors import BatonError, InputError
-from baton.runtime import CompiledModel, artifact, load_compiled, npz, storage
+from baton.errors import BatonError, FormatError, InputError
+from baton.runtime import CompiledModel, load_compiled, npz, storage
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, filled, missing_inputs, solve
 from baton.runtime.model import program_of
@@ -69,22 +69,41 @@ def tuned(path: Path, records: Path | None) -> AbstractContextManager[None]:
     """The context in which to compile the model at `path`."""
     if records is None:
         return nullcontext()
-    if artifact.is_artifact(path):
+    if paths.is_compiled(path):
         raise BatonError(f"{path} is already compiled; give --tuning-records to `baton compile`")
     from baton.compiler.tuned import applying
 
     return applying(records)
 
 
-def is_compiled(path: Path, params: Path | None) -> bool:
-    if (compiled := artifact.is_artifact(path)) and params:
+def is_compiled(path: Path, params: Path | None, signature: str | None) -> bool:
+    if (compiled := paths.is_compiled(path)) and params:
         raise BatonError(f"{path} is already compiled, and holds its weights; give --params to `baton compile`")
+    if compiled and signature is not None:
+        raise BatonError(f"{path} is already compiled; give --signature to `baton compile`")
     return compiled
+
+
+def load(
+    path: Path, shapes: Shapes, params: Path | None, signature: str | None, examples: Shapes | None = None
+) -> IRModule:
+    from baton.formats.loading import load_for
+
+    if paths.is_compiled(path):
+        raise FormatError(f"{path} is already compiled; give this command the model that it was made from")
+    return load_for(path, shapes, examples, params, signature)
+
+
+def sample_files(data: Path) -> list[Path]:
+    from baton.offload.calibration.samples import files_in
+
+    return files_in(data) if data.is_dir() else [data]
 
 
 def open_with_inputs(
     path: Path,
     params: Path | None,
+    signature: str | None,
     inputs: Path | None,
     shapes: Shapes,
     fill: FillMode | None,
@@ -95,16 +114,15 @@ def open_with_inputs(
     """A model that is not compiled yet is compiled for the shapes of its inputs."""
     given = npz.read(inputs) if inputs else {}
     machine = target.parse(target_name)
-    if is_compiled(path, params):
+    if is_compiled(path, params, signature):
         if target_name != "llvm":
             raise BatonError(f"{path} is already compiled; give --target to `baton compile`")
         model, source = load_compiled(path, threads), None
     else:
-        from baton.formats.loading import load_for
         from baton.ir.signature import input_specs
 
         examples = {name: array.shape for name, array in given.items()}
-        module = load_for(path, shapes, None if fill else examples, params)
+        module = load(path, shapes, params, signature, None if fill else examples)
         specs = input_specs(module["main"])
         if not fill and (missing := [spec for spec in specs if spec.name not in given]):
             hint = "; weights may be given with --params" if given and not params else ""
@@ -140,12 +158,3 @@ def _made_up(
 
 def _shape(spec: TensorSpec, sizes: Mapping[dims.Symbol, int]) -> tuple[int, ...]:
     return tuple(1 if size is dims.ANY else dims.evaluate(size, sizes) for size in spec.shape)
-
-
-def check_output(output: Path | None, *sources: Path | None) -> None:
-    """Find out before the work, not after it, that `output` cannot be written or is one of the `sources`."""
-    if output and (output.is_dir() or not output.parent.is_dir()):
-        raise BatonError(f"cannot write {output}: {'it is a folder' if output.is_dir() else 'there is no such folder'}")
-    for source in filter(None, sources):
-        if output and output.exists() and source.exists() and output.samefile(source):
-            raise BatonError(f"writing {output} would destroy {source}, which this command reads; choose another name")

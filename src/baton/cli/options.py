@@ -30,6 +30,9 @@ Data = Annotated[
 Params = Annotated[
     Path | None, typer.Option("--params", help="Weights that the model takes as inputs: .params, .safetensors or .npz.")
 ]
+Signature = Annotated[
+    str | None, typer.Option(metavar="NAME", help='Of a TFLite model: the one to take in place of "serving_default".')
+]
 Inputs = Annotated[Path | None, typer.Option("--inputs", "-i", help="An .npz file with an array for each input.")]
 InputShapes = Annotated[
     str | None, typer.Option("--input-shapes", metavar="SHAPES", help='Such as "x:[1,3,224,224] mask:[1,128]".')

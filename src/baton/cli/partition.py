@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from baton import target
-from baton.cli import console, opening, options
+from baton.cli import console, opening, options, paths
 
 
 def partition(
-    model: options.Model,
+    model: options.SourceModel,
     backends: Annotated[list[str], typer.Option("--backend", metavar="NAME", help="Repeat it, in order of priority.")],
     withhold: options.Withhold = None,
     output: Annotated[
@@ -20,17 +20,17 @@ def partition(
     report: options.Report = None,
     input_shapes: options.InputShapes = None,
     params: options.Params = None,
+    signature: options.Signature = None,
 ) -> None:
     """Share a model out among back ends, and show what each takes and why the rest stays on the host."""
-    from baton.formats import load
     from baton.offload.partitioning.driver import explain
     from baton.report.offload_page import write_page
     from baton.report.overview import Overview
 
-    for written in (output, report):
-        opening.check_output(written, model, params, calibration)
-    module = load(model, options.parse_shapes(input_shapes), params=params)
-    explanation, statistics = explain(module, backends, withhold=withhold or ()), opening.read_calibration(calibration)
+    shapes = options.parse_shapes(input_shapes)
+    with paths.reserving(output, report):
+        module, statistics = opening.load(model, shapes, params, signature), opening.read_calibration(calibration)
+    explanation = explain(module, backends, withhold=withhold or ())
     parts, overview = explanation.module, Overview(explanation.module, explanation.reasons)
     console.show(overview.view())
     console.say(f"\n{overview.headline()}")

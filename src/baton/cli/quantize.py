@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 
 from baton import target
-from baton.cli import console, opening, options
-from baton.errors import FormatError, UnsupportedError
+from baton.cli import console, opening, options, paths
+from baton.errors import UnsupportedError
 from baton.report.terminal import amount
-from baton.runtime import artifact
 
 
 def quantize(
@@ -30,10 +29,10 @@ def quantize(
     target_name: options.Target = "llvm",
     input_shapes: options.InputShapes = None,
     params: options.Params = None,
+    signature: options.Signature = None,
     threads: options.Threads = None,
 ) -> None:
     """Turn a model into int8 as far as its accuracy allows, and show what that cost and gained."""
-    from baton.formats import load
     from baton.formats.onnx.export import save_onnx, to_onnx
     from baton.quantization.layers import prepared
     from baton.report.quantization import quantize_and_report
@@ -42,13 +41,8 @@ def quantize(
     suffix = output.suffix.lower() if output else ""
     if output and suffix not in (".onnx", ".baton", ".relay", ".json"):
         raise typer.BadParameter("its name must end in .onnx, .baton, .relay or .json", param_hint="--output")
-    if output and report and output.resolve() == report.resolve():
-        raise typer.BadParameter("it is the same file as --output", param_hint="--report")
-    for written in (output, report):
-        opening.check_output(written, model, data, params)
-    if artifact.is_artifact(model):
-        raise FormatError(f"{model} is already compiled; quantize the model that it was made from")
-    module = load(model, shapes, params=params)
+    with paths.reserving(output, report, read_elsewhere=opening.sample_files(data)):
+        module = opening.load(model, shapes, params, signature)
     if suffix == ".onnx":
         try:
             to_onnx(prepared(module))  # Find out before the work.

@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from baton.cli import console, opening, options
-from baton.errors import FormatError
+from baton.cli import console, opening, options, paths
 from baton.report.terminal import count, duration, table
-from baton.runtime import artifact, npz
+from baton.runtime import npz
 
 
 def tune(
@@ -22,23 +21,21 @@ def tune(
     inputs: Annotated[Path | None, typer.Option("--inputs", "-i", help="An example, which fixes the shapes.")] = None,
     keep_open: Annotated[bool, typer.Option("--keep-open", help="Measure at its sizes, and fix none.")] = False,
     params: options.Params = None,
+    signature: options.Signature = None,
     threads: options.Threads = None,
     exact: options.Exact = False,
     timeout: Annotated[float, typer.Option(help="The seconds after which a candidate is given up.")] = 20,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Search for faster configs of a model's layers, for --tuning-records."""
-    from baton.formats.loading import load_for
     from baton.ir.signature import input_specs
     from baton.tuning import driver
 
     shapes = options.parse_shapes(input_shapes)
-    opening.check_output(output, model, inputs, params)
-    if artifact.is_artifact(model):
-        raise FormatError(f"{model} is already compiled; tune the model that it was made from")
-    example = npz.read(inputs) if inputs else None
-    fixed = {name: array.shape for name, array in (example or {}).items() if not keep_open}
-    module = load_for(model, shapes, fixed or None, params)
+    with paths.reserving(output):
+        example = npz.read(inputs) if inputs else None
+        fixed = {name: array.shape for name, array in (example or {}).items() if not keep_open}
+        module = opening.load(model, shapes, params, signature, fixed or None)
     unsettled = {s.name: fixed[s.name] for s in input_specs(module["main"]) if fixed.get(s.name, s.shape) != s.shape}
     with console.progress_bar() as progress:
         spent = time.monotonic() - context.obj

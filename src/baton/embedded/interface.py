@@ -13,6 +13,11 @@ from baton.runtime.artifact import TensorSpec
 MISALIGNED = 1  # The statuses of faults follow this one.
 HEADER_FILE = "model.h"
 INCLUDE = f'#include "{HEADER_FILE}"'
+# The first lines, by which `spare_users_file` knows Baton's own files.
+HEADER_COMMENT = "/* A model that Baton compiled. Tensors are dense and row-major. */"
+MAIN_COMMENT = (
+    "/* Runs the model once: the inputs' bytes come from standard input, and the outputs' go to standard output. */"
+)
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class Interface:
         """As a header, for C and C++."""
         guard = f"BATON_MODEL_{self.prefix}_H"
         return f"""\
-/* A model that Baton compiled. Tensors are dense and row-major. */
+{HEADER_COMMENT}
 #ifndef {guard}
 #define {guard}
 
@@ -159,7 +164,7 @@ int64_t {prefix}_fault_value(const void *arena);""")
         writes = "".join(f"    fwrite({port.role}, 1, {macro(port.role, 'bytes')}, stdout);\n" for port in self.outputs)
         arguments = [*(port.role for port in every), "&memory"]
         return f"""\
-/* Runs the model once: the inputs' bytes come from standard input, and the outputs' go to standard output. */
+{MAIN_COMMENT}
 #include <stdio.h>
 #include <string.h>
 

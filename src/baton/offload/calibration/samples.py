@@ -80,12 +80,16 @@ def _from_iterable(samples: Iterable[Any], progress: Progress) -> Iterator[tuple
         progress(_STAGE, number + 1, max(total, number + 1))
 
 
-def _from_folder(folder: Path, specs: Sequence[TensorSpec], progress: Progress) -> Iterator[tuple[str, Any]]:
+def files_in(folder: Path) -> list[Path]:
+    """Those that hold samples, in the order in which they are read."""
     try:
-        paths = sorted(p for p in folder.iterdir() if p.suffix.lower() in _SUFFIXES and not p.name.startswith("."))
+        return sorted(p for p in folder.iterdir() if p.suffix.lower() in _SUFFIXES and not p.name.startswith("."))
     except OSError as error:
         raise FormatError(f"cannot read {folder}: {error.strerror or error}") from error
-    if not paths:
+
+
+def _from_folder(folder: Path, specs: Sequence[TensorSpec], progress: Progress) -> Iterator[tuple[str, Any]]:
+    if not (paths := files_in(folder)):
         raise InputError(f"the folder {folder} holds no .npz or .npy files")
     for number, path in enumerate(paths):
         yield from _from_file(path, specs, quiet, whole=True)
