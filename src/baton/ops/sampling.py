@@ -54,6 +54,11 @@ def _scrambled(x: Expr) -> Expr:
     return BitwiseXor()(x, RightShift()(x, _word(31)))
 
 
+def subkey(key: Expr, number: Expr) -> Expr:
+    """One key for each `number`, whose draws have nothing to do with those of the others."""
+    return _scrambled(_scrambled(key) + number.astype("uint64"))
+
+
 @operator("baton.uniform", Fusion.INJECTIVE)
 class Uniform(Operator):
     """Numbers from [0, 1) in the shape of `like`. Each follows from `key` and its position alone."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from baton import dims, ir
 from baton.dims import ANY, Shape, Size
-from baton.errors import OpError
+from baton.errors import BatonError, OpError, TypeCheckError, UnsupportedError
 from baton.formats.onnx.naming import Block, Naming, typed
 from baton.formats.onnx.registry import Axes, Node, as_scalar
-from baton.formats.onnx.values import Value, aligned, either_shape, form, leaves, mapped, rebuilt
+from baton.formats.onnx.values import MisfitError, Value, aligned, either_shape, form, leaves, mapped, rebuilt
 from baton.ir import Expr, TensorType, TupleType, const
 from baton.ops.binary import LogicalAnd, Maximum, Minimum, Where
 from baton.ops.creation import Zeros, size_value
@@ -16,6 +16,7 @@ from baton.ops.dynamic import entry, sizes_of
 from baton.ops.scatter import ScatterND
 from baton.ops.shape import ExpandDims, reshape
 from baton.ops.slicing import Crop, concatenate
+from baton.ops.unary import LogicalNot
 
 # Rows that cannot go straight to their place in a scan output are collected in chunks no larger than this.
 _CHUNK_ELEMENTS, _CHUNK_ROWS = 1 << 14, 1 << 10
@@ -30,6 +31,7 @@ class Iteration:
     rows: Sequence[Expr]
 
 
+Arm = Callable[[], Sequence[Value]]
 Body = Callable[[Expr, Sequence[Value]], Iteration]  # Takes the number of the iteration, and the state.
 
 
@@ -39,16 +41,40 @@ def truth(node: Node, condition: Expr) -> bool | None:
     return None if value is None or isinstance(value.item(), dims.Dim) else bool(value.item())
 
 
-def branch(
-    node: Node, condition: Expr, yes: Callable[[], Sequence[Value]], no: Callable[[], Sequence[Value]]
-) -> Sequence[Value]:
-    """If the scalar `condition` is known, the other arm is never converted: it need not even be valid."""
+def attempt(node: Node, convert: Arm) -> tuple[Block, Sequence[Value] | BatonError]:
+    """Convert what may never run, in a block of its own. If it does not suit its inputs, the error is its result."""
+    with node.naming.block() as block:
+        try:
+            return block, convert()
+        except UnsupportedError:
+            raise
+        except (MisfitError, TypeCheckError) as error:
+            return block, error
+
+
+def rule_out(node: Node, runs: Expr, misfit: BatonError) -> None:
+    """Put off the error of an `attempt` until the model finds the scalar `runs` true."""
+    if truth(node, runs):
+        raise misfit
+    if truth(node, runs) is None:
+        node.naming.require(LogicalNot()(runs), f"these inputs lead to a node that does not suit them: {misfit}")
+
+
+def branch(node: Node, condition: Expr, yes: Arm, no: Arm) -> Sequence[Value]:
+    """An arm need suit its inputs only if it runs. If the scalar `condition` is known, the other is never converted."""
     if (known := truth(node, condition)) is not None:
         return yes() if known else no()
-    with node.naming.block() as first:
-        ones = yes()
-    with node.naming.block() as second:
-        others = no()
+    (first, ones), (second, others) = attempt(node, yes), attempt(node, no)
+    if isinstance(ones, BatonError):
+        if isinstance(others, BatonError):
+            raise ones
+        rule_out(node, condition, ones)
+        node.naming.adopt(second)
+        return others
+    if isinstance(others, BatonError):
+        rule_out(node, LogicalNot()(condition), others)
+        node.naming.adopt(first)
+        return ones
     if len(ones) != len(others):
         raise OpError(f"one branch has {len(ones)} outputs, and the other has {len(others)}")
     pairs = [aligned(*pair) for pair in zip(ones, others, strict=True)]
@@ -58,7 +84,10 @@ def branch(
         return first.outside(second.outside(shape))
 
     result = TupleType(_either_type(a, b, outside) for a, b in zip(leaves(ones), leaves(others), strict=True))
-    arms = [_widened(block.enclose(ir.Tuple(leaves(arm))), result) for block, arm in ((first, ones), (second, others))]
+    arms = [
+        _widened(block.enclose(ir.Tuple(map(block.guarded, leaves(arm)))), result)
+        for block, arm in ((first, ones), (second, others))
+    ]
     results = rebuilt(ones, _fields(ir.If(condition, arms[0], arms[1])))
     return [mapped(value, lambda leaf: node.naming.named(leaf, node.label), outside) for value in results]
 
@@ -126,7 +155,8 @@ class _Loop:
         place = reshape(self.number if isinstance(start[0], ir.Constant) else self.number - start[0], (1, 1))
         rows = map(ExpandDims(0), self.iteration.rows)
         filled = [ScatterND()(buffer, place, row) for buffer, row in zip(buffers, rows, strict=True)]
-        following = ir.Tuple([self.number + 1, self.iteration.goes_on, *leaves(self.iteration.state), *filled])
+        number = self.block.guarded(self.number + 1)
+        following = ir.Tuple([number, self.iteration.goes_on, *leaves(self.iteration.state), *filled])
         params = [self.number, goes_on, *leaves(self.carried), *buffers]
         return _hoisting(_while(params, bound, self.block.enclose(following), [*start, *empty]), invariants)
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from baton import dims
 from baton.dims import Size
-from baton.errors import OpError, UnsupportedError
-from baton.formats.onnx.control import Body, Iteration, branch, repeat, truth
-from baton.formats.onnx.registry import Ints, Node, Subgraph, converts
+from baton.errors import BatonError, OpError, UnsupportedError
+from baton.formats.onnx.control import Arm, Body, Iteration, attempt, branch, repeat, rule_out, truth
+from baton.formats.onnx.registry import Ints, Node, Subgraph, as_scalar, converts
 from baton.formats.onnx.values import RanksDifferError, Value, tensor
-from baton.ir import Expr, const
+from baton.ir import Expr, TensorType, const
 from baton.ops.base import axis_of, replaced
-from baton.ops.creation import size_value
+from baton.ops.binary import LogicalAnd
+from baton.ops.creation import Zeros, size_value
 from baton.ops.indexing import Take
 from baton.ops.shape import Transpose, reshape
 from baton.ops.slicing import Reverse, stack
@@ -48,13 +49,37 @@ def loop(
     starts = const(True) if condition is None else _scalar(condition, "bool", "condition")
 
     def iterate(number: Expr, values: Sequence[Value]) -> Iteration:
-        goes_on, *results = body(body.shaped_as(0, number), body.shaped_as(1, const(True)), *values)
+        with node.naming.iteration(number):
+            goes_on, *results = body(body.shaped_as(0, number), body.shaped_as(1, const(True)), *values)
         rows = [tensor(row, "scan output") for row in results[len(values) :]]
         return Iteration(_scalar(goes_on, "bool", "body's condition"), results[: len(values)], rows)
 
-    never_runs = (isinstance(limit, int) and limit <= 0) or truth(node, starts) is False
-    if never_runs and not any(node.outputs[len(state) :]):
+    runs = const(False) if isinstance(limit, int) and limit <= 0 else starts
+    if limit is not None and truth(node, runs) is not False:
+        runs = LogicalAnd()(runs, as_scalar(limit) > 0)
+    if truth(node, runs) is False and not any(node.outputs[len(state) :]):
         return state
+    rows = [body.declared(1 + position) for position in range(len(state), len(node.outputs))]
+    return _if_it_runs(node, runs, lambda: _loop(node, limit, starts, state, iterate, body), state, rows)
+
+
+def _if_it_runs(
+    node: Node, runs: Expr, convert: Arm, state: Sequence[Value], rows: Sequence[TensorType | None]
+) -> Sequence[Value]:
+    """A loop's last state and its stacked rows. Its body need suit its inputs only if it `runs` at all."""
+    block, results = attempt(node, convert)
+    if not isinstance(results, BatonError):
+        node.naming.adopt(block)
+        return results
+    if None in rows:
+        raise results
+    rule_out(node, runs, results)
+    return [*state, *(Zeros((0, *row.shape), row.dtype)() for row in rows if row)]
+
+
+def _loop(
+    node: Node, limit: Size | Expr | None, starts: Expr, state: Sequence[Value], iterate: Body, body: Subgraph
+) -> Sequence[Value]:
     # Unrolling keeps the length of a sequence known. Tensors need it only if the body does.
     is_small = isinstance(limit, int) and limit * body.nodes <= _MOST_UNROLLED_NODES
     if (
@@ -112,10 +137,17 @@ def scan(
     def iterate(number: Expr, values: Sequence[Value]) -> Iteration:
         places = number, size_value(length - 1) - number
         slices = [Take(axis)(x, places[bool(back)]) for x, axis, back in zip(scanned, axes, backwards, strict=True)]
-        results = body(*values, *slices)
+        with node.naming.iteration(number):
+            results = body(*values, *slices)
         return Iteration(const(True), results[: len(values)], [tensor(x, "output") for x in results[len(values) :]])
 
-    last, stacks = repeat(node, length, const(True), state, iterate, [*body.captured, *scanned], body.varying)
+    def convert() -> list[Value]:
+        last, stacks = repeat(node, length, const(True), state, iterate, [*body.captured, *scanned], body.varying)
+        return [*last, *stacks]
+
+    rows = [body.declared(position) for position in range(len(state), len(node.outputs))]
+    results = _if_it_runs(node, size_value(length) > 0, convert, state, rows)
+    last, stacks = results[: len(state)], [tensor(x, "output") for x in results[len(state) :]]
     places = _one_each("scan_output_axes", scan_output_axes, stacks)
     directions = _one_each("scan_output_directions", scan_output_directions, stacks)
     return [*last, *map(_arranged, stacks, places, directions)]
@@ -132,7 +164,8 @@ def scan_batches(
 
     def iterate(number: Expr, _: Sequence[Value]) -> Iteration:
         single = (Take(0)(x, number) for x in batches)
-        results = scan(node, *single, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+        with node.naming.iteration(number):
+            results = scan(node, *single, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
         return Iteration(const(True), [], [tensor(x, "output") for x in results])
 
     return repeat(node, size, const(True), [], iterate, [*body.captured, *batches])[1]

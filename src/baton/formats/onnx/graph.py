@@ -90,7 +90,7 @@ class ModelImport:
         with naming.block() as block:
             results = importer.run(self.plan, inputs, self._opsets, self._source, self._nodes)
         outputs = dict(zip(self.plan.outputs, results, strict=True))
-        tensors = list(leaves(outputs.values()))
+        tensors = list(map(block.guarded, leaves(outputs.values())))
         only_tensors = all(isinstance(value, ir.Expr) for value in results)
         names = tuple(outputs) if only_tensors else tuple(f"part {number}" for number in range(len(tensors)))
         body = block.enclose(tensors[0] if len(tensors) == 1 else ir.Tuple(tensors))

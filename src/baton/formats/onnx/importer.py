@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import onnx
@@ -13,13 +15,14 @@ import onnx
 from baton import ir
 from baton.dims import ANY
 from baton.errors import BatonError, FormatError, LimitError, OpenSizeError, OpError, TypeCheckError, UnsupportedError
+from baton.formats.onnx.control import branch, truth
 from baton.formats.onnx.functions import Key, defining_schema, key_of, opsets_of, plan_call, standard_body
 from baton.formats.onnx.naming import Naming
 from baton.formats.onnx.plans import Plan, Step, label
-from baton.formats.onnx.reader import Stored, to_array
+from baton.formats.onnx.reader import Stored, element_type, to_array
 from baton.formats.onnx.registry import DEFAULT_DOMAINS, TAKE_CONTAINERS, Axes, Converter, Node, converter_for
 from baton.formats.onnx.survey import check_depth
-from baton.formats.onnx.values import Value, kind_of, mapped
+from baton.formats.onnx.values import MisfitError, RanksDifferError, Value, kind_of, mapped, tensor
 from baton.interpreter import StaticValues, known_value
 from baton.ops.shape import reshape
 
@@ -70,6 +73,7 @@ class _Subgraph:
     plan: Plan
     parent: _Frame
     name: str
+    graph: onnx.GraphProto
 
     @property
     def captured(self) -> list[Value]:
@@ -82,6 +86,11 @@ class _Subgraph:
     @property
     def varying(self) -> Axes:
         return self.plan.varying
+
+    def declared(self, position: int) -> ir.TensorType | None:
+        if position >= len(self.graph.output) or not (type_ := self.graph.output[position].type.tensor_type).elem_type:
+            return None
+        return ir.TensorType([max(dim.dim_value, 0) for dim in type_.shape.dim], element_type(type_.elem_type))
 
     def shaped_as(self, position: int, scalar: ir.Expr) -> ir.Expr:
         rank = len(self.plan.inputs[position].type.tensor_type.shape.dim) if position < len(self.plan.inputs) else 0
@@ -113,12 +122,66 @@ class Importer:
 
     def outputs(self, frame: _Frame) -> list[Value]:
         check_depth(frame.depth, "the model")
-        self._allowance -= len(frame.plan.steps) + _OVERHEAD
+        return self._values(frame, frame.plan.steps, frame.plan.outputs)
+
+    def _values(self, frame: _Frame, steps: Sequence[Step], names: Sequence[str]) -> list[Value]:
+        """Convert `steps`, for the sake of the values with these `names`."""
+        self._allowance -= len(steps) + _OVERHEAD
         if self._allowance < 0:
             raise _TooMuchWorkError
-        for step in frame.plan.steps:
-            self._convert(step, frame)
-        return list(map(frame.value, frame.plan.outputs))
+        waiting = deque(steps)
+        while waiting:
+            try:
+                self._convert(step := waiting.popleft(), frame)
+            except RanksDifferError:
+                if not self._is_open_choice(step, frame) or (left := self._fork(frame, step, waiting, names)) is None:
+                    raise
+                waiting = deque(left)
+        return list(map(frame.value, names))
+
+    def _is_open_choice(self, step: Step, frame: _Frame) -> bool:
+        if step.node.op_type != "If" or step.node.domain not in DEFAULT_DOMAINS:
+            return False
+        return truth(self._node(step, frame), tensor(frame.value(step.node.input[0]), "condition")) is None
+
+    def _fork(self, frame: _Frame, choice: Step, later: Sequence[Step], wanted: Sequence[str]) -> list[Step] | None:
+        """Convert an If whose arms differ in rank, and give the steps that are left; None if it cannot be done.
+
+        The steps that depend on it are copied into both arms, until the ranks agree or one arm turns out not to fit.
+        PyTorch exports `squeeze(dim)` as such an If.
+        """
+        tied, steps = set(choice.node.output), [choice]
+        for step in later:
+            if tied.isdisjoint(step.reads):
+                with suppress(RanksDifferError):
+                    self._convert(step, frame)
+                    continue
+            tied.update(step.node.output)
+            steps.append(step)
+        flag = choice.node.input[0]
+        condition = tensor(frame.value(flag), "condition")
+
+        def arm(holds: bool, copied: Sequence[Step], names: Sequence[str]) -> list[Value]:
+            decided = reshape(ir.const(holds), (1,) * condition.tensor_type.rank)
+            return self._values(replace(frame, values=frame.values | {flag: decided}), copied, names)
+
+        node, count = self._node(choice, frame), 1
+        while count < len(steps):
+            count *= 2
+            copied, left = steps[:count], steps[count:]
+            read = {*wanted, *(name for step in left for name in step.reads)}
+            names = [name for step in copied for name in step.node.output if name in read]
+            with suppress(RanksDifferError):
+                arms = (partial(arm, holds, copied, names) for holds in (True, False))
+                frame.values.update(zip(names, branch(node, reshape(condition, ()), *arms), strict=True))
+                return left
+        return None
+
+    def _node(self, step: Step, frame: _Frame) -> Node:
+        node = step.node
+        return Node(
+            node.op_type, node.output, self._known, self._operands, frame.opsets.get(node.domain, 1), self._naming
+        )
 
     def _convert(self, step: Step, frame: _Frame) -> None:
         node = step.node
@@ -138,7 +201,8 @@ class Importer:
         except UnsupportedError as error:
             raise type(error)(f"{place} is not supported: {error}") from None
         except (BatonError, onnx.checker.ValidationError, ArithmeticError, LookupError, TypeError, ValueError) as error:
-            raise FormatError(f"{place} is not valid: {error}") from error
+            is_damaged = type(error) in (FormatError, onnx.checker.ValidationError)
+            raise (FormatError if is_damaged else MisfitError)(f"{place} is not valid: {error}") from error
 
     def _named(self, value: Value, name: str) -> Value:
         def named(leaf: ir.Expr) -> ir.Expr:
@@ -173,7 +237,8 @@ class Importer:
         if not (converter := converter_for(node.op_type, opset, node.domain)):
             raise UnsupportedError("its operator has no converter")
         attributes = {a.name: _attribute(a) for a in node.attribute}
-        attributes.update((name, _Subgraph(self, plan, frame, name)) for name, plan in step.subgraphs.items())
+        for name, plan in step.subgraphs.items():
+            attributes[name] = _Subgraph(self, plan, frame, name, attributes[name])
         if unknown := attributes.keys() - _attribute_names(converter):
             raise UnsupportedError(f"it has the attribute {min(unknown)}")
         if converter not in TAKE_CONTAINERS:
@@ -182,8 +247,7 @@ class Importer:
                     raise FormatError(f"its input {number} is {kind_of(value)}, and must be a tensor")
                 if value is None and _needs_input(converter, number):
                     raise FormatError(f"its input {number} is omitted")
-        context = Node(node.op_type, node.output, self._known, self._operands, opset, self._naming)
-        results = converter(context, *inputs, **attributes)
+        results = converter(self._node(step, frame), *inputs, **attributes)
         results = results if isinstance(results, Sequence) else [results]
         if any(node.output[len(results) :]):
             raise UnsupportedError(f"its output number {len(results) + 1} is used")

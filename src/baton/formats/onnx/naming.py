@@ -13,7 +13,8 @@ from typing import TypeVar
 from baton import dims, ir
 from baton.dims import ANY, Shape, Size, Symbol
 from baton.ir import Expr, TensorType, TupleType, Type
-from baton.ops.dynamic import Measure
+from baton.ops.binary import Where
+from baton.ops.dynamic import Measure, required
 from baton.ops.shape import reshape
 from baton.ops.slicing import stack
 
@@ -34,6 +35,17 @@ class Block:
     symbols: set[Symbol] = field(default_factory=set)
     measured: dict[Expr, Size] = field(default_factory=dict)
     is_plain: bool = True  # Whether no size in it, or in a block within it, depends on data.
+    checks: list[Expr] = field(default_factory=list)  # Scalars that are true, or else report a fault.
+
+    def guarded(self, result: Expr) -> Expr:
+        """One of the block's results, which now cannot be had without passing its checks."""
+        tensor = result.tensor_type
+        for check in self.checks:
+            if tensor.size == 0:  # No element would evaluate the check.
+                result = ir.If(check, result, result)
+            else:
+                result = Where()(check, result, ir.const(0, tensor.dtype))
+        return result
 
     def outside(self, shape: Sequence[Size]) -> Shape:
         """What can be said of `shape` where the block's symbols have no meaning."""
@@ -56,6 +68,15 @@ class Naming:
     def __init__(self, taken: Iterable[str]) -> None:
         self._names = Counter(set(taken))
         self._blocks: list[Block] = []
+        self.iterations: list[Expr] = []  # The number of the iteration, for each loop around the node at hand.
+
+    @contextmanager
+    def iteration(self, number: Expr) -> Iterator[None]:
+        self.iterations.append(number)
+        try:
+            yield
+        finally:
+            self.iterations.pop()
 
     @contextmanager
     def block(self) -> Iterator[Block]:
@@ -70,6 +91,12 @@ class Naming:
         """Make a block that has ended a part of the current one."""
         self._blocks[-1].bindings += inner.bindings
         self._blocks[-1].symbols |= inner.symbols
+        self._blocks[-1].checks += inner.checks
+
+    def require(self, holds: Expr, fault: str) -> None:
+        """The model reports `fault` if it runs the current block, and the scalar `holds` is false."""
+        text = " ".join(fault.split()).replace("{", "(").replace("}", ")")  # A fault is a format string.
+        self._blocks[-1].checks.append(required(holds.astype("int64"), holds, text) > 0)
 
     def named(self, value: Expr, hint: str) -> Expr:
         """`value`, with a symbol for each `Any` in its shape."""

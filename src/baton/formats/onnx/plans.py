@@ -17,6 +17,11 @@ class Step:
     node: onnx.NodeProto
     subgraphs: dict[str, "Plan"]  # By the name of the attribute.
 
+    @property
+    def reads(self) -> list[str]:
+        captured = (name for plan in self.subgraphs.values() for name in plan.captured)
+        return list(filter(None, (*self.node.input, *captured)))
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -77,11 +82,11 @@ def plan_nodes(
         if number in path:
             raise FormatError(f"{source} has a cycle: node {label(node)!r} depends on its own result")
         path.add(number)
-        subgraphs = {a.name: plan_graph(a.g, source) for a in node.attribute if a.HasField("g")}
-        for operand in filter(None, (*node.input, *(name for plan in subgraphs.values() for name in plan.captured))):
+        step = Step(node, {a.name: plan_graph(a.g, source) for a in node.attribute if a.HasField("g")})
+        for operand in step.reads:
             yield visit(operand)
         path.remove(number)
-        steps[number] = Step(node, subgraphs)
+        steps[number] = step
 
     for name in outputs:
         ir.drive(visit(name))

@@ -19,7 +19,7 @@ from baton.errors import OpenSizeError, OpError, UnsupportedError
 from baton.formats.onnx.naming import Naming
 from baton.formats.onnx.values import Value
 from baton.interpreter import StaticValues, known_value
-from baton.ir import Call, Expr, Tuple, const
+from baton.ir import Call, Expr, TensorType, Tuple, const
 from baton.ops.base import as_type, require_scalars
 from baton.ops.creation import size_value
 from baton.ops.dynamic import entry, positions, shaped
@@ -74,6 +74,9 @@ class Subgraph(Protocol):
     @property
     def varying(self) -> Axes:
         """For `control.repeat`. It lasts from one conversion of the node to the next."""
+
+    def declared(self, position: int) -> TensorType | None:
+        """The type that it declares for that output, with 0 for each open size."""
 
     def shaped_as(self, position: int, scalar: Expr) -> Expr:
         """`scalar`, with as many axes as that input is declared to have."""

@@ -1,7 +1,11 @@
-"""Converters for ONNX's random operators. A node draws afresh on each run, and with a seed, the same each time."""
+"""Converters for ONNX's random operators.
+
+A node draws afresh on each run and in each iteration of a loop. With a seed, every run makes the same draws.
+"""
 
 import math
 import zlib
+from functools import reduce
 
 import numpy as np
 
@@ -17,7 +21,7 @@ from baton.ops.binary import LogicalOr, Where
 from baton.ops.creation import Zeros
 from baton.ops.dynamic import broadcast_like
 from baton.ops.ordering import SearchSorted
-from baton.ops.sampling import Entropy, Twister, Uniform
+from baton.ops.sampling import Entropy, Twister, Uniform, subkey
 from baton.ops.scan import CumSum
 from baton.ops.shape import reshape
 from baton.ops.slicing import slice_axis
@@ -26,7 +30,8 @@ from baton.ops.slicing import slice_axis
 def _key(node: Node, seed: float | None) -> Expr:
     if seed is None:
         return Entropy(zlib.crc32(ascii(list(node.outputs)).encode()))()
-    return const(np.float64(seed).view(np.uint64), "uint64")
+    key: Expr = const(np.float64(seed).view(np.uint64), "uint64")
+    return reduce(subkey, node.naming.iterations, key)
 
 
 def _uniform(key: Expr, shape_like: Expr, dtype: str) -> Expr:
@@ -104,11 +109,11 @@ def dropout(
     ratio: float = 0.5,
     seed: int | None = None,
 ) -> list[Expr]:
-    """With a seed, it drops the same elements as ONNX's reference implementation."""
+    """With a seed and outside loops, it drops the same elements as ONNX's reference implementation."""
     if training is None or ((mode := node.known(training)) is not None and mode.dtype == bool and not mode.any()):
         return [x, broadcast_like(const(True), x)]
     training, dtype = reshape(training, ()), x.tensor_type.dtype
-    u = _uniform(_key(node, None), x, dtype) if seed is None else Twister(seed % 2**32)(x)
+    u = _uniform(_key(node, seed), x, dtype) if seed is None or node.naming.iterations else Twister(seed % 2**32)(x)
     rate = like(ratio, u) if rate is None else reshape(rate, ()).astype(u.tensor_type.dtype)
     kept, wide = LogicalOr()(u >= rate, unary.LogicalNot()(training)), as_type(x, dtypes.accumulator(dtype))
     scale = Where()(training, 1 / (1 - rate), like(1, rate)).astype(wide.tensor_type.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from baton import ir
 from baton.dims import ANY, Shape
 from baton.dtypes import Array
-from baton.errors import OpenSizeError, OpError, UnsupportedError
+from baton.errors import FormatError, OpenSizeError, OpError, UnsupportedError
 from baton.ir import Expr
 from baton.ops.creation import Zeros, from_sizes
 from baton.ops.shape import Reshape, reshape
@@ -59,6 +59,10 @@ Value: TypeAlias = Expr | Listed | Packed | Absent | Maybe
 
 class RanksDifferError(OpenSizeError):
     """Where branches or iterations meet, a tensor has no one rank."""
+
+
+class MisfitError(FormatError):
+    """A node is well formed, and does not suit the values that it is given."""
 
 
 def kind_of(value: Value) -> str:
