@@ -5,6 +5,7 @@ import threading
 from collections.abc import Container, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from baton.formats.onnx.graph import Imported, ModelImport
 from baton.formats.onnx.reader import element_type, to_array
 from baton.formats.onnx.values import Absent, Listed, Value, form, leaves, to_python
 from baton.runtime import CompiledModel
+from baton.runtime.inputs import as_array
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -83,8 +85,9 @@ class BackendRep(base.BackendRep):
     length of a sequence.
     """
 
-    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        self._source, self._options = ModelImport(model, "the model"), options
+    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any], replaced: Container[str] = ()) -> None:
+        self._source, self._options = ModelImport(model, "the model", replaced), options
+        self._replacing = lru_cache(_MOST_VARIANTS)(partial(BackendRep, model, options))
         self._results: Any = base.namedtupledict("Outputs", self._source.plan.outputs)
         self._lock = threading.Lock()
         imported = _without_inputs(self._source)
@@ -93,8 +96,11 @@ class BackendRep(base.BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, or a dict. The outputs can be indexed by position or by name.
 
-        A sequence is a list of arrays, and an empty optional is None.
+        A sequence is a list of arrays, and an empty optional is None. In a dict, a value may replace the initializer
+        of an input.
         """
+        if isinstance(inputs, Mapping) and (names := frozenset(self._source.defaults).intersection(inputs)):
+            return self._replacing(names).run(inputs)
         feeds = self._feeds(inputs)
         with self._lock:
             if not (variant := next((each for each in self._variants if each.suits(feeds)), None)):
@@ -140,10 +146,7 @@ class BackendRep(base.BackendRep):
 
 
 def _array(name: str, value: Any) -> Array:
-    try:
-        return to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"input {name!r} is not an array of numbers: {error}") from error
+    return to_array(value) if isinstance(value, onnx.TensorProto) else as_array(name, value)
 
 
 def _container(name: str, type_: onnx.TypeProto, value: Any, arrays: dict[str, Array], taken: Container[str]) -> Value:

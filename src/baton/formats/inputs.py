@@ -1,7 +1,7 @@
 """Settling the inputs of a module's `main`: their shapes, and which of them are weights."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from baton import dims, ir
 from baton.dims import Size, Symbol
@@ -22,10 +22,7 @@ def settle(module: IRModule, shapes: Shapes, params: Mapping[str, Array]) -> IRM
     main: Function = module["main"]
     inputs = {param.name_hint: param for param in main.params}
     check_names(shapes, inputs)
-    if unused := sorted(params.keys() - inputs.keys()):
-        listed = ", ".join(map(repr, unused[:5])) + f" and {len(unused) - 5} more" * (len(unused) > 5)
-        warnings.warn(f"the model has no parameter named {listed}", stacklevel=4)
-
+    warn_of_unused(params, inputs)
     replacements: dict[Expr, Expr] = {}
     sizes: dict[Symbol, Size] = {}
     for name, param in inputs.items():
@@ -42,13 +39,19 @@ def settle(module: IRModule, shapes: Shapes, params: Mapping[str, Array]) -> IRM
     return result
 
 
+def warn_of_unused(params: Iterable[str], inputs: Iterable[str]) -> None:
+    if unused := sorted(set(params).difference(inputs)):
+        listed = ", ".join(map(repr, unused[:5])) + f" and {len(unused) - 5} more" * (len(unused) > 5)
+        warnings.warn(f"the model has no parameter named {listed}", stacklevel=5)
+
+
 def _declared(param: Var, otherwise: TensorType) -> TensorType:
     if not isinstance(declared := param.type_annotation or otherwise, TensorType):
         raise InputError(f"input {param.name_hint!r} has type {declared}, and is not a tensor")
     return declared
 
 
-def weight(param: Var, array: Array) -> Expr:
+def weight(param: Var, array: Array) -> ir.Constant:
     declared, name = _declared(param, TensorType(array.shape, array.dtype)), param.name_hint
     if declared.rank != array.ndim or not all(map(dims.same, declared.shape, array.shape)):
         expected = dims.format_shape(declared.shape)

@@ -60,6 +60,13 @@ def missing_inputs(missing: Sequence[TensorSpec], given: Collection[str]) -> Inp
     )
 
 
+def as_array(name: str, value: ArrayLike) -> Array:
+    try:
+        return _as_array(value)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        raise InputError(f"input {name!r} is not an array of numbers: {error}") from error
+
+
 def _as_array(value: ArrayLike) -> Array:
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
@@ -72,21 +79,27 @@ def _as_array(value: ArrayLike) -> Array:
 
 
 def _convert(spec: TensorSpec, value: ArrayLike) -> Array:
-    wanted = dtypes.to_numpy(spec.dtype)
-    try:
-        array = _as_array(value)
-    except (ValueError, TypeError, RuntimeError, BufferError) as error:
-        raise InputError(f"input {spec.name!r} is not an array of numbers: {error}") from error
+    wanted, array = dtypes.to_numpy(spec.dtype), as_array(spec.name, value)
     if array.dtype == wanted and array.flags.c_contiguous and array.flags.aligned:
         return array
     if array.dtype.name not in dtypes.ALL:
         raise InputError(f"input {spec.name!r} holds {array.dtype.name} values, and the model expects {spec.dtype}")
-    with np.errstate(invalid="ignore", over="ignore"):
-        converted = array.astype(wanted, order="C")
+    converted = without_overflow(array, spec.dtype, f"input {spec.name!r}")
     if spec.dtype not in dtypes.FLOATS and not np.array_equal(converted, array):
         raise InputError(
             f"input {spec.name!r} is {array.dtype.name} with values that the model's {spec.dtype} cannot hold"
         )
+    return converted
+
+
+def without_overflow(array: Array, dtype: str, role: str) -> Array:
+    """A contiguous copy with this element type, in which every finite value is still finite."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        converted = array.astype(dtypes.to_numpy(dtype), order="C")
+        if dtype not in dtypes.FLOATS or converted.dtype == array.dtype or (finite := np.isfinite(converted)).all():
+            return converted
+        if (lost := array[np.isfinite(array) & ~finite]).size:
+            raise InputError(f"{role} holds {lost[0]}, which is beyond the range of {dtype} and would become infinite")
     return converted
 
 

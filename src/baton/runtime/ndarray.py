@@ -13,6 +13,7 @@ from baton import dtypes
 from baton.dtypes import Array
 from baton.errors import ArgumentError, InputError, UnsupportedError
 from baton.runtime import dlpack
+from baton.runtime.inputs import without_overflow
 
 CPU = 1  # DLPack's code.
 
@@ -77,7 +78,10 @@ class NDArray:
             raise InputError(f"an array of shape {list(source.shape)} cannot fill one of shape {list(self.shape)}")
         if not self._array.flags.writeable:
             raise InputError("this array belongs to a constant, and cannot be changed")
-        np.copyto(self._array, source, casting="unsafe")
+        np.copyto(
+            self._array,
+            source if source.dtype == self._array.dtype else without_overflow(source, self.dtype, "the array"),
+        )
         return self
 
     def copyto(self, target: NDArray | Device, mem_scope: str | None = None) -> NDArray:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,9 @@ import onnx
 
 from baton import dims, ir
 from baton.dims import Size, Symbol
+from baton.dtypes import Array
 from baton.errors import FormatError, InputError, UnsupportedError
-from baton.formats.inputs import Shapes
+from baton.formats.inputs import Shapes, warn_of_unused, weight
 from baton.formats.onnx.functions import key_of
 from baton.formats.onnx.importer import Importer
 from baton.formats.onnx.naming import Naming
@@ -35,15 +36,30 @@ def from_onnx(
     examples: Shapes | None,
     source: str,
     constants: dict[str, ir.Constant] | None = None,
+    params: Mapping[str, Array] | None = None,
 ) -> ir.IRModule:
-    """`constants` is given the node that each weight became, if anything read it."""
-    imported = ModelImport(model, source).convert(shapes, examples)
+    """`constants` is given the node that each weight became, if anything read it.
+
+    `params` are constants from the start, so they can decide a branch, an axis or a shape. An input that has an
+    initializer is a constant too, unless it is given a shape or an example.
+    """
+    params = params or {}
+    whole = ModelImport(model, source, {*params, *shapes, *(examples or ())})
+    inputs = {value.name: value for value in whole.plan.inputs}
+    warn_of_unused(params, inputs)
+    bound = {name: _parameter(inputs[name], array) for name, array in params.items() if name in inputs}
+    imported = whole.convert(shapes, examples, bound=bound)
     for name, value in imported.outputs.items():
         if not isinstance(value, ir.Expr):
             raise UnsupportedError(f"output {name!r} is {kind_of(value)}; {_ONLY_TENSORS}")
     if constants is not None:
         constants.update(imported.constants)
     return imported.module
+
+
+def _parameter(value: onnx.ValueInfoProto, array: Array) -> ir.Constant:
+    spec = _declared(value, array.shape)
+    return weight(ir.var(spec.name, shape=spec.shape, dtype=spec.dtype), array)
 
 
 @dataclass(frozen=True)
@@ -56,14 +72,16 @@ class Imported:
 class ModelImport:
     """A model that has passed every check that needs no shapes."""
 
-    def __init__(self, model: onnx.ModelProto, source: str) -> None:
+    def __init__(self, model: onnx.ModelProto, source: str, replaced: Container[str] = ()) -> None:
+        """An input that has an initializer is one of the `defaults`, which are constants, unless it is `replaced`."""
         if not model.graph.output:
             raise FormatError(f"{source} has no graph with outputs: it is truncated, damaged or not an ONNX model")
         self._source = source
         self._opsets = {entry.domain: entry.version for entry in model.opset_import}
         self._opsets.update(dict.fromkeys(DEFAULT_DOMAINS, _opset(model, source)))
         self._functions = {key_of(function): function for function in model.functions}
-        self.plan = plan = plan_graph(model.graph, source)
+        self.plan = plan = plan_graph(model.graph, source, replaced)
+        self.defaults = tuple(value.name for value in model.graph.input if value.name in plan.weights)
         inputs = [value.name for value in plan.inputs]
         if not all(isinstance(name, str) for name in (*plan.outputs, *inputs)):
             raise FormatError(f"{source} is damaged: the name of an input or output is not valid text")
@@ -79,11 +97,14 @@ class ModelImport:
         examples: Shapes | None,
         given: Mapping[str, Value] | None = None,
         lookup: Lookup = lambda name: None,
+        bound: Mapping[str, ir.Constant] | None = None,
     ) -> Imported:
-        """`given` holds the inputs that are not declared as tensors, made of variables."""
-        inputs = dict(given or {})
-        for spec in _input_specs([value for value in self.plan.inputs if value.name not in inputs], shapes, examples):
+        """`given` holds the inputs that are not declared as tensors, made of variables; `bound`, the constant ones."""
+        inputs, bound = dict(given or {}), bound or {}
+        tensor_inputs = [value for value in self.plan.inputs if value.name not in inputs]
+        for spec in _input_specs(tensor_inputs, shapes, examples, {name: c.value.shape for name, c in bound.items()}):
             inputs[spec.name] = ir.var(spec.name, shape=spec.shape, dtype=spec.dtype)
+        inputs.update(bound)
         params = [leaf for leaf in leaves(inputs.values()) if isinstance(leaf, ir.Var)]
         naming = Naming(str(symbol) for p in params for size in p.tensor_type.shape for symbol in dims.symbols(size))
         importer = Importer(self._functions, naming, OperandValues(params, lookup))
@@ -129,8 +150,16 @@ def _declared(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Tensor
     return TensorSpec(value.name, tuple(shape), element_type(tensor.elem_type))
 
 
-def _input_specs(values: list[onnx.ValueInfoProto], shapes: Shapes, examples: Shapes | None) -> list[TensorSpec]:
-    specs = {value.name: _declared(value, {**(examples or {}), **shapes}.get(value.name)) for value in values}
+def _substituted(spec: TensorSpec, sizes: Mapping[Symbol, Size]) -> TensorSpec:
+    return TensorSpec(spec.name, tuple(dims.substitute(size, sizes) for size in spec.shape), spec.dtype)
+
+
+def _input_specs(
+    values: list[onnx.ValueInfoProto], shapes: Shapes, examples: Shapes | None, bound: Shapes
+) -> list[TensorSpec]:
+    """Those of the inputs that are not `bound` to parameters, whose shapes settle symbols too."""
+    known = {**(examples or {}), **shapes, **bound}
+    specs = {value.name: _declared(value, known.get(value.name)) for value in values}
     sizes: dict[Symbol, Size] = {}
     check_names(shapes, specs)
     for name, shape in shapes.items():
@@ -144,7 +173,9 @@ def _input_specs(values: list[onnx.ValueInfoProto], shapes: Shapes, examples: Sh
             warnings.warn(change, stacklevel=6)
         sizes.update((a, b) for a, b in zip(old.shape, shape, strict=True) if isinstance(a, Symbol))
         specs[name] = TensorSpec(name, tuple(shape), old.dtype)
-    declared = [TensorSpec(s.name, tuple(dims.substitute(x, sizes) for x in s.shape), s.dtype) for s in specs.values()]
+    parameters = [_substituted(specs.pop(name), sizes) for name in bound]
+    sizes.update(solve(parameters, list(map(tuple, bound.values()))))
+    declared = [_substituted(spec, sizes) for spec in specs.values()]
     if examples is None:
         return declared
     if missing := [spec for spec in declared if spec.name not in examples]:

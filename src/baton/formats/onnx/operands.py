@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from baton import dtypes, ir
+from baton import ir
 from baton.dtypes import Array
 from baton.interpreter import StaticValues
+from baton.runtime.artifact import TensorSpec
+from baton.runtime.inputs import checked
 
 Lookup = Callable[[str], Array | None]  # From the name of an input to its value.
 _MOST_ELEMENTS = 16  # Two for each of eight axes. Anything longer is data.
@@ -22,7 +24,11 @@ class OperandValues(StaticValues):
     def _compute(self, node: ir.Expr) -> ir.Steps[Any]:
         if isinstance(node, ir.Var) and node in self._operands:
             value = self._lookup(node.name_hint)
-            return None if value is None else value.astype(dtypes.to_numpy(node.tensor_type.dtype))
+            return (
+                None
+                if value is None
+                else checked(TensorSpec(node.name_hint, value.shape, node.tensor_type.dtype), value)
+            )
         return (yield super()._compute(node))
 
 

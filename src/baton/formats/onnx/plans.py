@@ -1,6 +1,6 @@
 """Putting the nodes of a graph in order, and finding what it reads from the graphs around it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import onnx
@@ -47,11 +47,16 @@ def label(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
 
 
-def plan_graph(graph: onnx.GraphProto, source: str) -> Plan:
-    """Protobuf limits how deep subgraphs nest, and so this recursion."""
+def plan_graph(graph: onnx.GraphProto, source: str, replaced: Container[str] = ()) -> Plan:
+    """An input that has an initializer is a weight, unless it is among the `replaced`.
+
+    Protobuf limits how deep subgraphs nest, and so this recursion.
+    """
     weights: dict[str, Stored] = {tensor.name: tensor for tensor in graph.initializer}
     weights.update((sparse.values.name, sparse) for sparse in graph.sparse_initializer)
-    inputs = [value for value in graph.input if value.name not in weights]
+    inputs = [value for value in graph.input if value.name not in weights or value.name in replaced]
+    for value in inputs:
+        weights.pop(value.name, None)
     return plan_nodes(graph.node, inputs, [value.name for value in graph.output], weights, source)
 
 

@@ -42,6 +42,8 @@ def from_onnx(
         shapes = {name: ir.TensorType(sizes).shape for name, sizes in (shape or {}).items()}
     except AttributeError:
         raise InputError(f"shape must map each input's name to its sizes, not {shape!r}") from None
+    for tensor in model.graph.initializer:  # Scripts list the shapes of all the graph's inputs, weights included.
+        shapes.pop(tensor.name, None)
     weights: dict[str, ir.Constant] = {}
     module = importer.from_onnx(model, shapes, None, "the model", weights)
     if export_node_renamed_model_path:  # Spans have the model's own names, so no node needs another.
