@@ -74,7 +74,8 @@ def _without_inputs(source: ModelImport) -> Imported | None:
 
     if all(value.type.tensor_type.HasField("shape") for value in source.plan.inputs):
         with suppress(_NeedsInputsError, OpenSizeError):
-            return source.convert({}, None, lookup=lookup)
+            imported = source.convert({}, None, lookup=lookup)
+            return None if imported.presumed else imported
     return None
 
 

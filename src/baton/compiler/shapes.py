@@ -7,6 +7,7 @@ from baton.dims import ANY, Dim, Size, Symbol, Unknown
 from baton.errors import OpenSizeError
 from baton.ir import Call, Function, TensorType, TupleType, Type
 from baton.ir.signature import input_specs
+from baton.ops.assumption import conditions_of
 from baton.runtime.artifact import Requirement
 from baton.runtime.inputs import check_names, solve
 
@@ -67,12 +68,7 @@ def input_symbols(main: Function) -> tuple[Symbol, ...]:
 
 def requirements(main: Function) -> tuple[Requirement, ...]:
     """What the type rules had to take on trust, for the model to check when it is given its inputs."""
-    found: dict[dims.Condition, str] = {}
-    for node in ir.post_order(main.body):
-        if isinstance(node, Call):
-            with dims.recording() as conditions:
-                node.attrs.check(*(arg.checked_type for arg in node.args))
-            name = node.attrs.op.name
-            for condition in conditions:
-                found.setdefault(condition, f"node {str(node.span)!r} ({name})" if node.span else name)
-    return tuple(Requirement(condition, layer) for condition, layer in found.items())
+    return tuple(
+        Requirement(condition, f"node {str(call.span)!r} ({call.attrs.op.name})" if call.span else call.attrs.op.name)
+        for condition, call in conditions_of(ir.post_order(main.body)).items()
+    )

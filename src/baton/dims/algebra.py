@@ -315,6 +315,11 @@ def maximum(a: Size, b: Size) -> Size:
     return a if nonnegative(a - b) else b if nonnegative(b - a) else Extreme("max", a, b)
 
 
+def is_negative(x: Size) -> Size:
+    """1 if it is, and otherwise 0. A product with it chooses between two sizes."""
+    return 0 if nonnegative(x) else 1 if nonnegative(-x - 1) else minimum(maximum(-x, 0), 1)
+
+
 def substitute(x: Size, values: Mapping[Symbol, Size]) -> Size:
     return x._substitute(values) if isinstance(x, Dim) and any(s in values for s in x.symbols) else x
 

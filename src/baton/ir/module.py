@@ -14,6 +14,7 @@ from baton.ir.node import DictAttrs, Program
 from baton.ir.rewrite import substitute
 from baton.ir.traversal import free_type_vars, free_vars
 from baton.ir.types import GlobalTypeVar
+from baton.runtime.origin import Origin
 
 
 class _Items(ItemsView[Any, Any]):
@@ -46,6 +47,7 @@ class IRModule(Program):
         self.functions: dict[GlobalVar, Function] = _Table()
         self.type_definitions: dict[GlobalTypeVar, TypeData] = _Table()
         self.attrs = DictAttrs(attrs)
+        self.origin: Origin | None = None  # Only for as long as the module is just what was imported.
         self._globals: dict[str, GlobalVar] = {}
         self._types: dict[str, GlobalTypeVar] = {}
         definitions: list[tuple[Any, Any]] = [*(type_definitions or {}).items(), *(functions or {}).items()]
@@ -63,6 +65,7 @@ class IRModule(Program):
 
     def __setitem__(self, name: str | GlobalVar | GlobalTypeVar, definition: Expr | TypeData) -> None:
         """An expression that is not a function becomes a function of its free variables."""
+        self.origin = None
         if hasattr(definition, "astuple"):
             definition = definition.astuple()
         if isinstance(definition, GlobalVar):

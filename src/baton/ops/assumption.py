@@ -1,10 +1,12 @@
 """What a model was built to rely on, for it to check when it is given its inputs."""
 
-from baton import dims
-from baton.dims import Shape
+from collections.abc import Iterable, Mapping
+
+from baton import dims, ir
+from baton.dims import Condition, Shape
 from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import Gradients, Operator
+from baton.ir import Call, Expr, Fusion, TensorType, operator
+from baton.ops.base import Gradients, Operator, fields_of
 
 
 @operator("baton.assume", Fusion.ELEMWISE)
@@ -28,3 +30,45 @@ class Assume(Operator):
 
     def gradient(self, data: Expr, *, out: Expr, grad: Expr) -> Gradients:
         return [grad]
+
+
+def conditions_of(nodes: Iterable[Expr]) -> dict[Condition, Call]:
+    """What the type rules of `nodes` take on trust, each with the first call that does."""
+    found: dict[Condition, Call] = {}
+    for node in nodes:
+        if isinstance(node, Call) and isinstance(node.op, ir.Op) and node.known_type is not None:
+            with dims.recording() as conditions:
+                node.attrs.check(*(arg.checked_type for arg in node.args))
+            for condition in conditions:
+                found.setdefault(condition, node)
+    return found
+
+
+def keep_conditions(body: Expr, values: Iterable[Expr], used: Iterable[Expr] = ()) -> Expr:
+    """`body`, which also checks the conditions of the `values` that neither it nor `used` computes.
+
+    Sizes that were read off a tensor's type are right only if these hold, whether or not the tensor is needed.
+    """
+    alive = dict.fromkeys(ir.post_order(ir.Tuple([body, *used])))
+    dead, waiting = dict[Expr, None](), list(values)[::-1]
+    while waiting:  # Not into branches and functions, which may never run.
+        node = waiting.pop()
+        is_operator = isinstance(node, Call) and isinstance(node.op, ir.Op)
+        if node not in alive and node not in dead and (is_operator or isinstance(node, ir.Tuple | ir.TupleGetItem)):
+            dead[node] = None
+            waiting += node.children
+    lost = conditions_of(dead)
+    for condition in conditions_of(alive) if lost else ():
+        lost.pop(condition, None)
+    return _assuming(body, lost) if lost else body
+
+
+def _assuming(value: Expr, conditions: Mapping[Condition, Call]) -> Expr:
+    if not isinstance(value.checked_type, TensorType):
+        fields = fields_of(value)
+        return ir.Tuple([_assuming(fields[0], conditions), *fields[1:]]) if fields else value
+    for condition, call in conditions.items():
+        sides = (condition.left, condition.right)
+        assume = Assume(sides, sides[::-1]) if condition.relation == "==" else Assume(sides[:1], sides[1:])
+        value = Call(assume.op, [value], assume, span=call.span)
+    return value

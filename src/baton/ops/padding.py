@@ -37,7 +37,7 @@ class Pad(Movement):
         for old, new in zip(data.shape, shape, strict=True):
             if not dims.at_least(new, 0):
                 raise OpError(f"pad_width removes more than the {old} elements of an axis")
-            if self.pad_mode != "constant" and old != new and not dims.at_least(old, 1):
+            if self.pad_mode != "constant" and old != new and not dims.at_least(old, dims.minimum(new, 1)):
                 raise OpError(f"an empty axis has nothing for {self.pad_mode} padding to repeat")
         return TensorType(shape, data.dtype)
 

@@ -31,6 +31,7 @@ class AboutPool(Operator):
     padding: Any
     layout: str
     ceil_mode: bool = False
+    overhang: bool = False
 
     @property
     def pool(self) -> Pool:

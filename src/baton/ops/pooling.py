@@ -64,7 +64,10 @@ def mean_of(total: Array, count: Array) -> Array:
 
 
 class Pool(Pooling):
-    """Combines what a sliding window sees. `padding` lists the sides before, then those after."""
+    """Combines what a sliding window sees. `padding` lists the sides before, then those after.
+
+    With `overhang`, the window may be wider than the padded input. It then gives one result or none, as in ONNX.
+    """
 
     pool_size: Any = 1
     strides: Any = 1
@@ -80,7 +83,8 @@ class Pool(Pooling):
 
     @property
     def window(self) -> Window:
-        return Window(self.pool_size, self.strides, self.dilation, self.padding, self.ceil_mode)
+        overhang = vars(self).get("overhang", False)
+        return Window(self.pool_size, self.strides, self.dilation, self.padding, self.ceil_mode, overhang)
 
     def spatial_shape(self, spatial: Shape) -> Shape:
         return self.window.output_shape(spatial)
@@ -144,6 +148,8 @@ class Pool(Pooling):
 class MaxPool(Pool):
     """A window that lies on padding alone gives the lowest finite value."""
 
+    overhang: bool = False
+
     def identity(self, dtype: str) -> loops.Expr:
         return loops.const(dtypes.lowest(dtype), dtypes.accumulator(dtype))
 
@@ -166,6 +172,7 @@ class MaxPool(Pool):
 
 class AvgPool(Pool):
     count_include_pad: bool = False
+    overhang: bool = False
 
     def identity(self, dtype: str) -> loops.Expr:
         return loops.const(0, sum_dtype(dtype))

@@ -41,6 +41,13 @@ class _Range(NamedTuple):
     length: Size
 
 
+def from_start(index: Size, size: Size) -> Size:
+    """A position that counts from the end if it is negative, which a symbolic one may be at some sizes only."""
+    if isinstance(size, dims.Symbol) and dims.nonnegative(dims.substitute(index, {size: size + 1})):
+        return index  # It is negative only if `size` is 0.
+    return index + size * dims.is_negative(index)
+
+
 def _slice(begin: Size, end: Size, step: int, size: Size) -> _Range:
     """Python's rules for a slice."""
     low, high = (0, size) if step > 0 else (-1, size - 1)
@@ -48,10 +55,11 @@ def _slice(begin: Size, end: Size, step: int, size: Size) -> _Range:
     def position(index: Size) -> Size:
         if isinstance(index, int) and abs(index) >= ENDLESS and not isinstance(size, int):
             return high if index > 0 else low
-        if not dims.nonnegative(index) and dims.nonnegative(-index) and dims.at_least(-index, 1):
+        if index == size or dims.nonnegative(index):
+            return dims.minimum(index, high)
+        if dims.nonnegative(-index - 1):
             return dims.maximum(index + size, low)
-        dims.at_least(index, 0)
-        return dims.minimum(index, high)
+        return dims.minimum(dims.maximum(from_start(index, size), low), high)
 
     start, stop = position(begin), position(end)
     return _Range(start, step, dims.maximum(dims.ceildiv(stop - start if step > 0 else start - stop, abs(step)), 0))
@@ -85,7 +93,8 @@ class StridedSlice(Movement):
             begin, end = self.begin[i] if i < len(self.begin) else first, self.end[i] if i < len(self.end) else last
             if self.slice_mode == "size":
                 begin = _slice(begin, last, 1, shape[axis]).start
-                end = begin + end if dims.nonnegative(end) else last
+                rest = dims.is_negative(end)
+                end = last if rest == 1 or end is ANY else begin + dims.maximum(end, 0) + rest * shape[axis]
             ranges[axis] = _slice(begin, end, step, shape[axis])
         return ranges
 

@@ -52,6 +52,11 @@ def both_sides(padding: Any, rank: int) -> Any:
     return padding * 2 if len(padding) == rank else padding
 
 
+def is_room(room: Size, size: Size) -> bool:
+    """Whether `room` is never negative, if a symbolic `size` is at least 1."""
+    return dims.nonnegative(room) or (not isinstance(size, int) and dims.nonnegative(room - size + 1))
+
+
 @dataclass(frozen=True)
 class Window:
     size: tuple[int, ...]
@@ -59,6 +64,7 @@ class Window:
     dilation: tuple[int, ...]
     padding: Shape
     ceil_mode: bool = False
+    overhang: bool = False  # Whether it may be wider than the padded input, as that of an ONNX pool may.
 
     def __post_init__(self) -> None:
         if not len(self.size) == len(self.strides) == len(self.dilation) == len(self.padding) / 2:
@@ -98,8 +104,13 @@ class Window:
             room = before + size + after - span
             if self.ceil_mode:  # A last, partial window counts, even if it starts in the padding.
                 room += stride - 1
-            if not dims.at_least(room, 0):
+            elif self.overhang and not is_room(room, size):  # Toward zero, so a window that nearly fits counts.
+                nearly = room + stride - 1
+                room = dims.maximum(room, 0 if is_room(nearly, size) else dims.minimum(nearly, 0))
+            if not dims.at_least(room + stride * self.overhang, 0):
                 raise OpError(f"the window spans {span}, more than the {before + size + after} of the padded input")
+            if self.overhang and not isinstance(size, int):
+                dims.at_least(size, 1)
             counts.append(room // stride + 1)
         return tuple(counts)
 

@@ -6,6 +6,7 @@ This is the compiler's pass: it takes a plain graph, keeps symbolic sizes, and e
 from baton import dims, ir
 from baton.interpreter import StaticValues, known_value
 from baton.ir import Call, Constant, Expr, Rule, Rules, Tuple, rewrite
+from baton.ops.assumption import keep_conditions
 from baton.ops.dynamic import Dynamic, Measure
 from baton.ops.shape import BroadcastTo
 
@@ -42,4 +43,12 @@ def settling() -> Rule:
 
 
 def settle_shapes(body: Expr) -> Expr:
-    return rewrite(body, Rules(settling())) if any(map(depends_on_data, ir.post_order(body))) else body
+    if not any(map(depends_on_data, ir.post_order(body))):
+        return body
+    static, operands = StaticValues(), list[Expr]()
+
+    def settle_call(call: Call) -> Expr | None:
+        operands.extend(call.args)  # Once their values are known, nothing may be left that reads them.
+        return settle(call, static)
+
+    return keep_conditions(rewrite(body, Rules(Rule((Dynamic, Measure), settle_call))), operands)

@@ -7,6 +7,7 @@ from baton import dims, files
 from baton.dims import Condition, Shape, Size, Symbol
 from baton.dtypes import Array
 from baton.runtime.container import MAGIC
+from baton.runtime.origin import Origin
 from baton.target import Target
 
 
@@ -54,6 +55,7 @@ class Artifact:
     weights: Array
     branches: bool = False  # Whether it has branches or loops, so that a step may run any number of times.
     linked_weight_bytes: int = 0  # Those that are inside the `objects`, as they are for the target "c".
+    origin: Origin | None = None
 
     @property
     def weight_bytes(self) -> int:

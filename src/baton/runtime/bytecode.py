@@ -35,6 +35,7 @@ from baton.errors import InputError
 from baton.runtime import memory
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.offloaded import Offloaded
+from baton.runtime.origin import Origin
 from baton.runtime.region import Deferred
 from baton.runtime.values import Layout
 from baton.target import Target
@@ -79,6 +80,7 @@ class Program:
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
     unbound: tuple[TensorSpec, ...] = ()  # The arrays that `unbind` took out.
+    origin: Origin | None = None
 
     @property
     def artifacts(self) -> list[Artifact]:

@@ -1,6 +1,7 @@
 """Writing and reading what the compiler made, be it one graph or a program. docs/reference.md describes the format."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, BinaryIO
@@ -9,7 +10,7 @@ import numpy as np
 
 from baton import dtypes, files
 from baton.dtypes import Array
-from baton.runtime import abi, artifact, container, offloaded
+from baton.runtime import abi, artifact, container, offloaded, origin
 from baton.runtime.artifact import Artifact, describe_tensors, read_tensors
 from baton.runtime.bytecode import Instruction, Program, Routine
 from baton.runtime.container import Contents
@@ -30,13 +31,14 @@ def write(compiled: Compiled, path: files.PathLike) -> None:
 
 
 def dump(compiled: Compiled, file: BinaryIO) -> None:
+    kept = origin.describe(compiled.origin)
     if isinstance(compiled, Artifact):
-        description, code = artifact.describe(compiled), b"".join(compiled.objects)
+        description, code = artifact.describe(compiled) | kept, b"".join(compiled.objects)
         container.write(file, container.GRAPH, description, code, [compiled.weights])
         return
     code = b"".join(unit for region in compiled.regions for unit in _code(region))
     version = container.PARTITIONED if compiled.subgraphs else container.PROGRAM
-    container.write(file, version, _describe(compiled), code, list(_padded(compiled)))
+    container.write(file, version, _describe(compiled) | kept, code, list(_padded(compiled)))
 
 
 def _code(region: Artifact | Deferred | Offloaded) -> tuple[bytes, ...]:
@@ -53,9 +55,10 @@ def read(path: files.PathLike) -> Compiled:
 def load(file: BinaryIO, path: files.PathLike) -> Compiled:
     contents = container.read(file, path)
     with container.interpreting(path):
+        kept = origin.read(contents.description)
         if contents.version == container.GRAPH:
-            return artifact.assemble(contents.description, contents.code, contents.weights)
-        return _assemble(contents)
+            return replace(artifact.assemble(contents.description, contents.code, contents.weights), origin=kept)
+        return replace(_assemble(contents), origin=kept)
 
 
 def _padded(program: Program) -> Iterator[Array]:

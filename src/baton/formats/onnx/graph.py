@@ -18,6 +18,7 @@ from baton.formats.onnx.importer import Importer
 from baton.formats.onnx.naming import Naming
 from baton.formats.onnx.operands import Lookup, OperandValues
 from baton.formats.onnx.plans import plan_graph
+from baton.formats.onnx.presuming import Presumed, origin_of
 from baton.formats.onnx.reader import element_type
 from baton.formats.onnx.registry import DEFAULT_DOMAINS, OLDEST_OPSET
 from baton.formats.onnx.survey import survey
@@ -54,6 +55,7 @@ def from_onnx(
             raise UnsupportedError(f"output {name!r} is {kind_of(value)}; {_ONLY_TENSORS}")
     if constants is not None:
         constants.update(imported.constants)
+    imported.module.origin = origin_of(model, {name: params[name] for name in bound}, imported.presumed)
     return imported.module
 
 
@@ -67,6 +69,7 @@ class Imported:
     module: ir.IRModule  # Gives the `leaves` of the outputs.
     outputs: dict[str, Value]
     constants: dict[str, ir.Constant]
+    presumed: set[Presumed]
 
 
 class ModelImport:
@@ -102,7 +105,7 @@ class ModelImport:
         """`given` holds the inputs that are not declared as tensors, made of variables; `bound`, the constant ones."""
         inputs, bound = dict(given or {}), bound or {}
         tensor_inputs = [value for value in self.plan.inputs if value.name not in inputs]
-        for spec in _input_specs(tensor_inputs, shapes, examples, {name: c.value.shape for name, c in bound.items()}):
+        for spec in input_specs(tensor_inputs, shapes, examples, {name: c.value.shape for name, c in bound.items()}):
             inputs[spec.name] = ir.var(spec.name, shape=spec.shape, dtype=spec.dtype)
         inputs.update(bound)
         params = [leaf for leaf in leaves(inputs.values()) if isinstance(leaf, ir.Var)]
@@ -117,7 +120,7 @@ class ModelImport:
         body = block.enclose(tensors[0] if len(tensors) == 1 else ir.Tuple(tensors))
         main = ir.Function(params, body, body.checked_type, attrs={OUTPUT_NAMES: names})
         weights = {name: self.plan.constants[name] for name in self.plan.weights if name in self.plan.constants}
-        return Imported(ir.IRModule({"main": main}), outputs, weights)
+        return Imported(ir.IRModule({"main": main}), outputs, weights, naming.presumed)
 
 
 def _opset(model: onnx.ModelProto, source: str) -> int:
@@ -154,7 +157,7 @@ def _substituted(spec: TensorSpec, sizes: Mapping[Symbol, Size]) -> TensorSpec:
     return TensorSpec(spec.name, tuple(dims.substitute(size, sizes) for size in spec.shape), spec.dtype)
 
 
-def _input_specs(
+def input_specs(
     values: list[onnx.ValueInfoProto], shapes: Shapes, examples: Shapes | None, bound: Shapes
 ) -> list[TensorSpec]:
     """Those of the inputs that are not `bound` to parameters, whose shapes settle symbols too."""

@@ -12,7 +12,9 @@ from typing import TypeVar
 
 from baton import dims, ir
 from baton.dims import ANY, Shape, Size, Symbol
+from baton.formats.onnx.presuming import Presumed
 from baton.ir import Expr, TensorType, TupleType, Type
+from baton.ops.assumption import Assume, keep_conditions
 from baton.ops.binary import Where
 from baton.ops.dynamic import Measure, required
 from baton.ops.shape import reshape
@@ -34,6 +36,7 @@ class Block:
     bindings: list[tuple[ir.Var, Expr]] = field(default_factory=list)
     symbols: set[Symbol] = field(default_factory=set)
     measured: dict[Expr, Size] = field(default_factory=dict)
+    values: list[Expr] = field(default_factory=list)  # All that its nodes gave, whether or not anything reads them.
     is_plain: bool = True  # Whether no size in it, or in a block within it, depends on data.
     checks: list[Expr] = field(default_factory=list)  # Scalars that are true, or else report a fault.
 
@@ -52,6 +55,7 @@ class Block:
         return tuple(size if self.symbols.isdisjoint(dims.symbols(size)) else ANY for size in shape)
 
     def enclose(self, body: Expr) -> Expr:
+        body = keep_conditions(body, self.values, [value for _, value in self.bindings])
         result = self._type_outside(body.checked_type)
         for param, value in reversed(self.bindings):
             function = typed(ir.Function([param], body, result), ir.FuncType([param.checked_type], result))
@@ -68,6 +72,7 @@ class Naming:
     def __init__(self, taken: Iterable[str]) -> None:
         self._names = Counter(set(taken))
         self._blocks: list[Block] = []
+        self.presumed: set[Presumed] = set()
         self.iterations: list[Expr] = []  # The number of the iteration, for each loop around the node at hand.
 
     @contextmanager
@@ -91,6 +96,7 @@ class Naming:
         """Make a block that has ended a part of the current one."""
         self._blocks[-1].bindings += inner.bindings
         self._blocks[-1].symbols |= inner.symbols
+        self._blocks[-1].values += inner.values
         self._blocks[-1].checks += inner.checks
 
     def require(self, holds: Expr, fault: str) -> None:
@@ -101,12 +107,23 @@ class Naming:
     def named(self, value: Expr, hint: str) -> Expr:
         """`value`, with a symbol for each `Any` in its shape."""
         tensor = value.tensor_type
+        self._blocks[-1].values.append(value)
         if not any(size is ANY for size in tensor.shape):
             return value
         shape = [self._symbol(f"{hint}[{axis}]") if size is ANY else size for axis, size in enumerate(tensor.shape)]
         param = ir.var(hint, shape=shape, dtype=tensor.dtype)
         self._blocks[-1].bindings.append((param, value))
         return param
+
+    def follows_from_inputs(self, size: Size) -> bool:
+        """Whether their shapes decide it, and not their values."""
+        return all(block.symbols.isdisjoint(dims.symbols(size)) for block in self._blocks)
+
+    def presume(self, value: Expr, size: Size, least: Size, kind: Presumed) -> None:
+        """Have the model check that `size >= least`, which the node that reads `value` was converted for."""
+        if not dims.nonnegative(size - least):
+            self.presumed.add(kind)
+            self._blocks[-1].values.append(Assume((size,), (least,))(value))
 
     def measured(self, entries: Sequence[Size | Expr], hint: str) -> Shape:
         """`entries`, with a symbol for each tensor. These hold one integer, and the model reports a negative one."""

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from baton import dims, dtypes
 from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
+from baton.formats.onnx.presuming import Presumed, positive_unless_empty
 from baton.formats.onnx.registry import Ints, Node, as_scalar, converts, like
 from baton.formats.onnx.values import Value
 from baton.ir import Constant, Expr, TupleGetItem, const
@@ -98,6 +99,9 @@ def reshape_to(node: Node, x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
     sizes = node.measured(entries)
     if any(isinstance(size, int) and size < -1 for size in sizes):  # Relay gives these meanings of its own.
         raise OpError(f"{dims.format_shape(sizes)} is not a shape")
+    for size, old in zip_longest(entries, () if allowzero else x.tensor_type.shape[: len(sizes)], fillvalue=0):
+        if isinstance(size, dims.Dim) and size != old:  # As 0 it would stand for the old size, and as -1 for the rest.
+            node.naming.presume(x, size, dims.minimum(old, 1), Presumed.NOT_EMPTY)
     return Reshape(sizes, bool(allowzero))(x)
 
 
@@ -123,7 +127,12 @@ def flatten(node: Node, x: Expr, *, axis: int = 1) -> Expr:
 @converts("Squeeze")
 def squeeze(node: Node, x: Expr, listed: Expr | None = None, *, axes: Ints | None = None) -> Expr:
     """The axes are an attribute before opset 13, and an input since."""
-    return Squeeze((axes if listed is None else node.integers(listed, "axes")) or None)(x)
+    if not (axes := axes if listed is None else node.integers(listed, "axes")):
+        axes = tuple(axis for axis, size in enumerate(x.tensor_type.shape) if size == 1)
+        for size in x.tensor_type.shape:
+            if not isinstance(size, int) and not dims.nonnegative(size - 2):
+                node.naming.presume(x, size * (size - 2), 0, Presumed.NOT_ONE)
+    return Squeeze(axes)(x)
 
 
 @converts("Unsqueeze")
@@ -193,9 +202,18 @@ def slice_(node: Node, x: Expr, starts: Expr, ends: Expr, axes: Expr | None = No
         if isinstance(start, Expr) or isinstance(stop, Expr) or not isinstance(step, int):
             computed.append((axis, as_scalar(start), as_scalar(stop), as_scalar(step)))
         else:
+            start, stop = (_signed(node, x, index, axis) if step > 0 else index for index in (start, stop))
             known.append((axis, start, stop, step))
     x = _known_slice(x, *zip(*known, strict=True)) if known else x
     return _computed_slice(x, *zip(*computed, strict=True)) if computed else x
+
+
+def _signed(node: Node, x: Expr, index: Size, axis: int) -> Size:
+    """`x[-n:]` has `n` elements unless `n` is 0. Attention is recognized only if its sizes are that plain."""
+    if isinstance(index, int) or not positive_unless_empty(-index) or not node.naming.follows_from_inputs(index):
+        return index
+    node.naming.presume(x, -index, 1, Presumed.NOT_EMPTY)
+    return dims.maximum(x.tensor_type.shape[axis] + index, 0)
 
 
 def _computed_slice(x: Expr, along: Ints, starts: Sequence[Expr], ends: Sequence[Expr], steps: Sequence[Expr]) -> Expr:
@@ -223,9 +241,9 @@ def _known_slice(x: Expr, along: Ints, begin: Shape, end: Shape, strides: Ints) 
 
 def _backward_start(start: Size, size: Size) -> Size:
     """Going backwards, ONNX moves a start that lies before the axis to its first element, where Python leaves none."""
-    if not dims.nonnegative(-start - 2):
+    if dims.nonnegative(start + 1):
         return start
-    return 0 if dims.nonnegative(-start - slicing.ENDLESS) else dims.maximum(start + size, 0)
+    return 0 if dims.nonnegative(-start - slicing.ENDLESS) else dims.maximum(slicing.from_start(start, size), 0)
 
 
 @converts("Gather")

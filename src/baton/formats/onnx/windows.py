@@ -9,6 +9,7 @@ from typing import Any
 from baton import dims, dtypes
 from baton.dims import Shape, Size
 from baton.errors import OpenSizeError, OpError, UnsupportedError
+from baton.formats.onnx.presuming import Presumed
 from baton.formats.onnx.reductions import lp_norm
 from baton.formats.onnx.registry import Ints, Node, converts, like
 from baton.ir import Expr, Op, const
@@ -23,7 +24,7 @@ from baton.ops.resampling import ramp
 from baton.ops.scatter import ScatterElements
 from baton.ops.shape import BroadcastTo, Reshape, reshape
 from baton.ops.slicing import slice_axis
-from baton.ops.window import Window
+from baton.ops.window import Window, is_room
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -144,28 +145,32 @@ def conv_transpose(
 
 
 def _window_counts(window: Window, spatial: Shape, ceil_mode: bool) -> Shape:
-    counts = []
-    for size, span, stride, before, after in zip(
-        spatial, window.span, window.strides, window.before, window.after, strict=True
-    ):
-        room = before + size + after - span
-        if ceil_mode:  # A last, partial window counts, unless it starts in the padding.
-            room = dims.minimum(room + stride - 1, dims.maximum(room, before + size - 1))
-        elif isinstance(room, int) and room < 0:  # ONNX rounds toward zero, so a window that nearly fits counts.
-            room += stride - 1
-        if not dims.at_least(room + stride, 0):
-            raise OpError(f"the window spans {span}, more than the {before + size + after} of the padded input")
-        counts.append(room // stride + 1)
-    return tuple(counts)
+    counts = replace(window, ceil_mode=ceil_mode, overhang=True).output_shape(spatial)
+    if not ceil_mode:
+        return counts
+    # A last, partial window counts, unless it starts in the padding.
+    sides = zip(_rooms(window, spatial), window.before, spatial, window.strides, strict=True)
+    return tuple(
+        dims.minimum(room + stride - 1, dims.maximum(room, before + size - 1)) // stride + 1
+        for room, before, size, stride in sides
+    )
+
+
+def _rooms(window: Window, spatial: Sequence[Size]) -> Shape:
+    """How far the window can move on each axis."""
+    sides = zip(window.before, spatial, window.after, window.span, strict=True)
+    return tuple(before + size + after - span for before, size, after, span in sides)
 
 
 def _pooled(name: str, x: Expr, window: Window, counts: Shape, **extra: Any) -> Expr:
     build, (images, channels, *spatial) = _spatial_operator(name, x).build, x.tensor_type.shape
     if 0 in counts:
         return Zeros((images, channels, *counts), x.tensor_type.dtype)()
-    sides = zip(window.before, spatial, window.after, window.span, window.strides, strict=True)
-    whole = tuple((before + size + after - span) // stride + 1 for before, size, after, span, stride in sides)
-    pooled = build(x, window.size, ceil_mode=counts != whole, **_attributes(window), **extra)
+    rooms = _rooms(window, spatial)
+    whole = tuple(room // stride + 1 for room, stride in zip(rooms, window.strides, strict=True))
+    if overhang := not dims.is_fixed(spatial) and not all(map(is_room, rooms, spatial)):
+        whole = _window_counts(window, tuple(spatial), ceil_mode=False)
+    pooled = build(x, window.size, ceil_mode=counts != whole, overhang=overhang, **_attributes(window), **extra)
     for axis, count in enumerate(counts, 2):
         if pooled.tensor_type.shape[axis] != count:
             pooled = slice_axis(pooled, axis, 0, count)
@@ -218,6 +223,8 @@ def pool(
 ) -> list[Expr]:
     window = window_over(x.tensor_type.shape[2:], kernel_shape, pads, strides, dilations, auto_pad)
     counts = _window_counts(window, x.tensor_type.shape[2:], bool(ceil_mode))
+    if not dims.is_fixed(x.tensor_type.shape[2:]):  # An empty batch may be one of empty images.
+        node.naming.presumed.add(Presumed.NOT_EMPTY)
     if node.op_type == "LpPool":
         return [lp_norm(x, p, lambda powers: _whole_means(powers, window, counts) * math.prod(window.size))]
     if node.op_type == "MaxPool":

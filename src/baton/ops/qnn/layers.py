@@ -35,6 +35,7 @@ class QuantizedAvgPool2D(QuantizedUnary, AnyLayout):
     out_layout: str = ""
     ceil_mode: bool = False
     count_include_pad: bool = False
+    overhang: bool = False
 
     def normalize(self) -> dict[str, Any]:
         return dict(AvgPool2D.adopt(self))

@@ -1,0 +1,69 @@
+"""The model that a program was imported from, kept for the shapes at which it is another program.
+
+Symbolic sizes cannot say all that sizes decide. With `x.squeeze()`, a batch of 1 changes a rank, and with it the
+meaning of every axis further on. The program is then compiled for the usual case, and refuses the others. For those,
+the model is imported and compiled again with its shapes fixed.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from baton import dtypes
+from baton.dtypes import Array
+from baton.errors import BatonError, InputError
+
+Run = Callable[[Sequence[Array]], list[Array]]
+Shapes = tuple[tuple[int, ...], ...]
+
+_MAX_VARIANTS = 64
+
+
+@dataclass(frozen=True)
+class Origin:
+    onnx: bytes = field(repr=False)
+    params: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    exact: bool = False
+
+
+def describe(origin: Origin | None) -> dict[str, Any]:
+    """What a file's description gains."""
+    if origin is None:
+        return {}
+    params = {name: [a.dtype.name, a.shape, b64encode(a.tobytes()).decode()] for name, a in origin.params.items()}
+    return {"origin": {"onnx": b64encode(origin.onnx).decode(), "params": params, "exact": origin.exact}}
+
+
+def read(description: Mapping[str, Any]) -> Origin | None:
+    if not (stored := description.get("origin")):
+        return None
+    params = {
+        name: np.frombuffer(b64decode(data), dtypes.to_numpy(dtype)).reshape(shape)
+        for name, (dtype, shape, data) in stored["params"].items()
+    }
+    return Origin(b64decode(stored["onnx"]), params, stored["exact"])
+
+
+def refitting(usual: Run, build: Callable[[Shapes], Run]) -> Run:
+    """`usual`, and for the shapes that it refuses, what `build` makes. The latest of those are kept."""
+    variants: dict[Shapes, Run] = {}
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        shapes = tuple(array.shape for array in arrays)
+        if not (variant := variants.get(shapes)):
+            try:
+                return usual(arrays)
+            except InputError as refusal:
+                try:
+                    variant = build(shapes)
+                except BatonError as error:  # The model itself does not suit these shapes.
+                    raise InputError(str(error)) from refusal
+            if len(variants) >= _MAX_VARIANTS:
+                variants.clear()
+            variants[shapes] = variant
+        return variant(arrays)
+
+    return run
