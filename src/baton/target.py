@@ -19,8 +19,20 @@ _X86_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt")
 _X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _FEATURES = {"x86_64": _X86_V4, "aarch64": ("neon",)}
-# Integer dot products, each with the feature that it builds on. Nothing builds on them.
-_DOT_PRODUCTS = {"x86_64": {"avxvnni": "lzcnt", "avx512vnni": "avx512vl"}, "aarch64": {"dotprod": "neon"}}
+_DOT_PRODUCTS = {"x86_64": ("avxvnni", "avx512vnni"), "aarch64": ("dotprod",)}  # Of integers.
+# What LLVM takes a feature to imply. Baton's dot products need the whole of AVX-512 that came before them.
+_BUILDS_ON = {
+    "ssse3": ("sse3",),
+    "sse4.1": ("ssse3",),
+    "sse4.2": ("sse4.1",),
+    "avx": ("sse4.2",),
+    **dict.fromkeys(("avx2", "fma", "f16c"), ("avx",)),
+    "avx512f": ("avx2", "fma", "f16c"),
+    **dict.fromkeys(("avx512bw", "avx512dq", "avx512vl"), ("avx512f",)),
+    "avxvnni": ("avx2",),
+    "avx512vnni": ("avx512bw", "avx512dq", "avx512vl"),
+    "dotprod": ("neon",),
+}
 _X86_CPUS = {
     name: features
     for features, names in {
@@ -106,7 +118,7 @@ def host() -> Target:
     present = {"neon": True}
     with suppress(RuntimeError):  # LLVM cannot ask every system.
         present |= llvm.get_host_cpu_features()
-    features = tuple(name for name in (*_FEATURES[_arch(triple)], *_DOT_PRODUCTS[_arch(triple)]) if present.get(name))
+    features = tuple(name for name in _known_features(_arch(triple)) if present.get(name))
     target = Target(triple, llvm.get_host_cpu_name(), features)
     return replace(target, l1_bytes=_cache_bytes(1) or target.l1_bytes, l2_bytes=_cache_bytes(2) or target.l2_bytes)
 
@@ -148,15 +160,22 @@ def parse(text: str) -> Target:
     return target
 
 
+def _known_features(arch: str) -> tuple[str, ...]:
+    return (*_FEATURES[arch], *_DOT_PRODUCTS[arch])
+
+
+def _implied(feature: str) -> set[str]:
+    """Itself, and all that it builds on."""
+    return {feature}.union(*map(_implied, _BUILDS_ON.get(feature, ())))
+
+
 def _change_feature(target: Target, change: str) -> Target:
-    chain, name = _FEATURES[target.arch], change.lstrip("+-")
-    needs = {feature: chain[: number + 1] for number, feature in enumerate(chain)}  # Each builds on those before it.
-    needs |= {feature: (*needs[base], feature) for feature, base in _DOT_PRODUCTS[target.arch].items()}
-    if name not in needs:
-        raise BatonError(f"unknown {target.arch} feature {name!r}; choose from {', '.join(needs)}")
+    known, name = _known_features(target.arch), change.lstrip("+-")
+    if name not in known:
+        raise BatonError(f"unknown {target.arch} feature {name!r}; choose from {', '.join(known)}")
     if change.startswith("-"):
-        return replace(target, features=tuple(f for f in target.features if name not in needs[f]))
-    return replace(target, features=tuple(f for f in needs if f in target.features or f in needs[name]))
+        return replace(target, features=tuple(f for f in target.features if name not in _implied(f)))
+    return replace(target, features=tuple(f for f in known if f in target.features or f in _implied(name)))
 
 
 def without_dot_products(target: Target) -> Target:
@@ -185,17 +204,24 @@ def available_cores() -> int:
 
 
 def _cgroup_quotas() -> list[float]:
-    root = Path("/sys/fs/cgroup")
-    sources = [[root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"], [root / "cpu.max"]]
+    """In cores: those of the process's group and of every group above it. A container sees its own as the root."""
+    root, lines = Path("/sys/fs/cgroup"), ["0::/", "0:cpu:/"]
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            if line.startswith("0::/"):  # Every ancestor's limit applies too.
-                group = Path(line.removeprefix("0::/"))
-                sources += [[root / folder / "cpu.max"] for folder in (group, *group.parents)]
+        lines += Path("/proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
+    sources: set[tuple[Path, ...]] = set()
+    for line in lines:
+        controllers, _, path = line.partition(":")[2].partition(":")
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:  # Version 2.
+                sources.add((root / folder / "cpu.max",))
+            elif "cpu" in controllers.split(","):
+                mounted = (root / mount / folder for mount in ("cpu", controllers))
+                sources |= {(each / "cpu.cfs_quota_us", each / "cpu.cfs_period_us") for each in mounted}
     quotas = []
     for files in sources:
         with suppress(OSError, ValueError):
             quota, period = map(int, " ".join(file.read_text() for file in files).split())
-            if quota > 0:
+            if quota > 0 and period > 0:
                 quotas.append(quota / period)
     return quotas

@@ -194,8 +194,8 @@ def test_a_dot_product_builds_on_its_vectors_and_nothing_builds_on_it():
     def features(flags):
         return {*target.parse(f"llvm -mtriple=x86_64-linux-gnu {flags}").features}
 
-    assert features("-mattr=+avxvnni") == features("-mcpu=haswell") | {"avxvnni"}
-    assert features("-mattr=+avx512vnni") == features("-mcpu=cascadelake")
+    assert features("-mattr=+avxvnni") == features("-mattr=+avx2") | {"avxvnni"}
+    assert features("-mattr=+avx512vnni") == features("-mcpu=cascadelake") - {"popcnt", "bmi", "bmi2", "lzcnt"}
     assert features("-mcpu=cascadelake -mattr=-avx512f") == features("-mcpu=haswell")
     assert features("-mcpu=cascadelake -mattr=-avx512vnni") == features("-mcpu=skylake-avx512")
 

@@ -100,7 +100,7 @@ def test_mistakes_are_named(layer):
     [
         "llvm -mcpu=core-avx2 -libs=cblas -keys=cpu -link-params",
         "llvm -target=x86_64-linux-gnu -mcpu=haswell --system-lib",
-        {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mattr": ["+lzcnt"]},
+        {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mattr": ["+lzcnt", "+avx2"]},
         {"cpu": Target("llvm -mtriple=x86_64-linux-gnu -mcpu=znver2", host="llvm")},
     ],
 )

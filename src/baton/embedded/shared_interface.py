@@ -20,8 +20,13 @@ from baton.runtime.artifact import Artifact, TensorSpec
 
 _LARGEST_SIZE, _MOST_THREADS = 2**31 - 1, 1024
 _STATUSES = "ok", "no_memory", "wrong_cpu", "bad_size"
-_CPU_CHECKS = {"avxvnni": "has_avxvnni()", "dotprod": "getauxval(AT_HWCAP) & HWCAP_ASIMDDP"}
-_IMPLIED = ("neon", "f16c", "lzcnt")  # By other features; and older compilers cannot ask about them.
+_CPU_CHECKS = {
+    "avxvnni": "cpuid_bit(7, 1, 0, 4)",
+    "f16c": "cpuid_bit(1, 0, 2, 29)",
+    "lzcnt": "cpuid_bit(0x80000001, 0, 2, 5)",
+    "neon": "1",
+    "dotprod": "(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)",
+}
 
 
 @dataclass(frozen=True)
@@ -127,9 +132,7 @@ int64_t {prefix}_fault_value(void);""")
             *(f"the sizes do not suit {each.layer}: it needs {each.condition}" for each in artifact.requirements),
         ]
         firsts = accumulate((len(step.faults) for step in artifact.steps), initial=len(texts) - 1)
-        checks = [
-            _CPU_CHECKS.get(name, f'__builtin_cpu_supports("{name}")') for name in features if name not in _IMPLIED
-        ]
+        checks = [_CPU_CHECKS.get(name, f'__builtin_cpu_supports("{name}")') for name in features]
         return Template(Path(__file__).with_name("shared_runtime.c").read_text()).substitute(
             {**vars(abi), **vars(abi.Context), **{name.upper(): status for status, name in enumerate(_STATUSES)}},
             PRELUDE=support.prelude(definitions)[0],

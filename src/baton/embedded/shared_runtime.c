@@ -1,5 +1,6 @@
 /* What a shared library has in place of Python: it checks the sizes, and lends each call its memory and threads. */
 #define _GNU_SOURCE
+#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -50,15 +51,56 @@ __attribute__((constructor)) static void survive_fork(void) {
     pthread_atfork(hold, let_go, forget_workers);
 }
 
+/* Reads up to two numbers from a file of a control group, and gives their count. */
+static int read_numbers(const char *mount, const char *group, const char *name, long long numbers[2]) {
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "/sys/fs/cgroup%s%s%s/%s", *mount ? "/" : "", mount, group, name) >= PATH_MAX)
+        return 0;
+    FILE *const file = fopen(path, "re");
+    if (!file)
+        return 0;
+    const int count = fscanf(file, "%lld %lld", numbers, numbers + 1);
+    fclose(file);
+    return count;
+}
+
+/* `cores`, or fewer if the group or one above it has a quota. Version 2 has the empty mount. */
+static long long within_quotas(long long cores, const char *mount, const char *path) {
+    char group[PATH_MAX], *cut;
+    snprintf(group, sizeof group, "%s", strcmp(path, "/") ? path : "");
+    for (;; *cut = 0) {
+        long long limit[3]; /* The quota, and its period. */
+        const int found = *mount ? read_numbers(mount, group, "cpu.cfs_quota_us", limit) > 0 &&
+                                       read_numbers(mount, group, "cpu.cfs_period_us", limit + 1) > 0
+                                 : read_numbers(mount, group, "cpu.max", limit) == 2;
+        if (found && limit[0] > 0 && limit[1] > 0 && limit[0] < cores * limit[1])
+            cores = (limit[0] + limit[1] - 1) / limit[1];
+        if (!(cut = strrchr(group, '/')))
+            return cores;
+    }
+}
+
+/* The same answer as `target.available_cores` in Python. */
 static int32_t available_cores(void) {
     cpu_set_t allowed;
-    long long cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed), quota, period;
-    FILE *const limit = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (limit) {
-        if (fscanf(limit, "%lld %lld", &quota, &period) == 2 && quota > 0 && quota < cores * period)
-            cores = (quota + period - 1) / period;
-        fclose(limit);
+    long long cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
+    cores = within_quotas(within_quotas(cores, "", "/"), "cpu", "/");
+    FILE *const groups = fopen("/proc/self/cgroup", "re");
+    if (!groups)
+        return (int32_t)cores;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, groups);) { /* As in "4:cpu,cpuacct:/a/b". */
+        char *rest = line, listed[256];
+        strsep(&rest, ":");
+        const char *const controllers = strsep(&rest, ":"), *const path = strsep(&rest, "\n");
+        if (!path)
+            continue;
+        snprintf(listed, sizeof listed, ",%s,", controllers);
+        if (strstr(listed, ",cpu,"))
+            cores = within_quotas(within_quotas(cores, "cpu", path), controllers, path);
+        else if (!*controllers)
+            cores = within_quotas(cores, "", path);
     }
+    fclose(groups);
     return (int32_t)cores;
 }
 
@@ -98,9 +140,10 @@ static void release(struct workspace *workspace) {
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-static int has_avxvnni(void) {
-    unsigned a, b, c, d;
-    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+/* For the features that older compilers cannot ask about. The registers are numbered from EAX to EDX. */
+static inline int cpuid_bit(unsigned leaf, unsigned subleaf, int register_number, int bit) {
+    unsigned r[4];
+    return __get_cpuid_count(leaf, subleaf, r, r + 1, r + 2, r + 3) && r[register_number] >> bit & 1;
 }
 #else
 #include <sys/auxv.h>
