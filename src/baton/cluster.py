@@ -32,15 +32,17 @@ def connected(scheduler: Any) -> Iterator[Any]:
             client.close()
 
 
-def wait_for(client: Any, future: Any) -> None:
+def result(client: Any, future: Any) -> Any:
     """Dask would wait for ever for a cluster that has lost all its workers."""
-    from distributed import wait
-
-    while not future.done():
+    patience = _PATIENCE
+    while True:
         try:
-            wait([future], _PATIENCE)
+            return future.result(patience)
         except TimeoutError:
+            if future.status == "error":  # The task's own.
+                raise
             _require_workers(client)
+            patience *= 2 if future.done() else 1  # The answer is large, or the network slow.
 
 
 def _require_workers(client: Any) -> None:

@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from baton import cluster, target
@@ -54,7 +55,7 @@ class Cluster:
             raise ClusterLost(f"the Dask scheduler does not answer: {error}") from error
 
     def _gather(self, trials: Sequence[Trial], deadline: float) -> Iterator[tuple[int, Outcome]]:
-        from distributed import KilledWorker, wait
+        from distributed import KilledWorker
 
         self._survey()
         able = self._matching
@@ -62,16 +63,18 @@ class Cluster:
             self._client.submit(_measure, trial.to_json(), self._timeout, workers=able, pure=False): position
             for position, trial in enumerate(trials)
         }
+        finished = SimpleQueue[Any]()  # `distributed.wait` works only with the process's default client.
+        for future in pending:
+            future.add_done_callback(finished.put)
         while pending and (left := deadline - time.monotonic()) > 0 and set(able) & set(self._matching):
             try:
-                done = wait(list(pending), min(left, 1), "FIRST_COMPLETED").done
-            except TimeoutError:
+                future = finished.get(timeout=min(left, 1))
+            except Empty:
                 self._survey()
                 continue
-            for future in done:
-                position = pending.pop(future)
-                with suppress(KilledWorker, TimeoutError):  # The worker may die with the answer on it.
-                    yield position, Outcome(**future.result(min(left, _GRACE)))
+            position = pending.pop(future)
+            with suppress(KilledWorker, TimeoutError):  # The worker may die with the answer on it.
+                yield position, Outcome(**future.result(min(left, _GRACE)))
         self._client.cancel(list(pending))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -40,8 +41,7 @@ def count_on(
 
     def collect(future: Any) -> None:
         try:
-            cluster.wait_for(client, future)
-            rows, fault = future.result()
+            rows, fault = cluster.result(client, future)
         except BatonError:
             raise
         except Exception as error:
@@ -53,15 +53,19 @@ def count_on(
         ]
         totals[:] = map(Statistics.merge, totals, found) if totals else found
 
+    def submit(function: Callable[..., Any], *arguments: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # It advises scattering.
+            return client.submit(function, *arguments, workers=workers, allow_other_workers=True, pure=False)
+
     with cluster.connected(scheduler) as client:
         workers, pending, count = cluster.usable_workers(client), deque[Any](), 0
-        job = client.scatter(_describe(module, watches), workers, broadcast=True, hash=False)
+        # Scattered data dies with its worker, whereas the scheduler can run a task again.
+        job = submit(str, _describe(module, watches))
         for shard in _shards(samples):
             if len(pending) >= 2 * len(workers):  # The data set need not fit in anyone's memory.
                 collect(pending.popleft())
-            pending.append(
-                client.submit(_count, job, shard, threads, workers=workers, allow_other_workers=True, pure=False)
-            )
+            pending.append(submit(_count, job, shard, threads))
             count += len(shard)
         while pending:
             collect(pending.popleft())
