@@ -21,7 +21,7 @@ from baton.errors import BatonError, InputError, ScheduleError
 from baton.runtime import abi, memory, native
 from baton.runtime.abi import Context
 from baton.runtime.ndarray import NDArray, from_dlpack
-from baton.runtime.pool import shared_pool
+from baton.runtime.pool import Teams, shared_pool
 from baton.te.buffers import Buffer
 from baton.te.kernel import Kernel
 from baton.te.native import Emitter
@@ -32,7 +32,7 @@ _ENTRY = "baton_kernel"
 _MOST_PLANS = 256
 
 
-class Procedure:
+class Procedure(native.Bound):
     """Takes an array or a number for each parameter, and writes the outputs in place. Threads may share it."""
 
     def __init__(self, function: PrimFunc, target: machines.Target, threads: int | None = None) -> None:
@@ -61,8 +61,15 @@ class Procedure:
         library = native.link([*self._objects, *self._outcalls.units], [_ENTRY], self._outcalls.imports)
         return abi.FUNCTION(library[_ENTRY]), library
 
+    @cached_property
+    def _teams(self) -> Teams:
+        return shared_pool().teams(self._threads)
+
+    def __deepcopy__(self, _: object) -> Procedure:
+        return self  # Nothing about it changes.
+
     def __call__(self, *args: Any) -> None:
-        function, pool, entry = self.function, shared_pool(), self._entry[0]
+        function, pool, (entry, _library) = self.function, shared_pool(), self._entry
         if len(args) != len(function.params):
             names = ", ".join(param.name for param in function.params)
             raise InputError(f"{function.name} takes {len(function.params)} arguments ({names}), not {len(args)}")
@@ -73,12 +80,12 @@ class Procedure:
         arena = self._arena(offsets[-1] + self._threads * thread_bytes)
         *scratch, end = (arena.ctypes.data + offset for offset in offsets)
         words = [*(array.ctypes.data for array in arrays), *scratch, *sizes]
-        team = pool.acquire(self._threads)
-        context = (ctypes.c_int64 * Context.WORDS)(pool.launch, pool.clock, 0, 0, team, end, thread_bytes)
+        team = self._teams.acquire()
+        context = (ctypes.c_int64 * Context.WORDS)(pool.launch, pool.clock, 0, 0, team.address, end, thread_bytes)
         try:
             status = entry(context, (ctypes.c_int64 * len(words))(*words))
         finally:
-            pool.release(self._threads, team)
+            self._teams.release(team)
             self._arenas.append(arena)
         if status == RAISED:
             raise self._outcalls.raised(ctypes.addressof(context))

@@ -15,8 +15,9 @@ from baton.dtypes import Array
 
 _UINT, _BFLOAT = 1, 4
 _HOST_DEVICES = (1, 3, 11)  # The CPU, and its memory as CUDA and ROCm pin it.
+_VERSIONED = b"dltensor_versioned"
 # Where the code of the element type lies in each kind of capsule. Its width in bits follows it.
-_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+_CODE_OFFSETS = {b"dltensor": 20, _VERSIONED: 52}
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -45,10 +46,16 @@ def to_numpy(source: Any) -> Array:
             capsule = source.__dlpack__(max_version=(1, 0))
         except TypeError:  # It keeps to the protocol as it was before it had versions.
             capsule = source.__dlpack__()
-    is_bfloat = _recode(capsule, _BFLOAT, _UINT)
+    is_bfloat, is_versioned = _recode(capsule, _BFLOAT, _UINT), _capsule_name(capsule) == _VERSIONED
     holder: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
-    array = np.from_dlpack(holder)
+    array = np.from_dlpack(holder) if is_versioned else _writable(np.from_dlpack(holder))
     return array.view(dtypes.to_numpy("bfloat16")) if is_bfloat else array
+
+
+def _writable(array: Array) -> Array:
+    """Only a versioned capsule can say that it is read-only, and NumPy takes every other to be so."""
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
 class _BrainFloats(np.ndarray[Any, Any]):

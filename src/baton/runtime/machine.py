@@ -14,6 +14,7 @@ from baton.dtypes import Array
 from baton.errors import BatonError, InputError
 from baton.runtime.artifact import Artifact
 from baton.runtime.bytecode import Program, Routine
+from baton.runtime.native import Bound
 from baton.runtime.offloaded import Offloaded, OffloadedRegion
 from baton.runtime.region import Deferred, DeferredRegion, Region
 from baton.runtime.values import Cell, Constructed
@@ -34,7 +35,7 @@ class _Linked:
 
 
 @dataclass(eq=False, slots=True, repr=False)
-class Closure:
+class Closure(Bound):
     linked: _Linked
     captured: Sequence[Any]
 

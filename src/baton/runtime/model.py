@@ -1,5 +1,6 @@
 """A compiled model, ready to run."""
 
+import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -26,11 +27,11 @@ _MAX_THREADS = 1024
 class CompiledModel:
     """Native code and its weights. Any number of threads may call `run` at once.
 
-    `baton.compile` and `baton.load_compiled` make one.
+    `baton.compile` and `baton.load_compiled` make one. It can be pickled, to send it to another process.
     """
 
     def __init__(self, program: Compiled, threads: int | None = None) -> None:
-        self._artifact = program
+        self._artifact, self._threads_asked = program, threads
         self._threads = thread_count(threads)
         self._obstacle = target.obstacle(program.target)  # A model for another machine can still be saved.
         if not self._obstacle:
@@ -57,6 +58,17 @@ class CompiledModel:
         """Write a `.baton` file, for `baton.load_compiled`."""
         storage.write(self._artifact, path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unless a number of threads was asked for, the process that gets it uses the cores that it has."""
+        storage.dump(self._artifact, file := io.BytesIO())
+        return _unpickled, (file.getvalue(), self._threads_asked)
+
+    def __deepcopy__(self, _: object = None) -> "CompiledModel":
+        """The code and the weights never change, so the two share them."""
+        return CompiledModel(self._artifact, self._threads_asked)
+
+    __copy__ = __deepcopy__
+
     def __repr__(self) -> str:
         def listed(specs: tuple[TensorSpec, ...]) -> str:
             return ", ".join(f"{spec.name}: {spec}" for spec in specs)
@@ -68,6 +80,10 @@ class CompiledModel:
             raise BatonError(f"this model cannot run here: {self._obstacle}")
         outputs = (main or self._main)(gather(self._artifact.inputs, inputs))
         return dict(zip(self.output_names, map(shareable, outputs)))  # noqa: B905 (a keyword costs a tenth of a call)
+
+
+def _unpickled(content: bytes, threads: int | None) -> CompiledModel:
+    return CompiledModel(storage.load(io.BytesIO(content), "the pickled model"), threads)
 
 
 def _open(compiled: Compiled, threads: int) -> list[AnyRegion]:

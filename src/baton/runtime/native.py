@@ -1,23 +1,39 @@
 """Linking machine code into this process, with no system linker."""
 
+import ctypes
 from collections.abc import Iterable, Mapping
+from typing import NoReturn
 
 import llvmlite.binding as llvm
 
 from baton.errors import BatonError
 
 
-class Library:
-    """Linked code, by the names of its exports. It is unloaded when this object goes."""
+class Bound:
+    """It holds addresses or threads of this process, so it can be neither pickled nor copied."""
 
-    def __init__(self, engine: llvm.LLJIT, tracker: llvm.ResourceTracker) -> None:
-        self._engine, self._tracker = engine, tracker
+    __slots__ = ()
+
+    def __reduce__(self) -> NoReturn:
+        raise BatonError(
+            f"a {type(self).__name__} holds native code that is linked into this process, and cannot be pickled or "
+            "copied; pass the compiled model, library or executable that it came from"
+        )
+
+
+class Library(Bound):
+    """Linked code, by the names of its exports. It is unloaded when this object goes, so a caller has to hold it."""
+
+    def __init__(self, tracker: llvm.ResourceTracker) -> None:
+        self._tracker = tracker  # It keeps its engine alive.
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
 
-    def __del__(self) -> None:
-        self._tracker.detach()  # The engine frees everything, in the right order.
+    def kept_forever(self) -> "Library":
+        """For code that other code calls, and that may still be running while the interpreter shuts down."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        return self
 
 
 def link(units: Iterable[bytes | str], exports: Iterable[str], imports: Mapping[str, int] | None = None) -> Library:
@@ -34,6 +50,6 @@ def link(units: Iterable[bytes | str], exports: Iterable[str], imports: Mapping[
     for name in exports:
         builder.export_symbol(name)
     try:
-        return Library(engine, builder.link(engine, "library"))
+        return Library(builder.link(engine, "library"))
     except RuntimeError as error:
         raise BatonError(f"the compiled code cannot be linked into this process: {error}") from error

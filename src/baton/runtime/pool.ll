@@ -4,7 +4,7 @@
 ; from the others' shares once its own is done. The caller waits only for workers that have joined the loop, never
 ; for one that is asleep or has lost its core.
 
-%Share = type { i64, i64, [14 x i64] }  ; next task, end
+%Share = type { i64, i64, i64, [13 x i64] }  ; next task, end, the member's thread
 %Team = type {
   i64,            ;  0 members
   i64,            ;  1 epoch: counts the loops
@@ -13,7 +13,7 @@
   ptr,            ;  4 words
   ptr,            ;  5 context
   i64,            ;  6 status
-  [9 x i64],
+  [9 x i64],      ;  7 the first is set when the workers are to end
   i64,            ;  8 door: 1 while the loop may be joined, plus 2 for each worker inside
   i64,            ;  9 the last member number given out
   [14 x i64],
@@ -23,7 +23,7 @@
 }
 
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_detach(i64)
+declare i32 @pthread_join(i64, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
@@ -106,6 +106,7 @@ define internal ptr @work(ptr %team) {
 start:
   %epoch.at = getelementptr %Team, ptr %team, i64 0, i32 1
   %sleepers.at = getelementptr %Team, ptr %team, i64 0, i32 2
+  %ending.at = getelementptr %Team, ptr %team, i64 0, i32 7
   %door.at = getelementptr %Team, ptr %team, i64 0, i32 8
   %numbers.at = getelementptr %Team, ptr %team, i64 0, i32 9
   %mutex = getelementptr %Team, ptr %team, i64 0, i32 11
@@ -121,7 +122,7 @@ poll:
   %turn = phi i64 [0, %idle], [%turn.next, %spin], [%turn.next, %check]
   %epoch = load atomic i64, ptr %epoch.at acquire, align 8
   %news = icmp ne i64 %epoch, %seen
-  br i1 %news, label %enter, label %spin
+  br i1 %news, label %heed, label %spin
 spin:
   call void @relax(i64 %turn)
   %turn.next = add i64 %turn, 1
@@ -146,6 +147,12 @@ awake:
   atomicrmw sub ptr %sleepers.at, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %idle
+heed:
+  %ending = load atomic i64, ptr %ending.at monotonic, align 8
+  %dismissed = trunc i64 %ending to i1
+  br i1 %dismissed, label %end, label %enter
+end:
+  ret ptr null
 enter:
   %door = atomicrmw add ptr %door.at, i64 2 acq_rel
   %open = trunc i64 %door to i1
@@ -169,16 +176,54 @@ start:
   call i32 @pthread_cond_init(ptr %wake, ptr null)
   br label %test
 test:
-  %count = phi i64 [1, %start], [%count.next, %detach]
+  %count = phi i64 [1, %start], [%count.next, %note]
   %more = icmp slt i64 %count, %members
   br i1 %more, label %create, label %done
 create:
   %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @work, ptr %team)
   %created = icmp eq i32 %error, 0
-  br i1 %created, label %detach, label %done
-detach:
+  br i1 %created, label %note, label %done
+note:
   %handle = load i64, ptr %thread
-  call i32 @pthread_detach(i64 %handle)
+  %handle.at = getelementptr %Team, ptr %team, i64 0, i32 13, i64 %count, i32 2
+  store i64 %handle, ptr %handle.at
+  %count.next = add i64 %count, 1
+  br label %test
+done:
+  ret void
+}
+
+; Wake the sleepers, once the epoch has moved on. The mutex waits for one who is between looking and sleeping.
+define internal void @wake_all(ptr %team) {
+  %mutex = getelementptr %Team, ptr %team, i64 0, i32 11
+  %wake = getelementptr %Team, ptr %team, i64 0, i32 12
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_broadcast(ptr %wake)
+  ret void
+}
+
+; End the workers of an idle team and wait for them, after which its memory may go.
+define void @stop_team(ptr %team) {
+start:
+  %members = load i64, ptr %team
+  %epoch.at = getelementptr %Team, ptr %team, i64 0, i32 1
+  %ending.at = getelementptr %Team, ptr %team, i64 0, i32 7
+  store atomic i64 1, ptr %ending.at monotonic, align 8
+  atomicrmw add ptr %epoch.at, i64 1 seq_cst
+  call void @wake_all(ptr %team)
+  br label %test
+test:
+  %count = phi i64 [1, %start], [%count.next, %join]
+  %more = icmp slt i64 %count, %members
+  br i1 %more, label %find, label %done
+find:
+  %handle.at = getelementptr %Team, ptr %team, i64 0, i32 13, i64 %count, i32 2
+  %handle = load i64, ptr %handle.at
+  %started = icmp ne i64 %handle, 0
+  br i1 %started, label %join, label %done
+join:
+  call i32 @pthread_join(i64 %handle, ptr null)
   %count.next = add i64 %count, 1
   br label %test
 done:
@@ -240,11 +285,7 @@ publish:
   %asleep = icmp ne i64 %sleepers, 0
   br i1 %asleep, label %rouse, label %help
 rouse:
-  %mutex = getelementptr %Team, ptr %team, i64 0, i32 11
-  %wake = getelementptr %Team, ptr %team, i64 0, i32 12
-  call i32 @pthread_mutex_lock(ptr %mutex)
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_broadcast(ptr %wake)
+  call void @wake_all(ptr %team)
   br label %help
 help:
   call void @drain(ptr %team, i64 0)

@@ -1,4 +1,4 @@
-"""The process's threads. All models share them, and each call in progress has a team to itself."""
+"""The threads. Each call in progress has a team to itself, and teams end with the last model that uses them."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 from string import Template
+from weakref import WeakValueDictionary
 
 from baton import target
 from baton.runtime import memory, native
@@ -42,31 +43,57 @@ def source(machine: target.Target) -> str:
 
 
 class Pool:
+    """The pool's code, and the teams of each size that is in use."""
+
     def __init__(self) -> None:
-        self._library = native.link([source(target.host())], ["launch", "clock_ns", "start_team"])
-        self.launch, self.clock = self._library["launch"], self._library["clock_ns"]
-        self._start_team = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._library["start_team"])
-        self._idle: defaultdict[tuple[int, frozenset[int] | None], list[int]] = defaultdict(list)
-        os.register_at_fork(after_in_child=self._idle.clear)  # The child has none of the parent's workers.
-        _keep_forever(self)
+        library = native.link([source(target.host())], ["launch", "clock_ns", "start_team", "stop_team"]).kept_forever()
+        self.launch, self.clock = library["launch"], library["clock_ns"]
+        self.start_team = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library["start_team"])
+        self.stop_team = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["stop_team"])
+        self.generation = 0  # Counts the forks that led to this process.
+        self._teams = WeakValueDictionary[int, Teams]()
+        os.register_at_fork(after_in_child=self._forget_workers)
 
-    def acquire(self, threads: int) -> int:
-        """The address of a team that is the caller's until `release`."""
+    def teams(self, threads: int) -> "Teams":
+        """They last as long as someone holds them."""
+        return self._teams.setdefault(threads, Teams(self, threads))
+
+    def _forget_workers(self) -> None:
+        """A child has none of its parent's."""
+        self.generation += 1
+
+
+class Team:
+    """A caller's workers. They end with this object."""
+
+    def __init__(self, pool: Pool, threads: int) -> None:
+        self._pool, self.generation = pool, -1  # There is nothing to stop if the memory is refused.
+        self._memory = memory.allocate(TEAM_BYTES + threads * SHARE_BYTES)
+        self.address: int = self._memory.ctypes.data
+        self.generation = pool.generation
+        pool.start_team(self.address, threads)
+
+    def __del__(self) -> None:
+        if self.generation == self._pool.generation:
+            self._pool.stop_team(self.address)
+
+
+class Teams:
+    """The idle teams of one size."""
+
+    def __init__(self, pool: Pool, threads: int) -> None:
+        self._pool, self._threads = pool, threads
+        self._idle = defaultdict[tuple[int, frozenset[int] | None], list[Team]](list)
+
+    def acquire(self) -> Team:
+        """It is the caller's until `release`."""
         try:
-            return self._idle[threads, _placement.cpus].pop()
+            return self._idle[self._pool.generation, _placement.cpus].pop()
         except IndexError:
-            team = memory.allocate(TEAM_BYTES + threads * SHARE_BYTES)
-            _keep_forever(team)
-            self._start_team(team.ctypes.data, threads)
-            return team.ctypes.data
+            return Team(self._pool, self._threads)
 
-    def release(self, threads: int, team: int) -> None:
-        self._idle[threads, _placement.cpus].append(team)
-
-
-def _keep_forever(thing: object) -> None:
-    """Workers may still be spinning while the interpreter shuts down, so their code and data must outlive it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    def release(self, team: Team) -> None:
+        self._idle[team.generation, _placement.cpus].append(team)
 
 
 _pool: Pool | None = None

@@ -58,12 +58,12 @@ class Region:
         self._workspaces: list[_Workspace] = []
         self._weights = artifact.weights.ctypes.data
         self._pool = shared_pool()
+        self._teams = self._pool.teams(threads)
 
     @cached_property
     def entry(self) -> tuple[Callable[..., int], native.Library]:
         """Linked on first use: a program may never reach some of its regions."""
-        self._poller = signals.poller() if self.artifact.branches else None
-        imports = {abi.POLL: self._poller[abi.POLL]} if self._poller else {}
+        imports = {abi.POLL: signals.poller()[abi.POLL]} if self.artifact.branches else {}
         library = native.link(self.artifact.objects, [abi.ENTRY], imports)
         return abi.FUNCTION(library[abi.ENTRY]), library
 
@@ -94,9 +94,9 @@ class Region:
         workspace = self._workspace(plan.arena_bytes + threads * plan.thread_bytes)
         timing = 0 if times is None else times.ctypes.data
         workspace.set_words(*addresses, self._weights, workspace.address, timing, *plan.sizes.values(), timing != 0)
-        team, context = pool.acquire(threads), workspace.context
+        team, context = self._teams.acquire(), workspace.context
         memory_end, first_poll = workspace.address + plan.arena_bytes, self.artifact.branches and signals.first_poll()
-        _SET_CONTEXT(context, 0, pool.launch, pool.clock, 0, 0, team, memory_end, plan.thread_bytes, first_poll)
+        _SET_CONTEXT(context, 0, pool.launch, pool.clock, 0, 0, team.address, memory_end, plan.thread_bytes, first_poll)
         try:
             if status := entry[0](context, workspace.words):
                 if status == abi.INTERRUPTED:
@@ -105,7 +105,7 @@ class Region:
                 fault = step.faults[status - 1].format(context[Context.FAULT_VALUE])
                 raise InputError(f"{fault}, in {', '.join(map(repr, step.layers or step.operators))}")
         finally:
-            pool.release(threads, team)
+            self._teams.release(team)
             self._workspaces.append(workspace)
         return outputs
 

@@ -63,10 +63,10 @@ go_on:
 
 @cache
 def poller() -> native.Library:
-    """Exports `abi.POLL`. Whoever links against it keeps it."""
+    """Exports `abi.POLL`."""
     text = _POLL.substitute(vars(Context), NAME=abi.POLL, CLOCK=_CLOCK, INTERVAL=_INTERVAL_NS)
     python = {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON}
-    return native.link([text], [abi.POLL], python)
+    return native.link([text], [abi.POLL], python).kept_forever()
 
 
 def first_poll() -> int:

@@ -42,11 +42,12 @@ class AOTExecutorFactoryModule:
         if self._library is None:
             self._model = compile_graph(ir_mod, target)
         makers = dict.fromkeys(("default", libmod_name), self._start)
-        library = self._library
-        lister = (
-            (lambda _: library.entry_source + library.code.whole_source) if library else graph_lister(ir_mod, target)
-        )
+        lister = self._c_source if self._library else graph_lister(ir_mod, target)
         self.lib = self.module = Module({**makers, "get_source": lister}, self)
+
+    def _c_source(self, _language: str) -> str:
+        library = library_of(self)
+        return library.entry_source + library.code.whole_source
 
     def _generate(self, target: targets.Target) -> library_format.Library:
         prefix = library_format.mangled(self.libmod_name)

@@ -11,11 +11,11 @@ from baton import dims
 from baton.errors import BatonError, FormatError
 from baton.files import PathLike
 from baton.formats import parameters
-from baton.relay.backend.graph_executor import library_of
+from baton.relay.backend.graph_executor import start
 from baton.relay.backend.library import Module
 from baton.runtime import CompiledModel, storage
 from baton.runtime.bytecode import Program, Routine
-from baton.runtime.ndarray import NDArray, array
+from baton.runtime.ndarray import Device, NDArray, array
 
 
 @dataclass
@@ -26,6 +26,16 @@ class _Content:
 
     def save(self, path: PathLike) -> None:
         storage.write(self.program, path)
+
+    def start(self, *devices: Device) -> Module:
+        return start(CompiledModel(self.program), *devices)
+
+    def __getstate__(self) -> bytes:
+        storage.dump(self.program, file := io.BytesIO())
+        return file.getvalue()
+
+    def __setstate__(self, bytecode: bytes) -> None:
+        self.program = Executable.load_exec(bytecode)._content.program
 
 
 class Executable:
@@ -50,9 +60,7 @@ class Executable:
             )
         }
         if self._content.program.is_model:  # It may as well be what `relay.build` exported.
-            functions["default"] = lambda *devices: library_of(CompiledModel(self._content.program))["default"](
-                *devices
-            )
+            functions["default"] = self._content.start
         return Module(functions, self._content)
 
     module = mod
@@ -64,8 +72,7 @@ class Executable:
 
     def save(self) -> tuple[bytearray, Module]:
         """The arguments of `load_exec`."""
-        storage.dump(self._content.program, file := io.BytesIO())
-        return bytearray(file.getbuffer()), self.lib
+        return bytearray(self._content.__getstate__()), self.lib
 
     @staticmethod
     def load_exec(bytecode: bytes | bytearray, lib: Module | None = None) -> Executable:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -142,10 +143,16 @@ def graph_json(model: CompiledModel) -> str:
     return json.dumps({"nodes": nodes, "arg_nodes": list(range(len(inputs)))}, indent=1)
 
 
+def _start_debugging(model: CompiledModel, _name: str, *devices: Device) -> Module:
+    return start(model, *devices)
+
+
 def library_of(model: CompiledModel, name: str = "default", **functions: Callable[..., Any]) -> Module:
-    makers: dict[str, Callable[..., Module]] = dict.fromkeys(("default", name), lambda *devices: start(model, *devices))
-    makers["debug_create"] = lambda _name, *devices: start(model, *devices)
-    return Module({**makers, **functions, "get_graph_json": lambda: graph_json(model), "get_graph_params": dict}, model)
+    """No function of it is a lambda, so that it can be pickled."""
+    makers: dict[str, Callable[..., Module]] = dict.fromkeys(("default", name), partial(start, model))
+    makers["debug_create"] = partial(_start_debugging, model)
+    described = {"get_graph_json": partial(graph_json, model), "get_graph_params": dict}
+    return Module({**makers, **functions, **described}, model)
 
 
 class GraphExecutorFactoryModule:

@@ -21,6 +21,7 @@ from baton.relay.backend.pipeline_plan import Output, Plan, StagePlan
 from baton.runtime import CompiledModel
 from baton.runtime.inputs import checked
 from baton.runtime.model import program_of
+from baton.runtime.native import Bound
 from baton.runtime.ndarray import NDArray, require_cpu
 from baton.runtime.pipeline import Conveyor, Stage, Values
 from baton.runtime.storage import Compiled
@@ -104,7 +105,7 @@ def export_library(factory: PipelineExecutorFactoryModule, directory_path: PathL
     return factory.export_library(directory_path)
 
 
-class PipelineModule:
+class PipelineModule(Bound):
     """Set the inputs and `run`, as often as you like; `get_output` gives the outputs of each run in turn.
 
     Its threads end with `close`, at the end of a `with` block, or when nothing refers to it.

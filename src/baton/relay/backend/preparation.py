@@ -1,6 +1,7 @@
 """From a module as its author wrote it to one that the compiler takes."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from baton import embedded, ir
@@ -16,6 +17,7 @@ from baton.relay.backend import targets
 from baton.relay.backend.binding import bind_params_by_name
 from baton.relay.expr import TupleWrapper
 from baton.runtime import CompiledModel
+from baton.target import Target
 
 
 def as_module(program: Any) -> IRModule:
@@ -61,10 +63,12 @@ def compile_graph(module: IRModule, target: Any) -> CompiledModel:
 
 def graph_lister(module: IRModule, target: Any) -> Callable[[str], str]:
     """A function that gives the code of `compile_graph`, as it would be made now, in the language that is named."""
-    machine, exact = targets.resolve(target), is_exact()
-    if machine.scalar:
-        return lambda _: embedded.generate(for_compiler(module, target)).whole_source
-    return lambda language: listing(for_compiler(module, target), machine, exact, language)
+    return partial(_listed, module, target, targets.resolve(target), is_exact())
+
+
+def _listed(module: IRModule, target: Any, machine: Target, exact: bool, language: str) -> str:
+    prepared = for_compiler(module, target)
+    return embedded.generate(prepared).whole_source if machine.scalar else listing(prepared, machine, exact, language)
 
 
 def is_exact() -> bool:

@@ -37,6 +37,14 @@ class KernelModule(Module):
     def __call__(self, *args: Any) -> Any:
         return self.entry_func(*args)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, ({"target": str(self._target), **self._stored()}, "the pickled module")
+
+    def __deepcopy__(self, _: object = None) -> "KernelModule":
+        return KernelModule(self._functions, self._target, self._stored)
+
+    __copy__ = __deepcopy__
+
     def get_source(self, fmt: str = "") -> str:
         """LLVM IR, or with "asm" assembly."""
         texts = [function.source for function in self._functions.values() if isinstance(function, Procedure)]
@@ -84,7 +92,10 @@ def _for_device(programs: Mapping[str, Any], target: targets.Target) -> KernelMo
 
 
 def load_kernel(path: PathLike) -> KernelModule:
-    stored = kernel_files.read(path)
+    return _restored(kernel_files.read(path), path)
+
+
+def _restored(stored: Mapping[str, Any], path: PathLike) -> KernelModule:
     with interpreting(path):
         target = targets.Target(stored["target"])
         if "programs" not in stored:

@@ -13,11 +13,12 @@ from baton.runtime import machine, values
 from baton.runtime.bytecode import Routine
 from baton.runtime.machine import Closure
 from baton.runtime.model import thread_count
+from baton.runtime.native import Bound
 from baton.runtime.ndarray import Device, NDArray, require_cpu
 from baton.runtime.values import ADT
 
 
-class VirtualMachine:
+class VirtualMachine(Bound):
     """A function keeps the inputs that it was last given. Its results are new arrays, the caller's to keep."""
 
     NAIVE_ALLOCATOR, POOLED_ALLOCATOR = 1, 2  # For `memory_cfg`. Each region has an arena either way.
