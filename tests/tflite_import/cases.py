@@ -6,7 +6,6 @@ from tflite_import.building import RELU, RELU6, RELU_N1_TO_1, SAME, TANH, VALID,
 FLOAT, SIGNED, ALL = ("float32",), ("float32", "int8"), ("float32", "int8", "uint8")
 WEIGHTED = (*ALL, "dynamic")  # That is, floats with int8 weights.
 CASES = {}
-NEARLY = set()  # Within 1 in the last place. All other integers are exact.
 
 
 class Maker:
@@ -48,13 +47,11 @@ class Maker:
         return {"padding": self.pick(SAME, VALID), "strideH": self.pick(1, 2), "strideW": self.pick(1, 2, 3)}
 
 
-def case(names, kinds=ALL, nearly=()):
+def case(names, kinds=ALL):
     def register(function):
         for name in names.split():
             for kind in kinds:
-                CASES[key := f"{name}-{function.__name__}-{kind}"] = name, kind, function
-                if kind in nearly:
-                    NEARLY.add(key)
+                CASES[f"{name}-{function.__name__}-{kind}"] = name, kind, function
         return function
 
     return register
@@ -106,7 +103,7 @@ def pool(m, name):
     return Op(name, [x], [m.like(x)], ("Pool2D", options))
 
 
-@case("RESIZE_BILINEAR", nearly=["uint8"])
+@case("RESIZE_BILINEAR")
 @case("RESIZE_NEAREST_NEIGHBOR")
 def resize(m, name):
     x, options = m.t(2, 5, 6, 3), m.pick({}, {"alignCorners": True}, {"halfPixelCenters": True})
@@ -175,7 +172,7 @@ def of_positives(m, name):
 
 
 @case("LOGISTIC SOFTMAX TANH L2_NORMALIZATION")
-@case("LOG_SOFTMAX", nearly=["int8", "uint8"])
+@case("LOG_SOFTMAX")
 def normalized(m, name):
     scale, zero = {"LOG_SOFTMAX": (1 / 16, 127), "TANH": (1 / 128, 0), "L2_NORMALIZATION": (1 / 128, 0)}.get(
         name, (1 / 256, -128)
@@ -352,7 +349,7 @@ def sizes(m, name):
     )
 
 
-@case("UNIDIRECTIONAL_SEQUENCE_LSTM", SIGNED)
+@case("UNIDIRECTIONAL_SEQUENCE_LSTM", (*SIGNED, "dynamic"))
 def lstm(m, name):
     is_time_major, is_coupled = m.pick(False, True), m.pick(False, False, True)
     has_extras = m.is_float and m.pick(False, True)
@@ -361,20 +358,22 @@ def lstm(m, name):
     biases, peepholes = [m.bias(8, x, w) for w in weights], [m.weight(8) if has_extras else None for _ in range(3)]
     if is_coupled:
         weights[0] = recurrent[0] = biases[0] = peepholes[0] = None
-    projection = [m.weight(3, 8), m.weight(3)] if has_extras else [None, None]
+    projection = [m.weight(3, 8), m.bias(3, x, None)] if has_extras else [None, None]
     y = m.t(scale=1 / 128, zero=3)
     hidden, cell = m.like(y, 2, width), T((2, 8)) if m.is_float else T((2, 8), "int16", 2.0 ** m.pick(-11, -12, -15))
     hidden.variable = cell.variable = True
     options = {"fusedActivationFunction": TANH, "timeMajor": is_time_major, "cellClip": m.pick(0, 0.9, 10)}
+    options["asymmetricQuantizeInputs"] = m.pick(False, True)
     inner = [] if m.is_float else [*(T((0,)) for _ in range(4)), m.like(y, 0)]
     inputs = [x, *weights, *recurrent, *peepholes, *biases, *projection, hidden, cell, *[None] * 4]
     return Op(name, inputs, [y], ("UnidirectionalSequenceLSTM", options), inner)
 
 
-@case("UNIDIRECTIONAL_SEQUENCE_RNN", FLOAT)
+@case("UNIDIRECTIONAL_SEQUENCE_RNN", (*FLOAT, "dynamic"))
 def rnn(m, name):
-    inputs = [m.t(2, 4, 3), m.weight(5, 3), m.weight(5, 5), m.weight(5), T((2, 5), variable=True)]
-    return Op(name, inputs, [m.t()], ("SequenceRNN", {"fusedActivationFunction": m.pick(TANH, RELU)}))
+    inputs = [m.t(2, 4, 3), m.weight(5, 3), m.weight(5, 5), m.bias(5, None, None), T((2, 5), variable=True)]
+    options = {"fusedActivationFunction": m.pick(TANH, RELU), "asymmetricQuantizeInputs": m.pick(False, True)}
+    return Op(name, inputs, [m.t()], ("SequenceRNN", options))
 
 
 @case("TFLite_Detection_PostProcess", ("float32", "uint8"))

@@ -3,11 +3,10 @@
 import os
 import zlib
 
-import numpy as np
 import pytest
 from support import assert_close
 from tflite_import.building import Op, Reference, build
-from tflite_import.cases import CASES, NEARLY, Maker
+from tflite_import.cases import CASES, Maker
 
 import baton
 from baton import interpreter, ir
@@ -24,13 +23,10 @@ def model_of(key, draw):
     return tflite.from_tflite(tflite.parse(content, key), {}, None, key), Reference(content), maker.rng
 
 
-def compare(key, actual, expected):
+def compare(actual, expected):
     assert list(actual) == list(expected)
     for ours, theirs in zip(actual.values(), expected.values(), strict=True):
-        if key in NEARLY:
-            np.testing.assert_allclose(ours.astype(int), theirs.astype(int), rtol=0, atol=1, strict=True)
-        else:
-            assert_close(ours, theirs)
+        assert_close(ours, theirs)
 
 
 @pytest.mark.parametrize("key", CASES)
@@ -38,7 +34,7 @@ def test_the_graph_gives_the_reference_kernels_answer(key):
     for draw in range(DRAWS):
         module, reference, rng = model_of(key, draw)
         inputs = reference.random_inputs(rng)
-        compare(key, interpreter.run(module, inputs), reference.run(inputs))
+        compare(interpreter.run(module, inputs), reference.run(inputs))
 
 
 @pytest.mark.parametrize(
@@ -47,7 +43,7 @@ def test_the_graph_gives_the_reference_kernels_answer(key):
 def test_compiled_code_gives_it_too(key):
     module, reference, rng = model_of(key, DRAWS)
     inputs = reference.random_inputs(rng)
-    compare(key, baton.compile(module, threads=1).run(inputs), reference.run(inputs))
+    compare(baton.compile(module, threads=1).run(inputs), reference.run(inputs))
 
 
 def test_quantized_operators_need_no_floats():

@@ -13,6 +13,7 @@ from baton.formats.tflite import (  # noqa: F401
     activations,
     arithmetic,
     control,
+    conversions,
     detection,
     images,
     layers,

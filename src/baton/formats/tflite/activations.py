@@ -11,10 +11,9 @@ from baton.formats.tflite.registry import Node, Operand, converts
 from baton.formats.tflite.scaling import activated, bounded, looked_up, mapped, real, rescaled, stored
 from baton.ir import Constant, Expr, const
 from baton.ops import unary
-from baton.ops.activation import Clip, Gelu, LeakyRelu, LogSoftmax, Softmax
+from baton.ops.activation import Clip, Gelu, LeakyRelu, LogSoftmax, Softmax, elu
 from baton.ops.binary import Maximum, Where
 from baton.ops.indexing import Take
-from baton.ops.near_zero import Expm1
 from baton.ops.qnn.conversion import saturate
 from baton.ops.qnn.rounding import fixed_point
 from baton.ops.reduction import Max, Sum
@@ -23,7 +22,7 @@ from baton.ops.slicing import concatenate
 _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "CEIL": unary.Ceil(),
     "COS": unary.Cos(),
-    "ELU": lambda x: Where()(x < 0, Expm1()(x), x),
+    "ELU": elu,
     "EXP": unary.Exp(),
     "FLOOR": unary.Floor(),
     "LOG": unary.Log(),
@@ -138,25 +137,28 @@ def hard_swish(node: Node, x: Operand) -> Expr:
 
 
 def _powers(node: Node, x: Operand, beta: float) -> tuple[Expr, Expr, Expr]:
-    """How far each element is below the largest of its row, the exponential of that, and their sum for each row."""
+    """Each element less the largest of its row, the exponential of that, and their sum for each row."""
     x.require_bytes()
     point = 31 - _DIFFERENCE_DIGITS
-    multiplier, shift = map(int, fixed_point(beta * float(x.scale) * 2**point))
+    multiplier, shift = map(int, fixed_point(min(beta * float(x.scale) * 2**point, 2**31 - 1)))
     if multiplier <= 0 or shift < 0:
         raise FormatError(f"its beta, {beta}, is too small for its input's scale")
     reach = (2**_DIFFERENCE_DIGITS - 1 << point) >> shift  # Beyond this the exponent does not fit, and the power is 0.
     exponents = fractions.product(Constant(-np.arange(min(reach + 1, 256)) << shift), multiplier)
-    table = concatenate([fractions.exponential(exponents, _DIFFERENCE_DIGITS), const([0], "int64")], 0)
     distances = Max((-1,), True)(x.expr).astype("int32") - x.expr.astype("int32")
-    powers = Take(axis=0)(node.folded(table.astype("int32")), distances)
-    return distances, powers, Sum((-1,), True)(fractions.halved(powers, _SUM_DIGITS))
+
+    def found(table: Expr, beyond: int) -> Expr:
+        return Take(axis=0)(node.folded(concatenate([table.astype("int32"), const([beyond], "int32")], 0)), distances)
+
+    powers = found(fractions.exponential(exponents, _DIFFERENCE_DIGITS), 0)
+    return found(exponents, -(1 << 31)), powers, Sum((-1,), True)(fractions.halved(powers, _SUM_DIGITS))
 
 
 @converts("SOFTMAX")
 def softmax(node: Node, x: Operand) -> Expr:
     beta, result = node.options["beta"], node.result
     if not x.is_quantized:
-        return Softmax()(x.expr if beta == 1 else x.expr * beta)
+        return Softmax()(x.expr if beta == 1 else (x.expr - Max((-1,), True)(x.expr)) * beta)  # So as not to overflow.
     _, powers, total = _powers(node, x, beta)
     inverse, place = fractions.reciprocal(total)
     low, high = result.limits
@@ -168,11 +170,11 @@ def softmax(node: Node, x: Operand) -> Expr:
 def log_softmax(node: Node, x: Operand) -> Expr:
     if not x.is_quantized:
         return LogSoftmax()(x.expr)
-    distances, _, total = _powers(node, x, 1.0)
-    bits = 16
-    doublings = fractions.binary_logarithm(total, bits) - (31 - _SUM_DIGITS << bits)
-    below = rescaled(distances, float(x.scale) * 2**bits) + rescaled(doublings.astype("int32"), math.log(2))
-    return rescaled(-below, 2**-bits / float(node.result.scale), node.result, "TONEAREST")
+    if node.result.scale != 2**-4 or node.result.zero != node.result.limits[1]:
+        raise FormatError("its result must have the scale 1/16, and the highest value for its zero point")
+    exponents, _, total = _powers(node, x, 1.0)
+    below = fractions.wide(exponents) - fractions.logarithm(total, _SUM_DIGITS, _DIFFERENCE_DIGITS)
+    return stored(fractions.halved(below, 31 - _DIFFERENCE_DIGITS - 4), node.result)
 
 
 @converts("L2_NORMALIZATION")
@@ -185,4 +187,4 @@ def l2_normalization(node: Node, x: Operand) -> Expr:
     # The result's scale is 2**-7. The two kernels differ in how much of that they apply before they round.
     early = fractions.wide(7) if x.dtype == "uint8" else fractions.within(7 - place, 0, 7)
     scaled = fractions.product(fractions.left(steps, early), fraction)
-    return stored(fractions.halved(scaled, place + early - 7), node.result)
+    return activated(node, stored(fractions.halved(scaled, place + early - 7), node.result))

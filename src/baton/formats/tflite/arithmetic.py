@@ -1,17 +1,18 @@
-"""Elementwise functions of several tensors, and changes of type."""
+"""Elementwise functions of several tensors."""
 
 from functools import reduce
 
 from baton import dtypes
 from baton.formats.tflite import fractions
 from baton.formats.tflite.registry import Node, Operand, converts
-from baton.formats.tflite.scaling import activated, quantized, real, rescaled, stored
+from baton.formats.tflite.scaling import activated, rescaled, stored
 from baton.ir import Expr
 from baton.ops import binary
 from baton.ops.activation import Clip
+from baton.ops.dynamic import required
 from baton.ops.qnn.rounding import fixed_point
 from baton.ops.shape import along
-from baton.ops.unary import Abs, Reinterpret, Round
+from baton.ops.unary import Abs
 
 _PLAIN = {
     "BITWISE_XOR": binary.BitwiseXor,
@@ -19,8 +20,6 @@ _PLAIN = {
     "FLOOR_MOD": binary.FloorMod,
     "LOGICAL_AND": binary.LogicalAnd,
     "LOGICAL_OR": binary.LogicalOr,
-    "POW": binary.Power,
-    "RIGHT_SHIFT": binary.RightShift,
 }
 _COMPARISONS = {
     "EQUAL": binary.Equal,
@@ -35,6 +34,20 @@ _COMPARISONS = {
 @converts(*_PLAIN)
 def plain(node: Node, a: Operand, b: Operand) -> Expr:
     return _PLAIN[node.operator]()(a.plain, b.plain)
+
+
+@converts("POW")
+def power(node: Node, base: Operand, exponent: Operand) -> Expr:
+    if exponent.dtype in dtypes.FLOATS:
+        return binary.Power()(base.plain, exponent.expr)
+    wide = fractions.wide(exponent.plain)
+    checked = required(wide, wide >= 0, "a POW of integers has the negative exponent {}")
+    return binary.Power()(base.plain, node.folded(checked.astype(exponent.dtype)))
+
+
+@converts("RIGHT_SHIFT")
+def right_shift(node: Node, x: Operand, counts: Operand) -> Expr:
+    return binary.RightShift()(x.plain, Clip(0, 8 * dtypes.itemsize(x.dtype) - 1)(counts.plain))
 
 
 def _on_one_scale(a: Operand, b: Operand, bits: int) -> tuple[Expr, Expr, float]:
@@ -103,33 +116,3 @@ def compare(node: Node, a: Operand, b: Operand) -> Expr:
 def select(node: Node, condition: Operand, a: Operand, b: Operand) -> Expr:
     by_row = node.operator == "SELECT" and len(condition.shape) == 1 and a.shape
     return binary.Where()(along(condition.expr, 0, a.expr) if by_row else condition.expr, a.expr, b.expr)
-
-
-@converts("QUANTIZE")
-def quantize(node: Node, x: Operand) -> Expr:
-    if x.dtype in dtypes.FLOATS:
-        return quantized(x.expr, node.result)
-    return rescaled(x.expr.astype("int32") - x.zero, float(x.scale) / float(node.result.scale), node.result)
-
-
-@converts("DEQUANTIZE")
-def dequantize(node: Node, x: Operand) -> Expr:
-    return real(x)
-
-
-@converts("FAKE_QUANT")
-def fake_quantize(node: Node, x: Operand) -> Expr:
-    low, high, steps = node.options["min"], node.options["max"], 2 ** min(node.options["num_bits"], 32) - 1
-    scale: float = (high - low) / steps
-    start: float = -min(max(int(0.5 - low / scale), 0), steps) * scale  # Moved so that zero is one of the values.
-    return Round()((Clip(start, start + steps * scale)(x.plain) - start) * (1 / scale)) * scale + start
-
-
-@converts("CAST")
-def cast(node: Node, x: Operand) -> Expr:
-    return x.expr.astype(dtypes.to_numpy(node.result.dtype))
-
-
-@converts("BITCAST")
-def bitcast(node: Node, x: Operand) -> Expr:
-    return Reinterpret(node.result.dtype)(x.expr)

@@ -90,15 +90,23 @@ def inverse_root(x: Expr) -> tuple[Expr, Expr]:
     return Where()(x > 1, fraction, wide((1 << 31) - 1)), within(place, 0, 31)
 
 
-def binary_logarithm(x: Expr, bits: int) -> Expr:
-    """Of a positive integer, with `bits` bits after the point. Each squaring of the mantissa brings out one."""
-    result = highest_bit(x)
-    mantissa = right(_mantissa(x, result), 1)
-    for _ in range(bits):
-        square = product(mantissa, mantissa, 30)
-        carry = right(square, 31)
-        result, mantissa = result * 2 + carry, right(square, carry)
-    return result
+def logarithm(x: Expr, digits: int, result_digits: int) -> Expr:
+    """Of a number that is at least 1: a multiple of log(2), and a rational function for the factor that is left."""
+    root, working = 2**0.25, result_digits + 1
+
+    def times(value: Expr, constant: float) -> Expr:
+        return product(value, _raw(constant, 0, 31))
+
+    # Each of these is x over a power of sqrt(2), and the smaller lies between sqrt(1/2) and 1.
+    place, lower = highest_bit(x), highest_bit(times(x, math.sqrt(0.5)))
+    rest = Minimum()(saturated(times(left(x, 30 - place), math.sqrt(0.5)) * 2, 31), saturated(left(x, 30 - lower), 31))
+    quarters = Maximum()(4 * place + 1, 4 * lower + 3) - 4 * (31 - digits)
+    mean, gap = right(rest + (_raw(1 / root, 0, 31) + 1), 1), (rest - _raw(1 / root, 0, 31)) * 2
+    square = product(gap, gap)
+    above = product(gap, rest) + times(product(gap, square), 11 / 240 * root)
+    below = product(mean, gap + times(square, root / 20) + _raw(2 / root - root, 0, 31)) + times(gap, root / 4)
+    ratio = product(halved(above, working), saturated(_two_over_one_plus(below, 31) * 2, 31))
+    return (times(left(quarters, 29 - working), math.log(2)) + ratio) * 2
 
 
 def exponential(x: Expr, digits: int, bits: int = 31) -> Expr:

@@ -81,6 +81,11 @@ def _reached(graphs: Sequence[Graph], entry: int) -> list[Graph]:
     return list(reached.values())
 
 
+def _has_variables(graphs: Sequence[Graph], entry: int) -> bool:
+    operations = (operation for graph in _reached(graphs, entry) for operation in graph.operations)
+    return any(tensor and tensor.is_variable for operation in operations for tensor in operation.inputs)
+
+
 def _refuse_unknown_operators(graphs: Sequence[Graph], source: str) -> None:
     unknown: dict[str, list[str]] = {}
     for operation in (operation for graph in graphs for operation in graph.operations):
@@ -127,7 +132,11 @@ class _Importer:
             raise FormatError(f"{place} is not valid: {error}") from error
 
     def _results(self, operation: Operation, values: dict[Tensor, Expr]) -> list[Expr]:
-        converter, node = CONVERTERS[operation.operator], Node(operation, self._known, self.convert)
+        if operation.unknown_options:
+            raise UnsupportedError(f"it sets its option number {operation.unknown_options[0]}, which is unknown")
+        if operation.operator == "WHILE" and _has_variables(self._graphs, operation.options["body_subgraph_index"]):
+            raise UnsupportedError("a recurrent layer in its body would keep its state from one iteration to the next")
+        converter, node = CONVERTERS[operation.operator], Node(operation, self._known, self.convert, values)
         operands = [_operand(tensor, values) if tensor else None for tensor in operation.inputs]
         for number, operand in enumerate(operands, 1):
             if operand is None and _needs_input(converter, number):

@@ -1,5 +1,6 @@
 """Pooling, resizing, and moving pixels between axes."""
 
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from baton.formats.tflite.layers import padding
 from baton.formats.tflite.registry import Node, Operand, converts
 from baton.formats.tflite.scaling import activated
 from baton.ir import Expr, const
+from baton.ops.base import as_type
 from baton.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from baton.ops.indexing import Take
 from baton.ops.normalization import LocalResponseNorm
@@ -75,41 +77,53 @@ def resize_nearest(node: Node, x: Operand, size: Operand) -> Expr:
     return result
 
 
-def _places(node: Node, dtype: str, old: int, new: int) -> Array:
+def _fixed_places(node: Node, old: int, new: int) -> Array:
     """Where each new pixel lies among the old, in fixed point."""
-    one, is_centered = 1 << _WEIGHT_BITS, int(node.options["half_pixel_centers"])
-    if dtype == "uint8":  # Its kernel is in floats, and so does not add up the error of a rounded step.
-        return np.asarray(np.rint((_centers(node, old, new) - 0.5 * is_centered) * one), np.int64)
-    above, below = _ratio(node, old, new)
+    one, (above, below) = 1 << _WEIGHT_BITS, _ratio(node, old, new)
     step = (one * above + below // 2) // below
-    return np.arange(new) * step + is_centered * (step // 2 - one // 2)
+    return np.arange(new) * step + int(node.options["half_pixel_centers"]) * (step // 2 - one // 2)
+
+
+def _neighbours(node: Node, dtype: str, old: int, new: int) -> list[tuple[Array, Array]]:
+    """The old pixel before each new one with its weight, and then the one after. Only int8 has a fixed-point kernel."""
+    if dtype == "int8":
+        first, part = np.divmod(_fixed_places(node, old, new).clip(0).astype(np.int32), 1 << _WEIGHT_BITS)
+        return [(first, (1 << _WEIGHT_BITS) - part), (first + 1, part)]
+    places = (_centers(node, old, new) - 0.5 * node.options["half_pixel_centers"]).astype(np.float32)
+    first = np.floor(places).clip(0)
+    return [(first, 1 - (places - first)), (np.ceil(places), places - first)]
+
+
+def _is_exact(node: Node, old: int, new: int) -> bool:
+    """Whether single precision holds the ratio of the sizes."""
+    above, below = _ratio(node, old, new)
+    return Fraction(above, below).denominator.bit_count() == 1
 
 
 @converts("RESIZE_BILINEAR")
 def resize_bilinear(node: Node, x: Operand, size: Operand) -> Expr:
-    sizes, options = _new_size(node, size), node.options
-    if x.dtype == "float32":
-        mode = (
-            "align_corners"
-            if options["align_corners"]
-            else "half_pixel"
-            if options["half_pixel_centers"]
-            else "asymmetric"
-        )
+    sizes, is_aligned = _new_size(node, size), node.options["align_corners"]
+    if is_aligned and node.options["half_pixel_centers"]:
+        raise FormatError("it has both align_corners and half_pixel_centers")
+    axes = list(zip(x.shape[1:3], sizes, strict=True))
+    if x.dtype != "float32":
+        x.require_bytes()
+    elif all(_is_exact(node, *axis) for axis in axes):
+        mode = "align_corners" if is_aligned else "half_pixel" if node.options["half_pixel_centers"] else "asymmetric"
         return Resize2D(sizes, layout="NHWC", coordinate_transformation_mode=mode)(x.expr)
-    x.require_bytes()
-    one, sides = 1 << _WEIGHT_BITS, []
-    for old, new in zip(x.shape[1:3], sizes, strict=True):
-        first, part = np.divmod(_places(node, x.dtype, old, new).clip(0), one)
-        sides.append([(const(first, "int32"), one - part), (const(first + 1, "int32"), part)])
+    vertical, horizontal = (_neighbours(node, x.dtype, *axis) for axis in axes)
+    dtype = "int32" if x.dtype == "int8" else "float32"
     corners = [
-        Take(2)(Take(1)(x.expr, rows), columns).astype("int32")
-        * const(across[:, None], "int32")
-        * const(down[:, None, None], "int32")
-        for rows, down in sides[0]
-        for columns, across in sides[1]
+        as_type(Take(2)(Take(1)(x.expr, const(rows, "int32")), const(columns, "int32")), dtype)
+        * const(down[:, None, None], dtype)
+        * const(across[:, None], dtype)
+        for columns, across in horizontal
+        for rows, down in vertical
     ]
-    return fractions.halved(sum(corners[1:], corners[0]), 2 * _WEIGHT_BITS).astype(x.dtype)
+    total = sum(corners[1:], corners[0])
+    if x.dtype == "int8":
+        return fractions.halved(total, 2 * _WEIGHT_BITS).astype(x.dtype)
+    return (total + 0.5).astype(x.dtype) if x.dtype == "uint8" else total
 
 
 @converts("DEPTH_TO_SPACE")

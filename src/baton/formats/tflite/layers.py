@@ -7,18 +7,15 @@ import numpy as np
 
 from baton import dims
 from baton.errors import FormatError, UnsupportedError
+from baton.formats.tflite.hybrid import coarsened, real_weight
 from baton.formats.tflite.registry import Node, Operand, converts
 from baton.formats.tflite.scaling import activated, parameters, real, rescaled
-from baton.ir import Expr, const
-from baton.ops.activation import Clip
-from baton.ops.binary import Maximum, Minimum, Where
+from baton.ir import Expr
 from baton.ops.convolution import BiasAdd, Conv2D, Conv3D
 from baton.ops.matmul import BatchMatmul, Dense
 from baton.ops.qnn.products import QuantizedBatchMatmul, QuantizedConv2D, QuantizedDense, QuantizedProduct
-from baton.ops.reduction import Max, Min
 from baton.ops.shape import reshape, transpose
 from baton.ops.transposed import Conv2DTranspose
-from baton.ops.unary import Round
 
 _VALID = 1
 
@@ -42,16 +39,6 @@ def _sliding(node: Node, x: Operand, size: Sequence[int], axes: str = "hw") -> d
     spans = [(taps - 1) * step + 1 for taps, step in zip(size, dilation, strict=True)]
     pads = padding(node, x.shape[1:-1], spans, strides)
     return {"strides": strides, "dilation": dilation, "padding": pads, "kernel_size": size}
-
-
-def _coarsened(x: Expr, axes: tuple[int, ...], *, asymmetric: bool) -> Expr:
-    """Before a quantized weight, TFLite rounds floats to 8 bits, with a range for each image or row."""
-    zero = const(0, "float32")
-    low, high = Minimum()(Min(axes, True)(x), zero), Maximum()(Max(axes, True)(x), zero)
-    scale = (high - low) / 255 if asymmetric else Maximum()(high, -low) / 127
-    scale = Where()(scale > 0, scale, const(1, "float32"))
-    offset = Round()(-128 - low / scale) if asymmetric else zero
-    return (Clip(-128, 127)(Round()(x * (1 / scale) + offset)) - offset) * scale
 
 
 def _products(product: QuantizedProduct, x: Operand, weight: Operand) -> Expr:
@@ -87,14 +74,14 @@ def convolution(node: Node, x: Operand, weight: Operand, bias: Operand | None = 
     attributes |= (
         {"channels": inner, "groups": inputs} if is_depthwise else {"channels": outer, "groups": inputs // inner}
     )
-    taps = weight.expr if x.is_quantized else real(weight)
+    taps = weight.expr if x.is_quantized else real_weight(weight)
     taps = node.folded(transpose(taps, (1, 2, 0, 3) if is_depthwise else (1, 2, 3, 0)))
     if x.is_quantized:
         return _finished(node, _products(QuantizedConv2D(**attributes), x, weight.holding(taps)), x, weight, bias)
     data = x.expr
     if weight.is_quantized:
         by_channel = is_depthwise or attributes["groups"] > 1 or len(set(weight.channels.scales.tolist())) > 1
-        data = _coarsened(data, (1, 2, 3), asymmetric=by_channel)
+        data = coarsened(data, (1, 2, 3), asymmetric=by_channel)
     return _finished(node, Conv2D(**attributes)(data, taps), x, weight, bias)
 
 
@@ -124,14 +111,16 @@ def transposed_convolution(
     if x.is_quantized:
         taps = weight.centered if weight.zero else weight.expr
         return _finished(node, convolve.replace(out_dtype="int32")(x.centered, taps), x, weight, bias)
-    data = _coarsened(x.expr, (1, 2, 3), asymmetric=True) if weight.is_quantized else x.expr
-    return _finished(node, convolve(data, node.folded(real(weight))), x, weight, bias)
+    data = coarsened(x.expr, (1, 2, 3), asymmetric=True) if weight.is_quantized else x.expr
+    return _finished(node, convolve(data, node.folded(real_weight(weight))), x, weight, bias)
 
 
 @converts("FULLY_CONNECTED")
 def fully_connected(node: Node, x: Operand, weight: Operand, bias: Operand | None = None) -> Expr:
     if node.options["weights_format"]:
         raise UnsupportedError("its weights are shuffled")
+    if node.options["quant_spec_length"]:
+        raise UnsupportedError("it has a quant_spec, which asks for arithmetic of its own")
     _require_channels(weight, 0)
     units, features = weight.shape
     rows = reshape(x.expr, (dims.product(x.shape) // features, features))
@@ -139,8 +128,8 @@ def fully_connected(node: Node, x: Operand, weight: Operand, bias: Operand | Non
         total = _products(QuantizedDense(units), x.holding(rows), weight)
     else:
         if weight.is_quantized:
-            rows = _coarsened(rows, (1,), asymmetric=node.options["asymmetric_quantize_inputs"])
-        total = Dense(units)(rows, node.folded(real(weight)))
+            rows = coarsened(rows, (1,), asymmetric=node.options["asymmetric_quantize_inputs"])
+        total = Dense(units)(rows, node.folded(real_weight(weight)))
     result = _finished(node, total, x, weight, bias, "TONEAREST")  # This kernel alone rounds once.
     return reshape(result, (*x.shape[:-1], units)) if node.options["keep_num_dims"] else result
 
@@ -154,5 +143,5 @@ def batch_matmul(node: Node, a: Operand, b: Operand) -> Expr:
         return total if node.result.dtype == "int32" else _finished(node, total, a, b, None)
     rows = a.expr
     if b.is_quantized:
-        rows = _coarsened(rows, (-1 - flips[0],), asymmetric=node.options["asymmetric_quantize_inputs"])
-    return BatchMatmul("", *flips)(rows, node.folded(real(b)))
+        rows = coarsened(rows, (-1 - flips[0],), asymmetric=node.options["asymmetric_quantize_inputs"])
+    return BatchMatmul("", *flips)(rows, node.folded(real_weight(b)))

@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 import struct
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import flatbuffers
 import numpy as np
 import tflite
 
@@ -26,6 +28,8 @@ def _names(enumeration: type) -> dict[int, str]:
 _OPERATORS, _TYPES, _TABLES = map(_names, (tflite.BuiltinOperator, tflite.TensorType, tflite.BuiltinOptions))
 _SCHEMA_VERSION = 3
 _DEFAULT_SIGNATURE = "serving_default"
+_MOST_FIELDS = 16  # Twice what any operator's options have.
+_QUANT_SPEC, _EXTERNAL_BUFFER = 5, 10  # The numbers of fields that the tflite package does not know yet.
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +66,7 @@ class Operation:
     outputs: Sequence[Tensor]
     intermediates: Sequence[Tensor]
     options: Options
+    unknown_options: Sequence[int]  # The numbers of those that are set, and newer than the schema that is installed.
     custom_options: bytes
     label: str
 
@@ -160,7 +165,7 @@ def _graph(graph: Any, operators: list[str], buffers: list[Array], source: str) 
             [None if number == -1 else tensors[number] for number in _vector(entry, "Inputs").tolist()],
             listed(entry, "Outputs"),
             listed(entry, "Intermediates"),
-            _options(entry),
+            *_options(entry),
             _vector(entry, "CustomOptions").tobytes(),
             label(place, listed(entry, "Outputs")),
         )
@@ -198,6 +203,8 @@ def _tensor(tensor: Any, number: int, buffers: list[Array], source: str) -> Tens
         raise UnsupportedError(
             f"{source} quantizes tensor {name!r} by blocks or in a custom way, which is not supported"
         )
+    if _offset(tensor._tab, _EXTERNAL_BUFFER):
+        raise UnsupportedError(f"{source} keeps tensor {name!r} in another file, which is not supported")
     quantization = _quantization(parameters, name, shape) if parameters and dtype in dtypes.INTEGERS else None
     return Tensor(name, shape, dtype, open_axes, quantization, data, bool(tensor.IsVariable()))
 
@@ -251,12 +258,30 @@ def _as(kind: type, member: Any) -> Any:
     return table
 
 
-def _options(entry: Any) -> Options:
+def _options(entry: Any) -> tuple[Options, list[int]]:
     kind = getattr(tflite, _TABLES.get(entry.BuiltinOptionsType(), ""), None)
     if kind is None or (member := entry.BuiltinOptions()) is None:
-        return Options()
+        return Options(), []
     table = _as(kind, member)
-    return Options({name: getattr(table, getter)() for name, getter in _getters(kind).items()})
+    options = Options({name: getattr(table, getter)() for name, getter in _getters(kind).items()})
+    unknown = [number for number in range(_field_count(kind), _MOST_FIELDS) if _offset(member, number)]
+    if kind is tflite.FullyConnectedOptions and _QUANT_SPEC in unknown:
+        unknown.remove(_QUANT_SPEC)
+        options["quant_spec_length"] = member.VectorLen(_offset(member, _QUANT_SPEC))
+    return options, unknown
+
+
+def _offset(table: Any, field: int) -> int:
+    """Where the field of that number is, and 0 if it is left out."""
+    return int(table.Offset(4 + 2 * field))
+
+
+@cache
+def _field_count(kind: type) -> int:
+    """With the retired fields, which have no getter."""
+    builder = flatbuffers.Builder(0)
+    sys.modules[kind.__module__].Start(builder)
+    return len(builder.current_vtable)
 
 
 @cache

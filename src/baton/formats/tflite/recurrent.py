@@ -1,7 +1,7 @@
 """Recurrent layers. Their state starts afresh with each run of the model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from baton.errors import FormatError, UnsupportedError
 from baton.formats.tflite import fractions
 from baton.formats.tflite.control import repeat
+from baton.formats.tflite.hybrid import coarsened, real_weight
 from baton.formats.tflite.registry import Encoding, Node, Operand, converts
-from baton.formats.tflite.scaling import TANH, real, rescaled
+from baton.formats.tflite.scaling import TANH, rescaled
 from baton.ir import Expr, const
 from baton.ops.activation import Clip, Relu
 from baton.ops.creation import Zeros
@@ -23,7 +24,9 @@ from baton.ops.slicing import concatenate
 from baton.ops.unary import Sigmoid, Tanh
 
 _INPUT, _FORGET, _CELL, _OUTPUT = range(4)
+_RNN_STATE, _HIDDEN_STATE, _CELL_STATE = 4, 18, 19  # Their places among the inputs.
 _RELU = 1
+_ACTIVATIONS = {"tanh": Tanh(), "relu": Relu()}
 _GATE_DIGITS = 3  # Before the point, of the 15 bits in which a quantized gate is summed.
 
 
@@ -44,10 +47,6 @@ class _Lstm:
     hidden: Operand
     cell: Operand
 
-    def constant(self, operand: Operand) -> Expr:
-        self.node.value(operand, "weight")
-        return self.node.folded(real(operand))
-
 
 def _activation(node: Node) -> str:
     if (function := node.options["fused_activation_function"]) not in (_RELU, TANH):
@@ -60,12 +59,66 @@ def _time_first(node: Node, x: Expr) -> Expr:
     return x if node.options["time_major"] else transpose(x, (1, 0, 2))
 
 
+def _constant(node: Node, operand: Operand) -> Expr:
+    node.value(operand, "weight")
+    return node.folded(real_weight(operand))
+
+
+def _weighted(node: Node, x: Expr, weight: Operand) -> Expr:
+    """A weight that is a vector is the diagonal of a matrix."""
+    if len(weight.shape) == 1:
+        return x * _constant(node, weight)
+    if weight.is_quantized:
+        x = coarsened(x, (1,), asymmetric=node.options["asymmetric_quantize_inputs"])
+    return Dense()(x, _constant(node, weight))
+
+
+def _is_blank(node: Node, state: Operand) -> bool:
+    return (value := node.known(state.expr)) is not None and bool((value == state.zero).all())
+
+
+def _initial(node: Node, state: Operand, *shape: int) -> Expr:
+    """A state that nothing has written suits any batch, not only the one that the file declares."""
+    return const(np.full(shape, state.zero), state.dtype) if _is_blank(node, state) else reshape(state.expr, shape)
+
+
+def _scanned(x: Expr, initial: Sequence[Expr], step: Callable[..., Sequence[Expr]]) -> tuple[Expr, list[Expr]]:
+    """The first state after each step, and then the last states. `step` takes a row of `x` and the states."""
+    steps, first = x.tensor_type.concrete_shape[0], initial[0].tensor_type
+
+    def iteration(carried: Sequence[Expr]) -> list[Expr]:
+        time, sequence, outputs, *states = carried
+        after = step(Take(0)(sequence, time), *states)
+        return [time + 1, sequence, ScatterND()(outputs, reshape(time, (1, 1)), ExpandDims(0)(after[0])), *after]
+
+    start = [const(0, "int32"), x, Zeros((steps, *first.shape), first.dtype)(), *initial]
+    _, _, outputs, *last = repeat(start, lambda carried: carried[0] < steps, iteration)
+    return outputs, last
+
+
+def _fused(layer: Recurrence, x: Expr, weights: Sequence[Expr], initial: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """As `_scanned`, in one kernel. `weights` are those of the input, those of the state, and the bias."""
+    w, r, bias = map(ExpandDims(0), weights)
+    biases = concatenate([bias, Zeros(bias.tensor_type.shape, "float32")()], 1)
+    outputs, *last = recurrent_layer(layer, x, w, r, biases, list(map(ExpandDims(0), initial)))
+    return Squeeze((1,))(outputs), list(map(Squeeze((0,)), last))
+
+
 @converts("UNIDIRECTIONAL_SEQUENCE_RNN")
 def rnn(node: Node, x: Operand, weight: Operand, recurrent: Operand, bias: Operand, hidden: Operand) -> Expr:
-    biases = concatenate([bias.plain, Zeros(bias.shape, "float32")()], 0)
-    w, r, b, initial = map(ExpandDims(0), (real(weight), real(recurrent), biases, hidden.plain))
-    layer = Recurrence("rnn", activations=(_activation(node),))
-    return _time_first(node, Squeeze((1,))(recurrent_layer(layer, _time_first(node, x.plain), w, r, b, [initial])[0]))
+    def step(row: Expr, state: Expr) -> list[Expr]:
+        total = _constant(node, bias) + _weighted(node, row, weight) + _weighted(node, state, recurrent)
+        return [_ACTIVATIONS[_activation(node)](total)]
+
+    sequence = _time_first(node, x.plain)
+    initial = [_initial(node, hidden, sequence.tensor_type.concrete_shape[1], weight.shape[0])]
+    if weight.is_quantized:
+        outputs, last = _scanned(sequence, initial, step)
+    else:
+        layer = Recurrence("rnn", activations=(_activation(node),))
+        outputs, last = _fused(layer, sequence, [weight.expr, recurrent.plain, bias.plain], initial)
+    node.assign(_RNN_STATE, last[0])
+    return _time_first(node, outputs)
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM")
@@ -79,49 +132,40 @@ def lstm(node: Node, x: Operand, *rest: Operand | None) -> Expr:
     if not hidden or not cell or not gates.keys() >= {_FORGET, _CELL, _OUTPUT}:
         raise FormatError("it lacks a weight, a bias or a state")
     layer, sequence = _Lstm(node, gates, projection, projection_bias, hidden, cell), _time_first(node, x.expr)
-    if x.is_quantized:
-        return _time_first(node, _stepped(layer, x.holding(sequence)))
+    steps, batch, _ = sequence.tensor_type.concrete_shape
+    sizes = gates[_CELL].recurrent.shape[-1], gates[_CELL].weight.shape[0]
+    initial = [_initial(node, state, batch, size) for state, size in zip((hidden, cell), sizes, strict=True)]
+    if _is_usual(layer, steps):
+        order = [gates[number] for number in (_INPUT, _OUTPUT, _FORGET, _CELL)]
+        stacks = zip(*((gate.weight.plain, gate.recurrent.plain, gate.bias.plain) for gate in order), strict=True)
+        weights = [node.folded(concatenate(parts, 0)) for parts in stacks]
+        outputs, last = _fused(Recurrence("lstm"), sequence, weights, initial)
+    else:
+        step = _integer_step if x.is_quantized else _float_step
+        outputs, last = _scanned(sequence, initial, lambda row, *states: step(layer, x.holding(row), *states))
+    node.assign(_HIDDEN_STATE, last[0])
+    node.assign(_CELL_STATE, last[1])
+    return _time_first(node, outputs)
+
+
+def _is_usual(layer: _Lstm, steps: int) -> bool:
+    """Whether the fused kernel can run it."""
+    node, gates = layer.node, layer.gates.values()
+    if any(gate.weight.is_quantized or gate.peephole or len(gate.recurrent.shape) == 1 for gate in gates):
+        return False
     # A cell grows by less than 1 in a step, so a clip does nothing to a sequence that is no longer than it.
-    is_unclipped = not 0 < node.options["cell_clip"] < sequence.tensor_type.concrete_shape[0]
-    is_usual = len(gates) == 4 and not projection and not any(peepholes) and _activation(node) == "tanh"
-    return _time_first(
-        node, _fused(layer, sequence) if is_usual and is_unclipped else _stepped(layer, x.holding(sequence))
-    )
-
-
-def _fused(layer: _Lstm, x: Expr) -> Expr:
-    gates = [layer.gates[number] for number in (_INPUT, _OUTPUT, _FORGET, _CELL)]
-    biases = [gate.bias.plain for gate in gates] + [Zeros(gate.bias.shape, "float32")() for gate in gates]
-    stacks = [real(gate.weight) for gate in gates], [real(gate.recurrent) for gate in gates], biases
-    w, r, b = (layer.node.folded(ExpandDims(0)(concatenate(parts, 0))) for parts in stacks)
-    return Squeeze((1,))(recurrent_layer(Recurrence("lstm"), x, w, r, b)[0])
-
-
-def _stepped(layer: _Lstm, x: Operand) -> Expr:
-    steps, batch, _ = x.shape
-    shapes = (batch, layer.gates[_CELL].recurrent.shape[1]), (batch, layer.gates[_CELL].recurrent.shape[0])
-    hidden, cell = (
-        const(np.full(shape, s.zero), s.dtype) for shape, s in zip(shapes, (layer.hidden, layer.cell), strict=True)
-    )
-
-    def step(state: Sequence[Expr]) -> list[Expr]:
-        time, sequence, outputs, hidden, cell = state
-        row = x.holding(Take(0)(sequence, time))
-        hidden, cell = (_integer_step if x.is_quantized else _float_step)(layer, row, hidden, cell)
-        return [time + 1, sequence, ScatterND()(outputs, reshape(time, (1, 1)), ExpandDims(0)(hidden)), hidden, cell]
-
-    initial = [const(0, "int32"), x.expr, Zeros((steps, *shapes[0]), layer.hidden.dtype)(), hidden, cell]
-    return repeat(initial, lambda state: state[0] < steps, step)[2]
+    is_clipped = 0 < node.options["cell_clip"] < (steps if _is_blank(node, layer.cell) else math.inf)
+    return len(gates) == 4 and not layer.projection and not is_clipped and _activation(node) == "tanh"
 
 
 def _float_step(layer: _Lstm, x: Operand, hidden: Expr, cell: Expr) -> tuple[Expr, Expr]:
-    options, activate = layer.node.options, Tanh() if _activation(layer.node) == "tanh" else Relu()
+    node, options, activate = layer.node, layer.node.options, _ACTIVATIONS[_activation(layer.node)]
 
     def total(number: int) -> Expr:
         gate = layer.gates[number]
-        value = Dense()(x.expr, layer.constant(gate.weight)) + Dense()(hidden, layer.constant(gate.recurrent))
-        value += layer.constant(gate.bias)
-        return value + cell * layer.constant(gate.peephole) if gate.peephole else value
+        value = _weighted(node, x.expr, gate.weight) + _weighted(node, hidden, gate.recurrent)
+        value += _constant(node, gate.bias)
+        return value + cell * _constant(node, gate.peephole) if gate.peephole else value
 
     def clipped(value: Expr, bound: float) -> Expr:
         return Clip(-bound, bound)(value) if bound > 0 else value
@@ -132,9 +176,9 @@ def _float_step(layer: _Lstm, x: Operand, hidden: Expr, cell: Expr) -> tuple[Exp
     output = Sigmoid()(total(_OUTPUT)) * activate(cell)
     if not layer.projection:
         return output, cell
-    output = Dense()(output, layer.constant(layer.projection))
+    output = _weighted(node, output, layer.projection)
     return clipped(
-        output + layer.constant(layer.projection_bias) if layer.projection_bias else output, options["proj_clip"]
+        output + _constant(node, layer.projection_bias) if layer.projection_bias else output, options["proj_clip"]
     ), cell
 
 

@@ -2,7 +2,6 @@
 
 import math
 
-from baton import dtypes
 from baton.formats.tflite import fractions
 from baton.formats.tflite.registry import Node, Operand, converts
 from baton.formats.tflite.scaling import rescaled, stored
@@ -12,7 +11,7 @@ from baton.ops.base import axis_of, fields_of
 from baton.ops.ordering import TopK
 from baton.ops.qnn.rounding import fixed_point
 from baton.ops.scan import CumSum
-from baton.ops.slicing import Reverse
+from baton.ops.slicing import Reverse, crop
 
 _REDUCTIONS: dict[str, type[reduction.Reduction]] = {
     "MEAN": reduction.Mean,
@@ -33,7 +32,7 @@ def reduce(node: Node, x: Operand, axes: Operand) -> Expr:
         return kind(chosen, bool(node.options["keep_dims"]))(data) if chosen else data
 
     if not x.is_quantized or node.operator not in ("MEAN", "SUM"):
-        return over(_REDUCTIONS[node.operator], x.plain if node.operator == "REDUCE_PROD" else x.expr)
+        return over(_REDUCTIONS[node.operator], x.plain if node.operator == "REDUCE_PROD" else x.like(node.result))
     x.require_bytes()
     count, ratio = math.prod(x.shape[axis] for axis in chosen), float(x.scale) / float(node.result.scale)
     total = over(reduction.Sum, x.expr.astype("int32")) - count * x.zero
@@ -49,13 +48,14 @@ def reduce(node: Node, x: Operand, axes: Operand) -> Expr:
 @converts("ARG_MAX", "ARG_MIN")
 def best_position(node: Node, x: Operand, axis: Operand) -> Expr:
     find = reduction.ArgMax if node.operator == "ARG_MAX" else reduction.ArgMin
-    return find(tuple(node.integers(axis, "axis")))(x.expr).astype(dtypes.to_numpy(node.result.dtype))
+    return find(tuple(node.integers(axis, "axis")), dtype=node.result.dtype)(x.expr)
 
 
 @converts("TOPK_V2")
 def top_k(node: Node, x: Operand, k: Operand) -> list[Expr]:
     [count] = node.integers(k, "k")
-    return fields_of(TopK(count, dtype=node.operation.outputs[1].dtype)(x.expr))
+    ranked = TopK(count, dtype=node.operation.outputs[1].dtype)(x.expr)
+    return [crop(part, len(x.shape) - 1, 0, count) for part in fields_of(ranked)]  # To TopK, a count of 0 means all.
 
 
 @converts("CUMSUM")

@@ -9,7 +9,7 @@ import numpy as np
 from baton import ir
 from baton.dtypes import Array
 from baton.errors import FormatError, UnsupportedError
-from baton.formats.tflite.reader import Operation, Options, Quantization
+from baton.formats.tflite.reader import Operation, Options, Quantization, Tensor
 from baton.interpreter import StaticValues
 from baton.ir import Expr
 
@@ -87,6 +87,12 @@ class Operand(Encoding):
         wide = self.expr.astype("int32")
         return wide - self.zero if self.zero else wide
 
+    def like(self, result: Encoding) -> Expr:
+        """For an operator that copies the integers, which is right only on the result's scale."""
+        if self.is_quantized and result.is_quantized and (self.scale, self.zero) != (result.scale, result.zero):
+            raise FormatError("an input and its result differ in scale or zero point")
+        return self.expr
+
     def holding(self, expr: Expr) -> "Operand":
         return Operand(self.dtype, self.quantization, expr)
 
@@ -96,6 +102,7 @@ class Node:
     operation: Operation
     known: StaticValues
     subgraph: Callable[[int, Sequence[Expr]], list[Expr]]  # Converts the graph of that number, on these inputs.
+    values: dict[Tensor, Expr]  # Those of the graph so far.
 
     @property
     def operator(self) -> str:
@@ -109,6 +116,12 @@ class Node:
     def result(self) -> Encoding:
         first = self.operation.outputs[0]
         return Encoding(first.dtype, first.quantization)
+
+    def assign(self, number: int, value: Expr) -> None:
+        """Give a new value to the input of that number, which is a variable, for the operators that follow."""
+        if (tensor := self.operation.inputs[number]) is None or not tensor.is_variable:
+            raise FormatError("its state is not a variable")
+        self.values[tensor] = value
 
     def folded(self, expr: Expr) -> Expr:
         """A constant in place of `expr`, if it follows from constants and shapes."""

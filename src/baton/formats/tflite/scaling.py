@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from baton import dtypes
 from baton.errors import FormatError, UnsupportedError
 from baton.formats.tflite.registry import Encoding, Node, Operand
 from baton.ir import Constant, Expr, const
@@ -30,7 +31,7 @@ def real(x: Operand) -> Expr:
     """`x` in float32, if it is quantized or in half precision."""
     if x.is_quantized:
         return Dequantize(axis=x.channels.axis)(x.expr, *parameters(x))
-    return x.expr.astype("float32") if x.dtype == "float16" else x.expr
+    return x.expr.astype("float32") if x.dtype in ("float16", "bfloat16") else x.expr
 
 
 def quantized(x: Expr, result: Encoding) -> Expr:
@@ -65,7 +66,7 @@ def activated(node: Node, x: Expr) -> Expr:
     """With the activation function that is fused into the operator."""
     if not (function := node.options["fused_activation_function"]):
         return x
-    if function == TANH and not node.result.is_quantized:
+    if function == TANH and node.result.dtype in dtypes.FLOATS:
         return Tanh()(x)
     if function not in _RANGES:
         raise UnsupportedError(f"it has the fused activation function number {function}")

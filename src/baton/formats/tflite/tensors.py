@@ -6,12 +6,14 @@ from itertools import accumulate
 import numpy as np
 
 from baton import dtypes, limits
-from baton.errors import FormatError
+from baton.errors import FormatError, UnsupportedError
+from baton.formats.tflite.hybrid import real_weight
 from baton.formats.tflite.registry import Node, Operand, converts
-from baton.formats.tflite.scaling import mapped, real
+from baton.formats.tflite.scaling import looked_up, stored
 from baton.ir import Expr, const
-from baton.ops.base import axis_of, fields_of
-from baton.ops.binary import Maximum, Minimum
+from baton.ops import dynamic
+from baton.ops.base import as_type, axis_of, fields_of
+from baton.ops.binary import Equal, Maximum, Minimum
 from baton.ops.creation import Full, Iota
 from baton.ops.encoding import OneHot
 from baton.ops.indexing import GatherND, Take
@@ -20,6 +22,7 @@ from baton.ops.padding import MirrorPad, Pad
 from baton.ops.scatter import ScatterElements, ScatterND
 from baton.ops.shape import BroadcastTo, ExpandDims, Reshape, Squeeze, Tile, Transpose, reshape, transpose
 from baton.ops.slicing import Reverse, Split, StridedSlice, concatenate, crop, stack
+from baton.ops.unary import Round
 
 
 @converts("DENSIFY")
@@ -33,7 +36,8 @@ def reshaped(node: Node, x: Operand, shape: Operand | None = None) -> Expr:
     if shape is not None and len(shape.shape) == 1:
         sizes = node.integers(shape, "shape")
     else:  # Old converters write a scalar's shape as [0].
-        sizes = [size for size in np.atleast_1d(node.options["new_shape"]).tolist() if size or 0 in x.shape]
+        sizes = np.atleast_1d(node.options["new_shape"]).tolist()
+        sizes = [] if sizes == [0] and 0 not in x.shape else sizes
     return Reshape(tuple(sizes), allowzero=0 in sizes)(x.expr)
 
 
@@ -58,14 +62,21 @@ def concatenation(node: Node, *parts: Operand) -> Expr:
     def alike(part: Operand) -> Expr:
         if not part.is_quantized or (part.scale, part.zero) == (node.result.scale, node.result.zero):
             return part.expr
-        return mapped(node, part, lambda value: value)
+        return looked_up(node, part, moved)
 
-    return concatenate(list(map(alike, parts)), node.options["axis"])
+    def moved(every: Operand) -> Expr:
+        ratio = every.scale * (1 / node.result.scale)
+        steps = every.expr.astype("float32") * float(ratio) + float(np.float32(-every.zero) * ratio)
+        return stored(Round()(steps), node.result)
+
+    if node.options["fused_activation_function"]:
+        raise UnsupportedError("it has a fused activation function, which LiteRT does not run either")
+    return (concatenate if parts[0].shape else stack)(list(map(alike, parts)), node.options["axis"])
 
 
 @converts("PACK")
 def pack(node: Node, *parts: Operand) -> Expr:
-    return stack([part.expr for part in parts], node.options["axis"])
+    return stack([part.like(node.result) for part in parts], node.options["axis"])
 
 
 @converts("UNPACK")
@@ -83,6 +94,8 @@ def split(node: Node, axis: Operand, x: Operand) -> list[Expr]:
 def split_unevenly(node: Node, x: Operand, sizes: Operand, axis: Operand) -> list[Expr]:
     along, lengths = axis_of(node.integers(axis, "axis")[0], len(x.shape)), node.integers(sizes, "sizes")
     lengths = [x.shape[along] - sum(lengths) - 1 if length == -1 else length for length in lengths]
+    if sum(lengths) != x.shape[along]:
+        raise FormatError(f"its sizes add up to {sum(lengths)}, and the axis has {x.shape[along]} elements")
     return [crop(x.expr, along, end - length, end) for length, end in zip(lengths, accumulate(lengths), strict=True)]
 
 
@@ -93,24 +106,46 @@ def sliced(node: Node, x: Operand, begin: Operand, size: Operand) -> Expr:
         for axis, (first, length) in enumerate(zip(node.integers(begin, "beginning"), lengths, strict=True)):
             result = crop(result, axis, first, x.shape[axis] if length == -1 else first + length)
         return result
+    starts = _positions(node, begin)
     for axis, length in enumerate(lengths):
-        if length not in (-1, x.shape[axis]):
-            result = Take(axis, mode="fast")(result, _run(begin, axis, length))
+        first = dynamic.entry(starts, axis)
+        if length == -1:
+            skipped = _declared_start(node, axis)
+            fault = f"a SLICE to the end starts at {{}} and not at {skipped}, and its size cannot depend on the inputs"
+            first, length = (
+                dynamic.required(first, Equal()(first, const(skipped, "int64")), fault),
+                x.shape[axis] - skipped,
+            )
+        result = Take(axis, mode="fast")(result, Iota(length)() + first)
     return result
 
 
-def _run(starts: Operand, axis: int, length: int) -> Expr:
-    return Iota(length)() + Take(0)(starts.expr, const(axis, "int32")).astype("int64")
+def _declared_start(node: Node, axis: int) -> int:
+    """How much shorter than its input the file says that a result is, and 0 if it does not say."""
+    source, result = node.operation.inputs[0], node.operation.outputs[0]
+    if source is None or len(source.shape) != len(result.shape) or axis in source.open_axes | result.open_axes:
+        return 0
+    return source.shape[axis] - result.shape[axis]
+
+
+def _positions(node: Node, indices: Operand) -> Expr:
+    """In TFLite a negative index is an error, and does not count from the end."""
+    if indices.dtype not in dtypes.INTEGERS:
+        raise FormatError(f"its indices must be integers, not {indices.dtype}")
+    wide = as_type(indices.expr, "int64")
+    return node.folded(dynamic.required(wide, wide >= 0, f"the index {{}} of a {node.operator} is negative"))
 
 
 @converts("DYNAMIC_UPDATE_SLICE")
 def update_slice(node: Node, x: Operand, update: Operand, starts: Operand) -> Expr:
     room = const(np.subtract(x.shape, update.shape), starts.dtype)
-    starts = starts.holding(Maximum()(Minimum()(starts.expr, room), const(0, starts.dtype)))
+    firsts = as_type(Maximum()(Minimum()(starts.expr, room), const(0, starts.dtype)), "int64")
     rank = len(x.shape)
     flat: Expr = const(0, "int64")
     for axis, length in enumerate(update.shape):
-        flat = flat * x.shape[axis] + reshape(_run(starts, axis, length), (length, *[1] * (rank - 1 - axis)))
+        flat = flat * x.shape[axis] + reshape(
+            Iota(length)() + dynamic.entry(firsts, axis), (length, *[1] * (rank - 1 - axis))
+        )
     vectors = (reshape(part, (part.tensor_type.size,)) for part in (x.expr, flat, update.expr))
     return reshape(ScatterElements()(*vectors), x.shape)
 
@@ -154,8 +189,10 @@ def strided_slice(node: Node, x: Operand, begin: Operand, end: Operand, strides:
 
 @converts("PAD", "PADV2")
 def pad(node: Node, x: Operand, widths: Operand, fill: Operand | None = None) -> Expr:
-    value = const(node.result.zero, x.dtype) if fill is None else reshape(fill.expr, ())
-    return Pad(tuple(node.integers(widths, "padding")))(x.expr, node.folded(value))
+    value = const(node.result.zero, x.dtype) if fill is None else reshape(fill.like(node.result), ())
+    if np.min(pairs := node.integers(widths, "padding"), initial=0) < 0:
+        raise FormatError(f"its padding is {pairs}, and cannot be negative")
+    return Pad(tuple(pairs))(x.expr, node.folded(value))
 
 
 @converts("MIRROR_PAD")
@@ -166,28 +203,28 @@ def mirror_pad(node: Node, x: Operand, widths: Operand) -> Expr:
 
 @converts("GATHER")
 def gather(node: Node, x: Operand, indices: Operand) -> Expr:
-    return Take(node.options["axis"], node.options["batch_dims"], "fast")(x.expr, indices.expr)
+    return Take(node.options["axis"], node.options["batch_dims"], "fast")(x.expr, _positions(node, indices))
 
 
-def _coordinates_first(indices: Operand) -> Expr:
-    return transpose(indices.expr, np.roll(np.arange(len(indices.shape)), 1).tolist())
+def _coordinates_first(node: Node, indices: Operand) -> Expr:
+    return transpose(_positions(node, indices), np.roll(np.arange(len(indices.shape)), 1).tolist())
 
 
 @converts("GATHER_ND")
 def gather_nd(node: Node, x: Operand, indices: Operand) -> Expr:
-    return GatherND()(x.expr, _coordinates_first(indices))
+    return GatherND()(x.expr, _coordinates_first(node, indices))
 
 
 @converts("SCATTER_ND")
 def scatter_nd(node: Node, indices: Operand, updates: Operand, shape: Operand) -> Expr:
     zeros = Full(tuple(node.integers(shape, "shape")))(const(0, updates.dtype))
-    return ScatterND("add")(zeros, _coordinates_first(indices), updates.plain)
+    return ScatterND("add")(zeros, _coordinates_first(node, indices), updates.plain)
 
 
 @converts("EMBEDDING_LOOKUP")
 def embedding_lookup(node: Node, indices: Operand, table: Operand) -> Expr:
-    rows = table.expr if node.result.dtype == table.dtype else real(table)
-    return Take(0, mode="fast")(rows, indices.expr)
+    rows = table.expr if node.result.dtype == table.dtype else real_weight(table)
+    return Take(0, mode="fast")(rows, _positions(node, indices))
 
 
 @converts("TILE")
@@ -240,12 +277,13 @@ def zeros_like(node: Node, x: Operand) -> Expr:
 
 @converts("RANGE")
 def progression(node: Node, start: Operand, limit: Operand, delta: Operand) -> Expr:
-    first, stop, step = (float(node.value(operand, "range").item()) for operand in (start, limit, delta))
-    if step == 0:
-        raise FormatError("its step is 0")
-    count = max(math.ceil((stop - first) / step), 0)
+    """Floats are counted in their own precision, and each is the sum of the one before and the step."""
+    first, stop, step = (node.value(operand, "range").reshape(())[()] for operand in (start, limit, delta))
+    if step == 0 or (stop < first if step > 0 else stop > first):
+        raise FormatError(f"steps of {step} do not lead from {first} to {stop}")
+    count = math.ceil((stop - first) / step) if start.dtype in dtypes.FLOATS else len(range(first, stop, step))
     limits.check_size([count], 8, "its result")
-    return Iota(count)().astype(start.dtype) * step + first
+    return const(np.cumsum(np.r_[first, np.full(count, step)], dtype=start.dtype)[:count], start.dtype)
 
 
 @converts("ONE_HOT")
