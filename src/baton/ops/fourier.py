@@ -1,26 +1,27 @@
-"""Fourier transforms, as matrix products. A long transform is factored into short ones."""
+"""Fourier transforms. A short one whose length has small factors is a few matrix products; any other is `Fft`."""
 
 import math
 
 from baton import dims, dtypes
-from baton.dims import Size
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import Operator, common_dtype, require_rank, require_shape
 from baton.ops.creation import Iota, Zeros, size_value
+from baton.ops.fft import fft
 from baton.ops.matmul import Matmul
 from baton.ops.shape import reshape, swap_last_axes
 from baton.ops.slicing import SlidingWindow, concatenate, slice_axis, stack
 from baton.ops.unary import Cos, Sin
 
 _LONGEST_DIRECT = 256  # Up to here, one large product is no slower than two small ones with their transposes.
+_LONGEST_FACTORED = _LONGEST_DIRECT**2  # Beyond it, the products fall behind `Fft`.
 
 _Complex = tuple[Expr, Expr]
 
 
-def _roots(rows: Size, columns: Size, period: Size, sign: int, dtype: str) -> _Complex:
+def _roots(rows: int, columns: int, period: int, sign: int, dtype: str) -> _Complex:
     """The matrix of `exp(sign * 2j * pi * row * column / period)`."""
-    whole = size_value(dims.maximum(period, 1))
+    whole = size_value(max(period, 1))
     steps = reshape(Iota(rows)(), (rows, 1)) * Iota(columns)() % whole  # Reduced exactly, so that angles stay small.
     angle = steps.astype("float64") * (const(sign * math.tau, "float64") / whole.astype("float64"))
     return Cos()(angle).astype(dtype), Sin()(angle).astype(dtype)
@@ -31,9 +32,12 @@ def _transform(signal: _Complex, sign: int) -> _Complex:
     re, im = signal
     *batch, length = re.tensor_type.shape
     dtype = re.tensor_type.dtype
-    if (outer := _factor(length)) == 1:
+    if not isinstance(length, int) or length > _LONGEST_FACTORED or not _is_smooth(length):
+        return fft(re, im, inverse=sign > 0)
+    if length <= _LONGEST_DIRECT:
         cos, sin = _roots(length, length, length, sign, dtype)
         return Matmul()(re, cos) - Matmul()(im, sin), Matmul()(re, sin) + Matmul()(im, cos)
+    outer = next(divisor for divisor in range(math.isqrt(length), 0, -1) if length % divisor == 0)
     inner = length // outer  # Cooley and Tukey: transform the columns of a matrix, turn them, and transform its rows.
     re, im = (swap_last_axes(reshape(part, (*batch, outer, inner))) for part in signal)
     re, im = _transform((re, im), sign)
@@ -42,11 +46,12 @@ def _transform(signal: _Complex, sign: int) -> _Complex:
     return reshape(swap_last_axes(re), (*batch, length)), reshape(swap_last_axes(im), (*batch, length))
 
 
-def _factor(length: Size) -> int:
-    """The divisor by which to split a transform, or 1 to leave it whole."""
-    if not isinstance(length, int) or length <= _LONGEST_DIRECT:
-        return 1
-    return next(divisor for divisor in range(math.isqrt(length), 0, -1) if length % divisor == 0)
+def _is_smooth(length: int) -> bool:
+    """Whether a transform splits into ones that are short enough for a product."""
+    for factor in range(2, _LONGEST_DIRECT + 1):
+        while length > 1 and length % factor == 0:
+            length //= factor
+    return length <= 1
 
 
 @operator("dft", Fusion.OPAQUE)
@@ -100,7 +105,7 @@ class Stft(Operator):
         weights = concatenate([Zeros((spare // 2,), wide)(), weights, Zeros((spare - spare // 2,), wide)()], 0)
         frames = self._frames()(data.astype(wide)) * (weights * self.n_fft**-0.5 if self.normalized else weights)
         parts: list[Expr]
-        if _factor(self.n_fft) == 1:
+        if self.n_fft <= _LONGEST_DIRECT:
             parts = [Matmul()(frames, root) for root in _roots(self.n_fft, self._frequencies(), self.n_fft, -1, wide)]
         else:
             spectra = _transform((frames, Zeros(frames.tensor_type.shape, wide)()), -1)
