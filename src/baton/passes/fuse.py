@@ -19,6 +19,7 @@ from baton import dtypes, kernels
 from baton.ir import Call, Constant, Expr, Function, Fusion, Op, Steps, TensorType, Tuple, Var, drive
 from baton.ir.scopes import Scopes, has_scopes
 from baton.ops.attention import Attention
+from baton.ops.columns import SliceAt
 from baton.ops.padding import Pad
 from baton.ops.shape import BroadcastTo, Rearrangement, Repeat, Reshape, Tile, Transpose
 from baton.ops.slicing import StridedSlice
@@ -29,6 +30,7 @@ from baton.passes.simplify import permutation
 LARGEST_GROUP = 32  # Bounds the depth of a kernel's expressions, and so its compile time.
 _MOST_DETOURS = 6  # On the way to one value. Each can double the arithmetic that finds its position.
 _MOST_VARIANTS = 16  # Of kernels that differ only in their literals. Beyond it, they become one with more arguments.
+_MOST_COLUMN_OPERATORS = 128  # In all the different kernels that work on single columns.
 
 
 def is_anchor(node: Expr) -> bool:
@@ -55,7 +57,7 @@ def _is_pointwise(node: Expr, operand: Expr) -> bool:
 
 
 def _is_view(node: Call) -> bool:
-    return isinstance(node.attrs, Rearrangement | StridedSlice | BroadcastTo)
+    return isinstance(node.attrs, Rearrangement | StridedSlice | SliceAt | BroadcastTo)
 
 
 def _keeps_rows(node: Expr) -> bool:
@@ -199,6 +201,8 @@ def fuse(body: Expr, largest: int = LARGEST_GROUP, *, frugal: bool = False) -> E
     groups: defaultdict[Expr, list[Call]] = defaultdict(list)
     for call in fuser.calls:
         groups[fuser.root[call]].append(call)
+    for root in _too_varied(groups):
+        groups.update((member, [member]) for member in groups.pop(root))
     literals = _choose_literals(groups)
     done: dict[Expr, Expr] = {}
     for node in fuser.nodes:
@@ -219,6 +223,22 @@ def _outline(members: list[Call]) -> tuple[Hashable, list[Constant]]:
     scalars = {node: number for node, number in numbers.items() if isinstance(node, Constant) and node.value.size == 1}
     operators, types = tuple(member.attrs for member in members), tuple(node.checked_type for node in numbers)
     return (operators, types, wiring, tuple(scalars.values())), list(scalars)
+
+
+def _too_varied(groups: Mapping[Expr, list[Call]]) -> list[Expr]:
+    """The groups to take apart: a table's columns mix a few operators in so many ways that no kernel serves twice."""
+    by_type: defaultdict[TensorType, list[list[Call]]] = defaultdict(list)
+    for root, members in groups.items():
+        type_ = root.checked_type
+        is_column = isinstance(type_, TensorType) and (type_.rank < 2 or type_.shape[-1] == 1)
+        if is_column and not any(map(is_anchor, members)):
+            by_type[root.tensor_type].append(members)
+    roots: list[Expr] = []
+    for alike in by_type.values():
+        fused = sum({_outline(members)[0]: len(members) for members in alike}.values())
+        if fused > _MOST_COLUMN_OPERATORS and fused > 4 * len({_outline([x])[0] for each in alike for x in each}):
+            roots += [members[-1] for members in alike]
+    return roots
 
 
 def _choose_literals(groups: Mapping[Expr, list[Call]]) -> dict[Expr, set[Constant]]:

@@ -4,12 +4,10 @@ from baton.ir import Call, Constant, Expr, Rules, rewrite, rule
 from baton.ops.binary import Add, Divide, Multiply, Power, Subtract, Where
 from baton.ops.padding import Pad
 from baton.ops.shape import BroadcastTo, Reshape, Transpose, reshape, transpose
-from baton.ops.slicing import Concatenate, StridedSlice, concatenate
+from baton.ops.slicing import Concatenate, StridedSlice
 from baton.ops.unary import Cast, Copy
 from baton.passes.fold_constants import fold_call
 from baton.passes.matching import same_type, scalar
-
-_MOST_PARTS = 64  # Of one concatenation. Its kernel has a branch for each, and compile time grows faster than they do.
 
 
 def permutation(call: Call) -> tuple[int, ...]:
@@ -65,14 +63,6 @@ def drop_lone_concatenation(call: Call) -> Expr | None:
     return call.args[0].children[0] if len(call.args[0].children) == 1 else None
 
 
-@rule(Concatenate)
-def nest_wide_concatenation(call: Call) -> Expr | None:
-    parts, axis = call.args[0].children, call.attrs.axis
-    if len(parts) <= _MOST_PARTS:
-        return None
-    return concatenate([concatenate(parts[i : i + _MOST_PARTS], axis) for i in range(0, len(parts), _MOST_PARTS)], axis)
-
-
 @rule(Add, Subtract, Multiply, Divide, Power)
 def drop_neutral_operand(call: Call) -> Expr | None:
     a, b = call.args
@@ -108,7 +98,6 @@ def simplify(body: Expr) -> Expr:
         drop_whole_slice,
         drop_empty_padding,
         drop_lone_concatenation,
-        nest_wide_concatenation,
         drop_neutral_operand,
         multiply_for_small_power,
         choose_known_side,
