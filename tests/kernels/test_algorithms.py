@@ -11,8 +11,6 @@ import baton
 from baton import dims, interpreter, ir, kernels, target
 from baton.passes.configs import choosing
 
-BALANCED = pytest.mark.parametrize("algorithm", ["paired", "strassen"])
-
 
 def using(algorithm, **knobs):
     return choosing(lambda *_: {"algorithm": algorithm, **knobs})
@@ -22,81 +20,73 @@ def product(rows, weights):
     return ir.IRModule.from_expr(op("nn.matmul", ir.var("x", shape=(rows, len(weights))), ir.const(weights)))
 
 
-def multiply(algorithm, x, weights):
-    """The result, and whether the algorithm took the weights."""
+def multiply(x, weights):
+    """The result, and whether the paired product took the weights."""
     module = product(len(x), weights)
-    with using(algorithm):
-        taken = f"baton.{algorithm}_product" in operators(module, target.host())
+    with using():
+        taken = "baton.paired_product" in operators(module, target.host())
         return baton.compile(module, threads=2).run({"x": x})["out0"], taken
 
 
-@BALANCED
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(37, 1201, 301), (411, 101, 67), (700, 530, 517)])
-def test_is_right_and_the_same_on_any_number_of_threads(algorithm, rows, depth, columns):
+def test_is_right_and_the_same_on_any_number_of_threads(rows, depth, columns):
     rng = np.random.default_rng(0)
     x, weights = np.abs(random_array(rng, (rows, depth))), random_array(rng, (depth, columns))
-    with using(algorithm):
+    with using():
         one, three = (baton.compile(product(rows, weights), threads=n).run({"x": x})["out0"] for n in (1, 3))
     assert_close(one, (x.astype("float64") @ weights).astype("float32"), 5e-6)
     assert one.tobytes() == three.tobytes()
 
 
-@BALANCED
-def test_one_compiled_model_serves_every_number_of_rows(algorithm):
+def test_one_compiled_model_serves_every_number_of_rows():
     rng = np.random.default_rng(0)
     x, weights = random_array(rng, (300, 100)), random_array(rng, (100, 53))
-    with using(algorithm):
+    with using():
         model = baton.compile(product(dims.Symbol("rows"), weights), threads=2)
     for rows in range(301):
         assert_close(model.run({"x": x[:rows]})["out0"], x[:rows] @ weights)
 
 
-@BALANCED
-def test_each_result_is_accurate_whatever_the_sizes_of_rows_features_and_columns(algorithm):
+def test_each_result_is_accurate_whatever_the_sizes_of_rows_features_and_columns():
     rng = np.random.default_rng(1)
     rows, features, columns = (10.0 ** rng.integers(-n, n, size) for n, size in [(20, (37, 1)), (6, 101), (6, 67)])
     x, weights = random_array(rng, (37, 101)), random_array(rng, (101, 67))
     x[3], weights[5], weights[:, 7] = 0, 0, 0
     x, weights = (x * rows * features).astype("float32"), (weights / features[:, None] * columns).astype("float32")
-    result, taken = multiply(algorithm, x, weights)
+    result, taken = multiply(x, weights)
     assert taken
     assert np.abs((result - x.astype("float64") @ weights) / rows / columns).max() < 1e-4
     assert not result[3].any() and not result[:, 7].any()
 
 
-@BALANCED
-def test_what_is_not_finite_stays_in_its_row(algorithm):
+def test_what_is_not_finite_stays_in_its_row():
     rng = np.random.default_rng(2)
     x, weights = random_array(rng, (37, 101)), random_array(rng, (101, 67))
     x[2, 5], x[9, 100], x[36, 0] = np.nan, np.inf, -np.inf
-    result, taken = multiply(algorithm, x, weights)
-    spoiled = ~np.isfinite(x).all(1)
-    assert taken and np.isnan(result[spoiled]).all()
-    assert_close(result[~spoiled], x[~spoiled] @ weights)
+    result, taken = multiply(x, weights)
+    assert taken
+    assert_close(result, x @ weights)
 
 
-@BALANCED
-def test_a_filter_bank_keeps_its_quiet_bands(algorithm):
+def test_a_filter_bank_keeps_its_quiet_bands():
     spectrum = np.tile(np.logspace(6, -9, 101, dtype="float32"), (37, 1))
     bands = np.maximum(2 - np.abs(np.arange(101)[:, None] - 1.5 * np.arange(67)), 0).astype("float32")
-    result, taken = multiply(algorithm, spectrum, bands)
+    result, taken = multiply(spectrum, bands)
     assert not taken
     np.testing.assert_allclose(result, spectrum @ bands, rtol=1e-5)
 
 
-@BALANCED
 @pytest.mark.parametrize("odd", [np.inf, np.nan, 3e38])
-def test_weights_that_cannot_be_balanced_are_multiplied_plainly(algorithm, odd):
+def test_weights_that_cannot_be_balanced_are_multiplied_plainly(odd):
     weights = random_array(np.random.default_rng(3), (101, 67))
     weights[4, 6] = odd
-    with using(algorithm):
+    with using():
         assert "baton.packed_matmul" in operators(product(37, weights), target.host())
 
 
-@BALANCED
-def test_exact_rules_them_out(algorithm):
+def test_exact_rules_it_out():
     module = product(37, random_array(np.random.default_rng(4), (101, 67)))
-    with using(algorithm):
+    with using():
         assert "baton.packed_matmul" in operators(module, target.host(), exact=True)
 
 

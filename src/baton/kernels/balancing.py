@@ -1,25 +1,24 @@
-"""What the templates of the balanced products share: reading the rows of the data, and scaling each to length 1."""
+"""Reading the rows of the data for the paired product, and scaling each to length 1."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from baton import dims, loops, te
 from baton.dims import Size
+from baton.kernels.guard import Patches
 from baton.kernels.matmul import in_memory
 from baton.kernels.tile import RowTiles, Tile, estimate, typical
-from baton.ops.balanced import BalancedProduct
-from baton.ops.indexing import read_padded
+from baton.ops.balanced import PairedProduct
 from baton.te.autoschedule import with_plain_rows
 from baton.te.kernel import Kernel, Sink
 
 _EXPONENT = 0x7F800000  # The bits of a float32.
-_LARGEST_SCALE = 0x7E000000  # It still has a reciprocal.
+_LARGEST_SCALE = 2.0**80  # Times the largest weight, it does not overflow.
 _ENOUGH_TASKS = 12
 
 
 @dataclass(frozen=True)
 class Row:
-    """`values * inverse` has a length of about 1. `scale` undoes that, and is NaN if a value is not finite."""
+    """`values * inverse` has a length of about 1. `scale` undoes that, and is NaN if the row is out of range."""
 
     values: te.Tensor
     scale: loops.Expr
@@ -29,11 +28,10 @@ class Row:
 class Rows:
     """The left operand as a matrix: a row for each output pixel, which holds its window."""
 
-    def __init__(self, k: Kernel, attrs: BalancedProduct, sink: Sink, data: te.Tensor, scales: te.Tensor) -> None:
-        self._k, self._attrs, self._sink, self._data = k, attrs, sink, with_plain_rows(k, data)
-        self._scales, self._lanes = in_memory(k, scales), k.target.lanes(data.dtype)
-        self._pixels = (data.shape[0], *attrs.window.output_shape(data.shape[1:-1]))
-        self.count, self.depth = dims.product(self._pixels), estimate(scales.shape[0] - attrs.channels)
+    def __init__(self, k: Kernel, attrs: PairedProduct, sink: Sink, data: te.Tensor, scales: te.Tensor) -> None:
+        self._k, self.sink, self.patches = k, sink, Patches(k, attrs, with_plain_rows(k, data))
+        self.scales, self._lanes = in_memory(k, scales), k.target.lanes(data.dtype)
+        self.count, self.depth = self.patches.count, estimate(self.patches.depth)
 
     def read(self, row: Size, length: int) -> Row:
         """The row, times the depth's scales, with zeros to fill `length`."""
@@ -42,29 +40,20 @@ class Rows:
         for step in k.vectors(length - self.depth // lanes * lanes, lanes):
             values[self.depth // lanes * lanes + step] = zero
         totals, tops = k.variable(zero, lanes), k.variable(zero, lanes)
-        for step, element in self._window(row):
-            values[step] = value = k.variable(element * self._scales[step])
+        for step, _, element in self.patches.elements(row):
+            values[step] = value = k.variable(element * self.scales[step])
             size = k.variable(loops.apply("abs", value))
             k.assign(totals, totals + size)
             k.assign(tops, loops.select(size > tops, size, tops))
         # The geometric mean of the sum and the largest is near the length, and unlike squares it stays in range.
         total, top = k.variable(loops.apply("reduce_add", totals)), loops.apply("reduce_max", tops.bitcast("int32"))
-        bits = k.variable(loops.minimum(((total.bitcast("int32") >> 1) + (top >> 1)) & _EXPONENT, _LARGEST_SCALE))
-        spoiled = total.not_equal(total) | top.equal(_EXPONENT)
-        scale = loops.select(spoiled, float("nan"), bits.bitcast("float32"))
+        bits = k.variable(((total.bitcast("int32") >> 1) + (top >> 1)) & _EXPONENT)
+        in_range = (total < _LARGEST_SCALE) & ((total > 1 / _LARGEST_SCALE) | total.equal(0))
+        scale = loops.select(in_range, bits.bitcast("float32"), float("nan"))
         return Row(values, k.variable(scale), k.variable((0x7F000000 - bits).bitcast("float32")))
 
-    def _window(self, row: Size) -> Iterator[tuple[Size, loops.Expr]]:
-        k, window, channels = self._k, self._attrs.window, self._data.shape[-1]
-        image, *position = dims.unflatten(row, self._pixels)
-        for tap in k.grid(window.size):
-            for channel in k.vectors(channels, self._lanes):
-                index = (image, *window.position(position, tap), channel)
-                element = read_padded(self._data, index, 0) if any(window.padding) else self._data[index]
-                yield dims.flatten((*tap, channel), (*window.size, channels)), element
-
     def finish(self, row: Size, column: Size, total: loops.Expr, scale: loops.Expr) -> None:
-        self._sink((*dims.unflatten(row, self._pixels), column), total * self._scales[self.depth + column] * scale)
+        self.sink((*dims.unflatten(row, self.patches.pixels), column), total * self.scales[self.depth + column] * scale)
 
 
 def private_blocks(k: Kernel, rows: Size, tile: Tile, row_bytes: int, weight_bytes: int, tuned: int) -> RowTiles | None:

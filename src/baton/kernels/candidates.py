@@ -15,7 +15,8 @@ from baton.dims import Size
 from baton.ir import Constant, Expr, TensorType
 from baton.kernels.sliding import WIDEST_WINDOW
 from baton.kernels.tile import Tile, estimate, typical, typical_pixels
-from baton.ops.balanced import Balanced, PairedProduct, StrassenProduct, balance, paired_operands, strassen_operands
+from baton.ops import guard
+from baton.ops.balanced import PairedProduct, balance, paired_operands
 from baton.ops.packed import DepthwiseConv, DirectConv, PackedMatmul, PackPanels
 from baton.ops.shape import Repeat, reshape, transpose
 from baton.ops.window import Window
@@ -27,7 +28,8 @@ _TRANSFORM_CYCLES = 0.5  # For one vector of one plane, in or out, for each poin
 _BALANCING_CYCLES = 30  # For a row, besides the work on its elements.
 _FEWEST_ROWS = 8  # That hide the latency of a tile of one vector.
 _NARROW_COLUMNS, _FEW_PATCHES = 192, 32  # Up to these, a thin tile was measured to be the faster.
-_PAIRED_OVERHEAD, _STRASSEN_OVERHEAD = 1.12, 1.04  # Measured: both move more data than the plain product.
+_PAIRED_OVERHEAD = 1.12  # Measured: it moves more data than the plain product.
+_DEEPEST_PAIRED = 16_384  # Its error grows with the depth.
 _MOST_NOISE = 45  # Of Winograd convolution. That keeps its error near 1e-5 of the largest output.
 _WORTHWHILE = 0.95  # An algorithm that rounds more has to win by this much.
 
@@ -122,7 +124,7 @@ def candidates(layer: Layer, exact: bool) -> list[Candidate]:
     types = {layer.data.tensor_type.dtype, layer.weight.tensor_type.dtype, layer.result.dtype}
     plain = layer.groups == 1 and not layer.is_batched and types == {"float32"} and layer.weight.tensor_type.size != 0
     if plain and not exact and isinstance(layer.weight, Constant) and layer.target.lanes("float32") > 1:
-        found += [*_winograd(layer, layer.weight), *_balanced(layer, layer.weight)]
+        found += [*_winograd(layer, layer.weight), *_paired(layer, layer.weight)]
     return sorted(found, key=lambda candidate: candidate.cycles)
 
 
@@ -154,10 +156,13 @@ def _winograd(layer: Layer, weight: Constant) -> Iterator[Candidate]:
     if window is None or len(window.size) != 2 or max(map(min, window.strides, window.dilation)) > 1:
         return
 
-    def build(conv: WinogradConv, patches: int, sizes: Sizes) -> Expr:
+    def build(conv: WinogradConv, patches: int, sizes: Sizes) -> Expr | None:
+        if not guard.in_range(weight.value):
+            return None
         thin = layer.thin(patches) and patches <= _FEW_PATCHES
         pack = PackPanels(layer.tile(patches, layer.columns, sizes.vectors or int(thin)).width)
-        return conv.replace(block_rows=sizes.block_rows)(layer.data, pack(Constant(conv.transformed(weight.value))))
+        planes, profile = Constant(conv.transformed(weight.value)), Constant(conv.profile(weight.value))
+        return conv.replace(block_rows=sizes.block_rows)(layer.data, pack(planes), weight, profile)
 
     inputs, taps = weight.value.shape[2] * math.prod(window.strides), WinogradConv(**layer.fields).taps
     tiles = [[1] if count == 1 else [points - count + 1 for points in POINTS if points > count] for count in taps]
@@ -176,32 +181,19 @@ def _winograd(layer: Layer, weight: Constant) -> Iterator[Candidate]:
         )
 
 
-def _balanced(layer: Layer, weight: Constant) -> Iterator[Candidate]:
+def _paired(layer: Layer, weight: Constant) -> Iterator[Candidate]:
     target, (rows, depth, columns) = layer.target, map(estimate, (layer.rows, layer.depth, layer.columns))
     lanes, inputs = target.lanes("float32"), weight.value.shape[-2]
-    if depth < 3 * lanes or columns < 2 * lanes or rows < _FEWEST_ROWS:
+    if not 3 * lanes <= depth <= _DEEPEST_PAIRED or columns < 2 * lanes or rows < _FEWEST_ROWS:
         return
-    reads = depth // inputs * -(-inputs // lanes)
-    balancing = rows * (_BALANCING_CYCLES + 6 * reads + depth)
-    pairs, half_depth, half_columns = dims.ceildiv(layer.rows, 2), -(-depth // (2 * lanes)) * lanes, -(-columns // 2)
 
-    def paired(weights: Balanced, sizes: Sizes) -> Expr:
+    def build(sizes: Sizes) -> Expr | None:
+        if not (weights := balance(weight.value.reshape(depth, columns))):
+            return None
         matrix, scales = map(Constant, paired_operands(weights, lanes))
         return PairedProduct(**layer.fields, block_rows=sizes.block_rows)(layer.data, PackPanels(lanes)(matrix), scales)
 
-    def strassen(weights: Balanced, sizes: Sizes) -> Expr:
-        # Its left factors outgrow the caches sooner than plain rows do, and a wider tile reads them less often.
-        tile = layer.tile(pairs, half_columns, sizes.vectors or 3 * (target.registers == 16))
-        operands = map(Constant, strassen_operands(weights, tile.width, lanes))
-        return StrassenProduct(**layer.fields, block_rows=sizes.block_rows)(layer.data, *operands)
-
-    def build(product: Callable[[Balanced, Sizes], Expr], sizes: Sizes) -> Expr | None:
-        weights = balance(weight.value.reshape(depth, columns))
-        return product(weights, sizes) if weights else None
-
+    balancing = rows * (_BALANCING_CYCLES + 6 * (depth // inputs) * -(-inputs // lanes) + depth)
     steps = depth + 4 + depth // (3 * lanes) * lanes * (-1 if target.has_spare_adders else 3)
     computing = _PAIRED_OVERHEAD * rows * -(-columns // lanes) * steps / target.multipliers
-    yield Candidate("paired", layer.overlapped(computing, depth * columns) + balancing, partial(build, paired))
-    computing = _STRASSEN_OVERHEAD * layer.cycles(pairs, half_depth, half_columns, 7)
-    adding = rows * (2 * depth + 4 * columns) / lanes / target.multipliers
-    yield Candidate("strassen", computing + balancing + adding, partial(build, strassen))
+    yield Candidate("paired", layer.overlapped(computing, depth * columns) + balancing, build)

@@ -4,19 +4,24 @@ Three steps along the depth take two multiply-adds and two additions instead of 
 vector wide, so that each element of the data is used once, and the instruction that uses it also loads it.
 """
 
+from __future__ import annotations
+
 from baton import dims, loops, te
 from baton.dims import Size
 from baton.kernels.balancing import Rows, private_blocks
+from baton.kernels.guard import Spread, count, repair
 from baton.kernels.matmul import in_memory
 from baton.kernels.registry import template
 from baton.kernels.tile import RowTiles, Tile, estimate, halved
 from baton.ops.balanced import PairedProduct
+from baton.ops.guard import BOUND, ROUNDOFF
 from baton.te.kernel import Kernel, Sink
 
 _MOST_ROWS = 16
 _SPARE_REGISTERS = 6  # Three rows of the panel, and the sums in flight.
 _MOST_PANELS = 4  # That are finished together, so that the result is written several lines at a time.
 _SHARED_BLOCK_ROWS = 128
+_PEAK_NOISE = 4
 
 
 @template(PairedProduct)
@@ -26,7 +31,11 @@ def paired_product(
     rows = Rows(k, attrs, sink, data, scales)
     tile = Tile(min(_MOST_ROWS, k.target.registers - _SPARE_REGISTERS), 1, estimate(panels.shape[-1]), data.dtype)
     product = _Product(k, tile, rows, in_memory(k, panels), attrs.channels)
-    weight_bytes = 4 * estimate(dims.product(panels.shape))
+    _schedule(k, attrs, product, rows, tile, 4 * estimate(dims.product(panels.shape)))
+    product.repair()
+
+
+def _schedule(k: Kernel, attrs: PairedProduct, product: _Product, rows: Rows, tile: Tile, weight_bytes: int) -> None:
     if tiles := private_blocks(k, rows.count, tile, 4 * rows.depth, weight_bytes, attrs.block_rows):
         for (block,) in k.tasks([tiles.blocks]):
             product.allocate(tiles.per_block)
@@ -51,6 +60,7 @@ class _Product:
         fitting = k.target.l2_bytes // 8 // (4 * rows.depth * tile.lanes)
         self._group = max(1, min(fitting, _MOST_PANELS, estimate(panels.shape[0])))
         self.groups = dims.ceildiv(panels.shape[0], self._group)
+        self._drowned = k.scratch([rows.count], "int32")
 
     def allocate(self, count: Size) -> None:
         """Memory for `count` tiles of the data, each stored in the order in which it is read."""
@@ -60,18 +70,27 @@ class _Product:
 
     def prepare(self, tiles: RowTiles, number: Size, place: Size) -> None:
         k, lanes = self._k, self._tile.lanes
+        # A typical weight is 1 / sqrt(K), and each of the K steps rounds a total of about 1.
+        worth = BOUND / ROUNDOFF / _PEAK_NOISE / self._rows.depth
         for slot in k.loop(tiles.height(number)):
             row = self._rows.read(tiles.start(number) + slot, self._runs * lanes)
             offset = k.variable(loops.const(0, "float32"), lanes)
+            spread = Spread(k, self._rows.scales[self._rows.depth + self._columns])
             for triple in k.loop(self._triples):
                 for lane in k.vector(lanes):
                     runs = [k.variable(row.values[(3 * triple + i) * lanes + lane] * row.inverse) for i in range(3)]
                     for i, run in enumerate(runs):
                         self._data[place, 3 * triple + i, slot, lane] = run
+                        spread.add(run * worth)
                     k.assign(offset, loops.fma(runs[0], runs[1], offset))
             for rest in range(3 * self._triples, self._runs):
                 for lane in k.vector(lanes):
-                    self._data[place, rest, slot, lane] = row.values[rest * lanes + lane] * row.inverse
+                    self._data[place, rest, slot, lane] = run = k.variable(
+                        row.values[rest * lanes + lane] * row.inverse
+                    )
+                    spread.add(run * worth)
+            is_safe = (spread.suffices & row.scale.equal(row.scale)) | row.scale.equal(0)
+            self._drowned[tiles.start(number) + slot] = (~is_safe).astype("int32")
             self._scales[place, slot], self._offsets[place, slot] = row.scale, -loops.apply("reduce_add", offset)
 
     def multiply(self, tiles: RowTiles, block: Size, group: Size, first_place: Size) -> None:
@@ -90,6 +109,20 @@ class _Product:
                 scale = k.variable(self._scales[place, done])
                 for column in k.vectors(k.piece(self._columns, width, group, lanes), lanes, self._group):
                     self._rows.finish(tiles.start(number) + done, group * width + column, totals[done, column], scale)
+
+    def repair(self) -> None:
+        """The scales are powers of two, so the panels give back the plain weights exactly."""
+        k, rows, lanes = self._k, self._rows, self._tile.lanes
+
+        def weight(step: Size, column: Size) -> loops.Expr:
+            balanced = self._panels[column // lanes, step, column % lanes]
+            return balanced * rows.scales[step] * rows.scales[rows.depth + column]
+
+        def is_drowned(row: Size) -> loops.Expr:
+            return self._drowned[row].equal(1)
+
+        for _ in k.when(count(k, rows.count, is_drowned) > 0):
+            repair(k, rows.patches, is_drowned, weight, rows.sink)
 
     def _tile_product(self, place: Size, height: int, panel: Size, in_block: Size, tiles: RowTiles) -> list[loops.Var]:
         k, lanes, data, depth = self._k, self._tile.lanes, self._data, self._rows.depth

@@ -26,6 +26,7 @@ _CHANNELS = 4
 _VECTOR_BYTES = 16
 _LONGEST_WIDENED = 1024  # Elements of a row that is copied only to make it int16.
 _CHEAP_OPERATIONS = 3
+_BLOCK_TERMS = 4096  # A float that adds up many more terms than this, one by one, loses most of their digits.
 
 # Emits loops over a row of the left operand, and yields each element's place along the depth, and its value.
 Row = Callable[[Size], Iterator[tuple[Size, loops.Expr]]]
@@ -90,8 +91,17 @@ def _addition(dtype: str, data: te.Tensor, weight: te.Tensor, terms: Size) -> st
     return "bounded_add" if dtype == "int32" and are_bytes and dims.nonnegative(DEEPEST_SUM - terms) else "add"
 
 
-def _steps(k: Kernel, depth: Size, multiple: int) -> Iterator[Size]:
+def _steps(k: Kernel, depth: Size, multiple: int, totals: list[loops.Var]) -> Iterator[Size]:
     """A cautious compiler vectorizes only a loop that leaves no remainder, so that gets a loop of its own."""
+    if totals[0].dtype in dtypes.FLOATS and not dims.nonnegative(_BLOCK_TERMS - depth):
+        for block in k.loop(dims.ceildiv(depth, _BLOCK_TERMS)):
+            earlier = list(map(k.variable, totals))
+            for total in totals:
+                k.assign(total, 0)
+            yield from (block * _BLOCK_TERMS + i for i in k.loop(k.piece(depth, _BLOCK_TERMS, block)))
+            for total, before in zip(totals, earlier, strict=True):
+                k.assign(total, total + before)
+        return
     whole = depth // multiple * multiple
     yield from k.loop(whole)
     yield from k.between(whole, depth)
@@ -129,7 +139,8 @@ def _product(
                     patches[i, step] = value
         for first_column, width, outputs in _runs(k, columns, _COLUMNS):
             totals = [[k.variable(loops.const(0, wide)) for _ in outputs] for _ in members]
-            for step in _steps(k, depth, _VECTOR_BYTES if addition == "bounded_add" else 1):
+            multiple = _VECTOR_BYTES if addition == "bounded_add" else 1
+            for step in _steps(k, depth, multiple, [total for sums in totals for total in sums]):
                 weights = [k.variable(right(output, step).astype(wide)) for output in outputs]
                 for i, (member, sums) in enumerate(zip(members, totals, strict=True)):
                     element = patches[i, step] if patches is not None else in_memory(member, step)  # type: ignore[misc]

@@ -183,10 +183,11 @@ class Product:
                     sums = [
                         [k.variable(loops.const(0, tile.dtype), tile.lanes) for _ in range(tile.vectors)] for _ in rows
                     ]
+                    self._accumulate(sums, rows, left, panel, chunk, inner, length, in_block)
+                    # Each chunk starts from zero. Added one by one, the terms of a long sum would lose their digits.
                     for _ in k.when(loops.less(0, position)):
                         for total, row, column in self._cells(sums):
-                            k.assign(total, k.load(*totals(first + row, column)))
-                    self._accumulate(sums, rows, left, panel, chunk, inner, length, in_block)
+                            k.assign(total, total + k.load(*totals(first + row, column)))
                     for total, row, column in self._cells(sums):
                         k.store(*totals(first + row, column), total)
                 if finish:

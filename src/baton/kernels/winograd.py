@@ -1,5 +1,7 @@
 """Winograd convolution: transform patches of the input, multiply each plane by its weights, transform back."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +13,7 @@ from baton.dtypes import Array
 from baton.kernels.matmul import in_memory
 from baton.kernels.registry import template
 from baton.kernels.tile import Product, RowTiles, Tile, estimate, halved, typical_pixels
+from baton.kernels.winograd_guard import WinogradGuard
 from baton.ops.base import type_of
 from baton.ops.winograd import WinogradConv
 from baton.te.autoschedule import with_plain_rows
@@ -21,13 +24,28 @@ _ENOUGH_TASKS = 8
 
 
 @template(WinogradConv)
-def winograd_conv(k: Kernel, attrs: WinogradConv, sink: Sink, data: te.Tensor, panels: te.Tensor) -> None:
-    output = attrs.infer(type_of(data), type_of(panels)).shape
+def winograd_conv(
+    k: Kernel,
+    attrs: WinogradConv,
+    sink: Sink,
+    data: te.Tensor,
+    panels: te.Tensor,
+    filters: te.Tensor,
+    profile: te.Tensor,
+) -> None:
+    output = attrs.infer(*map(type_of, (data, panels, filters, profile))).shape
     grid, panels = (output[0], *attrs.grid(output[1:3])), in_memory(k, panels)
-    tile, count = Tile.of_width(k.target, data.dtype, estimate(panels.shape[-1])), dims.product(grid)
-    strided = max(attrs.strides) > 1
-    data, before = (_in_cells(k, attrs, data, output), (0, 0)) if strided else (with_plain_rows(k, data), attrs.padding)
-    conv, inputs = _Convolution(k, attrs, data, before, panels, sink, output, grid, tile), data.shape[-1]
+    tile, strided = Tile.of_width(k.target, data.dtype, estimate(panels.shape[-1])), max(attrs.strides) > 1
+    data = data if strided else with_plain_rows(k, data)
+    cells, before = (_in_cells(k, attrs, data, output), (0, 0)) if strided else (data, attrs.padding)
+    guard = WinogradGuard(k, attrs, grid, in_memory(k, profile))
+    _schedule(_Convolution(k, attrs, cells, before, panels, sink, output, grid, tile, guard))
+    guard.repair(data, filters, sink)
+
+
+def _schedule(conv: _Convolution) -> None:
+    k, attrs, data, panels, grid, tile = conv.k, conv.attrs, conv.data, conv.panels, conv.grid, conv.tile
+    count, inputs = dims.product(grid), data.shape[-1]
     patch_bytes = estimate(dims.product(attrs.patch) * (inputs + tile.width)) * dtypes.itemsize(data.dtype)
     fitting = min(k.target.l2_bytes * 3 // 4 // patch_bytes, 8 * tile.rows)
     if fitting >= 2 * tile.rows and typical_pixels(grid) >= _ENOUGH_TASKS * 2 * tile.rows:
@@ -81,6 +99,7 @@ class _Convolution:
     output: Shape
     grid: Shape
     tile: Tile
+    guard: WinogradGuard
 
     def planes(self, patches: Size, channels: Size) -> te.Tensor:
         """Memory for transformed patches. Planes lie an odd number of lines apart, so they share no cache set."""
@@ -105,6 +124,7 @@ class _Convolution:
         x: Size
         y: Size
         half = k.scratch((height, width, _CHANNELS_AT_ONCE), self.tile.dtype, stack=True)
+        noise = self.guard.noise()
         for part in k.loop(dims.ceildiv(data.shape[-1], _CHANNELS_AT_ONCE)):
             base, length = part * _CHANNELS_AT_ONCE, k.piece(data.shape[-1], _CHANNELS_AT_ONCE, part, lanes)
             for y in k.loop(height):
@@ -112,9 +132,14 @@ class _Convolution:
                 for _ in k.when(inside):
                     for c in k.vectors(length, lanes):
                         seen = [
-                            te.if_then_else(loops.within(x, data.shape[2]), data[image, top + y * dy, x, base + c], 0)
+                            k.variable(
+                                te.if_then_else(
+                                    loops.within(x, data.shape[2]), data[image, top + y * dy, x, base + c], 0
+                                )
+                            )
                             for x in columns
                         ]
+                        noise.add(seen, base + c)
                         for x, value in enumerate(self._spread(across.data, seen)):
                             k.write(half, (y, x, c), value)
                 for _ in k.when(~inside):
@@ -125,6 +150,7 @@ class _Convolution:
                 for c in k.vectors(length, lanes):
                     for y, value in enumerate(self._spread(down.data, [half[y, x, c] for y in range(height)])):
                         k.write(planes, (y, x, row, base + c), value)
+        self.guard.record(number, noise, data, (image, top, left))
 
     def multiply(self, tiles: RowTiles, block: Size, panel: Size, planes: te.Tensor, skipped: Size) -> None:
         """Finish one panel of channels for one block. `planes` starts at patch number `skipped`."""

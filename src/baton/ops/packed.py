@@ -80,7 +80,7 @@ class PreparedConv(Operator):
         shape = (data.shape[0], *self.window.output_shape(data.shape[1:-1]), self.channels)
         return TensorType(shape, product_dtype(data, weight, self.out_dtype))
 
-    def flops(self, result: TensorType, data: TensorType, weight: TensorType) -> Size:
+    def flops(self, result: TensorType, data: TensorType, *weights: TensorType) -> Size:
         return 2 * result.size * dims.product(self.kernel_size) * (data.shape[-1] // self.groups)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache, cached_property
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.polynomial.polynomial import polyfromroots
 from baton import dims
 from baton.dims import Shape
 from baton.dtypes import Array
-from baton.ir import operator
+from baton.ir import TensorType, operator
+from baton.ops import guard
 from baton.ops.matmul import exact
 from baton.ops.packed import PreparedConv, unpack
 
@@ -18,6 +20,9 @@ from baton.ops.packed import PreparedConv, unpack
 # pairs lose several times less precision than the textbook 1 and 2.
 _PAIRS = (1,), (0.625, 1.5), (0.5625, 1, 1.8125), (0.375, 0.875, 1.25, 2.125)
 POINTS = {1: ()} | {2 * len(pairs) + 2: (0, *(sign * p for p in pairs for sign in (1, -1))) for pairs in _PAIRS}
+
+_PEAK_NOISE = 1.5  # The worst error that one input was seen to cause, with room to spare, over `Transforms.noise`.
+_LEAST_NOISE = 1e-30  # No input is so small a part that it underflows.
 
 
 @dataclass(frozen=True)
@@ -48,16 +53,30 @@ def transforms(outputs: int, taps: int) -> Transforms:
     return Transforms(data, evaluation(taps) / scales[:, None], evaluation(outputs).T)
 
 
+class Profile(IntEnum):
+    """What the guard knows of each input channel, relative to the longest filter."""
+
+    NOISE = 0  # Times the square of an input: its part in the square of the mass that the outputs of its tile need.
+    MASS = 1  # Times `|input|`: the mass that most outputs get from a window of such inputs.
+    TYPICAL = 2  # A low estimate of a weight that is not negligible. By the channels of a pixel, not of a cell.
+    SHARE = 3  # For `Spread`.
+    PIXELS = 4  # The share of the pixels that must have a mass, for half of all outputs to have about that.
+
+
 @operator("baton.winograd_conv")
 class WinogradConv(PreparedConv):
     """`weight` holds the panels of a [planes * inputs, outputs] matrix: the filters, transformed by `weight_matrix`.
 
     With strides, each cell of `strides` pixels counts as one pixel that has all their channels, and so for the filters.
     With dilation, the outputs of a tile lie as far apart as the taps. One axis cannot have both.
+    The guard has the plain `filters`, and their `profile`.
     """
 
     tile: tuple[int, ...] = (4, 4)
     block_rows: int = 0
+
+    def infer(self, data: TensorType, weight: TensorType, filters: TensorType, profile: TensorType) -> TensorType:  # type: ignore[override]
+        return super().infer(data, weight)
 
     @property
     def taps(self) -> tuple[int, ...]:
@@ -83,10 +102,29 @@ class WinogradConv(PreparedConv):
 
     def transformed(self, filters: Array) -> Array:
         """The matrix to pack, for `filters` laid out [height, width, inputs, outputs]."""
+        planes = self.weight_matrix @ self._by_cell(filters).reshape(math.prod(self.taps), -1)
+        return planes.astype(filters.dtype).reshape(-1, filters.shape[-1])
+
+    def _by_cell(self, filters: Array) -> Array:
+        """[taps, channels of a cell, outputs]."""
         if max(self.strides) > 1:
             filters = np.moveaxis(self.in_cells(np.moveaxis(filters, -1, 0)), 0, -1)
-        planes = self.weight_matrix @ filters.reshape(math.prod(self.taps), -1)
-        return planes.astype(filters.dtype).reshape(-1, filters.shape[-1])
+        return filters.reshape(-1, *filters.shape[2:])
+
+    def profile(self, filters: Array) -> Array:
+        """A row for each field of `Profile`, and a column for each channel of a cell."""
+        sizes = np.abs(filters)
+        units, length = guard.unit_columns(sizes)
+        cells, typical = self._by_cell(units), np.sqrt(np.einsum("yxcn,yxcn->c", units, units) / units[:, :, 0].size)
+        masses = self._by_cell(sizes).sum(0) / length
+        rows = np.zeros((len(Profile), cells.shape[1]), np.float32)
+        noise = _PEAK_NOISE * math.prod(axis.noise for axis in self.transforms) * guard.ROUNDOFF / guard.BOUND
+        rows[Profile.NOISE] = np.maximum(noise**2 * np.einsum("tcn,tcn->cn", cells, cells).max(1), _LEAST_NOISE)
+        rows[Profile.MASS] = most = np.quantile(masses, 0.45, axis=1, method="lower")
+        rows[Profile.PIXELS] = 0.5 / (masses >= most[:, None] / 8).mean(1).min()
+        rows[Profile.TYPICAL, : len(typical)] = typical / 4
+        rows[Profile.SHARE] = 1 / guard.blind_spots(units, typical[:, None])
+        return rows
 
     @property
     def patch(self) -> tuple[int, ...]:
@@ -97,7 +135,7 @@ class WinogradConv(PreparedConv):
     def weight_matrix(self) -> Array:
         return np.kron(*(axis.weight for axis in self.transforms))
 
-    def reference(self, x: Array, panels: Array) -> Array:
+    def reference(self, x: Array, panels: Array, *_: Array) -> Array:
         output = [dims.evaluate(size, {}) for size in self.window.output_shape(x.shape[1:3])]
         x = self.in_cells(np.pad(exact(x), np.array([(0, 0), *((size, 0) for size in self.window.before), (0, 0)])))
         corners = [

@@ -3,7 +3,7 @@ import math
 from ops.drawing import FLOATS, INTEGERS, case
 
 from baton import ir, target
-from baton.ops.balanced import balance, paired_operands, strassen_operands
+from baton.ops.balanced import balance, paired_operands
 from baton.ops.convolution import Conv2D
 from baton.ops.layouts import convert_shape
 from baton.ops.packed import PackPanels
@@ -164,15 +164,12 @@ def depthwise_conv(d):
     return d.call(x, weight, size, channels=channels, groups=channels, **attributes)
 
 
-@case("baton.paired_product", "baton.strassen_product", dtypes=["float32"], draws=2)
-def balanced_product(d):
+@case("baton.paired_product", dtypes=["float32"], draws=2)
+def paired_product(d):
     (size, spatial, attributes), inputs, lanes = sliding(d, 2), d.integer(1, 70), target.host().lanes(d.dtype)
     weights = balance(d.array((math.prod(size) * inputs, outputs := d.size())))
-    if "paired" in d.name:
-        matrix, scales = map(ir.Constant, paired_operands(weights, lanes))
-        packed = PackPanels(lanes)(matrix)
-    else:
-        packed, scales = map(ir.Constant, strassen_operands(weights, d.integer(1, 3) * lanes, lanes))
+    matrix, scales = map(ir.Constant, paired_operands(weights, lanes))
+    packed = PackPanels(lanes)(matrix)
     x = d.tensor((d.integer(1, 3), *spatial, inputs), fixed=True)
     return d.call(x, packed, scales, size, channels=outputs, **attributes)
 
@@ -192,5 +189,7 @@ def winograd_conv(d):
     )
     size, strides, dilation, tile = zip(d.choice(*axes), d.choice(*axes), strict=True)
     conv, inputs = WinogradConv(size, strides, dilation, d.integers(4, 0, 2), d.size(), tile=tile), d.size()
-    weight = panels(d, (math.prod(conv.patch) * math.prod(strides) * inputs, conv.channels))
-    return conv(d.tensor((d.integer(1, 2), *d.integers(2, 5, 14), inputs)), weight)
+    filters = d.array((*size, inputs, conv.channels))
+    planes, profile = ir.Constant(conv.transformed(filters)), ir.Constant(conv.profile(filters))
+    x = d.tensor((d.integer(1, 2), *d.integers(2, 5, 14), inputs))
+    return conv(x, PackPanels(target.host().lanes(d.dtype))(planes), ir.Constant(filters), profile)
