@@ -4,6 +4,7 @@ Where onnxruntime runs the graph, and so does Baton with the sizes fixed, the op
 """
 
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,27 +24,28 @@ class Case:
     nodes: str
     model: onnx.ModelProto
 
-    def check(self, sizes=SIZES):
-        """Returns how many of the sizes the graph suits."""
+    def expected(self, sizes):
+        """The inputs and onnxruntime's outputs, for those of the sizes that it takes."""
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        compiled, session, rng, suited = None, None, np.random.default_rng(0), 0
+        session, rng, pairs = None, np.random.default_rng(0), []
         for n, t in sizes:
             inputs = {"x": rng.standard_normal((n, 2, t), "float32"), "y": rng.standard_normal((t, n), "float32")}
-            try:
+            with suppress(Exception):  # Its errors have no base class of their own.
                 session = session or onnxruntime.InferenceSession(self.model.SerializeToString(), options)
-                expected = {self.model.graph.output[0].name: session.run(None, inputs)[0]}
-            except Exception:  # Its errors have no base class of their own.
-                continue
+                pairs.append((inputs, {self.model.graph.output[0].name: session.run(None, inputs)[0]}))
+        return pairs
+
+    def check(self, sizes=SIZES):
+        compiled = None
+        for inputs, expected in self.expected(sizes):
             try:
                 compiled = compiled or baton.compile(self.model, threads=1)
                 _compare(compiled.run(inputs), expected)
-                suited += 1
             except (AssertionError, BatonError) as error:
                 if not self._differs_when_fixed(inputs, expected):
-                    raise AssertionError(f"at n = {n} and t = {t}: {error}\n{self.nodes}") from error
-        return suited
+                    raise AssertionError(f"at (t, n) = {inputs['y'].shape}: {error}\n{self.nodes}") from error
 
     def _differs_when_fixed(self, inputs, expected):
         """onnxruntime lets much pass on empty tensors that ONNX does not define."""

@@ -2,6 +2,7 @@
 
 import shlex
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -61,6 +62,7 @@ def compile_(
 ) -> None:
     """Compile a model to a .baton file or a .so library, where sizes may stay open; or, with --target c, to C."""
     from baton.embedded import shared
+    from baton.formats.pinning import or_pinned
 
     added = {"mtriple": mtriple, "mcpu": mcpu, "mattr": mattr}
     target_name = " ".join([target_name, *(shlex.quote(f"-{name}={value}") for name, value in added.items() if value)])
@@ -86,7 +88,9 @@ def compile_(
         with paths.reserving(*outputs, read_elsewhere=[model, tuning_records]):
             if not is_folder:
                 paths.check_native_output(output)
-            module, ranges = opening.load(model, shapes, params, signature), opening.read_calibration(calibration)
+            load = partial(opening.load, model, shapes, params, signature)
+            module = load() if machine.scalar or is_library else or_pinned(load, model, shapes, params)
+            ranges = opening.read_calibration(calibration)
         listings = {}
         if dump_code:
             from baton.relay.backend.dumps import dumps

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +24,9 @@ from baton.compiler.tuned import Tuning, applying
 from baton.dtypes import Array
 from baton.errors import BatonError, OpenSizeError, UnsupportedError
 from baton.files import PathLike
-from baton.formats.loading import checked_shapes, refuse_signature, with_params
+from baton.formats.loading import checked_shapes, load_origin, refuse_signature, with_params
 from baton.formats.parameters import Params
+from baton.formats.pinning import or_pinned
 from baton.ir import Function, IRModule
 from baton.ir.signature import input_specs, output_specs
 from baton.passes.settle_shapes import depends_on_data
@@ -33,6 +35,7 @@ from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.bytecode import Program
 from baton.runtime.model import thread_count
 from baton.runtime.offloaded import Offloaded
+from baton.runtime.origin import Origin
 from baton.runtime.storage import Compiled
 from baton.target import Target
 
@@ -69,6 +72,9 @@ def compile(
     `tuning` is what `baton.tune` gave, or the path of its records.
     """
     machine, threads = targets.parse(target), thread_count(threads)
+    if not isinstance(module, IRModule):
+        usual = partial(formats.load, module, shapes, params=params, signature=signature)
+        module, shapes, params, signature = or_pinned(usual, module, shapes, params), None, None, None
     module, fixed = opened(module, shapes, params, calibration, signature)
     with applying(tuning):
         built = build_model(module, machine, fixed, exact, calibration=calibration)
@@ -101,13 +107,23 @@ def build_model(
     calibration: Any = None,
 ) -> Compiled:
     """`main` takes tensors, and gives a tensor or a tuple of them."""
+    if module.origin and input_shapes:
+        shapes.specialized_params(module["main"], input_shapes)  # These have to suit what the module declares.
+        declared = {spec.name: spec.shape for spec in input_specs(module["main"]) if dims.is_fixed(spec.shape)}
+        module, input_shapes = load_origin(module.origin, {**declared, **input_shapes}), {}
     if target.scalar:
         hosted: Artifact = resolve_name(_C_BUILDER)(module, input_shapes, progress, calibration)
         return hosted
     planned, sources = plan_model(module, target, input_shapes, exact, progress)
+    planned = replace(planned, origin=module.origin and replace(module.origin, exact=exact))
     if isinstance(planned, Artifact):
         return driver.finish(planned, sources[0], progress)
     return _finish(planned, sources, progress, calibration)
+
+
+def build_origin(origin: Origin, target: Target, input_shapes: Mapping[str, Sequence[int]]) -> Compiled:
+    """What a model calls for shapes that its usual program does not serve."""
+    return build_model(load_origin(origin, input_shapes), target, {}, origin.exact)
 
 
 def plan_model(

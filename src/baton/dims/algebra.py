@@ -220,7 +220,9 @@ class FloorDiv(Atom):
         return f"floordiv({self.numerator}, {self.divisor})"
 
     def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
-        return _floordiv(substitute(self.numerator, values), substitute(self.divisor, values))
+        divisor = substitute(self.divisor, values)
+        # Native code takes 1 for a divisor below that too. The two must agree, or buffers would lie outside the arena.
+        return _floordiv(substitute(self.numerator, values), max(divisor, 1) if isinstance(divisor, int) else divisor)
 
 
 class Extreme(Atom):

@@ -7,6 +7,7 @@ import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from baton import files
@@ -17,6 +18,7 @@ from baton.formats.inputs import Shapes
 from baton.formats.parameters import Params
 from baton.ir import IRModule, infer_types
 from baton.runtime import artifact
+from baton.runtime.origin import Origin
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -102,7 +104,17 @@ def from_torch(
 def with_params(module: IRModule, params: Params | None) -> IRModule:
     """`module` with constants in place of the inputs that `params` names."""
     weights = _weights(params)
-    return infer_types(inputs.settle(module, {}, weights)) if weights else module
+    if not weights:
+        return module
+    settled = infer_types(inputs.settle(module, {}, weights))
+    settled.origin = module.origin and replace(module.origin, params={**module.origin.params, **weights})
+    return settled
+
+
+def load_origin(origin: Origin, shapes: Mapping[str, Sequence[Any]]) -> IRModule:
+    import onnx
+
+    return load(onnx.ModelProto.FromString(origin.onnx), shapes, params=origin.params)
 
 
 def _weights(params: Params | None) -> dict[str, Array]:

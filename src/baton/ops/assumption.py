@@ -33,15 +33,25 @@ class Assume(Operator):
 
 
 def conditions_of(nodes: Iterable[Expr]) -> dict[Condition, Call]:
-    """What the type rules of `nodes` take on trust, each with the first call that does."""
+    """What the type rules of `nodes` take on trust, and that no size is negative; each with its first call."""
     found: dict[Condition, Call] = {}
     for node in nodes:
         if isinstance(node, Call) and isinstance(node.op, ir.Op) and node.known_type is not None:
             with dims.recording() as conditions:
-                node.attrs.check(*(arg.checked_type for arg in node.args))
+                result = node.attrs.check(*(operands := [arg.checked_type for arg in node.args]))
+                given = {size for operand in operands for size in _symbolic_sizes(operand)}
+                for size in _symbolic_sizes(result):
+                    if size not in given and size is not dims.ANY and not dims.nonnegative(size):
+                        conditions.append(Condition(size, ">=", 0))
             for condition in conditions:
                 found.setdefault(condition, node)
     return found
+
+
+def _symbolic_sizes(type_: ir.Type) -> list[dims.Dim]:
+    if isinstance(type_, TensorType):
+        return [size for size in type_.shape if isinstance(size, dims.Dim)]
+    return [size for field in type_.children for size in _symbolic_sizes(field)]
 
 
 def keep_conditions(body: Expr, values: Iterable[Expr], used: Iterable[Expr] = ()) -> Expr:

@@ -148,7 +148,7 @@ def _top_results(data: Expr, order: Expr, axis: int, ret_type: str, dtype: str) 
 class TopK(Ordering):
     """The `k` largest elements along `axis` (with `is_ascend`, the smallest) in order, their positions, or both.
 
-    A `k` below 1 takes them all.
+    A `k` below 1 takes them all, unless it is symbolic.
     """
 
     k: Size = 1
@@ -158,7 +158,7 @@ class TopK(Ordering):
     dtype: str = "int32"
 
     def _count(self, shape: dims.Shape) -> Size:
-        return shape[axis_of(self.axis, len(shape))] if dims.nonnegative(-self.k) else self.k
+        return shape[axis_of(self.axis, len(shape))] if isinstance(self.k, int) and self.k < 1 else self.k
 
     def infer(self, data: TensorType) -> TensorType | TupleType:
         count, length = self._count(data.shape), data.shape[axis_of(self.axis, data.rank)]

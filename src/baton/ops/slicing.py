@@ -32,13 +32,18 @@ from baton.ops.padding import Dilate, Pad
 from baton.ops.relayout import Relayout
 from baton.ops.shape import ExpandDims, transpose
 
-ENDLESS = 2**31 - 1  # Exporters write "to the end" as this or more.
+ENDLESS = 2**31 - 1
 
 
 class _Range(NamedTuple):
     start: Size
     step: int
     length: Size
+
+
+def is_endless(index: int) -> bool:
+    """Exporters write "to the end" as the limit of 32 bits, or as more than any axis can have."""
+    return abs(index) in (ENDLESS, ENDLESS + 1) or abs(index) >= 2**48
 
 
 def from_start(index: Size, size: Size) -> Size:
@@ -53,7 +58,7 @@ def _slice(begin: Size, end: Size, step: int, size: Size) -> _Range:
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def position(index: Size) -> Size:
-        if isinstance(index, int) and abs(index) >= ENDLESS and not isinstance(size, int):
+        if isinstance(index, int) and is_endless(index) and not isinstance(size, int):
             return high if index > 0 else low
         if index == size or dims.nonnegative(index):
             return dims.minimum(index, high)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,12 @@ from baton.runtime.dlpack import shareable
 from baton.runtime.inputs import gather, solve
 from baton.runtime.machine import AnyRegion, Caller
 from baton.runtime.offloaded import OffloadedRegion
+from baton.runtime.origin import Shapes, refitting
 from baton.runtime.region import Region, profile
 from baton.runtime.storage import Compiled
 
 _MAX_THREADS = 1024
+_REFITTER = "baton.compiler.models:build_origin"  # Imported only for shapes that need it.
 
 
 class CompiledModel:
@@ -37,6 +40,8 @@ class CompiledModel:
         if not self._obstacle:
             self._regions = _open(program, self._threads)
             self._main = _main(program, self._regions)
+            if program.origin:
+                self._main = refitting(self._main, partial(_refitted, program, self._threads))
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -108,6 +113,12 @@ def _main(compiled: Compiled, regions: Sequence[Caller]) -> Caller:
         return list(outputs.values())
 
     return run
+
+
+def _refitted(compiled: Compiled, threads: int, shapes: Shapes) -> Caller:
+    solve(compiled.inputs, shapes)
+    named = {spec.name: shape for spec, shape in zip(compiled.inputs, shapes, strict=True)}
+    return CompiledModel(resolve_name(_REFITTER)(compiled.origin, compiled.target, named), threads)._main
 
 
 def _leaves(value: Any) -> Iterator[Array]:

@@ -122,7 +122,8 @@ class Naming:
     def presume(self, value: Expr, size: Size, least: Size, kind: Presumed) -> None:
         """Have the model check that `size >= least`, which the node that reads `value` was converted for."""
         if not dims.nonnegative(size - least):
-            self.presumed.add(kind)
+            if self.follows_from_inputs(size):
+                self.presumed.add(kind)
             self._blocks[-1].values.append(Assume((size,), (least,))(value))
 
     def measured(self, entries: Sequence[Size | Expr], hint: str) -> Shape:

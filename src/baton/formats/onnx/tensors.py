@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
-from itertools import accumulate, zip_longest
+from itertools import accumulate, pairwise, zip_longest
 
 import numpy as np
 
@@ -99,10 +99,22 @@ def reshape_to(node: Node, x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
     sizes = node.measured(entries)
     if any(isinstance(size, int) and size < -1 for size in sizes):  # Relay gives these meanings of its own.
         raise OpError(f"{dims.format_shape(sizes)} is not a shape")
-    for size, old in zip_longest(entries, () if allowzero else x.tensor_type.shape[: len(sizes)], fillvalue=0):
-        if isinstance(size, dims.Dim) and size != old:  # As 0 it would stand for the old size, and as -1 for the rest.
-            node.naming.presume(x, size, dims.minimum(old, 1), Presumed.NOT_EMPTY)
+    olds = zip_longest(entries, () if allowzero else x.tensor_type.shape[: len(sizes)], fillvalue=0)
+    for axis, (size, old) in enumerate(olds):
+        if isinstance(size, dims.Dim):
+            sizes = replaced(sizes, axis, _symbolic_entry(node, x, size, old, beside_rest=-1 in sizes))
     return Reshape(sizes, bool(allowzero))(x)
+
+
+def _symbolic_entry(node: Node, x: Expr, size: dims.Dim, old: Size, *, beside_rest: bool) -> Size:
+    """At some sizes an entry of a new shape may be 0, which stands for the `old` size, or -1."""
+    if size in x.tensor_type.shape or dims.nonnegative(size):
+        if old // size * size == old:  # Then that is 0 too.
+            return size
+        if beside_rest and not node.naming.follows_from_inputs(size):
+            return size + old * dims.is_negative(size - 1)
+    node.naming.presume(x, size, dims.minimum(old, 1), Presumed.NOT_EMPTY)
+    return size
 
 
 def _resolved(old: Shape, entries: list[Size | Expr], *, allowzero: bool) -> list[Size | Expr]:
@@ -180,6 +192,8 @@ def split(
         raise OpError(f"one of the parts {dims.format_shape(lengths)} is negative")
     if lengths and sum(lengths) != size:  # A symbolic size: the reshape has the model check it on each run.
         x = reshape(x, replaced(x.tensor_type.shape, axis % x.tensor_type.rank, sum(lengths)))
+    if not all(map(dims.nonnegative, lengths)):  # A cut that turned out negative would count from the end.
+        return [slicing.Crop((a,), (b,), axes=(axis,))(x) for a, b in pairwise((0, *accumulate(lengths)))]
     cuts = tuple(accumulate((lengths or (dims.ceildiv(size, count),) * count)[:-1]))
     parts = slicing.Split(cuts if lengths or num_outputs else count, axis)(x)
     return [TupleGetItem(parts, number) for number in range(count)]
@@ -243,7 +257,9 @@ def _backward_start(start: Size, size: Size) -> Size:
     """Going backwards, ONNX moves a start that lies before the axis to its first element, where Python leaves none."""
     if dims.nonnegative(start + 1):
         return start
-    return 0 if dims.nonnegative(-start - slicing.ENDLESS) else dims.maximum(slicing.from_start(start, size), 0)
+    if isinstance(start, int) and slicing.is_endless(start):
+        return 0
+    return dims.maximum(slicing.from_start(start, size), 0)
 
 
 @converts("Gather")
@@ -284,7 +300,7 @@ def pad(
         return _trimmed(widen(x, fill), cuts) if mode == "constant" else widen(_trimmed(x, cuts), fill)
     amounts = node.measured(entries)
     pairs = paired(amounts)
-    if mode != "constant" and any(isinstance(amount, int) and amount < 0 for amount in amounts):
+    if mode != "constant" and not all(map(dims.nonnegative, amounts)):
         # ONNX removes elements first, so that they are not repeated on the other side.
         x = padding.Pad(tuple((dims.minimum(a, 0), dims.minimum(b, 0)) for a, b in pairs))(x, fill)
         pairs = tuple((dims.maximum(a, 0), dims.maximum(b, 0)) for a, b in pairs)
