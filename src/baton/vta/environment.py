@@ -13,6 +13,7 @@ from typing import Any
 
 from baton import BatonError, te
 from baton.relay.backend import Target
+from baton.vta.designs import design_of
 
 _DEFAULT = {
     "TARGET": "sim",
@@ -30,6 +31,7 @@ _DEFAULT = {
 _ALLOWED = {"LOG_INP_WIDTH": range(3, 5), "LOG_WGT_WIDTH": range(3, 5), "LOG_ACC_WIDTH": range(5, 6)}
 
 GEMM, RESET, SKIP = "vta.gemm", "vta.reset", "vta.skip"  # The calls that `Environment.gemm` leaves in a kernel.
+SHIFT = "vta.shift"  # A call that is x >> count, for counts that are known to be among those of the design.
 
 
 class Environment:
@@ -47,6 +49,7 @@ class Environment:
         self._config = config = _checked(cfg if isinstance(cfg, Mapping) else _read(cfg))
         vars(self).update(config)
         self.TARGET: str = config["TARGET"]
+        self.design = design_of(self.TARGET)
         self.INP_WIDTH, self.WGT_WIDTH, self.ACC_WIDTH, self.OUT_WIDTH = self._powers("WIDTH")
         self.INP_BUFF_SIZE, self.WGT_BUFF_SIZE, self.ACC_BUFF_SIZE, self.OUT_BUFF_SIZE = self._powers("BUFF_SIZE")
         self.UOP_BUFF_SIZE: int = 1 << config["LOG_UOP_BUFF_SIZE"]

@@ -6,19 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baton.te import tir
-from baton.vta.environment import Environment
+from baton.vta.environment import SHIFT, Environment
 from baton.vta.errors import LoweringError
 from baton.vta.instructions import IMMEDIATES, Operation
+from baton.vta.lowering.spelling import Move, Register, shift_by_element, spelled
 
 _COMMUTING = {"add": Operation.ADD, "mul": Operation.MUL, "min": Operation.MIN, "max": Operation.MAX}
 _NEGATE = (Operation.MUL, -1)
 
-Link = tuple[Operation, Any]  # The operand is an immediate, or an element of the accumulators.
+_SHORT_SHIFT = object()  # In place of SHR, where the count is an element that needs no splitting.
+
+Link = tuple[Any, Any]  # An operation, and an immediate or an element of the accumulators.
 
 
 class Chain(NamedTuple):
     first: Any  # The element that it starts from; None for zero.
-    links: list[Link]
+    moves: list[Move]
 
 
 def _widened(value: tir.Expr) -> tir.Expr:
@@ -40,7 +43,10 @@ def chain_of(store: tir.BufferStore, env: Environment) -> Chain:
             raise LoweringError(f"{name} works on {value.dtype}, and the ALU on {env.acc_dtype}")
         if (start := _operand(value)) is not None:
             break
-        if not isinstance(value := _widened(value), tir.Apply) or (peeled := _peeled(value, store)) is None:
+        if isinstance(value := _widened(value), tir.Call) and value.name == SHIFT:
+            value, links = value.args[1], [(_SHORT_SHIFT, _operand(value.args[2])), *links]
+            continue
+        if not isinstance(value, tir.Apply) or (peeled := _peeled(value, store)) is None:
             raise LoweringError(
                 f"the ALU cannot compute {value}, in {name}: it has add, subtract, multiply, min, max and shifts, "
                 "each with a constant or an element for one operand"
@@ -50,9 +56,16 @@ def chain_of(store: tir.BufferStore, env: Environment) -> Chain:
         value, links = peeled[0], [*peeled[1], *wraps, *links]
     if isinstance(start, int):
         start, links = None, [(Operation.ADD, start), *links]
-    links = [link for operation, operand in links for link in _within_range(operation, operand, name)]
     # Only what GEMM or the ALU writes reaches the output buffer, so even a copy takes an operation.
-    return Chain(start, links or [(Operation.ADD, 0)])
+    return Chain(start, [move for link in links or [(Operation.ADD, 0)] for move in _moves(*link, name, env)])
+
+
+def _moves(operation: Any, operand: Any, name: str, env: Environment) -> list[Move]:
+    if operation is _SHORT_SHIFT:
+        return [Move(Register.RESULT, Operation.SHR, operand)]
+    if operation == Operation.SHR and not isinstance(operand, int):
+        return shift_by_element(operand, env.design)
+    return [each for move in spelled(operation, operand, env.design, name) for each in _within_range(move, name)]
 
 
 def _lies_at(element: Any, store: tir.BufferStore) -> bool:
@@ -95,11 +108,11 @@ def _peeled(value: tir.Apply, store: tir.BufferStore) -> tuple[tir.Expr, list[Li
     return None
 
 
-def _within_range(operation: Operation, operand: Any, name: str) -> list[Link]:
-    if not isinstance(operand, int) or operand in IMMEDIATES:
-        return [(operation, operand)]
-    if (operation, operand) == (Operation.ADD, IMMEDIATES.stop):  # Half a step, before a shift by 16.
-        return [(operation, operand - 1), (operation, 1)]
+def _within_range(move: Move, name: str) -> list[Move]:
+    if not isinstance(operand := move.operand, int) or operand in IMMEDIATES:
+        return [move]
+    if (move.operation, operand) == (Operation.ADD, IMMEDIATES.stop):  # Half a step, before a shift by 16.
+        return [move._replace(operand=operand - 1), move._replace(operand=1)]
     raise LoweringError(f"{name} uses the constant {operand}, and an immediate has 16 bits; load it as a tensor")
 
 
@@ -118,13 +131,13 @@ def overwritten(function: tir.PrimFunc, env: Environment) -> dict[tir.Buffer, ti
     shared = {}
     for store in stores:
         if all(each.buffer.scope() == env.acc_scope for each in (store, *_reads(store))):
-            first, links = chain_of(store, env)
+            first, moves = chain_of(store, env)
             if (
                 _lies_at(first, store)
                 and first.buffer is not store.buffer
                 and levels[first.buffer] is levels[store.buffer]
                 and readers[first.buffer] == {store.buffer}
-                and not any(getattr(operand, "buffer", None) is first.buffer for _, operand in links)
+                and not any(getattr(move.operand, "buffer", None) is first.buffer for move in moves)
             ):
                 shared[store.buffer] = first.buffer
     return shared

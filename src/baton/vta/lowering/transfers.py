@@ -85,6 +85,11 @@ def _memory_type(chip: tir.Buffer, dram: tir.Buffer, is_store: bool, env: Enviro
     stores = {(Memory.ACC, dtype, env.out_dtype): Memory.OUT for dtype in (env.acc_dtype, env.out_dtype)}
     route: Any = memory_of(chip, env), chip.dtype, dram.dtype
     if memory_of(dram, env) is None and route in (possible := stores if is_store else loads):
+        if possible[route] == Memory.ACC_8BIT and not env.design.widens_loads:
+            raise LoweringError(
+                f"{dram.name} holds {dram.dtype}, and the TARGET {env.TARGET} loads accumulators only from "
+                f"{env.acc_dtype}; pass it as that"
+            )
         return possible[route]
     source, target = (f"{each.name} ({each.dtype}, {each.scope()})" for each in (dram, chip)[:: -1 if is_store else 1])
     raise LoweringError(

@@ -2,24 +2,39 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from baton.te import tir
 from baton.vta.environment import GEMM, RESET, SKIP, Environment
 from baton.vta.errors import LoweringError
-from baton.vta.instructions import Alu, Encoding, Gemm, Memory, Operation, Queue
+from baton.vta.instructions import Alu, Encoding, Gemm, Memory, Queue
 from baton.vta.lowering.arithmetic import chain_of, overwritten
 from baton.vta.lowering.micro_ops import Sweep
-from baton.vta.lowering.nests import Nest, Values, extent_of, pragma_of
+from baton.vta.lowering.nests import Access, Nest, Values, extent_of, pragma_of
+from baton.vta.lowering.spelling import Move, Register, copied
 from baton.vta.lowering.storage import Step, Storage, lanes_of, memory_of
 from baton.vta.lowering.transfers import Copy
+
+
+class _WithScratch(NamedTuple):
+    """Sweeps that borrow room among the accumulators."""
+
+    scratch: tir.Buffer
+    sweeps: list[Sweep]
+
+    def steps(self, values: Values, storage: Storage) -> list[Step]:
+        with storage.holding(self.scratch):
+            return [step for sweep in self.sweeps for step in sweep.steps(values, storage)]
+
+
+Part = Copy | Sweep | _WithScratch
 
 
 class Unroller:
     def __init__(self, function: tir.PrimFunc, env: Environment, encoding: Encoding) -> None:
         self._env, self._encoding = env, encoding
         self._shared = overwritten(function, env)
-        self._parts: dict[tir.Stmt, list[Copy | Sweep] | None] = {}
+        self._parts: dict[tir.Stmt, list[Part] | None] = {}
         self.storage = Storage(function, env, self._shared)
 
     def steps(self, statement: tir.Stmt, values: Values, pragma: str) -> list[Step]:
@@ -58,7 +73,7 @@ class Unroller:
         storage.tops, storage.peaks = tops, {memory: max(peaks[memory], storage.peaks[memory]) for memory in peaks}
         return [step for rounds in zip_longest(*threads, fillvalue=()) for step in chain(*rounds)]
 
-    def _translated(self, nest: Nest, leaf: Any) -> list[Copy | Sweep]:
+    def _translated(self, nest: Nest, leaf: Any) -> list[Part]:
         if isinstance(leaf, tir.Evaluate):
             return list(self._product(nest, leaf.value))
         if nest.pragma.startswith("skip_"):
@@ -67,7 +82,7 @@ class Unroller:
             raise LoweringError(
                 f"{leaf.buffer.name} is left to a CPU; give it the pragma env.dma_copy or env.alu, or tensorize it"
             )
-        return [Copy(nest, leaf, self._env)] if nest.pragma == "dma_copy" else list(self._arithmetic(nest, leaf))
+        return [Copy(nest, leaf, self._env)] if nest.pragma == "dma_copy" else self._arithmetic(nest, leaf)
 
     def _product(self, nest: Nest, call: Any) -> Iterator[Sweep]:
         if not isinstance(call, tir.Call) or call.name not in (GEMM, RESET, SKIP):
@@ -81,28 +96,35 @@ class Unroller:
             accesses.append(nest.block(region.base, region.elem_offset, lanes_of(memory, self._env)))
         yield Sweep(Gemm(reset_reg=call.name == RESET), nest, accesses, self._env, self._encoding)
 
-    def _arithmetic(self, nest: Nest, store: tir.BufferStore) -> Iterator[Sweep]:
+    def _arithmetic(self, nest: Nest, store: tir.BufferStore) -> list[Part]:
         target, lanes = store.buffer, lanes_of(Memory.ACC, self._env)
-        nest, (first, links) = nest.in_blocks(lanes, target.name), chain_of(store, self._env)
+        nest, (first, moves) = nest.in_blocks(lanes, target.name), chain_of(store, self._env)
+        scratch = tir.decl_buffer(target.shape, target.dtype, f"the scratch of {target.name}", scope=target.scope())
 
-        def sweep(model: Gemm | Alu, *operands: Any) -> Sweep:
-            elements = (store, *operands)
-            if stray := [each.buffer.name for each in elements if memory_of(each.buffer, self._env) != Memory.ACC]:
-                raise LoweringError(f"the ALU works on {stray[0]}, so that needs the scope env.acc_scope")
-            accesses = [nest.element(each.buffer, each.indices, lanes) for each in elements]
+        def access(element: Any) -> Access:
+            if isinstance(element, Register):
+                return access(store)._replace(buffer=target if element == Register.RESULT else scratch)
+            if memory_of(element.buffer, self._env) != Memory.ACC:
+                raise LoweringError(f"the ALU works on {element.buffer.name}, so that needs the scope env.acc_scope")
+            return nest.element(element.buffer, element.indices, lanes)
+
+        def sweep(move: Move) -> Sweep:
+            model: Gemm | Alu = Gemm(reset_reg=True)
+            accesses = [access(move.destination)]
+            if move.operation is not None and isinstance(move.operand, int):
+                model = Alu(alu_opcode=move.operation, use_imm=True, imm=move.operand)
+            elif move.operation is not None:
+                model, accesses = Alu(alu_opcode=move.operation), [*accesses, access(move.operand)]
             return Sweep(model, nest, accesses, self._env, self._encoding)
 
         is_total = first is not None and first.buffer is target
-        if (is_total and len(links) > 1) or any(getattr(operand, "buffer", None) is target for _, operand in links):
+        if (is_total and len(moves) > 1) or any(getattr(move.operand, "buffer", None) is target for move in moves):
             raise LoweringError(f"the ALU reduces with one operation on elements; compute those of {target.name} first")
         if not is_total and target not in self._shared:
-            yield sweep(Gemm(reset_reg=True))
-            links = [(Operation.ADD, first)] * (first is not None) + links
-        for operation, operand in links:
-            if isinstance(operand, int):
-                yield sweep(Alu(alu_opcode=operation, use_imm=True, imm=operand))
-            else:
-                yield sweep(Alu(alu_opcode=operation), operand)
+            moves = ([Move(Register.RESULT)] if first is None else copied(first, Register.RESULT)) + moves
+        sweeps = list(map(sweep, moves))
+        borrows = any(move.destination == Register.SCRATCH for move in moves)
+        return [_WithScratch(scratch, sweeps)] if borrows else [*sweeps]
 
 
 def _rounds(steps: Sequence[Step]) -> list[list[Step]]:

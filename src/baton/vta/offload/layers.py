@@ -10,7 +10,7 @@ import numpy as np
 
 from baton import BatonError, relay, te, topi
 from baton.vta import top
-from baton.vta.environment import Environment
+from baton.vta.environment import SHIFT, Environment
 from baton.vta.instructions import IMMEDIATES, Array
 from baton.vta.offload.layouts import laid_out, plain, plain_shape
 from baton.vta.top.packing import operator_name
@@ -110,6 +110,16 @@ class Product:
         return "conv2d_packed.vta", (data, weight, *window, self.packed_layouts[0], env.acc_dtype)
 
 
+def _short_shift(sums: Any, counts: Any) -> Any:
+    """One instruction, where counts that might be anything would take several."""
+
+    def shifted(*index: Any) -> Any:
+        count = counts[tuple(0 if size == 1 else i for i, size in zip(index, counts.shape, strict=True))]
+        return te.tir.call_extern(sums.dtype, SHIFT, sums[index], count)
+
+    return te.compute(sums.shape, shifted, "right_shift")
+
+
 class Layer:
     """`result` is a product, or a cast to int8 at the end of a chain from one."""
 
@@ -137,6 +147,8 @@ class Layer:
             values = self._by_channel(call)
             if name.endswith("shift") and not ((values >= 0) & (values < limits.bits)).all():
                 raise Refusal("a shift is negative, or longer than its operand")
+            if name in ("multiply", "left_shift") and values.ndim and not self.product.env.design.multiplies:
+                raise Refusal("its factors differ from channel to channel, and this TARGET has no multiplier")
             if name == "left_shift" and values.ndim:
                 yield "multiply", np.int32(1) << values
             elif name == "subtract":
@@ -169,12 +181,14 @@ class Layer:
         constants = [laid_out(weight, weight_order, product.packed_layouts[1]).astype(env.wgt_dtype)]
         result = compute(*args)
         for function, values in [*self.operations, *[("right_shift", np.array(shift))] * bool(shift)]:
-            if values.ndim or int(values) not in IMMEDIATES:
+            is_spelled = function == "multiply" and not env.design.multiplies  # As shifts and sums, of any factor.
+            if values.ndim or not (is_spelled or int(values) in IMMEDIATES):
                 block = np.broadcast_to(values, (env.BATCH, product.weight_shape[0]))
                 block = block.reshape(block.shape + (1,) * (len(order) - 2))
                 constants.append(laid_out(block, order, product.packed_layouts[0]))
                 tensors.append(te.placeholder(constants[-1].shape, env.acc_dtype, function))
-                result = getattr(topi, function)(result, tensors[-1])
+                is_short = function == "right_shift" and int(values.max()) in env.design.shifts
+                result = (_short_shift if is_short else getattr(topi, function))(result, tensors[-1])
             else:
                 result = getattr(topi, function)(result, int(values))
         result = topi.cast(result, env.out_dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 from baton import BatonError, autotvm, te, topi
 from baton.vta.environment import get_env
+from baton.vta.lowering.spelling import may_need_scratch
 from baton.vta.top import products
 from baton.vta.top.tiling import Tile, Tiling
 
@@ -19,7 +20,8 @@ def _schedule(cfg: Any, outs: Any) -> te.Schedule:
     sums, finishing, operands, reread = _stages(result)
     if sums is result or result.dtype != env.out_dtype:
         raise BatonError(f"VTA stores only {env.out_dtype}, so the product must be followed by a cast to that")
-    tile = _tiling(sums, [*operands, *reread]).chosen(cfg)
+    scratch = [sums] * any(may_need_scratch(each.op.body[0], env.design) for each in finishing)
+    tile = _tiling(sums, [*operands, *reread, *scratch]).chosen(cfg)
     staged, kernel = sums.op.input_tensors
     tiles = _tile_result(schedule[result], tile)
 
