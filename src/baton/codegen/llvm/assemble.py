@@ -36,5 +36,9 @@ def _optimized(text: bytes) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef
             options.loop_unrolling = options.loop_interleaving = False
             options.loop_vectorization = options.slp_vectorization = False
             passes = llvm.create_pass_builder(machine, options)
-            passes.getModulePassManager().run(module, passes)
+            manager = passes.getModulePassManager()
+            manager.run(module, passes)
+            # llvmlite's own `close` reaches the wrong base class, and leaves some 50 kB of passes behind.
+            llvm.NewPassManager._dispose(manager)
+            manager.detach()
         yield machine, module
