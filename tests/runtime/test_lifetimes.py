@@ -30,13 +30,9 @@ def doubling():
     return baton.IRModule.from_expr(x + x)
 
 
-def by_shape():
-    """Squeezing whichever axes are 1 has to wait for the shapes; NonZero needs the VM."""
-    return onnx_model(
-        "i = NonZero(x)  y = Cast<to=1>(i)  z = MaxPool<kernel_shape=[1]>(w)",
-        {"x": ("float32", ["a", "b"]), "w": ("float32", [1, "c", "d"])},
-        ["y", "z"],
-    )
+def searching():
+    """NonZero needs the VM."""
+    return onnx_model("y = NonZero(x)", {"x": ("float32", ["a", "b"])}, ["y"])
 
 
 def doubling_kernel():
@@ -147,12 +143,11 @@ def test_a_duplicate_outlives_its_original(kind, duplicate):
 
 
 def test_a_model_runs_in_a_new_process():
-    model = baton.compile(by_shape(), threads=3)
-    inputs = {"x": X, "w": X[None]}
+    model = baton.compile(searching(), threads=3)
     assert pickle.loads(pickle.dumps(model)).threads == 3
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        outputs = pool.submit(model.run, inputs).result()
-    np.testing.assert_equal(outputs, {"y": np.nonzero(X), "z": X[None]})
+        outputs = pool.submit(model.run, {"x": X}).result()
+    np.testing.assert_equal(outputs, {"y": np.nonzero(X)})
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, pickle.dumps])

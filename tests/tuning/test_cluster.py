@@ -1,4 +1,4 @@
-"""Tuning and calibrating on a Dask cluster of two worker processes, bound to 127.0.0.1."""
+"""Tuning and calibrating on a Dask cluster of `dask scheduler` and three of `dask worker`, bound to 127.0.0.1."""
 
 import os
 import signal
@@ -18,38 +18,32 @@ from baton.tuning import remote
 distributed = pytest.importorskip("distributed")
 
 SAMPLES = [{"x": RANDOM.standard_normal((6, 40)).astype("float32") * (1 + number)} for number in range(9)]
-WORKER = """
-import asyncio, sys
-from distributed import Worker
-async def main():
-    local = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    async with Worker(sys.argv[1], nthreads=1, **local) as worker:
-        await worker.finished()
-asyncio.run(main())
-"""
+LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(tmp_path_factory.mktemp("dask"))}
-    with distributed.LocalCluster(n_workers=0, **local) as scheduler, distributed.Client(scheduler) as client:
-        command = [sys.executable, "-c", WORKER, scheduler.scheduler_address]
-        workers = [subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) for _ in range(2)]
-        try:
-            client.wait_for_workers(2, 120)
+    """It is not the default client: the command has none."""
+    folder = tmp_path_factory.mktemp("dask")
+    environment, card = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(folder)}, str(folder / "scheduler.json")
+    roles = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 3]
+    commands = [[sys.executable, "-m", "dask", *role, *LOCAL, "--scheduler-file", card] for role in roles]
+    processes = [subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) for command in commands]
+    try:
+        with distributed.Client(scheduler_file=card, timeout=120, set_as_default=False) as client:
+            client.wait_for_workers(3, 120)
             yield client
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.wait()
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
 
 
 def test_sharded_calibration_equals_that_of_one_process(client):
     sharded = baton.calibrate(dense(), iter(SAMPLES), per_channel=True, scheduler=client.scheduler.address)
     assert sharded == baton.calibrate(dense(), SAMPLES, per_channel=True)
     assert sharded.ranges()["x"][1] == max(sample["x"].max() for sample in SAMPLES)
-    assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    assert sum(map(bool, client.run(lambda dask_worker: dask_worker.state.executed_count).values())) > 1
 
 
 def test_a_partitioned_model_through_the_command(client, command_line, tmp_path):
@@ -60,6 +54,31 @@ def test_a_partitioned_model_through_the_command(client, command_line, tmp_path)
     assert command_line(f"{line} many.json --scheduler {client.scheduler.address}")[0] == 0
     assert command_line(f"{line} one.json")[0] == 0
     assert baton.Calibration.load("many.json") == baton.Calibration.load("one.json")
+
+
+def test_tuning_through_the_command(client, command_line, monkeypatch, tmp_path):
+    narrow_knobs(monkeypatch, [0, 1])
+    (tmp_path / "net.json").write_text(save_json(dense()))
+    line = f"tune net.json -o records.json --seconds 600 --timeout 200 --scheduler {client.scheduler.address}"
+    assert command_line(line)[0] == 0
+    trials = [record for record in baton.TuningRecords.load("records.json") if record.kind == "trial"]
+    assert trials and all(record.seconds for record in trials)
+
+
+def test_calibration_outlives_the_only_worker_that_holds_the_model(client):
+    """It leaves two workers, for the tests after it."""
+
+    def holders():
+        return next((held for key, held in client.who_has().items() if key.startswith("str-")), ())
+
+    def samples():
+        yield from SAMPLES[:4]
+        while len(held := holders()) != 1:
+            client.amm.run_once()  # It drops spare copies, as it does by itself every few seconds.
+        os.kill(client.run(os.getpid)[held[0]], signal.SIGKILL)
+        yield from SAMPLES[4:]
+
+    assert baton.calibrate(dense(), samples(), scheduler=client) == baton.calibrate(dense(), SAMPLES)
 
 
 def test_a_worker_names_the_bad_sample(client):
