@@ -5,19 +5,20 @@ from baton.dims import Size
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops import resampling
-from baton.ops.base import Operator, axes_of, common_dtype, require_choice, require_shape
-from baton.ops.binary import Minimum, Where
+from baton.ops.base import Operator, as_type, axes_of, cast_to, common_dtype, require_choice, require_shape
+from baton.ops.binary import Minimum, Where, masked
 from baton.ops.dynamic import entry
 from baton.ops.indexing import Take
 from baton.ops.reduction import Sum
-from baton.ops.resampling import Taps, blend, ramp, resized, scalar
-from baton.ops.resize import nearest, spread
+from baton.ops.resampling import SLACK, Taps, blend, exactly, ramp, resized, scalar
 from baton.ops.shape import reshape
-from baton.ops.unary import Abs, Floor, RoundEven
+from baton.ops.unary import Abs, Ceil, Floor, LogicalNot, RoundEven
 
 SHIFTING = ("tf_crop_and_resize", "tf_half_pixel_for_nn")  # These move the pixels even at a scale of 1.
 _TRANSFORMATIONS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "by_scale")
+_HALVES_IN_FLOAT32 = 2**23  # From here on, float32 cannot hold the middle of a pixel.
+_NEAR_TIE = 1e-6  # onnxruntime takes a coordinate that is this near to halfway for a tie.
 
 
 @operator("baton.interpolate", Fusion.INJECTIVE)
@@ -47,27 +48,39 @@ class Interpolate(Operator):
         common_dtype(scales, roi, accepted=["float64"])
         return resized(data, axes_of(self.axes, data.rank), like.shape)
 
-    def _coordinates(self, steps: Expr, old: Size, new: Size, scale: Expr, box: list[Expr]) -> Expr:
+    def _coordinates(self, steps: Expr, old: Size, new: Size, scale: Expr, start: Expr, end: Expr) -> Expr:
+        """In the type of `steps`, and in the specification's order of operations, which decides how float32 rounds."""
+        last, gaps = scalar(old - 1, steps), scalar(dims.maximum(new - 1, 1), steps)
         match self.transformation:
             case "tf_crop_and_resize":
-                return spread(steps, new, old, *box)
+                spread = start * last + steps * (end - start) * last / gaps
+                return Where()(scalar(new, steps) > 1, spread, 0.5 * (start + end) * last)
             case "align_corners":
-                return steps * scalar(old - 1, steps) / scalar(dims.maximum(new - 1, 1), steps)
+                return steps * last / gaps
             case "asymmetric":
                 return steps / scale
             case "tf_half_pixel_for_nn":
                 return (steps + 0.5) / scale
             case "half_pixel_symmetric":
-                return (steps - scalar(new - 1, steps) / 2) / scale + scalar(old - 1, steps) / 2
+                offset = scalar(old, steps) / 2 * (1 - scalar(new, steps) / (scale * scalar(old, steps)))
+                shifted = offset.astype("float64") + (steps.astype("float64") + 0.5) / scale.astype("float64")
+                return cast_to(shifted - 0.5, steps)
             case "pytorch_half_pixel":
                 return Where()(scalar(new, steps) > 1, (steps + 0.5) / scale - 0.5, scalar(0, steps))
         return (steps + 0.5) / scale - 0.5
 
-    def _nearest(self, coordinates: Expr, scale: Expr, dtype: str) -> Taps:
-        if self.rounding != "by_scale":
-            return nearest(coordinates, self.rounding, dtype)
-        up, down = (nearest(coordinates, way, dtype) for way in ("ceil", "floor"))
-        return Taps(Where()(scale < 1, up.positions, down.positions), up.weights)
+    def _nearest(self, narrow: Expr, wide: Expr, longest: Size, scale: Expr) -> Expr:
+        """Rounding can decide the pixel, so it goes by the float32 coordinates, as in onnxruntime, where they can."""
+        is_short = scalar(longest, wide) < _HALVES_IN_FLOAT32
+        x, slack = Where()(is_short, cast_to(narrow, wide), wide), masked(LogicalNot()(is_short), scalar(SLACK, wide))
+        down, up = Floor()(x + slack), Ceil()(x - slack)
+        return {
+            "floor": down,
+            "ceil": up,
+            "by_scale": Where()(scale < 1, up, down),
+            "round_prefer_floor": Ceil()(x - (0.5 + _NEAR_TIE)),
+            "round_prefer_ceil": Floor()(x + (0.5 + _NEAR_TIE)),
+        }[self.rounding]
 
     def _filtered(self, data: Expr, axis: int, coordinates: Expr, scale: Expr) -> Expr:
         old, dtype = data.tensor_type.shape[axis], resampling.working_dtype(data.tensor_type.dtype)
@@ -96,12 +109,17 @@ class Interpolate(Operator):
         axes = axes_of(self.axes, data.tensor_type.rank)
         olds, factors = [data.tensor_type.shape[axis] for axis in axes], [entry(scales, i) for i in range(count)]
 
-        def coordinates(i: int, *, alone: bool = False) -> Expr:
-            steps = ramp(news[i], 0, 1) if alone else ramp(news[i], i, count)
-            return self._coordinates(steps, olds[i], news[i], factors[i], [entry(roi, i), entry(roi, count + i)])
+        def coordinates(i: int, floats: str = "float64", *, alone: bool = False) -> Expr:
+            steps = ramp(news[i], 0, 1, floats) if alone else ramp(news[i], i, count, floats)
+            numbers = (as_type(number, floats) for number in (factors[i], entry(roi, i), entry(roi, count + i)))
+            return self._coordinates(steps, olds[i], news[i], *numbers)
+
+        def nearest(i: int) -> Taps:
+            longest = dims.maximum(olds[i], news[i])
+            return exactly(self._nearest(coordinates(i, "float32"), coordinates(i), longest, factors[i]), dtype)
 
         if self.mode == "nearest":
-            data = blend(data, {axis: self._nearest(coordinates(i), factors[i], dtype) for i, axis in enumerate(axes)})
+            data = blend(data, {axis: nearest(i) for i, axis in enumerate(axes)})
         else:
             for i in sorted(range(count), key=lambda i: resampling.turn(axes[i], olds[i], news[i])):
                 data = self._filtered(data, axes[i], coordinates(i, alone=True), factors[i])

@@ -101,12 +101,14 @@ class GridSample(Operator):
     """Each image of `data`, read at the points of `grid`, which is laid out [batch, (x, y) or (x, y, z), *sizes].
 
     -1 and 1 are the centres of the outermost pixels with `align_corners`, and otherwise their outer edges.
+    With `rounds_first`, the nearest pixel is found before a point is reflected, which settles a tie the other way.
     """
 
     method: str = "bilinear"
     layout: str = "NCHW"
     padding_mode: str = "zeros"
     align_corners: bool = True
+    rounds_first: bool = False
 
     def infer(self, data: TensorType, grid: TensorType) -> TensorType:
         require_choice("method", self.method, ["nearest", "bilinear", "bicubic"])
@@ -136,6 +138,7 @@ class GridSample(Operator):
                 mirrored = self._reflected(taps.positions.astype(x.tensor_type.dtype), size)
                 taps = Taps(mirrored.astype("int32"), taps.weights)
         else:
+            x = RoundEven()(x) if self.rounds_first and self.method == "nearest" else x
             x = self._reflected(x, size) if reflects else x
             taps = exactly(RoundEven()(x), dtype) if self.method == "nearest" else resampling.linear(x, dtype)
         return taps.inside(size) if self.padding_mode == "zeros" else taps

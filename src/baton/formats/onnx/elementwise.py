@@ -1,9 +1,11 @@
 """Converters for ONNX's elementwise operators."""
 
-import math
 from functools import reduce
 
+import numpy as np
+
 from baton import dtypes
+from baton.dtypes import Array
 from baton.errors import OpError
 from baton.formats.onnx.reader import element_type
 from baton.formats.onnx.registry import Node, converts, like
@@ -37,6 +39,7 @@ _RENAMED = {
     "Xor": "logical_xor",
 }
 _FOLDS = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
+_LARGEST_FLOAT32 = -dtypes.lowest_finite("float32")
 
 
 @converts(*_SAME.split(), *_RENAMED)
@@ -52,10 +55,18 @@ def variadic(node: Node, *inputs: Expr) -> Expr:
 
 @converts("Pow")
 def power(node: Node, x: Expr, y: Expr) -> Expr:
+    """The exponent has a type of its own, and rounding it to the base's could even change the result's sign."""
     base, exponent = x.tensor_type.dtype, y.tensor_type.dtype
-    if base in dtypes.INTEGERS and exponent in dtypes.FLOATS:
-        return binary.Power()(x.astype("float64"), y.astype("float64")).astype(base)
-    return binary.Power()(x, y if base == exponent else y.astype(base))
+    if base == exponent or (base in dtypes.FLOATS and _is_exact_in(base, node.known(y))):
+        return binary.Power()(x, as_type(y, base))
+    return unary.computed_in("int64" if {base, exponent} <= {*dtypes.INTEGERS} else "float64", binary.Power(), x, y)
+
+
+def _is_exact_in(dtype: str, value: Array | None) -> bool:
+    if value is None or value.dtype == object:
+        return False
+    with np.errstate(over="ignore"):
+        return np.array_equal(dtypes.widen(value.astype(dtypes.to_numpy(dtype))), dtypes.widen(value))
 
 
 @converts("Mod")
@@ -111,19 +122,21 @@ def shrink(node: Node, x: Expr, *, bias: float = 0.0, lambd: float = 0.5) -> Exp
 
 
 @converts("Clip")
-def clip_by_attributes(node: Node, x: Expr, *, min: float = -math.inf, max: float = math.inf) -> Expr:
+def clip_by_attributes(node: Node, x: Expr, *, min: float = -_LARGEST_FLOAT32, max: float = _LARGEST_FLOAT32) -> Expr:
     return activation.Clip(min, max)(x)
 
 
 @converts("Clip", since=11)
 def clip(node: Node, x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
-    values = [
-        default if bound is None else node.known(bound) for bound, default in ((low, -math.inf), (high, math.inf))
-    ]
-    if all(isinstance(value, float) or (value is not None and value.dtype != object) for value in values):
-        return activation.Clip(*(v if isinstance(v, float) else dtypes.widen(v).item() for v in values))(x)
-    x = x if low is None else binary.Maximum()(x, reshape(low, ()))
-    return x if high is None else binary.Minimum()(x, reshape(high, ()))
+    """An omitted bound is the type's last finite value, so an infinity is clipped even then."""
+    dtype = x.tensor_type.dtype
+    low = low or like(dtypes.lowest_finite(dtype), x)
+    high = high or like(-dtypes.lowest_finite(dtype) if dtype in dtypes.FLOATS else dtypes.highest(dtype), x)
+    values = [node.known(low), node.known(high)]
+    known = [dtypes.widen(value).item() for value in values if value is not None and value.dtype != object]
+    if len(known) == 2:
+        return activation.Clip(*known)(x)
+    return binary.Minimum()(binary.Maximum()(x, reshape(low, ())), reshape(high, ()))
 
 
 @converts("LeakyRelu")

@@ -8,6 +8,7 @@ from baton.formats.onnx.registry import Node, converts, like
 from baton.ir import Expr
 from baton.ops import activation, binary, reduction, scan, unary
 from baton.ops.base import as_type, axis_of
+from baton.ops.creation import size_value
 from baton.ops.dynamic import positions
 from baton.ops.shape import reshape
 from baton.ops.slicing import Reverse
@@ -22,20 +23,31 @@ def _log_sum_exp(x: Expr, axes: Axes, keep: bool) -> Expr:
     return total + reshape(shift, total.tensor_type.shape)
 
 
+def _mean(x: Expr, axes: Axes, keep: bool) -> Expr:
+    """64-bit integers are divided first, since their sum may not fit: that of six times in nanoseconds does not."""
+    total, dtype = reduction.Sum(axes, keep), x.tensor_type.dtype
+    if dtype not in ("int64", "uint64"):
+        return reduction.Mean(axes, keep)(x)
+    count = size_value(dims.maximum(total.count(x.tensor_type.shape), 1), dtype)
+    rest = total(binary.FloorMod()(x, count))
+    floor = total(binary.FloorDivide()(x, count)) + rest / count
+    return floor + binary.LogicalAnd()(floor < 0, rest % count > 0).astype(dtype)
+
+
 _REDUCTIONS: dict[str, Callable[[Expr, Axes, bool], Expr]] = {
     "ReduceSum": lambda x, *how: reduction.Sum(*how)(x),
-    "ReduceMean": lambda x, *how: reduction.Mean(*how)(x),
+    "ReduceMean": _mean,
     "ReduceProd": lambda x, *how: reduction.Prod(*how)(x),
     "ReduceMax": lambda x, *how: reduction.Max(*how)(x),
     "ReduceMin": lambda x, *how: reduction.Min(*how)(x),
     "ReduceL1": lambda x, *how: reduction.Sum(*how)(unary.Abs()(x)),
-    "ReduceL2": lambda x, *how: unary.Sqrt()(reduction.Sum(*how)(x * x)),
+    "ReduceL2": lambda x, *how: lp_norm(x, 2, reduction.Sum(*how)),
     "ReduceSumSquare": lambda x, *how: reduction.Sum(*how)(x * x),
     "ReduceLogSum": lambda x, *how: unary.Log()(reduction.Sum(*how)(x)),
     "ReduceLogSumExp": _log_sum_exp,
 }
 # These take integers too, and their sums can overflow half precision when their results do not.
-_ROOTS_AND_LOGARITHMS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+_LOGARITHMS = ("ReduceLogSum", "ReduceLogSumExp")
 
 
 @converts(*_REDUCTIONS)
@@ -51,7 +63,7 @@ def reduce(
     """The axes moved from an attribute to an input, in opset 13 for ReduceSum and in 18 for the others."""
     axes = axes if listed is None else node.integers(listed, "axes")
     dtype = x.tensor_type.dtype
-    if node.op_type in _ROOTS_AND_LOGARITHMS:
+    if node.op_type in _LOGARITHMS:
         x = as_type(x, dtypes.accumulator(dtype) if dtype in dtypes.FLOATS else "float64")
     if noop_with_empty_axes and not axes:  # An axis of size 1 stands for none.
         x, axes, keepdims = reshape(x, (*x.tensor_type.shape, 1)), (-1,), 0
@@ -65,10 +77,10 @@ def arg_extreme(node: Node, x: Expr, *, axis: int = 0, keepdims: int = 1, select
 
 
 def lp_norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
-    """The `p`-th root of the `total` of the `p`-th powers."""
+    """The `p`-th root of the `total` of the `p`-th powers, which can be far outside the range of float32."""
     if p < 1:
         raise OpError(f"p is {p}, and must be at least 1")
-    sizes: Expr = unary.Abs()(as_type(x, dtypes.accumulator(x.tensor_type.dtype)))
+    sizes: Expr = unary.Abs()(as_type(x, "float64" if p > 1 else dtypes.accumulator(x.tensor_type.dtype)))
     if p <= 2:
         norm = total(sizes) if p == 1 else unary.Sqrt()(total(sizes * sizes))
     else:

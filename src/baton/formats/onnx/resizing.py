@@ -19,6 +19,9 @@ from baton.ops.padding import Pad
 from baton.ops.shape import reshape, transpose
 from baton.ops.slicing import stack
 
+_WHOLE_IN_FLOAT32 = 2**24
+_TRIED_SIZES = 2**20
+
 
 class _Change(NamedTuple):
     """What becomes of one axis."""
@@ -36,19 +39,29 @@ def _ratio(scale: float) -> Fraction:
     return simple if np.float32(float(simple)) == scale else Fraction(scale)
 
 
+def _scaled(old: Size, scale: np.float32) -> Size | None:
+    """The floor of the product in float32, as onnxruntime has it. None if no formula in a symbolic `old` gives that."""
+    ratio = _ratio(float(scale))
+    exact = old * ratio.numerator // ratio.denominator
+    if isinstance(old, int):
+        return int(np.float32(old) * scale) if max(old, old * ratio) < _WHOLE_IN_FLOAT32 else exact
+    if ratio.denominator == 1:
+        return exact
+    sizes = np.arange(_TRIED_SIZES)
+    products = (sizes.astype(np.float32) * scale).astype(np.int64)
+    return exact if np.array_equal(products, sizes * ratio.numerator // ratio.denominator) else None
+
+
 def _by_scales(node: Node, x: Expr, axes: Ints, scales: Expr) -> list[_Change]:
     require_shape("scales", scales.tensor_type, [len(axes)])
     known, changes = node.known(scales), []
     for i, axis in enumerate(axes):
-        old = x.tensor_type.shape[axis]
-        if known is None:
+        new = None if known is None else _scaled(x.tensor_type.shape[axis], np.float32(known[i]))
+        if known is None or new is None:
             size = size_of(x, axis).astype("float32") * entry(scales, i)
             changes.append(_Change(size.astype("int64"), entry(scales, i).astype("float64")))
         else:
             ratio = _ratio(float(known[i]))
-            new = old * ratio.numerator // ratio.denominator
-            if isinstance(old, int):  # As in onnxruntime, a product just below a whole number may round up to it.
-                new = dims.maximum(new, int(np.float32(old) * known[i])) if ratio != 1 else old
             changes.append(_Change(new, const(float(ratio), "float64"), ratio == 1))
     return changes
 
@@ -63,7 +76,8 @@ def _by_sizes(node: Node, x: Expr, axes: Ints, sizes: Expr, policy: str) -> list
         news = node.entries(sizes, "sizes")
         return [_Change(new, s, new == old) for new, s, old in zip(news, scales, kept, strict=True)]
     scale = reduce(Minimum() if policy == "not_larger" else Maximum(), scales)
-    news = node.entries(stack([(scale * old + 0.5).astype("int64") for old in olds]), "sizes")
+    products = [scale.astype("float32") * old.astype("float32") for old in olds]  # As in onnxruntime.
+    news = node.entries(stack([(product.astype("float64") + 0.5).astype("int64") for product in products]), "sizes")
     return [_Change(new, scale) for new in news]
 
 

@@ -30,7 +30,8 @@ def grid_sample(
         )
     method, layout = "bi" + mode if mode in ("linear", "cubic") else mode, "NCHW" if rank == 2 else "NCDHW"
     points = transpose(grid, (0, rank + 1, *range(1, rank + 1)))
-    return warping.GridSample(method, layout, padding_mode, bool(align_corners))(x, points)
+    rounds_first = (mode, padding_mode) == ("nearest", "reflection")
+    return warping.GridSample(method, layout, padding_mode, bool(align_corners), rounds_first)(x, points)
 
 
 @converts("AffineGrid", since=20)

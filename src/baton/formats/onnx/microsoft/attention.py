@@ -22,7 +22,7 @@ from baton.ops.slicing import concatenate, crop, stack
 DOMAIN = "com.microsoft"
 
 
-def _refuse(**features: object) -> None:
+def refuse(**features: object) -> None:
     for name, value in features.items():
         if isinstance(value, Expr) or value:
             raise UnsupportedError(f"it uses {name}")
@@ -49,6 +49,8 @@ def _without_padding(heads: Heads, mask: Expr, filter_value: float) -> Heads:
     if shape == (2 * batch,):
         ends, starts, keys = *map(per_sample, _parts(mask, (batch, batch))), Iota(heads.positions)()
         return heads.where(Where()(keys < ends, keys >= starts, const(False)), filter_value)
+    if shape == (3 * batch + 2,):  # What follows the ends is for packed batches on a GPU.
+        return heads.before(crop(mask, 0, 0, batch), filter_value)
     if len(shape) != 1 or not dims.same(shape[0], batch):
         raise UnsupportedError(f"its mask has shape {dims.format_shape(shape)}")
     return heads.before(mask, filter_value)
@@ -84,7 +86,7 @@ def attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Expr]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer or past_sequence_length)
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer or past_sequence_length)
     packed = Matmul()(x, weights) if bias is None else Matmul()(x, weights) + bias
     options = scale, unidirectional, mask_filter_value
     return attend_packed(node, packed, qkv_hidden_sizes, num_heads, mask, past, attention_bias, *options)
@@ -107,7 +109,10 @@ def attend_packed(
     query, key, value = (split_heads(part, num_heads) for part in _parts(packed, sizes))
     past_key, past_value = (None, None) if past is None else _unstacked(past, 0, 2)
     key, value, old = standard.with_past(key, value, past_key, past_value)
-    heads = Heads(query, key, value, scale or None)
+    heads, samples = Heads(query, key, value, scale or None), query.tensor_type.shape[0]
+    if mask is not None and mask.tensor_type.rank == 2 and (columns := mask.tensor_type.shape[1]) != heads.positions:
+        # One column treats all keys alike, and so hides none.
+        mask = BroadcastTo((samples, heads.positions))(Where()(size_value(columns) > 1, mask, like(1, mask)))
     heads = _restricted(heads, mask, attention_bias, old, unidirectional, mask_filter_value)
     return [merge_heads(heads.output()), *([stack([key, value])] if any(node.outputs[1:]) else [])]
 
@@ -140,7 +145,7 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Expr]:
-    _refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     inputs = _separated(q, k, v)
     if bias is not None:  # Keys and values that come as heads are an earlier step's, and have their bias.
         sizes = tuple(x.tensor_type.shape[-1] * (num_heads if x.tensor_type.rank == 4 else 1) for x in inputs)
@@ -198,20 +203,29 @@ def group_query_attention(
     num_heads: int,
     causal: int = 1,
     do_rotary: int = 0,
+    k_norm_epsilon: float = 0.0,  # The epsilons concern only the norms' weights.
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
     local_window_size: int = -1,
+    q_norm_epsilon: float = 0.0,
+    qk_norm_epsilon: float = 1e-6,
     qk_output: int = 0,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
-    smooth_softmax: int = 0,
+    sliding_window_cache: int = 0,
+    smooth_softmax: int = -1,
     softcap: float = 0.0,
+    v_quant_type: str = "NONE",
 ) -> list[Expr]:
-    _refuse(k_scale=k_scale, v_scale=v_scale, q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
-    _refuse(query_seqlens=query_seqlens, qk_output=qk_output)
+    refuse(k_scale=k_scale, v_scale=v_scale, q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
+    refuse(query_seqlens=query_seqlens, qk_output=qk_output, sliding_window_cache=sliding_window_cache)
+    refuse(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
+    refuse(kv_cache_bit_width=kv_cache_bit_width)
     if k is None or v is None:
         size = q.tensor_type.shape[-1] // (num_heads + 2 * kv_num_heads)
         q, k, v = _parts(q, (num_heads * size, kv_num_heads * size, kv_num_heads * size))
     query, key, value = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
-    (batch, count, _), [total] = q.tensor_type.shape, node.sizes(total_length, "total_sequence_length")
+    (batch, count, _), [total] = q.tensor_type.shape, node.extents(total_length, "total_sequence_length")
     if not dims.same(k.tensor_type.shape[1], count):
         raise UnsupportedError("its new keys are not as many as its queries")
     old = standard.with_past(key, value, past_key, past_value)[2]
@@ -230,7 +244,8 @@ def group_query_attention(
         query, key = (rotate(x, *angles, bool(rotary_interleaved)) for x in (query, key))
     key = _updated_cache(past_key, key, kept, dims.maximum(total, old))
     value = _updated_cache(past_value, value, kept, dims.maximum(total, old))
-    heads = Heads(query, crop(key, 2, 0, total), crop(value, 2, 0, total), scale or None, softcap).before(lengths)
+    heads = Heads(query, crop(key, 2, 0, total), crop(value, 2, 0, total), scale or None, max(softcap, 0.0))
+    heads = heads.before(lengths) if local_window_size else heads.where(const(False))
     heads = heads.window(per_sample(kept), max(local_window_size - 1, -1), 0 if causal else -1)
     heads = heads if attention_bias is None else heads.plus(crop(attention_bias, 3, 0, total))
     if sink is not None or smooth_softmax == 1:
@@ -252,7 +267,7 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Expr:
-    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     require_rank("the input", x.tensor_type, 3)
     require_rank("cos_cache", cos.tensor_type, 2, exactly=True)
     if positions.tensor_type.rank < 2:  # The position of the first token.

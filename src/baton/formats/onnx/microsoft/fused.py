@@ -91,7 +91,10 @@ def fused_mat_mul(
 @converts("FusedGemm", domain=DOMAIN)
 def fused_gemm(
     node: Node,
-    *inputs: Expr,
+    a: Expr,
+    b: Expr,
+    c: Expr | None = None,
+    *,
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
@@ -102,7 +105,7 @@ def fused_gemm(
     transB: int = 0,
 ) -> Expr:
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    product = standard_operator(node, "Gemm", *inputs, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    product = standard_operator(node, "Gemm", a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     return _activated(node, product, activation, **{name: value for name, value in given.items() if value is not None})
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from baton.errors import OpError
 from baton.formats.onnx import quantization as standard
-from baton.formats.onnx.microsoft.attention import DOMAIN, attend_packed
+from baton.formats.onnx.microsoft.attention import DOMAIN, attend_packed, refuse
 from baton.formats.onnx.microsoft.fused import biased, standard_operator
 from baton.formats.onnx.microsoft.normalization import embed_layer_normalization
 from baton.formats.onnx.reductions import softmax, softmax_over_trailing_axes
@@ -193,10 +193,13 @@ def qattention(
     past: Expr | None = None,
     *,
     num_heads: int,
+    do_rotary: int = 0,
     mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Expr]:
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     packed = mat_mul_integer_to_float(node, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     return attend_packed(node, packed, (), num_heads, mask, past, None, scale, unidirectional, mask_filter_value)
 
