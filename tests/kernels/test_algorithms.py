@@ -23,7 +23,7 @@ def product(rows, weights):
 def multiply(x, weights):
     """The result, and whether the paired product took the weights."""
     module = product(len(x), weights)
-    with using():
+    with using("paired"):
         taken = "baton.paired_product" in operators(module, target.host())
         return baton.compile(module, threads=2).run({"x": x})["out0"], taken
 
@@ -32,7 +32,7 @@ def multiply(x, weights):
 def test_is_right_and_the_same_on_any_number_of_threads(rows, depth, columns):
     rng = np.random.default_rng(0)
     x, weights = np.abs(random_array(rng, (rows, depth))), random_array(rng, (depth, columns))
-    with using():
+    with using("paired"):
         one, three = (baton.compile(product(rows, weights), threads=n).run({"x": x})["out0"] for n in (1, 3))
     assert_close(one, (x.astype("float64") @ weights).astype("float32"), 5e-6)
     assert one.tobytes() == three.tobytes()
@@ -41,7 +41,7 @@ def test_is_right_and_the_same_on_any_number_of_threads(rows, depth, columns):
 def test_one_compiled_model_serves_every_number_of_rows():
     rng = np.random.default_rng(0)
     x, weights = random_array(rng, (300, 100)), random_array(rng, (100, 53))
-    with using():
+    with using("paired"):
         model = baton.compile(product(dims.Symbol("rows"), weights), threads=2)
     for rows in range(301):
         assert_close(model.run({"x": x[:rows]})["out0"], x[:rows] @ weights)
@@ -80,13 +80,13 @@ def test_a_filter_bank_keeps_its_quiet_bands():
 def test_weights_that_cannot_be_balanced_are_multiplied_plainly(odd):
     weights = random_array(np.random.default_rng(3), (101, 67))
     weights[4, 6] = odd
-    with using():
+    with using("paired"):
         assert "baton.packed_matmul" in operators(product(37, weights), target.host())
 
 
 def test_exact_rules_it_out():
     module = product(37, random_array(np.random.default_rng(4), (101, 67)))
-    with using():
+    with using("paired"):
         assert "baton.packed_matmul" in operators(module, target.host(), exact=True)
 
 

@@ -1,7 +1,7 @@
 """The passes, in order, and the runner that dumps and verifies between them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -20,16 +20,22 @@ from baton.passes.fold_scales import fold_scales
 from baton.passes.fuse import fuse
 from baton.passes.integer_algorithms import choose_integer_algorithms
 from baton.passes.integer_products import recognize_integer_products
+from baton.passes.lift_attributes import lift_attributes
+from baton.passes.merge_columns import merge_columns
+from baton.passes.narrow_weights import narrow_weights, weight_dtypes
 from baton.passes.recognize import recognize_layers
 from baton.passes.simplify import simplify, simplify_shapes
 from baton.passes.tabulate import tabulate
+from baton.passes.widen_halves import widen_halves
 from baton.target import Target
 
 Pass = Callable[[Expr], Expr]
 
 
-def passes(target: Target, exact: bool) -> tuple[Pass, ...]:
+def passes(target: Target, exact: bool, halves: Collection[str] = ()) -> tuple[Pass, ...]:
+    """`halves` are the half types that the weights came in."""
     return (
+        widen_halves,
         partial(recognize_integer_products, target=target),
         expand_composites,
         simplify,
@@ -40,8 +46,11 @@ def passes(target: Target, exact: bool) -> tuple[Pass, ...]:
         choose_layouts,
         partial(choose_integer_algorithms, target=target),
         partial(choose_algorithms, target=target, exact=exact),
+        lift_attributes,
+        merge_columns,
         simplify_shapes,
         eliminate_common_subexpressions,
+        partial(narrow_weights, halves=halves),
         tabulate,
         partial(fuse, frugal=target.scalar),
     )
@@ -53,7 +62,7 @@ def optimize(main: Function, target: Target, exact: bool) -> Function:
 
 
 def _optimize(main: Function, target: Target, exact: bool, folder: str | None) -> Function:
-    for number, step in enumerate(passes(target, exact)):
+    for number, step in enumerate(passes(target, exact, weight_dtypes(main.body))):
         name = getattr(step, "func", step).__name__
         before, main = main, Function(main.params, step(main.body), attrs=main.attrs)
         if folder and main.body is not before.body:

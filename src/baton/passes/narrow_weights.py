@@ -1,0 +1,41 @@
+"""Weights that came in half precision go back to it once they are laid out, if that changes no value."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from baton import dtypes, ir
+from baton.ir import Call, Constant, Expr, Rules, rewrite, rule
+from baton.ops.indexing import Take
+from baton.ops.packed import DirectConv, PackedMatmul
+from baton.ops.scalar import ScalarConv, ScalarMatmul
+from baton.ops.unary import Cast
+
+
+def weight_dtypes(body: Expr) -> frozenset[str]:
+    """The half types of the constants that the model computes with, and does not cast itself."""
+    users = (node for node in ir.post_order(body) if isinstance(node, Call) and not isinstance(node.attrs, Cast))
+    found = {x.tensor_type.dtype for user in users for x in user.args if isinstance(x, Constant)}
+    return frozenset(found.intersection(dtypes.HALVES))
+
+
+def narrow_weights(body: Expr, halves: Collection[str]) -> Expr:
+    def narrowed(weight: Expr) -> Expr | None:
+        for dtype in sorted(halves) if isinstance(weight, Constant) and weight.value.dtype == np.float32 else ():
+            assert isinstance(weight, Constant)
+            with np.errstate(over="ignore"):
+                if np.array_equal(value := weight.value.astype(dtypes.to_numpy(dtype)), weight.value):
+                    return Constant(value, weight.span)
+        return None
+
+    @rule(PackedMatmul, DirectConv, ScalarMatmul, ScalarConv)
+    def narrow_panels(call: Call) -> Expr | None:
+        data, weight, *rest = call.args
+        return call.with_children([data, panels, *rest]) if (panels := narrowed(weight)) else None
+
+    @rule(Take)
+    def narrow_table(call: Call) -> Expr | None:
+        table = narrowed(call.args[0])
+        return table and call.attrs(table, call.args[1]).astype("float32")
+
+    return rewrite(body, Rules(narrow_panels, narrow_table)) if halves else body
