@@ -24,11 +24,11 @@ from baton.compiler.tuned import Tuning, applying
 from baton.dtypes import Array
 from baton.errors import BatonError, OpenSizeError, UnsupportedError
 from baton.files import PathLike
-from baton.formats.loading import checked_shapes, load_origin, refuse_signature, with_params
+from baton.formats.loading import checked_shapes, fixed_shapes, load_origin, refuse_signature, with_params
 from baton.formats.parameters import Params
 from baton.formats.pinning import or_pinned
 from baton.ir import Function, IRModule
-from baton.ir.signature import input_specs, output_specs
+from baton.ir.signature import defaulted_inputs, input_specs, output_specs
 from baton.passes.settle_shapes import depends_on_data
 from baton.runtime import CompiledModel
 from baton.runtime.artifact import Artifact, TensorSpec
@@ -109,13 +109,13 @@ def build_model(
     """`main` takes tensors, and gives a tensor or a tuple of them."""
     if module.origin and input_shapes:
         shapes.specialized_params(module["main"], input_shapes)  # These have to suit what the module declares.
-        declared = {spec.name: spec.shape for spec in input_specs(module["main"]) if dims.is_fixed(spec.shape)}
-        module, input_shapes = load_origin(module.origin, {**declared, **input_shapes}), {}
+        module, input_shapes = load_origin(module.origin, {**fixed_shapes(module), **input_shapes}), {}
+    defaults = defaulted_inputs(module["main"])
     if target.scalar:
         hosted: Artifact = resolve_name(_C_BUILDER)(module, input_shapes, progress, calibration)
-        return hosted
+        return replace(hosted, defaults=defaults)
     planned, sources = plan_model(module, target, input_shapes, exact, progress)
-    planned = replace(planned, origin=module.origin and replace(module.origin, exact=exact))
+    planned = replace(planned, origin=module.origin and replace(module.origin, exact=exact), defaults=defaults)
     if isinstance(planned, Artifact):
         return driver.finish(planned, sources[0], progress)
     return _finish(planned, sources, progress, calibration)

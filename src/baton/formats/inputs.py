@@ -8,9 +8,10 @@ from baton.dims import Size, Symbol
 from baton.dtypes import Array
 from baton.errors import InputError
 from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, Type, Var
+from baton.ir.signature import defaulted_inputs
 from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import check_names, gather
+from baton.runtime.inputs import check_names, gather, irreplaceable
 
 Shapes = Mapping[str, Sequence[int]]  # Of inputs, by name.
 
@@ -22,6 +23,8 @@ def settle(module: IRModule, shapes: Shapes, params: Mapping[str, Array]) -> IRM
     main: Function = module["main"]
     inputs = {param.name_hint: param for param in main.params}
     check_names(shapes, inputs)
+    if replaced := params.keys() & defaulted_inputs(main):
+        raise irreplaceable(min(replaced))
     warn_of_unused(params, inputs)
     replacements: dict[Expr, Expr] = {}
     sizes: dict[Symbol, Size] = {}

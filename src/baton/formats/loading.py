@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from baton import files
+from baton import dims, files
 from baton.dtypes import Array
 from baton.errors import FormatError, InputError
 from baton.formats import inputs, parameters, relay_files
 from baton.formats.inputs import Shapes
 from baton.formats.parameters import Params
 from baton.ir import IRModule, infer_types
+from baton.ir.signature import defaulted_inputs, input_specs
 from baton.runtime import artifact
 from baton.runtime.origin import Origin
 
@@ -63,10 +64,7 @@ def load_for(
         if relay_files.is_relay(model):
             module = relay_files.read(model)
             return infer_types(inputs.settle(module, shapes, _weights(params)))
-    weights = _weights(params)
-    if examples is not None:
-        examples = {**examples, **{name: array.shape for name, array in weights.items()}}
-    return with_params(_import_onnx(model, shapes, examples), weights)
+    return _import_onnx(model, shapes, examples, _weights(params))
 
 
 def as_module(
@@ -106,9 +104,16 @@ def with_params(module: IRModule, params: Params | None) -> IRModule:
     weights = _weights(params)
     if not weights:
         return module
+    if module.origin and weights.keys() & defaulted_inputs(module["main"]):
+        return load_origin(replace(module.origin, params={**module.origin.params, **weights}), fixed_shapes(module))
     settled = infer_types(inputs.settle(module, {}, weights))
     settled.origin = module.origin and replace(module.origin, params={**module.origin.params, **weights})
     return settled
+
+
+def fixed_shapes(module: IRModule) -> dict[str, Sequence[Any]]:
+    """Those of the inputs that have no open size."""
+    return {spec.name: spec.shape for spec in input_specs(module["main"]) if dims.is_fixed(spec.shape)}
 
 
 def load_origin(origin: Origin, shapes: Mapping[str, Sequence[Any]]) -> IRModule:
@@ -150,15 +155,17 @@ def _import_pt2(path: files.PathLike, shapes: Shapes, examples: Shapes | None) -
     return from_program(program, os.fspath(path), guards=guards, shapes=shapes, examples=examples)
 
 
-def _import_onnx(model: files.PathLike | ModelProto, shapes: Shapes, examples: Shapes | None) -> IRModule:
+def _import_onnx(
+    model: files.PathLike | ModelProto, shapes: Shapes, examples: Shapes | None, params: Mapping[str, Array]
+) -> IRModule:
     import onnx  # Slow to import, and of no use to other formats.
 
     from baton.formats.onnx import from_onnx, read
 
     if isinstance(model, str | os.PathLike):
-        return from_onnx(read(model), shapes, examples, os.fspath(model))
+        return from_onnx(read(model), shapes, examples, os.fspath(model), params=params)
     if isinstance(model, onnx.ModelProto):
-        return from_onnx(model, shapes, examples, "the model")
+        return from_onnx(model, shapes, examples, "the model", params=params)
     raise FormatError(f"a model is a file's path or an onnx.ModelProto, not {type(model).__name__}")
 
 

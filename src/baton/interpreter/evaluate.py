@@ -15,7 +15,7 @@ from baton.dtypes import Array
 from baton.errors import BatonError, OpError
 from baton.ir import Expr, IRModule, Steps, TensorType, TupleType, Type
 from baton.ir.diagnostics import type_error
-from baton.ir.signature import input_specs, output_names
+from baton.ir.signature import defaulted_inputs, input_specs, output_names
 from baton.ops.annotation import Annotation
 from baton.ops.base import Operator
 from baton.runtime.inputs import gather, solve
@@ -77,7 +77,7 @@ def run(module: IRModule, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
     module = ir.infer_types(module)
     main = module["main"]
     specs = input_specs(main)
-    arrays = gather(specs, inputs)
+    arrays = gather(specs, inputs, defaulted_inputs(main))
     solve(specs, [array.shape for array in arrays])
     result = call(Closure(main, Frame(module)), arrays)
     return {name: np.array(value) for name, value in zip(output_names(main), _leaves(result), strict=True)}

@@ -6,6 +6,7 @@ from baton.ir.types import TensorType, TupleType, Type
 from baton.runtime.artifact import TensorSpec
 
 OUTPUT_NAMES = "output_tensor_names"  # The function attribute that holds a model's own names for its outputs.
+DEFAULTS = "defaulted_inputs"  # The one that names the inputs whose default values became constants.
 
 
 def input_specs(function: Function) -> tuple[TensorSpec, ...]:
@@ -16,6 +17,11 @@ def input_specs(function: Function) -> tuple[TensorSpec, ...]:
     if len(set(names)) < len(names):
         raise UnsupportedError(f"two inputs are both named {max(names, key=names.count)!r}")
     return tuple(TensorSpec(p.name_hint, p.tensor_type.shape, p.tensor_type.dtype) for p in function.params)
+
+
+def defaulted_inputs(function: Function) -> tuple[str, ...]:
+    inputs = {param.name_hint for param in function.params}
+    return tuple(name for name in function.attrs.get(DEFAULTS, ()) if name not in inputs)
 
 
 def output_specs(function: Function) -> tuple[TensorSpec, ...]:

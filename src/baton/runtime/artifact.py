@@ -56,6 +56,7 @@ class Artifact:
     branches: bool = False  # Whether it has branches or loops, so that a step may run any number of times.
     linked_weight_bytes: int = 0  # Those that are inside the `objects`, as they are for the target "c".
     origin: Origin | None = None
+    defaults: tuple[str, ...] = ()  # The inputs that were compiled as constants, since they have a default value.
 
     @property
     def weight_bytes(self) -> int:

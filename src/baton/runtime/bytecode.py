@@ -81,6 +81,7 @@ class Program:
     outputs: tuple[TensorSpec, ...] = ()
     unbound: tuple[TensorSpec, ...] = ()  # The arrays that `unbind` took out.
     origin: Origin | None = None
+    defaults: tuple[str, ...] = ()  # As in an `Artifact`.
 
     @property
     def artifacts(self) -> list[Artifact]:

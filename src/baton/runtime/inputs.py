@@ -14,8 +14,11 @@ from baton.runtime import dlpack
 from baton.runtime.artifact import TensorSpec
 
 
-def gather(specs: Sequence[TensorSpec], given: Mapping[str, ArrayLike]) -> list[Array]:
-    """The inputs in the model's order, each contiguous and of its declared element type."""
+def gather(specs: Sequence[TensorSpec], given: Mapping[str, ArrayLike], constants: Iterable[str] = ()) -> list[Array]:
+    """The inputs in the model's order, each contiguous and of its declared element type.
+
+    `constants` are the inputs whose defaults were taken for good, and must not be given.
+    """
     if type(given) is dict and len(given) == len(specs):  # The usual case, which small models make hot.
         arrays: list[Array] = []
         for spec in specs:
@@ -36,6 +39,8 @@ def gather(specs: Sequence[TensorSpec], given: Mapping[str, ArrayLike]) -> list[
         raise missing_inputs(missing, given)
     if len(given) > len(specs):
         extra = given.keys() - {spec.name for spec in specs}
+        if replaced := extra.intersection(constants):
+            raise irreplaceable(min(replaced))
         warnings.warn(f"the model has no input named {', '.join(sorted(map(repr, extra)))}", stacklevel=4)
     return [_convert(spec, given[spec.name]) for spec in specs]
 
@@ -57,6 +62,13 @@ def missing_inputs(missing: Sequence[TensorSpec], given: Collection[str]) -> Inp
     wanted = ", ".join(f"{spec.name!r} ({spec})" for spec in missing)
     return InputError(
         f"missing input{'s' * (len(missing) > 1)} {wanted}; given: {', '.join(map(repr, given)) or 'none'}"
+    )
+
+
+def irreplaceable(name: str) -> InputError:
+    return InputError(
+        f"input {name!r} became a constant when the model was imported; to replace its initializer, "
+        "give it a value in params, or a shape in shapes, along with the ONNX file"
     )
 
 

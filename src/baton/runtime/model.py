@@ -15,6 +15,7 @@ from baton.errors import BatonError
 from baton.runtime import machine, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.bytecode import Program
+from baton.runtime.defaults import replacing
 from baton.runtime.dlpack import shareable
 from baton.runtime.inputs import gather, solve
 from baton.runtime.machine import AnyRegion, Caller
@@ -37,10 +38,12 @@ class CompiledModel:
         self._artifact, self._threads_asked = program, threads
         self._threads = thread_count(threads)
         self._obstacle = target.obstacle(program.target)  # A model for another machine can still be saved.
+        self._defaults = frozenset(() if self._obstacle else program.defaults)
+        self._replacing = replacing(program, self._threads) if self._defaults and program.origin else None
         if not self._obstacle:
             self._regions = _open(program, self._threads)
             self._main = _main(program, self._regions)
-            if program.origin:
+            if program.origin and program.origin.refits:
                 self._main = refitting(self._main, partial(_refitted, program, self._threads))
 
     @property
@@ -56,7 +59,12 @@ class CompiledModel:
         return self._threads
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """Compute the outputs, by name and in the model's order. They are new arrays, the caller's to keep."""
+        """Compute the outputs, by name and in the model's order. They are new arrays, the caller's to keep.
+
+        An ONNX input that has an initializer may be left out. The first run that gives it compiles the model again.
+        """
+        if self._replacing and isinstance(inputs, Mapping) and not self._defaults.isdisjoint(inputs):
+            return self._replacing(inputs)
         return self._call(inputs)
 
     def save(self, path: files.PathLike) -> None:
@@ -83,7 +91,7 @@ class CompiledModel:
     def _call(self, inputs: Mapping[str, ArrayLike], main: Caller | None = None) -> dict[str, Array]:
         if self._obstacle:
             raise BatonError(f"this model cannot run here: {self._obstacle}")
-        outputs = (main or self._main)(gather(self._artifact.inputs, inputs))
+        outputs = (main or self._main)(gather(self._artifact.inputs, inputs, self._defaults))
         return dict(zip(self.output_names, map(shareable, outputs)))  # noqa: B905 (a keyword costs a tenth of a call)
 
 

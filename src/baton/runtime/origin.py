@@ -1,8 +1,8 @@
-"""The model that a program was imported from, kept for the shapes at which it is another program.
+"""The model that a program was imported from, kept for the inputs at which it is another program.
 
 Symbolic sizes cannot say all that sizes decide. With `x.squeeze()`, a batch of 1 changes a rank, and with it the
 meaning of every axis further on. The program is then compiled for the usual case, and refuses the others. For those,
-the model is imported and compiled again with its shapes fixed.
+the model is imported and compiled again with its shapes fixed. `defaults.py` has the origin's other use.
 """
 
 from base64 import b64decode, b64encode
@@ -27,24 +27,25 @@ class Origin:
     onnx: bytes = field(repr=False)
     params: Mapping[str, Array] = field(default_factory=dict, repr=False)
     exact: bool = False
+    refits: bool = True  # Whether the program may refuse shapes that the model takes.
 
 
-def describe(origin: Origin | None) -> dict[str, Any]:
-    """What a file's description gains."""
+def describe(origin: Origin | None, start: int) -> dict[str, Any]:
+    """What a file's description gains. The ONNX model is the end of the file's code, from `start` on."""
     if origin is None:
         return {}
     params = {name: [a.dtype.name, a.shape, b64encode(a.tobytes()).decode()] for name, a in origin.params.items()}
-    return {"origin": {"onnx": b64encode(origin.onnx).decode(), "params": params, "exact": origin.exact}}
+    return {"origin": {"start": start, "params": params, "exact": origin.exact, "refits": origin.refits}}
 
 
-def read(description: Mapping[str, Any]) -> Origin | None:
+def read(description: Mapping[str, Any], code: bytes) -> Origin | None:
     if not (stored := description.get("origin")):
         return None
     params = {
         name: np.frombuffer(b64decode(data), dtypes.to_numpy(dtype)).reshape(shape)
         for name, (dtype, shape, data) in stored["params"].items()
     }
-    return Origin(b64decode(stored["onnx"]), params, stored["exact"])
+    return Origin(code[stored["start"] :], params, stored["exact"], stored["refits"])
 
 
 def refitting(usual: Run, build: Callable[[Shapes], Run]) -> Run:

@@ -31,14 +31,14 @@ def write(compiled: Compiled, path: files.PathLike) -> None:
 
 
 def dump(compiled: Compiled, file: BinaryIO) -> None:
-    kept = origin.describe(compiled.origin)
     if isinstance(compiled, Artifact):
-        description, code = artifact.describe(compiled) | kept, b"".join(compiled.objects)
-        container.write(file, container.GRAPH, description, code, [compiled.weights])
-        return
-    code = b"".join(unit for region in compiled.regions for unit in _code(region))
-    version = container.PARTITIONED if compiled.subgraphs else container.PROGRAM
-    container.write(file, version, _describe(compiled) | kept, code, list(_padded(compiled)))
+        version, description = container.GRAPH, artifact.describe(compiled)
+        code, weights = b"".join(compiled.objects), [compiled.weights]
+    else:
+        version, description = container.PARTITIONED if compiled.subgraphs else container.PROGRAM, _describe(compiled)
+        code, weights = b"".join(unit for region in compiled.regions for unit in _code(region)), list(_padded(compiled))
+    description |= {"defaults": compiled.defaults, **origin.describe(compiled.origin, len(code))}
+    container.write(file, version, description, code + (compiled.origin.onnx if compiled.origin else b""), weights)
 
 
 def _code(region: Artifact | Deferred | Offloaded) -> tuple[bytes, ...]:
@@ -55,10 +55,10 @@ def read(path: files.PathLike) -> Compiled:
 def load(file: BinaryIO, path: files.PathLike) -> Compiled:
     contents = container.read(file, path)
     with container.interpreting(path):
-        kept = origin.read(contents.description)
-        if contents.version == container.GRAPH:
-            return replace(artifact.assemble(contents.description, contents.code, contents.weights), origin=kept)
-        return replace(_assemble(contents), origin=kept)
+        description, is_graph = contents.description, contents.version == container.GRAPH
+        compiled = artifact.assemble(description, contents.code, contents.weights) if is_graph else _assemble(contents)
+        defaults = tuple(description.get("defaults", ()))
+        return replace(compiled, origin=origin.read(description, contents.code), defaults=defaults)
 
 
 def _padded(program: Program) -> Iterator[Array]:

@@ -23,7 +23,7 @@ from baton.formats.onnx.reader import element_type
 from baton.formats.onnx.registry import DEFAULT_DOMAINS, OLDEST_OPSET
 from baton.formats.onnx.survey import survey
 from baton.formats.onnx.values import Value, kind_of, leaves
-from baton.ir.signature import OUTPUT_NAMES
+from baton.ir.signature import DEFAULTS, OUTPUT_NAMES
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, missing_inputs, solve
 
@@ -55,7 +55,10 @@ def from_onnx(
             raise UnsupportedError(f"output {name!r} is {kind_of(value)}; {_ONLY_TENSORS}")
     if constants is not None:
         constants.update(imported.constants)
-    imported.module.origin = origin_of(model, {name: params[name] for name in bound}, imported.presumed)
+    if whole.defaults:
+        imported.module["main"] = imported.module["main"].with_attr(DEFAULTS, whole.defaults)
+    values = {name: constant.value for name, constant in bound.items()}
+    imported.module.origin = origin_of(model, values, imported.presumed, bool(whole.defaults))
     return imported.module
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from enum import Enum
 
 import onnx
+from google.protobuf.message import EncodeError
 
 from baton import dims
 from baton.dims import Size
@@ -12,6 +13,7 @@ from baton.dtypes import Array
 from baton.runtime.origin import Origin
 
 _SMALL_BYTES = 16 << 20
+_FIRST_WITH_DEFAULTS = 4  # Before this IR version, every weight had to be listed as an input.
 
 
 class Presumed(Enum):
@@ -19,15 +21,17 @@ class Presumed(Enum):
     NOT_EMPTY = "a size is not 0, where 0 has a meaning of its own"
 
 
-def origin_of(model: onnx.ModelProto, params: Mapping[str, Array], presumed: set[Presumed]) -> Origin | None:
+def origin_of(
+    model: onnx.ModelProto, params: Mapping[str, Array], presumed: set[Presumed], has_defaults: bool
+) -> Origin | None:
     """It holds the weights a second time, which for a large model is too much to pay for empty tensors."""
-    if presumed:
-        with suppress(ValueError):  # Protocol buffers end at 2 GiB.
-            if (
-                Presumed.NOT_ONE in presumed
-                or model.ByteSize() + sum(a.nbytes for a in params.values()) <= _SMALL_BYTES
-            ):
-                return Origin(model.SerializeToString(), params)
+    with suppress(EncodeError, ValueError):  # Protocol buffers end at 2 GiB.
+        if (
+            Presumed.NOT_ONE in presumed
+            or (has_defaults and model.ir_version >= _FIRST_WITH_DEFAULTS)
+            or (presumed and model.ByteSize() + sum(a.nbytes for a in params.values()) <= _SMALL_BYTES)
+        ):
+            return Origin(model.SerializeToString(), params, refits=bool(presumed))
     return None
 
 
