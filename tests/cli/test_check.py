@@ -101,3 +101,9 @@ def test_compiled_file_is_refused(baton):
 )
 def test_tolerance_follows_the_type_and_the_largest_value(dtype, actual, expected, differs):
     assert bool(difference(np.array(actual, dtype), np.array(expected, dtype))) == differs
+
+
+def test_a_huge_value_does_not_excuse_errors_in_ordinary_ones():
+    expected = np.float32([1e20, 1, -2, 0.5, 3])
+    assert not difference(expected * np.float32(1 + 1e-5), expected)
+    assert "at [2]" in difference(np.float32([1.0001e20, 1, 7, 0.5, 3]), expected)

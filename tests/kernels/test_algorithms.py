@@ -65,7 +65,7 @@ def test_what_is_not_finite_stays_in_its_row():
     x[2, 5], x[9, 100], x[36, 0] = np.nan, np.inf, -np.inf
     result, taken = multiply(x, weights)
     assert taken
-    assert_close(result, x @ weights)
+    assert_close(result, np.einsum("mk,kn->mn", x, weights))
 
 
 def test_a_filter_bank_keeps_its_quiet_bands():

@@ -123,3 +123,9 @@ def test_a_very_long_sum_keeps_its_digits(machine):
     module = ir.IRModule.from_expr(op("nn.dense", ir.var("x", shape=(2, depth)), ir.var("w", shape=(3, depth))))
     inputs = {"x": np.full((2, depth), 0.1, "float32"), "w": np.ones((3, depth), "float32")}
     np.testing.assert_allclose(baton.compile(module, machine).run(inputs)["out0"], depth / 10, rtol=2e-4)
+
+
+def test_a_very_long_row_is_normalized_right():
+    x, data = ir.var("x", shape=(1, 1 << 23)), np.tile(np.float32([0.1, 0.3]), (1, 1 << 22))
+    result = baton.compile(ir.IRModule.from_expr(op("nn.softmax", x))).run({"x": data})["out0"]
+    np.testing.assert_allclose(result.sum(dtype="float64"), 1, rtol=1e-4)

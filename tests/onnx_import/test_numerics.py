@@ -116,10 +116,13 @@ def test_the_masks_of_packed_attention(mask):
 
 
 @pytest.mark.parametrize(
-    "attributes", ["local_window_size=0", "softcap=-2.0", 'v_quant_type="NONE", kv_cache_bit_width=0, sliding_window_cache=0']
+    "attributes",
+    ["local_window_size=0", "softcap=-2.0", 'v_quant_type="NONE", kv_cache_bit_width=0, sliding_window_cache=0'],
 )
 def test_grouped_attention_with_values_that_look_unset(attributes):
-    nodes = f"y, pk, pv = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2, {attributes}>(q, k, v, , , n, t)"
+    nodes = (
+        f"y, pk, pv = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2, {attributes}>(q, k, v, , , n, t)"
+    )
     values = {name: tensor(1, 4, 32) for name in "qkv"} | {"n": np.int32([3]), "t": np.asarray(4, "int32")}
     check_against_onnxruntime(*case(nodes, **values).build(21))
 

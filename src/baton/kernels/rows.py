@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from baton import dtypes, loops, te
+from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.ir import Call
 from baton.kernels.registry import template
@@ -11,6 +11,8 @@ from baton.ops.activation import LogSoftmax, Softmax
 from baton.ops.base import widened
 from baton.ops.normalization import LayerNorm
 from baton.te.kernel import Kernel, Sink
+
+_BLOCK_VECTORS = 1024  # A float that adds up many more terms than this, one by one, drifts.
 
 
 def _along_last_axis(call: Call) -> bool:
@@ -28,6 +30,23 @@ def _wide_lanes(k: Kernel, dtype: str, length: Size) -> int:
     """Several vectors at once, so that a running total does not wait on itself."""
     lanes = k.target.lanes(dtype)
     return lanes * (4 if lanes > 1 and estimate(length) >= 4 * lanes else 1)
+
+
+def _row_sum(
+    k: Kernel, dtype: str, length: Size, lanes: int, plus: Callable[[loops.Expr, Size], loops.Expr]
+) -> loops.Expr:
+    """`plus(total, j)` adds term `j` to a total. A long row is added up in blocks."""
+    totals, block = k.variable(loops.const(0, dtype), lanes), _BLOCK_VECTORS * lanes
+    if dims.nonnegative(block - length):
+        for j in k.vectors(length, lanes):
+            k.assign(totals, plus(totals, j))
+    else:
+        for part in k.loop(dims.ceildiv(length, block)):
+            subtotals = k.variable(loops.const(0, dtype), lanes)
+            for j in k.vectors(k.piece(length, block, part, lanes), lanes):
+                k.assign(subtotals, plus(subtotals, part * block + j))
+            k.assign(totals, totals + subtotals)
+    return k.variable(loops.apply("reduce_add", totals))
 
 
 def _keep_row(
@@ -50,15 +69,16 @@ def exponentiate(
 
     With `masking`, a row that is all minus infinity leaves zeros, and returns zero.
     """
-    lanes = k.target.lanes(row.dtype)
-    top, totals = _keep_row(k, row, prefix, length, element), k.variable(loops.const(0, row.dtype), lanes)
+    top = _keep_row(k, row, prefix, length, element)
     if masking:
         k.assign(top, loops.select(top.equal(dtypes.lowest(row.dtype)), 0, top))
-    for j in k.vectors(length, lanes):
+
+    def plus(total: loops.Expr, j: Size) -> loops.Expr:
         value = k.variable(loops.apply("exp_of_negative", row[(*prefix, j)] - top))
         k.write(row, (*prefix, j), value)
-        k.assign(totals, totals + value)
-    total = loops.apply("reduce_add", totals)
+        return total + value
+
+    total = _row_sum(k, row.dtype, length, k.target.lanes(row.dtype), plus)
     return k.variable(loops.select(total.equal(0), 0, 1 / total) if masking else 1 / total)
 
 
@@ -71,38 +91,54 @@ def softmax(k: Kernel, attrs: Softmax, sink: Sink, data: te.Tensor) -> None:
             sink((*index, j), row[j] * scale)
 
 
+def _log_total(k: Kernel, row: te.Tensor, top: loops.Expr) -> loops.Expr:
+    """The logarithm of the sum of `exp(row - top)`."""
+    lanes = k.target.lanes(row.dtype)
+    maxima = k.variable(loops.const(0, row.dtype), lanes)
+
+    def plus(others: loops.Expr, j: Size) -> loops.Expr:
+        shifted = k.variable(row[j] - top)
+        k.assign(maxima, maxima + shifted.equal(0).astype(row.dtype))
+        return others + loops.select(shifted.equal(0), 0, loops.apply("exp_of_negative", shifted))
+
+    others = _row_sum(k, row.dtype, row.shape[0], lanes, plus)
+    return k.variable(loops.apply("log1p", others + (loops.apply("reduce_add", maxima) - 1)))
+
+
 @template(LogSoftmax, when=_along_last_axis)
 def log_softmax(k: Kernel, attrs: LogSoftmax, sink: Sink, data: te.Tensor) -> None:
     length = data.shape[-1]
     for index, row in _rows(k, data):
         top = _keep_row(k, row, (), length, lambda j, index=index: widened(data[(*index, j)]))  # type: ignore[misc]
-        lanes = k.target.lanes(row.dtype)
-        others, maxima = (k.variable(loops.const(0, row.dtype), lanes) for _ in range(2))
-        for j in k.vectors(length, lanes):
-            shifted = k.variable(row[j] - top)
-            k.assign(others, others + loops.select(shifted.equal(0), 0, loops.apply("exp_of_negative", shifted)))
-            k.assign(maxima, maxima + shifted.equal(0).astype(row.dtype))
-        rest = loops.apply("reduce_add", others) + (loops.apply("reduce_add", maxima) - 1)
-        logarithm = k.variable(loops.apply("log1p", rest))
-        for j in k.vectors(length, lanes):
+        logarithm = _log_total(k, row, top)
+        for j in k.vectors(length, k.target.lanes(row.dtype)):
             sink((*index, j), row[j] - top - logarithm)
+
+
+def _moments(k: Kernel, row: te.Tensor, data: te.Tensor, index: Shape) -> tuple[loops.Expr, loops.Expr]:
+    """Leave `data[*index]` in `row`, and return its mean and its variance."""
+    [length] = row.shape
+    wide, count = _wide_lanes(k, row.dtype, length), loops.index(length).astype(row.dtype)
+
+    def plus_value(total: loops.Expr, j: Size) -> loops.Expr:
+        value = k.variable(widened(data[(*index, j)]))
+        k.write(row, [j], value)
+        return total + value
+
+    mean = k.variable(_row_sum(k, row.dtype, length, wide, plus_value) / count)
+
+    def plus_square(total: loops.Expr, j: Size) -> loops.Expr:
+        centered = row[j] - mean
+        return loops.fma(centered, centered, total)
+
+    # A second pass, since the mean of squares less the squared mean cancels badly.
+    return mean, _row_sum(k, row.dtype, length, wide, plus_square) / count
 
 
 @template(LayerNorm, when=_along_last_axis)
 def layer_norm(k: Kernel, attrs: LayerNorm, sink: Sink, data: te.Tensor, gamma: te.Tensor, beta: te.Tensor) -> None:
-    length = data.shape[-1]
     for index, row in _rows(k, data):
-        wide, count = _wide_lanes(k, row.dtype, length), loops.index(length).astype(row.dtype)
-        totals, squares = (k.variable(loops.const(0, row.dtype), wide) for _ in range(2))
-        for j in k.vectors(length, wide):
-            value = k.variable(widened(data[(*index, j)]))
-            k.write(row, [j], value)
-            k.assign(totals, totals + value)
-        mean = k.variable(loops.apply("reduce_add", totals) / count)
-        # A second pass, since the mean of squares less the squared mean cancels badly.
-        for j in k.vectors(length, wide):
-            centered = row[j] - mean
-            k.assign(squares, loops.fma(centered, centered, squares))
-        scale = k.variable(1 / loops.apply("sqrt", loops.apply("reduce_add", squares) / count + attrs.epsilon))
-        for j in k.vectors(length, k.target.lanes(row.dtype)):
+        mean, variance = _moments(k, row, data, index)
+        scale = k.variable(1 / loops.apply("sqrt", variance + attrs.epsilon))
+        for j in k.vectors(data.shape[-1], k.target.lanes(row.dtype)):
             sink((*index, j), attrs.affine((row[j] - mean) * scale, gamma[j], beta[j]))

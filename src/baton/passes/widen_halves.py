@@ -17,7 +17,7 @@ from baton.ops.precision import ImplicitCast
 from baton.ops.unary import Cast
 
 # These depend on the very type: its bits, its range, or which values it can draw.
-_KEEP_THEIR_TYPES = {"reinterpret", "baton.tally", "baton.probe", "baton.random", "baton.twister"}
+_KEEP_THEIR_TYPES = {"reinterpret", "baton.tally", "baton.probe", "baton.uniform", "baton.twister"}
 
 
 class _Unreachable(Exception):

@@ -15,6 +15,7 @@ from baton.ir import Call, Expr, Function, IRModule, TensorType
 from baton.ops.sampling import Entropy
 from baton.passes.bindings import chained, unchained
 from baton.passes.inline import inline_functions
+from baton.passes.widen_halves import widen_program
 from baton.report.terminal import count
 
 Arrays = Mapping[str, Array]
@@ -22,6 +23,7 @@ Runner = Callable[[IRModule], Arrays]  # Compiles a module as the model was comp
 
 # Relative to the largest finite value of a tensor. Integers must be equal.
 TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-3, "float64": 1e-9}
+_OUTLIER = 32  # A value more than this many times another, and the median, is no excuse for an error in that other.
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,19 @@ def check(module: IRModule, inputs: Arrays, outputs: Arrays, run: Runner) -> Ver
     # A result is no more precise than the narrowest type that it has been through.
     types = [node.checked_type for node in nodes if isinstance(node, Call)]
     floor = max((TOLERANCES.get(type_.dtype, 0) for type_ in types if isinstance(type_, TensorType)), default=0)
-    expected = interpreter.run(module, inputs)
+    expected = _interpreted(module, inputs)
     found = {name: problem for name in expected if (problem := difference(outputs[name], expected[name], floor))}
     if not found:
         return Verdict(True, [*lines, _agreement(outputs, expected)])
     lines += [f"Output {name!r} differs from the interpreter's: {problem}." for name, problem in found.items()]
     lines += _Search(module, inputs, run, floor).culprit()
     return Verdict(False, lines)
+
+
+def _interpreted(module: IRModule, inputs: Arrays) -> Arrays:
+    """With float32 between the layers, as in compiled code."""
+    module = ir.infer_types(module)
+    return interpreter.run(widen_program(module, {"main": module["main"]})[0], inputs)
 
 
 def _errors(actual: Array, expected: Array) -> tuple[Array, float]:
@@ -67,8 +75,12 @@ def difference(actual: Array, expected: Array, least_tolerance: float = 0) -> st
         return f"it is {actual.dtype}{list(actual.shape)}, and should be {expected.dtype}{list(expected.shape)}"
     if expected.dtype.name in TOLERANCES:
         errors, scale = _errors(actual, expected)
-        allowed = max(TOLERANCES[expected.dtype.name], least_tolerance) * scale
-        wrong, extent = errors > allowed, f" by more than {allowed:.2g}"
+        sizes = np.nan_to_num(np.abs(dtypes.widen(expected)), posinf=0)
+        typical = np.quantile(sizes[sizes > 0], 0.5, method="lower") if scale else 0
+        scales = np.minimum(scale / _OUTLIER, np.maximum(sizes, typical)) * _OUTLIER
+        allowed = np.asarray(max(TOLERANCES[expected.dtype.name], least_tolerance) * scales)
+        wrong = errors > allowed
+        errors, extent = np.where(wrong, errors, 0), f" by more than {allowed[wrong].min(initial=np.inf):.2g}"
     else:
         errors = wrong = np.asarray(actual != expected)
         extent = ""
@@ -96,7 +108,7 @@ class _Search:
         self._lets, body = unchained(module["main"].body)
         self._whole = ir.Tuple([*(let.value for let in self._lets), body])
         self._layers = [node for node in _always_computed(self._whole) if _is_layer(node)]
-        values = interpreter.run(self._giving(self._layers), inputs).values()
+        values = _interpreted(self._giving(self._layers), inputs).values()
         self._expected = dict(zip(self._layers, values, strict=True))
 
     def culprit(self) -> list[str]:
