@@ -30,7 +30,8 @@ from baton.passes.simplify import permutation
 LARGEST_GROUP = 32  # Bounds the depth of a kernel's expressions, and so its compile time.
 _MOST_DETOURS = 6  # On the way to one value. Each can double the arithmetic that finds its position.
 _MOST_VARIANTS = 16  # Of kernels that differ only in their literals. Beyond it, they become one with more arguments.
-_MOST_COLUMN_OPERATORS = 128  # In all the different kernels that work on single columns.
+_SMALL_GROUP = 6  # Taking one apart costs only a few passes over its data.
+_MOST_OPERATORS = 128  # In all the different kernels, small or for single columns, that have one type of result.
 
 
 def is_anchor(node: Expr) -> bool:
@@ -225,18 +226,21 @@ def _outline(members: list[Call]) -> tuple[Hashable, list[Constant]]:
     return (operators, types, wiring, tuple(scalars.values())), list(scalars)
 
 
+def _is_column(node: Expr) -> bool:
+    type_ = node.checked_type
+    return isinstance(type_, TensorType) and (type_.rank < 2 or type_.shape[-1] == 1)
+
+
 def _too_varied(groups: Mapping[Expr, list[Call]]) -> list[Expr]:
     """The groups to take apart: a table's columns mix a few operators in so many ways that no kernel serves twice."""
-    by_type: defaultdict[TensorType, list[list[Call]]] = defaultdict(list)
+    by_type: defaultdict[Hashable, list[list[Call]]] = defaultdict(list)
     for root, members in groups.items():
-        type_ = root.checked_type
-        is_column = isinstance(type_, TensorType) and (type_.rank < 2 or type_.shape[-1] == 1)
-        if is_column and not any(map(is_anchor, members)):
-            by_type[root.tensor_type].append(members)
+        if not any(map(is_anchor, members)) and (len(members) <= _SMALL_GROUP or _is_column(root)):
+            by_type[root.checked_type].append(members)
     roots: list[Expr] = []
     for alike in by_type.values():
         fused = sum({_outline(members)[0]: len(members) for members in alike}.values())
-        if fused > _MOST_COLUMN_OPERATORS and fused > 4 * len({_outline([x])[0] for each in alike for x in each}):
+        if fused > _MOST_OPERATORS and fused > 4 * len({_outline([x])[0] for each in alike for x in each}):
             roots += [members[-1] for members in alike]
     return roots
 
