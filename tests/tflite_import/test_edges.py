@@ -157,6 +157,24 @@ def test_a_state_in_a_loop_is_refused():
         imported(with_subgraphs(build(loop), build(layer)))
 
 
+def test_another_batch_size_suits_the_state(rng):
+    op = float_lstm(0)
+    op.options[1]["timeMajor"], x = False, draw(rng, (2, 6, 5), "float32")
+    op.inputs[0] = T(x.shape, name="x", signature=(-1, 6, 5))
+    [expected] = Reference(content := build(op)).run({"x": x}).values()
+    module = tflite.from_tflite(tflite.parse(content, "model"), {"x": (1, 6, 5)}, None, "model")
+    np.testing.assert_allclose(*interpreter.run(module, {"x": x[:1]}).values(), expected[:1], atol=1e-5)
+
+
+def test_a_branch_that_a_constant_rules_out_need_not_fit():
+    arms = build(Op("RESHAPE", [T((4,)), fixed([2, 2])], [T()])), build(Op("NEG", [T((3,))], [T()]))
+    op = Op(
+        "IF", [fixed([False], "bool"), fed([1, 2, 3])], [T()], ("If", {"thenSubgraphIndex": 1, "elseSubgraphIndex": 2})
+    )
+    [result] = interpreter.run(imported(with_subgraphs(build(op), *arms)), feed([op])).values()
+    assert result.tolist() == [-1, -2, -3]
+
+
 def test_a_slice_to_the_end_starts_where_the_file_says():
     def rest(begin, *shape):
         return Op("SLICE", [fed(np.arange(12).reshape(3, 4)), fed(begin, "int32"), fixed([-1, 2])], [T(shape)])

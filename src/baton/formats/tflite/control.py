@@ -45,6 +45,8 @@ def loop(node: Node, *initial: Operand) -> list[Expr]:
 @converts("IF")
 def branch(node: Node, condition: Operand, *operands: Operand) -> list[Expr]:
     inputs = [operand.expr for operand in operands]
+    if (decided := node.known(condition.expr)) is not None:  # The other branch need not fit these shapes.
+        return node.subgraph(node.options["then_subgraph_index" if decided else "else_subgraph_index"], inputs)
     ones, others = (ir.Tuple(node.subgraph(node.options[f"{arm}_subgraph_index"], inputs)) for arm in ("then", "else"))
     _require_same_types(ones, others, "the results of its branches")
     return fields_of(ir.If(reshape(condition.expr, ()), ones, others))

@@ -66,10 +66,10 @@ def bitcast(node: Node, x: Operand) -> Expr:
     wide, bits = f"uint{max(old, new)}", Reinterpret(f"uint{old}")(x.expr)
     shifts = [const(place, wide) for place in range(0, max(old, new), min(old, new))]
     if old > new:
-        bits = stack([RightShift()(bits, shift).astype(f"uint{new}") for shift in shifts], -1)
+        regrouped = stack([RightShift()(bits, shift).astype(f"uint{new}") for shift in shifts], -1)
     elif x.shape[-1:] == (len(shifts),):
         parts = (Take(-1)(bits, const(number, "int32")).astype(wide) for number in range(len(shifts)))
-        bits = reduce(BitwiseOr(), map(LeftShift(), parts, shifts))
+        regrouped = reduce(BitwiseOr(), map(LeftShift(), parts, shifts))
     else:
         raise FormatError(f"its input has the shape {list(x.shape)}, and the last axis must be {len(shifts)} long")
-    return Reinterpret(node.result.dtype)(bits)
+    return Reinterpret(node.result.dtype)(regrouped)

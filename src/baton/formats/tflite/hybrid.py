@@ -28,8 +28,8 @@ def coarsened(x: Expr, axes: tuple[int, ...], *, asymmetric: bool) -> Expr:
         return Clip(-127, 127)(Round()(x * (127 / reach))) * (reach / 127)
     # In double precision, as there: the zero point of a range such as [-1, 1] is at a tie.
     step = _or_one((high - low).astype("float64") / 255)
-    low, high = low.astype("float64"), high.astype("float64")
-    offset = Round()(Where()(-low / step + 1 < high / step, -128 - low / step, 127 - high / step)).astype("float32")
+    below, above = -low.astype("float64") / step, high.astype("float64") / step
+    offset = Round()(Where()(below + 1 < above, below - 128, 127 - above)).astype("float32")
     scale = step.astype("float32")
     return (Clip(-128, 127)(Round()(x * (1 / scale)) + offset) - offset) * scale
 
