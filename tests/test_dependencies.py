@@ -31,3 +31,8 @@ def test_typer_gives_each_commands_usage(command_line, name):
     assert status == 0 and output.startswith(f"Usage: baton {name} ")
     status, _, errors = command_line(f"{name} --nonsense")
     assert status == 2 and "--nonsense" in errors
+
+
+def test_typer_names_a_missing_argument(command_line):
+    status, _, errors = command_line("inspect")
+    assert status == 2 and "Missing argument 'MODEL'" in errors
