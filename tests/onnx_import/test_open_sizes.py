@@ -11,6 +11,7 @@ import baton
 from baton import dims, interpreter, ir, relay
 from baton.errors import InputError
 from baton.formats.onnx import presuming
+from baton.formats.onnx.export import to_onnx
 from baton.formats.relay_json import load_json, save_json
 from baton.ops.slicing import StridedSlice
 from baton.runtime.artifact import Artifact
@@ -99,7 +100,7 @@ def test_pool_that_may_overhang_is_stored_exported_and_differentiated():
     inputs, expected = {"x": ramp(1, 1, 1, 4)}, np.float32([[[[-1, 1]]]])
     for stored in (relay.fromtext(module.astext()), load_json(save_json(module))):
         assert_close(interpreter.run(stored, inputs)["y"], expected)
-    assert_close(run_onnxruntime(baton.to_onnx(module), inputs)["y"], expected)
+    assert_close(run_onnxruntime(to_onnx(module), inputs)["y"], expected)
     gradient = baton.compile(baton.value_and_grad(module, "x")).run(inputs)["x.grad"]
     assert gradient.ravel().tolist() == [0, 1, 0, 1]
 
