@@ -44,7 +44,7 @@ def _scaled(old: Size, scale: np.float32) -> Size | None:
     ratio = _ratio(float(scale))
     exact = old * ratio.numerator // ratio.denominator
     if isinstance(old, int):
-        return int(np.float32(old) * scale) if max(old, old * ratio) < _WHOLE_IN_FLOAT32 else exact
+        return int(np.float32(old) * scale) if old * max(float(ratio), 1) < _WHOLE_IN_FLOAT32 else exact
     if ratio.denominator == 1:
         return exact
     sizes = np.arange(_TRIED_SIZES)
