@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import sys
+import weakref
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 from support import onnx_model
 
 import baton
-from baton import relay, te
+from baton import ir, relay, te
 from baton.relay.backend.graph_executor import GraphModule
 from baton.relay.backend.virtual_machine import VirtualMachine
 from baton.runtime import ndarray
@@ -96,6 +97,17 @@ def test_dropped_code_is_unloaded(kind):
     assert linked_pages() > before or kind in ("executable", "its module")  # Those link only while they run.
     del held
     assert linked_pages() == before
+
+
+def test_a_recursive_model_needs_no_garbage_collector():
+    scalar, total = ir.TensorType((), "int32"), ir.GlobalVar("total")
+    n, x = ir.Var("n", scalar), ir.Var("x", scalar)
+    functions = {total: ir.Function([n], ir.If(n > 0, total(n - 1) + n, n), scalar), "main": ir.Function([x], total(x))}
+    model = baton.compile(ir.IRModule(functions))
+    assert model.run({"x": np.int32(4)})["out0"] == 10
+    regions = list(map(weakref.ref, model._regions))
+    del model
+    assert regions and not any(region() for region in regions)
 
 
 @linux_only

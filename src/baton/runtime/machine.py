@@ -68,6 +68,14 @@ def link(program: Program, regions: Sequence[Caller]) -> dict[str, Closure]:
     return {name: Closure(routines[number], ()) for name, number in program.entries.items()}
 
 
+def unlink(closure: Closure) -> None:
+    """Empty all that it can call. Recursive routines refer to each other, which would keep their regions alive."""
+    routines = [closure.linked]
+    for linked in routines:
+        routines += [value for _, _, _, value, _ in linked.code if isinstance(value, _Linked)]
+        linked.code.clear()
+
+
 def intercept(closure: Closure, function: Callable[..., None]) -> None:
     """From here on, calls of `closure`, which has parameters and gives the empty tuple, are calls of `function`."""
 

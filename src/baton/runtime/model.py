@@ -1,6 +1,7 @@
 """A compiled model, ready to run."""
 
 import io
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pkgutil import resolve_name
@@ -120,6 +121,7 @@ def _main(compiled: Compiled, regions: Sequence[Caller]) -> Caller:
             outputs[id(own)] = own
         return list(outputs.values())
 
+    weakref.finalize(run, machine.unlink, main).atexit = False
     return run
 
 

@@ -151,8 +151,9 @@ def library_of(model: CompiledModel, name: str = "default", **functions: Callabl
     """No function of it is a lambda, so that it can be pickled."""
     makers: dict[str, Callable[..., Module]] = dict.fromkeys(("default", name), partial(start, model))
     makers["debug_create"] = partial(_start_debugging, model)
-    described = {"get_graph_json": partial(graph_json, model), "get_graph_params": dict}
-    return Module({**makers, **functions, **described}, model)
+    return Module(
+        {**makers, **functions, "get_graph_json": partial(graph_json, model), "get_graph_params": dict}, model
+    )
 
 
 class GraphExecutorFactoryModule:
