@@ -111,3 +111,21 @@ def test_slices_of_rows_share_kernels():
     expr = concatenate([Tanh()(slice_axis(x, 0, i, i + 2)) for i in np.arange(128)[::-1].tolist()], 0)
     assert len(kernels(expr)) <= 3
     apply(expr, lift_attributes, merge_columns)
+
+
+def test_inputs_that_each_name_their_own_rows_are_merged():
+    rng, columns = random.Random(0), [var(dims.Symbol(f"rows{i}"), 1, name=f"x{i}") for i in range(40)]
+    expr = concatenate([x * number(rng) for x in columns], 1)
+    model = baton.compile(ir.IRModule.from_expr(expr))
+    assert operators(merge_columns(expr)).count("multiply") == 1
+    assert_compiles_right(expr)
+    with pytest.raises(baton.BatonError, match="rows7"):
+        model.run(random_inputs(expr) | {"x7": np.ones((2, 1), "float32")})
+
+
+@pytest.mark.parametrize("width", [0, 25, 50])
+def test_columns_of_a_table_of_symbolic_width(width):
+    x, values = var(2, dims.Symbol("width")), np.arange(2.0 * width, dtype="float32").reshape(2, width)
+    table = concatenate([slice_axis(x, 1, i, i + 1) * float(i) for i in range(40)], 1)
+    [actual] = baton.compile(ir.IRModule.from_expr(table)).run({"x": values}).values()
+    np.testing.assert_array_equal(actual, values[:, :40] * np.arange(min(width, 40)))

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from baton import dims, dtypes, loops, te
 from baton.dims import ANY, Shape, Size
 from baton.dtypes import Array
-from baton.errors import OpError
+from baton.errors import OpenSizeError, OpError
 from baton.ir import Attrs, Expr, Op, TensorType, Tuple, TupleGetItem, TupleType
 
 if TYPE_CHECKING:
     from baton.ops.relayout import Relayout
 
 NUMBERS = dtypes.FLOATS + dtypes.INTEGERS
+_MOST_BROADCAST_SYMBOLS = 12  # Any of them may be 1. Compiling for each shape is quicker than reasoning about that.
 Gradients = Sequence[Expr | Sequence[Expr | None] | None]  # One for each input. None stands for zeros.
 
 
@@ -206,6 +207,8 @@ def broadcast(*shapes: Sequence[Size]) -> Shape:
     for axis in range(-max(map(len, shapes)), 0):
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
         known = [size for size in sizes if isinstance(size, int)]
+        if not known and len(set(sizes)) > 1 and len(set().union(*map(dims.symbols, sizes))) > _MOST_BROADCAST_SYMBOLS:
+            raise OpenSizeError(f"more than {_MOST_BROADCAST_SYMBOLS} different symbolic sizes broadcast on one axis")
         size = known[0] if known else reduce(dims.broadcast, sizes or [1])
         if not all(stretches(other, size) for other in sizes):
             listed = " and ".join(map(dims.format_shape, shapes))

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from baton import dims, ir
+from baton.errors import OpenSizeError
 from baton.ir import Call, Constant, Expr, Rules, Tuple, located, rewrite, rule
-from baton.ops.base import axis_of
+from baton.ops.base import axis_of, tensor_types
 from baton.ops.columns import Join, SliceAt, slice_at
 from baton.ops.elementwise import Elementwise
 from baton.ops.indexing import Take
@@ -24,10 +25,12 @@ from baton.ops.slicing import Concatenate, StridedSlice
 from baton.passes.fold_constants import fold_call
 from baton.passes.lift_attributes import plain_cut
 from baton.passes.matching import is_call
+from baton.passes.unify_sizes import unify_sizes
 
 _FEW_PARTS = 16  # A concatenation of no more than these fuses with its neighbours at little cost.
 _NARROW = 16  # The average width up to which parts count as columns.
 _MOST_PARTS = 64  # Of one kernel, whose compile time grows faster than they do.
+_MOST_SYMBOLIC_SIZES = 32
 
 
 class _Column(NamedTuple):
@@ -164,6 +167,14 @@ class _Merger:
         return self._gathered([column for part in self._root.args[0].children for column in self._read(part, False)])
 
 
+@rule(Concatenate)
+def wait_for_sizes(call: Call) -> None:
+    """Each part starts at the sum of the sizes before it. Compiling for each shape is quicker than with such sums."""
+    sizes = {part.shape[call.attrs.axis] for part in tensor_types(call.args[0].checked_type)}
+    if sum(isinstance(size, dims.Dim) for size in sizes) > _MOST_SYMBOLIC_SIZES:
+        raise OpenSizeError(f"a concatenation has parts of more than {_MOST_SYMBOLIC_SIZES} different symbolic sizes")
+
+
 @rule(Concatenate, Join)
 def nest_wide_concatenation(call: Call) -> Expr | None:
     parts = call.args[0].children
@@ -174,6 +185,7 @@ def nest_wide_concatenation(call: Call) -> Expr | None:
 
 
 def merge_columns(body: Expr) -> Expr:
+    body = unify_sizes(body)
     nodes = ir.post_order(body, enter_functions=False)
     if any(map(_joins_columns, nodes)):
         uses = Counter(child for node in nodes for child in node.children)
@@ -186,4 +198,4 @@ def merge_columns(body: Expr) -> Expr:
             else:
                 done[node] = node.with_children([done.get(child, child) for child in node.children])
         body = done[body]
-    return rewrite(body, Rules(fold_call, nest_wide_concatenation))
+    return rewrite(body, Rules(fold_call, wait_for_sizes, nest_wide_concatenation))
