@@ -22,6 +22,7 @@ from baton.dims import Size, Symbol
 from baton.errors import TypeCheckError
 from baton.ir import Call, Constructor, Expr, Function, GlobalVar, IRModule, Steps, TensorType, TupleType, Type, Var
 from baton.ir.scopes import Scope, Scopes
+from baton.passes.widen_halves import widen_program
 
 # Inlining stops once the staged nodes number this many times the program's, and some more: it can be exponential.
 _GROWTH, _SLACK = 16, 10_000
@@ -60,7 +61,7 @@ def stage(
 
     Without `structured`, all branches and loops are left to the machine. With `standalone`, subgraphs are not.
     """
-    return _Stager(module, entries, structured, standalone).run()
+    return _Stager(*widen_program(module, entries), structured, standalone).run()
 
 
 class _Stager:

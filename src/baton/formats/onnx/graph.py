@@ -161,7 +161,7 @@ def _substituted(spec: TensorSpec, sizes: Mapping[Symbol, Size]) -> TensorSpec:
 
 
 def input_specs(
-    values: list[onnx.ValueInfoProto], shapes: Shapes, examples: Shapes | None, bound: Shapes
+    values: Sequence[onnx.ValueInfoProto], shapes: Shapes, examples: Shapes | None, bound: Shapes
 ) -> list[TensorSpec]:
     """Those of the inputs that are not `bound` to parameters, whose shapes settle symbols too."""
     known = {**(examples or {}), **shapes, **bound}
