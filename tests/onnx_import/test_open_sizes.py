@@ -188,3 +188,24 @@ def test_negative_size_is_refused():
     compiled = baton.compile(model_of("n = Shape(x)  k = Sub(n, five)  t = ConstantOfShape(k)  y = Exp(t)", ["n"]))
     with pytest.raises(InputError, match="n - 5 >= 0"):
         compiled.run({"x": ramp(3)})
+
+
+def test_top_k_of_a_size_that_is_zero_takes_nothing():
+    model = model_of("k = Shape<end = 1>(x)  t, i = TopK(x, k)  y = Shape(t)", ["n", 4])
+    check(model, [(0, 4), (3, 4)])
+    check(model, [(0, 4)], baton.compile(baton.load(model), shapes={"x": (0, 4)}))
+
+
+def test_cache_may_be_updated_with_nothing():
+    inputs = {"x": ramp(1, 3, 2), "u": ("float32", [1, "n", 2])}
+    compiled = baton.compile(onnx_model("y = TensorScatter(x, u)", inputs, ["y"], opset=24))
+    for steps in (0, 2):
+        x, update = ramp(1, 3, 2), -ramp(1, steps, 2)
+        assert_close(compiled.run({"x": x, "u": update})["y"], np.concatenate([update, x[:, steps:]], 1))
+
+
+def test_scan_may_have_no_steps():
+    nodes = """s = ReduceSum<keepdims = 0>(x, zero)
+        y, r = Scan(s, x) <num_scan_inputs = 1, body = step (a, b) => (c, float[2] d) { c = Add(a, b)  d = Neg(c) }>"""
+    compiled = check(model_of(nodes, ["n", 2]), [(1, 2), (3, 2)])
+    assert compiled.run({"x": ramp(0, 2)})["y"].tolist() == [0, 0]

@@ -12,6 +12,7 @@ from baton.ops.base import as_type, axis_of, replaced, require_choice, require_r
 from baton.ops.creation import Iota, size_value
 from baton.ops.dynamic import broadcast_like, entry, positions, required
 from baton.ops.indexing import GatherND, Take
+from baton.ops.padding import Pad
 from baton.ops.shape import ExpandDims, reshape, transpose
 
 
@@ -87,6 +88,8 @@ def tensor_scatter(
         steps = binary.FloorMod()(Iota(room)() - first, size_value(room))
     written = binary.LogicalAnd()(steps >= 0, steps < size_value(length))
     mask = reshape(written, [size if i in (0, axis) else 1 for i, size in enumerate(shape)])
+    if not isinstance(length, int):  # Both sides of the choice are read, so there must be something to read.
+        update = Pad(replaced([(0, 0)] * len(shape), axis, (0, dims.maximum(1 - length, 0))))(update, like(0, update))
     return binary.Where()(mask, Take(axis, batch_dims=1)(update, steps), cache)
 
 

@@ -13,7 +13,7 @@ from baton.ops.indexing import Gather, GatherND, Take
 from baton.ops.ordering import ArgSort, BestFirst, Distinct, TopK
 from baton.ops.selection import ArgWhere, count_true
 from baton.ops.shape import ExpandDims, Reshape, Squeeze, reshape, transpose
-from baton.ops.slicing import concatenate, slice_axis
+from baton.ops.slicing import concatenate, crop, slice_axis
 
 
 def _flat(x: Expr) -> Expr:
@@ -44,7 +44,10 @@ def top_k(node: Node, x: Expr, k: Expr, *, axis: int = -1, largest: int = 1, sor
     if (known := node.known_sizes(k, "K")) and not dims.at_least(known[0], 0):
         raise OpError(f"K is {known[0]}, and cannot be negative")
     if known and known[0] != 0:
-        order = TopK(known[0], axis, "indices", not largest, "int64")(x)
+        count = known[0]
+        if not dims.nonnegative(count - 1):  # Should its symbols be given values, TopK would take 0 for "all".
+            count = dims.minimum(dims.maximum(count, 1), x.tensor_type.shape[axis_of(axis, x.tensor_type.rank)])
+        order = crop(TopK(count, axis, "indices", not largest, "int64")(x), axis, 0, known[0])
     else:
         order = Take(axis, mode="fast")(ArgSort(axis, not largest, "int64")(x), node.counting(k, "K"))
     return [Gather(axis)(x, order), order]
