@@ -191,12 +191,13 @@ def exactly(positions: Expr, dtype: str) -> Taps:
 def _around(coordinates: Expr, count: int) -> tuple[Expr, Expr]:
     """The `count` pixels nearest to each coordinate, and how far off they are."""
     type_ = coordinates.tensor_type
-    repeated = BroadcastTo((count, *type_.shape))(_bounded(coordinates))
+    bounded = _bounded(coordinates)
+    repeated = bounded if dims.ANY in type_.shape else BroadcastTo((count, *type_.shape))(bounded)
     steps = np.arange(1 - count // 2, 1 + count // 2).reshape(count, *[1] * type_.rank)
     positions = Floor()(repeated).astype("int32") + const(steps, "int32")
     # Unlike `abs`, the signs give a coordinate that lies on a pixel the slope towards the next one.
     signs = const(np.where(steps > 0, -1, 1), type_.dtype)
-    return positions, (_bounded(coordinates) - positions.astype(type_.dtype)) * signs
+    return positions, (bounded - positions.astype(type_.dtype)) * signs
 
 
 def linear(coordinates: Expr, dtype: str) -> Taps:

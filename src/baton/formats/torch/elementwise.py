@@ -8,6 +8,7 @@ from baton.formats.torch.registry import Node, Value, converts, is_one, like, nu
 from baton.ir import Expr, Op
 from baton.ops import activation, binary, unary
 from baton.ops.binary import Where
+from baton.ops.erfc import Erfc
 from baton.ops.near_zero import Expm1, Log1p
 from baton.ops.shape import reshape
 
@@ -28,8 +29,10 @@ _BINARY = {
     "sym_min": "minimum",
     "bitwise_left_shift": "left_shift",
     "__lshift__": "left_shift",
+    "lshift": "left_shift",
     "bitwise_right_shift": "right_shift",
     "__rshift__": "right_shift",
+    "rshift": "right_shift",
 }
 _COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"}
 _COMPARISONS["ge"] = "greater_equal"
@@ -43,24 +46,26 @@ def _equal(a: Expr, b: Value) -> Expr:
     return binary.Equal()(a, like(b, a))
 
 
-@converts(*_UNARY, _python("abs neg sqrt"))
+@converts(*_UNARY, _python("abs neg sqrt"), *(f"python::_sym_{name}" for name in _UNARY))
 def function(node: Node, x: Value) -> Expr:
-    return Op.get(_UNARY[node.name]).build(node.wide(x))
+    return Op.get(_UNARY[node.name.removeprefix("_sym_")]).build(node.wide(x))
 
 
 @converts("ceil floor trunc round", _python("ceil floor trunc round sym_int"))
-def rounding(node: Node, x: Expr, decimals: int = 0) -> Expr:
-    if x.tensor_type.dtype not in dtypes.FLOATS:
-        return x
+def rounding(node: Node, x: Value, decimals: int | None = None) -> Expr:
+    if not isinstance(x, Expr) or x.tensor_type.dtype not in dtypes.FLOATS:
+        return rounding(node, tensor(x, "float64"), decimals) if decimals else tensor(x, node.dtype)
     build = Op.get(_ROUNDING[node.name]).build
-    if decimals < 0:
-        return build(node.wide(x) / 10.0**-decimals) * 10.0**-decimals
-    return build(node.wide(x) * 10.0**decimals) / 10.0**decimals if decimals else build(x)
+    if not decimals:
+        return build(x)
+    x = tensor(x, dtypes.accumulator(x.tensor_type.dtype))
+    unit = like(10.0 ** abs(number(decimals, "number of digits")), x)
+    return build(x / unit) * unit if decimals < 0 else build(x * unit) / unit
 
 
 @converts(
     "mul floor_divide remainder fmod maximum minimum bitwise_left_shift bitwise_right_shift __lshift__ __rshift__",
-    _python("mul truediv floordiv mod sym_max sym_min"),
+    _python("mul truediv floordiv mod sym_max sym_min lshift rshift"),
 )
 def arithmetic(node: Node, x: Value, other: Value) -> Expr:
     return Op.get(_BINARY[node.name]).build(node.wide(x), node.wide(other))
@@ -99,7 +104,7 @@ def compare(node: Node, x: Value, other: Value) -> Expr:
 
 @converts(
     "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__",
-    _python("and_ or_"),
+    _python("and_ or_ xor"),
 )
 def connective(node: Node, x: Value, other: Value) -> Expr:
     kind = "logical" if node.dtype == "bool" else "bitwise"
@@ -182,7 +187,19 @@ def _atan2(y: Expr, x: Expr) -> Expr:
 def _hypot(a: Expr, b: Expr) -> Expr:
     large, small = (pick()(unary.Abs()(a), unary.Abs()(b)) for pick in (binary.Maximum, binary.Minimum))
     ratio = Where()(_equal(large, small), like(1, a), small / large)
-    return large * unary.Sqrt()(1 + ratio * ratio)
+    is_endless = binary.LogicalOr()(unary.IsInf()(a), unary.IsInf()(b))  # Even if the other is NaN.
+    return Where()(is_endless, like(math.inf, a), large * unary.Sqrt()(1 + ratio * ratio))
+
+
+@converts("ldexp")
+def ldexp(node: Node, x: Expr, other: Expr) -> Expr:
+    """A whole exponent is applied in three parts, since its power of 2 may overflow where the result does not."""
+    if other.tensor_type.dtype in dtypes.FLOATS or x.tensor_type.dtype not in dtypes.FLOATS:
+        return node.wide(x) * binary.Power()(node.wide(2), node.wide(other))
+    exponent = activation.Clip(-3000, 3000)(tensor(other, "float64"))
+    third = unary.Trunc()(exponent / 3)
+    factors = (binary.Power()(like(2, part), part) for part in (third, third, exponent - 2 * third))
+    return math.prod(factors, start=tensor(x, "float64"))
 
 
 _FORMULAS: dict[str, Callable[..., Expr]] = {
@@ -191,13 +208,12 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "sign": _sign,
     "sgn": _sign,
     "exp2": lambda x: binary.Power()(like(2, x), x),
-    "erfc": lambda x: 1 - unary.Erf()(x.astype("float64")),
+    "erfc": lambda x: Erfc()(x.astype("float64")),
     "reciprocal": lambda x: 1 / x,
     "silu": lambda x: x * unary.Sigmoid()(x),
     "atan2": _atan2,
     "copysign": _copysign,
     "hypot": _hypot,
-    "ldexp": lambda a, b: a * binary.Power()(like(2, a), b),
     "fmax": lambda a, b: Where()(binary.LogicalOr()(a > b, binary.NotEqual()(b, b)), a, b),
     "fmin": lambda a, b: Where()(binary.LogicalOr()(a < b, binary.NotEqual()(b, b)), a, b),
 }
@@ -213,7 +229,7 @@ def sign_bit(node: Node, x: Expr) -> Expr:
     return _sign_bit(x)
 
 
-@converts("item _local_scalar_dense python::sym_float")
+@converts("item _local_scalar_dense python::sym_float python::pos")
 def item(node: Node, x: Value) -> Expr:
     return reshape(tensor(x, node.dtype), ())
 

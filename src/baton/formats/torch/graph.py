@@ -12,6 +12,7 @@ from baton import dims, ir
 from baton.dims import ANY
 from baton.errors import BatonError, UnsupportedError
 from baton.formats import refusal
+from baton.formats.torch.guards import Check, asserting, checked
 from baton.formats.torch.registry import (
     Node,
     converter_for,
@@ -23,12 +24,15 @@ from baton.formats.torch.registry import (
 from baton.formats.torch.sizes import Sizes
 from baton.formats.torch.values import to_array
 from baton.ir import Expr, TensorType
+from baton.ops.assumption import Assume
 from baton.ops.shape import reshape
 
 # By an operator's full name, a function of its arguments and of their element types.
 CustomConverters = Mapping[str, Callable[[list[Any], list[str]], Any]]
 
 _COND, _WHILE = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
+_ASSERTIONS = ("_assert_async", "_assert_scalar")
+_ABOUT_MEMORY = ("sym_stride", "sym_storage_offset")
 # PyTorch can express these with core operators, and does so only if asked.
 _ALSO_DECOMPOSED = (
     "_addmm_activation addmv as_strided_copy bucketize dist narrow_copy permute_copy "
@@ -62,9 +66,19 @@ def _mutates(node: Any) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target._schema.is_mutable)
 
 
+def _assertions(graph: Any) -> list[Any]:
+    """Without those about strides, which concern only the tracer's view."""
+    left_out = set()
+    for node in graph.nodes:
+        if operator_name(node.target) in _ABOUT_MEMORY or not left_out.isdisjoint(node.all_input_nodes):
+            left_out.add(node)
+    return [node for node in graph.nodes if operator_name(node.target) in _ASSERTIONS and node not in left_out]
+
+
 def _needed(graph: Any) -> list[Any]:
-    """The nodes that the results depend on. That leaves out assertions, which concern only the tracer's view."""
-    live = {graph.output_node(), *filter(_mutates, graph.nodes)}  # No converter takes a mutation, so it is refused.
+    """The nodes that the results and the assertions depend on. No converter takes a mutation, so it is refused."""
+    live = {graph.output_node(), *filter(_mutates, graph.nodes)}
+    live.update(condition for node in _assertions(graph) for condition in node.all_input_nodes)
     for node in reversed(graph.nodes):
         if node in live:
             live.update(node.all_input_nodes)
@@ -124,7 +138,17 @@ class Importer:
             else:
                 values[node] = self._located(node, value)
         results = torch.fx.map_arg(module.graph.output_node().args[0], value)
-        return list(results) if isinstance(results, list | tuple) else [results]
+        checks = [check for node in _assertions(module.graph) if (check := self._assertion(node, value))]
+        results = list(results) if isinstance(results, list | tuple) else [results]
+        return checked([x if x is None else as_tensor(x) for x in results], checks) if checks else results
+
+    def _assertion(self, node: Any, value: Callable[[Any], Any]) -> Check | None:
+        condition, message = [*named_arguments(node).values(), "an assertion failed"][:2]
+        if (example := _example(condition)) is True:
+            return None
+        if isinstance(example, torch.SymBool) and (bounds := self._sizes.bounds(str(example))):
+            return Assume(*zip(*bounds, strict=True))
+        return asserting(torch.fx.map_arg(condition, value), f"layer {layer_name(node)!r}: {message}")
 
     def _located(self, node: Any, value: Callable[[Any], Any]) -> Any:
         if node.target is operator.getitem:

@@ -1,24 +1,23 @@
 """Converters for ATen's pools, upsampling and warping."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from itertools import product
+from itertools import product, zip_longest
+from typing import Any, NamedTuple, cast
 
 from baton import dims, dtypes
 from baton.dims import Size
 from baton.errors import UnsupportedError
 from baton.formats.torch.layers import Ints, per_axis
 from baton.formats.torch.registry import Node, converts, like, number, tensor
-from baton.formats.torch.tensors import crop
+from baton.formats.torch.tensors import Extent, counting, crop, extent
 from baton.ir import Expr, Op
 from baton.ops import binary, resampling, unary
-from baton.ops.activation import Relu
 from baton.ops.indexing import Take
-from baton.ops.matmul import Matmul
 from baton.ops.reduction import Sum
 from baton.ops.resampling import Taps, ramp
-from baton.ops.shape import ExpandDims, Squeeze, reshape, swap_last_axes, transpose
+from baton.ops.shape import ExpandDims, Squeeze, reshape, transpose
 from baton.ops.warping import GridSample
 
 
@@ -45,17 +44,18 @@ def _window(node: Node, kernel_size: Ints, stride: Ints, padding: Ints, dilation
 
 
 def _where_largest(x: Expr, largest: Expr, taps: Sequence[Sequence[Expr]]) -> Expr:
-    """The first position in each image at which a window has its maximum. `taps` lists each axis's coordinates."""
+    """Where in its image each window first has its maximum, or last has NaN. `taps` lists each axis's coordinates."""
     rank, shape = len(taps), x.tensor_type.shape
     pixels = reshape(x, (*shape[:-rank], dims.product(shape[-rank:])))
-    found = tensor(0, "int64")
-    for point in reversed(list(product(*taps))):
+    found = tensor(-1, "int64")
+    for point in product(*taps):
         position, inside = tensor(0, "int64"), tensor(True, "bool")
         for coordinate, length in zip(point, shape[-rank:], strict=True):
             position = position * like(length, position) + coordinate
             inside = reduce(binary.LogicalAnd(), (inside, coordinate >= 0, coordinate < like(length, position)))
         seen = Take(-1)(pixels, position)
-        is_it = binary.LogicalOr()(binary.Equal()(seen, largest), binary.NotEqual()(seen, seen))
+        is_first = binary.LogicalAnd()(binary.Equal()(seen, largest), found < 0)
+        is_it = binary.LogicalOr()(is_first, binary.NotEqual()(seen, seen))
         found = binary.Where()(binary.LogicalAnd()(inside, is_it), position, found)
     return found
 
@@ -115,25 +115,69 @@ def adaptive_pool(node: Node, x: Expr, output_size: Sequence[Size]) -> list[Expr
     return [pooled, _where_largest(x, pooled, taps)]
 
 
-def _taps(method: str, old: Size, new: Size, scale: float | None, corners: bool, dtype: str) -> Taps:
-    """PyTorch computes coordinates in the precision of the data, and its rounding decides which pixel is nearest."""
-    steps = ramp(new, 0, 1, dtype)
-    if corners:
-        ratio = like(old - 1, steps) / like(dims.maximum(new - 1, 1), steps)
+class _Axis(NamedTuple):
+    """One that is resized."""
+
+    number: int
+    old: Extent
+    new: Extent
+    scale: float  # 0 if the sizes were given.
+
+    def ratio(self, dtype: str) -> Expr:
+        return tensor(1 / self.scale, dtype) if self.scale else tensor(self.old, dtype) / tensor(self.new, dtype)
+
+    def grows_by(self, factor: int) -> Expr:
+        return binary.Equal()(tensor(self.old, "int64") * factor, tensor(self.new, "int64"))
+
+
+def _resized(node: Node, x: Expr, output_size: Sequence[Extent] | None, scales: Iterable[Any]) -> list[_Axis]:
+    axes = []
+    for axis, scale in zip_longest(range(2, x.tensor_type.rank), scales):
+        old, new = extent(x, axis), cast(Extent, node.shape[axis])
+        if new is dims.ANY:  # As in `int(0.7 * old)`, which depends on how floats round.
+            new = output_size[axis - 2] if output_size else tensor(old, "float64") * tensor(scale, "float64")
+            new = tensor(new, "int64")
+        axes.append(_Axis(axis, old, new, number(scale or 0, "scale")))
+    return axes[::-1]
+
+
+def _in_vector_kernel(node: Node, axes: Sequence[_Axis]) -> Expr:
+    """PyTorch has a second kernel for the nearest pixel, for images that are small or have their channels last."""
+    example = node.examples[0]
+    if len(axes) > 1 and isinstance(step := example.stride(1), int) and step == 1:
+        is_packed = tensor(node.shape[1], "int64") > 3
     else:
-        ratio = like(old, steps) / like(new, steps)
-        if scale:
-            # PyTorch's shortcuts for an axis that keeps or doubles its size take no notice of the scale.
-            is_short = tensor(False, "bool")
-            for factor in (1,) if "linear" in method else (1, 2) if method == "upsample_nearest2d" else ():
-                is_short = binary.LogicalOr()(
-                    is_short, binary.Equal()(tensor(factor * old, "int64"), tensor(new, "int64"))
-                )
-            ratio = binary.Where()(is_short, ratio, like(1 / scale, steps))
-    if "nearest" in method:
-        return resampling.exactly(unary.Floor()((steps + 0.5 if "exact" in method else steps) * ratio), dtype)
-    coordinates = steps * ratio if corners else (steps + 0.5) * ratio - 0.5
-    return resampling.cubic(coordinates, dtype, -0.75) if "cubic" in method else resampling.linear(coordinates, dtype)
+        is_packed = tensor(False, "bool")
+    if len(axes) != 2:
+        return is_packed
+    return binary.LogicalOr()(is_packed, tensor(axes[0].new, "int64") + tensor(axes[1].new, "int64") <= 128)
+
+
+def _nearest(axis: _Axis, is_exact: bool, in_vector_kernel: Expr, dtype: str) -> Taps:
+    """How PyTorch rounds decides which pixel is nearest. Its vector kernel has float32 for any data."""
+
+    def coordinates(dtype: str) -> Expr:
+        steps = tensor(counting(axis.new), dtype)
+        return tensor((steps + 0.5 if is_exact else steps) * axis.ratio(dtype), "float32")
+
+    quick = coordinates("float32")
+    for factor in () if is_exact or not axis.scale else (1, 2):  # These two sizes take no notice of the scale.
+        quick = binary.Where()(axis.grows_by(factor), tensor(counting(axis.new), "float32") / factor, quick)
+    return resampling.exactly(unary.Floor()(binary.Where()(in_vector_kernel, quick, coordinates(dtype))), dtype)
+
+
+def _interpolated(axis: _Axis, is_cubic: bool, corners: bool, dtype: str) -> Taps:
+    """PyTorch computes coordinates in the precision of the data."""
+    steps = tensor(counting(axis.new), dtype)
+    if corners:
+        coordinates = steps * (
+            (like(axis.old, steps) - 1) / binary.Maximum()(like(axis.new, steps) - 1, like(1, steps))
+        )
+    else:
+        coordinates = (steps + 0.5) * axis.ratio(dtype) - 0.5
+    if is_cubic:
+        return resampling.cubic(coordinates, dtype, -0.75)
+    return resampling.linear(binary.Where()(axis.grows_by(1), steps, coordinates) if axis.scale else coordinates, dtype)
 
 
 @converts(*_in_each_rank("upsample_nearest{}d", "_upsample_nearest_exact{}d"))
@@ -141,47 +185,66 @@ def _taps(method: str, old: Size, new: Size, scale: float | None, corners: bool,
 def upsample(
     node: Node,
     x: Expr,
-    output_size: Sequence[Size] | None,
+    output_size: Sequence[Extent] | None,
     align_corners: bool = False,
     scale_factors: Sequence[float] | None = None,
     **scales: float | None,
 ) -> Expr:
-    rank, dtype = _rank(node), resampling.working_dtype(node.dtype)
-    for axis, scale in reversed(list(enumerate(scale_factors or scales.values() or [None] * rank, 2))):
-        old, new = x.tensor_type.shape[axis], node.shape[axis]
-        if old != new or scale not in (None, 1):
-            x = resampling.blend(
-                x, {axis: _taps(node.name, old, new, number(scale or 0, "scale"), align_corners, dtype)}
-            )
-    if node.dtype in dtypes.FLOATS or x.tensor_type.dtype == node.dtype:
-        return x
-    return resampling.narrowed(unary.Round()(x), node.dtype)
+    dtype, axes = resampling.working_dtype(node.dtype), _resized(node, x, output_size, scale_factors or scales.values())
+    for axis in axes:
+        if axis.scale == 1 or (not axis.scale and _is_kept(axis)):
+            continue
+        if "nearest" in node.name:
+            taps = _nearest(axis, "exact" in node.name, _in_vector_kernel(node, axes), dtype)
+        else:
+            taps = _interpolated(axis, "cubic" in node.name, align_corners, dtype)
+        x = _stored(resampling.blend(x, {axis.number: taps}), node.dtype)
+    return x
+
+
+def _is_kept(axis: _Axis) -> bool:
+    return not isinstance(axis.new, Expr) and axis.old == axis.new
+
+
+def _stored(x: Expr, dtype: str) -> Expr:
+    """Integers are rounded, and saturate, after each axis."""
+    return x if dtype in dtypes.FLOATS else resampling.narrowed(unary.Round()(x), dtype)
 
 
 @converts("_upsample_bilinear2d_aa _upsample_bicubic2d_aa")
 def upsample_smoothly(
     node: Node,
     x: Expr,
-    output_size: Sequence[Size] | None,
+    output_size: Sequence[Extent] | None,
     align_corners: bool,
     scale_factors: Sequence[float] | None = None,
     **scales: float | None,
 ) -> Expr:
-    """With antialiasing, the filter widens as the image shrinks. Each axis is multiplied by a matrix of its weights."""
+    """With antialiasing, the filter widens as the image shrinks."""
     if align_corners or node.dtype not in dtypes.FLOATS:
         raise UnsupportedError("antialiasing needs floats, and align_corners=False")
-    x = node.wide(x)
-    for axis, scale in zip((3, 2), reversed([*(scale_factors or scales.values() or (None, None))]), strict=True):
-        old, new = x.tensor_type.shape[3], node.shape[axis]
-        if old != new:
-            pixels, centres = ramp(old, 0, 2) + 0.5, ramp(new, 1, 2) + 0.5
-            ratio = like(1 / scale, pixels) if scale else like(old, pixels) / like(new, pixels)
-            d = unary.Abs()(pixels - centres * ratio) / binary.Maximum()(ratio, like(1, ratio))
-            near, far = (1.5 * d - 2.5) * d * d + 1, -0.5 * (d - 1) * (d - 2) * (d - 2) * like(d < 2, d)
-            weights = binary.Where()(d < 1, near, far) if "cubic" in node.name else Relu()(1 - d)
-            x = Matmul()(x, like(weights / Sum((0,), keepdims=True)(weights), x))
-        x = swap_last_axes(x)
+    x, reach = node.wide(x), 2 if "cubic" in node.name else 1
+    for axis in _resized(node, x, output_size, scale_factors or scales.values()):
+        if not _is_kept(axis):
+            ratio, trailing = axis.ratio(x.tensor_type.dtype), 3 - axis.number
+            width = binary.Maximum()(ratio, like(1, ratio))
+            centres = ExpandDims(1)((like(counting(axis.new), x) + 0.5) * ratio)
+            pixels = tensor(unary.Floor()(centres - reach * width + 0.5), "int64") + counting(_filter_taps(axis, reach))
+            d = unary.Abs()(like(pixels, x) + 0.5 - centres) / width
+            weights = resampling.keys(d, -0.5) if reach == 2 else 1 - d
+            inside = reduce(binary.LogicalAnd(), (d < reach, pixels >= 0, pixels < tensor(axis.old, "int64")))
+            weights = binary.Where()(inside, weights, like(0, x))
+            weights, inside = (ExpandDims(2, trailing)(y) for y in (weights / Sum((1,), True)(weights), inside))
+            x = Sum((axis.number + 1,))(binary.Where()(inside, Take(axis.number)(x, pixels) * weights, like(0, x)))
     return x
+
+
+def _filter_taps(axis: _Axis, reach: int) -> Extent:
+    if axis.scale:
+        return 2 * reach * math.ceil(1 / axis.scale) + 1
+    if isinstance(axis.old, Expr) or isinstance(axis.new, Expr):
+        return 2 * reach * (tensor(axis.old, "int64") / tensor(axis.new, "int64") + 1) + 1
+    return 2 * reach * dims.ceildiv(axis.old, axis.new) + 1
 
 
 @converts("grid_sampler grid_sampler_2d grid_sampler_3d")

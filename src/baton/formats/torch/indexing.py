@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from baton import dims, dtypes
 from baton.dims import ANY
 from baton.errors import UnsupportedError
-from baton.formats.torch.registry import Node, Value, converts, like, tensor
-from baton.formats.torch.tensors import select, spread
+from baton.formats.torch.guards import asserting
+from baton.formats.torch.registry import Node, Value, converts, is_one, like, tensor
+from baton.formats.torch.tensors import counting, select, spread
 from baton.ir import Expr, Tuple
 from baton.ops import binary, dynamic
 from baton.ops.annotation import Detach
@@ -31,6 +32,11 @@ def at_least_vector(x: Expr) -> Expr:
     return x if x.tensor_type.rank else reshape(x, (1,))
 
 
+def restored(node: Node, result: Expr) -> Expr:
+    """Undoes `at_least_vector`."""
+    return result if node.shape else reshape(result, ())
+
+
 def _countable(x: Expr) -> Expr:
     return x.astype("int64") if x.tensor_type.dtype == "bool" else x
 
@@ -51,14 +57,14 @@ def embedding(
 
 @converts("index_select")
 def index_select(node: Node, x: Expr, dim: int, index: Expr) -> Expr:
-    taken = Take(dim, mode="fast")(at_least_vector(x), at_least_vector(index))
-    return taken if node.shape else reshape(taken, ())
+    taken = Take(dim, mode="fast")(at_least_vector(x), at_least_vector(_from_front(index)))
+    return restored(node, taken)
 
 
 @converts("gather")
 def gather(node: Node, x: Expr, dim: int, index: Expr, sparse_grad: bool) -> Expr:
-    gathered = Gather(dim)(at_least_vector(x), at_least_vector(index))
-    return gathered if node.shape else reshape(gathered, ())
+    gathered = Gather(dim)(at_least_vector(x), at_least_vector(_from_front(index)))
+    return restored(node, gathered)
 
 
 @converts("repeat_interleave.Tensor")
@@ -66,13 +72,18 @@ def repeated_positions(node: Node, repeats: Expr, output_size: Value | None) -> 
     """Each position in `repeats`, as many times as it says."""
     counts = tensor(repeats, "int64")
     counts = dynamic.required(counts, counts >= 0, "the count {} is negative")
-    steps = dynamic.positions(dynamic.shaped([Sum()(counts) if ANY in node.shape else node.shape[0]]), 0)
-    return SearchSorted(True, "int64")(CumSum(0)(counts), tensor(steps, "int64"))
+    positions = SearchSorted(True, "int64")(
+        CumSum(0)(counts), counting(Sum()(counts) if ANY in node.shape else node.shape[0])
+    )
+    if output_size is None:
+        return positions
+    fits = binary.Equal()(Sum()(counts), tensor(output_size, "int64"))
+    return asserting(fits, "the counts of repeat_interleave do not add up to its output_size")(positions)
 
 
 @converts("nonzero")
 def nonzero(node: Node, x: Expr) -> Expr:
-    return ArgWhere()(x)
+    return ArgWhere("int64")(x)
 
 
 @converts("masked_select")
@@ -90,7 +101,7 @@ def _arranged(node: Node, x: Expr, indices: Indices) -> tuple[list[Expr], list[i
     by_axis: list[Expr | None] = []
     for index in indices:
         if index is not None and _is_mask(index):
-            found = ArgWhere()(index)
+            found = ArgWhere("int64")(index)
             by_axis += [select(node, found, 1, axis) for axis in range(index.tensor_type.rank)]
         else:
             by_axis.append(index)
@@ -135,6 +146,22 @@ def index_put(node: Node, x: Expr, indices: Indices, values: Expr, accumulate: b
     return transpose(ScatterND("add" if accumulate else "update")(front, coordinates, updates), inverse(order))
 
 
+def _along(x: Expr, dim: int, index: Expr) -> Indices:
+    return [*[None] * (dim % max(x.tensor_type.rank, 1)), at_least_vector(index)]
+
+
+@converts("index_add index_copy")
+def index_update(node: Node, x: Expr, dim: int, index: Expr, source: Expr, alpha: Value = 1) -> Expr:
+    source = source if is_one(alpha) else source * like(alpha, source)
+    indices = _along(x, dim, _from_front(index))
+    return restored(node, index_put(node, at_least_vector(x), indices, source, node.name == "index_add"))
+
+
+@converts("index_fill")
+def index_fill(node: Node, x: Expr, dim: int, index: Expr, value: Value) -> Expr:
+    return restored(node, index_put(node, at_least_vector(x), _along(x, dim, index), like(value, x), False))
+
+
 @converts("scatter scatter_add scatter_reduce")
 def scatter(
     node: Node,
@@ -146,7 +173,7 @@ def scatter(
     reduce: str | None = None,
     include_self: bool = True,
 ) -> Expr:
-    x, index = at_least_vector(x), at_least_vector(index)
+    x, index = at_least_vector(x), at_least_vector(_from_front(index))
     kind = "add" if node.name == "scatter_add" else _REDUCTIONS[reduce] if reduce else "update"
     x = x if kind == "update" else _countable(x)
 
@@ -162,14 +189,14 @@ def scatter(
         counts = scattered(dynamic.broadcast_like(like(int(include_self), x), x), 1, "add")
         divide = binary.Divide if node.dtype in dtypes.FLOATS else binary.FloorDivide
         result = divide()(result, binary.Maximum()(counts, like(1, x)))
-    return result if node.shape else reshape(result, ())
+    return restored(node, result)
 
 
 @converts("masked_scatter")
 def masked_scatter(node: Node, x: Expr, mask: Expr, source: Expr) -> Expr:
-    if source.tensor_type.size == 0:
-        return spread(x, node.shape)
     mask = spread(mask, node.shape)
+    if source.tensor_type.size == 0:
+        return asserting(Sum()(mask.astype("int64")) <= 0, "masked_scatter has no source")(spread(x, node.shape))
     before = reshape(CumSum(exclusive=True)(mask.astype("int64")), node.shape)
     return binary.Where()(mask, Take(mode="fast")(source, before * mask.astype("int64")), x)
 
@@ -191,7 +218,11 @@ def embedding_bag(
     (bags, width), count = node.shape, indices.tensor_type.size
     if ANY in (bags, count):
         raise UnsupportedError("its sizes depend on the values of the inputs")
-    rows, starts = node.wide(Take(0, mode="fast")(weight, _from_front(indices))), tensor(offsets, "int64")
+    rows, starts = node.wide(Take(0, mode="fast")(weight, _from_front(indices))), _from_front(offsets)
+    is_first = binary.Equal()(counting(starts.tensor_type.shape[0]), like(0, starts))
+    starts = dynamic.required(
+        starts, binary.Where()(is_first, starts, like(0, starts)) <= 0, "the first offset is {}, and must be 0"
+    )
     rows = rows if per_sample_weights is None else rows * ExpandDims(1)(node.wide(per_sample_weights))
 
     def tally(length: dims.Size, places: Expr) -> Expr:

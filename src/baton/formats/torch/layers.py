@@ -46,7 +46,8 @@ def multiply(node: Node, a: Expr, other: Expr | None = None, mat2: Expr | None =
 
 @converts("addmm")
 def add_product(node: Node, x: Expr, mat1: Expr, mat2: Expr, beta: Value, alpha: Value) -> Expr:
-    product: Expr = Matmul()(mat1, mat2)
+    """A term whose factor is 0 is left out, with any NaN in it."""
+    product: Expr = spread(tensor(0, node.dtype), node.shape) if alpha == 0 else Matmul()(mat1, mat2)
     product = product if is_one(alpha) else product * like(alpha, product)
     return product if beta == 0 else product + (x if is_one(beta) else x * like(beta, x))
 

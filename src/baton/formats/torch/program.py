@@ -10,19 +10,17 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from baton import dims, ir
 from baton.dims import Size
-from baton.errors import InputError, UnsupportedError
+from baton.errors import UnsupportedError
 from baton.formats.inputs import Shapes
 from baton.formats.torch.graph import CustomConverters, Importer, as_tensor, calls, decompositions, layer_name
+from baton.formats.torch.guards import Guards, checked
 from baton.formats.torch.registry import named_arguments, operator_name
-from baton.formats.torch.sizes import Bound, Sizes
+from baton.formats.torch.sizes import Sizes
 from baton.formats.torch.values import Path, leaf_paths, to_array
 from baton.ir.signature import OUTPUT_NAMES
 from baton.ir.weights import named_weight
-from baton.ops.assumption import Assume
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, missing_inputs, solve
-
-_FREE_UP_TO = 2  # PyTorch traces every size as 2 or more, and lets its programs run on 0 and 1 all the same.
 
 
 def from_program(
@@ -33,28 +31,34 @@ def from_program(
     names: Sequence[str] = (),
     shapes: Shapes | None = None,
     examples: Shapes | None = None,
-    axis_name: Callable[[Path, int, int], str | None] = lambda path, position, axis: None,
+    declared: Callable[[Path, int, int], Any] | None = None,
     custom: CustomConverters | None = None,
     constants: dict[str, ir.Constant] | None = None,
 ) -> ir.IRModule:
     """`shapes` fixes some inputs' symbolic sizes, and `examples` those of all. `constants` is given the weights.
 
     `guards` are conditions on the sizes, besides the program's own, and `names` replace those of its arguments.
+    `declared` gives the `Dim` of an axis, for a program that Baton traced. The range of `Dim.AUTO` starts at 2 only
+    because tracing does, so then a size may be 0 or 1 unless its `Dim` or the guards say otherwise.
     """
     _refuse_training(program, source)
     guards, paths = [*guards, *getattr(program, "_guards_code", ())], _input_paths(program, names)
     chosen: dict[tuple[str, int], Size] = {}
     for name, path in paths.items():
         position = list(dict.fromkeys(each[0] for each in paths.values())).index(path[0])
-        for axis in range(getattr(_inputs(program, paths).get(name), "ndim", 0)):
-            if label := axis_name(path, position, axis):
+        for axis, size in enumerate(getattr(_inputs(program, paths).get(name), "shape", ())):
+            dim = declared(path, position, axis) if declared else None
+            if (label := getattr(dim, "__name__", "")).isidentifier():
                 chosen[name, axis] = dims.Symbol(label)
+            if least := getattr(dim, "min", None):
+                guards.append(f"{size} >= {least}")
     chosen |= _fixed(Sizes().declare(_inputs(program, paths), chosen), shapes or {}, examples)
 
     program = _functional(program, source, paths, custom)
     sizes = Sizes()
     params = {name: ir.Var(name, type_) for name, type_ in sizes.declare(_inputs(program, paths), chosen).items()}
-    given = _guarded(params, _assumptions(program, guards, sizes, params, paths))
+    assumed = Guards(sizes, params, _inputs(program, paths), paths)
+    given, checks = assumed.apply(program, [*assumed.ranges(program, free_up_to=2 if declared else 0), *guards])
     weights, order = _Weights(program, {} if constants is None else constants), iter(paths)
     inputs: list[Any] = []
     for spec, node in zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True):
@@ -64,6 +68,7 @@ def from_program(
             inputs.append(partial(weights.constant, spec.target or node.name))
     results = Importer(sizes, source, custom).convert(program.graph_module, inputs)
     outputs = _outputs(program, results, source)
+    outputs = dict(zip(outputs, checked(outputs.values(), checks), strict=True))
     body = next(iter(outputs.values())) if len(outputs) == 1 else ir.Tuple(outputs.values())
     main = ir.Function(params.values(), body, body.checked_type, attrs={OUTPUT_NAMES: tuple(outputs)})
     return ir.IRModule({"main": main})
@@ -139,47 +144,6 @@ def _fixed(types: Mapping[str, ir.TensorType], shapes: Shapes, examples: Shapes 
     given = {name: tuple(shape) for name, shape in {**(examples or {}), **shapes}.items() if name in specs}
     solve([specs[name] for name in given], list(given.values()))
     return {(name, axis): size for name, shape in given.items() for axis, size in enumerate(shape)}
-
-
-def _assumptions(
-    program: Any, guards: Sequence[str], sizes: Sizes, params: Mapping[str, ir.Var], paths: Mapping[str, Path]
-) -> list[Bound]:
-    """What the tracer relied on when it chose among the branches of the Python code."""
-    bounds: list[Bound] = []
-    for symbol, limits in program.range_constraints.items():
-        if limits.lower.is_Integer and limits.lower > _FREE_UP_TO:
-            bounds += sizes.bounds(f"{symbol} >= {limits.lower}") or ()
-        if limits.upper.is_Integer:
-            bounds += sizes.bounds(f"{symbol} <= {limits.upper}") or ()
-    for name, example in _inputs(program, paths).items():
-        for axis, size in enumerate(params[name].tensor_type.shape):
-            sizes.names.update({f"{spelling}.size()[{axis}]": size for spelling in _spellings(paths[name])})
-            bounds += [(sizes.size(example.shape[axis]), size)]
-    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
-        bounds += sizes.bounds(str(getattr(node.args[0], "meta", {}).get("val"))) or ()
-    for guard in guards:
-        if (found := sizes.bounds(guard)) is None and ".size()" in guard:
-            warnings.warn(f"the program is right only if {guard}, and the model does not check that", stacklevel=5)
-        bounds += found or ()
-    return [(a, b) for a, b in dict.fromkeys(bounds) if dims.ANY not in (a, b) and not dims.nonnegative(a - b)]
-
-
-def _spellings(path: Path) -> list[str]:
-    """How a guard may refer to an input, which can be one of `*args` or of `**kwargs`."""
-    stem, _, position = str(path[0]).rpartition("_")
-    routes = [path, ("kwargs", *path), *([(stem, int(position), *path[1:])] if position.isdigit() else [])]
-    return ["L" + "".join(f"[{key!r}]" for key in route) for route in routes]
-
-
-def _guarded(params: Mapping[str, ir.Var], bounds: Sequence[Bound]) -> dict[str, ir.Expr]:
-    for a, b in bounds:
-        if not dims.at_least(a, b):
-            raise InputError(f"the shapes are outside those that the program was exported for: it needs {a} >= {b}")
-    if not bounds:
-        return dict(params)
-    with ir.located(ir.Span(ir.SourceName("the sizes that torch.export allowed"))):
-        assume = Assume(*zip(*bounds, strict=True))
-        return {name: assume(param) for name, param in params.items()}
 
 
 class _Weights:

@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from baton import dims
 from baton.dims import Size
-from baton.formats.torch.indexing import at_least_vector
-from baton.formats.torch.registry import Node, Value, converts, like, number, size, tensor
-from baton.formats.torch.tensors import crop
+from baton.formats.torch.guards import asserting
+from baton.formats.torch.indexing import at_least_vector, restored
+from baton.formats.torch.registry import Node, Value, converts, like, number, tensor
+from baton.formats.torch.tensors import at_least, counting, crop
 from baton.ir import Expr, TupleGetItem, const
 from baton.ops import activation, binary, dynamic, ordering, reduction, scan, unary
 from baton.ops.base import axes_of
 from baton.ops.indexing import Gather, Take
+from baton.ops.near_zero import Log1p
 from baton.ops.shape import ExpandDims, reshape
-from baton.ops.slicing import slice_axis
 
 Axes = int | Sequence[int] | None
 _REDUCTIONS = {
@@ -36,6 +38,10 @@ def _over(x: Expr, dim: Axes, keepdim: bool) -> tuple[Expr, tuple[int, ...], boo
     return x, axes_of([dim] if isinstance(dim, int) else dim or range(rank), rank), keepdim
 
 
+def _not_empty(x: Expr, axes: Sequence[int]) -> Expr:
+    return at_least(x, dims.product(x.tensor_type.shape[axis] for axis in axes), 1)
+
+
 def _ordered(x: Expr) -> Expr:
     return x.astype("uint8") if x.tensor_type.dtype == "bool" else x
 
@@ -49,13 +55,15 @@ def reduce(node: Node, x: Expr, dim: Axes = None, keepdim: bool = False) -> Expr
     else:
         x = tensor(x, node.dtype)
     x, axes, keep = _over(x, dim, keepdim)
+    x = _not_empty(x, axes) if node.name.endswith(("max", "min")) else x
     return _REDUCTIONS[node.name](axes, keep)(_ordered(x) if node.name in ("sum", "prod") else x)
 
 
 @converts("argmax argmin")
 def position(node: Node, x: Expr, dim: int | None, keepdim: bool) -> Expr:
     x, axes, keep = _over(x, dim, keepdim)
-    return (reduction.ArgMax if node.name.endswith("max") else reduction.ArgMin)(axes, keep)(_ordered(x))
+    x = _not_empty(x, axes)
+    return (reduction.ArgMax if node.name.endswith("max") else reduction.ArgMin)(axes, keep, dtype="int64")(_ordered(x))
 
 
 @converts("max.dim min.dim")
@@ -67,7 +75,8 @@ def extreme(node: Node, x: Expr, dim: int, keepdim: bool) -> list[Expr]:
 def variance(
     node: Node, x: Expr, dim: Axes = None, correction: Value | None = None, unbiased: bool = True, keepdim: bool = False
 ) -> list[Expr]:
-    x, axes, keep = _over(node.wide(x), dim, keepdim)
+    """In float64, as in PyTorch: the squares may be too large or too small for the type of the result."""
+    x, axes, keep = _over(tensor(x, "float64"), dim, keepdim)
     centered = x - reduction.Mean(axes, True)(x)
     count = math.prod((like(dynamic.size_of(x, axis), x) for axis in axes), start=like(1, x))
     freedom = binary.Maximum()(count - like(int(unbiased) if correction is None else correction, x), like(0, x))
@@ -109,20 +118,16 @@ def distances_within(node: Node, x: Expr, p: float) -> Expr:
     return Take()(distances(node, x, x, p, None), const(pairs, "int64"))
 
 
-def _restored(node: Node, result: Expr) -> Expr:
-    return result if node.shape else reshape(result, ())
-
-
 @converts("softmax _softmax log_softmax _log_softmax")
 def softmax(node: Node, x: Expr, dim: int, half_to_float: bool = False) -> Expr:
     kind = activation.LogSoftmax if "log" in node.name else activation.Softmax
-    return _restored(node, kind(dim)(at_least_vector(tensor(x, node.dtype))))
+    return restored(node, kind(dim)(at_least_vector(tensor(x, node.dtype))))
 
 
 @converts("cumsum cumprod")
 def running(node: Node, x: Expr, dim: int) -> Expr:
     kind = scan.CumSum if node.name == "cumsum" else scan.CumProd
-    return _restored(node, kind(dim)(at_least_vector(node.wide(tensor(x, node.dtype)))))
+    return restored(node, kind(dim)(at_least_vector(node.wide(tensor(x, node.dtype)))))
 
 
 @converts("sort")
@@ -130,7 +135,7 @@ def sort(node: Node, x: Expr, dim: int, descending: bool, stable: bool | None = 
     """Baton's order is always stable."""
     x = at_least_vector(x)
     order = ordering.ArgSort(dim, not descending, "int64")(_ordered(x))
-    return [_restored(node, result) for result in (Gather(dim)(x, order), order)]
+    return [restored(node, result) for result in (Gather(dim)(x, order), order)]
 
 
 @converts("median")
@@ -146,10 +151,12 @@ def median(node: Node, x: Expr, dim: int | None = None, keepdim: bool = False) -
 
 @converts("topk")
 def top_k(node: Node, x: Expr, k: Size | Expr, dim: int, largest: bool, sorted: bool) -> list[Expr]:
-    if k == 0:  # Relay takes that to mean all.
-        return [slice_axis(result, dim, 0, 0) for result in (x, x)]
-    both = ordering.TopK(size(k, "k"), dim, "both", not largest, "int64")(at_least_vector(x))
-    return [_restored(node, TupleGetItem(both, position)) for position in (0, 1)]
+    x = at_least_vector(x)
+    if isinstance(k, int) and k > 0:  # Relay takes 0 to mean all.
+        both = ordering.TopK(k, dim, "both", not largest, "int64")(x)
+        return [restored(node, TupleGetItem(both, position)) for position in (0, 1)]
+    first = Take(dim, mode="fast")(ordering.ArgSort(dim, not largest, "int64")(x), counting(k))
+    return [restored(node, result) for result in (Gather(dim)(x, first), first)]
 
 
 @converts("searchsorted")
@@ -158,3 +165,18 @@ def search(
 ) -> Expr:
     sequence, values = node.promoted(sequence if sorter is None else Gather(-1)(sequence, sorter), self)
     return ordering.SearchSorted(right or side == "right", node.dtype)(sequence, values)
+
+
+def _probabilities(x: Expr, role: str) -> Expr:
+    inside = reduction.All()(binary.LogicalAnd()(x >= 0, x <= 1))
+    return asserting(inside, f"the {role} of binary_cross_entropy must lie between 0 and 1")(x)
+
+
+@converts("binary_cross_entropy")
+def binary_cross_entropy(node: Node, x: Expr, target: Expr, weight: Expr | None, reduction: int) -> Expr:
+    """`reduction` counts through none, mean and sum. Each logarithm stops at -100."""
+    x, target = _probabilities(node.wide(x), "input"), _probabilities(node.wide(target), "target")
+    yes, no = (binary.Maximum()(logarithm, like(-100, x)) for logarithm in (unary.Log()(x), Log1p()(-x)))
+    losses = (target - 1) * no - target * yes
+    losses = losses if weight is None else losses * node.wide(weight)
+    return _REDUCTIONS["mean" if reduction == 1 else "sum"]()(losses) if reduction else losses

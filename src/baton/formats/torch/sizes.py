@@ -22,23 +22,49 @@ _SCALARS = {"int64": (torch.SymInt, int), "float64": (torch.SymFloat, float)}
 _EXACT = 1 << 10  # A float with a larger denominator is rounded, so that products with it are not those of a fraction.
 
 
-class _Inexpressible(Exception):
-    """It depends on the contents of tensors, or needs more than whole-number arithmetic."""
+class Inexpressible(Exception):
+    """It depends on the contents of tensors, or on how Python rounds its floats."""
 
 
 def _whole(ratio: Ratio) -> Size:
     if ratio[1] != 1:
-        raise _Inexpressible
+        raise Inexpressible
     return ratio[0]
 
 
 def _positive(size: Size) -> Size:
     if not dims.nonnegative(size) and dims.nonnegative(-size):
-        raise _Inexpressible
+        raise Inexpressible
     return size
 
 
+def _is_power_of_two(size: Size) -> bool:
+    return isinstance(size, int) and size.bit_count() == 1
+
+
+def _exact(*ratios: Ratio) -> None:
+    """Python has floats where these are fractions. They round to the same whole number only if one step is inexact.
+
+    So `n / 3 + 1` is a fraction here, and `n / 49 * 49`, which may come out under `n`, is left to the floats.
+    """
+    if not any(_is_power_of_two(denominator) for _, denominator in ratios):
+        raise Inexpressible
+
+
+def _sum(a: Ratio, b: Ratio) -> Ratio:
+    _exact(a, b)
+    return a[0] * b[1] + b[0] * a[1], a[1] * b[1]
+
+
+def _product(a: Ratio, b: Ratio) -> Ratio:
+    for one, other in ((a, b), (b, a)):
+        if not all(map(_is_power_of_two, other)):
+            _exact(one)
+    return a[0] * b[0], a[1] * b[1]
+
+
 def _quotient(a: Ratio, b: Ratio) -> Ratio:
+    _exact(b)
     return a[0] * b[1], a[1] * _positive(b[0])
 
 
@@ -50,16 +76,22 @@ def _truncated(a: Ratio) -> Ratio:
     return dims.maximum(a[0], 0) // a[1] - dims.maximum(-a[0], 0) // a[1], 1
 
 
+def _rounded(a: Ratio) -> Ratio:
+    """Halves go to the even neighbour."""
+    return (2 * a[0] + a[1]) // (4 * a[1]) + dims.ceildiv(2 * a[0] - a[1], 4 * a[1]), 1
+
+
 def _power(a: Ratio, b: Ratio) -> Ratio:
+    _exact(a)
     if not isinstance(count := _whole(b), int) or not 0 <= count <= 16:
-        raise _Inexpressible
+        raise Inexpressible
     return dims.product([a[0]] * count), dims.product([a[1]] * count)
 
 
 _SPELLINGS: dict[str, Callable[..., Ratio]] = {
-    "add": lambda a, b: (a[0] * b[1] + b[0] * a[1], a[1] * b[1]),
-    "sub": lambda a, b: (a[0] * b[1] - b[0] * a[1], a[1] * b[1]),
-    "mult": lambda a, b: (a[0] * b[0], a[1] * b[1]),
+    "add": _sum,
+    "sub": lambda a, b: _sum(a, (-b[0], b[1])),
+    "mult": _product,
     "usub": lambda a: (-a[0], a[1]),
     "div inttruediv floattruediv": _quotient,
     "floordiv cleandiv": lambda a, b: _floor(_quotient(a, b)),
@@ -71,6 +103,7 @@ _SPELLINGS: dict[str, Callable[..., Ratio]] = {
     "floor floortoint": _floor,
     "ceil ceiling ceiltoint": lambda a: (dims.ceildiv(*a), 1),
     "trunc trunctoint": _truncated,
+    "round roundtoint": _rounded,
     "float tofloat sym_float identity": lambda a: a,
 }
 _FUNCTIONS = {name: function for names, function in _SPELLINGS.items() for name in names.split()}
@@ -85,7 +118,7 @@ _RELATIONS: dict[str, Callable[[Size, Size], list[Bound]]] = {
 }
 
 
-def _application(node: ast.expr) -> tuple[str, list[ast.expr]]:
+def application(node: ast.expr) -> tuple[str, list[ast.expr]]:
     match node:
         case ast.BinOp(left, op, right):
             return type(op).__name__.lower(), [left, right]
@@ -97,25 +130,26 @@ def _application(node: ast.expr) -> tuple[str, list[ast.expr]]:
             return type(connective).__name__.lower(), operands
         case ast.Call(ast.Name(name) | ast.Attribute(_, name), operands):
             return name.lower(), operands
-    raise _Inexpressible
+    raise Inexpressible
 
 
 def _ratio(node: ast.expr, names: Mapping[str, Size]) -> Ratio:
     match node:
         case ast.Constant(int() | float() as value) if value.as_integer_ratio()[1] <= _EXACT:
             return value.as_integer_ratio()
-        case ast.Name() | ast.Subscript() if (text := ast.unparse(node)) in names:
-            return names[text], 1
-    name, operands = _application(node)
+        case ast.Name(symbol) if symbol in names:
+            return names[symbol], 1
+    name, operands = application(node)
     if name not in _FUNCTIONS:
-        raise _Inexpressible
+        raise Inexpressible
     return _FUNCTIONS[name](*(_ratio(operand, names) for operand in operands))
 
 
 def _bounds(node: ast.expr, names: Mapping[str, Size]) -> list[Bound]:
-    name, operands = _application(node)
+    name, operands = application(node)
     if name in _RELATIONS:
         a, b = (_ratio(operand, names) for operand in operands)
+        _exact(a, b)
         return _RELATIONS[name](a[0] * b[1], b[0] * a[1])
     parts = [_bounds(operand, names) for operand in operands]
     if name in ("and", "bitand"):
@@ -125,7 +159,7 @@ def _bounds(node: ast.expr, names: Mapping[str, Size]) -> list[Bound]:
         return [(reduce(dims.maximum, margins), 0)]
     if name in ("not", "invert"):
         return [(-margins[0], 1)]
-    raise _Inexpressible
+    raise Inexpressible
 
 
 class Sizes:
@@ -142,7 +176,7 @@ class Sizes:
         if (expression := value.node.expr) not in self._found:
             try:
                 self._found[expression] = _whole(_ratio(ast.parse(str(expression), mode="eval").body, self.names))
-            except (_Inexpressible, SyntaxError, ArithmeticError):
+            except (Inexpressible, SyntaxError, ArithmeticError, TypeError):
                 return ANY
         return self._found[expression]
 
@@ -150,7 +184,7 @@ class Sizes:
         """What must hold for `condition` to be true; None if that cannot be put in terms of sizes."""
         try:
             return _bounds(ast.parse(condition, mode="eval").body, self.names)
-        except (_Inexpressible, SyntaxError, ArithmeticError, TypeError, ValueError):
+        except (Inexpressible, SyntaxError, ArithmeticError, TypeError, ValueError):
             return None
 
     def type_of(self, example: Any) -> TensorType | None:

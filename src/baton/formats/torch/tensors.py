@@ -1,15 +1,18 @@
 """Converters for the ATen operators that make, reshape and cut tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from baton import dims, dtypes
 from baton.dims import ANY, Size
 from baton.errors import UnsupportedError
+from baton.formats.torch.guards import asserting
 from baton.formats.torch.registry import Node, Value, converts, like, number, size, tensor
 from baton.ir import Expr
 from baton.ops import binary, dynamic, slicing, unary
 from baton.ops.annotation import Detach
+from baton.ops.assumption import Assume
 from baton.ops.base import inverse, replaced
 from baton.ops.creation import Iota
 from baton.ops.indexing import Take
@@ -18,6 +21,7 @@ from baton.ops.resampling import ramp
 from baton.ops.shape import BroadcastTo, ExpandDims, Squeeze, Tile, reshape, transpose
 
 Extent = Size | Expr
+_TO_THE_END = 2**63 - 1
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -46,8 +50,15 @@ def view(node: Node, x: Expr, **described: Any) -> Expr:
     """The arguments say no more than the result's shape does, unless that depends on data."""
     if node.shape.count(ANY) < 2:
         return reshape(x, node.shape)
-    if not (sizes := described.get("size") or described.get("shape")) or -1 in sizes:
+    if other := described.get("other"):
+        return dynamic.reshape_like(x, other)
+    if not (sizes := described.get("size") or described.get("shape")):
         raise UnsupportedError("several sizes of its result depend on the values of the inputs")
+    if -1 in sizes:
+        own = (dynamic.size_of(x, axis) for axis in range(x.tensor_type.rank))
+        others = math.prod((tensor(n, "int64") for n in sizes if n != -1), start=tensor(1, "int64"))
+        rest = math.prod(own, start=tensor(1, "int64")) / others
+        sizes = [rest if n == -1 else n for n in sizes]
     return dynamic.reshape_like(x, dynamic.shaped(sizes))
 
 
@@ -60,7 +71,17 @@ def unsqueeze(node: Node, x: Expr, dim: int) -> Expr:
 def squeeze(node: Node, x: Expr, dim: int | Sequence[int] | None = None) -> Expr:
     shape = x.tensor_type.shape
     axes = range(len(shape)) if dim is None or not shape else [dim] if isinstance(dim, int) else dim
+    for axis in axes:
+        x = _not_one(x, axis) if isinstance(shape[axis], dims.Dim) else x
     return Squeeze(ones)(x) if (ones := tuple(axis for axis in axes if shape[axis] == 1)) else x
+
+
+def _not_one(x: Expr, axis: int) -> Expr:
+    """The rank of a squeezed tensor is settled by tracing, which takes no symbolic size for 1."""
+    if (length := x.tensor_type.shape[axis]) is not ANY:
+        return at_least(x, dims.maximum(length - 1, 1 - length), 1)
+    ok = binary.NotEqual()(dynamic.size_of(x, axis), tensor(1, "int64"))
+    return asserting(ok, "squeeze met an axis of size 1, which the program was traced to keep")(x)
 
 
 @converts("permute")
@@ -125,22 +146,30 @@ def scalar_tensor(node: Node, value: Value) -> Expr:
     return tensor(value, node.dtype)
 
 
+def counting(length: Extent) -> Expr:
+    """0, 1, 2, ... as int64."""
+    return dynamic.positions(dynamic.shaped([length]), 0) if isinstance(length, Expr) else Iota(length)()
+
+
+def extent(x: Expr, axis: int) -> Extent:
+    return dynamic.size_of(x, axis) if x.tensor_type.shape[axis] is ANY else x.tensor_type.shape[axis]
+
+
 @converts("arange")
 def arange(node: Node, first: Value, end: Value | None = None, step: Value = 1) -> Expr:
     start, end = (0, first) if end is None else (first, end)
     dtype = "float64" if node.dtype in dtypes.FLOATS else "int64"
     start, stride = tensor(start, dtype), tensor(step, dtype)
-    if ANY in node.shape:
+    length: Extent = node.shape[0]
+    if length is ANY:
         length = unary.Ceil()(tensor(tensor(end, dtype) - start, "float64") / tensor(step, "float64"))
-        steps = dynamic.positions(dynamic.shaped([length]), 0)
-    else:
-        steps = Iota(node.shape[0])()
+    steps = counting(length)
     return tensor(steps, dtype) if first is end and step == 1 else start + tensor(steps, dtype) * stride
 
 
 @converts("prims::iota")
 def iota(node: Node, length: Extent, start: Value, step: Value, requires_grad: bool) -> Expr:
-    return tensor(start, "int64") + Iota(size(length, "length"))() * tensor(step, "int64")
+    return tensor(start, "int64") + counting(length) * tensor(step, "int64")
 
 
 @converts("sym_size")
@@ -160,9 +189,19 @@ def stack(node: Node, tensors: Sequence[Expr], dim: int) -> Expr:
     return slicing.stack([tensor(part, node.dtype) for part in tensors], dim)
 
 
-def _start(start: Size, length: Size) -> Size:
-    """Where a slice begins. PyTorch has settled the sign of a symbolic start by tracing."""
-    return dims.maximum(start + length, 0) if not dims.nonnegative(start) and dims.nonnegative(-start) else start
+def _range(x: Expr, axis: int, start: Size | None, end: Size | None, step: int, length: Size) -> tuple[Expr, Size]:
+    """`x`, provided that the slice has the `length` that tracing found, and where that slice begins."""
+    whole = x.tensor_type.shape[axis]
+    cut = slicing.StridedSlice((start or 0,), (_TO_THE_END if end is None else end,), (step,))
+    [(first, _, actual)] = cut.ranges((whole,))
+    if isinstance(start, int) and start >= 0 and length != 0:  # Simpler, and no other unless it is past the end.
+        first = start
+    return at_least(at_least(x, actual, length), length, actual), first
+
+
+def at_least(x: Expr, size: Size, least: Size) -> Expr:
+    """`x`, for an operator that PyTorch checks only as it runs."""
+    return x if ANY in (size, least) or dims.nonnegative(size - least) else Assume((size,), (least,))(x)
 
 
 def crop(x: Expr, axis: int, start: Size, length: Size) -> Expr:
@@ -182,15 +221,15 @@ def _position(index: Extent, x: Expr, axis: int) -> Expr:
 
 @converts("slice")
 def slice_(node: Node, x: Expr, dim: int, start: Extent | None, end: Extent | None, step: Extent) -> Expr:
-    start, end, step = start or 0, 2**63 - 1 if end is None else end, number(step, "step")
+    start, end, step = start or 0, _TO_THE_END if end is None else end, number(step, "step")
     if isinstance(start, Expr) or isinstance(end, Expr):
         first, last = _position(start, x, dim), _position(end, x, dim)
         count = binary.Maximum()(last - first + (step - 1), like(0, first)) / step
-        steps = dynamic.positions(dynamic.shaped([count]), 0)
-        return Take(dim, mode="fast")(x, first + tensor(steps, "int64") * step)
+        return Take(dim, mode="fast")(x, first + counting(count) * step)
     whole, length = x.tensor_type.shape[dim], node.shape[dim]
     if step == 1 and ANY not in (whole, length) and length != 0:
-        return crop(x, dim, _start(start, whole), length)
+        x, begin = _range(x, dim, start, end, 1, length)
+        return crop(x, dim, begin, length)
     return slicing.StridedSlice((start,), (end,), (step,), (dim,))(x)
 
 
@@ -222,12 +261,12 @@ def unbind(node: Node, x: Expr, dim: int) -> list[Expr]:
 def slice_scatter(node: Node, x: Expr, src: Expr, dim: int, start: Extent | None, end: Any, step: Extent) -> Expr:
     axis, src = dim % x.tensor_type.rank, like(src, x)
     whole, count = x.tensor_type.shape[axis], src.tensor_type.shape[axis]
-    first = _start(size(start or 0, "start"), whole)
     if ANY in (whole, count):
         raise UnsupportedError("its sizes depend on the values of the inputs")
     if count == 0:
         return x
-    if number(step, "step") == 1:
+    x, first = _range(x, axis, size(start or 0, "start"), size(end, "end"), number(step, "step"), count)
+    if step == 1:
         rest = first + count
         parts = [crop(x, axis, 0, first), src, crop(x, axis, rest, whole - rest)]
         return slicing.concatenate([part for part in parts if part.tensor_type.shape[axis] != 0], axis)
@@ -249,6 +288,10 @@ def flip(node: Node, x: Expr, dims: Sequence[int]) -> Expr:
 def pad(node: Node, x: Expr, pad: Sequence[Extent], value: Value | None = 0, mode: str = "constant") -> Expr:
     amounts = [size(amount, "padding") for amount in pad]
     pairs = [*zip(amounts[::2], amounts[1::2], strict=True), *[(0, 0)] * (x.tensor_type.rank - len(pad) // 2)]
+    for length, (before, after) in zip(x.tensor_type.shape[::-1], pairs, strict=True):
+        x = at_least(x, length + dims.minimum(before, 0) + dims.minimum(after, 0), 0)
+        if mode in ("reflect", "circular") and (before, after) != (0, 0):
+            x = at_least(x, length, dims.maximum(before, after) + (mode == "reflect"))
     fill = like(0 if value is None else value, x)
     if mode == "circular" and any(isinstance(amount, int) and amount < 0 for amount in amounts):
         x = Pad(tuple((dims.minimum(a, 0), dims.minimum(b, 0)) for a, b in pairs[::-1]))(x, fill)
@@ -297,6 +340,7 @@ def unfold(node: Node, x: Expr, dimension: int, size: int, step: int) -> Expr:
     if not (rank := x.tensor_type.rank):
         return spread(x, node.shape)
     axis = dimension % rank
+    x = at_least(x, x.tensor_type.shape[axis], size)
     windows = Take(axis)(x, ramp(node.shape[axis], 0, 2, "int64") * step + Iota(size)())
     return transpose(windows, [*range(axis + 1), *range(axis + 2, rank + 1), axis + 1])
 

@@ -1,5 +1,6 @@
 """Having `torch.export` trace a module."""
 
+import inspect
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from baton.errors import ArgumentError, UnsupportedError
+from baton.formats.torch import decisions
 from baton.formats.torch.program import from_program
 from baton.formats.torch.unrolling import WithoutUnrolling
 from baton.formats.torch.values import Path
@@ -28,8 +30,11 @@ def from_module(net: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_s
     if not isinstance(args, tuple | list):
         raise ArgumentError(f"args must be a tuple of example inputs, not {type(args).__name__}")
     net = getattr(net, "_orig_mod", net)  # What torch.compile wrapped.
-    program = export(net, tuple(args), dict(kwargs or {}), dynamic_shapes)
-    return from_program(program, type(net).__name__, axis_name=partial(_axis_name, dynamic_shapes))
+    examples = tuple(args), dict(kwargs or {})
+    with decisions.watching() as taken:
+        program = export(net, *examples, dynamic_shapes)
+    guards = list(decisions.guards(taken, net, program, examples))
+    return from_program(program, type(net).__name__, guards=guards, declared=partial(_dim, net, dynamic_shapes))
 
 
 def export(net: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any = None) -> Any:
@@ -79,13 +84,15 @@ def _watching_attributes(net: Any) -> Iterator[None]:
         warnings.warn(message, stacklevel=6)
 
 
-def _axis_name(dynamic_shapes: Any, path: Path, position: int, axis: int) -> str | None:
-    """The name of the `Dim` that the user gave an axis."""
-    entry = dynamic_shapes
+def _dim(net: Any, dynamic_shapes: Any, path: Path, position: int, axis: int) -> Any:
+    """The `Dim` that the user gave an axis."""
+    entry, arguments = dynamic_shapes, inspect.getfullargspec(net.forward)
+    stem, _, place = str(path[0]).rpartition("_")
+    if stem == arguments.varargs and place.isdigit():  # Those in `*args` share one entry.
+        path, position = (stem, int(place), *path[1:]), position - int(place)
     try:
         for key in (path[0] if isinstance(entry, Mapping) else position, *path[1:], axis):
             entry = entry[key]
     except (LookupError, TypeError):
         return None
-    name = getattr(entry, "__name__", "")
-    return name if name.isidentifier() else None
+    return entry
