@@ -69,6 +69,14 @@ def test_a_long_running_total_does_not_drift():
     np.testing.assert_allclose(y, x.cumsum(0, "float64"), rtol=2e-7)
 
 
+def test_long_rows_are_normalized_without_drift():
+    x = np.tile(np.float32([0.3, 0.1]), 2_000_001)
+    wide, powers = x.astype("float64"), np.exp(x, dtype="float64")
+    np.testing.assert_allclose(run("y = Softmax(x)", x=x), powers / powers.sum(), rtol=5e-5)
+    y = run("y = LayerNormalization<epsilon=0.0>(x, scale)", x=x, scale=fixed([1]))
+    np.testing.assert_allclose(y, (wide - wide.mean()) / wide.std(), rtol=5e-5)
+
+
 @pytest.mark.parametrize("given", [np.asarray, lambda value: fixed(value, value.dtype)])
 def test_an_exponent_is_not_rounded_to_the_type_of_the_base(given):
     check_exactly("y = Pow(x, e)", x=np.float32([-1, -2]), e=given(np.int64([2**30 + 1, 3])))
