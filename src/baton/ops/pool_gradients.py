@@ -207,7 +207,8 @@ class PoolGradient(Operator):
     ceil_mode: bool = False
 
     def normalize(self) -> dict[str, Any]:
-        return vars(self.forward.adopt(vars(self) | {"dilation": self.dilation or 1}))
+        pool = self.forward.adopt(vars(self) | {"dilation": self.dilation or 1})
+        return {name: pool[name] for name in vars(self)}
 
     def infer(self, out_grad: TensorType, data: TensorType) -> TensorType:
         require_shape("out_grad", out_grad, self.forward.adopt(self).infer(data).shape)
