@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from passes.graphs import apply, operators, random_inputs, var, weight
 from support import assert_close
 
@@ -129,3 +130,11 @@ def test_columns_of_a_table_of_symbolic_width(width):
     table = concatenate([slice_axis(x, 1, i, i + 1) * float(i) for i in range(40)], 1)
     [actual] = baton.compile(ir.IRModule.from_expr(table)).run({"x": values}).values()
     np.testing.assert_array_equal(actual, values[:, :40] * np.arange(min(width, 40)))
+
+
+def test_a_sum_of_inputs_with_unnamed_rows_still_broadcasts():
+    inputs = {f"x{i}": np.full((1 if i % 7 else 3, 1), i, "float32") for i in range(60)}
+    declared = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, 1]) for name in inputs]
+    nodes, outputs = [helper.make_node("Sum", inputs, ["y"])], [helper.make_empty_tensor_value_info("y")]
+    model = baton.compile(helper.make_model(helper.make_graph(nodes, "sum", declared, outputs)))
+    np.testing.assert_array_equal(model.run(inputs)["y"], sum(inputs.values()), strict=True)

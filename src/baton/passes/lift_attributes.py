@@ -9,7 +9,7 @@ from baton.ops.activation import Clip
 from baton.ops.binary import Maximum, Minimum
 from baton.ops.columns import slice_at
 from baton.ops.slicing import StridedSlice
-from baton.passes.matching import REGROUPABLE, is_call
+from baton.passes.matching import REGROUPABLE
 
 _MOST_VARIANTS = 16
 
@@ -24,13 +24,13 @@ def plain_cut(call: Call) -> tuple[int, int, int] | None:
 
 
 def _family(call: Call) -> Hashable:
-    return type(call.attrs), call.args[0].checked_type
+    return call.op, call.args[0].checked_type
 
 
 def lift_attributes(body: Expr) -> Expr:
     variants: defaultdict[Hashable, set[Attrs]] = defaultdict(set)
     for node in ir.post_order(body):
-        if isinstance(node, Call) and (is_call(node, StridedSlice) or is_call(node, Clip)):
+        if isinstance(node, Call) and isinstance(node.attrs, StridedSlice | Clip):
             variants[_family(node)].add(node.attrs)
     varied = {family for family, attributes in variants.items() if len(attributes) > _MOST_VARIANTS}
 

@@ -16,7 +16,7 @@ import numpy as np
 from baton import dims, ir
 from baton.errors import OpenSizeError
 from baton.ir import Call, Constant, Expr, Rules, Tuple, located, rewrite, rule
-from baton.ops.base import axis_of, tensor_types
+from baton.ops.base import axis_of, fields_of
 from baton.ops.columns import Join, SliceAt, slice_at
 from baton.ops.elementwise import Elementwise
 from baton.ops.indexing import Take
@@ -170,7 +170,7 @@ class _Merger:
 @rule(Concatenate)
 def wait_for_sizes(call: Call) -> None:
     """Each part starts at the sum of the sizes before it. Compiling for each shape is quicker than with such sums."""
-    sizes = {part.shape[call.attrs.axis] for part in tensor_types(call.args[0].checked_type)}
+    sizes = {part.tensor_type.shape[call.attrs.axis] for part in fields_of(call.args[0])}
     if sum(isinstance(size, dims.Dim) for size in sizes) > _MOST_SYMBOLIC_SIZES:
         raise OpenSizeError(f"a concatenation has parts of more than {_MOST_SYMBOLIC_SIZES} different symbolic sizes")
 

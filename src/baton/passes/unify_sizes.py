@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from baton import dims, ir
 from baton.dims import Size, Symbol
 from baton.ir import Call, Expr, TensorType, Var
-from baton.ops.base import axis_of, build, tensor_types
+from baton.ops.base import axis_of, build, fields_of
 from baton.ops.shape import reshape
 from baton.ops.slicing import Concatenate
 from baton.passes.matching import is_call
@@ -19,7 +19,7 @@ _FEW_NAMES = 8
 def _equal_sizes(concatenations: Iterable[Call]) -> dict[Symbol, Size]:
     equal: dict[Symbol, Size] = {}
     for call in concatenations:
-        parts, shape = tensor_types(call.args[0].checked_type), call.tensor_type.shape
+        parts, shape = [part.tensor_type for part in fields_of(call.args[0])], call.tensor_type.shape
         for axis in set(range(len(shape))) - {axis_of(call.attrs.axis, len(shape))}:
             kept = dims.substitute(shape[axis], equal)
             sizes = {dims.substitute(part.shape[axis], equal) for part in parts} - {kept}
