@@ -80,6 +80,13 @@ def test_slice_from_minus_zero_is_the_whole():
     check(model, [(4, 0), (4, 1), (4, 6)])
 
 
+def test_slice_whose_sign_only_empty_inputs_change_keeps_a_plain_length():
+    nodes = "n = Shape(x)  b = Sub(n, one)  w = Concat<axis = 0>(x, x, v)  y = Slice(w, b, end, zero)"
+    model = model_of(nodes, ["n"], {"v": ramp(3)})
+    assert baton.load(model)["main"].body.tensor_type.shape == (N + 4,)
+    check(model, [(0,), (1,), (4,)])
+
+
 @pytest.mark.parametrize(
     "pool",
     [

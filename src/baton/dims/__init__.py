@@ -20,6 +20,7 @@ from baton.dims.algebra import (
     product,
     substitute,
     symbols,
+    total,
 )
 from baton.dims.broadcasting import broadcast
 from baton.dims.conditions import Condition, at_least, recording, same
@@ -59,5 +60,6 @@ __all__ = [
     "substitute",
     "symbols",
     "to_json",
+    "total",
     "unflatten",
 ]

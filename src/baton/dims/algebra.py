@@ -294,6 +294,17 @@ def symbols(x: Size) -> frozenset[Symbol]:
     return x.symbols if isinstance(x, Dim) else frozenset()
 
 
+def total(sizes: Iterable[Size]) -> Size:
+    """`sum`, in time that is linear in the number of terms."""
+    terms: dict[_Monomial, int] = {}
+    for size in sizes:
+        if size is ANY:
+            return ANY
+        for atoms, factor in _terms(size).items():
+            terms[atoms] = terms.get(atoms, 0) + factor
+    return _normalize(terms)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sizes:

@@ -14,7 +14,7 @@ from baton.ops.assumption import Assume, keep_conditions
 from baton.ops.shape import reshape
 from baton.runtime.origin import Origin
 
-_SAMPLES = (1, 64)  # The size at which ranks change, and one that windows fit into.
+_SAMPLES = (1, 64, 0)  # The size at which ranks change, one that windows fit into, and the last resort.
 
 
 def or_pinned(

@@ -53,20 +53,20 @@ def from_start(index: Size, size: Size) -> Size:
     return index + size * dims.is_negative(index)
 
 
-def _slice(begin: Size, end: Size, step: int, size: Size) -> _Range:
-    """Python's rules for a slice."""
+def position(index: Size, size: Size, step: int) -> Size:
+    """Where a slice begins or ends, by Python's rules."""
     low, high = (0, size) if step > 0 else (-1, size - 1)
+    if isinstance(index, int) and is_endless(index) and not isinstance(size, int):
+        return high if index > 0 else low
+    if index == size or dims.nonnegative(index):
+        return dims.minimum(index, high)
+    if dims.nonnegative(-index - 1):
+        return dims.maximum(index + size, low)
+    return dims.minimum(dims.maximum(from_start(index, size), low), high)
 
-    def position(index: Size) -> Size:
-        if isinstance(index, int) and is_endless(index) and not isinstance(size, int):
-            return high if index > 0 else low
-        if index == size or dims.nonnegative(index):
-            return dims.minimum(index, high)
-        if dims.nonnegative(-index - 1):
-            return dims.maximum(index + size, low)
-        return dims.minimum(dims.maximum(from_start(index, size), low), high)
 
-    start, stop = position(begin), position(end)
+def _slice(begin: Size, end: Size, step: int, size: Size) -> _Range:
+    start, stop = position(begin, size, step), position(end, size, step)
     return _Range(start, step, dims.maximum(dims.ceildiv(stop - start if step > 0 else start - stop, abs(step)), 0))
 
 
@@ -291,7 +291,9 @@ class Concatenate(Movement):
         shape = _shared_shape(parts)
         for number, part in enumerate(parts):
             require_shape(f"tensor {number}", part, replaced(shape, axis, part.shape[axis] if part.rank > axis else 0))
-        if (length := sum(part.shape[axis] for part in parts)) is not ANY:  # As in Relay, some `Any` always remains.
+        if (
+            length := dims.total(part.shape[axis] for part in parts)
+        ) is not ANY:  # As in Relay, some `Any` always remains.
             shape = [ANY if any(part.shape[i] is ANY for part in parts) else size for i, size in enumerate(shape)]
         return TensorType(replaced(shape, axis, length), common_dtype(*parts))
 

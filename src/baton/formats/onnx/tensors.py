@@ -215,19 +215,33 @@ def slice_(node: Node, x: Expr, starts: Expr, ends: Expr, axes: Expr | None = No
     for axis, start, stop, step in zip(axes_of(along, x.tensor_type.rank), begin, end, strides, strict=True):
         if isinstance(start, Expr) or isinstance(stop, Expr) or not isinstance(step, int):
             computed.append((axis, as_scalar(start), as_scalar(stop), as_scalar(step)))
+        elif step == 1 and any(_presumed_sign(node, index, x.tensor_type.shape[axis]) for index in (start, stop)):
+            first, last = (_place(node, x, index, axis) for index in (start, stop))
+            x = slicing.Crop((first,), (first + dims.maximum(last - first, 0),), axes=(axis,))(x)
         else:
-            start, stop = (_signed(node, x, index, axis) if step > 0 else index for index in (start, stop))
             known.append((axis, start, stop, step))
     x = _known_slice(x, *zip(*known, strict=True)) if known else x
     return _computed_slice(x, *zip(*computed, strict=True)) if computed else x
 
 
-def _signed(node: Node, x: Expr, index: Size, axis: int) -> Size:
-    """`x[-n:]` has `n` elements unless `n` is 0. Attention is recognized only if its sizes are that plain."""
-    if isinstance(index, int) or not positive_unless_empty(-index) or not node.naming.follows_from_inputs(index):
-        return index
-    node.naming.presume(x, -index, 1, Presumed.NOT_EMPTY)
-    return dims.maximum(x.tensor_type.shape[axis] + index, 0)
+def _presumed_sign(node: Node, index: Size, size: Size) -> int:
+    """1 or -1 for an index, such as `n - 1` or `-n`, whose sign is in doubt only if an input is empty; otherwise 0.
+
+    The exact length of such a slice would no longer be seen to equal `n`, which costs fusion and attention.
+    """
+    is_plain = index == size or slicing.from_start(index, size) in (index, index + size)
+    if is_plain or not node.naming.follows_from_inputs(index):
+        return 0
+    return 1 if positive_unless_empty(index + 1) else -1 if positive_unless_empty(-index) else 0
+
+
+def _place(node: Node, x: Expr, index: Size, axis: int) -> Size:
+    """Where a forward slice begins or ends."""
+    size = x.tensor_type.shape[axis]
+    if not (sign := _presumed_sign(node, index, size)):
+        return slicing.position(index, size, 1)
+    node.naming.presume(x, sign * index, int(sign < 0), Presumed.NOT_EMPTY)
+    return dims.minimum(index, size) if sign > 0 else dims.maximum(index + size, 0)
 
 
 def _computed_slice(x: Expr, along: Ints, starts: Sequence[Expr], ends: Sequence[Expr], steps: Sequence[Expr]) -> Expr:
