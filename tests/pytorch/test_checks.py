@@ -34,6 +34,8 @@ CASES = {
     "repeat_interleave": (lambda x, i: x.repeat_interleave(i, 0, output_size=2), [2, 1]),
     "embedding_bag": (lambda x, i: F.embedding_bag(t([0, 1, 1]), x, i), [1, 2]),
     "binary_cross_entropy": (lambda x, i: F.binary_cross_entropy(x.sigmoid(), (i[:, None] / 2).expand(2, 3)), [3, 0]),
+    "max_unpool": (lambda x, i: F.max_unpool1d(x[:, :2], torch.stack([i, i * 0 + t([3, 1])]), 2), [0, 4]),
+    "max_of_none": (lambda x, i: x[x > i[0] - 9].max(), [99, 0]),
     "check": (bounded, [3, 0]),
     "branch": (asserted_in_a_branch, [-1, 0]),
 }

@@ -22,6 +22,7 @@ def test_nothing_overflows_on_the_way_and_tails_are_kept():
     def functions(x):
         pairs, exponents = torch.stack([x, 2 * x], -1), torch.tensor([[-200], [0], [200]])
         spreads = pairs[:-2].std(-1), torch.stack([x, x])[:, :-2].var(0)
+        spreads += (x[:-2].logcumsumexp(0),)
         return x.erfc(), F.softplus(-x), torch.hypot(x[:, None], x), x.expand(3, -1).ldexp(exponents), *spreads
 
     x = torch.tensor([0, 1e-30, 1e-3, 6, 9, 40, 1e20, 1e38, math.inf, math.nan])

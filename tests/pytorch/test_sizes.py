@@ -25,7 +25,7 @@ def compiled(function, dim=Dim.AUTO, example=None):
 @pytest.mark.parametrize(
     ("function", "right", "refused"),
     [
-        (lambda x, n: x.relu(), (0, 1), ()),
+        (lambda x, n: x.relu() if -math.inf < n < math.inf else x, (0, 1), ()),
         (lambda x, n: x * 2 if n > 1 else x * 3, (2,), (0, 1)),
         (lambda x, n: x + 1 if n else x.sum(0), (1,), (0,)),
         (lambda x, n: F.scaled_dot_product_attention(x, x, x, is_causal=bool(n != 1)), (1, 4), ()),
@@ -35,6 +35,7 @@ def compiled(function, dim=Dim.AUTO, example=None):
         (lambda x, n: x.topk(n // 2, 0), (0, 1, 7), ()),
         (lambda x, n: (x.amax(0), F.pad(x.T, (1, 1), "reflect")), (2,), (0, 1)),
         (lambda x, n: x[: int(n * 0.7)], (9,), (8, 10)),
+        (lambda x, n: x.new_ones(math.ceil(n * 0.1 * 10)), (5, 20), (3, 7)),
         (lambda x, n: x + 1 if n**0.5 < 4 else x, (15,), (16,)),
         (lambda x, n: (x + round(n / 2), x.new_ones(math.floor(n / 49 * 49)), x + round(n / 3, 1)), (5, 7, 49), ()),
         (lambda x, n: [F.interpolate(x.T[None], None, 0.7, mode) for mode in ("nearest", "linear")], (3, 90, 100), ()),

@@ -73,7 +73,7 @@ def guards(decisions: Sequence[Decision], net: Any, program: Any, examples: tupl
     inputs = [node.meta.get("val") for spec, node in nodes if spec.kind is InputKind.USER_INPUT]
     lengths = [size for x in inputs for size in getattr(x, "shape", [x]) if isinstance(size, torch.SymInt)]
     symbols = {symbol for size in lengths for symbol in size.node.expr.free_symbols}
-    traced = {symbol: int(lengths[0].node.shape_env.backed_var_to_val[symbol]) for symbol in symbols}
+    traced = {symbol: int(lengths[0].node.shape_env.size_hint(symbol)) for symbol in symbols}
 
     def fails_at_one(condition: str, symbol: Any) -> bool:
         sizes = Sizes()
@@ -84,10 +84,10 @@ def guards(decisions: Sequence[Decision], net: Any, program: Any, examples: tupl
     def agrees_at_one(symbol: Any) -> bool:
         return _agrees(net, program, examples, inputs, traced | {symbol: 1})
 
-    for condition, own in {decision.text(): decision.symbols() for decision in decisions}.items():
-        if own and own <= symbols:
-            waived = sorted(f"{s} == 1" for s in own if fails_at_one(condition, s) and agrees_at_one(s))
-            yield " or ".join([condition, *waived])
+    on_inputs = {each.text(): own for each in decisions if (own := each.symbols()) and own <= symbols}
+    for condition, own in on_inputs.items():
+        waived = sorted(f"{s} == 1" for s in own if fails_at_one(condition, s) and agrees_at_one(s))
+        yield " or ".join([condition, *waived])
 
 
 def _agrees(net: Any, program: Any, examples: tuple[Any, Any], inputs: Sequence[Any], sizes: dict[Any, int]) -> bool:

@@ -21,10 +21,11 @@ from baton.formats.torch.registry import (
     tensor,
     without_storage,
 )
-from baton.formats.torch.sizes import Sizes
+from baton.formats.torch.sizes import Sizes, is_short
 from baton.formats.torch.values import to_array
 from baton.ir import Expr, TensorType
 from baton.ops.assumption import Assume
+from baton.ops.binary import Equal
 from baton.ops.shape import reshape
 
 # By an operator's full name, a function of its arguments and of their element types.
@@ -89,6 +90,12 @@ def _example(argument: Any) -> Any:
     return argument.meta.get("val") if isinstance(argument, torch.fx.Node) else argument
 
 
+def _has_fractions(node: Any) -> bool:
+    """Whether a number is made with a constant such as 0.1. SymPy may cancel that: to it, `n * 0.1 * 10` is `n`."""
+    floats = (each for each in node.all_input_nodes if isinstance(_example(each), torch.SymFloat))
+    return any(isinstance(x, float) and not is_short(x) for x in node.args) or any(map(_has_fractions, floats))
+
+
 def _full_name(target: Any) -> str:
     return name if "::" in (name := operator_name(target)) else f"aten::{name}"
 
@@ -129,16 +136,20 @@ class Importer:
                 values[node] = values[node]()
             return values[node]
 
+        checks = []
         for node in _needed(module.graph):
             if node.op == "get_attr":
                 found = operator.attrgetter(node.target)(module)
                 values[node] = ir.Constant(to_array(found, node.target)) if isinstance(found, torch.Tensor) else found
             elif (size := self._as_size(node)) is not ANY:
                 values[node] = size
+                if _has_fractions(node):
+                    same = Equal()(self._located(node, value), tensor(size, "int64"))
+                    checks.append(asserting(same, f"{self._place(node)} was traced as {size}, and rounds to another"))
             else:
                 values[node] = self._located(node, value)
         results = torch.fx.map_arg(module.graph.output_node().args[0], value)
-        checks = [check for node in _assertions(module.graph) if (check := self._assertion(node, value))]
+        checks += [check for node in _assertions(module.graph) if (check := self._assertion(node, value))]
         results = list(results) if isinstance(results, list | tuple) else [results]
         return checked([x if x is None else as_tensor(x) for x in results], checks) if checks else results
 

@@ -1,6 +1,7 @@
 """What the tracer assumed of the inputs, as checks that the model makes on each run."""
 
 import ast
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
@@ -71,6 +72,8 @@ def _computed(node: ast.expr, values: Mapping[str, Expr]) -> Expr:
             return tensor(value, {bool: "bool", int: "int64", float: "float64"}[type(value)])
         case ast.Name(name) if name in values:
             return values[name]
+        case ast.Name("inf") | ast.Attribute(_, "inf"):
+            return tensor(math.inf, "float64")
         case ast.IfExp(test, body, orelse):
             return Where()(_computed(test, values), *_promoted([_computed(arm, values) for arm in (body, orelse)]))
     name, arguments = application(node)

@@ -41,7 +41,7 @@ def _countable(x: Expr) -> Expr:
     return x.astype("int64") if x.tensor_type.dtype == "bool" else x
 
 
-def _from_front(indices: Expr) -> Expr:
+def from_front(indices: Expr) -> Expr:
     """For the operators in which a negative index is an error, and does not count from the end."""
     wide = tensor(indices, "int64")
     return dynamic.required(wide, wide >= 0, "the index {} is negative")
@@ -52,18 +52,18 @@ def embedding(
     node: Node, weight: Expr, indices: Expr, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
 ) -> Expr:
     """The last three concern only gradients, of which the row `padding_idx` gets none."""
-    return Take(0, mode="fast")(weight if padding_idx < 0 else Detach(padding_idx)(weight), _from_front(indices))
+    return Take(0, mode="fast")(weight if padding_idx < 0 else Detach(padding_idx)(weight), from_front(indices))
 
 
 @converts("index_select")
 def index_select(node: Node, x: Expr, dim: int, index: Expr) -> Expr:
-    taken = Take(dim, mode="fast")(at_least_vector(x), at_least_vector(_from_front(index)))
+    taken = Take(dim, mode="fast")(at_least_vector(x), at_least_vector(from_front(index)))
     return restored(node, taken)
 
 
 @converts("gather")
 def gather(node: Node, x: Expr, dim: int, index: Expr, sparse_grad: bool) -> Expr:
-    gathered = Gather(dim)(at_least_vector(x), at_least_vector(_from_front(index)))
+    gathered = Gather(dim)(at_least_vector(x), at_least_vector(from_front(index)))
     return restored(node, gathered)
 
 
@@ -153,7 +153,7 @@ def _along(x: Expr, dim: int, index: Expr) -> Indices:
 @converts("index_add index_copy")
 def index_update(node: Node, x: Expr, dim: int, index: Expr, source: Expr, alpha: Value = 1) -> Expr:
     source = source if is_one(alpha) else source * like(alpha, source)
-    indices = _along(x, dim, _from_front(index))
+    indices = _along(x, dim, from_front(index))
     return restored(node, index_put(node, at_least_vector(x), indices, source, node.name == "index_add"))
 
 
@@ -173,7 +173,7 @@ def scatter(
     reduce: str | None = None,
     include_self: bool = True,
 ) -> Expr:
-    x, index = at_least_vector(x), at_least_vector(_from_front(index))
+    x, index = at_least_vector(x), at_least_vector(from_front(index))
     kind = "add" if node.name == "scatter_add" else _REDUCTIONS[reduce] if reduce else "update"
     x = x if kind == "update" else _countable(x)
 
@@ -190,6 +190,19 @@ def scatter(
         divide = binary.Divide if node.dtype in dtypes.FLOATS else binary.FloorDivide
         result = divide()(result, binary.Maximum()(counts, like(1, x)))
     return restored(node, result)
+
+
+@converts("max_unpool2d max_unpool3d")
+def unpool(node: Node, x: Expr, indices: Expr, output_size: Sequence[Value], **window: Sequence[int]) -> Expr:
+    """An index counts through the pixels of its own image, and may not reach into the next."""
+    rank = len(output_size)
+
+    def flat(images: Expr) -> Expr:
+        shape = images.tensor_type.shape
+        return reshape(images, (*shape[:-rank], dims.product(shape[-rank:])))
+
+    blank = spread(like(0, x), node.shape)
+    return reshape(ScatterElements(-1, "update")(flat(blank), flat(from_front(indices)), flat(x)), node.shape)
 
 
 @converts("masked_scatter")
@@ -218,7 +231,7 @@ def embedding_bag(
     (bags, width), count = node.shape, indices.tensor_type.size
     if ANY in (bags, count):
         raise UnsupportedError("its sizes depend on the values of the inputs")
-    rows, starts = node.wide(Take(0, mode="fast")(weight, _from_front(indices))), _from_front(offsets)
+    rows, starts = node.wide(Take(0, mode="fast")(weight, from_front(indices))), from_front(offsets)
     is_first = binary.Equal()(counting(starts.tensor_type.shape[0]), like(0, starts))
     starts = dynamic.required(
         starts, binary.Where()(is_first, starts, like(0, starts)) <= 0, "the first offset is {}, and must be 0"

@@ -7,7 +7,7 @@ from typing import Any
 from baton import dims
 from baton.dims import Size
 from baton.formats.torch.guards import asserting
-from baton.formats.torch.indexing import at_least_vector, restored
+from baton.formats.torch.indexing import at_least_vector, from_front, restored
 from baton.formats.torch.registry import Node, Value, converts, like, number, tensor
 from baton.formats.torch.tensors import at_least, counting, crop
 from baton.ir import Expr, TupleGetItem, const
@@ -39,7 +39,11 @@ def _over(x: Expr, dim: Axes, keepdim: bool) -> tuple[Expr, tuple[int, ...], boo
 
 
 def _not_empty(x: Expr, axes: Sequence[int]) -> Expr:
-    return at_least(x, dims.product(x.tensor_type.shape[axis] for axis in axes), 1)
+    for axis in axes:
+        if (length := x.tensor_type.shape[axis]) is dims.ANY:
+            x = asserting(dynamic.size_of(x, axis) > 0, "an empty tensor has no largest or smallest element")(x)
+        x = at_least(x, length, 1)
+    return x
 
 
 def _ordered(x: Expr) -> Expr:
@@ -124,9 +128,9 @@ def softmax(node: Node, x: Expr, dim: int, half_to_float: bool = False) -> Expr:
     return restored(node, kind(dim)(at_least_vector(tensor(x, node.dtype))))
 
 
-@converts("cumsum cumprod")
+@converts("cumsum cumprod logcumsumexp")
 def running(node: Node, x: Expr, dim: int) -> Expr:
-    kind = scan.CumSum if node.name == "cumsum" else scan.CumProd
+    kind = {"cumsum": scan.CumSum, "cumprod": scan.CumProd, "logcumsumexp": scan.LogCumSumExp}[node.name]
     return restored(node, kind(dim)(at_least_vector(node.wide(tensor(x, node.dtype)))))
 
 
@@ -163,7 +167,7 @@ def top_k(node: Node, x: Expr, k: Size | Expr, dim: int, largest: bool, sorted: 
 def search(
     node: Node, sequence: Expr, self: Value, out_int32: bool, right: bool, side: str | None, sorter: Any
 ) -> Expr:
-    sequence, values = node.promoted(sequence if sorter is None else Gather(-1)(sequence, sorter), self)
+    sequence, values = node.promoted(sequence if sorter is None else Gather(-1)(sequence, from_front(sorter)), self)
     return ordering.SearchSorted(right or side == "right", node.dtype)(sequence, values)
 
 

@@ -19,11 +19,15 @@ Ratio = tuple[Size, Size]  # The denominator is positive.
 Bound = tuple[Size, Size]  # The first is at least the second.
 
 _SCALARS = {"int64": (torch.SymInt, int), "float64": (torch.SymFloat, float)}
-_EXACT = 1 << 10  # A float with a larger denominator is rounded, so that products with it are not those of a fraction.
 
 
 class Inexpressible(Exception):
     """It depends on the contents of tensors, or on how Python rounds its floats."""
+
+
+def is_short(number: float) -> bool:
+    """Whether it has so few bits that products with it are exact."""
+    return number.as_integer_ratio()[1] <= 1 << 10
 
 
 def _whole(ratio: Ratio) -> Size:
@@ -135,7 +139,7 @@ def application(node: ast.expr) -> tuple[str, list[ast.expr]]:
 
 def _ratio(node: ast.expr, names: Mapping[str, Size]) -> Ratio:
     match node:
-        case ast.Constant(int() | float() as value) if value.as_integer_ratio()[1] <= _EXACT:
+        case ast.Constant(int() | float() as value) if is_short(value):
             return value.as_integer_ratio()
         case ast.Name(symbol) if symbol in names:
             return names[symbol], 1
