@@ -16,6 +16,7 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.printers import PythonPrinter
 
+from baton import dims
 from baton.formats.torch.sizes import Sizes
 
 _COMPARISONS = {"__eq__": "==", "__ne__": "!=", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
@@ -73,12 +74,12 @@ def guards(decisions: Sequence[Decision], net: Any, program: Any, examples: tupl
     inputs = [node.meta.get("val") for spec, node in nodes if spec.kind is InputKind.USER_INPUT]
     lengths = [size for x in inputs for size in getattr(x, "shape", [x]) if isinstance(size, torch.SymInt)]
     symbols = {symbol for size in lengths for symbol in size.node.expr.free_symbols}
-    traced = {symbol: int(lengths[0].node.shape_env.size_hint(symbol)) for symbol in symbols}
+    traced = {symbol: int(lengths[0].node.shape_env.backed_var_to_val[symbol]) for symbol in symbols}
 
     def fails_at_one(condition: str, symbol: Any) -> bool:
         sizes = Sizes()
         sizes.names.update({str(each): value for each, value in (traced | {symbol: 1}).items()})
-        return any(isinstance(a - b, int) and a < b for a, b in sizes.bounds(condition) or ())  # type: ignore[operator]
+        return not all(dims.nonnegative(a - b) for a, b in sizes.bounds(condition) or ())
 
     @cache
     def agrees_at_one(symbol: Any) -> bool:

@@ -69,7 +69,7 @@ def _mutates(node: Any) -> bool:
 
 def _assertions(graph: Any) -> list[Any]:
     """Without those about strides, which concern only the tracer's view."""
-    left_out = set()
+    left_out: set[Any] = set()
     for node in graph.nodes:
         if operator_name(node.target) in _ABOUT_MEMORY or not left_out.isdisjoint(node.all_input_nodes):
             left_out.add(node)

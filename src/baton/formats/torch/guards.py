@@ -11,7 +11,7 @@ from typing import Any
 from baton import dims, ir
 from baton.errors import InputError, UnsupportedError
 from baton.formats.torch.registry import tensor
-from baton.formats.torch.sizes import Inexpressible, Sizes, application
+from baton.formats.torch.sizes import Bound, Inexpressible, Sizes, application
 from baton.formats.torch.values import Path
 from baton.ir import Expr, Op
 from baton.ops.annotation import After, StopFusion
@@ -110,7 +110,7 @@ class Guards:
 
     def apply(self, program: Any, guards: Iterable[str]) -> tuple[dict[str, Expr], list[Check]]:
         """The inputs under the conditions that are whole-number arithmetic on sizes, and checks for the others."""
-        bounds, checks = [], []
+        bounds, checks = list[Bound](), list[Check]()
         for name, example in self._examples.items():
             traced = map(self._sizes.size, getattr(example, "shape", ()))
             bounds += zip(traced, self._params[name].tensor_type.shape, strict=True)
@@ -140,7 +140,7 @@ class Guards:
         """A file has the members of a named tuple by their places, and its guards have them by their `fields`."""
 
         def spellings(path: Path) -> set[str]:
-            keys = [[str(key), *(each[key] for each in fields if key in range(len(each)))] for key in path]
+            keys = [[str(key), *(each[int(key)] for each in fields if key in range(len(each)))] for key in path]
             return {_plain("_".join(route)) for route in product(("", "kwargs"), *keys)}
 
         found = [x for name, x in self._examples.items() if _plain(reference[1]) in spellings(self._paths[name])]
@@ -155,7 +155,7 @@ class Guards:
             raise UnsupportedError(f"the program is right only if {guard}, which Baton cannot check") from None
         return asserting(ok, f"the inputs are outside those that the program was exported for: it needs {guard}")
 
-    def _assuming(self, bounds: Iterable[tuple[dims.Size, dims.Size]]) -> dict[str, Expr]:
+    def _assuming(self, bounds: Iterable[Bound]) -> dict[str, Expr]:
         doubtful = [(a, b) for a, b in dict.fromkeys(bounds) if dims.ANY not in (a, b) and not dims.nonnegative(a - b)]
         for a, b in doubtful:
             if not dims.at_least(a, b):
