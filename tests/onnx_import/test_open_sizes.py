@@ -15,7 +15,7 @@ from baton.formats.onnx.export import to_onnx
 from baton.formats.relay_json import load_json, save_json
 from baton.ops.slicing import StridedSlice
 from baton.runtime.artifact import Artifact
-from baton.runtime.model import program_of
+from baton.runtime.model import program_of, time_steps
 
 NUMBERS = {"zero": [0], "one": [1], "two": [2], "five": [5], "back": [-1], "end": [2**63 - 1]}
 N = dims.Symbol("n")
@@ -119,6 +119,11 @@ def test_squeeze_drops_what_is_one_on_each_run(tmp_path):
     model, shapes = model_of(SQUEEZED, ["n", 3, 1, "k"]), [(2, 3, 1, 2), (1, 3, 1, 2), (1, 3, 1, 1), (0, 3, 1, 1)]
     check(model, shapes).save(tmp_path / "model.baton")
     check(model, shapes, baton.load_compiled(tmp_path / "model.baton"))
+
+
+def test_profile_is_of_the_program_that_serves_the_shapes():
+    steps = time_steps(baton.compile(model_of(SQUEEZED, ["n", 3])), {"x": ramp(1, 3)}, 1)
+    assert any("nn.softmax" in step.operators for step, _, _ in steps)
 
 
 def test_squeeze_of_a_loaded_module_follows_the_shapes_that_it_is_compiled_for():

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from baton import dims, files, target
 from baton.dtypes import Array
-from baton.errors import BatonError
+from baton.errors import BatonError, InputError
 from baton.runtime import machine, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.bytecode import Program
@@ -45,7 +45,7 @@ class CompiledModel:
             self._regions = _open(program, self._threads)
             self._main = _main(program, self._regions)
             if program.origin and program.origin.refits:
-                self._main = refitting(self._main, partial(_refitted, program, self._threads))
+                self._main = refitting(self._main, partial(_refitted_run, program, self._threads))
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -125,10 +125,27 @@ def _main(compiled: Compiled, regions: Sequence[Caller]) -> Caller:
     return run
 
 
-def _refitted(compiled: Compiled, threads: int, shapes: Shapes) -> Caller:
+def _refitted(compiled: Compiled, threads: int, shapes: Shapes) -> CompiledModel:
     solve(compiled.inputs, shapes)
     named = {spec.name: shape for spec, shape in zip(compiled.inputs, shapes, strict=True)}
-    return CompiledModel(resolve_name(_REFITTER)(compiled.origin, compiled.target, named), threads)._main
+    return CompiledModel(resolve_name(_REFITTER)(compiled.origin, compiled.target, named), threads)
+
+
+def _refitted_run(compiled: Compiled, threads: int, shapes: Shapes) -> Caller:
+    return _refitted(compiled, threads, shapes)._main
+
+
+def _serving(model: CompiledModel, inputs: Mapping[str, ArrayLike]) -> CompiledModel:
+    """`model`, or what it compiles for these inputs if its own program refuses them."""
+    compiled = model._artifact
+    if not (compiled.origin and compiled.origin.refits) or model._obstacle:
+        return model
+    arrays = gather(compiled.inputs, inputs, model._defaults)
+    try:
+        _main(compiled, model._regions)(arrays)
+    except InputError:
+        return _refitted(compiled, model.threads, tuple(array.shape for array in arrays))
+    return model
 
 
 def _leaves(value: Any) -> Iterator[Array]:
@@ -170,6 +187,7 @@ def time_steps(model: CompiledModel, inputs: Mapping[str, ArrayLike], runs: int)
 
     Both are totals over one run, in which a loop may take a step many times.
     """
+    model = _serving(model, inputs)
     nanoseconds: dict[Region | OffloadedRegion, Array] = {}
     flops: dict[Region | OffloadedRegion, Array] = {}
     ran: set[tuple[Region | OffloadedRegion, int]] = set()
