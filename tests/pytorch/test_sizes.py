@@ -39,6 +39,7 @@ def compiled(function, dim=Dim.AUTO, example=None):
         (lambda x, n: x + 1 if n**0.5 < 4 else x, (15,), (16,)),
         (lambda x, n: (x + round(n / 2), x.new_ones(math.floor(n / 49 * 49)), x + round(n / 3, 1)), (5, 7, 49), ()),
         (lambda x, n: [F.interpolate(x.T[None], None, 0.7, mode) for mode in ("nearest", "linear")], (3, 90, 100), ()),
+        (lambda x, n: F.avg_pool1d(F.interpolate(x.T[None], None, 0.7), 2, 3, 0, True).tril(), (9, 13), ()),
     ],
 )
 def test_each_size_is_right_or_refused(function, right, refused):

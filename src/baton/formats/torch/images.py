@@ -13,7 +13,7 @@ from baton.formats.torch.layers import Ints, per_axis
 from baton.formats.torch.registry import Node, converts, like, number, tensor
 from baton.formats.torch.tensors import Extent, counting, crop, extent
 from baton.ir import Expr, Op
-from baton.ops import binary, resampling, unary
+from baton.ops import binary, dynamic, resampling, unary
 from baton.ops.indexing import Take
 from baton.ops.reduction import Sum
 from baton.ops.resampling import Taps, ramp
@@ -36,6 +36,15 @@ def _batched(node: Node, x: Expr, pool: Callable[[Expr], Expr]) -> Expr:
     for axis in range(-rank, 0):
         result = result if node.shape[axis] is dims.ANY else crop(result, axis, 0, node.shape[axis])
     return result
+
+
+def _whole_windows(x: Expr, pooled: Expr, strides: Ints, padding: Ints) -> Expr:
+    """Drops that last window along the axes whose size is known only as the model runs."""
+    for axis, (step, before) in enumerate(zip(strides, padding, strict=False), -len(strides)):
+        if pooled.tensor_type.shape[axis] is dims.ANY:
+            starts = (dynamic.size_of(x, axis) + (before + step - 1)) / step
+            pooled = Take(axis)(pooled, counting(binary.Minimum()(starts, dynamic.size_of(pooled, axis))))
+    return pooled
 
 
 def _window(node: Node, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints = (1,)) -> dict[str, Ints]:
@@ -66,6 +75,7 @@ def max_pool(
 ) -> list[Expr]:
     rank, window = _rank(node), _window(node, kernel_size, stride, padding, dilation)
     largest = _batched(node, x, lambda x: Op.get(f"nn.max_pool{rank}d").build(x, ceil_mode=ceil_mode, **window))
+    largest = _whole_windows(x, largest, window["strides"], window["padding"]) if ceil_mode else largest
     if 1 not in node.used:
         return [largest]
     taps = [
@@ -88,11 +98,13 @@ def average_pool(
 ) -> Expr:
     rank, window = _rank(node), _window(node, kernel_size, stride, padding)
     build, scale = Op.get(f"nn.avg_pool{rank}d").build, 1.0
+    may_overrun = ceil_mode
     if divisor_override:  # With enough padding every window is whole, so its mean tells its sum.
         after = [pad + (step - 1) * ceil_mode for pad, step in zip(window["padding"], window["strides"], strict=True)]
         window["padding"], ceil_mode, count_include_pad = (*window["padding"], *after), False, True
         scale = math.prod(window["pool_size"]) / divisor_override
     mean = _batched(node, x, lambda x: build(x, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window))
+    mean = _whole_windows(x, mean, window["strides"], window["padding"]) if may_overrun else mean
     return mean if scale == 1 else mean * scale
 
 

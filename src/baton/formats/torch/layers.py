@@ -7,7 +7,7 @@ from typing import Any
 from baton import dims
 from baton.errors import UnsupportedError
 from baton.formats.torch.registry import Node, Value, converts, is_one, like, tensor
-from baton.formats.torch.tensors import spread
+from baton.formats.torch.tensors import diagonals, extent, spread
 from baton.ir import Expr, Op, Tuple, TupleGetItem
 from baton.ops import binary, normalization, reduction, unary
 from baton.ops.attention import Attention
@@ -15,7 +15,6 @@ from baton.ops.base import broadcast
 from baton.ops.convolution import BiasAdd
 from baton.ops.einsum import Einsum
 from baton.ops.matmul import Dense, Matmul, matmul
-from baton.ops.resampling import ramp
 from baton.ops.shape import ExpandDims, Repeat, Squeeze, along, reshape, swap_last_axes
 
 Ints = Sequence[int]
@@ -84,7 +83,7 @@ def attention(
     if scale is None and isinstance(features, int):
         scale = 1 / math.sqrt(max(features, 1))
     if not isinstance(scale, int | float):
-        factor = unary.Rsqrt()(node.wide(features)) if scale is None else node.wide(scale)
+        factor = unary.Rsqrt()(node.wide(extent(query, -1))) if scale is None else node.wide(scale)
         query, scale = like(node.wide(query) * factor, query), 1
     if broadcast(batch, key.tensor_type.shape[:-2]) != node.shape[:-2]:
         query = spread(query, (*node.shape[:-2], queries, features))
@@ -94,7 +93,7 @@ def attention(
         is_truth = attn_mask.tensor_type.dtype == "bool"
         bias = binary.Where()(attn_mask, bias, hidden) if is_truth else like(attn_mask, query)
     if is_causal:
-        earlier = ramp(key.tensor_type.shape[-2], 1, 2, "int64") <= ramp(queries, 0, 2, "int64")
+        earlier = diagonals(extent(query, -2), extent(key, -2)) <= 0
         bias = binary.Where()(earlier, bias, hidden)
     return Attention(scale, zero_rows="" if attn_mask is None else "blind")(query, swap_last_axes(key), value, bias)
 

@@ -304,10 +304,14 @@ def pad_with_copies(node: Node, x: Expr, padding: Sequence[Extent]) -> Expr:
     return pad(node, x, padding, mode="reflect" if node.name.startswith("reflection") else "replicate")
 
 
+def diagonals(rows: Extent, columns: Extent) -> Expr:
+    """For each element of a matrix, how far it lies above the main diagonal."""
+    return ExpandDims(0)(counting(columns)) - ExpandDims(1)(counting(rows))
+
+
 @converts("tril triu")
 def triangle(node: Node, x: Expr, diagonal: Value) -> Expr:
-    *_, rows, columns = x.tensor_type.shape
-    distance, offset = ramp(columns, 1, 2, "int64") - ramp(rows, 0, 2, "int64"), tensor(diagonal, "int64")
+    distance, offset = diagonals(extent(x, -2), extent(x, -1)), tensor(diagonal, "int64")
     return binary.Where()(distance >= offset if node.name == "triu" else distance <= offset, x, like(0, x))
 
 
