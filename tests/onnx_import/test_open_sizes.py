@@ -102,6 +102,13 @@ def test_pool_may_be_wider_than_its_input(pool, monkeypatch):
     check(model_of(f"p = {pool}(x)  y = Shape(p)", [1, 2, "h", "w"]), shapes)
 
 
+@pytest.mark.parametrize("pool", ["MaxPool", "LpPool"])
+def test_empty_batch_may_hold_empty_signals(pool):
+    check(
+        model_of(f"y = {pool}<kernel_shape = [3], strides = [3]>(x)", ["n", 2, "t"]), [(0, 2, 0), (0, 2, 4), (1, 2, 2)]
+    )
+
+
 def test_pool_that_may_overhang_is_stored_exported_and_differentiated():
     module = baton.load(model_of("y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)", [1, 1, "h", "w"]))
     inputs, expected = {"x": ramp(1, 1, 1, 4)}, np.float32([[[[-1, 1]]]])

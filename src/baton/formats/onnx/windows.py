@@ -183,8 +183,11 @@ def _overhang(window: Window, spatial: Sequence[Size], counts: Shape) -> Shape:
     return tuple(dims.maximum(reach - before - size, 0) for reach, before, size in ends)
 
 
-def _whole_means(x: Expr, window: Window, counts: Shape) -> Expr:
+def _whole_means(node: Node, x: Expr, window: Window, counts: Shape) -> Expr:
     """Every tap counts, even one beyond the padding."""
+    for size in x.tensor_type.shape[2:]:
+        if not isinstance(size, int):  # `counts` relies on it, and with more padding the pool itself would not.
+            node.naming.presume(x, size, 1, Presumed.NOT_EMPTY)
     padded = replace(window, padding=(*window.before, *_overhang(window, x.tensor_type.shape[2:], counts)))
     return _pooled("avg_pool{}d", x, padded, counts, count_include_pad=True)
 
@@ -226,13 +229,13 @@ def pool(
     if not dims.is_fixed(x.tensor_type.shape[2:]):  # An empty batch may be one of empty images.
         node.naming.presumed.add(Presumed.NOT_EMPTY)
     if node.op_type == "LpPool":
-        return [lp_norm(x, p, lambda powers: _whole_means(powers, window, counts) * math.prod(window.size))]
+        return [lp_norm(x, p, lambda powers: _whole_means(node, powers, window, counts) * math.prod(window.size))]
     if node.op_type == "MaxPool":
         largest = _pooled("max_pool{}d", x, window, counts)
         return [largest, _places_of(largest, x, window, bool(storage_order))] if any(node.outputs[1:]) else [largest]
     # PyTorch leaves out the taps beyond the padding. It has no dilation, and there ONNX's reference counts them.
     if count_include_pad and ceil_mode and max(window.dilation) > 1:
-        return [_whole_means(x, window, counts)]
+        return [_whole_means(node, x, window, counts)]
     return [_pooled("avg_pool{}d", x, window, counts, count_include_pad=bool(count_include_pad))]
 
 
