@@ -254,3 +254,8 @@ def test_a_bad_value_at_run_time_names_the_cause(function, value, message, compi
     run = baton.compile(module).run if compiled else lambda inputs: interpreter.run(module, inputs)
     with pytest.raises(baton.BatonError, match=message):
         run({"x": X, "s": np.array(value)})
+
+
+def test_an_integer_power_wraps_around_whatever_its_exponent():
+    bases, exponents = np.int64([2, 3, -1, 7]), np.int64([64, 70, 2**40 + 1, 129])
+    check(relay.power, [bases, exponents], bases**exponents)

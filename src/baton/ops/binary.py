@@ -173,13 +173,13 @@ def _is_divisor(size: Size) -> bool:
 
 @operator("power")
 class Power(Binary):
-    """On integers, a negative exponent gives the true result rounded toward zero; one that overflows is unspecified."""
+    """On integers, a negative exponent gives the true result rounded toward zero; one that overflows wraps around."""
 
     def scalar(self, a: loops.Expr, b: loops.Expr) -> loops.Expr:
         if a.dtype in dtypes.FLOATS:
             return loops.apply("pow", a, b)
         result, square = loops.const(1, a.dtype), a
-        for bit in range(6):  # Only 0, 1 and -1 can take a larger exponent without overflowing.
+        for bit in range(8 * dtypes.itemsize(b.dtype)):
             result, square = loops.select(((b >> bit) & 1).equal(1), result * square, result), square * square
         vanishes = (a.equal(0) & b.not_equal(0)) | ((b < 0) & loops.apply("abs", a).not_equal(1))
         return loops.select(vanishes, 0, result)

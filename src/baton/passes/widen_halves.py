@@ -149,7 +149,8 @@ class _Widener:
         if attrs.op.name not in _KEEP_THEIR_TYPES:
             halves = {name: "float32" for name in ("dtype", "out_dtype") if vars(attrs).get(name) in HALVES}
             with suppress(BatonError):  # A user's operator, or a branch, may have fixed types.
-                if (wide := attrs.replace(**halves)(*args)).checked_type == self._wide(type_) and not _is_control(call):
+                wide: Expr = attrs.replace(**halves)(*args)
+                if wide.checked_type == self._wide(type_) and not _is_control(call):
                     return wide
         return self._as_it_is(call, args)
 
