@@ -16,6 +16,7 @@ from baton.ops.unary import Abs, Ceil, Floor, LogicalNot, RoundEven
 
 SHIFTING = ("tf_crop_and_resize", "tf_half_pixel_for_nn")  # These move the pixels even at a scale of 1.
 _TRANSFORMATIONS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+_BY_SCALE_ALONE = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn")
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "by_scale")
 _HALVES_IN_FLOAT32 = 2**23  # From here on, float32 cannot hold the middle of a pixel.
 _NEAR_TIE = 1e-6  # onnxruntime takes a coordinate that is this near to halfway for a tie.
@@ -36,6 +37,7 @@ class Interpolate(Operator):
     exclude_outside: bool = False
     extrapolation_value: float = 0.0
     antialias: bool = False
+    simple: bool = False  # Whether every scale is a whole number, or 1 over a power of 2.
 
     def infer(self, data: TensorType, like: TensorType, scales: TensorType, roi: TensorType) -> TensorType:
         require_choice("mode", self.mode, ["nearest", "linear", "cubic"])
@@ -71,8 +73,12 @@ class Interpolate(Operator):
 
     def _nearest(self, narrow: Expr, wide: Expr, longest: Size, scale: Expr) -> Expr:
         """Rounding can decide the pixel, so it goes by the float32 coordinates, as in onnxruntime, where they can."""
-        is_short = scalar(longest, wide) < _HALVES_IN_FLOAT32
-        x, slack = Where()(is_short, cast_to(narrow, wide), wide), masked(LogicalNot()(is_short), scalar(SLACK, wide))
+        if self.simple and self.transformation in _BY_SCALE_ALONE:  # Ties are exact in either type.
+            x, slack = wide, scalar(0, wide)
+        else:
+            is_short = scalar(longest, wide) < _HALVES_IN_FLOAT32
+            x = Where()(is_short, cast_to(narrow, wide), wide)
+            slack = masked(LogicalNot()(is_short), scalar(SLACK, wide))
         down, up = Floor()(x + slack), Ceil()(x - slack)
         return {
             "floor": down,

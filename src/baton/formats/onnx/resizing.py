@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baton import dims
-from baton.dims import Size
+from baton.dims import ANY, Size
 from baton.errors import OpError
 from baton.formats.onnx.registry import Ints, Node, converts, like
 from baton.ir import Expr, const
@@ -21,6 +21,7 @@ from baton.ops.slicing import stack
 
 _WHOLE_IN_FLOAT32 = 2**24
 _TRIED_SIZES = 2**20
+_TRIED_MULTIPLES = 32
 
 
 class _Change(NamedTuple):
@@ -29,6 +30,7 @@ class _Change(NamedTuple):
     size: Size | Expr
     scale: Expr  # A float64.
     is_kept: bool = False
+    is_simple: bool = False  # Whether the scale is a whole number, or 1 over a power of 2.
 
 
 def _ratio(scale: float) -> Fraction:
@@ -37,6 +39,16 @@ def _ratio(scale: float) -> Fraction:
         raise OpError(f"a scale is {scale}, and must be positive")
     simple = Fraction(scale).limit_denominator(4096)
     return simple if np.float32(float(simple)) == scale else Fraction(scale)
+
+
+def _is_simple(ratio: Fraction) -> bool:
+    return ratio.denominator == 1 or (ratio.numerator == 1 and ratio.denominator.bit_count() == 1)
+
+
+def _is_simple_step(old: Size, new: Size | Expr) -> bool:
+    if isinstance(new, Expr) or ANY in (old, new):
+        return False
+    return any(new == old * n or (n.bit_count() == 1 and old == new * n) for n in range(1, _TRIED_MULTIPLES + 1))
 
 
 def _scaled(old: Size, scale: np.float32) -> Size | None:
@@ -62,7 +74,7 @@ def _by_scales(node: Node, x: Expr, axes: Ints, scales: Expr) -> list[_Change]:
             changes.append(_Change(size.astype("int64"), entry(scales, i).astype("float64")))
         else:
             ratio = _ratio(float(known[i]))
-            changes.append(_Change(new, const(float(ratio), "float64"), ratio == 1))
+            changes.append(_Change(new, const(float(ratio), "float64"), ratio == 1, _is_simple(ratio)))
     return changes
 
 
@@ -74,7 +86,8 @@ def _by_sizes(node: Node, x: Expr, axes: Ints, sizes: Expr, policy: str) -> list
     if policy == "stretch":
         kept = [x.tensor_type.shape[axis] for axis in axes]
         news = node.entries(sizes, "sizes")
-        return [_Change(new, s, new == old) for new, s, old in zip(news, scales, kept, strict=True)]
+        steps = zip(kept, news, scales, strict=True)
+        return [_Change(new, s, new == old, _is_simple_step(old, new)) for old, new, s in steps]
     scale = reduce(Minimum() if policy == "not_larger" else Maximum(), scales)
     products = [scale.astype("float32") * old.astype("float32") for old in olds]  # As in onnxruntime.
     news = node.entries(stack([(product.astype("float64") + 0.5).astype("int64") for product in products]), "sizes")
@@ -87,7 +100,8 @@ def _interpolated(x: Expr, axes: Ints, changes: list[_Change], roi: Expr | None 
     if not moved:
         return x
     size, scales = shaped([changes[i].size for i in moved]), stack([changes[i].scale for i in moved])
-    return Interpolate(tuple(axes[i] for i in moved), **how)(x, size, scales, stack(box).astype("float64"))
+    interpolate = Interpolate(tuple(axes[i] for i in moved), simple=all(changes[i].is_simple for i in moved), **how)
+    return interpolate(x, size, scales, stack(box).astype("float64"))
 
 
 @converts("Upsample")
