@@ -16,6 +16,7 @@ from baton.ir.diagnostics import type_error
 from baton.ops.base import Gradients, cast_to, fields_of
 from baton.ops.dynamic import Dynamic
 from baton.ops.like import CollapseSumLike, ZerosLike
+from baton.ops.precision import ImplicitCast
 from baton.ops.recurrence import Recurrence
 
 REGISTERED = "FPrimalGradient"  # The attribute of an operator that holds a user's gradient for it.
@@ -59,6 +60,7 @@ class Trace:
             result = split(call)
             is_active = real_leaves(result) and not self.active.isdisjoint(leaves(args))
             by_parts = is_active and not call.attrs.op.has_attr(REGISTERED) and not _has_open_sizes(call)
+            by_parts = by_parts and not isinstance(call.attrs, ImplicitCast)  # It expands to a cast that rounds.
             parts = call.attrs.decompose(*call.args) if by_parts else None
         if parts is not None:
             result = yield self._value(parts)

@@ -29,6 +29,8 @@ from baton.runtime.ndarray import NDArray, cpu
 if TYPE_CHECKING:
     from baton.ir.operator import Attrs, Fusion
 
+_ARITHMETIC = ("add", "subtract", "multiply", "divide")
+
 
 class Expr(Program):
     span: Span | None
@@ -98,9 +100,11 @@ class Expr(Program):
     def _binary(self, name: str, other: Expr | float, *, reflected: bool = False) -> Expr:
         if isinstance(other, int | float | np.number):
             dtype = self.known_type.dtype if isinstance(self.known_type, TensorType) else None
-            with np.errstate(invalid="ignore"):
+            with np.errstate(invalid="ignore", over="ignore"):
                 number, other = other, const(other, dtype)
-            if dtype and dtype not in dtypes.FLOATS and other.value.item() != number:
+            if dtype in dtypes.HALVES and name in _ARITHMETIC and float(other.value) != number:
+                other = Op.get("baton.implicit_cast").build(const(number, "float32"), dtype=dtype)  # Keeps its digits.
+            elif dtype and dtype not in dtypes.FLOATS and other.value.item() != number:
                 raise TypeCheckError(f"{name}: the tensor is {dtype}, which cannot hold {number}; cast it first")
         return Op.get(name).build(*((other, self) if reflected else (self, other)))
 

@@ -9,7 +9,7 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Op, TensorType, operator
-from baton.ops.base import as_tuple, type_of
+from baton.ops.base import as_tuple, as_type, type_of
 from baton.ops.binary import Minimum, masked
 from baton.ops.creation import Iota, size_value
 from baton.ops.indexing import Take
@@ -106,7 +106,7 @@ class AdaptivePool(Pooling):
             stop = ((number + 1) * size_value(size) + size_value(count - 1)) / size_value(count)
             places = start + Iota(dims.ceildiv(size - 1, count) + 1)()
             seen = Take(axis)(data, Minimum()(places, stop - 1))
-            shares = masked(places < stop, 1 / (stop - start).astype(type_.dtype))
+            shares = masked(places < stop, 1 / as_type(stop - start, type_.dtype))
             weighted = seen * ExpandDims(2, type_.rank - 1 - axis)(shares)
             data = Max((axis + 1,))(seen) if self.kind == "max" else Sum((axis + 1,))(weighted)
         return data

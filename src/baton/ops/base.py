@@ -99,8 +99,10 @@ def build(name: str, *args: Any, **attributes: Any) -> Expr:
 
 
 def as_type(value: Expr, dtype: str) -> Expr:
-    """A cast, unless `value` has that element type already."""
-    return value if value.tensor_type.dtype == dtype else value.astype(dtype)
+    """`value` with that element type. Half precision need not round it: for a cast of the model's own, use `astype`."""
+    if value.tensor_type.dtype == dtype:
+        return value
+    return build("baton.implicit_cast", value, dtype=dtype) if dtype in dtypes.HALVES else value.astype(dtype)
 
 
 def cast_to(value: Expr, like: Expr) -> Expr:

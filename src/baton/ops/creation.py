@@ -12,6 +12,7 @@ from baton.ir import Constant, Expr, Fusion, TensorType, Tuple, TupleType, const
 from baton.ops.base import (
     Operator,
     as_tuple,
+    as_type,
     common_dtype,
     fields_of,
     replaced,
@@ -119,7 +120,7 @@ def from_sizes(values: Array, dtype: str) -> Expr:
 def size_value(size: Size, dtype: str = "int64") -> Expr:
     """A size, which may be symbolic, as a scalar."""
     value = from_sizes(np.array(size, object), "int64")
-    return value if dtype == "int64" else value.astype(dtype)
+    return as_type(value, dtype)
 
 
 @operator("shape_of", Fusion.OPAQUE)

@@ -3,7 +3,7 @@
 from baton import dims, dtypes
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Operator, common_dtype, require_rank, require_shape
+from baton.ops.base import Operator, as_type, common_dtype, require_rank, require_shape
 from baton.ops.binary import NotEqual, Where
 from baton.ops.indexing import Gather, Take
 from baton.ops.reduction import Mean, Sum
@@ -29,7 +29,7 @@ class CrossEntropyWithLogits(Operator):
 
     def expand(self, predictions: Expr, targets: Expr) -> Expr:
         rows = Sum((1,))(self.logarithms(_widened(predictions)) * _widened(targets))
-        return (-Mean()(rows)).astype(predictions.tensor_type.dtype)
+        return as_type(-Mean()(rows), predictions.tensor_type.dtype)
 
 
 @operator("nn.cross_entropy", Fusion.OPAQUE)
@@ -73,5 +73,5 @@ class NllLoss(Operator):
         weight = Where()(counts, _widened(Take(0, mode="fast")(weights, classes)), zero)
         losses = Where()(counts, -_widened(chosen) * weight, zero)
         if self.reduction == "none":
-            return losses.astype(dtype)
-        return (Sum()(losses) if self.reduction == "sum" else Sum()(losses) / Sum()(weight)).astype(dtype)
+            return as_type(losses, dtype)
+        return as_type(Sum()(losses) if self.reduction == "sum" else Sum()(losses) / Sum()(weight), dtype)

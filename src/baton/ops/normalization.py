@@ -14,6 +14,7 @@ from baton.ops.base import (
     Gradients,
     Operator,
     as_tuple,
+    as_type,
     axes_of,
     axis_of,
     common_dtype,
@@ -53,7 +54,7 @@ class Normalization(Operator):
         dtype, mean = data.tensor_type.dtype, Mean(tuple(axes), keepdims=True)
         wide = data.astype(dtypes.accumulator(dtype))
         centered = wide - mean(wide)
-        return (centered * Rsqrt()(mean(centered * centered) + self.epsilon)).astype(dtype)
+        return as_type(centered * Rsqrt()(mean(centered * centered) + self.epsilon), dtype)
 
     def rescaled(self, data: Expr, gamma: Expr, beta: Expr) -> Expr:
         result = data * along(gamma, self.axis, data) if self.scale else data
@@ -239,7 +240,7 @@ class L2Normalize(Operator):
         dtype = data.tensor_type.dtype
         wide = data.astype(dtypes.accumulator(dtype))
         total = Sum(self.axis or None, keepdims=True)(wide * wide)
-        return (wide / Sqrt()(Maximum()(total, const(self.eps, wide.tensor_type.dtype)))).astype(dtype)
+        return as_type(wide / Sqrt()(Maximum()(total, const(self.eps, wide.tensor_type.dtype))), dtype)
 
     def relaid(self, move: Relayout) -> Self:
         return self.replace(axis=move.axes(self.axis)) if self.axis else self

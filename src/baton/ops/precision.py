@@ -1,13 +1,12 @@
 """Changes of precision that a model did not ask for."""
 
-from baton import ir
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator
+from baton.ops.base import Gradients, Operator
 
 
 @operator("baton.implicit_cast", Fusion.ELEMWISE)
 class ImplicitCast(Operator):
-    """A cast between floats that is there to give a value its type. Unlike `cast`, it need not round."""
+    """A cast to a float that is there to give a value its type. Unlike `cast`, it need not round."""
 
     dtype: str
 
@@ -15,4 +14,7 @@ class ImplicitCast(Operator):
         return TensorType(data.shape, self.dtype)
 
     def expand(self, data: Expr) -> Expr:
-        return ir.Op.get("cast").build(data, dtype=self.dtype)
+        return data.astype(self.dtype)
+
+    def gradient(self, data: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        return [grad]

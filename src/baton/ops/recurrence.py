@@ -11,7 +11,7 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import InputError, OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Operator, common_dtype, require_choice, require_rank, require_shape
+from baton.ops.base import Operator, as_type, common_dtype, require_choice, require_rank, require_shape
 from baton.ops.creation import size_value
 from baton.ops.matmul import matmul
 from baton.ops.packed import unpack
@@ -247,4 +247,4 @@ def recurrent_layer(
         BroadcastTo((batch,))(size_value(steps)) if lengths is None else lengths,
     )
     last = [reshape(crop(result, 0, steps + i, steps + i + 1), (directions, batch, hidden)) for i in range(kind.states)]
-    return [value if wide == dtype else value.astype(dtype) for value in (crop(result, 0, 0, steps), *last)]
+    return [as_type(value, dtype) for value in (crop(result, 0, 0, steps), *last)]

@@ -17,6 +17,7 @@ from baton.ops.base import (
     Gradients,
     Operator,
     as_tuple,
+    as_type,
     axes_of,
     common_dtype,
     require_positions,
@@ -137,7 +138,7 @@ class Mean(Reduction):
 
     def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
         shape, dtype = x.tensor_type.shape, x.tensor_type.dtype
-        share = (1 / size_value(self.count(shape), "float64")).astype(dtype)
+        share = as_type(1 / size_value(self.count(shape), "float64"), dtype)
         return [BroadcastTo(shape)(self.kept(grad, x) * share)]
 
 
@@ -164,9 +165,9 @@ class Variance(Operator):
         wide = dtypes.accumulator(dtype) if dtype in dtypes.FLOATS else "int64"
         deviation = data.astype(wide) - mean.astype(wide)
         if not self.unbiased:
-            return Mean.adopt(self)(deviation * deviation).astype(dtype)
+            return as_type(Mean.adopt(self)(deviation * deviation), dtype)
         total = Sum.adopt(self)
-        return (total(deviation * deviation) / size_value(total.count(data.tensor_type.shape) - 1, wide)).astype(dtype)
+        return as_type(total(deviation * deviation) / size_value(total.count(data.tensor_type.shape) - 1, wide), dtype)
 
     def relaid(self, move: Relayout) -> Self | None:
         mean = Mean.adopt(self).relaid(move)

@@ -13,7 +13,7 @@ from baton.dims import Shape, Size
 from baton.dtypes import Array
 from baton.errors import InputError, OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, const, operator
-from baton.ops.base import Operator, as_tuple, common_dtype, require_choice, require_shape, type_of, widened
+from baton.ops.base import Operator, as_tuple, as_type, common_dtype, require_choice, require_shape, type_of, widened
 from baton.ops.binary import Equal, LogicalAnd, Maximum, Minimum, Where, masked
 from baton.ops.dynamic import positions, shaped
 from baton.ops.indexing import AdvIndex, Take
@@ -133,7 +133,7 @@ class RegionPooling(Operator):
         weights, used, whole = (
             (ExpandDims(4, 4)(a), ExpandDims(7)(ExpandDims(1, 3)(b))) for a, b in zip(down[1:], across[1:], strict=True)
         )
-        terms = pixels * (weights[0] * weights[1]).astype(type_.dtype)
+        terms = pixels * as_type(weights[0] * weights[1], type_.dtype)
         return self.combined(terms, LogicalAnd()(*used), LogicalAnd()(*whole))
 
 

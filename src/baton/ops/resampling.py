@@ -20,6 +20,7 @@ from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import (
     Gradients,
     Operator,
+    as_type,
     axes_of,
     broadcast,
     cast_to,
@@ -238,7 +239,7 @@ def narrowed(value: Expr, dtype: str) -> Expr:
         value = value * (1 + 8 * float(np.finfo(floats).eps))
         limit = dtypes.to_numpy(floats).type(dtypes.highest(dtype) + 1)
         value = _limited(value, dtypes.lowest(dtype), float(np.nextafter(limit, limit * 0)))
-    return value.astype(dtype)
+    return as_type(value, dtype)
 
 
 def extrapolated(value: Expr, axes: Sequence[int], outside: Sequence[Expr], fill: float) -> Expr:

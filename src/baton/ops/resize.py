@@ -10,7 +10,7 @@ from baton.dims import ANY, Shape, Size
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops import resampling
-from baton.ops.base import AnyLayout, Operator, as_tuple, require_choice
+from baton.ops.base import AnyLayout, Operator, as_tuple, as_type, require_choice
 from baton.ops.binary import Where
 from baton.ops.resampling import SLACK, Taps, blend, image_axes, ramp, resized, scalar
 from baton.ops.unary import Floor
@@ -137,7 +137,7 @@ class Resize(Resizing, AnyLayout):
                 axes[i]: self._taps(coordinates(i, n, len(group)), olds[i], type_.dtype) for n, i in enumerate(group)
             }
             data = blend(data, taps)
-        result = data.astype(dtype) if one_tap else resampling.narrowed(data, dtype)
+        result = as_type(data, dtype) if one_tap else resampling.narrowed(data, dtype)
         outside = [resampling.beyond(coordinates(i, i, self.rank), olds[i]) for i in changed if self._crops]
         return resampling.extrapolated(result, axes, outside, self.extrapolation_value)
 

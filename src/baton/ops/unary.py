@@ -10,13 +10,13 @@ from baton.dims import Size
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, TensorType, const, operator
-from baton.ops.base import Gradients, build
+from baton.ops.base import Gradients, as_type, build
 from baton.ops.elementwise import Elementwise, Unary
 
 
 def computed_in(dtype: str, function: Elementwise, *args: Expr) -> Expr:
     """`function` of the arguments converted to `dtype`, converted back."""
-    return function(*(arg.astype(dtype) for arg in args)).astype(args[0].tensor_type.dtype)
+    return as_type(function(*(arg.astype(dtype) for arg in args)), args[0].tensor_type.dtype)
 
 
 class FloatFunction(Unary):

@@ -7,7 +7,16 @@ from baton.dims import Shape, Size
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops import resampling
-from baton.ops.base import NUMBERS, Operator, as_tuple, common_dtype, require_choice, require_rank, require_shape
+from baton.ops.base import (
+    NUMBERS,
+    Operator,
+    as_tuple,
+    as_type,
+    common_dtype,
+    require_choice,
+    require_rank,
+    require_shape,
+)
 from baton.ops.binary import FloorMod, Minimum
 from baton.ops.convolution import Conv2D
 from baton.ops.creation import Iota
@@ -93,7 +102,7 @@ class AffineGrid(Operator):
             steps = ramp(size, axis, rank)
             line = (2 * steps - scalar(size - 1, steps)) / scalar(dims.maximum(size - 1, 1), steps)
             total = total + _component(data, 2, rank - 1 - axis, shape, dtype) * line.astype(dtype)
-        return total.astype(type_.dtype)
+        return as_type(total, type_.dtype)
 
 
 @operator("image.grid_sample", Fusion.INJECTIVE)

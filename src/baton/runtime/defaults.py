@@ -19,7 +19,7 @@ from baton.runtime.inputs import as_array, gather, solve
 from baton.runtime.storage import Compiled
 
 Run = Callable[[Mapping[str, ArrayLike]], dict[str, Array]]
-_Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+_Shapes = tuple[tuple[str, dims.Shape], ...]
 _Values = tuple[tuple[str, np.dtype, tuple[int, ...], bytes], ...]
 
 _COMPILER = "baton.compiler.defaults:compile_replacing"  # Imported when a default is first replaced.

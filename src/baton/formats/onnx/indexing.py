@@ -41,7 +41,7 @@ def _scattered(write: Callable[[str, Expr, Expr], Expr], x: Expr, updates: Expr,
         wide, one = "float64" if dtype in dtypes.FLOATS else "uint64" if dtype == "uint64" else "int64", const(1)
         counts = write("add", broadcast_like(one, x), broadcast_like(one, updates)).astype(wide)
         totals = write("add", x.astype(wide), updates.astype(wide))
-        return (totals / counts if dtype in dtypes.FLOATS else binary.FloorDivide()(totals, counts)).astype(dtype)
+        return as_type(totals / counts if dtype in dtypes.FLOATS else binary.FloorDivide()(totals, counts), dtype)
     if dtype == "bool":
         logical = {"add": "max", "mul": "min"}.get(reduction, reduction)
         return write(logical, x.astype("uint8"), updates.astype("uint8")).astype(dtype)

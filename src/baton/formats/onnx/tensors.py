@@ -17,7 +17,7 @@ from baton.formats.onnx.registry import Ints, Node, as_scalar, converts, like
 from baton.formats.onnx.values import Value
 from baton.ir import Constant, Expr, TupleGetItem, const
 from baton.ops import indexing, padding, slicing
-from baton.ops.base import axes_of, axis_of, broadcast, replaced
+from baton.ops.base import as_type, axes_of, axis_of, broadcast, replaced
 from baton.ops.binary import Equal, LogicalAnd, LogicalOr, Maximum, Where
 from baton.ops.creation import Iota, from_sizes, size_value
 from baton.ops.dynamic_shape import Arange
@@ -73,7 +73,7 @@ def range_(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
         if step == 0:
             raise OpError("delta is 0")
         length = dims.maximum(dims.ceildiv(last - first if step > 0 else first - last, abs(step)), 0)
-    return reshape(start, ()) + Iota(length)().astype(dtype) * reshape(delta, ())
+    return reshape(start, ()) + as_type(Iota(length)(), dtype) * reshape(delta, ())
 
 
 @converts("Identity", containers=True)

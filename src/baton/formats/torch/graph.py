@@ -25,6 +25,7 @@ from baton.formats.torch.sizes import Sizes, is_short
 from baton.formats.torch.values import to_array
 from baton.ir import Expr, TensorType
 from baton.ops.assumption import Assume
+from baton.ops.base import as_type
 from baton.ops.binary import Equal
 from baton.ops.shape import reshape
 
@@ -33,6 +34,7 @@ CustomConverters = Mapping[str, Callable[[list[Any], list[str]], Any]]
 
 _COND, _WHILE = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 _ASSERTIONS = ("_assert_async", "_assert_scalar")
+_CASTS = ("_to_copy", "to", "type_as", "convert_element_type", "copy", "copy_")
 _ABOUT_MEMORY = ("sym_stride", "sym_storage_offset")
 # PyTorch can express these with core operators, and does so only if asked.
 _ALSO_DECOMPOSED = (
@@ -184,6 +186,8 @@ class Importer:
         types = list(map(self._sizes.type_of, example if is_several else [example]))
         if node.target in (_COND, _WHILE):
             results: Any = (self._branch if node.target is _COND else self._loop)(types, *arguments.values())
+        elif _is_cast_within_operator(node):
+            results = value(node.args[0])
         elif custom := self._custom.get(_full_name(node.target)):
             kinds = [type_.dtype if (type_ := self._sizes.type_of(_example(x))) else "" for x in given.values()]
             results = custom(list(arguments.values()), kinds)
@@ -220,6 +224,16 @@ class Importer:
         return _fields(whole, types)
 
 
+def _is_cast_within_operator(node: Any) -> bool:
+    """PyTorch's decompositions widen half precision and round their result, which the module did not ask for."""
+    if operator_name(node.target) not in ("_to_copy", "to", "type_as", "prims::convert_element_type"):
+        return False
+    source, earlier = node, node.meta.get("from_node")
+    while earlier and str(earlier[0].target).startswith("aten."):
+        source, earlier = earlier[0], earlier[0].from_node
+    return str(source.target).split(".")[1] not in _CASTS
+
+
 def _truth(condition: Any) -> Expr:
     return reshape(tensor(condition, "bool"), ())
 
@@ -233,7 +247,7 @@ def _fitted(result: Any, expected: TensorType | None) -> Any:
     """`result` with the type that PyTorch gives it. Symbolic sizes take PyTorch's spelling, which later nodes use."""
     if expected is None:
         return result
-    result = tensor(result, expected.dtype)
+    result = (as_type if isinstance(result, Expr) else tensor)(result, expected.dtype)
     shape = result.tensor_type.shape
     if len(shape) != expected.rank or not all(map(dims.same, shape, expected.shape)):
         raise UnsupportedError(

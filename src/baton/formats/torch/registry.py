@@ -20,7 +20,6 @@ from baton.dims import Shape, Size
 from baton.errors import UnsupportedError
 from baton.formats.torch.values import element_type
 from baton.ir import Constant, Expr, TensorType
-from baton.ops.base import as_type
 from baton.ops.creation import size_value
 
 Value = Expr | Size | float  # A number that depends on the contents of tensors is an `Expr` of rank 0.
@@ -116,8 +115,9 @@ def _stand_in(example: Any) -> Any:
 
 
 def tensor(value: Value, dtype: str) -> Expr:
+    """An operand, converted as PyTorch converts it: to half precision by rounding."""
     if isinstance(value, Expr):
-        return as_type(value, dtype)
+        return value if value.tensor_type.dtype == dtype else value.astype(dtype)
     if isinstance(value, dims.Dim):
         return size_value(value, dtype)
     with np.errstate(all="ignore"):  # Whole numbers wrap around, as in PyTorch.

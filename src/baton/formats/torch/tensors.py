@@ -26,8 +26,8 @@ _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge",
 
 
 @converts("alias clone contiguous lift_fresh lift_fresh_copy _to_copy to prims::convert_element_type")
-def identity(node: Node, x: Expr) -> Expr:
-    return x
+def converted(node: Node, x: Expr) -> Expr:
+    return tensor(x, node.dtype)
 
 
 @converts("detach")
@@ -37,7 +37,7 @@ def detach(node: Node, x: Expr) -> Expr:
 
 @converts("type_as")
 def type_as(node: Node, x: Expr, other: Expr) -> Expr:
-    return x
+    return like(x, other)
 
 
 @converts("view.dtype")

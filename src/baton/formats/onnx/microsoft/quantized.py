@@ -14,7 +14,7 @@ from baton.formats.onnx.microsoft.normalization import embed_layer_normalization
 from baton.formats.onnx.reductions import softmax, softmax_over_trailing_axes
 from baton.formats.onnx.registry import Ints, Node, converts
 from baton.ir import Expr, const
-from baton.ops.base import require_rank
+from baton.ops.base import as_type, require_rank
 from baton.ops.binary import Where
 from baton.ops.shape import reshape, swap_last_axes, transpose
 from baton.ops.slicing import concatenate
@@ -168,7 +168,7 @@ def mat_mul_integer_to_float(
 ) -> Expr:
     sums = standard.mat_mul_integer(node, a, b, a_zero, b_zero)
     factor = reshape(a_scale, ()) * b_scale if a_scale.tensor_type.size == 1 else a_scale * b_scale
-    return biased((sums.astype("float32") * factor.astype("float32")).astype(factor.tensor_type.dtype), bias)
+    return biased(as_type(sums.astype("float32") * factor.astype("float32"), factor.tensor_type.dtype), bias)
 
 
 @converts("DynamicQuantizeMatMul", domain=DOMAIN)
