@@ -39,9 +39,7 @@ InputShapes = Annotated[
 ]
 Fill = Annotated[FillMode | None, typer.Option("--fill-mode", help="Make up the inputs that are not given.")]
 Threads = Annotated[int | None, typer.Option("--threads", min=1, max=1024, help="By default, every available core.")]
-Exact = Annotated[
-    bool, typer.Option("--exact", help="Rule out Winograd's and Strassen's algorithms, which round differently.")
-]
+Exact = Annotated[bool, typer.Option("--exact", help="Round as the plain sum does: rule out Winograd's algorithms.")]
 Target = Annotated[
     str, typer.Option("--target", help='"llvm" for this machine, with -mcpu= or -mtriple= for another; or "c".')
 ]

@@ -63,8 +63,7 @@ def compile(
 
     `target` is "llvm" for this machine, with `-mcpu=`, `-mattr=` or `-mtriple=` for another. `threads` defaults to all
     the cores that the process may use. `shapes` fixes the shapes of inputs; sizes that stay symbolic are settled on
-    each run. `exact` rules out Winograd convolution, Winograd's inner product and Strassen's scheme. They round
-    differently from the plain sum, can turn an infinity into NaN, and the first can spread it to neighbouring pixels.
+    each run. `exact` rounds as the plain sum does, by ruling out Winograd convolution and Winograd's inner product.
     `params` holds the weights that the model takes as inputs, as a dict or as the path of a file.
     `signature` names the function of a TFLite model to take in place of "serving_default".
     `calibration` is what `baton.calibrate` gave for a partitioned module; each back end gets its subgraphs' part.

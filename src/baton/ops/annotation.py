@@ -7,6 +7,7 @@ import numpy as np
 
 from baton import loops
 from baton.dtypes import Array
+from baton.errors import UnsupportedError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, const, operator
 from baton.ops.base import Gradients, Operator, broadcast, fields_of, require_shape
 from baton.ops.binary import NotEqual, masked
@@ -75,11 +76,14 @@ class After(Elementwise):
 
 @operator("baton.detach")
 class Detach(Annotation):
-    """No gradient reaches `data`, or with `row`, that one of its rows."""
+    """No gradient reaches `data`, or with `row`, that one of its rows. With an `obstacle`, to need one is an error."""
 
     row: int | None = None
+    obstacle: str | None = None
 
     def gradient(self, data: Expr, *, out: Expr, grad: Expr) -> Gradients:
+        if self.obstacle:
+            raise UnsupportedError(f"no gradient can pass here, since {self.obstacle}")
         return [None if self.row is None else masked(NotEqual()(positions(data, 0), const(self.row, "int64")), grad)]
 
 

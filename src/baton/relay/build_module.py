@@ -10,8 +10,10 @@ from baton.relay.backend import options, targets
 from baton.relay.backend.aot import AOTExecutorFactoryModule
 from baton.relay.backend.binding import bind_params_by_name
 from baton.relay.backend.executors import Executor, GraphExecutor, executor_for
+from baton.relay.backend.frozen import digests
 from baton.relay.backend.graph_executor import GraphExecutorFactoryModule
 from baton.relay.backend.preparation import as_module, compile_graph, prepare
+from baton.runtime.model import note_frozen
 from baton.runtime.ndarray import Device, NDArray
 
 __all__ = ["GraphExecutor", "bind_params_by_name", "build", "build_config", "create_executor", "optimize"]
@@ -39,11 +41,15 @@ def build(
     if workspace_memory_pools or constant_memory_pools:
         raise UnsupportedError("Baton plans its own memory, and does not take memory pools")
     module = as_module(mod if ir_mod is None else ir_mod)
-    module["main"] = bind_params_by_name(module["main"], params or {})
+    main = bind_params_by_name(module["main"], params or {})
+    frozen, module["main"] = digests(module, params), main
     if executor.name == "aot":
         runtime = runtime if isinstance(runtime, options.Runtime) else options.Runtime(runtime)
-        return AOTExecutorFactoryModule(module, targets.describe(target), executor, runtime, mod_name or "default")
-    return GraphExecutorFactoryModule(module, targets.describe(target), compile_graph(module, target), mod_name)
+        return AOTExecutorFactoryModule(
+            module, targets.describe(target), executor, runtime, mod_name or "default", frozen
+        )
+    model = note_frozen(compile_graph(module, target), frozen)
+    return GraphExecutorFactoryModule(module, targets.describe(target), model, mod_name)
 
 
 def optimize(

@@ -1,6 +1,7 @@
 """One compiled graph of operators, as data."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from baton import dims, files
@@ -57,6 +58,7 @@ class Artifact:
     linked_weight_bytes: int = 0  # Those that are inside the `objects`, as they are for the target "c".
     origin: Origin | None = None
     defaults: tuple[str, ...] = ()  # The inputs that were compiled as constants, since they have a default value.
+    frozen: Mapping[str, str] = field(default_factory=dict)  # A digest of each parameter that Relay's `params` bound.
 
     @property
     def weight_bytes(self) -> int:

@@ -21,7 +21,7 @@ A routine starts with its arguments in the first registers, followed by its own 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -82,6 +82,7 @@ class Program:
     unbound: tuple[TensorSpec, ...] = ()  # The arrays that `unbind` took out.
     origin: Origin | None = None
     defaults: tuple[str, ...] = ()  # As in an `Artifact`.
+    frozen: Mapping[str, str] = field(default_factory=dict)  # Likewise.
 
     @property
     def artifacts(self) -> list[Artifact]:

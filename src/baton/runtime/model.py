@@ -3,6 +3,7 @@
 import io
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pkgutil import resolve_name
 from typing import Any
@@ -175,6 +176,12 @@ def load_compiled(path: files.PathLike, threads: int | None = None) -> CompiledM
 def program_of(model: CompiledModel) -> Compiled:
     """What the compiler made. This is not a method, since those are public."""
     return model._artifact
+
+
+def note_frozen(model: CompiledModel, frozen: Mapping[str, str]) -> CompiledModel:
+    """Have a model that was just compiled keep, and save, the digests of its bound parameters."""
+    model._artifact = replace(model._artifact, frozen=frozen)
+    return model
 
 
 def unchecked_run(model: CompiledModel) -> Caller:

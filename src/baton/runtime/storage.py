@@ -37,7 +37,8 @@ def dump(compiled: Compiled, file: BinaryIO) -> None:
     else:
         version, description = container.PARTITIONED if compiled.subgraphs else container.PROGRAM, _describe(compiled)
         code, weights = b"".join(unit for region in compiled.regions for unit in _code(region)), list(_padded(compiled))
-    description |= {"defaults": compiled.defaults, **origin.describe(compiled.origin, len(code))}
+    description |= {"defaults": compiled.defaults, "frozen": dict(compiled.frozen)}
+    description |= origin.describe(compiled.origin, len(code))
     container.write(file, version, description, code + (compiled.origin.onnx if compiled.origin else b""), weights)
 
 
@@ -57,8 +58,8 @@ def load(file: BinaryIO, path: files.PathLike) -> Compiled:
     with container.interpreting(path):
         description, is_graph = contents.description, contents.version == container.GRAPH
         compiled = artifact.assemble(description, contents.code, contents.weights) if is_graph else _assemble(contents)
-        defaults = tuple(description.get("defaults", ()))
-        return replace(compiled, origin=origin.read(description, contents.code), defaults=defaults)
+        defaults, frozen = tuple(description.get("defaults", ())), dict(description.get("frozen", {}))
+        return replace(compiled, origin=origin.read(description, contents.code), defaults=defaults, frozen=frozen)
 
 
 def _padded(program: Program) -> Iterator[Array]:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from baton import dims, ir
 from baton.dims import ANY
 from baton.errors import BatonError, UnsupportedError
 from baton.formats import refusal
+from baton.formats.torch.gradients import as_read
 from baton.formats.torch.guards import Check, asserting, checked
 from baton.formats.torch.registry import (
     Node,
@@ -138,6 +139,9 @@ class Importer:
                 values[node] = values[node]()
             return values[node]
 
+        def read(reader: Any, node: Any) -> Any:
+            return as_read(value(node), node, reader)
+
         checks = []
         for node in _needed(module.graph):
             if node.op == "get_attr":
@@ -149,8 +153,8 @@ class Importer:
                     same = Equal()(self._located(node, value), tensor(size, "int64"))
                     checks.append(asserting(same, f"{self._place(node)} was traced as {size}, and rounds to another"))
             else:
-                values[node] = self._located(node, value)
-        results = torch.fx.map_arg(module.graph.output_node().args[0], value)
+                values[node] = self._located(node, partial(read, node))
+        results = torch.fx.map_arg((output := module.graph.output_node()).args[0], partial(read, output))
         checks += [check for node in _assertions(module.graph) if (check := self._assertion(node, value))]
         results = list(results) if isinstance(results, list | tuple) else [results]
         return checked([x if x is None else as_tensor(x) for x in results], checks) if checks else results

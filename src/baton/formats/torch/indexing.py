@@ -51,8 +51,14 @@ def from_front(indices: Expr) -> Expr:
 def embedding(
     node: Node, weight: Expr, indices: Expr, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
 ) -> Expr:
-    """The last three concern only gradients, of which the row `padding_idx` gets none."""
-    return Take(0, mode="fast")(weight if padding_idx < 0 else Detach(padding_idx)(weight), from_front(indices))
+    return Take(0, mode="fast")(_table(weight, padding_idx, scale_grad_by_freq), from_front(indices))
+
+
+def _table(weight: Expr, padding_idx: int, scale_grad_by_freq: bool) -> Expr:
+    """Both options concern only gradients, of which the row `padding_idx` gets none."""
+    if scale_grad_by_freq:
+        return Detach(obstacle="`scale_grad_by_freq` is not imported")(weight)
+    return weight if padding_idx < 0 else Detach(padding_idx)(weight)
 
 
 @converts("index_select")
@@ -231,6 +237,7 @@ def embedding_bag(
     (bags, width), count = node.shape, indices.tensor_type.size
     if ANY in (bags, count):
         raise UnsupportedError("its sizes depend on the values of the inputs")
+    weight = _table(weight, -1, scale_grad_by_freq)
     rows, starts = node.wide(Take(0, mode="fast")(weight, from_front(indices))), from_front(offsets)
     is_first = binary.Equal()(counting(starts.tensor_type.shape[0]), like(0, starts))
     starts = dynamic.required(

@@ -12,6 +12,7 @@ from baton import dims, ir
 from baton.dims import Size
 from baton.errors import UnsupportedError
 from baton.formats.inputs import Shapes
+from baton.formats.torch.gradients import mark_changes
 from baton.formats.torch.graph import CustomConverters, Importer, as_tensor, calls, decompositions, layer_name
 from baton.formats.torch.guards import Guards, checked
 from baton.formats.torch.registry import named_arguments, operator_name
@@ -42,6 +43,7 @@ def from_program(
     because tracing does, so then a size may be 0 or 1 unless its `Dim` or the guards say otherwise.
     """
     _refuse_training(program, source)
+    mark_changes(calls(program.graph_module))
     guards, paths = [*guards, *getattr(program, "_guards_code", ())], _input_paths(program, names)
     chosen: dict[tuple[str, int], Size] = {}
     for name, path in paths.items():

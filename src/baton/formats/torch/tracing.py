@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from baton.errors import ArgumentError, UnsupportedError
-from baton.formats.torch import decisions
+from baton.formats.torch import decisions, gradients
 from baton.formats.torch.program import from_program
 from baton.formats.torch.unrolling import WithoutUnrolling
 from baton.formats.torch.values import Path
@@ -40,7 +40,13 @@ def from_module(net: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_s
 def export(net: Any, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any = None) -> Any:
     args, kwargs = torch.utils._pytree.tree_map_only(torch.Tensor, _Distinct(), (args, kwargs))
     try:
-        with torch.no_grad(), WithoutUnrolling(), _watching_attributes(net), warnings.catch_warnings():
+        with (
+            torch.no_grad(),
+            gradients.marking(),
+            WithoutUnrolling(),
+            _watching_attributes(net),
+            warnings.catch_warnings(),
+        ):
             # PyTorch's recurrent layers note their own weights in a list on every call.
             warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights")
             return torch.export.export(net, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)

@@ -17,6 +17,7 @@ from baton.relay.backend.library import Module
 from baton.relay.backend.options import Executor, Runtime
 from baton.relay.backend.preparation import compile_graph, for_compiler, graph_lister
 from baton.runtime import CompiledModel
+from baton.runtime.model import note_frozen
 from baton.runtime.ndarray import Device, NDArray
 
 __all__ = ["AOTExecutorFactoryModule", "AotModule", "export_model_library_format"]
@@ -31,16 +32,22 @@ class AOTExecutorFactoryModule:
     """What `relay.build` returns for this executor. C is built for this machine only if it is run or exported."""
 
     def __init__(
-        self, ir_mod: ir.IRModule, target: targets.Target, executor: Executor, runtime: Runtime, libmod_name: str
+        self,
+        ir_mod: ir.IRModule,
+        target: targets.Target,
+        executor: Executor,
+        runtime: Runtime,
+        libmod_name: str,
+        frozen: dict[str, str],
     ) -> None:
         self.ir_mod, self.target, self.libmod_name = ir_mod, [target], libmod_name
-        self.executor, self.runtime = executor, runtime
+        self.executor, self.runtime, self._frozen = executor, runtime, frozen
         self.params: dict[str, NDArray] = {}
         if executor.get("interface-api") == "c" and not executor.get("unpacked-api"):
             raise BatonError('the interface "c" passes plain pointers, so it needs "unpacked-api": True')
         self._library = self._generate(target) if targets.resolve(target).scalar else None
         if self._library is None:
-            self._model = compile_graph(ir_mod, target)
+            self._model = note_frozen(compile_graph(ir_mod, target), frozen)
         makers = dict.fromkeys(("default", libmod_name), self._start)
         lister = self._c_source if self._library else graph_lister(ir_mod, target)
         self.lib = self.module = Module({**makers, "get_source": lister}, self)
@@ -65,7 +72,7 @@ class AOTExecutorFactoryModule:
 
     @cached_property
     def _model(self) -> CompiledModel:
-        return compile_graph(self.ir_mod, self.target[0])
+        return note_frozen(compile_graph(self.ir_mod, self.target[0]), self._frozen)
 
     def _start(self, *devices: Device) -> Module:
         return start(self._model, *devices)

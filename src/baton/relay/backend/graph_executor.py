@@ -15,6 +15,7 @@ from baton import dims, dtypes, ir
 from baton.dtypes import Array
 from baton.errors import ArgumentError, BatonError, InputError
 from baton.files import PathLike
+from baton.relay.backend.frozen import refuse_changes
 from baton.relay.backend.library import BenchmarkResult, Module
 from baton.relay.backend.preparation import graph_lister
 from baton.relay.backend.targets import Target
@@ -91,10 +92,14 @@ class _Session:
         array = self._outputs[position] if self._outputs else _zeros(program_of(self._model).outputs[position])
         return _delivered(NDArray(array), out)
 
+    def check_frozen(self, params: Mapping[str, Any]) -> None:
+        refuse_changes(program_of(self._model), params)
+
     def load_params(self, params_bytes: bytes) -> None:
         from baton.relay.param_dict import load_param_dict
 
-        for name, value in load_param_dict(params_bytes).items():
+        self.check_frozen(params := load_param_dict(params_bytes))
+        for name, value in params.items():
             if name in self._specs:
                 self.set_input(name, value)
 
@@ -195,13 +200,14 @@ class GraphModule:
         self.module = module
 
     def set_input(self, key: int | str | None = None, value: ArrayLike | None = None, **params: ArrayLike) -> None:
-        """Among `params`, the names that were bound when the model was built are passed over."""
+        """Among `params`, one that was bound when the model was built has to have the value that it had then."""
         self._set("set_input", key, value, params)
 
     def set_input_zero_copy(self, key: int | str | None = None, value: Any = None, **params: Any) -> None:
         self._set("set_input_zero_copy", key, value, params)
 
     def _set(self, setter: str, key: int | str | None, value: Any, params: Mapping[str, Any]) -> None:
+        self.module["check_frozen"](params)
         if key is not None:
             self.module[setter](key, value)
         for name, array in params.items():
@@ -245,7 +251,8 @@ class GraphModule:
         """Use the memory in which `other` holds the parameters that `params_bytes` names."""
         from baton.relay.param_dict import load_param_dict
 
-        names = [name for name in load_param_dict(params_bytes) if other.get_input_index(name) >= 0]
+        self.module["check_frozen"](params := load_param_dict(params_bytes))
+        names = [name for name in params if other.get_input_index(name) >= 0]
         self._set("set_input_zero_copy", None, None, {name: other.get_input(name) for name in names})
 
     def benchmark(

@@ -8,6 +8,7 @@ from typing import Any
 
 from baton.errors import BatonError, InputError
 from baton.relay.backend.executable import Executable
+from baton.relay.backend.frozen import refuse_changes
 from baton.relay.backend.library import BenchmarkResult, Module
 from baton.runtime import machine, values
 from baton.runtime.bytecode import Routine
@@ -38,7 +39,12 @@ class VirtualMachine(Bound):
 
     def set_input(self, func_name: str, *args: Any, **kwargs: Any) -> None:
         """Those not given by name fill the other parameters in order. Names that the function lacks are passed over."""
-        self._inputs[func_name] = _arguments(self._executable._routine(func_name), args, kwargs, copy=True)
+        self._inputs[func_name] = self._given(func_name, args, kwargs, copy=True)
+
+    def _given(self, func_name: str, args: Sequence[Any], kwargs: Mapping[str, Any], copy: bool) -> dict[int, Any]:
+        if func_name == "main":
+            refuse_changes(self._executable._content.program, kwargs)
+        return _arguments(self._executable._routine(func_name), args, kwargs, copy)
 
     def set_one_input(self, func_name: str, *args: Any, **kwargs: Any) -> None:
         """Takes a parameter's name or position and then its value, or one value by name."""
@@ -61,7 +67,7 @@ class VirtualMachine(Bound):
         routine = self._executable._routine(func_name)
         inputs = self._inputs.get(func_name, {})
         if args or kwargs:
-            inputs = self._inputs[func_name] = _arguments(routine, args, kwargs, copy=False)
+            inputs = self._inputs[func_name] = self._given(func_name, args, kwargs, copy=False)
         if missing := [name for position, name in enumerate(routine.params) if position not in inputs]:
             raise InputError(f"{func_name} has not been given {', '.join(map(repr, missing))}")
         return _call(self._entries[func_name], inputs)

@@ -1,6 +1,7 @@
 """Compiling for the virtual machine."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from baton import ir
@@ -10,6 +11,7 @@ from baton.ir import Function, GlobalVar, IRModule
 from baton.relay.backend import targets
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.executors import VMExecutor
+from baton.relay.backend.frozen import digests
 from baton.relay.backend.preparation import as_module, is_exact, offloaded, prepare, with_entry
 from baton.relay.backend.virtual_machine import VirtualMachine
 from baton.runtime.ndarray import NDArray, array
@@ -24,7 +26,8 @@ def compile(
     targets.check_host(target_host)
     machine, module = targets.resolve(targets.for_bytecode(target)), offloaded(_prepared(mod, target, params), target)
     entries = {name.name_hint: f for name, f in module.functions.items() if _is_entry(name, f)}
-    return Executable(build_program(module, entries, machine, is_exact()))
+    program = build_program(module, entries, machine, is_exact())
+    return Executable(replace(program, frozen=digests(as_module(mod), params)))
 
 
 def _prepared(mod: IRModule | Function, target: Any, params: Mapping[str, Any] | None) -> IRModule:

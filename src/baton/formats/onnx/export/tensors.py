@@ -17,6 +17,7 @@ from baton.ops.scan import CumSum
 from baton.ops.scatter import ScatterElements, ScatterND
 from baton.ops.shape import BroadcastTo, Reshape, Transpose, reshape, transpose
 from baton.ops.slicing import Concatenate, Reverse, StridedSlice, slice_axis
+from baton.ops.unary import IsNan
 
 _REDUCTIONS = {Sum: "ReduceSum", Mean: "ReduceMean", Prod: "ReduceProd", Max: "ReduceMax", Min: "ReduceMin"}
 _SCATTERS = {"update": "none", "add": "add", "mul": "mul", "min": "min", "max": "max"}
@@ -194,7 +195,10 @@ def reduction(writer: Writer, call: Call) -> str | Expr:
         return (Sum.adopt(attrs)(x.astype("int64")) / count).astype(dtype)
     elif dtype in dtypes.INTEGERS and isinstance(attrs, Prod):
         writer.caveats.append("a product of integers may overflow")
-    return writer.add(op_type, x, integers(*axes), keepdims=int(attrs.keepdims))
+    result = writer.add(op_type, x, integers(*axes), keepdims=int(attrs.keepdims))
+    if dtype in dtypes.FLOATS and isinstance(attrs, Max | Min):  # onnxruntime may pass over a NaN.
+        return writer.add("Where", Max.adopt(attrs)(IsNan()(x)), const(np.nan, dtype), result)
+    return result
 
 
 @exports(ArgMax, ArgMin)
@@ -204,7 +208,12 @@ def arg_reduction(writer: Writer, call: Call) -> str:
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     rows = reshape(transpose(x, (*kept, *axes)), [*(shape[axis] for axis in kept), attrs.count(shape)])
     rows = rows.astype("int32") if x.tensor_type.dtype == "bool" else rows
-    found = writer.add(type(attrs).__name__, rows, axis=-1, select_last_index=int(attrs.select_last_index))
+    options = {"axis": -1, "select_last_index": int(attrs.select_last_index)}
+    found = writer.add(type(attrs).__name__, rows, **options)
+    if x.tensor_type.dtype in dtypes.FLOATS:  # onnxruntime may pass over a NaN, which is the extreme.
+        nans = writer.cast(IsNan()(rows), "int32")
+        has_nan = writer.cast(writer.add("ReduceMax", nans, integers(-1)), "bool")
+        found = writer.add("Where", has_nan, writer.add("ArgMax", nans, **options), found)
     return writer.reshape(writer.cast(found, attrs.dtype), call.tensor_type.shape)
 
 
