@@ -13,6 +13,7 @@ from baton.errors import BatonError
 from baton.ir import Call, Expr, Function, FuncType, GlobalVar, IRModule, TensorType, TupleType, Type, Var
 from baton.ops.base import fields_of
 from baton.ops.like import CastLike
+from baton.ops.pooling import MaxPool
 from baton.ops.precision import ImplicitCast
 from baton.ops.unary import Cast
 
@@ -146,7 +147,8 @@ class _Widener:
         if isinstance(attrs, Cast | CastLike) and call.tensor_type.dtype in HALVES:
             is_needless = call.args[0].tensor_type.dtype == call.tensor_type.dtype
             return args[0] if is_needless else self._arriving(Cast(call.tensor_type.dtype)(args[0]))
-        if attrs.op.name not in _KEEP_THEIR_TYPES:
+        gives_lowest = isinstance(attrs, MaxPool) and attrs.window.may_see_nothing
+        if attrs.op.name not in _KEEP_THEIR_TYPES and not gives_lowest:
             halves = {name: "float32" for name in ("dtype", "out_dtype") if vars(attrs).get(name) in HALVES}
             with suppress(BatonError):  # A user's operator, or a branch, may have fixed types.
                 wide: Expr = attrs.replace(**halves)(*args)
