@@ -140,9 +140,6 @@ class _IntegerConv(PreparedConv):
         common_dtype(data, zero_point)
         return TensorType(super().infer(data, weight).shape, "int32")
 
-    def flops(self, result: TensorType, data: TensorType, weight: TensorType, *rest: TensorType) -> Size:
-        return super().flops(result, data, weight)
-
 
 @operator("baton.dot_conv")
 class DotConv(_IntegerConv):

@@ -46,9 +46,6 @@ class FilledConv(PreparedConv, ScalarProduct):
         padded = np.pad(exact(x), widths, constant_values=exact(fill))
         return convolve(padded, weight, self.replace(padding=(0,) * len(self.padding)).window, self.groups)
 
-    def flops(self, result: TensorType, data: TensorType, weight: TensorType, *rest: TensorType) -> Size:
-        return super().flops(result, data, weight)
-
 
 @operator("baton.scalar_conv")
 class ScalarConv(FilledConv):
