@@ -3,7 +3,7 @@
 The nodes traced inside either are marked, and a value that leaves the marked nodes is detached.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -16,7 +16,7 @@ from baton.ir import Expr
 from baton.ops.annotation import Detach
 
 _STOPPED, _OBSTACLE = "baton.no_grad", "baton.obstacle"
-_MODES = {
+_MODES: dict[Any, Callable[[Any], bool]] = {
     torch.no_grad: lambda _: True,
     torch.enable_grad: lambda _: False,
     torch.set_grad_enabled: lambda block: not block.mode,
