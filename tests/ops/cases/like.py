@@ -13,6 +13,11 @@ def converted(d):
     return d.call(d.tensor(), d.tensor((), "int8"))
 
 
+@case("baton.implicit_cast", dtypes=["float32", "float64", "float16", "int32"], draws=4)
+def implicitly_converted(d):
+    return d.call(d.tensor(), dtype=d.choice("float16", "float32", "float64"))
+
+
 @case("reshape_like", dtypes=ALL, draws=2)
 def reshape_like(d):
     a, b, c = shape = d.shape(3, 3)
