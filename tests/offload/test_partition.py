@@ -9,6 +9,7 @@ from support import assert_close, onnx_model, run_onnxruntime
 import baton
 from baton import dims, interpreter, ir, relay
 from baton.offload.partitioning.driver import explain
+from baton.ops.assumption import Assume
 from baton.relay import nn
 from baton.relay.dataflow_pattern import is_op, wildcard
 
@@ -53,11 +54,24 @@ def test_an_imported_model_keeps_its_names_sizes_and_values(imported, withhold):
         assert_close(actual[name], expected[name])
 
     assert list(subgraphs(parts)) == ["toy_0", "toy_1"]
-    assert [str(call.span) for call in calls(parts["main"])] == ["gate"]
+    assert [str(call.span) for call in calls(parts["main"])] == ["back", "gate"]
+    assert operators(parts["main"]) == ["baton.assume", "nn.softmax"]  # To Reshape, a size of 0 means something else.
     assert [str(call.span) for call in calls(parts["toy_1"])] == ["mix", "back", "out"]
     # The rows alone do not tell the batch from the length, so the second subgraph also gets the model's input.
     batch, length = dims.Symbol("batch"), dims.Symbol("length")
     assert [p.tensor_type.shape for p in parts["toy_1"].params] == [(batch * length, 5), (batch, length, 4)]
+
+
+def test_a_check_of_sizes_splits_no_subgraph_and_is_still_made():
+    size = dims.Symbol("n")
+    x, y = ir.var("x", shape=(3,)), ir.var("y", shape=(size, 3))
+    module = as_module(nn.relu(Assume((size,), (2,))(nn.relu(x) + y)))
+    parts = baton.partition(module, [Toy("nn.relu", "add")])
+    assert contents(parts) == [["nn.relu", "add", "nn.relu"]]
+    model = baton.compile(baton.partition(module, "onnxruntime"))
+    assert_close(model.run({"x": np.ones(3), "y": np.ones((2, 3))})["out0"], np.full((2, 3), 2, "float32"))
+    with pytest.raises(baton.BatonError, match="n = 1"):
+        model.run({"x": np.ones(3), "y": np.ones((1, 3))})
 
 
 def test_weights_and_shapes_are_folded_first():

@@ -5,6 +5,8 @@ from collections.abc import Hashable
 from baton import dims, ir
 from baton.ir import Call, Expr, Function, IRModule, Rules, Tuple, TupleGetItem, TupleType, rewrite, rule
 from baton.offload.partitioning.dataflow import Dataflow, host_functions
+from baton.offload.partitioning.sizes import told_by
+from baton.ops.assumption import Assume
 from baton.ops.base import Operator
 from baton.ops.creation import NdarraySize, ShapeOf, Sizes
 from baton.passes.bindings import rebuilt
@@ -23,8 +25,30 @@ def folded(module: IRModule) -> IRModule:
             better = rewrite(better, Rules(read_sizes, fold_sizes))
         better = fold_program(better)
         assert isinstance(better, Function)
-        result[name] = better
+        result[name] = _assuming_first(better)
     return ir.infer_types(result)
+
+
+def _assuming_first(function: Function) -> Function:
+    """A graph with its checks of sizes on an input. They stay on the host, and there they split no subgraph."""
+    nodes, told = ir.post_order(function.body), told_by(function.params)
+    inputs = [x for x in nodes if x in function.params and isinstance(x.known_type, ir.TensorType)]
+    if not inputs or any(isinstance(node, ir.If | ir.Match | Function) for node in nodes):
+        return function
+    checks = dict.fromkeys(
+        node
+        for node in nodes
+        if isinstance(node, Call) and isinstance(node.attrs, Assume)
+        if all(dims.symbols(size) <= told.keys() for size in (*node.attrs.sizes, *node.attrs.least))
+    )
+    if not checks:
+        return function
+    done: dict[Expr, Expr] = {inputs[0]: inputs[0]}
+    for check in checks:
+        done[inputs[0]] = check.with_children([done[inputs[0]]])
+    for node in ir.post_order(function.body, done):
+        done[node] = done[node.children[0]] if node in checks else rebuilt(node, done)
+    return function.with_body(done[function.body])
 
 
 @rule(ShapeOf, NdarraySize)

@@ -12,6 +12,7 @@ from baton.offload.partitioning.annotate_target import takes
 from baton.offload.partitioning.composites import entries
 from baton.offload.partitioning.dataflow import name_of
 from baton.offload.partitioning.registry import PatternTable, pattern_tables
+from baton.ops.assumption import Assume
 from baton.passes.bindings import is_operator_call
 from baton.runtime.backends import Backend, backend_names, find_backend
 
@@ -109,6 +110,8 @@ def obstacle(operation: Call, told: dict[Symbol, Expr]) -> str | None:
     """Why no subgraph can hold `operation`, in a function whose parameters give away the sizes `told`."""
     if not all(_is_data(node.checked_type) for node in (operation, *operation.args)):
         return "it handles a value that is not a tensor"
+    if isinstance(operation.attrs, Assume):
+        return "it checks the sizes of the inputs"
     if lacking := sizes.needed_by(operation) - told.keys():
         lacking -= sizes.told_by(operation.args).keys()
     return f"the size {min(map(str, lacking))} does not follow from the shape of any input" if lacking else None
