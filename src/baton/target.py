@@ -3,7 +3,6 @@
 import math
 import os
 import shlex
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,14 +10,11 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from baton import dtypes
+from baton import cores, dtypes
+from baton.cores import CORES
 from baton.errors import BatonError
 
-# Code asks for these features alone, so that it runs on every CPU that has them, not only on the one that built it.
-_X86_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
-_X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt")
-_X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512dq", "avx512vl")
-_FEATURES = {"x86_64": _X86_V4, "aarch64": ("neon",)}
+_FEATURES = {"x86_64": cores.X86_V4, "aarch64": cores.NEON}
 _DOT_PRODUCTS = {"x86_64": ("avxvnni", "avx512vnni"), "aarch64": ("dotprod",)}  # Of integers.
 # What LLVM takes a feature to imply. Baton's dot products need the whole of AVX-512 that came before them.
 _BUILDS_ON = {
@@ -32,32 +28,6 @@ _BUILDS_ON = {
     "avxvnni": ("avx2",),
     "avx512vnni": ("avx512bw", "avx512dq", "avx512vl"),
     "dotprod": ("neon",),
-}
-_X86_CPUS = {
-    name: features
-    for features, names in {
-        (): "x86-64",
-        _X86_V2: "x86-64-v2 nehalem westmere silvermont goldmont tremont",
-        (*_X86_V2, "avx"): "sandybridge ivybridge",
-        _X86_V3: "x86-64-v3 core-avx2 haswell broadwell skylake znver1 znver2 znver3",
-        (*_X86_V3, "avxvnni"): "alderlake raptorlake meteorlake",
-        _X86_V4: "x86-64-v4 skylake-avx512",
-        (*_X86_V4, "avx512vnni"): "cascadelake cooperlake icelake-client icelake-server tigerlake "
-        "sapphirerapids emeraldrapids graniterapids znver4 znver5",
-    }.items()
-    for name in names.split()
-}
-_AARCH64_CPUS = {
-    name: features
-    for features, names in {
-        ("neon",): "generic cortex-a53 cortex-a57 cortex-a72",
-        ("neon", "dotprod"): "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2",
-    }.items()
-    for name in names.split()
-}
-_CPUS: dict[str, Mapping[str, tuple[str, ...]]] = {
-    "x86_64": _X86_CPUS,
-    "aarch64": _AARCH64_CPUS,
 }
 
 
@@ -88,14 +58,13 @@ class Target:
         return 32 if "avx512f" in self.features or self.arch == "aarch64" else 16
 
     @property
-    def multipliers(self) -> int:
-        """The multiply-adds of whole vectors that a core starts in a cycle. Some cores take a vector in two halves."""
-        return 1 if (self.cpu, self.vector_bytes) in (("znver1", 32), ("znver4", 64)) else 2
+    def core(self) -> cores.Core:
+        return cores.core(self.arch, self.cpu, self.features)
 
     @property
-    def has_spare_adders(self) -> bool:
-        """Whether a core can start an addition beside each multiply-add, and load a scalar for both."""
-        return (self.cpu, self.vector_bytes) == ("znver4", 64)
+    def fma_cycles(self) -> float:
+        """From the start of one multiply-add of whole vectors to that of the next."""
+        return max(1, self.vector_bytes / self.core.port_bytes) / self.core.fma_ports
 
     def lanes(self, dtype: str) -> int:
         """How many values of `dtype` a kernel works on at once. Narrow types widen as soon as they are computed on."""
@@ -120,7 +89,8 @@ def host() -> Target:
         present |= llvm.get_host_cpu_features()
     features = tuple(name for name in _known_features(_arch(triple)) if present.get(name))
     target = Target(triple, llvm.get_host_cpu_name(), features)
-    return replace(target, l1_bytes=_cache_bytes(1) or target.l1_bytes, l2_bytes=_cache_bytes(2) or target.l2_bytes)
+    l1_bytes, l2_bytes = _cache_bytes(1) or target.core.l1_kib << 10, _cache_bytes(2) or target.core.l2_kib << 10
+    return replace(target, l1_bytes=l1_bytes, l2_bytes=l2_bytes)
 
 
 def _cache_bytes(level: int) -> int | None:
@@ -147,14 +117,15 @@ def parse(text: str) -> Target:
     target = host()
     triple = llvm.get_triple_parts(options["mtriple"]) if "mtriple" in options else None
     arch = _arch(options.get("mtriple", target.triple))
-    if arch not in _CPUS:
-        raise BatonError(f"unsupported architecture {arch!r}; Baton generates code for {' and '.join(_CPUS)}")
-    cpu = options.get("mcpu", next(iter(_CPUS[arch])) if triple else "native")
+    if arch not in CORES:
+        raise BatonError(f"unsupported architecture {arch!r}; Baton generates code for {' and '.join(CORES)}")
+    cpu = options.get("mcpu", next(iter(CORES[arch])) if triple else "native")
     if cpu != "native" or arch != target.arch:
-        if cpu not in _CPUS[arch]:
-            raise BatonError(f"unknown {arch} CPU {cpu!r}; choose from {', '.join(_CPUS[arch])}")
+        if cpu not in CORES[arch]:
+            raise BatonError(f"unknown {arch} CPU {cpu!r}; choose from {', '.join(CORES[arch])}")
         name = f"{arch}-{triple.Vendor}-{triple.OS}-{triple.Env}" if triple else target.triple
-        target = Target(name, cpu, _CPUS[arch][cpu])
+        core = CORES[arch][cpu]
+        target = Target(name, cpu, core.features, core.l1_kib << 10, core.l2_kib << 10)
     for change in filter(None, options.get("mattr", "").split(",")):
         target = _change_feature(target, change)
     return target

@@ -14,7 +14,7 @@ from baton.compiler.pipeline import optimize
 from baton.compiler.schedule import Schedule
 from baton.ir import Call, Function, IRModule
 from baton.ir.signature import input_specs, output_specs
-from baton.ops.integer import DotConv, DotMatmul
+from baton.kernels.product import Product
 from baton.passes.fuse import is_anchor
 from baton.passes.inline import inline_functions
 from baton.passes.settle_shapes import settle_shapes
@@ -74,7 +74,8 @@ def plan_kernels(
     whole = program.assemble(schedule, symbols, kernels)
     entry = UNOPTIMIZED + emit(whole.function, target).named(abi.ENTRY)
     sources = {kernel.key: kernel.code for kernel in maker.distinct.values()} | {cache.key(entry): entry}
-    has_dots = any(isinstance(getattr(node, "attrs", None), DotConv | DotMatmul) for node in ir.post_order(main))
+    operators = (node.attrs for node in ir.post_order(main) if isinstance(node, Call))
+    has_dots = any(isinstance(attrs, Product) and attrs.parts[2].uses_dot_products for attrs in operators)
     artifact = Artifact(
         target=target if has_dots else without_dot_products(target),
         inputs=input_specs(main),
@@ -97,4 +98,4 @@ def describe(call: Call, faults: tuple[str, ...]) -> Step:
     # The layer that does most of the work comes first.
     ranked = sorted(zip(calls, flops, strict=True), key=lambda pair: not is_anchor(pair[0]))
     layers = dict.fromkeys(str(node.span) for node, _ in ranked if node.span)
-    return Step(tuple(layers), tuple(dict.fromkeys(node.attrs.op.name for node, _ in ranked)), sum(flops), faults)
+    return Step(tuple(layers), tuple(dict.fromkeys(node.attrs.label for node, _ in ranked)), sum(flops), faults)

@@ -6,8 +6,8 @@ from typing import Any
 from baton import dims, dtypes, ir, kernels, loops, te
 from baton.dims import Shape, Symbol
 from baton.ir import Call, Expr, Function, TensorType
+from baton.kernels.product import Product
 from baton.ops.elementwise import Elementwise
-from baton.ops.scalar import ScalarProduct
 from baton.ops.scatter import ScatterElements, ScatterND
 from baton.ops.shape import Rearrangement, Reshape
 from baton.passes.fuse import is_anchor
@@ -28,7 +28,7 @@ def replaceable_params(group: Function) -> list[int]:
     if isinstance(root, Call) and isinstance(root.attrs, ScatterElements | ScatterND):
         readers = sum(node.children.count(root.args[0]) for node in nodes)
         return [group.params.index(root.args[0])] if root.args[0] in group.params and readers == 1 else []
-    if any(isinstance(node, Call) and is_anchor(node) and not isinstance(node.attrs, ScalarProduct) for node in nodes):
+    if any(isinstance(node, Call) and is_anchor(node) and not _writes_once(node) for node in nodes):
         return []
     result, elsewhere = root.tensor_type, set[Expr]()  # Those are read at other places than the one being written.
     for node in reversed(nodes):
@@ -39,6 +39,11 @@ def replaceable_params(group: Function) -> list[int]:
             elsewhere.update(node.children)
     alike = [x for x in group.params if (x.tensor_type.size, x.tensor_type.dtype) == (result.size, result.dtype)]
     return [group.params.index(x) for x in alike if x not in elsewhere]
+
+
+def _writes_once(anchor: Call) -> bool:
+    """Whether its template hands over each element once, so that the result may replace what is added to it."""
+    return isinstance(anchor.attrs, Product) and anchor.attrs.parts[0].is_scalar
 
 
 def structure(group: Function) -> Hashable:
@@ -87,7 +92,8 @@ def lower(group: Function, target: Target) -> loops.Function:
     elif anchor is None:
         store(kernel, tensors[group.body], output)
     elif template := kernels.template_for(anchor, target.scalar):
-        template(kernel, anchor.attrs, epilogue, *(tensors[arg] for arg in anchor.args))
+        for work in template.build(kernel, anchor.attrs, epilogue, *(tensors[arg] for arg in anchor.args)) or ():
+            work.share_out(kernel)
     else:
         result = _tensor(anchor, [tensors[arg] for arg in anchor.args])
         if anchor is group.body and result.dtype == output.dtype and isinstance(result.body, Extern):

@@ -18,7 +18,6 @@ from baton.passes.expand import expand_composites
 from baton.passes.fold_padding import fold_float_padding
 from baton.passes.fold_scales import fold_scales
 from baton.passes.fuse import fuse
-from baton.passes.integer_algorithms import choose_integer_algorithms
 from baton.passes.integer_products import recognize_integer_products
 from baton.passes.lift_attributes import lift_attributes
 from baton.passes.merge_columns import merge_columns
@@ -27,6 +26,7 @@ from baton.passes.recognize import recognize_layers
 from baton.passes.simplify import simplify, simplify_shapes
 from baton.passes.tabulate import tabulate
 from baton.passes.widen_halves import widen_halves
+from baton.passes.zero_points import separate_zero_points
 from baton.target import Target
 
 Pass = Callable[[Expr], Expr]
@@ -44,13 +44,13 @@ def passes(target: Target, exact: bool, halves: Collection[str] = ()) -> tuple[P
         fold_scales,
         fold_float_padding,
         choose_layouts,
-        partial(choose_integer_algorithms, target=target),
+        partial(narrow_weights, halves=halves),
+        partial(separate_zero_points, target=target),
         partial(choose_algorithms, target=target, exact=exact),
         lift_attributes,
         merge_columns,
         simplify_shapes,
         eliminate_common_subexpressions,
-        partial(narrow_weights, halves=halves),
         tabulate,
         partial(fuse, frugal=target.scalar),
     )

@@ -11,7 +11,7 @@ from baton.errors import ArgumentError
 from baton.files import PathLike
 from baton.formats.tuning_records import TuningRecords, choices, target_key
 from baton.ir import Call
-from baton.kernels.choice import Config
+from baton.kernels.product.choice import Config
 from baton.passes.configs import choosing
 from baton.target import Target
 

@@ -1,39 +1,21 @@
-"""Templates for the heavy operators, and the choice among them."""
+"""Templates for the heavy operators. Importing one registers it."""
 
-from baton.kernels import (
-    attention,
-    direct_conv,
-    integer,
-    matmul,
-    paired,
-    recurrence,
-    rows,
-    scalar,
-    sliding,
-    tally,
-    weight_gradient,
-    winograd,
-)
-from baton.kernels.choice import Config, default_config, knobs, prepare, workload
+from baton.kernels import attention, product, recurrence, rows, sliding, tally, weight_gradient
+from baton.kernels.product import Config, choose, default_config, knobs, workload
 from baton.kernels.registry import template_for
 
 __all__ = [
     "Config",
     "attention",
+    "choose",
     "default_config",
-    "direct_conv",
-    "integer",
     "knobs",
-    "matmul",
-    "paired",
-    "prepare",
+    "product",
     "recurrence",
     "rows",
-    "scalar",
     "sliding",
     "tally",
     "template_for",
     "weight_gradient",
-    "winograd",
     "workload",
 ]

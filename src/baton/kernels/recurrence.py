@@ -1,16 +1,27 @@
-"""The loop of a recurrent layer. A piece of work takes one panel's units through all their gates, for one step."""
+"""The loop of a recurrent layer. A piece of work takes one panel's units through all their gates, for one step.
+
+for each step, in order:
+    parallel for each direction, block of the batch, and panel of units:
+        sums[gate] = state[block] @ W[gate, panel]      # for each gate
+        state'[block, panel] = cell(inputs[step], sums, state)
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from baton import dims, loops, te
 from baton.dims import Size
 from baton.ir import Call, Expr
-from baton.kernels.matmul import in_memory
+from baton.kernels.estimates import estimate
+from baton.kernels.product.microkernels.fma import FMA
+from baton.kernels.product.parts import Panel
+from baton.kernels.product.tile import Tile, TileLoop
+from baton.kernels.product.weight_formats.panels import PANELS
 from baton.kernels.registry import template
-from baton.kernels.tile import Product, RowTiles, Tile, estimate
+from baton.kernels.work import Pieces, Range
 from baton.ops.packed import PackPanels
 from baton.ops.recurrence import BAD_LENGTH, IN_KERNELS, Recurrence
 from baton.target import Target
+from baton.te.autoschedule import in_memory
 from baton.te.kernel import Kernel, Sink
 
 _TYPICAL_BATCH = 2  # Recurrent models mostly serve one request at a time.
@@ -31,8 +42,8 @@ def pack_weights(call: Call, target: Target) -> Expr | None:
         return None
     gates, weights, *rest = call.args
     _, _, batch, hidden = call.tensor_type.shape
-    tile = Tile.choose(target, call.tensor_type.dtype, _typical(batch), hidden)
-    return attrs.replace(packed=True)(gates, PackPanels(tile.width)(weights), *rest)
+    tile = Tile.choose(target, FMA, call.tensor_type.dtype, _typical(batch), hidden)
+    return attrs.replace(packed=True)(gates, PackPanels(tile.nr)(weights), *rest)
 
 
 class _Loop:
@@ -41,9 +52,9 @@ class _Loop:
         self.gates, panels, self.initial, self.vectors, self.lengths = inputs
         self.steps, self.batch, _, _, self.hidden = self.gates.shape
         self.panels = in_memory(k, panels)
-        self.tile = Tile.of_width(k.target, self.gates.dtype, estimate(panels.shape[-1]))
+        self.tile = Tile.of_width(k.target, FMA, self.gates.dtype, panels.shape[-1])
         self.resident = 4 * estimate(dims.product(panels.shape[1:])) <= 2 * k.target.l2_bytes  # Shared by two threads.
-        self.tiles = RowTiles(self.batch, self.tile, _BLOCK_ROWS)
+        self.blocks = Pieces(Range.upto(self.batch), _BLOCK_ROWS // self.tile.mr * self.tile.mr, halves=True)
         self.states = k.scratch([2, *self.initial.shape], self.tile.dtype)  # A step reads one, and writes the other.
         self.was_reset = k.scratch(self.initial.shape[1:] if attrs.resets_first else [1], self.tile.dtype)
 
@@ -55,8 +66,8 @@ class _Loop:
         for index in self._state_elements():
             k.write(self.states, (0, *index), self.initial[index])
         phases: list[Phase] = [self._reset, self._advance] if attrs.resets_first else [self._advance]
-        count, sequences = self.panels.shape[2], [attrs.directions, self.tiles.blocks]
-        per_panel = min(_typical(self.batch), _BLOCK_ROWS) * attrs.kind.gates * estimate(self.hidden) * self.tile.width
+        count, sequences = self.panels.shape[2], [attrs.directions, self.blocks.count]
+        per_panel = min(_typical(self.batch), _BLOCK_ROWS) * attrs.kind.gates * estimate(self.hidden) * self.tile.nr
         group = -(-_TASK_PRODUCTS // per_panel)
         if estimate(count) < 2 * group:  # Only whole sequences are worth sharing among the threads.
             for direction, block in k.tasks(sequences):
@@ -81,33 +92,33 @@ class _Loop:
     def _products(
         self, step: Size, direction: Size, block: Size, panel: Size, gates: Sequence[int]
     ) -> Iterator[tuple[int, Size, Size, list[loops.Expr]]]:
-        """Multiply for `gates`, and yield for each vector: whose activations apply, its row, its unit and totals."""
-        k, attrs, tile, tiles = self.k, self.attrs, self.tile, self.tiles
-        totals = k.scratch([attrs.kind.gates, tiles.block_rows, tile.width], tile.dtype)
+        """Multiply for `gates`, and yield for each vector: whose activations apply, its row, its unit and sums."""
+        k, attrs, tile, rows = self.k, self.attrs, self.tile, self.blocks.at(self.k, block)
+        sums = k.scratch([attrs.kind.gates, dims.ceildiv(rows.most, tile.mr) * tile.mr, tile.nr], tile.dtype)
 
         def multiply(gate: Size) -> None:
             from_reset = attrs.resets_first and gate == _NEW_GATE
             left, prefix = (self.was_reset, ()) if from_reset else (self.states, (step % 2, 0))
-            Product(k, tile, tiles, (self.hidden,), resident=self.resident).multiply(
-                block,
+            TileLoop(k, tile, (self.hidden,), resident=self.resident).multiply(
+                rows,
                 lambda row, depth: left[(*prefix, direction, row, *depth)],
-                k.address(self.panels, (direction, gate, panel, 0, 0)),
-                lambda row, column: k.address(totals, (gate, row, column)),
+                Panel(PANELS, [self.panels], (direction, gate, panel)),
+                lambda row, column: sums[gate, row, column],
             )
 
         for gate in k.loop(len(gates)) if len(gates) == attrs.kind.gates else gates:
             multiply(gate)
         alike = attrs.functions(0) == attrs.functions(attrs.directions - 1)
         for first in [True] if alike else k.either(loops.less(direction, 1)):
-            for row in k.loop(tiles.rows_in(block)):
-                for column in k.vectors(k.piece(self.hidden, tile.width, panel, tile.lanes), tile.lanes):
-                    found = [totals[gate, row, column] for gate in range(attrs.kind.gates)]
-                    yield int(not first), tiles.first_row(block) + row, panel * tile.width + column, found
+            for row in k.loop(rows.count):
+                for column in k.vectors(k.piece(self.hidden, tile.nr, panel, tile.lanes), tile.lanes):
+                    found = [sums[gate, row, column] for gate in range(attrs.kind.gates)]
+                    yield int(not first), rows.first + row, panel * tile.nr + column, found
 
     def _reset(self, step: Size, direction: Size, block: Size, panel: Size) -> None:
         time = self.attrs.time(step, direction, self.steps)
-        for variant, row, unit, totals in self._products(step, direction, block, panel, [_RESET_GATE]):
-            gate = self.gates[time, row, direction, _RESET_GATE, unit] + totals[_RESET_GATE]
+        for variant, row, unit, sums in self._products(step, direction, block, panel, [_RESET_GATE]):
+            gate = self.gates[time, row, direction, _RESET_GATE, unit] + sums[_RESET_GATE]
             value = self.attrs.reset(IN_KERNELS, variant, gate, self.states[step % 2, 0, direction, row, unit])
             self.k.write(self.was_reset, (direction, row, unit), value)
 
@@ -115,11 +126,11 @@ class _Loop:
         k, attrs, kind = self.k, self.attrs, self.attrs.kind
         time = attrs.time(step, direction, self.steps)
         gates = [gate for gate in range(kind.gates) if not (attrs.resets_first and gate == _RESET_GATE)]
-        for variant, row, unit, totals in self._products(step, direction, block, panel, gates):
+        for variant, row, unit, sums in self._products(step, direction, block, panel, gates):
             inputs = [self.gates[time, row, direction, gate, unit] for gate in range(kind.gates)]
             old = [self.states[step % 2, state, direction, row, unit] for state in range(kind.states)]
             vectors = [self.vectors[direction, number, unit] for number in range(kind.vectors)]
-            new = [k.variable(value) for value in attrs.advance(IN_KERNELS, variant, inputs, totals, old, vectors)]
+            new = [k.variable(value) for value in attrs.advance(IN_KERNELS, variant, inputs, sums, old, vectors)]
             running = loops.index(time) < self.lengths[row].astype("int64")
             for state, values in enumerate(zip(new, old, strict=True)):
                 k.write(self.states, (1 - step % 2, state, direction, row, unit), loops.select(running, *values))

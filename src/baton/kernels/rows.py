@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.ir import Call
-from baton.kernels.registry import template
-from baton.kernels.tile import estimate
+from baton.kernels.estimates import estimate
+from baton.kernels.registry import Rowwise, template
+from baton.kernels.work import Work
 from baton.ops.activation import LogSoftmax, Softmax
 from baton.ops.base import widened
 from baton.ops.normalization import LayerNorm
@@ -19,11 +20,18 @@ def _along_last_axis(call: Call) -> bool:
     return bool(call.attrs.axis % call.tensor_type.rank == call.tensor_type.rank - 1)
 
 
-def _rows(k: Kernel, data: te.Tensor) -> Iterator[tuple[Shape, te.Tensor]]:
-    """The position of each row, and memory for one."""
+def _rowwise(call: Call) -> Rowwise:
+    return Rowwise(dims.product(call.tensor_type.shape[:-1]), is_local=True)
+
+
+def _each_row(k: Kernel, data: te.Tensor, compute: Callable[[Shape, te.Tensor], None]) -> Work:
+    """`compute` takes the position of a row, and memory for one."""
     *outer, length = data.shape
-    for index in k.parallel(outer, 4 * length):
-        yield index, k.scratch([length], dtypes.accumulator(data.dtype))
+
+    def row(number: Size) -> None:
+        compute(dims.unflatten(number, outer), k.scratch([length], dtypes.accumulator(data.dtype)))
+
+    return Work.by_row(k, dims.product(outer), 4 * length, row)
 
 
 def _wide_lanes(k: Kernel, dtype: str, length: Size) -> int:
@@ -82,13 +90,16 @@ def exponentiate(
     return k.variable(loops.select(total.equal(0), 0, 1 / total) if masking else 1 / total)
 
 
-@template(Softmax, when=_along_last_axis)
-def softmax(k: Kernel, attrs: Softmax, sink: Sink, data: te.Tensor) -> None:
+@template(Softmax, when=_along_last_axis, rowwise=_rowwise)
+def softmax(k: Kernel, attrs: Softmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
     length = data.shape[-1]
-    for index, row in _rows(k, data):
-        scale = exponentiate(k, row, (), length, lambda j, index=index: widened(data[(*index, j)]))  # type: ignore[misc]
+
+    def compute(index: Shape, row: te.Tensor) -> None:
+        scale = exponentiate(k, row, (), length, lambda j: widened(data[(*index, j)]))
         for j in k.vectors(length, k.target.lanes(row.dtype)):
             sink((*index, j), row[j] * scale)
+
+    yield _each_row(k, data, compute)
 
 
 def _log_total(k: Kernel, row: te.Tensor, top: loops.Expr) -> loops.Expr:
@@ -105,14 +116,17 @@ def _log_total(k: Kernel, row: te.Tensor, top: loops.Expr) -> loops.Expr:
     return k.variable(loops.apply("log1p", others + (loops.apply("reduce_add", maxima) - 1)))
 
 
-@template(LogSoftmax, when=_along_last_axis)
-def log_softmax(k: Kernel, attrs: LogSoftmax, sink: Sink, data: te.Tensor) -> None:
+@template(LogSoftmax, when=_along_last_axis, rowwise=_rowwise)
+def log_softmax(k: Kernel, attrs: LogSoftmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
     length = data.shape[-1]
-    for index, row in _rows(k, data):
-        top = _keep_row(k, row, (), length, lambda j, index=index: widened(data[(*index, j)]))  # type: ignore[misc]
+
+    def compute(index: Shape, row: te.Tensor) -> None:
+        top = _keep_row(k, row, (), length, lambda j: widened(data[(*index, j)]))
         logarithm = _log_total(k, row, top)
         for j in k.vectors(length, k.target.lanes(row.dtype)):
             sink((*index, j), row[j] - top - logarithm)
+
+    yield _each_row(k, data, compute)
 
 
 def _moments(k: Kernel, row: te.Tensor, data: te.Tensor, index: Shape) -> tuple[loops.Expr, loops.Expr]:
@@ -135,10 +149,15 @@ def _moments(k: Kernel, row: te.Tensor, data: te.Tensor, index: Shape) -> tuple[
     return mean, _row_sum(k, row.dtype, length, wide, plus_square) / count
 
 
-@template(LayerNorm, when=_along_last_axis)
-def layer_norm(k: Kernel, attrs: LayerNorm, sink: Sink, data: te.Tensor, gamma: te.Tensor, beta: te.Tensor) -> None:
-    for index, row in _rows(k, data):
+@template(LayerNorm, when=_along_last_axis, rowwise=_rowwise)
+def layer_norm(
+    k: Kernel, attrs: LayerNorm, sink: Sink, data: te.Tensor, gamma: te.Tensor, beta: te.Tensor
+) -> Iterator[Work]:
+
+    def compute(index: Shape, row: te.Tensor) -> None:
         mean, variance = _moments(k, row, data, index)
         scale = k.variable(1 / loops.apply("sqrt", variance + attrs.epsilon))
         for j in k.vectors(data.shape[-1], k.target.lanes(row.dtype)):
             sink((*index, j), attrs.affine((row[j] - mean) * scale, gamma[j], beta[j]))
+
+    yield _each_row(k, data, compute)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from baton import dims, dtypes, loops, te
+from baton import dims, loops, te
 from baton.dims import Shape, Size
 from baton.ir import Call
-from baton.kernels.registry import template
+from baton.kernels.registry import Rowwise, template
+from baton.kernels.work import Work
 from baton.ops.base import type_of
-from baton.ops.packed import DepthwiseConv
 from baton.ops.pooling import Pool
 from baton.ops.window import Window
 from baton.te.autoschedule import with_plain_rows
@@ -20,38 +20,40 @@ _MOST_PIXELS = 8
 Combiner = Callable[[Size, Size], Callable[[loops.Expr, loops.Expr, int], loops.Expr]]
 
 
-@template(DepthwiseConv)
-def depthwise_conv(k: Kernel, attrs: DepthwiseConv, sink: Sink, data: te.Tensor, weight: te.Tensor) -> None:
-    result = attrs.infer(type_of(data), type_of(weight))
-    zero, weight = loops.const(0, dtypes.accumulator(result.dtype)), with_plain_rows(k, weight)
-
-    def combiner(y: Size, channel: Size) -> Callable[[loops.Expr, loops.Expr, int], loops.Expr]:
-        row = [k.variable(weight[y, x, 0, channel].astype(zero.dtype)) for x in range(attrs.kernel_size[1])]
-        return lambda total, seen, x: loops.fma(seen, row[x], total)
-
-    slide(k, attrs.window, data, result.shape, zero, combiner, sink)
+def by_lines(call: Call) -> Rowwise:
+    return Rowwise(dims.product(call.tensor_type.shape[:2]), is_local=False)
 
 
 def _pools_channel_vectors(call: Call) -> bool:
     return bool(call.attrs.layout == "NHWC" and call.attrs.pool_size[1] <= WIDEST_WINDOW)
 
 
-@template(Pool, when=_pools_channel_vectors)
-def pool(k: Kernel, attrs: Pool, sink: Sink, data: te.Tensor) -> None:
+@template(Pool, when=_pools_channel_vectors, rowwise=by_lines)
+def pool(k: Kernel, attrs: Pool, sink: Sink, data: te.Tensor) -> Iterator[Work]:
     def finish(indices: Shape, total: loops.Expr) -> None:
         sink(indices, attrs.finish(total, indices[1:3], data.shape[1:3], data.dtype))
 
     output, identity = attrs.infer(type_of(data)).shape, attrs.identity(data.dtype)
-    slide(k, attrs.window, data, output, identity, lambda *_: lambda total, seen, _: attrs.combine(total, seen), finish)
+    yield slide(
+        k, attrs.window, data, output, identity, lambda *_: lambda total, seen, _: attrs.combine(total, seen), finish
+    )
 
 
 def slide(
     k: Kernel, window: Window, data: te.Tensor, output: Shape, identity: loops.Expr, combiner: Combiner, sink: Sink
-) -> None:
-    """A run of neighbouring pixels is computed at once, so that each input is loaded once for all that see it."""
+) -> Work:
+    """A run of neighbouring pixels is computed at once, so that each input is loaded once for all that see it.
+
+    for each line of the result, run of pixels, and vector of channels:
+        acc[0:pixels] = identity
+        for each row of the window, and column that the run sees:
+            acc[pixel] = combine(acc[pixel], data[row, column])     # for each pixel that sees it
+    """
     data, lanes = with_plain_rows(k, data), k.target.lanes(identity.dtype)
     images, height, width, channels = output
-    for image, y in k.parallel([images, height], width * channels * dims.product(window.size) // lanes):
+
+    def line(number: Size) -> None:
+        image, y = dims.unflatten(number, (images, height))
         for first, pixels in _runs(k, window, width):
             top, left = window.position((y, first), (0, 0))
             uses: dict[int, list[tuple[int, int]]] = {}
@@ -59,7 +61,7 @@ def slide(
                 for x in range(window.size[1]):
                     uses.setdefault(pixel * window.strides[1] + x * window.dilation[1], []).append((pixel, x))
             for channel in k.vectors(channels, lanes):
-                totals = [k.variable(identity, lanes) for _ in range(pixels)]
+                accumulators = [k.variable(identity, lanes) for _ in range(pixels)]
                 for tap in k.loop(window.size[0]):
                     row = top + tap * window.dilation[0]
                     for _ in k.when(loops.within(row, data.shape[1])):
@@ -68,10 +70,12 @@ def slide(
                             for _ in k.when(loops.within(left + column, data.shape[2])):
                                 seen = k.variable(data[image, row, left + column, channel].astype(identity.dtype))
                                 for pixel, x in uses[column]:
-                                    k.assign(totals[pixel], combine(totals[pixel], seen, x))
-                for pixel, total in enumerate(totals):
+                                    k.assign(accumulators[pixel], combine(accumulators[pixel], seen, x))
+                for pixel, total in enumerate(accumulators):
                     for _ in k.when(loops.less(first + pixel, width)):
                         sink((image, y, first + pixel, channel), total)
+
+    return Work.by_row(k, images * height, width * channels * dims.product(window.size) // lanes, line)
 
 
 def _runs(k: Kernel, window: Window, outputs: Size) -> Iterator[tuple[Size, int]]:

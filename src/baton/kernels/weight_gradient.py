@@ -1,11 +1,17 @@
 """A convolution's gradient for its weight: a matrix product whose rows are the window and whose depth is the pixels."""
 
+from collections.abc import Iterator
+
 from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
 from baton.ir import Call
-from baton.kernels.matmul import blocked_product
+from baton.kernels.estimates import estimate
+from baton.kernels.product.blocking import blocked
+from baton.kernels.product.microkernels.fma import FMA
+from baton.kernels.product.tile import Tile, TileLoop
+from baton.kernels.product.weight_formats.panels import PANELS
 from baton.kernels.registry import template
-from baton.kernels.tile import Tile, estimate
+from baton.kernels.work import Work
 from baton.ops.indexing import read_padded
 from baton.ops.packed import PackPanels
 from baton.ops.weight_gradient import WeightGradient
@@ -21,34 +27,42 @@ def _is_not_depthwise(call: Call) -> bool:
 
 
 @template(WeightGradient, when=_is_not_depthwise)
-def weight_gradient(k: Kernel, attrs: WeightGradient, sink: Sink, data: te.Tensor, grad: te.Tensor) -> None:
-    window, groups, pixels = attrs.window, attrs.groups, grad.shape[:-1]
-    inputs, outputs = data.shape[-1] // groups, grad.shape[-1] // groups
-    rows, padded = dims.product(window.size) * inputs, _in_planes(k, data, window, pixels[1:])
-    panels = _panels(k, grad, groups, Tile.choose(k.target, grad.dtype, rows, outputs).width)
+def weight_gradient(k: Kernel, attrs: WeightGradient, sink: Sink, data: te.Tensor, grad: te.Tensor) -> Iterator[Work]:
+    geometry = _Geometry(attrs, data.shape, grad.shape)
+    tile = Tile.choose(k.target, FMA, grad.dtype, geometry.rows, geometry.columns)
+    padded, panels = _in_planes(k, data, attrs.window, grad.shape[1:-1]), _panels(k, grad, attrs.groups, tile.nr)
+    yield blocked(TileLoop(k, tile, geometry.depth), geometry, padded, PANELS, [panels], sink)
 
-    def place(row: Size) -> tuple[Shape, Size]:
+
+class _Geometry:
+    def __init__(self, attrs: WeightGradient, data: Shape, grad: Shape) -> None:
+        self._attrs, self._inputs, (*images, lines, length) = attrs, data[-1] // attrs.groups, grad[:-1]
+        self._band = _band(lines, length)
+        self.batch: Shape = (attrs.groups,)
+        self.rows, self.columns = dims.product(attrs.window.size) * self._inputs, grad[-1] // attrs.groups
+        self.depth: Shape = (*images, lines // self._band, self._band, length)
+        self.fresh = dims.product(grad[:-1])
+
+    def _place(self, row: Size) -> tuple[Shape, Size]:
         """The tap and the channel. Rows go in the order in which they are stored."""
-        if attrs.outputs_first:
-            return dims.unflatten(row, (inputs, *window.size))[1:], row // dims.product(window.size)
-        return dims.unflatten(row, (*window.size, inputs))[:-1], row % inputs
+        size = self._attrs.window.size
+        if self._attrs.outputs_first:
+            return dims.unflatten(row, (self._inputs, *size))[1:], row // dims.product(size)
+        return dims.unflatten(row, (*size, self._inputs))[:-1], row % self._inputs
 
-    lines, length = pixels[-2:]
-    band = _band(lines, length)
+    def source(self, index: Shape, row: Size, step: Shape) -> Shape:
+        (tap, channel), pixel = self._place(row), (*step[:-3], step[-3] * self._band + step[-2], step[-1])
+        return (pixel[0], *self._attrs.window.padded_position(pixel[1:], tap), index[0] * self._inputs + channel)
 
-    def left(group: Shape, row: Size, step: Shape) -> loops.Expr:
-        (tap, channel), pixel = place(row), (*step[:-3], step[-3] * band + step[-2], step[-1])
-        return padded[(pixel[0], *window.padded_position(pixel[1:], tap), group[0] * inputs + channel)]
+    def weights(self, index: Shape) -> Shape:
+        return index
 
-    def finish(group: Shape, row: Size, column: Size, total: loops.Expr) -> None:
-        sink(attrs.arranged(*place(row), group[0] * outputs + column), total)
-
-    depth = (*pixels[:-2], lines // band, band, length)
-    blocked_product(k, grad.dtype, (groups,), rows, depth, outputs, left, panels, finish, dims.product(pixels))
+    def result(self, index: Shape, row: Size, column: Size) -> Shape:
+        return self._attrs.arranged(*self._place(row), index[0] * self.columns + column)
 
 
 def _band(lines: Size, length: Size) -> int:
-    """How many lines of pixels a tile takes before it stores its totals."""
+    """How many lines of pixels a tile takes before it stores its accumulators."""
     counts = range(1, _BAND_PIXELS // estimate(length) + 1)
     return max((count for count in counts if lines % count == 0), default=1)
 

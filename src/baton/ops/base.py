@@ -32,6 +32,11 @@ class Operator(Attrs):
 
     alignment: ClassVar[Alignment] = Alignment.FIRST
 
+    @property
+    def label(self) -> str:
+        """What profiles and reports call it."""
+        return self.op.name
+
     def expand(self, *args: Any, **kwargs: Any) -> Expr | None:
         """The same computation in terms of other operators, given the input expressions."""
         return None

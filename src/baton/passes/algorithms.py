@@ -8,18 +8,19 @@ from baton.ops.recurrence import Recurrence
 from baton.passes.configs import chosen
 from baton.passes.expand import expand_operator
 from baton.passes.simplify import SHAPE_RULES
+from baton.passes.zero_points import merge_offsets
 from baton.target import Target
 
 
 def choose_algorithms(body: Expr, target: Target, exact: bool) -> Expr:
     @rule(BatchMatmul, Convolution)
-    def prepare(call: Call) -> Expr:
-        if target.scalar:
-            return kernels.scalar.prepare(call)
-        return kernels.prepare(call, target, exact, chosen(call, target, exact))
+    def choose(call: Call) -> Expr:
+        """matmul(x, w), conv(x, w) -> product(x, pack(w))"""
+        return kernels.choose(call, target, exact, None if target.scalar else chosen(call, target, exact))
 
     @rule(Recurrence)
     def pack_weights(call: Call) -> Expr | None:
+        """recurrence(x, w) -> recurrence(x, pack(w))"""
         return kernels.recurrence.pack_weights(call, target)
 
-    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, prepare, pack_weights))
+    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, merge_offsets, choose, pack_weights))

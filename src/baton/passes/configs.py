@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from baton.ir import Call
-from baton.kernels.choice import Config
+from baton.kernels.product.choice import Config
 from baton.target import Target
 
 Chooser = Callable[[Call, Target, bool], Config | None]  # Its last argument is `exact`. None passes the question on.

@@ -9,7 +9,6 @@ import numpy as np
 from baton import dims, dtypes, ir
 from baton.dtypes import BYTES
 from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, Tuple, const, rewrite, rule
-from baton.kernels.integer import activation_dtype
 from baton.ops.activation import Clip, Relu
 from baton.ops.base import Operator, axis_of, replaced
 from baton.ops.binary import Add, Divide
@@ -74,7 +73,7 @@ def fold_all_but_weights(call: Call) -> Expr | None:
 def _prefer(dtype: str) -> Rule:
     @rule(ScaleSteps)
     def change_sign(call: Call) -> Expr | None:
-        """Between a pair, either sign will do, and the dot product takes only one."""
+        """Between a pair, either sign will do, and the dot product takes only one: unsigned on x86."""
         match call.args:
             case [Call(attrs=RoundToInteger() as rounding, args=[x, Constant() as first]), scale, Constant() as second]:
                 if {rounding.out_dtype, dtype} == {*BYTES}:
@@ -259,7 +258,7 @@ def recognize_integer_products(body: Expr, target: Target) -> Expr:
         return body
     tidying = (fold_all_but_weights, *(tidy for tidy in SHAPE_RULES if tidy is not fold_call))
     body = rewrite(body, Rules(settling(), keep_dequantize_whole, expand_operator, take_field))
-    body = rewrite(body, Rules(*tidying, _prefer(activation_dtype(target))))
+    body = rewrite(body, Rules(*tidying, _prefer("uint8" if target.arch == "x86_64" else "int8")))
     integers = (move_integers, concatenate_integers, cancel_pair, multiply_integers, add_integer_bias)
     body = eliminate_common_subexpressions(rewrite(body, Rules(*tidying, *integers)))
     sharing = Sharing(body)

@@ -1,4 +1,4 @@
-"""Weights that came in half precision go back to it once they are laid out, if that changes no value."""
+"""Weights that came in half precision go back to it once their scales are folded in, if that changes no value."""
 
 from collections.abc import Collection
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from baton import dtypes, ir
 from baton.ir import Call, Constant, Expr, Rules, rewrite, rule
+from baton.ops.convolution import Convolution
 from baton.ops.indexing import Take
-from baton.ops.packed import DirectConv, PackedMatmul
-from baton.ops.scalar import ScalarConv, ScalarMatmul
+from baton.ops.matmul import BatchMatmul
 from baton.ops.unary import Cast
 
 
@@ -28,14 +28,16 @@ def narrow_weights(body: Expr, halves: Collection[str]) -> Expr:
                     return Constant(value, weight.span)
         return None
 
-    @rule(PackedMatmul, DirectConv, ScalarMatmul, ScalarConv)
-    def narrow_panels(call: Call) -> Expr | None:
-        data, weight, *rest = call.args
-        return call.with_children([data, panels, *rest]) if (panels := narrowed(weight)) else None
+    @rule(BatchMatmul, Convolution)
+    def narrow_matrix(call: Call) -> Expr | None:
+        """x @ float32(w) -> x @ w"""
+        weight = narrowed(call.args[1])
+        return weight and call.with_children([call.args[0], weight])
 
     @rule(Take)
     def narrow_table(call: Call) -> Expr | None:
+        """take(float32(table), i) -> float32(take(table, i))"""
         table = narrowed(call.args[0])
         return table and call.attrs(table, call.args[1]).astype("float32")
 
-    return rewrite(body, Rules(narrow_panels, narrow_table)) if halves else body
+    return rewrite(body, Rules(narrow_matrix, narrow_table)) if halves else body

@@ -21,6 +21,10 @@ def materialize(kernel: Kernel, tensor: Tensor) -> Tensor:
     return copy
 
 
+def in_memory(kernel: Kernel, tensor: Tensor) -> Tensor:
+    return tensor if kernel.is_stored(tensor) else materialize(kernel, tensor)
+
+
 def store(kernel: Kernel, tensor: Tensor, out: Memory) -> None:
     """Emit loops that write `tensor` to `out`."""
     if tensor is out:

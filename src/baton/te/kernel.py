@@ -11,7 +11,7 @@ from baton.dims import Shape, Size, Symbol
 from baton.loops import Buffer, Builder, Expr
 from baton.target import Target
 from baton.te.rewriting import rebuilt
-from baton.te.tensor import Extern, Reduce, Tensor
+from baton.te.tensor import Extern, Read, Reduce, Tensor
 
 # Receives each element of a result: its indices and its value. A fused epilogue goes here.
 Sink = Callable[[Shape, Expr], None]
@@ -56,6 +56,11 @@ class Kernel(Builder):
 
     def write(self, tensor: Tensor, indices: Sequence[Size], value: Expr) -> None:
         self.store(*self.address(tensor, indices), value)
+
+    def assign_element(self, element: Expr, value: Expr) -> None:
+        """`element` reads a tensor in memory; write `value` there."""
+        assert isinstance(element, Read)
+        self.write(element.tensor, list(map(self.position, element.indices)), value)
 
     def sink(self, tensor: Tensor) -> Sink:
         return lambda indices, value: self.write(tensor, indices, value)

@@ -13,7 +13,7 @@ from baton.compiler.models import build_model
 from baton.compiler.tuned import applying
 from baton.dtypes import Array
 from baton.ir import Call, Expr, IRModule, Op
-from baton.kernels.choice import Config
+from baton.kernels.product.choice import Config
 from baton.runtime import CompiledModel
 from baton.runtime.model import time_steps
 from baton.tuning.contest import Conditions

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from baton.formats.tuning_records import TuningRecord, target_key
-from baton.kernels.choice import Config
+from baton.kernels.product.choice import Config
 from baton.target import Target
 from baton.tuning.cost_model import CostModel
 from baton.tuning.search import Point, Search

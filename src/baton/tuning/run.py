@@ -12,7 +12,7 @@ from baton.dtypes import Array
 from baton.errors import InputError
 from baton.formats.tuning_records import TuningRecord
 from baton.ir import IRModule
-from baton.kernels.choice import Config
+from baton.kernels.product.choice import Config
 from baton.target import Target
 from baton.tuning import confirmation, tasks
 from baton.tuning.contest import Conditions, Contest, Entry

@@ -13,7 +13,7 @@ from baton.compiler.driver import Progress, quiet
 from baton.dims import Symbol
 from baton.errors import OpenSizeError
 from baton.ir import Call, IRModule
-from baton.kernels.choice import Config
+from baton.kernels.product.choice import Config
 from baton.passes.configs import choosing
 from baton.target import Target
 from baton.tuning.cost_model import Features

@@ -16,7 +16,7 @@ import numpy as np
 from baton import dtypes, interpreter, ir
 from baton.compiler import driver
 from baton.dtypes import Array
-from baton.kernels.choice import Config
+from baton.kernels.product.choice import Config
 from baton.passes.configs import choosing
 from baton.runtime import abi, memory
 from baton.runtime.region import Region, profile

@@ -10,7 +10,7 @@ from baton import ir
 from baton.autotvm.task.space import ConfigSpace
 from baton.errors import BatonError
 from baton.ir import Call, Op
-from baton.kernels.choice import Config
+from baton.kernels.product.choice import Config
 from baton.ops.convolution import Convolution
 from baton.ops.layouts import convert_shape
 from baton.ops.matmul import BatchMatmul

@@ -18,7 +18,7 @@ from baton.autotvm.task.registry import templates
 from baton.autotvm.task.space import ConfigSpace, FallbackConfigEntity
 from baton.errors import ArgumentError
 from baton.ir import Call
-from baton.kernels.choice import Config
+from baton.kernels.product.choice import Config
 from baton.passes.configs import choosing
 from baton.relay.backend.targets import Target, describe
 

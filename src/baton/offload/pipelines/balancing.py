@@ -16,7 +16,7 @@ from baton.compiler.schedule import Schedule
 from baton.dtypes import Array
 from baton.errors import InputError
 from baton.ir import Call, Expr, Function, IRModule, TensorType
-from baton.kernels.tile import estimate
+from baton.kernels.estimates import estimate
 from baton.offload.pipelines.cutting import Flow, can_cross
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.model import CompiledModel, time_steps

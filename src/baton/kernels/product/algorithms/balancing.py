@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 from baton import dims, loops, te
 from baton.dims import Size
-from baton.kernels.guard import Patches
-from baton.kernels.matmul import in_memory
-from baton.kernels.tile import RowTiles, Tile, estimate, typical
-from baton.ops.balanced import PairedProduct
-from baton.te.autoschedule import with_plain_rows
+from baton.kernels.estimates import estimate
+from baton.kernels.product.algorithms.guard import Patches
+from baton.kernels.product.operator import Product
+from baton.te.autoschedule import in_memory, with_plain_rows
 from baton.te.kernel import Kernel, Sink
 
 _EXPONENT = 0x7F800000  # The bits of a float32.
 _LARGEST_SCALE = 2.0**80  # Times the largest weight, it does not overflow.
-_ENOUGH_TASKS = 12
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Row:
 class Rows:
     """The left operand as a matrix: a row for each output pixel, which holds its window."""
 
-    def __init__(self, k: Kernel, attrs: PairedProduct, sink: Sink, data: te.Tensor, scales: te.Tensor) -> None:
+    def __init__(self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, scales: te.Tensor) -> None:
         self._k, self.sink, self.patches = k, sink, Patches(k, attrs, with_plain_rows(k, data))
         self.scales, self._lanes = in_memory(k, scales), k.target.lanes(data.dtype)
         self.count, self.depth = self.patches.count, estimate(self.patches.depth)
@@ -54,16 +52,3 @@ class Rows:
 
     def finish(self, row: Size, column: Size, total: loops.Expr, scale: loops.Expr) -> None:
         self.sink((*dims.unflatten(row, self.patches.pixels), column), total * self.scales[self.depth + column] * scale)
-
-
-def private_blocks(k: Kernel, rows: Size, tile: Tile, row_bytes: int, weight_bytes: int, tuned: int) -> RowTiles | None:
-    """Blocks that a task can take from start to finish, if they have enough rows to pay for reading all the weights.
-
-    Otherwise all the rows are prepared first, and the tasks share out the weights.
-    """
-    share, cache = typical(rows) // _ENOUGH_TASKS, k.target.l2_bytes
-    if weight_bytes <= cache // 2 and share >= tile.rows // 2:
-        return RowTiles(rows, tile, tuned or min(max(k.target.l1_bytes // 2 // row_bytes, tile.rows), share))
-    if share >= 3 * tile.rows:
-        return RowTiles(rows, tile, tuned or min(max(cache // 4 // row_bytes, 4 * tile.rows), share + tile.rows - 1))
-    return None

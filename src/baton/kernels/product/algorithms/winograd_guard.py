@@ -6,11 +6,13 @@ judged by its own window, and those that fail get the plain sum.
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import or_
 
 from baton import dims, loops, te
 from baton.dims import Shape, Size
-from baton.kernels import guard
-from baton.ops.winograd import Profile, WinogradConv
+from baton.kernels.product.algorithms import guard
+from baton.kernels.product.algorithms.winograd_transforms import Profile, Tiling
+from baton.kernels.product.operator import Product
 from baton.te.kernel import Kernel, Sink
 
 # Where a tile is sampled, as shares of its height and width. The least counts, so that an outlier does not.
@@ -29,7 +31,7 @@ class Noise:
         squares = reduce(lambda total, value: loops.fma(value, value, total), values[1:], values[0] * values[0])
         weight = _entry(self._profile, Profile.NOISE, channel)
         self._k.assign(self._squares, loops.fma(squares, weight, self._squares))
-        self._k.assign(self._bits, reduce(lambda bits, value: bits | value.bitcast("int32"), values, self._bits))
+        self._k.assign(self._bits, self._bits | reduce(or_, (value.bitcast("int32") for value in values)))
 
     @property
     def needed_mass(self) -> loops.Expr:
@@ -43,8 +45,8 @@ def _entry(profile: te.Tensor, field: Profile, channel: Size) -> loops.Expr:
 
 
 class WinogradGuard:
-    def __init__(self, k: Kernel, attrs: WinogradConv, grid: Shape, profile: te.Tensor) -> None:
-        self._k, self._attrs, self._grid, self._profile = k, attrs, grid, profile
+    def __init__(self, k: Kernel, tiling: Tiling, grid: Shape, profile: te.Tensor) -> None:
+        self._k, self._tiling, self._grid, self._profile = k, tiling, grid, profile
         self._needed, self._sampled = (k.scratch([dims.product(grid)], "float32") for _ in range(2))
 
     def noise(self) -> Noise:
@@ -52,8 +54,8 @@ class WinogradGuard:
 
     def record(self, tile: Size, noise: Noise, cells: te.Tensor, corner: Shape) -> None:
         """`corner` is the image, and the first row and column of the tile's patch."""
-        k, attrs, lanes = self._k, self._attrs, self._k.target.lanes("float32")
-        axes = list(zip(corner[1:], attrs.tile, attrs.taps, attrs.dilation, cells.shape[1:3], strict=True))
+        k, tiling, lanes = self._k, self._tiling, self._k.target.lanes("float32")
+        axes = list(zip(corner[1:], tiling.tile, tiling.taps, tiling.window.dilation, cells.shape[1:3], strict=True))
         pixels = [
             [
                 k.position(loops.index(_clamped(start + (int(share * (size - 1)) + taps // 2) * step, extent)))
@@ -70,8 +72,8 @@ class WinogradGuard:
         self._sampled[tile] = reduce(loops.minimum, [loops.apply("reduce_add", mass) for mass in masses])
         self._needed[tile] = noise.needed_mass
 
-    def repair(self, data: te.Tensor, filters: te.Tensor, sink: Sink) -> None:
-        k, attrs, patches = self._k, self._attrs, guard.Patches(self._k, self._attrs, data)
+    def repair(self, attrs: Product, data: te.Tensor, filters: te.Tensor, sink: Sink) -> None:
+        k, patches = self._k, guard.Patches(self._k, attrs, data)
         median = k.scratch([1], "float32")
         median[0] = guard.quantile(k, self._sampled, self._profile[Profile.PIXELS.value, 0])
 

@@ -3,25 +3,30 @@
 A product is a tile of dot products along neighbours in memory, which a C compiler can also give to a vector unit.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from baton import dims, dtypes, loops, te
 from baton.dims import Shape, Size
-from baton.ir import Call, Expr, const
+from baton.dtypes import Array
+from baton.ir import TensorType
+from baton.kernels.estimates import estimate
+from baton.kernels.product.layer import Candidate, Layer
+from baton.kernels.product.operator import Product
+from baton.kernels.product.parts import Algorithm
 from baton.kernels.registry import template
 from baton.ops.base import broadcast_indices, type_of
 from baton.ops.integer import DEEPEST_SUM
-from baton.ops.matmul import BatchMatmul
-from baton.ops.padding import Pad
 from baton.ops.pooling import Pool
-from baton.ops.scalar import ScalarConv, ScalarDepthwiseConv, ScalarMatmul
-from baton.ops.shape import reshape, swap_last_axes, transpose
+from baton.ops.shape import swap_last_axes, transpose
 from baton.ops.window import Window
 from baton.te.autoschedule import materialize
 from baton.te.kernel import Kernel, Sink
 from baton.te.rewriting import walk
 
-_ROWS, _COLUMNS = 2, 4  # Eight totals leave a Cortex-M just enough registers for the operands and their addresses.
+_ROWS, _COLUMNS = (
+    2,
+    4,
+)  # Eight accumulators leave a Cortex-M just enough registers for the operands and their addresses.
 _CHANNELS = 4
 _VECTOR_BYTES = 16
 _LONGEST_WIDENED = 1024  # Elements of a row that is copied only to make it int16.
@@ -32,29 +37,50 @@ _BLOCK_TERMS = 4096  # A float that adds up many more terms than this, one by on
 Row = Callable[[Size], Iterator[tuple[Size, loops.Expr]]]
 
 
-def prepare(call: Call) -> Expr:
-    """A plain matrix product or channels-last convolution as an operator that has a scalar template."""
-    attrs, (data, weight) = call.attrs, call.args
-    if isinstance(attrs, BatchMatmul):
-        return ScalarMatmul(attrs.out_dtype)(data, swap_last_axes(weight))
-    *size, inputs, outputs = weight.tensor_type.shape
-    data, padding, fill = _unpadded(data, attrs.padding)
-    fields = {name: attrs[name] for name in ("strides", "dilation", "groups", "out_dtype")}
-    fields |= {"kernel_size": tuple(size), "padding": padding, "channels": outputs}
-    if inputs == 1 and attrs.groups > 1:
-        return ScalarDepthwiseConv(**fields)(data, weight, fill)
-    return ScalarConv(**fields)(data, transpose(weight, (attrs.rank + 1, *range(attrs.rank + 1))), fill)
+class Scalar(Algorithm):
+    """The weights of each output lie together, unpadded and in their own type, since they have to fit a small flash."""
+
+    name, knobs, is_scalar = "scalar", (), True
+
+    def candidates(self, layer: Layer) -> Iterator[Candidate]:
+        rank, attrs = layer.weight.tensor_type.rank, layer.attrs(self.name)
+        weight = transpose(layer.weight, (rank - 1, *range(rank - 1))) if layer.window else swap_last_axes(layer.weight)
+        yield Candidate(self.name, _cycles(layer, 1 / _ROWS + 1 / _COLUMNS), lambda _: layer.call(attrs, [weight]))
+
+    def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
+        outputs = dims.evaluate(attrs.channels // attrs.groups, {})
+        return (arrays[0].reshape(attrs.groups, outputs, depth) if attrs.kernel_size else arrays[0]).swapaxes(-1, -2)
+
+    def emit(
+        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+    ) -> None:
+        if attrs.kernel_size:
+            _conv(k, attrs, sink, data, weights[0], fill)
+        else:
+            _matmul(k, attrs, sink, data, weights[0])
 
 
-def _unpadded(data: Expr, padding: Shape) -> tuple[Expr, Shape, Expr]:
-    """The data before an `nn.pad` of its spatial axes, all the padding, and what that holds."""
-    dtype = data.tensor_type.dtype
-    match data:
-        case Call(attrs=Pad(pad_width=[(0, 0), *spatial, (0, 0)], pad_mode="constant"), args=[inner, fill]):
-            sides = tuple(pair[side] for side in (0, 1) for pair in spatial)
-            if not any(padding) and all(map(dims.nonnegative, sides)):
-                return inner, sides, reshape(fill, ()).astype(dtype)
-    return data, padding, const(0, dtype)
+class ScalarDepthwise(Algorithm):
+    """Each group has one input channel, and the weights stay [*window, 1, outputs]. It copies no windows."""
+
+    name, knobs, is_scalar = "scalar_depthwise", (), True
+
+    def candidates(self, layer: Layer) -> Iterator[Candidate]:
+        if layer.groups > 1 and layer.weight.tensor_type.shape[-2] == 1:
+            yield Candidate(self.name, _cycles(layer, 0), lambda _: layer.call(layer.attrs(self.name), [layer.weight]))
+
+    def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
+        return arrays[0].reshape(depth, attrs.groups, -1).swapaxes(0, 1)
+
+    def emit(
+        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+    ) -> None:
+        _depthwise_conv(k, attrs, sink, data, weights[0], fill)
+
+
+def _cycles(layer: Layer, copies: float) -> float:
+    """A cycle for each multiply-add, and as many for each as it has `copies` of operands to make."""
+    return layer.rows * estimate(layer.depth * layer.result.shape[-1]) * (1 + copies)
 
 
 def _readable(k: Kernel, data: te.Tensor, window: Window) -> te.Tensor:
@@ -91,15 +117,15 @@ def _addition(dtype: str, data: te.Tensor, weight: te.Tensor, terms: Size) -> st
     return "bounded_add" if dtype == "int32" and are_bytes and dims.nonnegative(DEEPEST_SUM - terms) else "add"
 
 
-def _steps(k: Kernel, depth: Size, multiple: int, totals: list[loops.Var]) -> Iterator[Size]:
+def _steps(k: Kernel, depth: Size, multiple: int, accumulators: list[loops.Var]) -> Iterator[Size]:
     """A cautious compiler vectorizes only a loop that leaves no remainder, so that gets a loop of its own."""
-    if totals[0].dtype in dtypes.FLOATS and not dims.nonnegative(_BLOCK_TERMS - depth):
+    if accumulators[0].dtype in dtypes.FLOATS and not dims.nonnegative(_BLOCK_TERMS - depth):
         for block in k.loop(dims.ceildiv(depth, _BLOCK_TERMS)):
-            earlier = list(map(k.variable, totals))
-            for total in totals:
+            earlier = list(map(k.variable, accumulators))
+            for total in accumulators:
                 k.assign(total, 0)
             yield from (block * _BLOCK_TERMS + i for i in k.loop(k.piece(depth, _BLOCK_TERMS, block)))
-            for total, before in zip(totals, earlier, strict=True):
+            for total, before in zip(accumulators, earlier, strict=True):
                 k.assign(total, total + before)
         return
     whole = depth // multiple * multiple
@@ -107,10 +133,10 @@ def _steps(k: Kernel, depth: Size, multiple: int, totals: list[loops.Var]) -> It
     yield from k.between(whole, depth)
 
 
-def _spilled(k: Kernel, totals: list[loops.Var]) -> te.Tensor:
-    """The totals in memory, so that what follows them is one loop and not many copies."""
-    memory = k.scratch([len(totals)], totals[0].dtype, stack=True)
-    for i, total in enumerate(totals):
+def _spilled(k: Kernel, accumulators: list[loops.Var]) -> te.Tensor:
+    """The accumulators in memory, so that what follows them is one loop and not many copies."""
+    memory = k.scratch([len(accumulators)], accumulators[0].dtype, stack=True)
+    for i, total in enumerate(accumulators):
         memory[i] = total
     return memory
 
@@ -138,23 +164,22 @@ def _product(
                 for step, value in row(dims.minimum(first_row + i, rows - 1)):
                     patches[i, step] = value
         for first_column, width, outputs in _runs(k, columns, _COLUMNS):
-            totals = [[k.variable(loops.const(0, wide)) for _ in outputs] for _ in members]
+            accumulators = [[k.variable(loops.const(0, wide)) for _ in outputs] for _ in members]
             multiple = _VECTOR_BYTES if addition == "bounded_add" else 1
-            for step in _steps(k, depth, multiple, [total for sums in totals for total in sums]):
+            for step in _steps(k, depth, multiple, [total for sums in accumulators for total in sums]):
                 weights = [k.variable(right(output, step).astype(wide)) for output in outputs]
-                for i, (member, sums) in enumerate(zip(members, totals, strict=True)):
+                for i, (member, sums) in enumerate(zip(members, accumulators, strict=True)):
                     element = patches[i, step] if patches is not None else in_memory(member, step)  # type: ignore[misc]
                     seen = k.variable(element.astype(wide))
                     for total, weight in zip(sums, weights, strict=True):
                         k.assign(total, loops.apply(addition, total, seen * weight))
-            memory = _spilled(k, [total for sums in totals for total in sums])
+            memory = _spilled(k, [total for sums in accumulators for total in sums])
             for i, j in k.grid([height, width]):
                 sink(first_row + i, first_column + j, memory[i * len(outputs) + j])
 
 
-@template(ScalarMatmul, scalar=True)
-def matmul(k: Kernel, attrs: ScalarMatmul, sink: Sink, data: te.Tensor, weight: te.Tensor) -> None:
-    result, depth = attrs.infer(type_of(data), type_of(weight)), data.shape[-1]
+def _matmul(k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor) -> None:
+    result, depth = TensorType(attrs.result_shape(data.shape), attrs.out_dtype), data.shape[-1]
     split = 0 if weight.ndim == 2 else result.rank - 2  # Leading axes that share their weights count as more rows.
     batch, rows = result.shape[:split], result.shape[split:-1]
 
@@ -178,9 +203,8 @@ def matmul(k: Kernel, attrs: ScalarMatmul, sink: Sink, data: te.Tensor, weight: 
         multiply(index)
 
 
-@template(ScalarConv, scalar=True)
-def conv(k: Kernel, attrs: ScalarConv, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor) -> None:
-    result, window = attrs.infer(type_of(data), type_of(weight), type_of(fill)), attrs.window
+def _conv(k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor) -> None:
+    result, window = TensorType(attrs.result_shape(data.shape), attrs.out_dtype), attrs.window
     data, pixels, depth = _readable(k, data, window), result.shape[:-1], weight.shape[1:]
     inputs, outputs = depth[-1], attrs.channels // attrs.groups
     is_pointwise = {*window.size} == {1} and not any(window.padding) and k.is_stored(data)
@@ -226,22 +250,19 @@ def _slide(
     data, copies = _readable(k, data, window), shape[-1] // data.shape[-1]
     for image, *output in k.grid(shape[:-1]):
         for first, count, channels in _runs(k, shape[-1], _CHANNELS):
-            totals = [k.variable(identity) for _ in channels]
+            accumulators = [k.variable(identity) for _ in channels]
             for tap, position in _taps(k, window, tuple(output), data):
-                for total, channel in zip(totals, channels, strict=True):
+                for total, channel in zip(accumulators, channels, strict=True):
                     seen = fill if position is None else data[(image, *position, channel // copies)]
                     if seen is not None:
                         k.assign(total, combine(total, seen.astype(identity.dtype), tap, channel))
-            memory = _spilled(k, totals)
+            memory = _spilled(k, accumulators)
             for i in k.loop(count):
                 sink((image, *output, first + i), memory[i])
 
 
-@template(ScalarDepthwiseConv, scalar=True)
-def depthwise_conv(
-    k: Kernel, attrs: ScalarDepthwiseConv, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor
-) -> None:
-    result, padding = attrs.infer(type_of(data), type_of(weight), type_of(fill)), k.inline(fill[()], {})
+def _depthwise_conv(k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor) -> None:
+    result, padding = TensorType(attrs.result_shape(data.shape), attrs.out_dtype), k.inline(fill[()], {})
     zero = loops.const(0, dtypes.accumulator(result.dtype))
     addition = _addition(result.dtype, data, weight, dims.product(attrs.kernel_size))
 

@@ -11,10 +11,8 @@ from numpy.polynomial.polynomial import polyfromroots
 from baton import dims
 from baton.dims import Shape
 from baton.dtypes import Array
-from baton.ir import TensorType, operator
-from baton.ops import guard
-from baton.ops.matmul import exact
-from baton.ops.packed import PreparedConv, unpack
+from baton.kernels.product.algorithms import bound
+from baton.ops.window import Window
 
 # Where the polynomials are evaluated, besides infinity. Opposite pairs halve the cost of the transforms, and these
 # pairs lose several times less precision than the textbook 1 and 2.
@@ -63,38 +61,40 @@ class Profile(IntEnum):
     PIXELS = 4  # The share of the pixels that must have a mass, for half of all outputs to have about that.
 
 
-@operator("baton.winograd_conv")
-class WinogradConv(PreparedConv):
-    """`weight` holds the panels of a [planes * inputs, outputs] matrix: the filters, transformed by `weight_matrix`.
+@dataclass(frozen=True)
+class Tiling:
+    """A convolution's outputs in tiles.
 
     With strides, each cell of `strides` pixels counts as one pixel that has all their channels, and so for the filters.
     With dilation, the outputs of a tile lie as far apart as the taps. One axis cannot have both.
-    The guard has the plain `filters`, and their `profile`.
     """
 
-    tile: tuple[int, ...] = (4, 4)
-    block_rows: int = 0
-
-    def infer(self, data: TensorType, weight: TensorType, filters: TensorType, profile: TensorType) -> TensorType:  # type: ignore[override]
-        return super().infer(data, weight)
+    window: Window
+    tile: tuple[int, ...] = ()
 
     @property
     def taps(self) -> tuple[int, ...]:
         """The size of the filters, in cells."""
-        return tuple(-(-size // stride) for size, stride in zip(self.kernel_size, self.strides, strict=True))
+        return tuple(-(-size // stride) for size, stride in zip(self.window.size, self.window.strides, strict=True))
 
     @property
     def transforms(self) -> list[Transforms]:
         return list(map(transforms, self.tile, self.taps))
 
+    @property
+    def noise(self) -> float:
+        return math.prod(axis.noise for axis in self.transforms)
+
     def grid(self, output: Shape) -> Shape:
         """The number of tiles along each axis."""
-        return tuple(dims.ceildiv(n, m * d) * d for n, m, d in zip(output, self.tile, self.dilation, strict=True))
+        return tuple(
+            dims.ceildiv(n, m * d) * d for n, m, d in zip(output, self.tile, self.window.dilation, strict=True)
+        )
 
     def in_cells(self, x: Array) -> Array:
         """[..., height, width, channels], with zeros to fill the last cells."""
         *outer, height, width, channels = x.shape
-        down, across = self.strides
+        down, across = self.window.strides
         x = np.pad(x, [*[(0, 0)] * len(outer), (0, -height % down), (0, -width % across), (0, 0)])
         cells = (*outer, x.shape[-3] // down, x.shape[-2] // across)
         x = x.reshape(*cells[:-1], down, cells[-1], across, channels).swapaxes(-3, -4)
@@ -107,23 +107,23 @@ class WinogradConv(PreparedConv):
 
     def _by_cell(self, filters: Array) -> Array:
         """[taps, channels of a cell, outputs]."""
-        if max(self.strides) > 1:
+        if max(self.window.strides) > 1:
             filters = np.moveaxis(self.in_cells(np.moveaxis(filters, -1, 0)), 0, -1)
         return filters.reshape(-1, *filters.shape[2:])
 
     def profile(self, filters: Array) -> Array:
         """A row for each field of `Profile`, and a column for each channel of a cell."""
         sizes = np.abs(filters)
-        units, length = guard.unit_columns(sizes)
+        units, length = bound.unit_columns(sizes)
         cells, typical = self._by_cell(units), np.sqrt(np.einsum("yxcn,yxcn->c", units, units) / units[:, :, 0].size)
         masses = self._by_cell(sizes).sum(0) / length
         rows = np.zeros((len(Profile), cells.shape[1]), np.float32)
-        noise = _PEAK_NOISE * math.prod(axis.noise for axis in self.transforms) * guard.ROUNDOFF / guard.BOUND
+        noise = _PEAK_NOISE * self.noise * bound.ROUNDOFF / bound.BOUND
         rows[Profile.NOISE] = np.maximum(noise**2 * np.einsum("tcn,tcn->cn", cells, cells).max(1), _LEAST_NOISE)
         rows[Profile.MASS] = most = np.quantile(masses, 0.45, axis=1, method="lower")
         rows[Profile.PIXELS] = 0.5 / (masses >= most[:, None] / 8).mean(1).min()
         rows[Profile.TYPICAL, : len(typical)] = typical / 4
-        rows[Profile.SHARE] = 1 / guard.blind_spots(units, typical[:, None])
+        rows[Profile.SHARE] = 1 / bound.blind_spots(units, typical[:, None])
         return rows
 
     @property
@@ -134,27 +134,3 @@ class WinogradConv(PreparedConv):
     @property
     def weight_matrix(self) -> Array:
         return np.kron(*(axis.weight for axis in self.transforms))
-
-    def reference(self, x: Array, panels: Array, *_: Array) -> Array:
-        output = [dims.evaluate(size, {}) for size in self.window.output_shape(x.shape[1:3])]
-        x = self.in_cells(np.pad(exact(x), np.array([(0, 0), *((size, 0) for size in self.window.before), (0, 0)])))
-        corners = [
-            np.arange(count) // step * tile * step + np.arange(count) % step
-            for count, tile, step in zip(np.array(self.grid(tuple(output))), self.tile, self.dilation, strict=True)
-        ]
-
-        def places(size: tuple[int, ...]) -> tuple[Array, Array]:
-            """The row and the column of each element of each tile, as [*size, *grid]."""
-            ys, xs = (np.add.outer(np.arange(n) * d, c) for n, d, c in zip(size, self.dilation, corners, strict=True))
-            return ys[:, None, :, None], xs[None, :, None, :]
-
-        room = [place.max() + 1 for place in places(self.patch)]
-        x = np.pad(x, [(0, 0), *((0, max(n - size, 0)) for n, size in zip(room, x.shape[1:3], strict=True)), (0, 0)])
-        down, across = self.transforms
-        planes = np.einsum("ai,bj,nijyxc->nabyxc", down.data, across.data, x[:, *places(self.patch)], optimize=True)
-        filters = exact(unpack(panels, self.channels)).reshape(*self.patch, 1, x.shape[-1], -1)
-        result = np.zeros((len(x), *room, filters.shape[-1]))
-        result[:, *places(self.tile)] = np.einsum(
-            "ia,jb,nabyxc->nijyxc", down.result, across.result, planes @ filters, optimize=True
-        )
-        return result[:, : output[0], : output[1]]

@@ -1,4 +1,4 @@
-"""Winograd's inner product, which trades multiplications for additions.
+"""The weights of the paired product.
 
 It adds numbers that the textbook keeps apart, so a small one would drown in a large one. It therefore works on
 balanced operands: each row of the data and each row and column of the weights is brought to about the same size by a
@@ -11,11 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from baton.dtypes import Array
-from baton.ir import TensorType, operator
-from baton.ops import guard
-from baton.ops.convolution import convolve
-from baton.ops.matmul import exact
-from baton.ops.packed import PreparedConv, unpack
+from baton.kernels.product.algorithms import bound
 
 _MOST_BLIND = 1 / 8  # The share of its inputs that an output may ignore.
 _RANGE = 2.0**100  # Of the sizes that are scaled, so that no scale overflows.
@@ -36,7 +32,7 @@ def balance(weights: Array) -> Balanced | None:
 
     A filter bank or a selection takes a few small elements from a row that has large ones too, and needs those exact.
     """
-    if not guard.in_range(weights):
+    if not bound.in_range(weights):
         return None
     tops = np.maximum(weights.max(0), -weights.min(0))
     first = _power_of_two(tops)
@@ -47,7 +43,7 @@ def balance(weights: Array) -> Balanced | None:
     matrix *= _reciprocal(lengths)
     if ((tops > 0) & (tops < 1 / _RANGE)).any():
         return None
-    blind = guard.blind_spots(np.abs(matrix), np.sign(depth_scales)[:, None] / np.float32(math.sqrt(len(matrix))))
+    blind = bound.blind_spots(np.abs(matrix), np.sign(depth_scales)[:, None] / np.float32(math.sqrt(len(matrix))))
     return Balanced(depth_scales, matrix, first * lengths, blind) if blind <= _MOST_BLIND * len(matrix) + 4 else None
 
 
@@ -59,28 +55,12 @@ def _reciprocal(scales: Array) -> Array:
     return np.asarray(np.divide(1, scales, out=np.zeros_like(scales), where=scales > 1 / _RANGE))
 
 
-@operator("baton.paired_product")
-class PairedProduct(PreparedConv):
-    """Uses `a * b + c * d = (a + d) * (c + b) - a * c - b * d` for two of every three steps along the depth.
-
-    With a window of ones it is a matrix product. The depth is cut into triples of runs, each run as long as a panel is
-    wide, and the first two runs of a triple are paired. The panels have one more row than the depth: for each column,
-    the sum of `b * d`. `scales` holds those of the depth, then those of the columns, and last the share for `Spread`.
-    """
-
-    block_rows: int = 0
-
-    def infer(self, data: TensorType, weight: TensorType, scales: TensorType) -> TensorType:  # type: ignore[override]
-        return super().infer(data, weight)
-
-    def reference(self, x: Array, panels: Array, scales: Array) -> Array:
-        depth = math.prod(self.kernel_size) * x.shape[-1]
-        weight = exact(unpack(panels, self.channels)[:depth]) * scales[:depth, None] * scales[depth:-1]
-        return convolve(x, weight.reshape(*self.kernel_size, x.shape[-1], -1), self.window, 1)
-
-
 def paired_operands(weights: Balanced, width: int) -> tuple[Array, Array]:
-    """The matrix to pack for a `PairedProduct`, and its scales."""
+    """The matrix to pack and its scales.
+
+    The matrix has one more row than K: for each column, the sum of `b * d`. The scales are those of K, then those of
+    the columns, and last the share for `Spread`.
+    """
     steps = np.arange(len(weights.matrix))
     first = steps[(steps // width % 3 == 0) & (steps < len(steps) // (3 * width) * 3 * width)]
     # Were the data all positive, as after a ReLU, the terms `a * c` would pile up. With these signs they cancel.
@@ -91,5 +71,5 @@ def paired_operands(weights: Balanced, width: int) -> tuple[Array, Array]:
         runs = matrix[start : start + width], matrix[start + width : start + 2 * width]
         offsets = offsets + np.einsum("kn,kn->n", *runs)
     matrix[-1] = offsets
-    scales = [weights.depth_scales * signs, weights.column_scales, [1 / weights.blind_spots]]
+    scales = [weights.depth_scales * signs, weights.column_scales, np.array([1 / weights.blind_spots])]
     return matrix, np.concatenate(scales, dtype=np.float32)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 from baton import dims, loops, te
 from baton.dims import Shape, Size
+from baton.kernels.product.operator import Product
 from baton.ops.indexing import read_padded
-from baton.ops.packed import PreparedConv
+from baton.ops.window import Window
 from baton.te.kernel import Kernel, Sink
 
 _ROWS = 8  # That are summed together, so that they share the loads of the weights.
@@ -16,9 +17,10 @@ _EXPONENT_AND_MORE = range(30, 20, -1)  # The bits of a float32 that give it to 
 class Patches:
     """A convolution's data as the left operand of a matrix product: a row for each output pixel, with its window."""
 
-    def __init__(self, k: Kernel, attrs: PreparedConv, data: te.Tensor) -> None:
-        self._k, self._window, self._data = k, attrs.window, data
-        self.pixels = (data.shape[0], *attrs.window.output_shape(data.shape[1:-1]))
+    def __init__(self, k: Kernel, attrs: Product, data: te.Tensor) -> None:
+        ones = (1,) * (data.ndim - 2)
+        self._k, self._data, self.pixels = k, data, attrs.result_shape(data.shape)[:-1]
+        self._window = attrs.window if attrs.kernel_size else Window(ones, ones, ones, (0, 0) * len(ones))
         self.count, self.depth = dims.product(self.pixels), dims.product(attrs.kernel_size) * data.shape[-1]
         self.columns = attrs.channels
 
@@ -89,7 +91,7 @@ def repair(
     lanes, groups = k.target.lanes("float32"), dims.ceildiv(patches.count, _ROWS)
     per_task = dims.ceildiv(groups, _TASKS)
     for (task,) in k.tasks([dims.minimum(groups, _TASKS)]):
-        windows, totals = k.scratch((_ROWS, patches.depth), "float32"), k.scratch((_ROWS, lanes), "float32")
+        windows, sums = k.scratch((_ROWS, patches.depth), "float32"), k.scratch((_ROWS, lanes), "float32")
         drowned, found = k.scratch([_ROWS], "int64"), k.counter()
         for group in k.between(task * per_task, dims.minimum((task + 1) * per_task, groups)):
             k.assign(found, 0)
@@ -105,11 +107,11 @@ def repair(
             depth = k.position(loops.apply("reduce_max", filled).astype("int64") * patches.depth)
             for _ in k.when(loops.less(0, height)):
                 for vector in k.loop(dims.ceildiv(patches.columns, lanes)):
-                    _multiply(k, windows, (height, depth), weight, vector * lanes, patches.columns, totals)
+                    _multiply(k, windows, (height, depth), weight, vector * lanes, patches.columns, sums)
                     for slot in k.loop(height):
                         pixel = dims.unflatten(k.position(drowned[slot]), patches.pixels)
                         for lane in k.vector(lanes, k.piece(patches.columns, lanes, vector)):
-                            sink((*pixel, vector * lanes + lane), totals[slot, lane])
+                            sink((*pixel, vector * lanes + lane), sums[slot, lane])
 
 
 def _multiply(
@@ -119,15 +121,15 @@ def _multiply(
     weight: Callable[[Size, Size], loops.Expr],
     first: Size,
     columns: Size,
-    totals: te.Tensor,
+    sums: te.Tensor,
 ) -> None:
     (height, depth), lanes = shape, k.target.lanes("float32")
-    sums = [k.variable(loops.const(0, "float32"), lanes) for _ in range(_ROWS)]
+    accumulators = [k.variable(loops.const(0, "float32"), lanes) for _ in range(_ROWS)]
     for step in k.loop(depth):
         active = lanes if columns % lanes == 0 else dims.minimum(lanes, columns - first)
-        [weights] = [k.variable(weight(step, first + lane)) for lane in k.vector(lanes, active)]
-        for slot, total in enumerate(sums):
-            k.assign(total, loops.fma(windows[dims.minimum(slot, height - 1), step], weights, total))
-    for slot, total in enumerate(sums):
+        [weights] = [k.variable(weight(step, first + lane).astype("float32")) for lane in k.vector(lanes, active)]
+        for slot, accumulator in enumerate(accumulators):
+            k.assign(accumulator, loops.fma(windows[dims.minimum(slot, height - 1), step], weights, accumulator))
+    for slot, accumulator in enumerate(accumulators):
         for lane in k.vector(lanes):
-            k.write(totals, (slot, lane), total)
+            k.write(sums, (slot, lane), accumulator)
