@@ -1,5 +1,6 @@
 """Small graphs that between them take every branch of every template. Each is a function of a `Draw`."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -53,7 +54,7 @@ def layer(operator, build, **arguments):
     return operator, partial(build, **arguments)
 
 
-MATMUL, DIRECT = "baton.packed_matmul", "baton.direct_conv"
+MATMUL, DIRECT = "baton.direct_matmul", "baton.direct_conv"
 DEPTHWISE, WINOGRAD = "baton.depthwise_conv", "baton.winograd_conv"
 
 # The operator whose template the graph must reach, and the graph.
@@ -67,7 +68,7 @@ LAYERS = {
     "direct": layer(DIRECT, conv, shape=(2, 19, 23, 17), filters=(37, 19, 3, 3), strides=2, padding=(0, 1, 2, 1)),
     "direct on colours": layer(DIRECT, conv, shape=(1, 3, 29, 31), filters=(17, 3, 3, 3), strides=2, padding=1),
     "direct, deep": layer(DIRECT, conv, shape=(1, 401, 7, 7), filters=(67, 401, 3, 3), dilation=2, strides=2),
-    "1x1": layer(DIRECT, conv, shape=(2, 23, 11, 13), filters=(41, 23, 1, 1)),
+    "1x1": layer(MATMUL, conv, shape=(2, 23, 11, 13), filters=(41, 23, 1, 1)),
     "1x1 with strides": layer(DIRECT, conv, shape=(1, 16, 11, 13), filters=(9, 16, 1, 1), strides=2),
     "grouped": layer(DIRECT, conv, shape=(2, 15, 9, 7), filters=(21, 5, 3, 2), groups=3, padding=1),
     "signal": layer(DIRECT, conv, shape=(2, 5, 41), filters=(7, 5, 4), strides=3, padding=(2, 1)),
@@ -105,6 +106,7 @@ def example(name, dtype="float32", symbolic=False):
 
 
 def operators(module, target, exact=False):
-    """Those that are left to generate code for."""
+    """Those that are left to generate code for. The dot products of all machines go by one name."""
     nodes = ir.post_order(optimize(ir.infer_types(module)["main"], target, exact))
-    return {node.op.name for node in nodes if isinstance(node, ir.Call) and isinstance(node.op, ir.Op)}
+    labels = (node.attrs.label for node in nodes if isinstance(node, ir.Call) and isinstance(node.op, ir.Op))
+    return {re.sub("_(vnni|sdot|pairs|pmaddubsw)$", "_dot", label) for label in labels}

@@ -14,9 +14,7 @@ from baton.relay.transform import gradient
 
 WITHOUT_GRADIENT = {
     "only the compiler makes it, after gradients are taken": """
-        baton.pack_panels baton.packed_matmul baton.direct_conv baton.depthwise_conv baton.winograd_conv
-        baton.scalar_conv baton.scalar_depthwise_conv baton.scalar_matmul baton.snap_steps
-        baton.paired_product
+        baton.pack_panels baton.product baton.snap_steps
     """,
     "it counts values": "baton.tally baton.probe",
     "it reads bits, not numbers": "reinterpret",

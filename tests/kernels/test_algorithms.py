@@ -24,7 +24,7 @@ def multiply(x, weights):
     """The result, and whether the paired product took the weights."""
     module = product(len(x), weights)
     with using("paired"):
-        taken = "baton.paired_product" in operators(module, target.host())
+        taken = "baton.paired_matmul" in operators(module, target.host())
         return baton.compile(module, threads=2).run({"x": x})["out0"], taken
 
 
@@ -81,13 +81,13 @@ def test_weights_that_cannot_be_balanced_are_multiplied_plainly(odd):
     weights = random_array(np.random.default_rng(3), (101, 67))
     weights[4, 6] = odd
     with using("paired"):
-        assert "baton.packed_matmul" in operators(product(37, weights), target.host())
+        assert "baton.direct_matmul" in operators(product(37, weights), target.host())
 
 
 def test_exact_rules_it_out():
     module = product(37, random_array(np.random.default_rng(4), (101, 67)))
     with using("paired"):
-        assert "baton.packed_matmul" in operators(module, target.host(), exact=True)
+        assert "baton.direct_matmul" in operators(module, target.host(), exact=True)
 
 
 @settings(max_examples=settings().max_examples // 3)

@@ -28,8 +28,8 @@ MACHINES = {
 IS_X86 = target.host().arch == "x86_64"
 RUNNABLE = {name: text for name, text in MACHINES.items() if IS_X86 and not target.obstacle(target.parse(text))}
 AVX2 = RUNNABLE.get("avx2", "llvm")
-MATMUL, CONV, WINOGRAD = "baton.dot_matmul", "baton.dot_conv", "baton.dot_winograd_conv"
-DEPTHWISE = "baton.integer_depthwise_conv"
+MATMUL, CONV, WINOGRAD = "baton.direct_matmul_dot", "baton.direct_conv_dot", "baton.integer_winograd_conv_dot"
+DEPTHWISE = "baton.depthwise_conv"
 
 
 class Graph:

@@ -8,7 +8,7 @@ from template_layers import operators
 import baton
 from baton import target
 
-FLOAT_PRODUCTS = {"baton.packed_matmul", "baton.direct_conv", "baton.depthwise_conv", "baton.winograd_conv"}
+FLOAT_PRODUCTS = {"baton.direct_matmul", "baton.direct_conv", "baton.winograd_conv"}
 
 
 def pair(x, scale="s", zero="z"):
@@ -42,7 +42,7 @@ def test_a_residual_block_runs_in_integers_and_rounds_ties_to_even(dtype):
         "y = QuantizeLinear(j, t, z)"
     )
     found = compared(nodes, {"x": rng.normal(0, 20, (1, 4, 6, 7)).astype("float32")}, weights)
-    assert {"baton.dot_conv", "baton.integer_depthwise_conv"} <= found
+    assert {"baton.direct_conv_dot", "baton.depthwise_conv"} <= found
     assert not found & FLOAT_PRODUCTS
 
 
@@ -66,13 +66,13 @@ def test_a_product_is_of_integers_unless_a_scale_varies_along_its_depth(nodes, i
     inputs = {"x": steps(rng, 6, 6, dtype="uint8"), "r": rng.random(6, "float32"), "rz": steps(rng, 6, dtype="uint8")}
     weights = {"w": steps(rng, 6, 6), "c": rng.random(6, "float32"), "cz": steps(rng, 6)}
     found = compared(nodes, inputs, weights | {"s": np.float32(0.3), "z": np.uint8(100)})
-    assert ("baton.dot_matmul" in found, bool(found & FLOAT_PRODUCTS)) == (in_integers, not in_integers)
+    assert ("baton.direct_matmul_dot" in found, bool(found & FLOAT_PRODUCTS)) == (in_integers, not in_integers)
 
 
 def test_a_bias_that_would_overflow_the_sums_stays_a_float():
     weights = {"s": np.float32(1), "w": np.full((4, 2), 127, "int8"), "b": np.int32([2**31 - 1, 5])}
     nodes = "a = DequantizeLinear(x, s) c = DequantizeLinear(w, s) d = DequantizeLinear(b, s) y = Gemm(a, c, d)"
-    assert "baton.dot_matmul" in compared(nodes, {"x": np.full((1, 4), 255, "uint8")}, weights)
+    assert "baton.direct_matmul_dot" in compared(nodes, {"x": np.full((1, 4), 255, "uint8")}, weights)
 
 
 @pytest.mark.parametrize(

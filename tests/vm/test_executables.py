@@ -139,7 +139,7 @@ def test_a_program_that_gives_more_than_tensors_is_no_model(tmp_path):
     [
         ("run", "out2: int32[2] = 7 8"),
         ("inspect", "instructions, calling"),
-        ("bench --repeat 2 --fill-mode ones", "packed_matmul"),
+        ("bench --repeat 2 --fill-mode ones", "direct_matmul"),
     ],
 )
 def test_the_command_takes_a_program(tmp_path, command, expected):

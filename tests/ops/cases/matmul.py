@@ -1,8 +1,5 @@
 from ops.drawing import ALL, FLOATS, INTEGERS, case
 
-from baton import target
-from baton.ops.packed import PackPanels
-
 
 def out_dtype(d):
     return d.choice("", "float32" if d.dtype in FLOATS else "int32") if "64" not in d.dtype else ""
@@ -44,13 +41,6 @@ def matmul(d):
 @case("baton.pack_panels", dtypes=ALL)
 def pack_panels(d):
     return d.call(d.tensor(d.shape(2)), d.choice(4, 16, 24))
-
-
-@case("baton.packed_matmul", draws=2)
-def packed_matmul(d):
-    rows, depth, columns = d.shape(3, 3)
-    pack = PackPanels(d.integer(1, 4) * target.host().lanes(d.dtype))
-    return d.call(d.tensor((rows, depth)), pack(d.weight((depth, columns))), columns)
 
 
 @case("baton.attention", dtypes=FLOATS, draws=2)

@@ -2,16 +2,13 @@ import math
 
 from ops.drawing import FLOATS, INTEGERS, case
 
-from baton import ir, target
-from baton.ops.balanced import balance, paired_operands
+from baton import ir
 from baton.ops.convolution import Conv2D
 from baton.ops.layouts import convert_shape
-from baton.ops.packed import PackPanels
 from baton.ops.pool_gradients import unpooled
 from baton.ops.pooling import MaxPool2D
 from baton.ops.weight_gradient import WeightGradient
 from baton.ops.window import reorder
-from baton.ops.winograd import WinogradConv
 
 
 def sliding(d, rank):
@@ -144,52 +141,3 @@ def unpooling(d):
 @case(*(f"nn.global_{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)), draws=2)
 def global_pool(d):
     return d.call(*image(d, d.integers(int(d.name[-2]), 1, 7), d.size()))
-
-
-def panels(d, shape):
-    return PackPanels(d.integer(1, 3) * target.host().lanes(d.dtype))(d.weight(shape))
-
-
-@case("baton.direct_conv", draws=1)
-def direct_conv(d):
-    (size, spatial, attributes), groups, inputs, outputs = sliding(d, 2), d.integer(1, 2), d.size(), d.size()
-    x, weight = d.tensor((2, *spatial, groups * inputs)), panels(d, (groups, math.prod(size) * inputs, outputs))
-    return d.call(x, weight, size, channels=groups * outputs, groups=groups, **attributes)
-
-
-@case("baton.depthwise_conv", draws=2)
-def depthwise_conv(d):
-    (size, spatial, attributes), channels = sliding(d, 2), d.size()
-    x, weight = d.tensor((2, *spatial, channels)), d.weight((*size, 1, channels))
-    return d.call(x, weight, size, channels=channels, groups=channels, **attributes)
-
-
-@case("baton.paired_product", dtypes=["float32"], draws=2)
-def paired_product(d):
-    (size, spatial, attributes), inputs, lanes = sliding(d, 2), d.integer(1, 70), target.host().lanes(d.dtype)
-    weights = balance(d.array((math.prod(size) * inputs, outputs := d.size())))
-    matrix, scales = map(ir.Constant, paired_operands(weights, lanes))
-    packed = PackPanels(lanes)(matrix)
-    x = d.tensor((d.integer(1, 3), *spatial, inputs), fixed=True)
-    return d.call(x, packed, scales, size, channels=outputs, **attributes)
-
-
-@case("baton.winograd_conv", dtypes=["float32"], draws=2, symbolic=False)
-def winograd_conv(d):
-    # The size, stride, dilation and tile of an axis.
-    axes = (
-        (3, 1, 1, 4),
-        (3, 1, 2, 2),
-        (5, 1, 1, 2),
-        (2, 1, 3, 3),
-        (4, 1, 1, 5),
-        (1, 1, 1, 1),
-        (5, 2, 1, 4),
-        (2, 3, 1, 1),
-    )
-    size, strides, dilation, tile = zip(d.choice(*axes), d.choice(*axes), strict=True)
-    conv, inputs = WinogradConv(size, strides, dilation, d.integers(4, 0, 2), d.size(), tile=tile), d.size()
-    filters = d.array((*size, inputs, conv.channels))
-    planes, profile = ir.Constant(conv.transformed(filters)), ir.Constant(conv.profile(filters))
-    x = d.tensor((d.integer(1, 2), *d.integers(2, 5, 14), inputs))
-    return conv(x, PackPanels(target.host().lanes(d.dtype))(planes), ir.Constant(filters), profile)

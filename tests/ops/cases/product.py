@@ -1,0 +1,46 @@
+"""The compiler's product, with each algorithm that a drawn layer is offered on this machine or in C."""
+
+from ops.cases.window import sliding
+from ops.drawing import case
+
+from baton import dtypes, ir, kernels, target
+from baton.kernels.product.choice import candidates
+from baton.kernels.product.layer import Layer
+from baton.ops.convolution import CONVOLUTIONS
+from baton.ops.matmul import matmul
+from baton.ops.padding import Pad
+
+
+def chosen(d, call):
+    machine = d.choice(target.host(), target.host(), target.C)
+    offer = d.choice(*candidates(Layer.of(call, machine), False))
+    config = {"algorithm": offer.algorithm, "microkernel": offer.microkernel, "vectors": d.integer(0, 3)}
+    return kernels.choose(call, machine, False, config)
+
+
+def weight(d, shape):
+    return ir.const(d.rng.integers(-128, 128, shape), "int8") if d.dtype in dtypes.BYTES else d.weight(shape)
+
+
+def out_dtype(d):
+    return "int32" if d.dtype in dtypes.BYTES else ""
+
+
+@case("baton.product", draws=4, symbolic=False)
+def matrices(d):
+    batch, depth = d.choice((), (2,), (2, 1)), d.integer(1, 70)
+    x, w = d.tensor((*d.shrunk(batch), d.size(), depth)), weight(d, (*d.choice((), batch), depth, d.size()))
+    return chosen(d, matmul(x, w, out_dtype(d)))
+
+
+@case("baton.product", dtypes=("float32", "uint8", "int8"), draws=8, symbolic=False, tolerance=5e-5)
+def convolution(d):
+    rank, groups, inputs = d.choice(1, 2, 2, 3), d.choice(1, 1, 3), d.choice(1, 3, 8)
+    size, spatial, attributes = sliding(d, rank)
+    x, padding = d.tensor((d.integer(1, 2), *spatial, groups * inputs)), attributes["padding"]
+    if d.dtype in dtypes.BYTES:
+        widths = (0, 0), *zip(padding[:rank], padding[rank:], strict=True), (0, 0)
+        x, attributes["padding"] = Pad(widths)(x, ir.const(7, d.dtype)), 0
+    conv = CONVOLUTIONS[rank](**attributes, groups=groups, out_dtype=out_dtype(d))
+    conv = conv.replace(data_layout=conv.plain_data, kernel_layout=conv.plain_kernel)
+    return chosen(d, conv(x, weight(d, (*size, inputs, groups * d.integer(1, 20)))))
