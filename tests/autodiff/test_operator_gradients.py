@@ -14,7 +14,7 @@ from baton.relay.transform import gradient
 
 WITHOUT_GRADIENT = {
     "only the compiler makes it, after gradients are taken": """
-        baton.pack_panels baton.product baton.snap_steps
+        baton.pack_panels baton.product baton.keep baton.snap_steps
     """,
     "it counts values": "baton.tally baton.probe",
     "it reads bits, not numbers": "reinterpret",

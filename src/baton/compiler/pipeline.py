@@ -12,6 +12,7 @@ from baton.errors import BatonError
 from baton.ir import Call, Expr, Function
 from baton.ir.signature import output_specs
 from baton.passes.algorithms import choose_algorithms
+from baton.passes.chain import chain_groups
 from baton.passes.channels_last import choose_layouts
 from baton.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.passes.expand import expand_composites
@@ -53,6 +54,7 @@ def passes(target: Target, exact: bool, halves: Collection[str] = ()) -> tuple[P
         eliminate_common_subexpressions,
         tabulate,
         partial(fuse, frugal=target.scalar),
+        partial(chain_groups, target=target),
     )
 
 

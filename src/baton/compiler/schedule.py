@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from baton import ir
-from baton.compiler.control import Arm, Branch, Exit, Loop, Offload, is_control
+from baton.compiler.control import Arm, Branch, Exit, Loop
 from baton.compiler.lower import IN_PLACE, replaceable_params
 from baton.ir import Call, Constant, Expr, Function, TensorType
+from baton.ops.base import tensor_types
 from baton.ops.shape import Reshape
 from baton.ops.unary import Copy
 from baton.passes.effects import is_stateful
@@ -168,10 +169,10 @@ class Schedule:
     def _schedule(self, block: _Block, calls: Sequence[Call]) -> None:
         for call in calls:
             sources = [self._slot(block, node) for node in block.reads[call]]
-            if is_control(call):
+            if isinstance(call.checked_type, ir.TupleType):
                 destination = _Destination()
-                kinds = {Branch: self._branch, Loop: self._loop, Offload: self._offload}
-                kinds[type(call.attrs)](block, call, sources, destination)
+                kinds: dict[type, Callable[..., None]] = {Branch: self._branch, Loop: self._loop}
+                kinds.get(type(call.attrs), self._several)(block, call, sources, destination)
                 assert destination.results is not None
                 block.owned.update(destination.results)
                 for slot in destination.results:
@@ -214,8 +215,10 @@ class Schedule:
         self._run(block, Call(Function([param], Copy()(param), attrs={"Primitive": 1}), [node]), [source, target])
         return target
 
-    def _offload(self, block: _Block, call: Call, sources: list[Slot], destination: _Destination) -> None:
-        destination.results = results = list(map(self._new, call.attrs.result.fields))
+    def _several(self, block: _Block, call: Call, sources: list[Slot], destination: _Destination) -> None:
+        """A back end's subgraph, or a kernel with several results."""
+        assert isinstance(call.checked_type, ir.TupleType)
+        destination.results = results = list(map(self._new, tensor_types(call.checked_type)))
         self._touch([*sources, *results])
         block.code.append(Run(call, [*sources, *results], self._now, len(results)))
 

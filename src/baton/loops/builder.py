@@ -170,8 +170,10 @@ class Builder:
     # Memory.
 
     def allocate(self, dtype: str, size: Size, *, stack: bool = False) -> Buffer:
+        return self.provide(Buffer("scratch", dtype, size), stack=stack)
+
+    def provide(self, buffer: Buffer, *, stack: bool = False) -> Buffer:
         """Uninitialized memory: private to the thread inside a parallel loop, shared by all outside one."""
-        buffer = Buffer("scratch", dtype, size)
         if stack:
             self.emit(Allocate(buffer, "stack"))
         elif self._in_parallel:

@@ -16,10 +16,11 @@ from dataclasses import dataclass
 from itertools import compress
 
 from baton import dtypes, kernels
-from baton.ir import Call, Constant, Expr, Function, Fusion, Op, Steps, TensorType, Tuple, Var, drive
+from baton.ir import Call, Constant, Expr, Function, Fusion, Op, Steps, TensorType, Tuple, Var, drive, post_order
 from baton.ir.scopes import Scopes, has_scopes
 from baton.ops.attention import Attention
 from baton.ops.columns import SliceAt
+from baton.ops.elementwise import Elementwise
 from baton.ops.padding import Pad
 from baton.ops.shape import BroadcastTo, Rearrangement, Repeat, Reshape, Tile, Transpose
 from baton.ops.slicing import StridedSlice
@@ -36,6 +37,16 @@ _MOST_OPERATORS = 128  # In all the different kernels, small or for single colum
 
 def is_anchor(node: Expr) -> bool:
     return isinstance(node, Call) and node.attrs.op.fusion >= Fusion.COMM_REDUCE
+
+
+def read_elsewhere(result: Expr) -> set[Expr]:
+    """The nodes of a group that are read at other places than the one of its result that is being written."""
+    elsewhere = set[Expr]()
+    for node in reversed(post_order(result)):
+        keeps_places = isinstance(node, Call) and isinstance(node.attrs, Elementwise | Reshape)
+        if node in elsewhere or not keeps_places or node.tensor_type.size != result.tensor_type.size:
+            elsewhere.update(node.children)
+    return elsewhere
 
 
 def _is_fusable(node: Expr) -> bool:

@@ -32,16 +32,19 @@ class Kernel(Builder):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
-        self._memory: dict[Tensor, tuple[Buffer, Shape]] = {}
+        self._memory: dict[Tensor, tuple[Buffer, Shape, Size]] = {}
         self._pinned: dict[Tensor, Expr] = {}
 
     def parallel(self, shape: Sequence[Size], work: Size) -> Iterator[Shape]:
         return self.grid(shape) if self.target.scalar else super().parallel(shape, work)
 
-    def view(self, buffer: Buffer, shape: Sequence[Size], strides: Sequence[Size] | None = None) -> Memory:
-        """`buffer` as a tensor: row-major, unless `strides` say otherwise."""
+    def view(
+        self, buffer: Buffer, shape: Sequence[Size], strides: Sequence[Size] | None = None, origin: Size = 0
+    ) -> Memory:
+        """`buffer` as a tensor: row-major, unless `strides` say otherwise. Its first element would be at `origin`."""
         tensor = Memory(tuple(shape), buffer.dtype, buffer.name, kernel=self)
-        self._memory[tensor] = buffer, tuple(strides or (dims.product(shape[i + 1 :]) for i in range(len(shape))))
+        strides = strides or [dims.product(shape[i + 1 :]) for i in range(len(shape))]
+        self._memory[tensor] = buffer, tuple(strides), origin
         return tensor
 
     def scratch(self, shape: Sequence[Size], dtype: str, *, stack: bool = False) -> Memory:
@@ -66,8 +69,8 @@ class Kernel(Builder):
         return lambda indices, value: self.write(tensor, indices, value)
 
     def address(self, tensor: Tensor, indices: Sequence[Size]) -> tuple[Buffer, Size]:
-        buffer, strides = self._memory[tensor]
-        return buffer, sum(index * stride for index, stride in zip(indices, strides, strict=True))
+        buffer, strides, origin = self._memory[tensor]
+        return buffer, origin + sum(index * stride for index, stride in zip(indices, strides, strict=True))
 
     @contextmanager
     def pinned(self, tensor: Tensor, value: Expr) -> Iterator[None]:

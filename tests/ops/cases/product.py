@@ -44,3 +44,8 @@ def convolution(d):
     conv = CONVOLUTIONS[rank](**attributes, groups=groups, out_dtype=out_dtype(d))
     conv = conv.replace(data_layout=conv.plain_data, kernel_layout=conv.plain_kernel)
     return chosen(d, conv(x, weight(d, (*size, inputs, groups * d.integer(1, 20)))))
+
+
+@case("baton.keep", draws=1)
+def keep(d):
+    return d.call(d.tensor())

@@ -60,7 +60,7 @@ class Direct(Algorithm):
 
     def rowwise(self, call: Call) -> Rowwise | None:
         attrs, (data, _, weights) = call.attrs, call.args
-        if attrs.groups != 1 or any(size != 1 for size in attrs.batch):
+        if attrs.groups != 1 or attrs.block_rows or any(size != 1 for size in attrs.batch):
             return None
         is_local = not attrs.kernel_size and data.tensor_type.shape[-1] % attrs.parts[2].group == 0
         weight_bytes = sum(estimate(each.tensor_type.bytes) for each in weights.children)
