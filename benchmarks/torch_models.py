@@ -18,6 +18,7 @@ from export_models import MODELS, FirstOutput
 import baton
 from baton import target
 from baton.compiler.models import plan_model
+from baton.compiler.options import Options
 
 LIMIT = 1e-3
 NAMES = [name for name in MODELS if name not in ("minilm", "piper")]  # Those two are ONNX files.
@@ -38,7 +39,7 @@ def check(name: str, exports: Path | None) -> bool:
     error = np.abs(actual - expected).max() / np.abs(expected).max()
     print(f"{name}: error {error:.1e}\n  PyTorch  {kernels(model._artifact)}", flush=True)
     if exports:
-        planned, _ = plan_model(baton.load(exports / f"{name}.onnx"), target.host(), {})
+        planned, _ = plan_model(baton.load(exports / f"{name}.onnx"), Options(target.host()), {})
         print(f"  ONNX     {kernels(planned)}", flush=True)
     return bool(error <= LIMIT)
 

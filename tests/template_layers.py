@@ -7,6 +7,7 @@ import numpy as np
 from ops.drawing import Draw
 
 from baton import interpreter, ir
+from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 
 
@@ -107,6 +108,6 @@ def example(name, dtype="float32", symbolic=False):
 
 def operators(module, target, exact=False):
     """Those that are left to generate code for. The dot products of all machines go by one name."""
-    nodes = ir.post_order(optimize(ir.infer_types(module)["main"], target, exact))
+    nodes = ir.post_order(optimize(ir.infer_types(module)["main"], Options(target, exact)))
     labels = (node.attrs.label for node in nodes if isinstance(node, ir.Call) and isinstance(node.op, ir.Op))
     return {re.sub("_(vnni|sdot|pairs|pmaddubsw)$", "_dot", label) for label in labels}

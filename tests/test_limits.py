@@ -6,6 +6,7 @@ from support import check_against_interpreter, onnx_model
 
 import baton
 from baton import interpreter, ir, limits, relay, target
+from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.dims import Symbol
 
@@ -89,6 +90,6 @@ def test_index_arithmetic_does_not_double_along_a_chain(step, last):
     y = x = relay.var("x", shape=(4, 6, last))
     for _ in range(12):
         y = step(y)
-    nodes = ir.post_order(optimize(ir.Function([x], y), target.host(), exact=False).body)
+    nodes = ir.post_order(optimize(ir.Function([x], y), Options(target.host())).body)
     assert sum(isinstance(node, ir.Function) for node in nodes) > 1
     check_against_interpreter(y, {"x": np.arange(240, dtype="float32").reshape(4, 6, 10)})

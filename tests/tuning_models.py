@@ -32,8 +32,8 @@ def narrow_knobs(monkeypatch, values):
 
 def configs_used(monkeypatch):
     """The list that the config of each layer joins as it is compiled."""
-    used, prepare = [], kernels.prepare
-    monkeypatch.setattr(kernels, "prepare", lambda *args: used.append(args[3]) or prepare(*args))
+    used, choose = [], kernels.choose
+    monkeypatch.setattr(kernels, "choose", lambda *args: used.append(args[3]) or choose(*args))
     return used
 
 

@@ -12,7 +12,7 @@ from baton.errors import BatonError
 
 if TYPE_CHECKING:
     from baton.autodiff import value_and_grad
-    from baton.compiler import compile
+    from baton.compiler.compiling import compile
     from baton.embedded import export_c, export_shared_library
     from baton.formats import from_torch, load
     from baton.formats.onnx.export import save_onnx
@@ -81,7 +81,7 @@ _HOMES = {
     "IRModule": "baton.ir",
     "Calibration": "baton.offload.calibration",
     "calibrate": "baton.offload.calibration",
-    "compile": "baton.compiler",
+    "compile": "baton.compiler.compiling",
     "value_and_grad": "baton.autodiff",
     "weights": "baton.formats.weights",
     "with_weights": "baton.formats.weights",

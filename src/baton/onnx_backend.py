@@ -13,7 +13,8 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from baton import compiler, dtypes, files, ir
+from baton import dtypes, files, ir
+from baton.compiler.compiling import compile
 from baton.dtypes import Array
 from baton.errors import BatonError, FormatError, InputError, OpenSizeError, UnsupportedError
 from baton.formats.onnx import read
@@ -143,7 +144,7 @@ class BackendRep(base.BackendRep):
         return _Variant(feeds.layout, shapes, operands, imported.outputs, self._compiled(imported))
 
     def _compiled(self, imported: Imported) -> CompiledModel | None:
-        return compiler.compile(imported.module, **self._options) if list(leaves(imported.outputs.values())) else None
+        return compile(imported.module, **self._options) if list(leaves(imported.outputs.values())) else None
 
 
 def _array(name: str, value: Any) -> Array:

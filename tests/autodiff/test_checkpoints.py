@@ -6,6 +6,7 @@ import pytest
 import baton
 from baton import interpreter, ir, relay, target
 from baton.compiler.models import plan_model
+from baton.compiler.options import Options
 from baton.relay import transform
 from baton.relay.testing import check_grad, count_ops
 
@@ -26,7 +27,9 @@ def with_gradients(module, mode):
 
 @pytest.mark.parametrize("mode", ["model", "higher_order"])
 def test_checkpoints_at_least_halve_the_planned_memory_of_64_layers(mode):
-    whole, checkpointed = (plan_model(with_gradients(network(64, n), mode), target.host(), {})[0] for n in (0, 8))
+    whole, checkpointed = (
+        plan_model(with_gradients(network(64, n), mode), Options(target.host()), {})[0] for n in (0, 8)
+    )
     assert checkpointed.arena_bytes <= whole.arena_bytes / 2
     assert whole.arena_bytes <= 70 * 256 * 32 * 4, "one activation for each layer, and no gradient of one is kept"
 

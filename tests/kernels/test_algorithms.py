@@ -9,11 +9,11 @@ from template_layers import op, operators
 
 import baton
 from baton import dims, interpreter, ir, kernels, target
-from baton.passes.configs import choosing
+from baton.compiler.options import scope
 
 
 def using(algorithm, **knobs):
-    return choosing(lambda *_: {"algorithm": algorithm, **knobs})
+    return scope(lambda *_: {"algorithm": algorithm, **knobs})
 
 
 def product(rows, weights):

@@ -9,7 +9,7 @@ from template_layers import op
 
 import baton
 from baton import dims, interpreter, ir, kernels, target
-from baton.passes.configs import choosing
+from baton.compiler.options import scope
 
 NARROWER = {"x86_64": ["llvm -mattr=-avx512f", "llvm -mcpu=x86-64"]}.get(target.host().arch, [])
 OUTLIERS = [-9999, 1e6, 1.7e9, 1e20, 9.96921e36, np.inf, -np.inf, np.nan]
@@ -25,7 +25,7 @@ def plain_sum(x, filters, window):
 
 
 def compiled(shape, filters, window, algorithm, machine="llvm", threads=2):
-    with choosing(lambda *_: {"algorithm": algorithm}):
+    with scope(lambda *_: {"algorithm": algorithm}):
         module = ir.IRModule.from_expr(convolution(ir.var("x", shape=shape), filters, **window))
         model = baton.compile(module, machine, threads)
     return lambda x: model.run({"x": x})["out0"]

@@ -13,6 +13,7 @@ import baton
 from baton import dims, dtypes, ir, target
 from baton.compiler.driver import build
 from baton.compiler.listing import listing
+from baton.compiler.options import Options
 from baton.ops.convolution import CONVOLUTIONS
 from baton.ops.matmul import matmul
 from baton.ops.shape import Reshape
@@ -185,7 +186,7 @@ def test_winograd_is_exact_up_to_its_limit_and_not_used_beyond(inputs, template)
 def test_uses_the_instructions_of_the_target(machine, used, unused):
     g = Graph("instructions")
     g.matmul(g.operand("uint8", (2, 8)), g.operand("int8", (8, 8), constant=True))
-    text = listing(g.module, target.parse(f"llvm {machine}"), False, "asm")
+    text = listing(g.module, Options(target.parse(f"llvm {machine}")), "asm")
     assert used in text
     assert unused not in text
 
@@ -202,6 +203,6 @@ def test_a_dot_product_builds_on_its_vectors_and_nothing_builds_on_it():
 
 def test_only_integer_products_ask_for_dot_products():
     machine, x = target.parse("llvm -mtriple=x86_64-linux-gnu -mcpu=cascadelake"), ir.var("x", shape=(1, 1))
-    assert "avx512vnni" not in build(ir.IRModule.from_expr(x + x), machine, {}).target.features
+    assert "avx512vnni" not in build(ir.IRModule.from_expr(x + x), Options(machine)).target.features
     product = matmul(x.astype("int8"), x.astype("int8"), "int32")
-    assert "avx512vnni" in build(ir.IRModule.from_expr(product), machine, {}).target.features
+    assert "avx512vnni" in build(ir.IRModule.from_expr(product), Options(machine)).target.features

@@ -9,6 +9,7 @@ from template_layers import LAYERS, ONE_OF_EACH, example, operators
 import baton
 from baton import target
 from baton.compiler.driver import build
+from baton.compiler.options import Options
 
 AVX512 = "llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512"
 AARCH64 = "llvm -mtriple=aarch64-linux-gnu"
@@ -22,7 +23,7 @@ each_machine = pytest.mark.parametrize("machine", ELF_MACHINES, ids=["avx512", "
 def test_compiles_to_object_code(name, machine):
     module, _, _ = example(name)
     assert LAYERS[name][0] in operators(module, target.parse(machine))
-    objects = build(module, target.parse(machine), {}).objects
+    objects = build(module, Options(target.parse(machine))).objects
     assert {struct.unpack_from("<4s14xH", code) for code in objects} == {(b"\x7fELF", ELF_MACHINES[machine])}
 
 

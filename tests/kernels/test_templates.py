@@ -6,13 +6,14 @@ from template_layers import LAYERS, ONE_OF_EACH, WINOGRAD, example, op, operator
 import baton
 from baton import dims, interpreter, ir, target
 from baton.compiler.driver import build
+from baton.compiler.options import Options
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_is_right_and_the_same_on_any_number_of_threads(name):
     module, inputs, expected = example(name)
     assert LAYERS[name][0] in operators(module, target.parse("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell"))
-    artifact = build(module, target.host(), {})
+    artifact = build(module, Options(target.host()))
     one, two, three = (baton.CompiledModel(artifact, threads).run(inputs)["out0"] for threads in (1, 2, 3))
     assert_close(one, expected)
     assert one.tobytes() == two.tobytes() == three.tobytes()

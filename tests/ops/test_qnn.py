@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from ops.running import both_ways, evaluated
 
-from baton import BatonError, relay
+import baton
+from baton import BatonError, ir, relay
 from baton.ir import IRModule
 from baton.ops.qnn.rounding import fixed_point
 from baton.relay import const, qnn
@@ -89,7 +90,10 @@ def test_requantize_config_decides_what_a_call_leaves_open():
         return relay.Tuple([qnn.requantize(x, ONE, ZERO, const(2.0), ZERO, 0, rule) for rule in ("None", "UPWARD")])
 
     def results():
-        return [int(result) for result in evaluated(calls, np.array(-1, "int32"))]
+        module, x = ir.IRModule.from_expr(calls(relay.var("x", "int32"))), np.array(-1, "int32")
+        compiled = [int(result) for result in baton.compile(module).run({"x": x}).values()]
+        assert [int(result.numpy()) for result in relay.create_executor("debug", module).evaluate()(x)] == compiled
+        return compiled
 
     with qnn.requantize_config(rounding="TONEAREST"):
         assert (qnn.current_requantize_config().get_rounding(), results()) == ("TONEAREST", [-1, 0])

@@ -7,6 +7,7 @@ from template_layers import op
 
 import baton
 from baton import dims, interpreter, ir, target
+from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 
 RNG = np.random.default_rng(0)
@@ -18,7 +19,7 @@ def constant(*shape):
 
 def chains(module):
     """The number of results of each chain."""
-    nodes = ir.post_order(optimize(ir.infer_types(module)["main"], target.host(), True))
+    nodes = ir.post_order(optimize(ir.infer_types(module)["main"], Options(target.host(), exact=True)))
     found = [node for node in nodes if isinstance(node, ir.Function) and "BlockRows" in node.attrs]
     return [len(chain.body.fields) if isinstance(chain.body, ir.Tuple) else 1 for chain in found]
 

@@ -3,6 +3,7 @@ from passes.graphs import apply, calls, conv, operators, random_inputs, var, wei
 from support import check_against_interpreter
 
 from baton import ir, target
+from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.ops.activation import Relu, Softmax
 from baton.ops.convolution import Conv1D
@@ -94,7 +95,7 @@ def test_spans_survive_every_pass():
     for name, layer in layers.items():
         with ir.located(ir.Span(ir.SourceName(name))):
             y = layer(y)
-    result = calls(optimize(ir.Function([x], y), target.host(), exact=False))
+    result = calls(optimize(ir.Function([x], y), Options(target.host())))
     assert {str(call.span) for call in result} == set(layers)
     heavy = [call for call in result if call.op.fusion >= ir.Fusion.COMM_REDUCE]
     assert sorted(str(call.span) for call in heavy) == ["body", "head", "pool", "stem"]

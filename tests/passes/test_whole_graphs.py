@@ -13,6 +13,7 @@ from baton import dims, ir, target
 from baton.compiler import memory
 from baton.compiler.driver import build
 from baton.compiler.lower import structure
+from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.dims import Symbol
 from baton.errors import TypeCheckError
@@ -61,7 +62,7 @@ def test_wide_graph_does_not_get_a_kernel_for_each_constant():
     x = var(5)
     expr = concatenate([x * 3 + number for number in range(1, 261)], 0)
     check_against_interpreter(expr, random_inputs(expr))
-    groups = ir.post_order(optimize(ir.Function([x], expr), target.host(), exact=False).body)
+    groups = ir.post_order(optimize(ir.Function([x], expr), Options(target.host())).body)
     assert len({structure(node) for node in groups if isinstance(node, ir.Function)}) < 20
 
 
@@ -90,5 +91,5 @@ def test_chain_of_layers_reuses_two_buffers(rows):
     y = var(rows, 256)
     for _ in range(20):
         y = Softmax()(y)
-    artifact = build(ir.IRModule.from_expr(y), target.host(), {})
+    artifact = build(ir.IRModule.from_expr(y), Options(target.host()))
     assert dims.evaluate(artifact.arena_bytes, {N: 64}) == 2 * 64 * 256 * 4

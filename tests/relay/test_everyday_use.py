@@ -15,9 +15,9 @@ from baton.ir.patterns import rewriting
 from baton.relay import dataflow_pattern as patterns
 from baton.relay import transform
 from baton.relay.backend import debug_executor, graph_executor
-from baton.relay.backend.targets import Target
 from baton.relay.frontend import common
 from baton.runtime import ndarray
+from baton.te.targets import Target
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
 x, w = relay.var("x", shape=(2, 3)), relay.var("w", shape=(2, 3))

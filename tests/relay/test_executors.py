@@ -9,9 +9,9 @@ import baton
 from baton import IRModule, relay
 from baton.relay.backend import graph_executor
 from baton.relay.backend.library import load_module
-from baton.relay.backend.targets import Target, resolve
 from baton.runtime import ndarray
 from baton.runtime.values import RefValue
+from baton.te.targets import Target, resolve
 
 RANDOM = np.random.default_rng(0)
 X, W = random_array(RANDOM, (3, 8)), random_array(RANDOM, (5, 8))

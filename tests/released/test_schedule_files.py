@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from baton import te
-from baton.formats.relay_json import load_json
+from baton.meta_schedule.stored import load_json
 
 
 def test_version_1_opens_whole():

@@ -6,8 +6,8 @@ from te.kernel_running import numbers, run
 
 from baton import te, topi
 from baton.errors import ScheduleError
-from baton.relay.backend import te_build
 from baton.runtime.registry import global_functions
+from baton.te import building as te_build
 from baton.te import tir
 
 AXPY = """

@@ -11,7 +11,7 @@ from te.kernel_running import numbers, run
 
 from baton import BatonError, target, te
 from baton.errors import FormatError, ScheduleError
-from baton.formats.relay_json import load_json, save_json
+from baton.meta_schedule.stored import load_json, save_json
 from baton.runtime import ndarray
 
 

@@ -17,8 +17,8 @@ from baton import autotvm, ir, relay, te
 from baton.autotvm import MeasureErrorNo, MeasureInput, MeasureResult
 from baton.autotvm.task import ConfigEntity, ConfigSpace, compute_flop
 from baton.relay.backend.graph_executor import GraphModule
-from baton.relay.backend.targets import Target
 from baton.runtime.ndarray import array, cpu
+from baton.te.targets import Target
 
 
 @autotvm.template("baton/tiled_matmul")

@@ -17,7 +17,7 @@ from baton.codegen.llvm.emit import emit
 from baton.compat._api import get_global_func, nd
 from baton.compat._api.autotvm.graph_tuner.utils.traverse_graph import OP2COMPUTE
 from baton.meta_schedule.testing import relay_workload
-from baton.relay.backend.targets import Target
+from baton.te.targets import Target
 
 CONV = relay.op.get("nn.conv2d")
 

@@ -17,7 +17,7 @@ from baton.autotvm.task.task import Task
 from baton.errors import BatonError, FormatError
 from baton.files import PathLike
 from baton.formats.tuning_records import json_lines
-from baton.relay.backend.targets import Target
+from baton.te.targets import Target
 
 __all__ = [
     "ApplyHistoryBest",

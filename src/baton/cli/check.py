@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import typer
 
-from baton import target
 from baton.cli import console, opening
 from baton.dtypes import Array
 from baton.ir import IRModule
@@ -13,10 +12,10 @@ from baton.runtime import CompiledModel
 
 
 def run_check(
-    source: opening.Source, inputs: Mapping[str, Array], outputs: Mapping[str, Array], threads: int | None, exact: bool
+    source: opening.Source, inputs: Mapping[str, Array], outputs: Mapping[str, Array], threads: int | None
 ) -> None:
     def run(module: IRModule) -> Mapping[str, Array]:
-        return CompiledModel(opening.compile_module(module, target.host(), exact, source.shapes), threads).run(inputs)
+        return CompiledModel(opening.compile_module(module, source.options, source.shapes), threads).run(inputs)
 
     verdict = check(source.module, inputs, outputs, run)
     for line in verdict.lines:

@@ -76,9 +76,9 @@ def run(
     if not (inputs or output or fill_mode):
         console.note("No --inputs are given, so they are random.")
         fill_mode = FillMode.random
-    with paths.reserving(output), opening.tuned(model, tuning_records):
+    with paths.reserving(output), opening.compiling(model, target_name, exact, tuning_records) as chosen:
         compiled, arrays, source = opening.open_with_inputs(
-            model, params, signature, inputs, shapes, fill_mode, threads, exact, target_name
+            model, params, signature, inputs, shapes, fill_mode, threads, chosen
         )
     results = compiled.run(arrays)
     if output:
@@ -99,7 +99,7 @@ def run(
     if check and source:
         from baton.cli.check import run_check
 
-        run_check(source, arrays, results, threads, exact)
+        run_check(source, arrays, results, threads)
 
 
 app.command("compile")(compile_)
@@ -114,6 +114,7 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, operators, arithmetic and memory."""
     from baton.compiler.models import plan_model
+    from baton.compiler.options import Options
     from baton.report.summary import summary
 
     shapes = parse_shapes(input_shapes)
@@ -122,7 +123,7 @@ def inspect(
         return
     module = opening.load(model, shapes, params, signature)
     with console.progress_bar() as progress:
-        planned, _ = plan_model(module, target.host(), {}, progress=progress)
+        planned, _ = plan_model(module, Options(target.host(), progress=progress), {})
     console.show(summary(planned, module))
 
 
@@ -144,10 +145,8 @@ def bench(
     """Time a model, whole and layer by layer. Without --inputs, they are random."""
     fill = fill_mode or (None if inputs else FillMode.random)
     shapes = parse_shapes(input_shapes)
-    with opening.tuned(model, tuning_records):
-        compiled, arrays, _ = opening.open_with_inputs(
-            model, params, signature, inputs, shapes, fill, threads, exact, target_name
-        )
+    with opening.compiling(model, target_name, exact, tuning_records) as chosen:
+        compiled, arrays, _ = opening.open_with_inputs(model, params, signature, inputs, shapes, fill, threads, chosen)
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
     console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")

@@ -84,13 +84,14 @@ def compile_(
 
         outputs += dump_paths(dump_code, output).values()
     linker = shared.linker(machine, cross_compiler, cross_compiler_options) if is_library else []
-    with opening.tuned(model, tuning_records):
+    with opening.compiling(model, target_name, exact, tuning_records) as chosen:
         with paths.reserving(*outputs, read_elsewhere=[model, tuning_records]):
             if not is_folder:
                 paths.check_native_output(output)
             load = partial(opening.load, model, shapes, params, signature)
             module = load() if machine.scalar or is_library else or_pinned(load, model, shapes, params)
             ranges = opening.read_calibration(calibration)
+        assert chosen, "a compiled model does not load"
         listings = {}
         if dump_code:
             from baton.relay.backend.dumps import dumps
@@ -103,9 +104,9 @@ def compile_(
             interface |= {"workspace-byte-alignment": executor_aot_workspace_byte_alignment}
             embedded.write_archive(module, output, target_name, interface, module_name)
         elif is_library:
-            embedded.write_library(module, output, machine, linker, prefix, exact)
+            embedded.write_library(module, output, chosen, linker, prefix)
         else:
-            storage.write(compiled := opening.compile_module(module, machine, exact, calibration=ranges), output)
+            storage.write(compiled := opening.compile_module(module, chosen, calibration=ranges), output)
             console.note(f"Wrote {output}: {embedded.contents(compiled)}.")
             if output.is_file() and not paths.names_native_code(output):
                 console.note("Commands open it only once its name ends in .baton.")

@@ -7,6 +7,7 @@ import numpy as np
 
 from baton import dims, interpreter, target
 from baton.cli import console, opening
+from baton.compiler.options import Options
 from baton.dtypes import Array
 from baton.errors import BatonError
 from baton.offload.calibration import calibrate
@@ -28,7 +29,7 @@ def run_demo(threads: int | None) -> None:
     samples = [{"image": picture} for picture in stripes(_SAMPLES, seed=1)[0]]
 
     start = time.perf_counter()
-    compiled = opening.compile_module(module, machine, exact=False)
+    compiled = opening.compile_module(module, Options(machine))
     model, seconds = CompiledModel(compiled, threads), time.perf_counter() - start
     actual, expected = model.run(samples[0])["scores"], interpreter.run(module, samples[0])["scores"]
     if not (error := np.abs(actual - expected).max() / np.abs(expected).max()) <= _TOLERANCE:
@@ -53,7 +54,7 @@ def run_demo(threads: int | None) -> None:
     console.say("Quantize  the offloaded layers\n")
     console.show(report)
 
-    small = CompiledModel(opening.compile_module(report.module, machine, False, calibration=calibration), threads)
+    small = CompiledModel(opening.compile_module(report.module, Options(machine), calibration=calibration), threads)
     console.say("\nCompile   the int8 subgraph for npu, and the rest for the host")
     pictures, labels = stripes(_TESTS, seed=2)
     before, after = _answers(model, pictures), _answers(small, pictures)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from baton.cli import console
 from baton.report.terminal import amount, count
 from baton.runtime.storage import Compiled
-from baton.target import Target
 
 if TYPE_CHECKING:
+    from baton.compiler.options import Options
     from baton.ir import IRModule
 
 
@@ -36,11 +36,11 @@ def write_archive(module: IRModule, output: Path, target_name: str, interface: d
     console.note(f"Wrote {output}: {code.weight_bytes:,} bytes of weights and a workspace of {code.arena_bytes:,}.")
 
 
-def write_library(module: IRModule, output: Path, machine: Target, linker: list[str], prefix: str, exact: bool) -> None:
+def write_library(module: IRModule, output: Path, options: Options, linker: list[str], prefix: str) -> None:
     from baton.embedded import shared
 
     with console.progress_bar() as progress:
-        compiled = shared.write_library(module, output, machine, linker, prefix, {}, exact, progress)
+        compiled = shared.write_library(module, output, options.telling(progress), linker, prefix, {})
     console.note(f"Wrote {output} and {shared.header_of(output)}: {contents(compiled)}.")
 
 

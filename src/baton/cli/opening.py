@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,6 +21,7 @@ from baton.runtime.model import program_of
 from baton.runtime.storage import Compiled
 
 if TYPE_CHECKING:
+    from baton.compiler.options import Options
     from baton.ir import IRModule
     from baton.offload.calibration import Calibration
 
@@ -30,27 +31,25 @@ class Source(NamedTuple):
 
     module: IRModule
     shapes: Shapes
+    options: Options
 
 
 def compile_module(
-    module: IRModule,
-    machine: target.Target,
-    exact: bool,
-    shapes: Shapes | None = None,
-    calibration: Calibration | None = None,
+    module: IRModule, options: Options, shapes: Shapes | None = None, calibration: Calibration | None = None
 ) -> Compiled:
-    from baton.compiler.models import build_model
+    from baton.compiler.compiling import build_model
 
     with console.progress_bar() as progress:
-        return build_model(module, machine, shapes or {}, exact, progress, calibration)
+        return build_model(module, options.telling(progress), shapes, calibration)
 
 
 def write_module(module: IRModule, path: Path, machine: target.Target, calibration: Calibration | None = None) -> None:
     """Compiled for a .baton name, as text for .relay, and otherwise as JSON."""
+    from baton.compiler.options import Options
     from baton.formats.relay_json import save_json
 
     if path.suffix.lower() == ".baton":
-        storage.write(compile_module(module, machine, exact=False, calibration=calibration), path)
+        storage.write(compile_module(module, Options(machine), calibration=calibration), path)
         return
     text = module.astext() if path.suffix.lower() == ".relay" else save_json(module)
     with files.writing(path) as file:
@@ -65,15 +64,21 @@ def read_calibration(path: Path | None) -> Calibration | None:
     return Calibration.load(path)
 
 
-def tuned(path: Path, records: Path | None) -> AbstractContextManager[None]:
-    """The context in which to compile the model at `path`."""
-    if records is None:
-        return nullcontext()
+@contextmanager
+def compiling(path: Path, target_name: str, exact: bool, records: Path | None) -> Iterator[Options | None]:
+    """The options with which to compile the model at `path`; None if it is compiled already."""
+    machine = target.parse(target_name)
     if paths.is_compiled(path):
-        raise BatonError(f"{path} is already compiled; give --tuning-records to `baton compile`")
+        if records or target_name != "llvm":
+            option = "--tuning-records" if records else "--target"
+            raise BatonError(f"{path} is already compiled; give {option} to `baton compile`")
+        yield None
+        return
+    from baton.compiler.options import Options
     from baton.compiler.tuned import applying
 
-    return applying(records)
+    with applying(records) as chooser:
+        yield Options(machine, exact).choosing(chooser)
 
 
 def is_compiled(path: Path, params: Path | None, signature: str | None) -> bool:
@@ -108,15 +113,11 @@ def open_with_inputs(
     shapes: Shapes,
     fill: FillMode | None,
     threads: int | None,
-    exact: bool,
-    target_name: str = "llvm",
+    options: Options | None,
 ) -> tuple[CompiledModel, dict[str, Array], Source | None]:
     """A model that is not compiled yet is compiled for the shapes of its inputs."""
     given = npz.read(inputs) if inputs else {}
-    machine = target.parse(target_name)
-    if is_compiled(path, params, signature):
-        if target_name != "llvm":
-            raise BatonError(f"{path} is already compiled; give --target to `baton compile`")
+    if is_compiled(path, params, signature) or options is None:
         model, source = load_compiled(path, threads), None
     else:
         from baton.ir.signature import input_specs
@@ -128,11 +129,11 @@ def open_with_inputs(
             hint = "; weights may be given with --params" if given and not params else ""
             raise InputError(f"{missing_inputs(missing, given)}{hint}")
         unsettled = {s.name: examples[s.name] for s in specs if examples.get(s.name, s.shape) != s.shape}
-        if machine.scalar and fill:  # C needs all its shapes, so the inputs that are made up come first.
+        if options.target.scalar and fill:  # C needs all its shapes, so the inputs that are made up come first.
             given |= _made_up(specs, given, shapes, fill)
             unsettled = {spec.name: given[spec.name].shape for spec in specs if given[spec.name].shape != spec.shape}
-        model = CompiledModel(compile_module(module, machine, exact, unsettled), 1 if machine.scalar else threads)
-        source = Source(module, unsettled)
+        model = CompiledModel(compile_module(module, options, unsettled), 1 if options.target.scalar else threads)
+        source = Source(module, unsettled, options)
     return model, given | _made_up(program_of(model).inputs, given, shapes, fill) if fill else given, source
 
 

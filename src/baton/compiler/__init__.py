@@ -9,7 +9,3 @@ branches and loops where they can (`recursion`, `structuring`, `control`). The r
 
 A user's own schedule is neither, and becomes a `procedure`.
 """
-
-from baton.compiler.models import compile
-
-__all__ = ["compile"]

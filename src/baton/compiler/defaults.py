@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import onnx
 
-from baton.compiler.models import build_origin
+from baton.compiler.compiling import build_origin
 from baton.dtypes import Array
 from baton.runtime import CompiledModel
 from baton.runtime.origin import Origin

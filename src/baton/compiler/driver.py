@@ -1,6 +1,6 @@
 """Compiling a graph of operators from start to finish."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -10,6 +10,7 @@ from baton.codegen.llvm.assemble import UNOPTIMIZED
 from baton.codegen.llvm.emit import emit
 from baton.compiler import cache, program, shapes
 from baton.compiler.kernel import Kernel, Kernels
+from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.compiler.schedule import Schedule
 from baton.ir import Call, Function, IRModule
@@ -18,26 +19,16 @@ from baton.kernels.product import Product
 from baton.passes.fuse import is_anchor
 from baton.passes.inline import inline_functions
 from baton.passes.settle_shapes import settle_shapes
+from baton.progress import Progress
 from baton.runtime import abi
 from baton.runtime.artifact import Artifact, Step
-from baton.target import Target, without_dot_products
+from baton.target import without_dot_products
 
-Progress = Callable[[str, int, int], None]  # The stage, and how much of how much of it is done.
 Sources = dict[str, bytes | str]  # What `cache.objects` makes machine code from.
 
 
-def quiet(stage: str, done: int, total: int) -> None:
-    """The `Progress` that tells nobody."""
-
-
-def build(
-    module: IRModule,
-    target: Target,
-    input_shapes: Mapping[str, Sequence[int]],
-    exact: bool = False,
-    progress: Progress = quiet,
-) -> Artifact:
-    return finish(*plan_graph(as_graph(ir.infer_types(module), input_shapes), target, exact, progress), progress)
+def build(module: IRModule, options: Options) -> Artifact:
+    return finish(*plan_graph(as_graph(ir.infer_types(module), {}), options), options.progress)
 
 
 def as_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Function:
@@ -51,23 +42,21 @@ def finish(artifact: Artifact, sources: Sources, progress: Progress) -> Artifact
     return replace(artifact, objects=tuple(objects))
 
 
-def plan_graph(main: Function, target: Target, exact: bool, progress: Progress) -> tuple[Artifact, Sources]:
+def plan_graph(main: Function, options: Options) -> tuple[Artifact, Sources]:
     """All of a compiled graph but its machine code."""
     shapes.check_sizes(main)
     symbols, requirements = shapes.input_symbols(main), shapes.requirements(main)
-    artifact, sources = plan_kernels(optimize(main, target, exact), symbols, target, progress)
+    artifact, sources = plan_kernels(optimize(main, options), symbols, options)
     return replace(artifact, outputs=output_specs(main), requirements=requirements), sources
 
 
-def plan_kernels(
-    main: Function, symbols: tuple[dims.Symbol, ...], target: Target, progress: Progress
-) -> tuple[Artifact, Sources]:
+def plan_kernels(main: Function, symbols: tuple[dims.Symbol, ...], options: Options) -> tuple[Artifact, Sources]:
     """As `plan_graph`, for a graph that has been through the passes. Its requirements are the caller's to add."""
-    maker = Kernels(target)
+    maker = Kernels(target := options.target)
     schedule = Schedule(main, lambda group: bool(maker[group].faults))
     kernels: dict[Call, Kernel] = {}
     for call in schedule.calls:
-        progress("Lowering", len(kernels), len(schedule.calls))
+        options.progress("Lowering", len(kernels), len(schedule.calls))
         assert isinstance(call.op, Function)
         kernels[call] = maker[call.op]
 

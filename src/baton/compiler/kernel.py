@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json
 from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
 
+import baton
 from baton import dims, ir
 from baton.codegen.llvm.emit import emit
 from baton.compiler import cache
 from baton.compiler.lower import lower, structure
 from baton.dims import Size, Symbol
 from baton.target import Target
+
+_SOURCE = Path(baton.__file__).parent
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Kernels:
     def __getitem__(self, group: ir.Function) -> Kernel:
         recipe = cache.key(repr((_compiler_digest(), type(self._target), self._target, _spelled(structure(group)))))
         if recipe not in self.distinct:
-            storable = all(_is_built_in(node) for node in ir.post_order(group))
+            storable = all(_is_covered(node) for node in ir.post_order(group))
             kernel = _recall(recipe) if storable else None
             if kernel is None:
                 kernel = _make(group, self._target)
@@ -66,14 +70,17 @@ def _spelled(value: object) -> object:
 def _compiler_digest() -> str:
     """Any change to Baton's source may change what a group lowers to."""
     digest = hashlib.blake2b()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for path in sorted(_SOURCE.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
-def _is_built_in(node: ir.Expr) -> bool:
-    """The digest does not cover the source of a user's own operator."""
-    return not isinstance(node, ir.Call) or type(node.attrs).__module__.startswith("baton.")
+def _is_covered(node: ir.Expr) -> bool:
+    """Whether the digest covers the source of its operator, which it does not for a user's own."""
+    if not isinstance(node, ir.Call):
+        return True
+    source = getattr(inspect.getmodule(type(node.attrs)), "__file__", "")
+    return bool(node.attrs.is_built_in) and Path(source).is_relative_to(_SOURCE)
 
 
 def _make(group: ir.Function, target: Target) -> Kernel:

@@ -120,7 +120,7 @@ def _link(kernel: Kernel, root: Expr, tensors: dict[Expr, Any], output: Memory) 
             tensors[node] = te.placeholder(node.tensor_type.shape, node.tensor_type.dtype)
         else:
             tensors[node] = _tensor(node, [tensors[child] for child in node.children])
-    formula, heavy = tensors[root], anchor and tensors[anchor]
+    formula, heavy = tensors[root], tensors[anchor or root]
 
     def epilogue(indices: Shape, value: loops.Expr) -> None:
         assert anchor

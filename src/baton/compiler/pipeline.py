@@ -8,6 +8,7 @@ from pathlib import Path
 
 from baton import dims, files, ir
 from baton.compiler.control import Arm, is_control
+from baton.compiler.options import Options
 from baton.errors import BatonError
 from baton.ir import Call, Expr, Function
 from baton.ir.signature import output_specs
@@ -24,18 +25,20 @@ from baton.passes.lift_attributes import lift_attributes
 from baton.passes.merge_columns import merge_columns
 from baton.passes.narrow_weights import narrow_weights, weight_dtypes
 from baton.passes.recognize import recognize_layers
+from baton.passes.requantization import settle_requantization
 from baton.passes.simplify import simplify, simplify_shapes
 from baton.passes.tabulate import tabulate
 from baton.passes.widen_halves import widen_halves
 from baton.passes.zero_points import separate_zero_points
-from baton.target import Target
 
 Pass = Callable[[Expr], Expr]
 
 
-def passes(target: Target, exact: bool, halves: Collection[str] = ()) -> tuple[Pass, ...]:
+def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
     """`halves` are the half types that the weights came in."""
+    target = options.target
     return (
+        partial(settle_requantization, defaults=options.requantization),
         widen_halves,
         partial(recognize_integer_products, target=target),
         expand_composites,
@@ -47,7 +50,7 @@ def passes(target: Target, exact: bool, halves: Collection[str] = ()) -> tuple[P
         choose_layouts,
         partial(narrow_weights, halves=halves),
         partial(separate_zero_points, target=target),
-        partial(choose_algorithms, target=target, exact=exact),
+        partial(choose_algorithms, options=options),
         lift_attributes,
         merge_columns,
         simplify_shapes,
@@ -58,13 +61,13 @@ def passes(target: Target, exact: bool, halves: Collection[str] = ()) -> tuple[P
     )
 
 
-def optimize(main: Function, target: Target, exact: bool) -> Function:
+def optimize(main: Function, options: Options) -> Function:
     """`BATON_DUMP=folder` writes the graph after each pass that changes it; `BATON_VERIFY=1` checks its types."""
-    return _optimize(main, target, exact, os.environ.get("BATON_DUMP"))
+    return _optimize(main, options, os.environ.get("BATON_DUMP"))
 
 
-def _optimize(main: Function, target: Target, exact: bool, folder: str | None) -> Function:
-    for number, step in enumerate(passes(target, exact, weight_dtypes(main.body))):
+def _optimize(main: Function, options: Options, folder: str | None) -> Function:
+    for number, step in enumerate(passes(options, weight_dtypes(main.body))):
         name = getattr(step, "func", step).__name__
         before, main = main, Function(main.params, step(main.body), attrs=main.attrs)
         if folder and main.body is not before.body:
@@ -82,7 +85,7 @@ def _optimize(main: Function, target: Target, exact: bool, folder: str | None) -
         new = node if isinstance(node, Function) else node.with_children([done[child] for child in node.children])
         if isinstance(new, Call) and is_control(new):
             arms = [
-                Arm(_optimize(arm.function, target, exact, folder and f"{folder}/arm_{next(numbers)}"), arm.exit)
+                Arm(_optimize(arm.function, options, folder and f"{folder}/arm_{next(numbers)}"), arm.exit)
                 for arm in new.attrs.arms
             ]
             new = new.attrs.replace(arms=arms)(*new.args)

@@ -7,12 +7,15 @@ from typing import Any
 from baton import ir
 from baton.compiler import driver, shapes
 from baton.compiler.control import is_control
-from baton.compiler.driver import Progress, Sources
+from baton.compiler.driver import Sources
+from baton.compiler.options import Options
 from baton.compiler.statements import Graph
 from baton.dims import Dim
 from baton.errors import OpenSizeError
 from baton.ir import Expr, Function, IRModule, Var
 from baton.ir.signature import input_specs
+from baton.ir.table import reader, writer
+from baton.progress import quiet
 from baton.runtime.artifact import Artifact
 from baton.runtime.offloaded import Offloaded
 from baton.runtime.region import Deferred, Shapes
@@ -24,8 +27,8 @@ _SMALL = 64  # Elements of a constant that is told from others by its value.
 class Regions:
     """Plans one region for all the graphs that are the same."""
 
-    def __init__(self, target: Target, exact: bool, progress: Progress) -> None:
-        self._target, self._exact, self._progress = target, exact, progress
+    def __init__(self, options: Options) -> None:
+        self._options = options
         self._numbers: dict[Hashable, int] = {}
         self.planned: list[Artifact | Deferred | Offloaded] = []
         self.sources: list[Sources] = []
@@ -47,12 +50,12 @@ class Regions:
     def _plan(self, function: Function, needs_shapes: bool) -> tuple[Artifact | Deferred, Sources]:
         if not needs_shapes:
             try:
-                return driver.plan_graph(function, self._target, self._exact, self._progress)
+                return driver.plan_graph(function, self._options)
             except OpenSizeError:  # Any rule or template may need a fixed size.
                 symbolic = any(shapes.is_open(param.checked_type, Dim) for param in function.params)
                 if not symbolic or any(map(is_control, ir.post_order(function))):
                     raise
-        build = partial(_build_for, function, self._target, self._exact)
+        build = partial(_build_for, function, self._options.telling(quiet))
         return Deferred(input_specs(function), build, partial(_source, function)), {}
 
 
@@ -81,19 +84,15 @@ def _fingerprint(function: Function) -> Hashable:
     return tuple(parts)
 
 
-def _build_for(function: Function, target: Target, exact: bool, input_shapes: Shapes) -> Artifact:
+def _build_for(function: Function, options: Options, input_shapes: Shapes) -> Artifact:
     named = {param.name_hint: shape for param, shape in zip(function.params, input_shapes, strict=True)}
-    return driver.build(IRModule({"main": shapes.specialize(function, named)}), target, {}, exact)
+    return driver.build(IRModule({"main": shapes.specialize(function, named)}), options)
 
 
 def _source(function: Function) -> str:
-    from baton.formats.relay_json import save_json
-
-    return save_json(function)
+    return writer.to_json(function)
 
 
 def build_stored(source: str, target: Target, exact: bool, input_shapes: Shapes) -> Artifact:
     """What a deferred region that was read from a file calls."""
-    from baton.formats.relay_json import load_json
-
-    return _build_for(load_json(source), target, exact, input_shapes)
+    return _build_for(reader.from_json(source), Options(target, exact), input_shapes)

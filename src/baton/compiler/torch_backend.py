@@ -11,7 +11,7 @@ import xxhash
 from torch._dynamo.backends.common import aot_autograd
 
 from baton import ir
-from baton.compiler.models import compile as compile_module
+from baton.compiler.compiling import compile as compile_module
 from baton.dims import ANY
 from baton.errors import ArgumentError, UnsupportedError
 from baton.formats.torch.graph import Importer, as_tensor, decompositions

@@ -7,22 +7,22 @@ from contextlib import contextmanager
 from functools import cache
 
 from baton import kernels
+from baton.compiler.options import Chooser, Options
 from baton.errors import ArgumentError
 from baton.files import PathLike
 from baton.formats.tuning_records import TuningRecords, choices, target_key
 from baton.ir import Call
 from baton.kernels.product.choice import Config
-from baton.passes.configs import choosing
 from baton.target import Target
 
 Tuning = TuningRecords | Mapping[str, Config] | PathLike
 
 
 @contextmanager
-def applying(tuning: Tuning | None) -> Iterator[None]:
-    """What is compiled inside follows the records, or the plain mapping from workload to config."""
+def applying(tuning: Tuning | None) -> Iterator[Chooser | None]:
+    """A chooser that follows the records, or the plain mapping from workload to config. It warns if none applied."""
     if tuning is None:
-        yield
+        yield None
         return
     records = TuningRecords.load(tuning) if isinstance(tuning, str | os.PathLike) else tuning
     if not isinstance(records, TuningRecords | Mapping):
@@ -35,12 +35,11 @@ def applying(tuning: Tuning | None) -> Iterator[None]:
             return records
         return {workload: record.config for workload, record in choices(records, target, exact).items()}
 
-    def choose(call: Call, target: Target, exact: bool) -> Config:
-        asked.add((workload := kernels.workload(call), target_key(target), exact))
-        return configs(target, exact).get(workload, {})
+    def choose(call: Call, options: Options) -> Config:
+        asked.add((workload := kernels.workload(call), target_key(options.target), options.exact))
+        return configs(options.target, options.exact).get(workload, {})
 
-    with choosing(choose):
-        yield
+    yield choose
     if isinstance(records, TuningRecords) and records and asked and (reason := _mismatch(records, asked)):
         warnings.warn(f"none of the tuning records applies: {reason}", stacklevel=4)
 

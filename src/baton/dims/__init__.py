@@ -22,7 +22,7 @@ from baton.dims.algebra import (
     symbols,
     total,
 )
-from baton.dims.broadcasting import broadcast
+from baton.dims.broadcasting import broadcast, broadcast_indices, broadcast_shapes, stretches
 from baton.dims.conditions import Condition, at_least, recording, same
 from baton.dims.immediate import IntImm, immediate
 from baton.dims.indexing import flatten, format_shape, is_fixed, unflatten
@@ -42,6 +42,8 @@ __all__ = [
     "Unknown",
     "at_least",
     "broadcast",
+    "broadcast_indices",
+    "broadcast_shapes",
     "ceildiv",
     "coefficient",
     "evaluate",
@@ -57,6 +59,7 @@ __all__ = [
     "product",
     "recording",
     "same",
+    "stretches",
     "substitute",
     "symbols",
     "to_json",

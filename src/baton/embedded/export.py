@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from baton.compiler.models import opened
+from baton.compiler.compiling import opened
 from baton.embedded.model import generate
 from baton.files import PathLike
 from baton.formats.parameters import Params

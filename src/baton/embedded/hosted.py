@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from baton import target
-from baton.compiler.driver import Progress
 from baton.embedded import toolchain
 from baton.embedded.interface import INCLUDE, MISALIGNED, Port
 from baton.embedded.model import CModel, generate
 from baton.embedded.running import HOOK
 from baton.errors import BatonError
 from baton.ir import IRModule
+from baton.progress import Progress
 from baton.runtime import abi, memory
 from baton.runtime.abi import Context
 from baton.runtime.artifact import Artifact, TensorSpec

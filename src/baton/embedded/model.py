@@ -9,7 +9,7 @@ from typing import Any
 from baton import dims, dtypes, files, target
 from baton._version import __version__
 from baton.compiler import program
-from baton.compiler.driver import Progress, quiet
+from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.compiler.schedule import Schedule
 from baton.compiler.shapes import check_sizes
@@ -22,6 +22,7 @@ from baton.embedded.steps import Callees
 from baton.errors import BatonError
 from baton.ir import IRModule
 from baton.ir.signature import input_specs, output_specs
+from baton.progress import Progress, quiet
 from baton.runtime.artifact import Step
 
 _FORMAT, _VERSION = "baton-c-model", 1
@@ -99,7 +100,7 @@ def generate(
     main, callees = static_graph(module, shapes or {}), Callees(calibration)
     check_sizes(main)
     inputs, outputs = ports(input_specs(main), "in"), ports(output_specs(main), "out")
-    schedule = Schedule(optimize(main, target.C, exact=True), callees.may_fault)
+    schedule = Schedule(optimize(main, Options(target.C)), callees.may_fault)
     steps = {}
     for number, run in enumerate(schedule.runs):
         progress("Lowering", number, len(schedule.runs))

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from baton import files
 from baton import target as targets
 from baton.compiler import cache, driver, subgraphs
-from baton.compiler.driver import Progress, quiet
-from baton.compiler.models import opened
+from baton.compiler.compiling import opened
+from baton.compiler.options import Options
 from baton.compiler.tuned import Tuning, applying
 from baton.embedded import names, toolchain
 from baton.embedded.graph import one_graph
@@ -55,8 +55,8 @@ def export_shared_library(
     machine = targets.parse(target)
     command = linker(machine, cross_compiler, cross_compiler_options)
     module, fixed = opened(module, shapes, params, None, signature)
-    with applying(tuning):
-        write_library(module, Path(path), machine, command, prefix, fixed, exact)
+    with applying(tuning) as chooser:
+        write_library(module, Path(path), Options(machine, exact).choosing(chooser), command, prefix, fixed)
 
 
 def names_library(path: Path) -> bool:
@@ -90,20 +90,18 @@ def linker(machine: targets.Target, cross_compiler: str | None, options: str) ->
 def write_library(
     module: IRModule,
     path: Path,
-    machine: targets.Target,
+    options: Options,
     command: Sequence[str],
     prefix: str,
     shapes: Mapping[str, Sequence[int]],
-    exact: bool,
-    progress: Progress = quiet,
 ) -> Artifact:
     names.checked_prefix(prefix)
     if path.is_dir() or path.suffix == ".h":
         raise BatonError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'the name of its header'}")
-    artifact = _one_call(infer_types(module), machine, shapes, exact, progress)
+    artifact = _one_call(infer_types(module), options, shapes)
     interface = SharedInterface(artifact, prefix)
     spare_users_file(header_of(path), interface.header)
-    library = _linked(artifact, interface, machine, command, path.name)
+    library = _linked(artifact, interface, options.target, command, path.name)
     files.write_together({path: library, header_of(path): interface.header.encode()})
     return artifact
 
@@ -128,16 +126,14 @@ def _linked(
         return (folder / "library.so").read_bytes()
 
 
-def _one_call(
-    module: IRModule, machine: targets.Target, shapes: Mapping[str, Sequence[int]], exact: bool, progress: Progress
-) -> Artifact:
+def _one_call(module: IRModule, options: Options, shapes: Mapping[str, Sequence[int]]) -> Artifact:
     refusal = "the model cannot become a shared library, and a .baton file can hold it"
     fix = "fix its open sizes with shapes= or --input-shapes"
     for specs in (input_specs, output_specs):  # What these refuse, no .baton file holds either.
         specs(module["main"])
     if subgraphs.has_subgraphs(module):
         raise UnsupportedError(f"{refusal}: it has offloaded subgraphs")
-    progress("Optimizing", 0, 1)
+    options.progress("Optimizing", 0, 1)
     try:
         graph = one_graph(module, shapes)
     except UnsupportedError:
@@ -146,6 +142,6 @@ def _one_call(
             f"If it has only branches and loops, {fix}"
         ) from None
     try:
-        return driver.finish(*driver.plan_graph(graph, machine, exact, progress), progress)
+        return driver.finish(*driver.plan_graph(graph, options), options.progress)
     except OpenSizeError as error:
         raise OpenSizeError(f"{refusal}: {error}; or {fix}") from None

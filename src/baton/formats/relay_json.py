@@ -2,21 +2,15 @@
 
 from typing import Any
 
-import baton.ops  # noqa: F401  Registers the operators, which a process that unpickles a program may not have.
-from baton.formats import loop_json
+import baton.ops  # noqa: F401  Registers the operators.
 from baton.ir.table import reader, writer
-from baton.te import storage
 
 
 def save_json(node: Any) -> str:
-    """A module, expression, type, span or tensor, a list or map of those, a task's loops, or a `te` schedule."""
-    if isinstance(node, storage.STORED):
-        return storage.to_json(node)
-    return loop_json.to_json(node) if isinstance(node, loop_json.LoopModule) else writer.to_json(node)
+    """A module, expression, type, span or tensor, or a list or map of those."""
+    return writer.to_json(node)
 
 
-def load_json(json_str: str | bytes) -> Any:
+def load_json(text: str | bytes) -> Any:
     """What `save_json` was given, here or in TVM. A list comes back as a tuple."""
-    if storage.is_stored(json_str):
-        return storage.from_json(json_str)
-    return (loop_json if loop_json.is_loop_json(json_str) else reader).from_json(json_str)
+    return reader.from_json(text)

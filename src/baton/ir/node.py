@@ -1,7 +1,6 @@
 """What all parts of a program have in common, and the attributes that functions and modules carry."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from importlib import import_module
 from typing import Any, Self
 
 from baton.dims import immediate
@@ -22,14 +21,22 @@ class Program(Node):
     """Pickled and deep-copied as its JSON, since following its fields would recurse as deep as the graph."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Only a layer above this one can see to it that the receiving process has the operators.
-        stored = import_module("baton.formats.relay_json")
-        return stored.load_json, (stored.save_json(self),)
+        from baton.ir.expr import Op
+        from baton.ir.table import writer
+
+        # Unpickling the class of one operator imports the package that registers them all.
+        return _unpickled, (Op.get("add").definition if Op.registry else None, writer.to_json(self))
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
+
+
+def _unpickled(operator: object, text: str) -> Any:
+    from baton.ir.table import reader
+
+    return reader.from_json(text)
 
 
 class DictAttrs(Node, Mapping[str, Any]):

@@ -35,6 +35,7 @@ class Attrs(Node):
     """An operator with its attributes; calling it builds a `Call`, whose `attrs` it becomes."""
 
     op: ClassVar[Op]
+    is_built_in: ClassVar[bool] = True  # If not, a Relay program declared it, and its rules are the user's own.
     inputs: ClassVar[dict[str, type[Type]]]  # Their names and kinds, read from the signature of `infer`.
 
     def __init_subclass__(cls) -> None:
@@ -77,7 +78,7 @@ class Attrs(Node):
         try:
             result: Type = self.infer(*types)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            if isinstance(error, BatonError) or not self.infer.__module__.startswith("baton.ops."):
+            if isinstance(error, BatonError) or not self.is_built_in:
                 raise
             raise OpError(f"an attribute has a value of the wrong kind ({error})") from error
         return result

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
+from baton.dims import Shape, Size, broadcast_indices
 from baton.kernels.estimates import estimate
 from baton.kernels.product.microkernels.fma import FMA
 from baton.kernels.product.parts import Panel
@@ -20,7 +20,7 @@ from baton.kernels.registry import template
 from baton.kernels.rows import exponentiate
 from baton.kernels.work import Range, Work
 from baton.ops.attention import HIDDEN, Attention
-from baton.ops.base import broadcast_indices, read_broadcast, type_of, widened
+from baton.ops.base import read_broadcast, type_of, widened
 from baton.te.autoschedule import with_plain_rows
 from baton.te.kernel import Kernel, Sink
 

@@ -6,6 +6,7 @@ a scalar applies the scalar to every lane.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import reduce
@@ -20,6 +21,15 @@ COMPARISONS = ("eq", "ne", "lt", "le")
 REDUCTIONS = ("reduce_add", "reduce_mul", "reduce_min", "reduce_max", "reduce_and", "reduce_or")
 
 in_formula = ContextVar("in_formula", default=False)  # Whether a user's function is building an expression.
+
+
+def traced(function: Callable[..., Any], *args: Any, as_user: bool = True) -> Any:
+    """Call a function that builds expressions. A user's follows TVM's rules for promotion, `==` and `if`."""
+    token = in_formula.set(as_user)
+    try:
+        return function(*args)
+    finally:
+        in_formula.reset(token)
 
 
 @dataclass(frozen=True, eq=False)

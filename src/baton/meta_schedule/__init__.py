@@ -1,8 +1,8 @@
 """MetaSchedule's flow for data sets: networks, the tasks in them, and their loops as JSON."""
 
-from baton.formats.relay_json import load_json, save_json
 from baton.meta_schedule import relay_integration, testing
 from baton.meta_schedule.relay_integration import ExtractedTask, extract_tasks, is_spatial
+from baton.meta_schedule.stored import load_json, save_json
 
 __all__ = [
     "ExtractedTask",

@@ -8,15 +8,15 @@ from typing import Any
 from baton import ir
 from baton.compiler.lower import lower, structure
 from baton.compiler.models import plain_graph
+from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.errors import ArgumentError, UnsupportedError
 from baton.formats.loop_json import LoopFunction, LoopModule
 from baton.ir import Call, Function, IRModule
 from baton.ops.matmul import BatchMatmul
-from baton.passes.configs import choosing
 from baton.passes.fuse import is_anchor
-from baton.relay.backend import targets
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.te import targets
 from baton.tuning.confirmation import numbered
 
 __all__ = ["ExtractedTask", "extract_tasks", "is_spatial"]
@@ -54,8 +54,7 @@ def extract_tasks(
         is_dense = isinstance(call.attrs, BatchMatmul) and call.args[1].tensor_type.rank == 2
         origins[call.span] = "nn.dense" if is_dense else call.attrs.op.name
 
-    with choosing(note):
-        body = optimize(graph, machine, is_exact()).body
+    body = optimize(graph, Options(machine, is_exact()).choosing(note)).body
     alike: defaultdict[Hashable, list[Function]] = defaultdict(list)
     for node in ir.post_order(body, enter_functions=False):
         if isinstance(node, Call) and isinstance(node.op, Function):

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from baton import loops
+from baton.dims import broadcast_shapes
 from baton.dtypes import Array
 from baton.errors import UnsupportedError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, const, operator
-from baton.ops.base import Gradients, Operator, broadcast, fields_of, require_shape
+from baton.ops.base import Gradients, Operator, fields_of, require_shape
 from baton.ops.binary import NotEqual, masked
 from baton.ops.elementwise import Elementwise
 from baton.ops.like import positions
@@ -62,7 +63,7 @@ class After(Elementwise):
 
     def infer(self, data: TensorType, signal: TensorType) -> TensorType:
         require_shape("signal", signal, (1,) * signal.rank)
-        return TensorType(broadcast(data.shape, signal.shape), data.dtype)
+        return TensorType(broadcast_shapes(data.shape, signal.shape), data.dtype)
 
     def scalar(self, data: loops.Expr, signal: loops.Expr) -> loops.Expr:
         return data

@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from enum import Enum
-from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from baton import dims, dtypes, loops, te
-from baton.dims import ANY, Shape, Size
+from baton.dims import Size
 from baton.dtypes import Array
-from baton.errors import OpenSizeError, OpError
+from baton.errors import OpError
 from baton.ir import Attrs, Expr, Op, TensorType, Tuple, TupleGetItem, TupleType
 
 if TYPE_CHECKING:
@@ -202,39 +201,8 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise OpError(f"unknown {name} {value!r}", fix=f"pass one of {', '.join(filter(None, choices))}")
 
 
-def stretches(size: Size, to: Size) -> bool:
-    """Whether `size` may be 1 or `to`."""
-    if size == 1 or size == to or ANY in (size, to):
-        return True
-    return dims.same(size, to) if isinstance(size, int) else dims.same((size - 1) * (size - to), 0)
-
-
-def broadcast(*shapes: Sequence[Size]) -> Shape:
-    result: list[Size] = []
-    for axis in range(-max(map(len, shapes)), 0):
-        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-        known = [size for size in sizes if isinstance(size, int)]
-        if not known and len(set(sizes)) > 1 and len(set().union(*map(dims.symbols, sizes))) > _MOST_BROADCAST_SYMBOLS:
-            raise OpenSizeError(f"more than {_MOST_BROADCAST_SYMBOLS} different symbolic sizes broadcast on one axis")
-        size = known[0] if known else reduce(dims.broadcast, sizes or [1])
-        if not all(stretches(other, size) for other in sizes):
-            listed = " and ".join(map(dims.format_shape, shapes))
-            raise OpError(f"the shapes {listed} do not broadcast: they differ on axis {axis}")
-        result.append(size)
-    return tuple(result)
-
-
-def broadcast_indices(shape: Sequence[Size], to: Sequence[Size], indices: Sequence[Size]) -> Shape:
-    """Where in `shape` the element at `indices` of its broadcast comes from."""
-    skip = len(to) - len(shape)
-    return tuple(
-        index if size == full else 0 if size == 1 else dims.minimum(index, size - 1)
-        for size, full, index in zip(shape, to[skip:], indices[skip:], strict=True)
-    )
-
-
 def read_broadcast(tensor: te.Tensor, to: Sequence[Size], indices: Sequence[Size]) -> loops.Expr:
-    return tensor[broadcast_indices(tensor.shape, to, indices)]
+    return tensor[dims.broadcast_indices(tensor.shape, to, indices)]
 
 
 def widened(value: loops.Expr) -> loops.Expr:

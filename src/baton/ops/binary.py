@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from baton import dims, dtypes, loops
-from baton.dims import Size
+from baton.dims import Size, broadcast_shapes
 from baton.dtypes import Array
 from baton.errors import InputError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Gradients, broadcast, common_dtype
+from baton.ops.base import Gradients, common_dtype
 from baton.ops.elementwise import Binary, Elementwise
 from baton.ops.unary import Log, Trunc, computed_in
 
@@ -330,7 +330,7 @@ class Where(Elementwise):
     numpy = np.where
 
     def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
-        return TensorType(broadcast(condition.shape, x.shape, y.shape), common_dtype(x, y))
+        return TensorType(broadcast_shapes(condition.shape, x.shape, y.shape), common_dtype(x, y))
 
     def scalar(self, condition: loops.Expr, x: loops.Expr, y: loops.Expr) -> loops.Expr:
         return loops.select(condition.astype("bool"), x, y)

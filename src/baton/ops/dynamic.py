@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from baton import dtypes, loops
-from baton.dims import ANY, Shape, Size
+from baton.dims import ANY, Shape, Size, broadcast_shapes
 from baton.dtypes import Array
 from baton.errors import InputError, OpError
 from baton.ir import Constant, Expr, Fusion, TensorType, operator
-from baton.ops.base import Operator, as_type, broadcast, common_dtype, require_rank
+from baton.ops.base import Operator, as_type, common_dtype, require_rank
 from baton.ops.creation import ShapeOf, Zeros, size_value
 from baton.ops.elementwise import Elementwise
 from baton.ops.like import BroadcastToLike, ReshapeLike, SliceLike, positions
@@ -85,7 +85,7 @@ class Require(Elementwise):
 
     def infer(self, value: TensorType, ok: TensorType) -> TensorType:
         common_dtype(ok, accepted=("bool",))
-        return TensorType(broadcast(value.shape, ok.shape), common_dtype(value, accepted=("int64",)))
+        return TensorType(broadcast_shapes(value.shape, ok.shape), common_dtype(value, accepted=("int64",)))
 
     def scalar(self, value: loops.Expr, ok: loops.Expr) -> loops.Expr:
         return loops.checked(value, ok, self.fault)

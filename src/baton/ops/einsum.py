@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from baton import dims
-from baton.dims import Size
+from baton.dims import Size, broadcast_shapes
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, TupleType, operator
-from baton.ops.base import NUMBERS, Operator, broadcast, common_dtype, fields_of, tensor_types
+from baton.ops.base import NUMBERS, Operator, common_dtype, fields_of, tensor_types
 from baton.ops.creation import Iota, size_value
 from baton.ops.indexing import Take
 from baton.ops.matmul import matmul
@@ -97,7 +97,7 @@ def _sizes(inputs: Sequence[_Labels], types: Sequence[TensorType]) -> dict[str, 
             if not dims.same(size, first := type_.shape[labels.index(label)]):
                 raise OpError(f"one tensor has the sizes {first} and {size} for {label!r}, so it has no such diagonal")
             try:
-                [sizes[label]] = broadcast([sizes.get(label, 1)], [size])
+                [sizes[label]] = broadcast_shapes([sizes.get(label, 1)], [size])
             except OpError:
                 name = repr(label) if label.isalpha() else "an axis of '...'"
                 raise OpError(f"{name} has size {sizes[label]} in one tensor and {size} in another") from None

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from baton import dtypes, loops, te
-from baton.dims import Size
+from baton.dims import Size, broadcast_shapes
 from baton.dtypes import Array
 from baton.ir import Fusion, TensorType
-from baton.ops.base import NUMBERS, Alignment, Operator, broadcast, common_dtype, read_broadcast
+from baton.ops.base import NUMBERS, Alignment, Operator, common_dtype, read_broadcast
 from baton.ops.relayout import Relayout
 
 
@@ -34,10 +34,10 @@ class Elementwise(Operator):
 
     def result_type(self, *types: TensorType) -> TensorType:
         dtype = common_dtype(*types, accepted=self.accepts)
-        return TensorType(broadcast(*(type_.shape for type_ in types)), self.gives or dtype)
+        return TensorType(broadcast_shapes(*(type_.shape for type_ in types)), self.gives or dtype)
 
     def compute(self, *inputs: te.Tensor) -> te.Tensor:
-        shape = broadcast(*(tensor.shape for tensor in inputs))
+        shape = broadcast_shapes(*(tensor.shape for tensor in inputs))
         return te.compute(shape, lambda *i: self.scalar(*(read_broadcast(tensor, shape, i) for tensor in inputs)))
 
     def reference(self, *inputs: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
+from baton.dims import Shape, Size, broadcast_shapes
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, TupleType, const, operator
@@ -14,7 +14,6 @@ from baton.ops.base import (
     Movement,
     Operator,
     axis_of,
-    broadcast,
     build,
     common_dtype,
     fields_of,
@@ -208,11 +207,13 @@ class AdvIndex(Operator):
         require_rank("data", data, len(indices))
         for index in indices:
             common_dtype(index, accepted=dtypes.INTEGERS)
-        return TensorType((*broadcast(*(index.shape for index in indices)), *data.shape[len(indices) :]), data.dtype)
+        return TensorType(
+            (*broadcast_shapes(*(index.shape for index in indices)), *data.shape[len(indices) :]), data.dtype
+        )
 
     def compute(self, inputs: Sequence[te.Tensor]) -> te.Tensor:
         x, *indices = inputs
-        common = broadcast(*(index.shape for index in indices))
+        common = broadcast_shapes(*(index.shape for index in indices))
 
         def element(*i: Size) -> loops.Expr:
             lead = (read_broadcast(index, common, i[: len(common)]) for index in indices)

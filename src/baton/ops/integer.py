@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from baton import dtypes, loops, te
+from baton.dims import broadcast_shapes
 from baton.dtypes import Array
 from baton.ir import Fusion, TensorType, operator
-from baton.ops.base import Operator, broadcast, common_dtype, require_rank
+from baton.ops.base import Operator, common_dtype, require_rank
 from baton.ops.elementwise import Elementwise
 from baton.ops.qnn.rounding import RoundToInteger
 
@@ -22,7 +23,7 @@ class ScaleSteps(Elementwise):
     def infer(self, data: TensorType, scale: TensorType, zero_point: TensorType) -> TensorType:
         common_dtype(data, accepted=dtypes.INTEGERS)
         common_dtype(zero_point, accepted=("int32",))
-        shape = broadcast(data.shape, scale.shape, zero_point.shape)
+        shape = broadcast_shapes(data.shape, scale.shape, zero_point.shape)
         return TensorType(shape, common_dtype(scale, accepted=("float32",)))
 
     def scalar(self, x: loops.Expr, scale: loops.Expr, zero_point: loops.Expr) -> loops.Expr:

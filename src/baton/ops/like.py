@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from baton import dims
-from baton.dims import Shape, Size
+from baton.dims import Shape, Size, stretches
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Alignment, Operator, as_tuple, axes_of, axis_of, common_dtype, replaced, stretches
+from baton.ops.base import Alignment, Operator, as_tuple, axes_of, axis_of, common_dtype, replaced
 from baton.ops.creation import Full, Iota
 from baton.ops.reduction import Sum
 from baton.ops.relayout import Relayout

@@ -3,11 +3,11 @@
 import numpy as np
 
 from baton import dims, dtypes
-from baton.dims import Size
+from baton.dims import Size, broadcast_shapes
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
-from baton.ops.base import NUMBERS, Gradients, Operator, broadcast, cast_to, common_dtype, require_rank
+from baton.ops.base import NUMBERS, Gradients, Operator, cast_to, common_dtype, require_rank
 from baton.ops.layouts import convert, convert_shape
 from baton.ops.shape import reshape, swap_last_axes
 
@@ -40,7 +40,7 @@ class BatchMatmul(Operator):
             raise OpError(
                 f"the shapes do not match: the inner dimension is {depth} in tensor_a and {other} in tensor_b"
             )
-        batch = broadcast(tensor_a.shape[:-2], tensor_b.shape[:-2])
+        batch = broadcast_shapes(tensor_a.shape[:-2], tensor_b.shape[:-2])
         return TensorType((*batch, rows, columns), product_dtype(tensor_a, tensor_b, self.out_dtype))
 
     def expand(self, a: Expr, b: Expr) -> Expr | None:

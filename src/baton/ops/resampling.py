@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
+from baton.dims import Shape, Size, broadcast_shapes
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
@@ -22,7 +22,6 @@ from baton.ops.base import (
     Operator,
     as_type,
     axes_of,
-    broadcast,
     cast_to,
     common_dtype,
     fields_of,
@@ -68,7 +67,7 @@ class Blend(Operator):
         if taps[:count] != taps[count:] or not all(isinstance(n, int) and n > 0 for n in taps):
             raise OpError("the two tables of an axis must have the same number of taps, known and positive")
         common_dtype(*tables[:count], accepted=dtypes.SIGNED)
-        sizes = dict(zip(axes, broadcast(*(table.shape[1:] for table in tables)), strict=True))
+        sizes = dict(zip(axes, broadcast_shapes(*(table.shape[1:] for table in tables)), strict=True))
         if 0 not in sizes.values() and not all(dims.at_least(data.shape[axis], 1) for axis in axes):
             raise OpError("there is nothing to read from an empty axis")
         return TensorType([sizes.get(*pair) for pair in enumerate(data.shape)], common_dtype(*tables[count:]))

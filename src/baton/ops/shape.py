@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from baton import dims, limits, te
-from baton.dims import ANY, Shape, Size, Symbol
+from baton.dims import ANY, Shape, Size, Symbol, stretches
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
@@ -21,7 +21,6 @@ from baton.ops.base import (
     read_broadcast,
     replaced,
     require_rank,
-    stretches,
     type_of,
 )
 

@@ -1,22 +1,23 @@
 """Giving each matrix product and convolution the algorithm that suits its shapes and the target."""
 
 from baton import kernels
+from baton.compiler.options import Options
 from baton.ir import Call, Expr, Rules, rewrite, rule
 from baton.ops.convolution import Convolution
 from baton.ops.matmul import BatchMatmul
 from baton.ops.recurrence import Recurrence
-from baton.passes.configs import chosen
 from baton.passes.expand import expand_operator
 from baton.passes.simplify import SHAPE_RULES
 from baton.passes.zero_points import merge_offsets
-from baton.target import Target
 
 
-def choose_algorithms(body: Expr, target: Target, exact: bool) -> Expr:
+def choose_algorithms(body: Expr, options: Options) -> Expr:
+    target = options.target
+
     @rule(BatchMatmul, Convolution)
     def choose(call: Call) -> Expr:
         """matmul(x, w), conv(x, w) -> product(x, pack(w))"""
-        return kernels.choose(call, target, exact, None if target.scalar else chosen(call, target, exact))
+        return kernels.choose(call, target, options.exact, None if target.scalar else options.config(call))
 
     @rule(Recurrence)
     def pack_weights(call: Call) -> Expr | None:

@@ -101,7 +101,8 @@ def _rebuilt(nodes: list[Expr], chains: list[list[_Link]], target: Target) -> Ex
     for node in nodes:
         for child in node.children:
             users[child].add(node)
-    starts, done = {chain[0].call: chain for chain in chains}, dict[Expr, Expr]()
+    starts: dict[Expr, list[_Link]] = {chain[0].call: chain for chain in chains}
+    done: dict[Expr, Expr] = {}
     members = {link.call for chain in chains for link in chain}
     for node in nodes:
         if chain := starts.get(node):

@@ -9,10 +9,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from baton import ir
+from baton.dims import broadcast_shapes
 from baton.errors import BatonError, OpError
 from baton.ir import Call, Expr, Let, Op, TensorType, Tuple, TupleGetItem, TupleType, Var
 from baton.ops.activation import PerChannel
-from baton.ops.base import Alignment, Operator, broadcast, fields_of
+from baton.ops.base import Alignment, Operator, fields_of
 from baton.ops.layouts import Layout, LayoutTransform
 from baton.ops.normalization import BatchNorm
 from baton.ops.relayout import Relayout
@@ -125,7 +126,7 @@ class _Rewriter:
         tensors = tensors_of(aligned)
         moves = [self._moves.get(tensor) for tensor in tensors]
         if alignment is Alignment.BROADCAST:  # A small operand is cheaper to restore than a large one is to move.
-            shape = broadcast(*(tensor.tensor_type.shape for tensor in tensors))
+            shape = broadcast_shapes(*(tensor.tensor_type.shape for tensor in tensors))
             moves = [move for move in moves if move and move.shape == shape]
         if alignment is Alignment.ALIKE and len({move and (move.old, move.new) for move in moves}) > 1:
             return None

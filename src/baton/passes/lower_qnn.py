@@ -1,7 +1,11 @@
 """Spelling out the qnn operators, and leaving all others as they are written."""
 
+from typing import Any
+
+from baton.compiler.options import current_scope
 from baton.ir import Call, Expr, Rules, rewrite, rule
 from baton.ops.base import Operator
+from baton.passes.requantization import settle_requantization
 
 
 @rule(Operator)
@@ -10,5 +14,10 @@ def expand_quantized(call: Call) -> Expr | None:
     return expansion
 
 
+def as_configured(body: Expr) -> Any:
+    """With the rounding of the `requantize_config` that is in force."""
+    return settle_requantization(body, current_scope().requantization)
+
+
 def lower_qnn(body: Expr) -> Expr:
-    return rewrite(body, Rules(expand_quantized))
+    return rewrite(as_configured(body), Rules(expand_quantized))

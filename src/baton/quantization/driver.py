@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from baton.compiler.driver import Progress, quiet
 from baton.errors import ArgumentError, BatonError
 from baton.files import PathLike
 from baton.formats.loading import as_module
@@ -16,6 +15,7 @@ from baton.ir import IRModule
 from baton.ir.signature import input_specs
 from baton.offload.calibration import calibrate_nodes
 from baton.offload.calibration.samples import Samples, read
+from baton.progress import Progress, quiet
 from baton.quantization.building import with_setting
 from baton.quantization.goal import Choice, Goal, choose
 from baton.quantization.harm import Bench
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-class Options(TypedDict, total=False):
+class Settings(TypedDict, total=False):
     backend: str | Backend | None
     metric: Callable[[Any], float] | None
     tolerance: float | None
@@ -44,7 +44,7 @@ class Options(TypedDict, total=False):
     progress: Progress | None
 
 
-def quantize(module: IRModule | PathLike | ModelProto, samples: Samples, **options: Unpack[Options]) -> IRModule:
+def quantize(module: IRModule | PathLike | ModelProto, samples: Samples, **options: Unpack[Settings]) -> IRModule:
     """The model with its convolutions, matrix products and embedding tables in int8, as far as its accuracy allows.
 
     `samples` are as in `baton.calibrate`, and are read once. The layers that do most harm stay float, until the error
@@ -58,7 +58,7 @@ def quantize(module: IRModule | PathLike | ModelProto, samples: Samples, **optio
     return quantized(module, samples, options).module
 
 
-def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options: Options) -> Outcome:
+def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options: Settings) -> Outcome:
     _check(options)
     threads, progress = thread_count(options.get("threads")), options.get("progress") or quiet
     original = as_module(model, options.get("shapes"), options.get("params"), options.get("signature"))
@@ -128,10 +128,10 @@ def _fitted(
     return recipes, work
 
 
-def _check(options: Options) -> None:
-    if unknown := options.keys() - Options.__optional_keys__:
+def _check(options: Settings) -> None:
+    if unknown := options.keys() - Settings.__optional_keys__:
         raise ArgumentError(
-            f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}"
+            f"there is no option {min(unknown)!r}; the options are {', '.join(Settings.__annotations__)}"
         )
     if (tolerance := options.get("tolerance")) is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
         raise BatonError(f"tolerance must be a number, 0 or more, not {tolerance!r}")

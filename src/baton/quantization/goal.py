@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from baton.compiler.driver import Progress
 from baton.errors import ArgumentError, BatonError
 from baton.ir import Constant
+from baton.progress import Progress
 from baton.quantization.building import Setting
 from baton.quantization.harm import Bench
 from baton.quantization.layers import Layer

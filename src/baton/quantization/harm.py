@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from baton import dtypes, target
-from baton.compiler.driver import Progress
-from baton.compiler.models import build_model
+from baton.compiler.compiling import build_model
+from baton.compiler.options import Options
 from baton.dtypes import Array
 from baton.ir import IRModule
+from baton.progress import Progress
 from baton.quantization.activations import Grid
 from baton.quantization.building import Knob, Setting, grid_of, shortcuts, with_knobs
 from baton.quantization.layers import Users
@@ -49,7 +50,7 @@ class Bench:
     ) -> None:
         self.recipes, self.shortcuts = recipes, shortcuts(recipes, users)
         self._knobs: list[Knob] = [*recipes, *dict.fromkeys(filter(None, map(grid_of, recipes))), *self.shortcuts]
-        built = build_model(with_knobs(module, users, self._knobs), target.host(), {}, progress=progress)
+        built = build_model(with_knobs(module, users, self._knobs), Options(target.host(), progress=progress))
         self._model, self._samples = CompiledModel(built, threads), samples
         self._expected = [self._outputs(self.trial({}), sample) for sample in samples]
         self._spreads = [_spread([values for _, values in column]) for column in zip(*self._expected, strict=True)]

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from baton import dims, ir
-from baton.compiler.driver import Progress
 from baton.dtypes import Array
 from baton.ir import Expr, Function, IRModule, TensorType
 from baton.ir.signature import input_specs
 from baton.offload.calibration import Statistics, probing
 from baton.offload.calibration.survey import Site, Survey
+from baton.progress import Progress
 from baton.quantization.layers import Layer, Product
 from baton.runtime.inputs import solve
 

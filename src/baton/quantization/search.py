@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 
-from baton.compiler.driver import Progress
+from baton.progress import Progress
 from baton.quantization.activations import Grid
 from baton.quantization.building import Knob, Setting, grid_of
 from baton.quantization.harm import Bench

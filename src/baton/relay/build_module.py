@@ -6,7 +6,7 @@ from typing import Any
 from baton.errors import ArgumentError, UnsupportedError
 from baton.ir import Function, IRModule
 from baton.relay import transform
-from baton.relay.backend import options, targets
+from baton.relay.backend import options
 from baton.relay.backend.aot import AOTExecutorFactoryModule
 from baton.relay.backend.binding import bind_params_by_name
 from baton.relay.backend.executors import Executor, GraphExecutor, executor_for
@@ -15,6 +15,7 @@ from baton.relay.backend.graph_executor import GraphExecutorFactoryModule
 from baton.relay.backend.preparation import as_module, compile_graph, prepare
 from baton.runtime.model import note_frozen
 from baton.runtime.ndarray import Device, NDArray
+from baton.te import targets
 
 __all__ = ["GraphExecutor", "bind_params_by_name", "build", "build_config", "create_executor", "optimize"]
 

@@ -11,13 +11,14 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from baton import ir, target
-from baton.compiler.driver import Progress, quiet
-from baton.compiler.models import build_model
+from baton.compiler.compiling import build_model
+from baton.compiler.options import Options
 from baton.files import PathLike
 from baton.ir import IRModule
 from baton.offload.calibration.probing import on_host
 from baton.offload.calibration.samples import Samples
-from baton.quantization.driver import Options, quantized
+from baton.progress import Progress, quiet
+from baton.quantization.driver import Settings, quantized
 from baton.quantization.outcome import LayerOutcome, Outcome
 from baton.report import html, timing
 from baton.report.terminal import amount, count, duration, plain, table
@@ -36,7 +37,7 @@ _INT8_COLOUR, _FLOAT_COLOUR = "#0072b2", "#e69f00"
 
 
 def quantize_and_report(
-    module: IRModule | PathLike | ModelProto, samples: Samples, **options: Unpack[Options]
+    module: IRModule | PathLike | ModelProto, samples: Samples, **options: Unpack[Settings]
 ) -> QuantizationReport:
     """As `baton.quantize`, and then compile and time both models. The report holds the new one as `module`."""
     return QuantizationReport(quantized(module, samples, options), options.get("progress") or quiet)
@@ -54,7 +55,9 @@ class QuantizationReport:
         modules = outcome.original, outcome.module
         self.float_bytes, self.int8_bytes = map(_weight_bytes, modules)
         hosted = (ir.infer_types(module.map_functions(on_host)) for module in modules)
-        models = [CompiledModel(build_model(m, target.host(), {}, progress=progress), outcome.threads) for m in hosted]
+        models = [
+            CompiledModel(build_model(m, Options(target.host(), progress=progress)), outcome.threads) for m in hosted
+        ]
         self.float_seconds, self.int8_seconds, runs = self._timed(models)
         self._layer_seconds = [self._profile(model, runs) for model in models]
 

@@ -27,7 +27,7 @@ from baton.runtime.region import Region, profile
 from baton.runtime.storage import Compiled
 
 _MAX_THREADS = 1024
-_REFITTER = "baton.compiler.models:build_origin"  # Imported only for shapes that need it.
+_REFITTER = "baton.compiler.compiling:build_origin"  # Imported only for shapes that need it.
 
 
 class CompiledModel:

@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from baton import dims, dtypes
 from baton.dims import Shape, Size
-from baton.errors import ArgumentError, BatonError, ScheduleError
+from baton.errors import ArgumentError, ScheduleError
 from baton.loops import Expr
-from baton.loops.expr import in_formula
+from baton.loops.expr import traced
 from baton.te.rewriting import operands, reads, walk
-from baton.te.tensor import Operation, Read, Reduce, Tensor
-from baton.te.variables import IterVar, Var, as_shape, as_value
-
-_tag: ContextVar[str | None] = ContextVar("tag", default=None)
-
-
-class _TagError(BatonError, ValueError):
-    pass
+from baton.te.tensor import Operation, Reduce, Tensor
+from baton.te.variables import IterVar, as_shape, as_value
 
 
 class PlaceholderOp(Operation):
@@ -78,34 +69,6 @@ def _own_fields(reduction: Any) -> dict[str, Any]:
     return {"dtype": reduction.dtype, "result": reduction.result}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Scalar(Read):
-    """A float or a truth value that is passed to the kernel."""
-
-    @property
-    def name(self) -> str:
-        return self.tensor.name
-
-
-class Definition:
-    """What a formula may give in place of an element, to make the operation itself."""
-
-    def operation(self, name: str, axes: Sequence[IterVar], given: int, tag: str, attrs: Any) -> Operation:
-        """The formula took the first `given` of the `axes`."""
-        raise NotImplementedError
-
-
-def var(name: str = "tindex", dtype: str = "int32", span: object = None) -> Any:
-    """A number that is known when the kernel is called: from the shape of an argument, or as an argument itself."""
-    if (dtype := dtypes.name_of(dtype)) in dtypes.INTEGERS:
-        return Var(name, dtype)
-    return Scalar(dtype, 1, placeholder((), dtype, name), ())
-
-
-def size_var(name: str = "size", dtype: str = "int32", span: object = None) -> Var:
-    return Var(name, dtype)
-
-
 def checked_shape(shape: Any, name: str) -> Shape:
     sizes = as_shape(shape)
     if any(isinstance(size, int) and size < 0 for size in sizes):
@@ -118,84 +81,23 @@ def placeholder(shape: Iterable[Size] | Size, dtype: str | None = None, name: st
     return PlaceholderOp(name, [tensor]).outputs[0]
 
 
-@contextmanager
-def tag_scope(tag: str) -> Iterator[None]:
-    """Gives `tag` to the operations made inside. It is a decorator too."""
-    if _tag.get() is not None:
-        raise _TagError(f"the tag scope {tag!r} is inside the scope {_tag.get()!r}; they do not nest")
-    token = _tag.set(tag)
-    try:
-        yield
-    finally:
-        _tag.reset(token)
+def compute(shape: Iterable[Size] | Size, formula: Callable[..., Any], name: str = "compute", tag: str = "") -> Tensor:
+    """The tensor whose element at `i, j, ...` is `formula(i, j, ...)`; several tensors, if that gives a tuple."""
+    axes = [IterVar(f"i{number}", extent) for number, extent in enumerate(checked_shape(shape, name))]
+    body = traced(formula, *(0 if axis.extent == 1 else axis for axis in axes), as_user=False)
+    return ComputeOp(name, axes, list(map(as_value, body if isinstance(body, tuple | list) else [body])), tag).results()
 
 
-@contextmanager
-def untagged() -> Iterator[None]:
-    """Steps out of any tag scope."""
-    token = _tag.set(None)
-    try:
-        yield
-    finally:
-        _tag.reset(token)
+def elementwise(name: str, function: Callable[[Any, Any], Any], *operands: Any) -> Any:
+    """Arithmetic on whole tensors, which broadcast, and numbers. A tensor with no axes is a number to an expression."""
+    shapes = [x.shape for x in operands if isinstance(x, Tensor)]
+    if not any(shapes) and any(isinstance(x, Expr) for x in operands):
+        return traced(function, *(x.as_expr() if isinstance(x, Tensor) else x for x in operands))
+    shape = dims.broadcast_shapes(*shapes)
 
+    def element(*i: Size) -> Any:
+        return traced(
+            function, *(x[dims.broadcast_indices(x.shape, shape, i)] if isinstance(x, Tensor) else x for x in operands)
+        )
 
-def scoped_tag(tag: str) -> str:
-    if tag and _tag.get() is not None:
-        raise _TagError(f"an operation has the tag {tag!r} inside the tag scope {_tag.get()!r}")
-    return _tag.get() or tag
-
-
-def is_own(function: Any) -> bool:
-    """Whether `function` is part of one of Baton's operators, whose code takes a size to be just a size."""
-    module = getattr(getattr(function, "func", function), "__module__", None) or ""
-    return module.startswith(("baton.ops.", "baton.kernels.", "baton.compiler.", "baton.te."))
-
-
-def traced(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a function that builds expressions."""
-    token = in_formula.set(not is_own(function))
-    try:
-        return function(*args)
-    finally:
-        in_formula.reset(token)
-
-
-def _axis_names(fcompute: Callable[..., Any], rank: int, varargs_names: Sequence[str] | None) -> list[str]:
-    """A name for each index that `fcompute` takes."""
-    if is_own(fcompute):
-        return [f"i{number}" for number in range(rank)]
-    if not callable(fcompute):
-        raise ArgumentError(f"the formula of a tensor is a function of its indices, not {fcompute!r}")
-    parameters = inspect.signature(fcompute).parameters.values()
-    named = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    if any(p.default is p.empty for p in named[rank:]):
-        raise ArgumentError(f"the formula takes {len(named)} indices, and the shape has {rank} axes")
-    names = [p.name for p in named[:rank]]
-    if not any(p.kind is p.VAR_POSITIONAL for p in parameters):
-        return names
-    if varargs_names is not None and len(names) + len(varargs_names) != rank:
-        raise ArgumentError(f"varargs_names has {len(varargs_names)} names, for {rank - len(names)} axes")
-    return [*names, *(varargs_names or (f"i{number}" for number in range(len(names), rank)))]
-
-
-def compute(
-    shape: Iterable[Size] | Size,
-    fcompute: Callable[..., Any],
-    name: str = "compute",
-    tag: str = "",
-    attrs: Mapping[str, Any] | None = None,
-    varargs_names: Sequence[str] | None = None,
-) -> Tensor:
-    """The tensor whose element at `i, j, ...` is `fcompute(i, j, ...)`; several tensors, if that gives a tuple."""
-    extents = checked_shape(shape, name)
-    names = _axis_names(fcompute, len(extents), varargs_names)
-    axes = [IterVar(names[i] if i < len(names) else f"i{i}", extent) for i, extent in enumerate(extents)]
-    indices = [0 if axis.extent == 1 else axis for axis in axes] if is_own(fcompute) else axes[: len(names)]
-    body = traced(fcompute, *indices)
-    if isinstance(body, Definition):
-        return body.operation(name, axes, len(names), scoped_tag(tag), attrs).results()
-    if len(names) != len(axes):
-        raise ArgumentError(f"the formula of {name} takes {len(names)} indices, and its shape has {len(axes)} axes")
-    formulas = list(map(as_value, body if isinstance(body, tuple | list) else [body]))
-    return ComputeOp(name, axes, formulas, scoped_tag(tag), attrs).results()
+    return compute(shape, element, f"T_{name}", "broadcast")

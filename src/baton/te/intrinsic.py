@@ -11,9 +11,11 @@ from baton import dims
 from baton.dims import Size, Symbol
 from baton.errors import ArgumentError
 from baton.loops import Expr
+from baton.loops.expr import traced
 from baton.te import rewriting
 from baton.te.buffers import Buffer, decl_buffer
-from baton.te.formulas import ComputeOp, Definition, PlaceholderOp, traced
+from baton.te.computing import Definition
+from baton.te.formulas import ComputeOp, PlaceholderOp
 from baton.te.statements import Stmt, as_statement
 from baton.te.tensor import Read, Reduce, Tensor, TensorSlice
 from baton.te.variables import IterVar, as_size

@@ -18,8 +18,9 @@ from baton.te import bounds, rewriting
 from baton.te.binding import Binding
 from baton.te.bounds import Span
 from baton.te.buffers import Buffer, allocation, row_major
-from baton.te.extern import ExternOp
-from baton.te.formulas import PlaceholderOp, Scalar
+from baton.te.computing import Scalar
+from baton.te.filling import ExternOp
+from baton.te.formulas import PlaceholderOp
 from baton.te.nest import Loop, Nest, counters
 from baton.te.placement import Placement
 from baton.te.recurrence import ScanOp

@@ -6,7 +6,7 @@ from functools import partial
 from baton import dims, dtypes, loops
 from baton.dims import Shape, Size
 from baton.loops import Expr, Var
-from baton.te.extern import extern
+from baton.te.filling import extern
 from baton.te.kernel import Kernel, Memory
 from baton.te.tensor import Tensor
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from baton import dims
 from baton.errors import ArgumentError
-from baton.te.formulas import ComputeOp, PlaceholderOp, scoped_tag
+from baton.te.computing import scoped_tag
+from baton.te.formulas import ComputeOp, PlaceholderOp
 from baton.te.tensor import Operation, Tensor
 from baton.te.variables import IterVar
 

@@ -13,8 +13,7 @@ from baton import dims, dtypes, loops
 from baton.dims import Dim, Size, Symbol
 from baton.errors import ArgumentError
 from baton.loops import Expr
-from baton.loops.expr import in_formula, promoted
-from baton.te.formulas import traced
+from baton.loops.expr import in_formula, promoted, traced
 from baton.te.rewriting import substitute
 from baton.te.tensor import Reduce
 from baton.te.variables import IterVar, Var, as_value
@@ -82,7 +81,7 @@ class Reducer:
             return tuple(loops.const(x, t) if isinstance(x, int | float) else as_value(x).astype(t) for x, t in pairs)
 
         def combine(a: Sequence[Expr], b: Sequence[Expr]) -> Sequence[Expr]:
-            return typed("results", traced(self._combine, *((a, b) if several else (a[0], b[0]))))
+            return typed("results", traced(self._combine, *((a, b) if several else (a[0], b[0])), as_user=False))
 
         identities = typed("identities", self._identity(*types))
         if where is not None:
@@ -91,11 +90,6 @@ class Reducer:
         combiner, start = CommReducer.of(combine, types), () if init is None else typed("initial values", init)
         results = tuple(Reduce(t, 1, axes, sources, identities, combiner, i, start) for i, t in enumerate(types))
         return results if several else results[0]
-
-
-def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce") -> Reducer:
-    """A function like `te.sum`. `fidentity` takes the element types, and gives what `fcombine` leaves no trace of."""
-    return Reducer(fcombine, fidentity, name)
 
 
 def _extreme(kind: str, a: Any, b: Any) -> Size | Expr:

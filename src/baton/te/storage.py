@@ -12,7 +12,8 @@ from typing import Any
 from baton import dims, dtypes, loops
 from baton.errors import BatonError, FormatError, UnsupportedError
 from baton.te.buffers import Text
-from baton.te.formulas import ComputeOp, PlaceholderOp, placeholder, untagged
+from baton.te.computing import untagged
+from baton.te.formulas import ComputeOp, PlaceholderOp, placeholder
 from baton.te.recurrence import ScanOp, scan
 from baton.te.reducers import CommReducer
 from baton.te.schedule import Schedule, in_order

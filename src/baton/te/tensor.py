@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
+from operator import add, floordiv, mod, mul, sub, truediv
 from typing import Any
 
 from baton import dims, loops
@@ -16,12 +16,13 @@ from baton.te.variables import IterVar, as_index
 Combiner = Callable[[Sequence[Expr], Sequence[Expr]], Sequence[Expr]]
 
 
-def _broadcasting(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
-    """Arithmetic on whole tensors is that of the operators, which stand above this package."""
-
+def _broadcasting(
+    name: str, function: Callable[[Any, Any], Any], *, reflected: bool = False
+) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
-        own = self.as_expr() if not self.ndim and isinstance(other, Expr) else self
-        return getattr(import_module("baton.topi"), name)(*((other, own) if reflected else (own, other)))
+        from baton.te.formulas import elementwise
+
+        return elementwise(name, function, *((other, self) if reflected else (self, other)))
 
     return method
 
@@ -39,14 +40,16 @@ class Tensor:
     value_index: int = field(init=False, default=0)
 
     __array_ufunc__ = None  # A NumPy number on the left defers to this class.
-    __add__, __radd__ = _broadcasting("add"), _broadcasting("add", reflected=True)
-    __sub__, __rsub__ = _broadcasting("subtract"), _broadcasting("subtract", reflected=True)
-    __mul__, __rmul__ = _broadcasting("multiply"), _broadcasting("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _broadcasting("divide"), _broadcasting("divide", reflected=True)
-    __floordiv__, __mod__ = _broadcasting("floor_divide"), _broadcasting("floor_mod")
+    __add__, __radd__ = _broadcasting("add", add), _broadcasting("add", add, reflected=True)
+    __sub__, __rsub__ = _broadcasting("subtract", sub), _broadcasting("subtract", sub, reflected=True)
+    __mul__, __rmul__ = _broadcasting("multiply", mul), _broadcasting("multiply", mul, reflected=True)
+    __truediv__, __rtruediv__ = _broadcasting("divide", truediv), _broadcasting("divide", truediv, reflected=True)
+    __floordiv__, __mod__ = _broadcasting("floor_divide", floordiv), _broadcasting("floor_mod", mod)
 
     def astype(self, dtype: str) -> Any:
-        return _broadcasting("cast")(self, dtype)
+        from baton.te.formulas import compute
+
+        return compute(self.shape, lambda *i: self[i].astype(dtype), "T_cast", "elemwise")
 
     def __neg__(self) -> Any:
         return self * -1

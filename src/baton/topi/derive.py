@@ -14,7 +14,8 @@ from baton.errors import ArgumentError, UnsupportedError
 from baton.loops import Expr
 from baton.ops.base import Operator, type_of
 from baton.te import rewriting
-from baton.te.formulas import ComputeOp, scoped_tag, untagged
+from baton.te.computing import scoped_tag, untagged
+from baton.te.formulas import ComputeOp
 from baton.te.schedule import in_order
 from baton.te.tensor import Extern, Read, Reduce, Tensor
 from baton.te.variables import as_value

@@ -5,8 +5,7 @@ from functools import reduce
 from typing import Any
 
 from baton import dtypes, loops, te
-from baton.loops.expr import promoted
-from baton.te.formulas import traced
+from baton.loops.expr import promoted, traced
 from baton.te.tensor import Tensor
 from baton.te.variables import as_value
 from baton.topi import tag

@@ -1,6 +1,6 @@
 """The tags by which a schedule tells what kind of operation it has before it."""
 
-from baton.te.formulas import scoped_tag
+from baton.te.computing import scoped_tag
 
 ELEMWISE = "elemwise"
 BROADCAST = "broadcast"

@@ -8,12 +8,13 @@ from itertools import count
 import numpy as np
 
 from baton import ir
-from baton.compiler.driver import Progress
-from baton.compiler.models import build_model
+from baton.compiler.compiling import build_model
+from baton.compiler.options import Options
 from baton.compiler.tuned import applying
 from baton.dtypes import Array
 from baton.ir import Call, Expr, IRModule, Op
 from baton.kernels.product.choice import Config
+from baton.progress import Progress
 from baton.runtime import CompiledModel
 from baton.runtime.model import time_steps
 from baton.tuning.contest import Conditions
@@ -44,8 +45,8 @@ def rivals(
     """The default model and the tuned one."""
     models = []
     for configs in ({}, {task.workload: config for task, config in winners.items()}):
-        with applying(configs):
-            built = build_model(module, conditions.target, {}, conditions.exact, progress)
+        with applying(configs) as chooser:
+            built = build_model(module, Options(conditions.target, conditions.exact, progress).choosing(chooser))
         models.append(CompiledModel(built, conditions.threads))
     return models
 

@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike
 from baton import cluster, ir
 from baton import target as targets
 from baton.compiler import models
-from baton.compiler.driver import Progress, quiet
 from baton.dims import Symbol
 from baton.dtypes import Array
 from baton.errors import BatonError, UnsupportedError
@@ -26,6 +25,7 @@ from baton.formats.parameters import Params
 from baton.formats.tuning_records import TuningRecords, recording
 from baton.ir import IRModule
 from baton.ir.signature import input_specs
+from baton.progress import Progress, quiet
 from baton.runtime.inputs import gather, solve
 from baton.runtime.model import thread_count
 from baton.tuning import remote

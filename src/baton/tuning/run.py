@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from baton.compiler.driver import Progress
 from baton.dims import Symbol
 from baton.dtypes import Array
 from baton.errors import InputError
 from baton.formats.tuning_records import TuningRecord
 from baton.ir import IRModule
 from baton.kernels.product.choice import Config
+from baton.progress import Progress
 from baton.target import Target
 from baton.tuning import confirmation, tasks
 from baton.tuning.contest import Conditions, Contest, Entry

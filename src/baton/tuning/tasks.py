@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 from baton import dims, ir, kernels
 from baton.compiler import models, pipeline
-from baton.compiler.driver import Progress, quiet
+from baton.compiler.options import Options
 from baton.dims import Symbol
 from baton.errors import OpenSizeError
 from baton.ir import Call, IRModule
 from baton.kernels.product.choice import Config
-from baton.passes.configs import choosing
+from baton.progress import Progress, quiet
 from baton.target import Target
 from baton.tuning.cost_model import Features
 from baton.tuning.layer import Layer
@@ -76,22 +76,21 @@ def extract(
     """In the order of the model. Symbolic layers are measured with these `sizes`."""
     tasks: dict[str, Task] = {}
 
-    def note(call: Call, target: Target, exact: bool) -> None:
+    def note(call: Call, _: Options) -> None:
         progress("Optimizing", 0, 1)
         if (workload := kernels.workload(call)) not in tasks and (layer := Layer.of(call, sizes)):
             tasks[workload] = Task.of(call, layer, target, exact)
         if workload in tasks:
             tasks[workload].places.append(str(call.span))
 
-    with choosing(note):
-        run_passes(module, target, exact, progress)
+    run_passes(module, Options(target, exact, progress).choosing(note))
     return list(tasks.values())
 
 
-def run_passes(module: IRModule, target: Target, exact: bool, progress: Progress = quiet) -> None:
-    """As little of a compile as brings each layer before the current chooser."""
+def run_passes(module: IRModule, options: Options) -> None:
+    """As little of a compile as brings each layer before the choosers."""
     with suppress(OpenSizeError):
         if graph := models.plain_graph(ir.infer_types(module), {}):
-            pipeline.optimize(graph, target, exact)
+            pipeline.optimize(graph, options)
             return
-    models.plan_model(module, target, {}, exact, progress)
+    models.plan_model(module, options, {})

@@ -15,9 +15,9 @@ import numpy as np
 
 from baton import dtypes, interpreter, ir
 from baton.compiler import driver
+from baton.compiler.options import Options
 from baton.dtypes import Array
 from baton.kernels.product.choice import Config
-from baton.passes.configs import choosing
 from baton.runtime import abi, memory
 from baton.runtime.region import Region, profile
 from baton.target import Target
@@ -102,7 +102,7 @@ class _Bench:
         arrays = [random_array(random, shape, dtype) for shape, dtype, *_ in layer.operands]
         call = layer.call(arrays)
         self._module = ir.IRModule({"main": ir.Function(ir.free_vars(call), call)})
-        self._target, self._exact, self._threads = target, exact, threads
+        self._options, self._threads = Options(target, exact), threads
         self._inputs = [array for array, operand in zip(arrays, layer.operands, strict=True) if not operand.constant]
         self._expected = interpreter.apply_operator(layer.attrs, arrays)
         # Other values, or the memory of a result could hold the right answer before a kernel has written to it.
@@ -120,8 +120,7 @@ class _Bench:
         return self._latest[1]
 
     def _build(self, config: Config) -> Region:
-        with choosing(lambda *_: config):
-            return Region(driver.build(self._module, self._target, {}, self._exact), self._threads)
+        return Region(driver.build(self._module, self._options.choosing(lambda *_: config)), self._threads)
 
 
 _bench = lru_cache(_LAYERS_KEPT)(_Bench)

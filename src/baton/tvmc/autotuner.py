@@ -7,8 +7,8 @@ from typing import Any
 from baton.errors import UnsupportedError
 from baton.files import PathLike
 from baton.formats.tuning_records import TuningRecords, recording
-from baton.relay.backend import targets
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.te import targets
 from baton.tuning import driver
 from baton.tvmc.model import TVMCModel
 

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from baton import files, relay
+from baton.compiler.options import scope
 from baton.compiler.tuned import applying
 from baton.embedded import shared
 from baton.errors import ArgumentError, UnsupportedError
-from baton.relay.backend import Executor, Runtime, targets
+from baton.relay.backend import Executor, Runtime
 from baton.relay.backend.aot import export_model_library_format
 from baton.relay.backend.dumps import dumps
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.te import targets
 from baton.tvmc.model import TVMCModel, TVMCPackage
 
 
@@ -56,7 +58,11 @@ def compile_model(
         tuning_records = own
     path = Path(package_path or tvmc_model.default_package_path())
     config = {"baton.exact": is_exact()}
-    with relay.transform.PassContext(opt_level, instruments=instruments, config=config), applying(tuning_records):
+    with (
+        relay.transform.PassContext(opt_level, instruments=instruments, config=config),
+        applying(tuning_records) as chooser,
+        scope(chooser),
+    ):
         module = prepare(tvmc_model.mod, tvmc_model.params)
         if mixed_precision:
             module = relay.transform.ToMixedPrecision()(module)

@@ -14,10 +14,10 @@ from baton.dtypes import Array
 from baton.errors import ArgumentError, BatonError, FormatError, InputError
 from baton.formats import archives, parameters, relay_json
 from baton.ir import IRModule
-from baton.relay.backend.library import BenchmarkResult
 from baton.relay.backend.preparation import as_module
 from baton.runtime import artifact, npz
 from baton.runtime.ndarray import NDArray
+from baton.te.module import BenchmarkResult
 
 TVMCException = BatonError
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from baton import dims, interpreter, ir
-from baton.compiler.models import build_model
+from baton.compiler.compiling import build_model
+from baton.compiler.options import Options
 from baton.dtypes import Array
 from baton.ir import Expr, IRModule
 from baton.ir.signature import OUTPUT_NAMES
@@ -75,7 +76,7 @@ class StandIn(Backend):
 
     def compile(self, subgraph: Subgraph) -> bytes:
         main = ir.Function(subgraph.function.params, subgraph.function.body)
-        storage.dump(build_model(IRModule({"main": main}), subgraph.target, {}), file := io.BytesIO())
+        storage.dump(build_model(IRModule({"main": main}), Options(subgraph.target)), file := io.BytesIO())
         return file.getvalue()
 
     def load(self, compiled: bytes, context: LoadContext) -> Runner:

@@ -129,3 +129,8 @@ def simulation(d):
 @case("relay.op.annotation.simulated_quantize", dtypes=("float32",), draws=1)
 def simulated_rounding(d):
     return d.call(d.tensor(), ir.const(0.25), ir.const(-7.0), ir.const(7.0), kind=1)
+
+
+@case("qnn.requantize_steps", dtypes=("int32",), draws=1)
+def requantize_steps(d):
+    return d.call(d.tensor(), ir.const(0.3, "float64"), ir.const(0.11), ir.const(3))

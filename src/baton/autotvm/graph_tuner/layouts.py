@@ -11,14 +11,14 @@ from baton.autotvm.graph_tuner.utils.utils import Node, is_boundary_node
 from baton.autotvm.measure import MeasureInput
 from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.space import ConfigSpace
-from baton.compiler import compile
+from baton.compiler.compiling import compile
 from baton.errors import BatonError
 from baton.ir import TensorType
 from baton.ops.layouts import LayoutTransform, convert_shape, convertible
 from baton.ops.relayout import Relayout
 from baton.ops.window import channels_last
-from baton.relay.backend import targets
 from baton.runtime.model import time_steps
+from baton.te import targets
 
 LayoutRule = Callable[[Workload, ConfigSpace], tuple[str, str]]
 

@@ -26,7 +26,7 @@ from baton.errors import BatonError, UnsupportedError
 from baton.files import PathLike
 from baton.formats.tuning_records import appending
 from baton.ir import Function, IRModule, Op
-from baton.relay.backend import targets
+from baton.te import targets
 
 _MOST_STATES = 1 << 24
 

@@ -20,10 +20,10 @@ from baton.autotvm.task import builtin
 from baton.autotvm.task.space import InstantiationError
 from baton.dtypes import Array
 from baton.errors import BatonError, UnsupportedError
-from baton.relay.backend import targets
 from baton.relay.backend.preparation import is_exact
 from baton.runtime import npz
 from baton.runtime.ndarray import NDArray, cpu
+from baton.te import targets
 from baton.tuning.layer import random_array
 from baton.tuning.processes import Processes
 from baton.tuning.trial import TIMED_OUT, WRONG_ANSWER, Outcome, Trial, agrees

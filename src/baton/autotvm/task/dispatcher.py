@@ -16,11 +16,11 @@ from baton.autotvm.task import builtin
 from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.registry import templates
 from baton.autotvm.task.space import ConfigSpace, FallbackConfigEntity
+from baton.compiler.options import scope
 from baton.errors import ArgumentError
 from baton.ir import Call
 from baton.kernels.product.choice import Config
-from baton.passes.configs import choosing
-from baton.relay.backend.targets import Target, describe
+from baton.te.targets import Target, describe
 
 _TVMS_OWN = re.compile(r".*\.(x86|arm_cpu|cuda|gpu|rocm|mali|bifrost|intel_graphics|image2d|generic|hexagon)")
 
@@ -49,12 +49,12 @@ class DispatchContext:
 
     def __enter__(self) -> Self:
         self._old_ctx, DispatchContext.current = DispatchContext.current, self
-        self._choosing: AbstractContextManager[None] = choosing(self._choose)
-        self._choosing.__enter__()
+        self._scope: AbstractContextManager[None] = scope(self._choose)
+        self._scope.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._choosing.__exit__(None, None, None)
+        self._scope.__exit__(None, None, None)
         DispatchContext.current = self._old_ctx
 
 

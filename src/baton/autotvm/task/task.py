@@ -14,9 +14,9 @@ from baton.autotvm.task.registry import TaskTemplate, args_to_workload, deserial
 from baton.autotvm.task.space import ConfigSpace
 from baton.errors import ArgumentError, BatonError, UnsupportedError
 from baton.formats.tuning_records import WORKLOAD_KEY
-from baton.relay.backend import targets
 from baton.relay.backend.preparation import is_exact
-from baton.relay.backend.targets import Target
+from baton.te import targets
+from baton.te.targets import Target
 from baton.tuning import tasks
 
 __all__ = [

@@ -14,10 +14,10 @@ from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.dispatcher import DispatchContext
 from baton.autotvm.task.registry import args_to_workload, serialize_args, templates, upstream
 from baton.autotvm.task.space import ConfigSpace
+from baton.compiler.options import scope
 from baton.errors import ArgumentError, BatonError
 from baton.ir import Call, Op
-from baton.passes.configs import choosing
-from baton.relay.backend.targets import Target
+from baton.te.targets import Target
 
 _made_by: WeakKeyDictionary[te.Tensor, tuple[Workload, ConfigSpace]] = WeakKeyDictionary()
 
@@ -64,12 +64,12 @@ class TaskExtractEnv:
     def __enter__(self) -> TaskExtractEnv:
         self.task_collection = []
         self._entered.append(self)
-        self._choosing: AbstractContextManager[None] = choosing(self._note)
-        self._choosing.__enter__()
+        self._scope: AbstractContextManager[None] = scope(self._note)
+        self._scope.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._choosing.__exit__(None, None, None)
+        self._scope.__exit__(None, None, None)
         self._entered.remove(self)
 
 

@@ -8,7 +8,7 @@ from baton.compat._api.runtime import ndarray as nd
 from baton.compat._api.runtime.ndarray import cl, context, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
 from baton.errors import BatonError as TVMError
 from baton.ir import IRModule
-from baton.relay.backend.te_build import build
+from baton.te.building import build
 from baton.te.lowering import lower
 
 __version__ = "0.18.0"  # The release whose behaviour this follows.

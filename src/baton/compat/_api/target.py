@@ -6,8 +6,8 @@ from typing import Any
 import llvmlite.binding as _llvm
 
 from baton.relay.backend.generic_functions import GenericFunc, get_native_generic_func, override_native_generic_func
-from baton.relay.backend.targets import Target, TargetKind
 from baton.runtime.ndarray import Device as _Device
+from baton.te.targets import Target, TargetKind
 
 create, generic_func = Target, GenericFunc
 

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise, zip_longest
 import numpy as np
 
 from baton import dims, dtypes
-from baton.dims import Shape, Size
+from baton.dims import Shape, Size, broadcast_shapes
 from baton.dtypes import Array
 from baton.errors import OpError
 from baton.formats.onnx.presuming import Presumed, positive_unless_empty
@@ -17,7 +17,7 @@ from baton.formats.onnx.registry import Ints, Node, as_scalar, converts, like
 from baton.formats.onnx.values import Value
 from baton.ir import Constant, Expr, TupleGetItem, const
 from baton.ops import indexing, padding, slicing
-from baton.ops.base import as_type, axes_of, axis_of, broadcast, replaced
+from baton.ops.base import as_type, axes_of, axis_of, replaced
 from baton.ops.binary import Equal, LogicalAnd, LogicalOr, Maximum, Where
 from baton.ops.creation import Iota, from_sizes, size_value
 from baton.ops.dynamic_shape import Arange
@@ -162,7 +162,7 @@ def transpose(node: Node, x: Expr, *, perm: Ints | None = None) -> Expr:
 
 @converts("Expand", since=8)
 def expand(node: Node, x: Expr, shape: Expr) -> Expr:
-    return BroadcastTo(broadcast(x.tensor_type.shape, node.extents(shape, "shape")))(x)
+    return BroadcastTo(broadcast_shapes(x.tensor_type.shape, node.extents(shape, "shape")))(x)
 
 
 @converts("Tile")

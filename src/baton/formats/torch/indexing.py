@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from baton import dims, dtypes
-from baton.dims import ANY
+from baton.dims import ANY, broadcast_shapes
 from baton.errors import UnsupportedError
 from baton.formats.torch.guards import asserting
 from baton.formats.torch.registry import Node, Value, converts, is_one, like, tensor
@@ -11,7 +11,7 @@ from baton.formats.torch.tensors import counting, select, spread
 from baton.ir import Expr, Tuple
 from baton.ops import binary, dynamic
 from baton.ops.annotation import Detach
-from baton.ops.base import broadcast, inverse
+from baton.ops.base import inverse
 from baton.ops.creation import Iota
 from baton.ops.indexing import AdvIndex, Gather, Take
 from baton.ops.ordering import SearchSorted
@@ -94,7 +94,7 @@ def nonzero(node: Node, x: Expr) -> Expr:
 
 @converts("masked_select")
 def masked_select(node: Node, x: Expr, mask: Expr) -> Expr:
-    shape = broadcast(x.tensor_type.shape, mask.tensor_type.shape, (1,))
+    shape = broadcast_shapes(x.tensor_type.shape, mask.tensor_type.shape, (1,))
     return index(node, spread(x, shape), [spread(mask, shape)])
 
 

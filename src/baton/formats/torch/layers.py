@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import dims
+from baton.dims import broadcast_shapes
 from baton.errors import UnsupportedError
 from baton.formats.torch.registry import Node, Value, converts, is_one, like, tensor
 from baton.formats.torch.tensors import diagonals, extent, spread
 from baton.ir import Expr, Op, Tuple, TupleGetItem
 from baton.ops import binary, normalization, reduction, unary
 from baton.ops.attention import Attention
-from baton.ops.base import broadcast
 from baton.ops.convolution import BiasAdd
 from baton.ops.einsum import Einsum
 from baton.ops.matmul import Dense, Matmul, matmul
@@ -85,7 +85,7 @@ def attention(
     if not isinstance(scale, int | float):
         factor = unary.Rsqrt()(node.wide(extent(query, -1))) if scale is None else node.wide(scale)
         query, scale = like(node.wide(query) * factor, query), 1
-    if broadcast(batch, key.tensor_type.shape[:-2]) != node.shape[:-2]:
+    if broadcast_shapes(batch, key.tensor_type.shape[:-2]) != node.shape[:-2]:
         query = spread(query, (*node.shape[:-2], queries, features))
 
     bias, hidden = like(0, query), like(-math.inf, query)

@@ -3,8 +3,7 @@
 from typing import Protocol
 
 from baton import dims
-from baton.dims import Shape, Size
-from baton.ops.base import broadcast_indices
+from baton.dims import Shape, Size, broadcast_indices
 from baton.ops.window import Window
 
 

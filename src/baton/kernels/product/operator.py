@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from baton import dims, te
-from baton.dims import Shape, Size
+from baton.dims import Shape, Size, broadcast_shapes
 from baton.dtypes import Array
 from baton.ir import Call, Fusion, TensorType, TupleType, operator
 from baton.kernels.product.parts import ALGORITHMS, MICROKERNELS, WEIGHT_FORMATS, Algorithm, MicroKernel, WeightFormat
 from baton.kernels.registry import Rowwise, template
 from baton.kernels.work import Work
-from baton.ops.base import Operator, broadcast, common_dtype
+from baton.ops.base import Operator, common_dtype
 from baton.ops.convolution import convolve
 from baton.ops.matmul import exact
 from baton.ops.window import Window
@@ -55,7 +55,7 @@ class Product(Operator):
     def result_shape(self, data: Shape) -> Shape:
         if self.kernel_size:
             return (data[0], *self.window.output_shape(data[1:-1]), self.channels)
-        return (*broadcast(data[:-2], self.batch), data[-2], self.channels)
+        return (*broadcast_shapes(data[:-2], self.batch), data[-2], self.channels)
 
     def infer(self, data: TensorType, fill: TensorType, weights: TupleType) -> TensorType:
         common_dtype(data, fill)

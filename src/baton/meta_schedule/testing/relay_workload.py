@@ -10,9 +10,9 @@ from typing import Any
 from baton import files
 from baton.errors import BatonError, FormatError
 from baton.files import PathLike
-from baton.formats.relay_json import load_json, save_json
 from baton.ir import IRModule
 from baton.meta_schedule.relay_integration import ExtractedTask, extract_tasks
+from baton.meta_schedule.stored import load_json, save_json
 from baton.relay import testing, transform
 from baton.relay.param_dict import load_param_dict, save_param_dict
 from baton.runtime.ndarray import NDArray

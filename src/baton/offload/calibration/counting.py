@@ -9,7 +9,6 @@ from functools import reduce
 import numpy as np
 
 from baton import dims, ir
-from baton.compiler.driver import Progress, quiet
 from baton.dtypes import Array
 from baton.ir import Call, Expr, Function, IRModule, Var
 from baton.offload.calibration import probing
@@ -18,6 +17,7 @@ from baton.offload.calibration.survey import Site
 from baton.ops import tally
 from baton.ops.shape import Rearrangement
 from baton.ops.tally import Tally
+from baton.progress import Progress, quiet
 from baton.runtime.machine import Caller
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from baton import dtypes, ir
-from baton.compiler.driver import Progress, quiet
 from baton.errors import BatonError, InputError
 from baton.files import PathLike
 from baton.formats.loading import as_module
@@ -24,6 +23,7 @@ from baton.offload.calibration.statistics import Statistics
 from baton.offload.calibration.survey import Site, Survey
 from baton.ops.base import axis_of
 from baton.ops.tally import BIN_COUNTS
+from baton.progress import Progress, quiet
 from baton.runtime.model import thread_count
 
 if TYPE_CHECKING:

@@ -6,8 +6,9 @@ from functools import reduce
 from typing import Any
 
 from baton import ir, target
-from baton.compiler.driver import Progress
-from baton.compiler.models import build_model, build_program
+from baton.compiler.compiling import build_model
+from baton.compiler.models import build_program
+from baton.compiler.options import Options
 from baton.dtypes import Array
 from baton.errors import UnsupportedError
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Var
@@ -15,6 +16,7 @@ from baton.offload.calibration.survey import Site
 from baton.ops.tally import Probe
 from baton.passes.call_graph import remove_unused_functions, unused_name
 from baton.passes.inline import inline_functions
+from baton.progress import Progress
 from baton.runtime import machine
 from baton.runtime.model import CompiledModel, unchecked_run
 
@@ -47,7 +49,7 @@ def flattened(module: IRModule, sites: Sequence[Site]) -> tuple[Sequence[Var], l
 
 def native(main: Function, threads: int, progress: Progress) -> machine.Caller:
     """A graph, such as one made from what `flattened` gives, as a function from a list of arrays to a list."""
-    built = build_model(IRModule({"main": main}), target.host(), {}, progress=progress)
+    built = build_model(IRModule({"main": main}), Options(target.host(), progress=progress))
     return unchecked_run(CompiledModel(built, threads))
 
 
@@ -64,7 +66,7 @@ def tapped(
     hosted[tap] = Function([ir.var("site", "int32"), Var("value", anything)], ir.Tuple([]), None, [anything])
     hosted = _marked(hosted, sites, mark)
     entries = {name: hosted[name] for name in ("main", tap.name_hint) if name in hosted}
-    program = build_program(hosted, entries, target.host())
+    program = build_program(hosted, entries, Options(target.host()))
     linked = machine.link(program, machine.open_regions(program, threads))
     if tap.name_hint in linked:
         machine.intercept(linked[tap.name_hint], lambda number, value: receive(int(number), value))

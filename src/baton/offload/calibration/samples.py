@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 
 from baton import dims, files
-from baton.compiler.driver import Progress, quiet
 from baton.dtypes import Array
 from baton.errors import BatonError, FormatError, InputError
+from baton.progress import Progress, quiet
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import gather, missing_inputs, solve
 

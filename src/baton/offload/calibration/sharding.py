@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import Any
 
 from baton import cluster, ir
-from baton.compiler.driver import quiet
 from baton.dtypes import Array
 from baton.errors import BatonError
 from baton.formats.relay_json import load_json, save_json
@@ -19,6 +18,7 @@ from baton.offload.calibration.counting import Watch
 from baton.offload.calibration.samples import blaming
 from baton.offload.calibration.statistics import Statistics
 from baton.offload.calibration.survey import Site
+from baton.progress import quiet
 from baton.runtime.model import thread_count
 
 Sample = tuple[str, list[Array]]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from baton import dims, dtypes, ir
 from baton import target as targets
 from baton.compiler import driver, shapes
+from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.compiler.schedule import Schedule
 from baton.dtypes import Array
@@ -20,7 +21,6 @@ from baton.kernels.estimates import estimate
 from baton.offload.pipelines.cutting import Flow, can_cross
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.model import CompiledModel, time_steps
-from baton.target import Target
 
 Sample = Mapping[str, ArrayLike]
 
@@ -113,21 +113,21 @@ def _guess(size: dims.Size) -> int:
 class Fused:
     """A graph of operators after all the compiler's passes, so that its steps are kernels."""
 
-    def __init__(self, graph: Function, target: Target, exact: bool) -> None:
+    def __init__(self, graph: Function, options: Options) -> None:
         shapes.input_symbols(graph)
-        self.requirements, self._target = shapes.requirements(graph), target
-        self.flow = Flow(IRModule({"main": optimize(graph, target, exact)}))
+        self.requirements, self._options = shapes.requirements(graph), options
+        self.flow = Flow(IRModule({"main": optimize(graph, options)}))
         self._whole = self._plan(self.flow.main)
 
     def compile(self, part: Function) -> Artifact:
         """`part` is cut from this graph."""
-        return driver.finish(*self._plan(part), driver.quiet)
+        return driver.finish(*self._plan(part), self._options.progress)
 
     def measure(self, sample: Sample | None, threads: int) -> dict[Expr, int] | None:
         """Nanoseconds for each kernel. None if this machine cannot run them, or a made-up sample does not suit them."""
-        if targets.obstacle(self._target):
+        if targets.obstacle(self._options.target):
             return None
-        whole = replace(driver.finish(*self._whole, driver.quiet), requirements=self.requirements)
+        whole = replace(driver.finish(*self._whole, self._options.progress), requirements=self.requirements)
         model, runs = CompiledModel(whole, threads), list[list[float]]()
         try:
             inputs = {spec.name: _made_up(spec) for spec in whole.inputs} if sample is None else sample
@@ -141,7 +141,7 @@ class Fused:
         return {call: round(best * 1e9) for call, best in zip(calls, np.min(runs, axis=0), strict=True)}
 
     def _plan(self, part: Function) -> tuple[Artifact, driver.Sources]:
-        return driver.plan_kernels(part, shapes.input_symbols(part), self._target, driver.quiet)
+        return driver.plan_kernels(part, shapes.input_symbols(part), self._options)
 
 
 def _made_up(spec: TensorSpec) -> Array:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from baton import dims, ir
 from baton import target as targets
-from baton.compiler import compile, driver, shapes, subgraphs
+from baton.compiler import driver, shapes, subgraphs
+from baton.compiler.compiling import compile
+from baton.compiler.options import Options
 from baton.errors import BatonError, UnsupportedError
 from baton.files import PathLike
 from baton.formats.loading import as_module
@@ -22,7 +24,6 @@ from baton.passes.bindings import is_operator_call
 from baton.passes.settle_shapes import depends_on_data
 from baton.runtime.model import CompiledModel, thread_count
 from baton.runtime.pipeline import Pipeline, Stage
-from baton.target import Target
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -51,7 +52,7 @@ def pipeline(
     """
     machine, stages, threads = targets.parse(target), _stage_count(stages), thread_count(threads)
     module = ir.infer_types(as_module(module, shapes, params, signature))
-    fused = _fused(module, machine, exact)
+    fused = _fused(module, Options(machine, exact))
     flow = fused.flow if fused else Flow(module)
     stage_of = share_out(flow, stages, fused.measure(sample, threads) if fused else None)
     pieces = cut(flow, stage_of, max(stage_of.values(), default=0) + 1)
@@ -133,7 +134,7 @@ def _as_kernels_go(flow: Flow, stages: int) -> dict[Expr, int]:
             tagged[node] = Call(node.op, children, node.attrs, span=tags[node])
         else:
             tagged[node] = node.with_children(children)
-    fused = _fused(IRModule({"main": Function(flow.main.params, tagged[flow.result])}), targets.host(), exact=False)
+    fused = _fused(IRModule({"main": Function(flow.main.params, tagged[flow.result])}), Options(targets.host()))
     if not fused:
         return {}
     wanted: dict[ir.Span | None, int] = {}
@@ -150,7 +151,7 @@ def _as_kernels_go(flow: Flow, stages: int) -> dict[Expr, int]:
     return {step: latest[step] for step in steps}
 
 
-def _fused(module: IRModule, target: Target, exact: bool) -> Fused | None:
+def _fused(module: IRModule, options: Options) -> Fused | None:
     """None for a program that is more than one native call: it has control flow, back ends, or shapes from data."""
     if subgraphs.has_subgraphs(module):
         return None
@@ -161,7 +162,7 @@ def _fused(module: IRModule, target: Target, exact: bool) -> Fused | None:
     if any(depends_on_data(node) or shapes.is_open(node.checked_type) for node in ir.post_order(graph)):
         return None
     try:
-        return Fused(graph, target, exact)
+        return Fused(graph, options)
     except Exception:  # An operator may need a fixed size, which only the virtual machine can wait for.
         if any(shapes.is_open(param.checked_type, dims.Dim) for param in graph.params):
             return None

@@ -2,10 +2,11 @@
 
 from typing import Self
 
+from baton.dims import broadcast_shapes
 from baton.dtypes import BYTES
 from baton.ir import Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Alignment, Operator, broadcast, common_dtype
-from baton.ops.qnn.conversion import Requantize, saturate
+from baton.ops.base import Alignment, Operator, common_dtype
+from baton.ops.qnn.conversion import Requantize, RequantizeSteps, saturate
 from baton.ops.qnn.parameters import QUANTIZED, centered, require_along, require_parameters, spread, times
 from baton.ops.relayout import Relayout
 
@@ -32,7 +33,7 @@ class QuantizedBinary(Operator):
         require_along("lhs", lhs, self.lhs_axis if lhs.rank > 1 else 0, lhs_scale, lhs_zero_point)
         require_along("rhs", rhs, self.rhs_axis if rhs.rank > 1 else 0, rhs_scale, rhs_zero_point)
         require_parameters("the result", output_scale, output_zero_point)
-        return TensorType(broadcast(lhs.shape, rhs.shape), common_dtype(lhs, rhs, accepted=QUANTIZED))
+        return TensorType(broadcast_shapes(lhs.shape, rhs.shape), common_dtype(lhs, rhs, accepted=QUANTIZED))
 
     def relaid(self, move: Relayout) -> Self:
         """A vector of parameters gains axes on the way, which the type rule refuses: such a call keeps its layout."""
@@ -85,4 +86,4 @@ class QuantizedMultiply(QuantizedBinary):
             rhs, rhs_zero_point, self.rhs_axis, wide
         )
         left, right = spread(lhs_scale, lhs, self.lhs_axis, "float32"), spread(rhs_scale, rhs, self.rhs_axis, "float32")
-        return Requantize(out_dtype=dtype).from_steps(product, times(left, right), scale, zero_point)
+        return RequantizeSteps(out_dtype=dtype)(product, times(left, right), scale, zero_point)

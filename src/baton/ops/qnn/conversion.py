@@ -1,14 +1,11 @@
 """From floats to quantized integers, back, and from one scale to another."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from baton import dtypes
-from baton.errors import ArgumentError, OpError
+from baton.errors import OpError
 from baton.ir import Constant, Expr, Fusion, TensorType, operator
 from baton.ops.activation import Clip
 from baton.ops.base import Operator, require_choice
@@ -32,26 +29,6 @@ UNSET = "None"
 class Requantization(NamedTuple):
     rounding: str = "UPWARD"
     compute_dtype: str = "int64"
-
-
-_defaults: ContextVar[Requantization | None] = ContextVar("requantization", default=None)
-
-
-def default_requantization() -> Requantization:
-    return _defaults.get() or Requantization()
-
-
-@contextmanager
-def requantizing(defaults: Requantization) -> Iterator[None]:
-    """Within it, `defaults` stand for the attributes that are unset when an operator is expanded."""
-    for name, value, choices in zip(defaults._fields, defaults, (ROUNDINGS, COMPUTE_DTYPES), strict=True):
-        if value not in choices:
-            raise ArgumentError(f"unknown {name} {value!r}; pass one of {', '.join(choices)}")
-    token = _defaults.set(defaults)
-    try:
-        yield
-    finally:
-        _defaults.reset(token)
 
 
 def saturate(data: Expr, dtype: str) -> Expr:
@@ -146,18 +123,17 @@ class Requantize(Conversion):
         require_along("the result", data, self.axis, output_scale, output_zero_point)
         return TensorType(data.shape, self.out_dtype)
 
-    def settled(self) -> "Requantize":
+    def settled(self, defaults: Requantization) -> "Requantize":
         """With the choices that are left open made."""
-        defaults = default_requantization()._asdict()
-        return self.replace(**{name: value for name, value in defaults.items() if self[name] == UNSET})
+        return self.replace(**{name: value for name, value in defaults._asdict().items() if self[name] == UNSET})
 
     def expand(self, data: Expr, scale: Expr, zero_point: Expr, new_scale: Expr, new_zero_point: Expr) -> Expr:
         steps = centered(data, zero_point, self.axis, "int64" if data.tensor_type.dtype == "int64" else "int32")
-        return self.from_steps(steps, spread(scale, data, self.axis, "float64"), new_scale, new_zero_point)
+        return self._from_steps(steps, spread(scale, data, self.axis, "float64"), new_scale, new_zero_point)
 
-    def from_steps(self, steps: Expr, scale: Expr, new_scale: Expr, new_zero_point: Expr) -> Expr:
+    def _from_steps(self, steps: Expr, scale: Expr, new_scale: Expr, new_zero_point: Expr) -> Expr:
         """The expansion for int32 or int64 `steps` of `scale`, which may have any shape that broadcasts to theirs."""
-        attrs, is_wide = self.settled(), steps.tensor_type.dtype == "int64"
+        attrs, is_wide = self.settled(Requantization()), steps.tensor_type.dtype == "int64"
         ratio = _ratio(converted(scale, "float64"), spread(new_scale, steps, self.axis, "float64"))
         offset = spread(new_zero_point, steps, self.axis, "int32")
         if is_wide or (attrs.compute_dtype != "int64" and attrs.rounding != "TFLITE"):
@@ -167,6 +143,19 @@ class Requantize(Conversion):
         if is_zero(offset) and isinstance(ratio, Constant) and (ratio.value == 1).all():
             return saturate(steps, self.out_dtype)
         return rescale(steps, ratio, offset, attrs.rounding, self.out_dtype)
+
+
+@operator("qnn.requantize_steps")
+class RequantizeSteps(Requantize):
+    """`qnn.requantize` of int32 or int64 `steps` with no zero point, whose `scale` broadcasts."""
+
+    def infer(  # type: ignore[override]
+        self, steps: TensorType, scale: TensorType, new_scale: TensorType, new_zero_point: TensorType
+    ) -> TensorType:
+        return TensorType(steps.shape, self.out_dtype)
+
+    def expand(self, steps: Expr, scale: Expr, new_scale: Expr, new_zero_point: Expr) -> Expr:  # type: ignore[override]
+        return self._from_steps(steps, scale, new_scale, new_zero_point)
 
 
 def _ratio(scale: Expr, new_scale: Expr) -> Expr:

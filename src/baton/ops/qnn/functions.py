@@ -13,7 +13,7 @@ from baton.ops.activation import Clip, Softmax
 from baton.ops.base import Operator, axis_of
 from baton.ops.binary import RightShift, Where
 from baton.ops.indexing import Take
-from baton.ops.qnn.conversion import Dequantize, Quantize, Requantize
+from baton.ops.qnn.conversion import Dequantize, Quantize, RequantizeSteps
 from baton.ops.qnn.parameters import centered, require_dtype, require_parameters, spread, times
 from baton.ops.reduction import Max, Sum
 from baton.ops.relayout import Relayout
@@ -125,9 +125,9 @@ class QuantizedLeakyRelu(QuantizedUnary):
 
     def expand(self, data: Expr, scale: Expr, zero_point: Expr, *result: Expr) -> Expr:
         steps, scale = centered(data, zero_point), spread(scale, data, -1, "float64")
-        requantize = Requantize(out_dtype=data.tensor_type.dtype)
-        below = requantize.from_steps(steps, times(scale, const(self.alpha, "float64")), *result)
-        return Where()(steps < 0, below, requantize.from_steps(steps, scale, *result))
+        requantize = RequantizeSteps(out_dtype=data.tensor_type.dtype)
+        below = requantize(steps, times(scale, const(self.alpha, "float64")), *result)
+        return Where()(steps < 0, below, requantize(steps, scale, *result))
 
     def relaid(self, move: Relayout) -> Self:
         return self
@@ -151,7 +151,7 @@ class QuantizedSoftmax(QuantizedUnary):
         distances = Max(axes, keepdims=True)(data).astype("int32") - data.astype("int32")
         terms = Take(0)(unary.Round()(table).astype("int32"), distances).astype("int64")
         shares = RightShift()(terms * (one * one / Sum(axes, keepdims=True)(terms)), const(_FRACTION_BITS, "int64"))
-        return Requantize(out_dtype=dtype).from_steps(shares.astype("int32"), const(1 / one, "float64"), *result)
+        return RequantizeSteps(out_dtype=dtype)(shares.astype("int32"), const(1 / one, "float64"), *result)
 
     def relaid(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self.axis))

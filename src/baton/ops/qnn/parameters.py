@@ -5,11 +5,11 @@ from collections.abc import Collection
 import numpy as np
 
 from baton import dims, dtypes
-from baton.dims import Size
+from baton.dims import Size, stretches
 from baton.dtypes import BYTES, Array
 from baton.errors import OpError
 from baton.ir import Constant, Expr, TensorType
-from baton.ops.base import as_type, axis_of, stretches
+from baton.ops.base import as_type, axis_of
 from baton.ops.shape import along, reshape
 
 QUANTIZED = (*BYTES, "int16", "uint16", "int32")

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from baton import dtypes, loops
+from baton.dims import broadcast_shapes
 from baton.dtypes import Array
 from baton.ir import Constant, Expr, Fusion, TensorType, const, operator
 from baton.ops.activation import Clip
-from baton.ops.base import broadcast, common_dtype, require_choice
+from baton.ops.base import common_dtype, require_choice
 from baton.ops.binary import BitwiseAnd, RightShift, Where
 from baton.ops.elementwise import Elementwise
 from baton.ops.qnn.parameters import require_dtype
@@ -90,7 +91,7 @@ class Rescale(Elementwise):
         require_choice("rounding", self.rounding, ROUNDINGS)
         require_dtype("out_dtype", self.out_dtype)
         common_dtype(data, multiplier, shift, zero_point, accepted=("int32",))
-        return TensorType(broadcast(data.shape, multiplier.shape, shift.shape, zero_point.shape), self.out_dtype)
+        return TensorType(broadcast_shapes(data.shape, multiplier.shape, shift.shape, zero_point.shape), self.out_dtype)
 
     def scalar(self, x: loops.Expr, multiplier: loops.Expr, shift: loops.Expr, zero_point: loops.Expr) -> loops.Expr:
         product = x.astype("int64") * multiplier.astype("int64")
@@ -135,7 +136,7 @@ class RoundToInteger(Elementwise):
         require_dtype("out_dtype", self.out_dtype)
         require_dtype("steps", steps.dtype, ("float32", "float64"))
         require_dtype("zero_point", zero_point.dtype, ("int32",))
-        return TensorType(broadcast(steps.shape, zero_point.shape), self.out_dtype)
+        return TensorType(broadcast_shapes(steps.shape, zero_point.shape), self.out_dtype)
 
     def scalar(self, steps: loops.Expr, zero_point: loops.Expr) -> loops.Expr:
         if self.rounding == "UPWARD":

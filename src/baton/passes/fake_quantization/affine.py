@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from baton import dtypes, ir
+from baton.dims import broadcast_shapes
 from baton.dtypes import BYTES, Array
 from baton.errors import UnsupportedError
 from baton.ir import Constant, Expr, const
-from baton.ops.base import broadcast
 from baton.ops.binary import Maximum
 from baton.ops.qnn.conversion import UNSET, Dequantize, Quantize, Requantize
 from baton.ops.qnn.parameters import converted
@@ -151,5 +151,5 @@ def _with_channels(data: Expr, model: Held) -> Expr:
     """`data`, with room for a value for each channel of `model`."""
     if (axis := model.channel_axis) is None:
         return data
-    shape = broadcast(data.tensor_type.shape, (model.data.tensor_type.shape[axis], *[1] * (-1 - axis)))
+    shape = broadcast_shapes(data.tensor_type.shape, (model.data.tensor_type.shape[axis], *[1] * (-1 - axis)))
     return data if shape == data.tensor_type.shape else BroadcastTo(shape)(data)

@@ -2,6 +2,6 @@
 
 from baton.relay.backend.options import Executor, Runtime
 from baton.relay.backend.session import LocalSession
-from baton.relay.backend.targets import Target
+from baton.te.targets import Target
 
 __all__ = ["Executor", "LocalSession", "Runtime", "Target"]

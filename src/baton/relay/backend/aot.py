@@ -11,14 +11,14 @@ from baton.embedded import library_format
 from baton.errors import BatonError, UnsupportedError
 from baton.files import PathLike
 from baton.ir.signature import OUTPUT_NAMES
-from baton.relay.backend import targets
 from baton.relay.backend.graph_executor import GraphModule, start
-from baton.relay.backend.library import Module
 from baton.relay.backend.options import Executor, Runtime
 from baton.relay.backend.preparation import compile_graph, for_compiler, graph_lister
 from baton.runtime import CompiledModel
 from baton.runtime.model import note_frozen
 from baton.runtime.ndarray import Device, NDArray
+from baton.te import targets
+from baton.te.module import Module
 
 __all__ = ["AOTExecutorFactoryModule", "AotModule", "export_model_library_format"]
 

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from baton.errors import UnsupportedError
 from baton.relay.backend import graph_executor
 from baton.relay.backend.graph_executor import GraphModule, kernel_name
-from baton.relay.backend.library import Module
 from baton.runtime.ndarray import Device
+from baton.te.module import Module
 
 _NAME, _DURATION, _PERCENT, _LAYERS = _COLUMNS = "Name", "Duration (us)", "Percent", "Layers"
 _RUNS = 10

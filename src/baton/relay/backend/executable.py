@@ -12,10 +12,10 @@ from baton.errors import BatonError, FormatError
 from baton.files import PathLike
 from baton.formats import parameters
 from baton.relay.backend.graph_executor import start
-from baton.relay.backend.library import Module
 from baton.runtime import CompiledModel, storage
 from baton.runtime.bytecode import Program, Routine
 from baton.runtime.ndarray import Device, NDArray, array
+from baton.te.module import Module
 
 
 @dataclass

@@ -10,6 +10,7 @@ from baton import interpreter, ir
 from baton.errors import InputError, UnsupportedError
 from baton.interpreter.evaluate import Closure
 from baton.ir import Expr, Function, GlobalVar, IRModule, TensorType, TupleType, Type
+from baton.passes.lower_qnn import as_configured
 from baton.relay.backend.preparation import compile_graph, with_entry
 from baton.relay.expr import TupleWrapper
 from baton.runtime import values
@@ -17,6 +18,12 @@ from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import solve
 from baton.runtime.ndarray import Device, require_cpu
 from baton.runtime.values import ConstructorValue, Layout
+
+
+def _configured(module: IRModule) -> IRModule:
+    return IRModule(
+        {name: as_configured(function) for name, function in module.functions.items()}, module.type_definitions
+    )
 
 
 class Executor:
@@ -84,12 +91,12 @@ class Interpreter(Executor):
     """Evaluates the program as it is written, on NumPy."""
 
     def _prepare(self, module: IRModule) -> Callable[[list[Any]], Any]:
-        main = interpreter.evaluate(module["main"], module=module)
+        main = interpreter.evaluate(as_configured(module["main"]), module=_configured(module))
         return lambda arguments: self._public(interpreter.call(main, arguments))
 
     def _value(self, expr: Expr) -> Any:
         module = ir.infer_types(with_entry(self.mod, Function([], expr)))
-        return interpreter.evaluate(module["main"].body, module=module)
+        return interpreter.evaluate(as_configured(module["main"].body), module=_configured(module))
 
     def _public(self, value: Any) -> Any:
         return values.to_public(

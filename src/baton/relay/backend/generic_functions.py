@@ -7,7 +7,7 @@ from functools import partial, update_wrapper
 from typing import Any
 
 from baton.errors import BatonError
-from baton.relay.backend.targets import Target
+from baton.te.targets import Target
 
 _named: dict[str, GenericFunc] = {}
 

@@ -16,14 +16,14 @@ from baton.dtypes import Array
 from baton.errors import ArgumentError, BatonError, InputError
 from baton.files import PathLike
 from baton.relay.backend.frozen import refuse_changes
-from baton.relay.backend.library import BenchmarkResult, Module
 from baton.relay.backend.preparation import graph_lister
-from baton.relay.backend.targets import Target
 from baton.runtime import CompiledModel
 from baton.runtime.artifact import Step, TensorSpec
 from baton.runtime.inputs import checked
 from baton.runtime.model import program_of, time_steps
 from baton.runtime.ndarray import Device, NDArray, require_cpu
+from baton.te.module import BenchmarkResult, Module
+from baton.te.targets import Target
 
 
 class _Session:

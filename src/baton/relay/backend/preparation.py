@@ -5,19 +5,19 @@ from functools import partial
 from typing import Any
 
 from baton import embedded, ir
-from baton.compiler import compile
+from baton.compiler.compiling import compile
 from baton.compiler.listing import listing
+from baton.compiler.options import Options
 from baton.compiler.subgraphs import has_subgraphs
 from baton.errors import ArgumentError
 from baton.ir import Expr, Function, GlobalVar, IRModule, TupleType, Type
 from baton.offload.partitioning.driver import partition
 from baton.passes.call_graph import components, unused_name, used_globals
 from baton.relay import transform
-from baton.relay.backend import targets
 from baton.relay.backend.binding import bind_params_by_name
 from baton.relay.expr import TupleWrapper
 from baton.runtime import CompiledModel
-from baton.target import Target
+from baton.te import targets
 
 
 def as_module(program: Any) -> IRModule:
@@ -63,12 +63,16 @@ def compile_graph(module: IRModule, target: Any) -> CompiledModel:
 
 def graph_lister(module: IRModule, target: Any) -> Callable[[str], str]:
     """A function that gives the code of `compile_graph`, as it would be made now, in the language that is named."""
-    return partial(_listed, module, target, targets.resolve(target), is_exact())
+    return partial(_listed, module, target, options_for(target))
 
 
-def _listed(module: IRModule, target: Any, machine: Target, exact: bool, language: str) -> str:
+def _listed(module: IRModule, target: Any, options: Options, language: str) -> str:
     prepared = for_compiler(module, target)
-    return embedded.generate(prepared).whole_source if machine.scalar else listing(prepared, machine, exact, language)
+    return embedded.generate(prepared).whole_source if options.target.scalar else listing(prepared, options, language)
+
+
+def options_for(target: Any) -> Options:
+    return Options(targets.resolve(target), is_exact())
 
 
 def is_exact() -> bool:

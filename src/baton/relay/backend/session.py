@@ -9,9 +9,10 @@ from typing import Any
 
 from baton import files
 from baton.errors import BatonError
-from baton.relay.backend.library import Module, load_module
+from baton.relay.backend.library import load_module
 from baton.runtime import ndarray
 from baton.runtime.registry import global_functions
+from baton.te.module import Module
 
 
 class LocalSession:

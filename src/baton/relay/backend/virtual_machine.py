@@ -9,7 +9,6 @@ from typing import Any
 from baton.errors import BatonError, InputError
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.frozen import refuse_changes
-from baton.relay.backend.library import BenchmarkResult, Module
 from baton.runtime import machine, values
 from baton.runtime.bytecode import Routine
 from baton.runtime.machine import Closure
@@ -17,6 +16,7 @@ from baton.runtime.model import thread_count
 from baton.runtime.native import Bound
 from baton.runtime.ndarray import Device, NDArray, require_cpu
 from baton.runtime.values import ADT
+from baton.te.module import BenchmarkResult, Module
 
 
 class VirtualMachine(Bound):

@@ -6,15 +6,16 @@ from typing import Any
 
 from baton import ir
 from baton.compiler.models import build_program
+from baton.compiler.options import Options
 from baton.errors import BatonError
 from baton.ir import Function, GlobalVar, IRModule
-from baton.relay.backend import targets
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.executors import VMExecutor
 from baton.relay.backend.frozen import digests
 from baton.relay.backend.preparation import as_module, is_exact, offloaded, prepare, with_entry
 from baton.relay.backend.virtual_machine import VirtualMachine
 from baton.runtime.ndarray import NDArray, array
+from baton.te import targets
 
 __all__ = ["Executable", "VMCompiler", "VMExecutor", "VirtualMachine", "compile"]
 
@@ -26,7 +27,7 @@ def compile(
     targets.check_host(target_host)
     machine, module = targets.resolve(targets.for_bytecode(target)), offloaded(_prepared(mod, target, params), target)
     entries = {name.name_hint: f for name, f in module.functions.items() if _is_entry(name, f)}
-    program = build_program(module, entries, machine, is_exact())
+    program = build_program(module, entries, Options(machine, is_exact()))
     return Executable(replace(program, frozen=digests(as_module(mod), params)))
 
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 from baton import te
+from baton.dims import broadcast_shapes
 from baton.dtypes import Array
 from baton.errors import BatonError, OpError, UnsupportedError
 from baton.ir import Call, DictAttrs, Expr, Fusion, Op, TensorType, Tuple, TupleType, Type
-from baton.ops.base import Operator, broadcast, common_dtype, type_of
+from baton.ops.base import Operator, common_dtype, type_of
 from baton.relay.op.strategy import Implemented, is_implemented
 
 Relation = Callable[[Sequence[Any], Any], Type | None]
@@ -15,7 +16,7 @@ Relation = Callable[[Sequence[Any], Any], Type | None]
 _RESULT = "baton.result"  # The attribute of a call that gives just one of its operator's results: which.
 _RELATIONS: dict[str, Relation] = {
     "Identity": lambda types, _: types[0],
-    "Broadcast": lambda types, _: TensorType(broadcast(*(t.shape for t in types)), common_dtype(*types)),
+    "Broadcast": lambda types, _: TensorType(broadcast_shapes(*(t.shape for t in types)), common_dtype(*types)),
 }
 
 
@@ -103,7 +104,7 @@ def register(op_name: str, describe: str = "") -> None:
     if op_name in Op.registry:
         raise BatonError(f"there is already an operator named {op_name!r}")
     definition: Any = type(
-        op_name, (_Declared,), {"__doc__": describe, "__module__": "declared", "inputs": {}, "relation": []}
+        op_name, (_Declared,), {"__doc__": describe, "is_built_in": False, "inputs": {}, "relation": []}
     )
     definition.op = DeclaredOp(
         op_name, definition, Fusion.OPAQUE, lambda *args, **attrs: Call(definition.op, args, attrs)

@@ -15,13 +15,13 @@ from baton.dtypes import Array
 from baton.errors import OpError, UnsupportedError
 from baton.ir import Op, TensorType, TupleType, Type
 from baton.ops.base import type_of
-from baton.relay.backend.targets import describe
 from baton.te.autoschedule import materialize
 from baton.te.buffers import Buffer
-from baton.te.extern import filled
+from baton.te.filling import extern
 from baton.te.lowering import lower
 from baton.te.native import Emitter
 from baton.te.statements import PrimFunc
+from baton.te.targets import describe
 from baton.topi.generic import default_schedule
 
 COMPUTE, SCHEDULE, STRATEGY = "FTVMCompute", "FTVMSchedule", "FTVMStrategy"
@@ -107,7 +107,7 @@ class Implemented:
                     f"{self._name} has {emitter.outcalls[0].call}; a model calls no outside function"
                 )
 
-        return filled(wanted.shape, inputs, fill, self._name, wanted.dtype)
+        return extern(wanted.shape, inputs, fill, self._name, wanted.dtype)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         outputs = [np.zeros(type_of(each).concrete_shape, dtypes.to_numpy(each.dtype)) for each in self._outputs]

@@ -19,6 +19,7 @@ from baton.passes.fold_constants import fold_program
 from baton.passes.graph_normal_form import to_graph_normal_form
 from baton.passes.inline_globals import inline_globals
 from baton.passes.lambda_lift import lift_lambdas
+from baton.passes.lower_qnn import as_configured
 from baton.passes.partial_evaluation import partially_evaluate
 from baton.relay.transform.manager import ModulePass, Pass, PassContext, PassInfo, on_functions, on_module
 
@@ -54,12 +55,12 @@ def _minding_effects(name: str, change: Callable[[Function, Effects], Expr]) -> 
 
 def FoldConstant(fold_qnn: bool = False) -> Pass:
     """Compute what depends only on constants and on known shapes. Quantized operators stay unless `fold_qnn`."""
-    return on_functions("FoldConstant", 2, lambda function, _: fold_program(function, fold_qnn=fold_qnn))
+    return on_functions("FoldConstant", 2, lambda function, _: FoldConstantExpr(function, None, fold_qnn))
 
 
 def FoldConstantExpr(expr: Expr, mod: IRModule | None = None, fold_qnn: bool = False) -> Expr:
     """`FoldConstant` for one expression, which may have free variables and need not have a type."""
-    return fold_program(expr, fold_qnn=fold_qnn)
+    return fold_program(as_configured(expr) if fold_qnn else expr, fold_qnn=fold_qnn)
 
 
 def EliminateCommonSubexpr(fskip: Callable[[Expr], object] | None = None) -> Pass:

@@ -65,7 +65,7 @@ DEFAULT_FOLLOW_LIST = _operators(
 
 # All others: exponentials, long sums, rounding, and whatever works on coordinates.
 DEFAULT_NEVER_LIST = sorted(
-    {name for name, op in Op.registry.items() if op.definition.__module__.startswith("baton.ops.")}
+    {name for name, op in Op.registry.items() if op.definition.is_built_in}
     - {*DEFAULT_ALWAYS_LIST, *DEFAULT_FOLLOW_LIST}
 )
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import te
-from baton.dims import Size, Symbol
+from baton.dims import Size, Symbol, broadcast_indices
 from baton.errors import OpError
 from baton.loops import Expr
-from baton.ops.base import as_tuple, broadcast_indices, require_shape, type_of
+from baton.ops.base import as_tuple, require_shape, type_of
 from baton.ops.convolution import Conv1D, Conv2D, Conv3D
 from baton.ops.matmul import BatchMatmul
 from baton.ops.window import reorder, spatial_letters

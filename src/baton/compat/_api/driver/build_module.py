@@ -1,6 +1,6 @@
 """`tvm.driver.build_module`."""
 
-from baton.relay.backend.te_build import build
+from baton.te.building import build
 from baton.te.lowering import lower
 
 schedule_to_module = lower

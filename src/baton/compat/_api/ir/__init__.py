@@ -5,7 +5,6 @@ import sys
 from baton.compat._api.ir import container, transform
 from baton.compat._api.ir.container import Array, Map
 from baton.compat._api.ir.nodes import make_node
-from baton.formats.relay_json import load_json, save_json
 from baton.ir import (
     Attrs,
     Constructor,
@@ -35,6 +34,7 @@ from baton.ir import Expr as RelayExpr
 from baton.ir import Function as BaseFunc
 from baton.ir import RefType as RelayRefType
 from baton.ir.relations import EnvFunc, TypeRelation
+from baton.meta_schedule.stored import load_json, save_json
 from baton.passes.fake_quantization import AffineType, TensorAffineType, TupleAffineType
 from baton.relay.op import register_op_attr
 from baton.relay.transform import instrument

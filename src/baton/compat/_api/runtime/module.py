@@ -1,3 +1,4 @@
 """`tvm.runtime.module`."""
 
-from baton.relay.backend.library import BenchmarkResult, Module, load_module
+from baton.relay.backend.library import load_module
+from baton.te.module import BenchmarkResult, Module

@@ -8,7 +8,7 @@ from typing import Any
 from baton import autotvm, te
 from baton.autotvm.measure import MeasureInput, MeasureResult, Runner
 from baton.autotvm.task import Task
-from baton.relay.backend.targets import Target
+from baton.te.targets import Target
 
 
 class DummyRunner(Runner):

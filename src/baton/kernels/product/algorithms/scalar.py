@@ -6,7 +6,7 @@ A product is a tile of dot products along neighbours in memory, which a C compil
 from collections.abc import Callable, Iterator, Sequence
 
 from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
+from baton.dims import Shape, Size, broadcast_indices
 from baton.dtypes import Array
 from baton.ir import TensorType
 from baton.kernels.estimates import estimate
@@ -14,7 +14,7 @@ from baton.kernels.product.layer import Candidate, Layer
 from baton.kernels.product.operator import Product
 from baton.kernels.product.parts import Algorithm
 from baton.kernels.registry import template
-from baton.ops.base import broadcast_indices, type_of
+from baton.ops.base import type_of
 from baton.ops.integer import DEEPEST_SUM
 from baton.ops.pooling import Pool
 from baton.ops.shape import swap_last_axes, transpose

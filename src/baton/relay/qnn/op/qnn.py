@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from baton.compiler import options
 from baton.errors import ArgumentError
 from baton.ir import Expr, const
 from baton.ops.qnn import conversion, functions, layers, products, simulation
+from baton.ops.qnn.rounding import ROUNDINGS
 from baton.relay.op._building import as_tuple_expr, builder
 
 __all__ = [
@@ -64,8 +66,11 @@ class RequantizeConfig:
         return self.compute_dtype
 
     def __enter__(self) -> RequantizeConfig:
+        for name, choices in {"rounding": ROUNDINGS, "compute_dtype": conversion.COMPUTE_DTYPES}.items():
+            if (value := getattr(self, name)) not in choices:
+                raise ArgumentError(f"unknown {name} {value!r}; pass one of {', '.join(choices)}")
         scope = ExitStack()
-        scope.enter_context(conversion.requantizing(conversion.Requantization(self.rounding, self.compute_dtype)))
+        scope.enter_context(options.scope(requantization=conversion.Requantization(self.rounding, self.compute_dtype)))
         self._scopes.append(scope)
         return self
 
@@ -80,7 +85,7 @@ def requantize_config(**kwargs: str) -> RequantizeConfig:
 
 
 def current_requantize_config() -> RequantizeConfig:
-    return RequantizeConfig(*conversion.default_requantization())
+    return RequantizeConfig(*options.current_scope().requantization)
 
 
 def _function(name: str) -> Callable[..., Expr]:

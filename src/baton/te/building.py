@@ -9,10 +9,10 @@ from baton.codegen.llvm.assemble import assembly
 from baton.compiler.procedure import Procedure
 from baton.errors import ArgumentError, BatonError, UnsupportedError
 from baton.files import PathLike
-from baton.relay.backend import kernel_files, targets
-from baton.relay.backend.library import Module
 from baton.runtime.container import interpreting
+from baton.te import kernel_files, targets
 from baton.te.lowering import LoweredModule, lower
+from baton.te.module import Module
 from baton.te.statements import PrimFunc
 
 Builder = Callable[[PrimFunc, targets.Target], Any]
