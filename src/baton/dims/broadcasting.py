@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from baton.dims.algebra import ANY, Extreme, Shape, Size, Symbol, maximum, minimum, nonnegative, substitute
+from baton.dims.algebra import ANY, Extreme, Shape, Size, Symbol, maximum, minimum, nonnegative, substitute, symbols
 from baton.dims.conditions import same
 from baton.dims.indexing import format_shape
-from baton.errors import OpError
+from baton.errors import OpenSizeError, OpError
+
+_MOST_BROADCAST_SYMBOLS = 12  # Any of them may be 1. Compiling for each shape is quicker than reasoning about that.
 
 
 def broadcast(a: Size, b: Size) -> Size:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from baton.ops.relayout import Relayout
 
 NUMBERS = dtypes.FLOATS + dtypes.INTEGERS
-_MOST_BROADCAST_SYMBOLS = 12  # Any of them may be 1. Compiling for each shape is quicker than reasoning about that.
 Gradients = Sequence[Expr | Sequence[Expr | None] | None]  # One for each input. None stands for zeros.
 
 

@@ -6,9 +6,6 @@ The formulas themselves are those of `baton.ir.te`. Here they get a `schedule` o
 `statements`, `native` into loops, and `building` into a function.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
 from baton.te import tir
 from baton.te.building import build, register_target, vector_lanes
 from baton.te.computing import comm_reducer, compute, size_var, tag_scope, var
