@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from baton import IRModule, ir, relay
-from baton.formats.relay_json import load_json, save_json
+from baton.frontends.relay_json import load_json, save_json
 from baton.relay import transform
 
 

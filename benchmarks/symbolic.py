@@ -15,7 +15,7 @@ from unittest.mock import patch
 import numpy as np
 
 import baton
-from baton import dims
+from baton.base import dims
 
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[dims.Size, ...]]

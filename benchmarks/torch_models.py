@@ -16,7 +16,7 @@ import torch
 from export_models import MODELS, FirstOutput
 
 import baton
-from baton import target
+from baton.base import target
 from baton.compiler.models import plan_model
 from baton.compiler.options import Options
 

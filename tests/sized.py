@@ -13,7 +13,7 @@ import onnxruntime
 from support import assert_close, onnx_model
 
 import baton
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 
 END = 2**63 - 1
 SIZES = [*itertools.product((0, 1, 2, 3), (0, 1, 2, 5)), (1, 3), (7, 1), (6, 9), (4, 4)]

@@ -1,12 +1,17 @@
 """Helpers that tests share."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
 
 import baton
-from baton import dtypes, interpreter, ir
+from baton import ir
+from baton.base import dtypes
+from baton.ops import interpreter
 
+ROOT = Path(__file__).parents[1]
 TOLERANCE = {"bfloat16": 2e-2, "float16": 3e-3, "float32": 2e-5, "float64": 1e-11}
 
 

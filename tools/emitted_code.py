@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import baton
-from baton import target
+from baton.base import target
 from baton.compiler.models import plan_model
 from baton.compiler.options import Options
 

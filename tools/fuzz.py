@@ -23,7 +23,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import sized
-from passes.fuzzing import random_graph
+from compiler.passes.fuzzing import random_graph
 
 MOST_SECONDS = 30  # Of processor time, for one graph.
 

@@ -25,7 +25,8 @@ import onnx
 import platformdirs
 from onnx import numpy_helper
 
-from baton import BatonError, files, onnx_backend
+from baton import BatonError, onnx_backend
+from baton.base import files
 
 # Making the cases takes far longer than running a few, so they are kept.
 ARCHIVE = Path(platformdirs.user_cache_dir("baton")) / f"node-tests-{onnx.__version__}.zip"

@@ -7,28 +7,28 @@ The names in `__all__` are the public interface; docs/reference.md describes the
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from baton._version import __version__
-from baton.errors import BatonError
+from baton.base.errors import BatonError
+from baton.base.version import __version__
 
 if TYPE_CHECKING:
-    from baton.autodiff import value_and_grad
-    from baton.compiler.compiling import compile
-    from baton.embedded import export_c, export_shared_library
-    from baton.formats import from_torch, load
-    from baton.formats.onnx.export import save_onnx
-    from baton.formats.tuning_records import TuningRecords
-    from baton.formats.weights import weights, with_weights
+    from baton.cli.report.quantization import QuantizationReport, quantize_and_report
+    from baton.compiler.tuning_records import TuningRecords
+    from baton.export.c import export_c, export_shared_library
+    from baton.export.compiling import compile
+    from baton.export.onnx import save_onnx
+    from baton.frontends import from_torch, load
+    from baton.frontends.weights import weights, with_weights
     from baton.ir import IRModule
-    from baton.offload.backends.c_source import CBackend
-    from baton.offload.calibration import Calibration, calibrate
-    from baton.offload.partitioning.driver import partition
-    from baton.offload.pipelines.driver import pipeline
-    from baton.quantization.driver import quantize
-    from baton.report.quantization import QuantizationReport, quantize_and_report
     from baton.runtime import CompiledModel, load_compiled
     from baton.runtime.backends import Arithmetic, Backend, CSource, LoadContext, Subgraph, register_backend
     from baton.runtime.pipeline import Pipeline
-    from baton.tuning.driver import tune
+    from baton.transforms.autodiff import value_and_grad
+    from baton.transforms.offload.backends.c_source import CBackend
+    from baton.transforms.offload.calibration import Calibration, calibrate
+    from baton.transforms.offload.partitioning.driver import partition
+    from baton.transforms.offload.pipelines.driver import pipeline
+    from baton.transforms.quantization.driver import quantize
+    from baton.transforms.tuning.driver import tune
 
 __all__ = [
     "Arithmetic",
@@ -66,12 +66,12 @@ __all__ = [
 
 # Loaded on first use, so that running a saved model never pays for importing the compiler or ONNX.
 _HOMES = {
-    "CBackend": "baton.offload.backends.c_source",
+    "CBackend": "baton.transforms.offload.backends.c_source",
     "CSource": "baton.runtime.backends",
-    "quantize": "baton.quantization.driver",
-    "quantize_and_report": "baton.report.quantization",
-    "QuantizationReport": "baton.report.quantization",
-    "save_onnx": "baton.formats.onnx.export",
+    "quantize": "baton.transforms.quantization.driver",
+    "quantize_and_report": "baton.cli.report.quantization",
+    "QuantizationReport": "baton.cli.report.quantization",
+    "save_onnx": "baton.export.onnx",
     "Arithmetic": "baton.runtime.backends",
     "Backend": "baton.runtime.backends",
     "LoadContext": "baton.runtime.backends",
@@ -79,22 +79,22 @@ _HOMES = {
     "register_backend": "baton.runtime.backends",
     "CompiledModel": "baton.runtime",
     "IRModule": "baton.ir",
-    "Calibration": "baton.offload.calibration",
-    "calibrate": "baton.offload.calibration",
-    "compile": "baton.compiler.compiling",
-    "value_and_grad": "baton.autodiff",
-    "weights": "baton.formats.weights",
-    "with_weights": "baton.formats.weights",
-    "export_c": "baton.embedded",
-    "export_shared_library": "baton.embedded",
-    "from_torch": "baton.formats",
-    "load": "baton.formats",
+    "Calibration": "baton.transforms.offload.calibration",
+    "calibrate": "baton.transforms.offload.calibration",
+    "compile": "baton.export.compiling",
+    "value_and_grad": "baton.transforms.autodiff",
+    "weights": "baton.frontends.weights",
+    "with_weights": "baton.frontends.weights",
+    "export_c": "baton.export.c",
+    "export_shared_library": "baton.export.c",
+    "from_torch": "baton.frontends",
+    "load": "baton.frontends",
     "load_compiled": "baton.runtime",
-    "partition": "baton.offload.partitioning.driver",
+    "partition": "baton.transforms.offload.partitioning.driver",
     "Pipeline": "baton.runtime.pipeline",
-    "pipeline": "baton.offload.pipelines.driver",
-    "tune": "baton.tuning.driver",
-    "TuningRecords": "baton.formats.tuning_records",
+    "pipeline": "baton.transforms.offload.pipelines.driver",
+    "tune": "baton.transforms.tuning.driver",
+    "TuningRecords": "baton.compiler.tuning_records",
 }
 
 

@@ -13,14 +13,15 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from baton import dtypes, files, ir
-from baton.compiler.compiling import compile
-from baton.dtypes import Array
-from baton.errors import BatonError, FormatError, InputError, OpenSizeError, UnsupportedError
-from baton.formats.onnx import read
-from baton.formats.onnx.graph import Imported, ModelImport
-from baton.formats.onnx.reader import element_type, to_array
-from baton.formats.onnx.values import Absent, Listed, Value, form, leaves, to_python
+from baton import ir
+from baton.base import dtypes, files
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, FormatError, InputError, OpenSizeError, UnsupportedError
+from baton.export.compiling import compile
+from baton.frontends.onnx import read
+from baton.frontends.onnx.graph import Imported, ModelImport
+from baton.frontends.onnx.reader import element_type, to_array
+from baton.frontends.onnx.values import Absent, Listed, Value, form, leaves, to_python
 from baton.runtime import CompiledModel
 from baton.runtime.inputs import as_array
 

@@ -8,11 +8,12 @@ import pytest
 from support import onnx_model, random_array
 
 from baton import te
-from baton.compiler import cache, pipeline
+from baton.cli.report.check import difference
+from baton.compiler import pipeline
+from baton.compiler.native import cache
 from baton.ir import Rules, rewrite, rule
 from baton.ops.activation import Relu
 from baton.ops.unary import Tanh
-from baton.report.check import difference
 
 RANDOM = np.random.default_rng(0)
 X = {"x": random_array(RANDOM, (2, 3, 9, 9))}

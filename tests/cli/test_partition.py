@@ -59,7 +59,7 @@ def test_the_partitioned_model_is_written_and_runs(baton, name):
 
 
 def test_a_saved_calibration_reaches_the_back_end(baton, monkeypatch):
-    from baton.offload.backends.onnxruntime import OnnxRuntime
+    from baton.transforms.offload.backends.onnxruntime import OnnxRuntime
 
     seen, compile_ = {}, OnnxRuntime.compile
 

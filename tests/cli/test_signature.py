@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tflite_import.building import Op, T, build, edited, schema, with_subgraphs
+from frontends.tflite.building import Op, T, build, edited, schema, with_subgraphs
 
 X = np.float32([3, -2])
 

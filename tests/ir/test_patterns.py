@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import baton
-from baton import interpreter, ir, relay
+from baton import ir, relay
+from baton.ops import interpreter
 from baton.relay import dataflow_pattern as dp
 from baton.relay.dataflow_pattern import is_constant, is_op, is_var, wildcard
 

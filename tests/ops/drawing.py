@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 from support import random_array
 
-from baton import dims, ir
-from baton.dtypes import ALL, FLOATS, INTEGERS, SIGNED, to_numpy
+from baton import ir
+from baton.base import dims
+from baton.base.dtypes import ALL, FLOATS, INTEGERS, SIGNED, to_numpy
 
 __all__ = ["ALL", "FLOATS", "INTEGERS", "NUMBERS", "SIGNED", "Draw", "all_cases", "case"]
 

@@ -3,7 +3,9 @@
 from functools import partial
 
 import baton
-from baton import dims, interpreter, ir, relay
+from baton import ir, relay
+from baton.base import dims
+from baton.ops import interpreter
 
 
 def inputs_for(*arrays, symbolic=False):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import baton
-from baton import dims, ir, relay
+from baton import ir, relay
+from baton.base import dims
 
 
 def signal(*shape, dtype="float32"):

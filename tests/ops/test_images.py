@@ -7,7 +7,8 @@ import pytest
 from support import assert_close, check_against_interpreter, onnx_model, run_onnxruntime
 
 import baton
-from baton import interpreter, ir, relay
+from baton import ir, relay
+from baton.ops import interpreter
 from baton.ops.layouts import LayoutTransform
 from baton.relay import image, nn, vision
 

@@ -8,7 +8,7 @@ from support import onnx_model, run_onnxruntime
 
 import baton
 from baton import relay
-from baton.errors import InputError
+from baton.base.errors import InputError
 
 RNG = np.random.default_rng
 

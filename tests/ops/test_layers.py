@@ -9,7 +9,8 @@ from ops.drawing import Draw
 from support import assert_close, onnx_model, run_onnxruntime
 
 import baton
-from baton import interpreter, ir, relay
+from baton import ir, relay
+from baton.ops import interpreter
 from baton.ops.layouts import convert_index
 from baton.relay import nn
 

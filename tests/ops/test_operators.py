@@ -10,7 +10,8 @@ from support import assert_close
 
 import baton
 import baton.compiler  # Registers every operator that the compiler knows.
-from baton import interpreter, ir
+from baton import ir
+from baton.ops import interpreter
 from baton.runtime.region import Deferred
 
 CASES = all_cases()

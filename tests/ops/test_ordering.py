@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from ops.running import both_ways, evaluated
 
-from baton import dtypes, relay
-from baton.errors import InputError
+from baton import relay
+from baton.base import dtypes
+from baton.base.errors import InputError
 
 
 def rank(value):

@@ -5,7 +5,8 @@ import pytest
 from ops.drawing import Draw
 from support import assert_close, onnx_model, run_onnxruntime
 
-from baton import interpreter, ir
+from baton import ir
+from baton.ops import interpreter
 
 seeds = pytest.mark.parametrize("seed", range(12))
 

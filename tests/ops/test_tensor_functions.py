@@ -8,7 +8,9 @@ import pytest
 from support import assert_close, random_array
 
 import baton
-from baton import dims, interpreter, ir, relay
+from baton import ir, relay
+from baton.base import dims
+from baton.ops import interpreter
 
 seeds = pytest.mark.parametrize("seed", range(10))
 

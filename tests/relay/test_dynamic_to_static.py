@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
-from baton import dims, interpreter, ir, relay
+from baton import ir, relay
+from baton.base import dims
+from baton.compiler.passes.expand import expand_composites
+from baton.compiler.passes.fuse import fuse
+from baton.ops import interpreter
 from baton.ops.dynamic import Dynamic
-from baton.passes.expand import expand_composites
-from baton.passes.fuse import fuse
 
 X = np.arange(6, dtype="float32").reshape(2, 1, 3)
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import baton
-from baton import dims, ir, relay
+from baton import ir, relay
+from baton.base import dims
+from baton.base.errors import BatonError, OpenSizeError
 from baton.compiler import driver
-from baton.errors import BatonError, OpenSizeError
 from baton.ir.patterns import rewriting
 from baton.relay import dataflow_pattern as patterns
 from baton.relay import transform

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import baton
-from baton import BatonError, interpreter, ir, relay
+from baton import BatonError, ir, relay
+from baton.ops import interpreter
 from baton.relay import const, nn
 from baton.relay.quantize import current_qconfig, qconfig, quantize
 from baton.relay.quantize._annotate import attach_simulated_quantize

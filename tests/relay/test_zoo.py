@@ -5,7 +5,8 @@ import pytest
 from support import assert_close
 
 import baton
-from baton import interpreter, ir, relay
+from baton import ir, relay
+from baton.ops import interpreter
 from baton.relay import testing
 
 IMAGE = (3, 224, 224)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from vm.samples import recurrent_answer
+from compiler.vm.samples import recurrent_answer
 
 import baton
-from baton import target
+from baton.base import target
 from baton.runtime import storage
 
 VERSION_1 = Path(__file__).with_name("softmax_v1.baton")  # softmax(x @ WEIGHT), for any x86-64 CPU.

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from embedded.building import STRICT, call, tool
+from export.c.building import STRICT, call, tool
 
 import baton
 from baton import ir, relay

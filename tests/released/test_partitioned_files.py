@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import baton
-from baton import target
+from baton.base import target
 from baton.runtime import storage
 
 VERSION_3 = Path(__file__).with_name("partitioned_v3.baton")  # For any x86-64 CPU.

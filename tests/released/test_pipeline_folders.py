@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from baton import target
+from baton.base import target
 from baton.relay.backend.pipeline_executor import PipelineModule
 
 VERSION_1 = Path(__file__).with_name("pipeline_v1")  # data * data, and then + bias, for any x86-64 CPU.

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-from tuning_models import configs_used, dense
+from transforms.tuning.models import configs_used, dense
 
 import baton
-from baton import autotvm, interpreter, meta_schedule, relay, target
-from baton.codegen.llvm.emit import emit
+from baton import autotvm, meta_schedule, relay
+from baton.base import target
+from baton.compiler.codegen.llvm.emit import emit
+from baton.ops import interpreter
 
 HERE = Path(__file__).parent
 TARGET = "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell"

@@ -7,7 +7,7 @@ import pytest
 
 import baton
 import baton.vta
-from baton import target
+from baton.base import target
 from baton.relay.backend.library import load_module
 
 DATA = (np.arange(32, dtype=np.int8) - 9).reshape(2, 16)

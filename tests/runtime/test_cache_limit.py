@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import baton
-from baton.compiler import cache
+from baton.compiler.native import cache
 
 ENTRY = bytes(40_000)
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import baton
-from baton import files, target
-from baton.compiler import cache, kernel
+from baton.base import files, target
+from baton.compiler.native import cache, kernel
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import baton
-from baton import relay, target
+from baton import relay
+from baton.base import target
 
 X86 = "llvm -mtriple=x86_64-linux-gnu"
 AVX = {"sse3", "ssse3", "sse4.1", "sse4.2", "avx"}

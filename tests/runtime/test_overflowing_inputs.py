@@ -5,7 +5,7 @@ import pytest
 
 import baton
 from baton import relay
-from baton.errors import InputError
+from baton.base.errors import InputError
 from baton.relay.backend.graph_executor import GraphModule
 from baton.runtime import ndarray
 

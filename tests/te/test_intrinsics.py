@@ -5,7 +5,7 @@ import pytest
 from te.kernel_running import numbers, run
 
 from baton import te, topi
-from baton.errors import ScheduleError
+from baton.base.errors import ScheduleError
 from baton.runtime.registry import global_functions
 from baton.te import building as te_build
 from baton.te import tir

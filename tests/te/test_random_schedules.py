@@ -6,7 +6,7 @@ from hypothesis import settings
 from te.kernel_running import numbers, run
 
 from baton import te
-from baton.errors import ScheduleError
+from baton.base.errors import ScheduleError
 
 
 def product(size, rng):

@@ -2,15 +2,16 @@
 
 import pickle
 import runpy
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support import ROOT
 from te.kernel_running import numbers, run
 
-from baton import BatonError, target, te
-from baton.errors import FormatError, ScheduleError
+from baton import BatonError, te
+from baton.base import target
+from baton.base.errors import FormatError, ScheduleError
 from baton.meta_schedule.stored import load_json, save_json
 from baton.runtime import ndarray
 
@@ -141,6 +142,6 @@ def test_damaged_json_is_an_error():
 def test_the_matmul_example(name):
     if name != "llvm" and "avx2" not in target.host().features:
         name = "llvm"
-    s, (A, B, C) = runpy.run_path(Path(__file__).parents[2] / "examples/matmul_schedule.py")["matmul"](70, name)
+    s, (A, B, C) = runpy.run_path(ROOT / "examples/matmul_schedule.py")["matmul"](70, name)
     a, b = numbers(70, 70), numbers(70, 70, seed=1)
     np.testing.assert_array_equal(run(s, {A: a, B: b}, [C], target=name), a @ b)

@@ -5,7 +5,8 @@ import pytest
 from te.kernel_running import numbers
 
 import baton
-from baton import interpreter, ir, relay, te, topi
+from baton import ir, relay, te, topi
+from baton.ops import interpreter
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import baton
-from baton import interpreter, relay, te, topi, vta
+from baton import relay, te, topi, vta
+from baton.ops import interpreter
 from baton.vta.errors import LoweringError
 from baton.vta.instructions import Operation
 from baton.vta.simulator import machine

@@ -8,9 +8,10 @@ import pytest
 from vta_support import DEFAULT, SMALL, hardware, random
 
 import baton
-from baton import BatonError, interpreter, ir, relay, vta
-from baton.offload.partitioning.driver import explain
+from baton import BatonError, ir, relay, vta
+from baton.ops import interpreter
 from baton.relay.backend.graph_executor import GraphModule
+from baton.transforms.offload.partitioning.driver import explain
 from baton.vta.top.graphpack import get_subgraph
 
 RNG = np.random.default_rng(0)

@@ -12,9 +12,9 @@ import numpy as np
 
 from baton.autotvm import record
 from baton.autotvm.measure.measure import MeasureInput, MeasureResult
-from baton.dtypes import Array
-from baton.errors import BatonError
-from baton.formats.tuning_records import appending
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError
+from baton.compiler.tuning_records import appending
 
 __all__ = ["Monitor", "log_to_file", "progress_bar"]
 

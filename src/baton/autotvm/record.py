@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from baton import files
 from baton.autotvm.measure.measure import MeasureInput, MeasureResult
 from baton.autotvm.task.dispatcher import ApplyHistoryBest, flattened
 from baton.autotvm.task.space import ConfigEntity
 from baton.autotvm.task.task import Task
-from baton.errors import BatonError, FormatError
-from baton.files import PathLike
-from baton.formats.tuning_records import json_lines
+from baton.base import files
+from baton.base.errors import BatonError, FormatError
+from baton.base.files import PathLike
+from baton.compiler.tuning_records import json_lines
 from baton.te.targets import Target
 
 __all__ = [

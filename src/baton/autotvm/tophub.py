@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from baton.autotvm.task.dispatcher import ApplyHistoryBest
-from baton.files import PathLike
+from baton.base.files import PathLike
 
 
 def context(target: Any, extra_files: Iterable[PathLike] | None = None) -> ApplyHistoryBest:

@@ -8,8 +8,8 @@ import warnings
 from contextlib import suppress
 from functools import cache
 
+from baton.base.errors import BatonError
 from baton.cli.interrupts import stopping_cleanly
-from baton.errors import BatonError
 
 
 def main() -> None:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baton import files
+from baton.base import files
+from baton.base.errors import BatonError
 from baton.cli import console, opening, options, paths
-from baton.errors import BatonError
-from baton.report.terminal import count, table
+from baton.cli.report.terminal import count, table
 
 if TYPE_CHECKING:
     from baton.ir import IRModule
-    from baton.offload.calibration import Calibration
-    from baton.offload.partitioning.driver import Explanation
+    from baton.transforms.offload.calibration import Calibration
+    from baton.transforms.offload.partitioning.driver import Explanation
 
 _SHOWN = 20  # Rows of the table.
 
@@ -54,10 +54,10 @@ def calibrate(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Run a model over a data set, and record the range and the histogram of each layer or subgraph boundary."""
-    from baton.offload import calibration
-    from baton.offload.calibration.statistics import check_method
-    from baton.report.offload_page import write_page
-    from baton.report.overview import Overview
+    from baton.cli.report.offload_page import write_page
+    from baton.cli.report.overview import Overview
+    from baton.transforms.offload import calibration
+    from baton.transforms.offload.calibration.statistics import check_method
 
     shapes = options.parse_shapes(input_shapes)
     if withhold and not backends:
@@ -104,7 +104,7 @@ def _check_tensor_folder(folder: Path, data: Path, outputs: list[Path]) -> None:
 
 
 def _partitioned(module: IRModule, backends: list[str], withhold: list[str]) -> Explanation:
-    from baton.offload.partitioning.driver import explain
+    from baton.transforms.offload.partitioning.driver import explain
 
     explanation = explain(module, backends, withhold=withhold)
     if not any("Compiler" in function.attrs for function in explanation.module.functions.values()):

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import typer
 
+from baton.base.dtypes import Array
 from baton.cli import console, opening
-from baton.dtypes import Array
+from baton.cli.report.check import check
 from baton.ir import IRModule
-from baton.report.check import check
 from baton.runtime import CompiledModel
 
 

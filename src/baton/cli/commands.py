@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-from baton import dims, target
-from baton._version import __version__
+from baton.base import dims, target
+from baton.base.errors import FormatError
+from baton.base.version import __version__
 from baton.cli import console, opening, options, paths
 from baton.cli.calibrate import calibrate
 from baton.cli.compiling import compile_
 from baton.cli.options import FillMode, parse_shapes
 from baton.cli.partition import partition
 from baton.cli.quantize import quantize
+from baton.cli.report import timing
 from baton.cli.tune import tune
-from baton.errors import FormatError
-from baton.report import timing
 from baton.runtime import npz, storage
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -113,9 +113,9 @@ def inspect(
     signature: options.Signature = None,
 ) -> None:
     """Show a model's inputs, outputs, operators, arithmetic and memory."""
+    from baton.cli.report.summary import summary
     from baton.compiler.models import plan_model
     from baton.compiler.options import Options
-    from baton.report.summary import summary
 
     shapes = parse_shapes(input_shapes)
     if opening.is_compiled(model, params, signature):

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from baton import files, target
+from baton.base import files, target
+from baton.base.errors import BatonError
 from baton.cli import console, embedded, opening, options, paths
-from baton.errors import BatonError
 from baton.runtime import storage
 
 
@@ -61,8 +61,8 @@ def compile_(
     passed_over: Annotated[list[str] | None, typer.Option(*_PASSED_OVER, hidden=True)] = None,
 ) -> None:
     """Compile a model to a .baton file or a .so library, where sizes may stay open; or, with --target c, to C."""
-    from baton.embedded import shared
-    from baton.formats.pinning import or_pinned
+    from baton.export.shared import library as shared
+    from baton.frontends.pinning import or_pinned
 
     added = {"mtriple": mtriple, "mcpu": mcpu, "mattr": mattr}
     target_name = " ".join([target_name, *(shlex.quote(f"-{name}={value}") for name, value in added.items() if value)])
@@ -115,7 +115,7 @@ def compile_(
 
 def _in_folder(folder: Path, with_main: bool) -> list[Path]:
     """The files of C that may be there already."""
-    from baton.embedded.interface import MAIN_COMMENT, spare_users_file
+    from baton.export.c.interface import MAIN_COMMENT, spare_users_file
 
     if folder.exists() and not folder.is_dir():
         raise BatonError(f"cannot write {folder}: C goes in a folder, and this is a file")
@@ -125,8 +125,8 @@ def _in_folder(folder: Path, with_main: bool) -> list[Path]:
 
 
 def _with_header(output: Path, is_library: bool) -> list[Path]:
-    from baton.embedded.interface import HEADER_COMMENT, spare_users_file
-    from baton.embedded.shared import header_of
+    from baton.export.c.interface import HEADER_COMMENT, spare_users_file
+    from baton.export.shared.library import header_of
 
     if not is_library:
         return [output]

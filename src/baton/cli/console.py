@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rich.console import Console, RenderableType
 
-from baton.report.terminal import plain
+from baton.cli.report.terminal import plain
 
 _UNWRAPPED = 10_000  # In a file or a pipe, a row stays on one line so that it can be searched.
 

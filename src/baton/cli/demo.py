@@ -5,19 +5,20 @@ import time
 
 import numpy as np
 
-from baton import dims, interpreter, target
+from baton.base import dims, target
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError
 from baton.cli import console, opening
+from baton.cli.report import timing
+from baton.cli.report.overview import Overview
+from baton.cli.report.quantization import quantize_and_report
+from baton.cli.report.terminal import count, duration
+from baton.cli.zoo import DIRECTIONS, SIDE, StandIn, network, stripes
 from baton.compiler.options import Options
-from baton.dtypes import Array
-from baton.errors import BatonError
-from baton.offload.calibration import calibrate
-from baton.offload.partitioning.driver import partition
-from baton.report import timing
-from baton.report.overview import Overview
-from baton.report.quantization import quantize_and_report
-from baton.report.terminal import count, duration
+from baton.ops import interpreter
 from baton.runtime import CompiledModel
-from baton.zoo.demo import DIRECTIONS, SIDE, StandIn, network, stripes
+from baton.transforms.offload.calibration import calibrate
+from baton.transforms.offload.partitioning.driver import partition
 
 _TOLERANCE = 1e-3
 _SAMPLES, _TESTS = 32, 400

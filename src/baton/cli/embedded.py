@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from baton.cli import console
-from baton.report.terminal import amount, count
+from baton.cli.report.terminal import amount, count
 from baton.runtime.storage import Compiled
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def write_c(module: IRModule, folder: Path, calibration: Any, prefix: str, with_main: bool) -> None:
-    from baton.embedded import generate
+    from baton.export.c import generate
 
     with console.progress_bar() as progress:
         code = generate(module, prefix, calibration=calibration, progress=progress)
@@ -37,7 +37,7 @@ def write_archive(module: IRModule, output: Path, target_name: str, interface: d
 
 
 def write_library(module: IRModule, output: Path, options: Options, linker: list[str], prefix: str) -> None:
-    from baton.embedded import shared
+    from baton.export.shared import library as shared
 
     with console.progress_bar() as progress:
         compiled = shared.write_library(module, output, options.telling(progress), linker, prefix, {})

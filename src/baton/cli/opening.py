@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from baton import dims, files, target
+from baton.base import dims, files, target
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, FormatError, InputError
 from baton.cli import console, paths
 from baton.cli.options import FillMode, Shapes
-from baton.dtypes import Array
-from baton.errors import BatonError, FormatError, InputError
 from baton.runtime import CompiledModel, load_compiled, npz, storage
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, filled, missing_inputs, solve
@@ -23,7 +23,7 @@ from baton.runtime.storage import Compiled
 if TYPE_CHECKING:
     from baton.compiler.options import Options
     from baton.ir import IRModule
-    from baton.offload.calibration import Calibration
+    from baton.transforms.offload.calibration import Calibration
 
 
 class Source(NamedTuple):
@@ -37,7 +37,7 @@ class Source(NamedTuple):
 def compile_module(
     module: IRModule, options: Options, shapes: Shapes | None = None, calibration: Calibration | None = None
 ) -> Compiled:
-    from baton.compiler.compiling import build_model
+    from baton.export.compiling import build_model
 
     with console.progress_bar() as progress:
         return build_model(module, options.telling(progress), shapes, calibration)
@@ -46,7 +46,7 @@ def compile_module(
 def write_module(module: IRModule, path: Path, machine: target.Target, calibration: Calibration | None = None) -> None:
     """Compiled for a .baton name, as text for .relay, and otherwise as JSON."""
     from baton.compiler.options import Options
-    from baton.formats.relay_json import save_json
+    from baton.frontends.relay_json import save_json
 
     if path.suffix.lower() == ".baton":
         storage.write(compile_module(module, Options(machine), calibration=calibration), path)
@@ -59,7 +59,7 @@ def write_module(module: IRModule, path: Path, machine: target.Target, calibrati
 def read_calibration(path: Path | None) -> Calibration | None:
     if path is None:
         return None
-    from baton.offload.calibration import Calibration
+    from baton.transforms.offload.calibration import Calibration
 
     return Calibration.load(path)
 
@@ -92,7 +92,7 @@ def is_compiled(path: Path, params: Path | None, signature: str | None) -> bool:
 def load(
     path: Path, shapes: Shapes, params: Path | None, signature: str | None, examples: Shapes | None = None
 ) -> IRModule:
-    from baton.formats.loading import load_for
+    from baton.frontends.loading import load_for
 
     if paths.is_compiled(path):
         raise FormatError(f"{path} is already compiled; give this command the model that it was made from")
@@ -100,7 +100,7 @@ def load(
 
 
 def sample_files(data: Path) -> list[Path]:
-    from baton.offload.calibration.samples import files_in
+    from baton.transforms.offload.calibration.samples import files_in
 
     return files_in(data) if data.is_dir() else [data]
 

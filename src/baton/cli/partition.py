@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from baton import target
+from baton.base import target
 from baton.cli import console, opening, options, paths
 
 
@@ -23,9 +23,9 @@ def partition(
     signature: options.Signature = None,
 ) -> None:
     """Share a model out among back ends, and show what each takes and why the rest stays on the host."""
-    from baton.offload.partitioning.driver import explain
-    from baton.report.offload_page import write_page
-    from baton.report.overview import Overview
+    from baton.cli.report.offload_page import write_page
+    from baton.cli.report.overview import Overview
+    from baton.transforms.offload.partitioning.driver import explain
 
     shapes = options.parse_shapes(input_shapes)
     with paths.reserving(output, report):

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from baton import files
-from baton.errors import BatonError, FormatError
+from baton.base import files
+from baton.base.errors import BatonError, FormatError
 from baton.runtime import artifact
 
 _NATIVE = (".baton", ".so", ".tar")  # TVM's scripts give the last two to what they compile.

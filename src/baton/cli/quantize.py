@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from baton import target
+from baton.base import target
+from baton.base.errors import UnsupportedError
 from baton.cli import console, opening, options, paths
-from baton.errors import UnsupportedError
-from baton.report.terminal import amount
+from baton.cli.report.terminal import amount
 
 
 def quantize(
@@ -33,9 +33,9 @@ def quantize(
     threads: options.Threads = None,
 ) -> None:
     """Turn a model into int8 as far as its accuracy allows, and show what that cost and gained."""
-    from baton.formats.onnx.export import save_onnx, to_onnx
-    from baton.quantization.layers import prepared
-    from baton.report.quantization import quantize_and_report
+    from baton.cli.report.quantization import quantize_and_report
+    from baton.export.onnx import save_onnx, to_onnx
+    from baton.transforms.quantization.layers import prepared
 
     shapes, machine = options.parse_shapes(input_shapes), target.parse(target_name)
     suffix = output.suffix.lower() if output else ""

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from baton.cli import console, opening, options, paths
-from baton.report.terminal import count, duration, table
+from baton.cli.report.terminal import count, duration, table
 from baton.runtime import npz
 
 
@@ -29,7 +29,7 @@ def tune(
 ) -> None:
     """Search for faster configs of a model's layers, for --tuning-records."""
     from baton.ir.signature import input_specs
-    from baton.tuning import driver
+    from baton.transforms.tuning import driver
 
     shapes = options.parse_shapes(input_shapes)
     with paths.reserving(output):

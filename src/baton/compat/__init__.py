@@ -6,8 +6,8 @@
 import sys
 from pathlib import Path
 
+from baton.base.errors import BatonError
 from baton.compat._aliases import Finder
-from baton.errors import BatonError
 
 __all__ = ["install"]
 

@@ -16,7 +16,7 @@ from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any, ClassVar
 
-from baton.errors import UnsupportedError
+from baton.base.errors import UnsupportedError
 
 _ROOTS = {"tvm": "baton.compat._api", "vta": "baton.vta"}
 _BEHIND = {"tvm.autotvm": "baton.autotvm", "tvm.meta_schedule": "baton.meta_schedule", "tvm.relay": "baton.relay"}

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 
 import pytest
 
+from baton.base.errors import UnsupportedError
 from baton.compat import install
 from baton.compat._aliases import Finder, lacking
 from baton.compat._api.testing import targets
-from baton.errors import UnsupportedError
 from baton.runtime import ndarray
 
 _REFERENCES = "tvm.topi.testing"

@@ -4,25 +4,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from baton import dims, ir
-from baton.autodiff.unwinding import without_references
-from baton.codegen.llvm.assemble import UNOPTIMIZED
-from baton.codegen.llvm.emit import emit
-from baton.compiler import cache, program, shapes
-from baton.compiler.kernel import Kernel, Kernels
+from baton import ir
+from baton.base import dims
+from baton.base.progress import Progress
+from baton.base.target import without_dot_products
+from baton.compiler import shapes
+from baton.compiler.codegen.llvm.assemble import UNOPTIMIZED
+from baton.compiler.codegen.llvm.emit import emit
+from baton.compiler.kernels.product import Product
+from baton.compiler.native import cache, program
+from baton.compiler.native.kernel import Kernel, Kernels
+from baton.compiler.native.schedule import Schedule
 from baton.compiler.options import Options
+from baton.compiler.passes.fuse import is_anchor
+from baton.compiler.passes.inline import inline_functions
+from baton.compiler.passes.settle_shapes import settle_shapes
+from baton.compiler.passes.unwinding import without_references
 from baton.compiler.pipeline import optimize
-from baton.compiler.schedule import Schedule
 from baton.ir import Call, Function, IRModule
 from baton.ir.signature import input_specs, output_specs
-from baton.kernels.product import Product
-from baton.passes.fuse import is_anchor
-from baton.passes.inline import inline_functions
-from baton.passes.settle_shapes import settle_shapes
-from baton.progress import Progress
 from baton.runtime import abi
 from baton.runtime.artifact import Artifact, Step
-from baton.target import without_dot_products
 
 Sources = dict[str, bytes | str]  # What `cache.objects` makes machine code from.
 

@@ -9,22 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, ir
-from baton import target as targets
-from baton.compiler import cache, driver, shapes, subgraphs
-from baton.compiler.assembly import assemble
+from baton import ir
+from baton.base import dims
+from baton.base import target as targets
+from baton.base.dtypes import Array
+from baton.base.errors import OpenSizeError, UnsupportedError
+from baton.base.progress import Progress
+from baton.compiler import driver, shapes
 from baton.compiler.driver import Sources
-from baton.compiler.grouping import tidy
+from baton.compiler.native import cache
 from baton.compiler.options import Options
-from baton.compiler.regions import Regions
-from baton.compiler.staging import stage
-from baton.compiler.statements import Body, Graph
-from baton.dtypes import Array
-from baton.errors import OpenSizeError, UnsupportedError
+from baton.compiler.passes.settle_shapes import depends_on_data
+from baton.compiler.vm import subgraphs
+from baton.compiler.vm.assembly import assemble
+from baton.compiler.vm.grouping import tidy
+from baton.compiler.vm.regions import Regions
+from baton.compiler.vm.staging import stage
+from baton.compiler.vm.statements import Body, Graph
 from baton.ir import Function, IRModule
 from baton.ir.signature import input_specs, output_specs
-from baton.passes.settle_shapes import depends_on_data
-from baton.progress import Progress
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.bytecode import Program
 from baton.runtime.offloaded import Offloaded

@@ -8,13 +8,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from baton.base.progress import Progress, quiet
+from baton.base.target import Target
 from baton.ops.qnn.conversion import Requantization
-from baton.progress import Progress, quiet
-from baton.target import Target
 
 if TYPE_CHECKING:
+    from baton.compiler.kernels.product.choice import Config
     from baton.ir import Call
-    from baton.kernels.product.choice import Config
 
 Chooser = Callable[["Call", "Options"], "Config | None"]  # A tuned config for a product. None passes the question on.
 

@@ -6,30 +6,31 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from baton import dims, files, ir
+from baton import ir
+from baton.base import dims, files
+from baton.base.errors import BatonError
 from baton.compiler.control import Arm, is_control
 from baton.compiler.options import Options
-from baton.errors import BatonError
+from baton.compiler.passes.algorithms import choose_algorithms
+from baton.compiler.passes.chain import chain_groups
+from baton.compiler.passes.channels_last import choose_layouts
+from baton.compiler.passes.common_subexpressions import eliminate_common_subexpressions
+from baton.compiler.passes.expand import expand_composites
+from baton.compiler.passes.fold_padding import fold_float_padding
+from baton.compiler.passes.fold_scales import fold_scales
+from baton.compiler.passes.fuse import fuse
+from baton.compiler.passes.integer_products import recognize_integer_products
+from baton.compiler.passes.lift_attributes import lift_attributes
+from baton.compiler.passes.merge_columns import merge_columns
+from baton.compiler.passes.narrow_weights import narrow_weights, weight_dtypes
+from baton.compiler.passes.recognize import recognize_layers
+from baton.compiler.passes.requantization import settle_requantization
+from baton.compiler.passes.simplify import simplify, simplify_shapes
+from baton.compiler.passes.tabulate import tabulate
+from baton.compiler.passes.widen_halves import widen_halves
+from baton.compiler.passes.zero_points import separate_zero_points
 from baton.ir import Call, Expr, Function
 from baton.ir.signature import output_specs
-from baton.passes.algorithms import choose_algorithms
-from baton.passes.chain import chain_groups
-from baton.passes.channels_last import choose_layouts
-from baton.passes.common_subexpressions import eliminate_common_subexpressions
-from baton.passes.expand import expand_composites
-from baton.passes.fold_padding import fold_float_padding
-from baton.passes.fold_scales import fold_scales
-from baton.passes.fuse import fuse
-from baton.passes.integer_products import recognize_integer_products
-from baton.passes.lift_attributes import lift_attributes
-from baton.passes.merge_columns import merge_columns
-from baton.passes.narrow_weights import narrow_weights, weight_dtypes
-from baton.passes.recognize import recognize_layers
-from baton.passes.requantization import settle_requantization
-from baton.passes.simplify import simplify, simplify_shapes
-from baton.passes.tabulate import tabulate
-from baton.passes.widen_halves import widen_halves
-from baton.passes.zero_points import separate_zero_points
 
 Pass = Callable[[Expr], Expr]
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from baton import dims, dtypes, ir, limits
-from baton.dims import ANY, Dim, Size, Symbol, Unknown
-from baton.errors import OpenSizeError
+from baton import ir
+from baton.base import dims, dtypes, limits
+from baton.base.dims import ANY, Dim, Size, Symbol, Unknown
+from baton.base.errors import OpenSizeError
 from baton.ir import Call, Function, TensorType, TupleType, Type
 from baton.ir.signature import input_specs
 from baton.ops.assumption import conditions_of

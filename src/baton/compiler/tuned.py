@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
-from baton import kernels
+from baton.base.errors import ArgumentError
+from baton.base.files import PathLike
+from baton.base.target import Target
+from baton.compiler import kernels
+from baton.compiler.kernels.product.choice import Config
 from baton.compiler.options import Chooser, Options
-from baton.errors import ArgumentError
-from baton.files import PathLike
-from baton.formats.tuning_records import TuningRecords, choices, target_key
+from baton.compiler.tuning_records import TuningRecords, choices, target_key
 from baton.ir import Call
-from baton.kernels.product.choice import Config
-from baton.target import Target
 
 Tuning = TuningRecords | Mapping[str, Config] | PathLike
 

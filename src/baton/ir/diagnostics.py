@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from baton.errors import BatonError, OpenSizeError, OpError, TypeCheckError
+from baton.base.errors import BatonError, OpenSizeError, OpError, TypeCheckError
 from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op, Var
 from baton.ir.printer import format_attrs
 from baton.ir.text.spelling import scalar

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from baton import dtypes
-from baton.dims import Size, immediate
-from baton.dtypes import Array
-from baton.errors import ArgumentError, BatonError, TypeCheckError
+from baton.base import dtypes
+from baton.base.dims import Size, immediate
+from baton.base.dtypes import Array
+from baton.base.errors import ArgumentError, BatonError, TypeCheckError
 from baton.ir import span as spans
 from baton.ir.node import Node, Program
 from baton.ir.span import Span

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from baton.errors import TypeCheckError
+from baton.base.errors import TypeCheckError
 from baton.ir.expr import Expr, Var, expressions
 from baton.ir.node import DictAttrs
 from baton.ir.span import Span

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from baton.errors import BatonError, LimitError, OpError, TypeCheckError
+from baton.base.errors import BatonError, LimitError, OpError, TypeCheckError
 from baton.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
 from baton.ir.coverage import sketch, unmatched_cases
 from baton.ir.diagnostics import type_error

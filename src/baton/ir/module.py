@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, ItemsView, Iterator, Mapping
 from typing import Any
 
-from baton.errors import ArgumentError, BatonError, UnsupportedError
+from baton.base.errors import ArgumentError, BatonError, UnsupportedError
 from baton.ir.adt import Constructor, TypeData
 from baton.ir.expr import Expr, GlobalVar
 from baton.ir.functional import Function

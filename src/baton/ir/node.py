@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from baton.dims import immediate
+from baton.base.dims import immediate
 
 
 class Node:

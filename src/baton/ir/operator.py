@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
-from baton import dims
-from baton.dims import Dim, Size, Symbol
-from baton.errors import BatonError, OpError, TypeCheckError
+from baton.base import dims
+from baton.base.dims import Dim, Size, Symbol
+from baton.base.errors import BatonError, OpError, TypeCheckError
 from baton.ir.expr import Call, Expr, Op, Tuple
 from baton.ir.node import Node
 from baton.ir.types import TensorType, TupleType, Type, describe

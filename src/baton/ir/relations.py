@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir.node import Node
 from baton.ir.types import Type, _set
 from baton.runtime.registry import global_functions

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir.expr import Call, Expr, Op
 from baton.ir.span import located
 from baton.ir.traversal import post_order

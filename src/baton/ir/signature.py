@@ -1,6 +1,6 @@
 """A function as its caller sees it: named input and output tensors."""
 
-from baton.errors import UnsupportedError
+from baton.base.errors import UnsupportedError
 from baton.ir.functional import Function
 from baton.ir.types import TensorType, TupleType, Type
 from baton.runtime.artifact import TensorSpec

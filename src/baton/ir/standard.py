@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir.infer import infer_types
 from baton.ir.module import IRModule
 from baton.ir.text.parser import parse_module

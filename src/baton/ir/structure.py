@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from baton.dims import Dim
-from baton.errors import StructureError
+from baton.base.dims import Dim
+from baton.base.errors import StructureError
 from baton.ir import adt, expr, types
 from baton.ir.functional import Function, If, Let, RefCreate, RefRead, RefWrite
 from baton.ir.module import IRModule

@@ -3,7 +3,7 @@
 from collections.abc import Container, Generator
 from typing import Any, TypeAlias, TypeVar
 
-from baton.errors import ArgumentError
+from baton.base.errors import ArgumentError
 from baton.ir.adt import Match
 from baton.ir.expr import Call, Expr, Op, Var
 from baton.ir.functional import Function, Let

@@ -10,9 +10,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from baton import dims, dtypes, limits
-from baton.dims import Dim, Shape, Size
-from baton.errors import OpenSizeError, TypeCheckError
+from baton.base import dims, dtypes, limits
+from baton.base.dims import Dim, Shape, Size
+from baton.base.errors import OpenSizeError, TypeCheckError
 from baton.ir.node import Program
 
 

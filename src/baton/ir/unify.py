@@ -3,8 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Callable
 
-from baton import dims
-from baton.errors import OpError
+from baton.base import dims
+from baton.base.errors import OpError
 from baton.ir.types import FuncType, IncompleteType, TensorType, Type, describe
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 
-from baton.dtypes import Array
-from baton.errors import InputError
+from baton.base.dtypes import Array
+from baton.base.errors import InputError
 from baton.ir.expr import Constant, Expr
 from baton.ir.span import SourceName, Span
 from baton.ir.traversal import post_order

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton import ir
-from baton.compiler.lower import lower, structure
+from baton.base.errors import ArgumentError, UnsupportedError
 from baton.compiler.models import plain_graph
+from baton.compiler.native.lower import lower, structure
 from baton.compiler.options import Options
+from baton.compiler.passes.fuse import is_anchor
 from baton.compiler.pipeline import optimize
-from baton.errors import ArgumentError, UnsupportedError
-from baton.formats.loop_json import LoopFunction, LoopModule
 from baton.ir import Call, Function, IRModule
+from baton.meta_schedule.loop_json import LoopFunction, LoopModule
 from baton.ops.matmul import BatchMatmul
-from baton.passes.fuse import is_anchor
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
 from baton.te import targets
-from baton.tuning.confirmation import numbered
+from baton.transforms.tuning.confirmation import numbered
 
 __all__ = ["ExtractedTask", "extract_tasks", "is_spatial"]
 

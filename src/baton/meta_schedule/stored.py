@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from baton.formats import loop_json
 from baton.ir.table import reader, writer
+from baton.meta_schedule import loop_json
 from baton.te import storage
 
 

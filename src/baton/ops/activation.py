@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from baton import dtypes, loops, te
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.base import dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, loops, operator, te
 from baton.ops.base import Gradients, Operator, axis_of, common_dtype, replaced, require_shape, widened
 from baton.ops.binary import LogicalAnd, Where, is_zero, masked
 from baton.ops.elementwise import Unary

@@ -4,11 +4,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Op, TensorType, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Op, TensorType, loops, operator, te
 from baton.ops.base import as_tuple, as_type, type_of
 from baton.ops.binary import Minimum, masked
 from baton.ops.creation import Iota, size_value

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes
-from baton.dims import Size
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import Operator, as_tuple, common_dtype, require_rank, require_shape
 from baton.ops.binary import LogicalAnd, LogicalOr, Maximum, Minimum, Where

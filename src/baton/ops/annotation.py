@@ -5,11 +5,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from baton import loops
-from baton.dims import broadcast_shapes
-from baton.dtypes import Array
-from baton.errors import UnsupportedError
-from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, const, operator
+from baton.base.dims import broadcast_shapes
+from baton.base.dtypes import Array
+from baton.base.errors import UnsupportedError
+from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, Type, const, loops, operator
 from baton.ops.base import Gradients, Operator, fields_of, require_shape
 from baton.ops.binary import NotEqual, masked
 from baton.ops.elementwise import Elementwise

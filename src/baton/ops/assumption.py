@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from baton import dims, ir
-from baton.dims import Condition, Shape
-from baton.errors import OpError
+from baton import ir
+from baton.base import dims
+from baton.base.dims import Condition, Shape
+from baton.base.errors import OpError
 from baton.ir import Call, Expr, Fusion, TensorType, operator
 from baton.ops.base import Gradients, Operator, fields_of
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from baton import dims, dtypes
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.activation import Softmax
 from baton.ops.base import Operator, common_dtype, require_choice

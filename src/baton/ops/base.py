@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Attrs, Expr, Op, TensorType, Tuple, TupleGetItem, TupleType
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Attrs, Expr, Op, TensorType, Tuple, TupleGetItem, TupleType, loops, te
 
 if TYPE_CHECKING:
     from baton.ops.relayout import Relayout

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes, loops
-from baton.dims import Size, broadcast_shapes
-from baton.dtypes import Array
-from baton.errors import InputError
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Size, broadcast_shapes
+from baton.base.dtypes import Array
+from baton.base.errors import InputError
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator
 from baton.ops.base import Gradients, common_dtype
 from baton.ops.elementwise import Binary, Elementwise
 from baton.ops.unary import Log, Trunc, computed_in

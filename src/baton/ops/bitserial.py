@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator, te
 from baton.ops.base import Operator, axis_of, common_dtype, replaced, type_of
 from baton.ops.binary import BitwiseAnd
 from baton.ops.convolution import Conv2D

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from baton import dims
-from baton.dims import Shape, Size
-from baton.errors import OpError
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Operator, as_tuple, inverse, require_choice, require_rank
 from baton.ops.layouts import convert, convert_shape

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from baton import loops
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import InputError
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import InputError
+from baton.ir import loops
 
 
 def _out_of_range(index: object, size: Size) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dtypes import Array
-from baton.errors import InputError, OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.base import dims, dtypes
+from baton.base.dtypes import Array
+from baton.base.errors import InputError, OpError
+from baton.ir import Expr, Fusion, TensorType, loops, operator, te
 from baton.ops.base import Operator, common_dtype, require_rank, require_shape
 from baton.ops.binary import Maximum, Minimum
 from baton.ops.shape import BroadcastTo, reshape

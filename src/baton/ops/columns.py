@@ -5,9 +5,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from baton import dims, dtypes, te
-from baton.dtypes import Array
-from baton.ir import Expr, Fusion, TensorType, TupleType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dtypes import Array
+from baton.ir import Expr, Fusion, TensorType, TupleType, const, operator, te
 from baton.ops.base import Operator, common_dtype, replaced, require_shape, type_of
 from baton.ops.binary import Maximum, Minimum
 from baton.ops.bounds import checked_position

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import InputError, OpError
-from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import InputError, OpError
+from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, loops, operator, te
+from baton.ir.te.autoschedule import with_plain_rows
 from baton.ops.base import NUMBERS, Operator, common_dtype, require_rank, require_shape, type_of, widened
 from baton.ops.binary import LogicalAnd, masked
 from baton.ops.creation import Iota, size_value
@@ -21,7 +22,6 @@ from baton.ops.matmul import exact, matmul
 from baton.ops.ordering import SearchSorted
 from baton.ops.shape import along, reshape, swap_last_axes
 from baton.ops.slicing import slice_axis
-from baton.te.autoschedule import with_plain_rows
 
 _BAD_POINTER = "indptr holds {}, and must rise from 0 to the number of entries"
 _BAD_COLUMN = "the sparse matrix has an entry in column {}, which is out of range"

@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from baton import dims
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.errors import OpError
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.activation import PerChannel
 from baton.ops.base import Gradients, Operator, as_tuple, build, cast_to

@@ -4,11 +4,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Constant, Expr, Fusion, TensorType, Tuple, TupleType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Constant, Expr, Fusion, TensorType, Tuple, TupleType, const, loops, operator, te
 from baton.ops.base import (
     Operator,
     as_tuple,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from baton import dtypes, loops, te
-from baton.dtypes import Array
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.base import dtypes
+from baton.base.dtypes import Array
+from baton.ir import Expr, Fusion, TensorType, loops, operator, te
 from baton.ops.base import Gradients, Operator, common_dtype, require_rank, require_shape
 from baton.ops.binary import Equal, Where
 from baton.ops.creation import Iota

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from baton.errors import OpError
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import Operator
 from baton.ops.relayout import Relayout

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes, loops
-from baton.dims import ANY, Shape, Size, broadcast_shapes
-from baton.dtypes import Array
-from baton.errors import InputError, OpError
-from baton.ir import Constant, Expr, Fusion, TensorType, operator
+from baton.base import dtypes
+from baton.base.dims import ANY, Shape, Size, broadcast_shapes
+from baton.base.dtypes import Array
+from baton.base.errors import InputError, OpError
+from baton.ir import Constant, Expr, Fusion, TensorType, loops, operator
 from baton.ops.base import Operator, as_type, common_dtype, require_rank
 from baton.ops.creation import ShapeOf, Zeros, size_value
 from baton.ops.elementwise import Elementwise

@@ -4,9 +4,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from baton import dtypes
-from baton.dims import ANY, Shape
-from baton.errors import OpError
+from baton.base import dtypes
+from baton.base.dims import ANY, Shape
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import NUMBERS, AnyLayout, Operator, common_dtype, require_rank, require_shape
 from baton.ops.binary import Maximum

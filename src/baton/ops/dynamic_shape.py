@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from baton import dtypes
-from baton.dims import ANY
-from baton.errors import OpError
+from baton.base import dtypes
+from baton.base.dims import ANY
+from baton.base.errors import OpError
 from baton.ir import Constant, Expr, Fusion, TensorType, const, operator
 from baton.ops.base import NUMBERS, common_dtype, require_shape
 from baton.ops.binary import Equal, FloorDivide, LogicalAnd, LogicalOr, Maximum, NotEqual, Where

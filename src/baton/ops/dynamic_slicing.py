@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baton import dims, dtypes
-from baton.dims import ANY
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.dims import ANY
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Operator, as_tuple, axes_of, common_dtype, require_rank
 from baton.ops.binary import Equal, FloorDivide, LogicalAnd, Maximum, Minimum, NotEqual, Where

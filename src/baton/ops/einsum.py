@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from baton import dims
-from baton.dims import Size, broadcast_shapes
-from baton.errors import OpError
+from baton.base import dims
+from baton.base.dims import Size, broadcast_shapes
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, TupleType, operator
 from baton.ops.base import NUMBERS, Operator, common_dtype, fields_of, tensor_types
 from baton.ops.creation import Iota, size_value

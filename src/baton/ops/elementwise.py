@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from baton import dtypes, loops, te
-from baton.dims import Size, broadcast_shapes
-from baton.dtypes import Array
-from baton.ir import Fusion, TensorType
+from baton.base import dtypes
+from baton.base.dims import Size, broadcast_shapes
+from baton.base.dtypes import Array
+from baton.ir import Fusion, TensorType, loops, te
 from baton.ops.base import NUMBERS, Alignment, Operator, common_dtype, read_broadcast
 from baton.ops.relayout import Relayout
 

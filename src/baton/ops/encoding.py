@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes, te
-from baton.dims import ANY, Size
-from baton.dtypes import Array
-from baton.errors import InputError, OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.base import dims, dtypes
+from baton.base.dims import ANY, Size
+from baton.base.dtypes import Array
+from baton.base.errors import InputError, OpError
+from baton.ir import Expr, Fusion, TensorType, operator, te
 from baton.ops.base import NUMBERS, Operator, axis_of, common_dtype, require_rank, require_scalars
 from baton.ops.binary import Equal, Where
 from baton.ops.creation import Iota

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from baton.dtypes import Array
+from baton.base.dtypes import Array
 from baton.ir import Expr, operator
 from baton.ops.unary import Exp, FloatFunction
 

@@ -10,10 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator, te
 from baton.ops.base import Gradients, Operator, common_dtype, require_rank, require_shape
 from baton.ops.indexing import Take
 

@@ -1,7 +1,7 @@
 """The buffer of a network that works on a stream."""
 
-from baton import dims
-from baton.errors import OpError
+from baton.base import dims
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import Operator, axis_of, common_dtype, replaced, require_rank, require_shape
 from baton.ops.shape import reshape

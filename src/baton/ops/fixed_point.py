@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from baton import dims, dtypes
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Operator, as_tuple, axes_of, common_dtype, inverse, require_shape
 from baton.ops.binary import LeftShift, RightShift

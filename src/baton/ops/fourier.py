@@ -2,8 +2,8 @@
 
 import math
 
-from baton import dims, dtypes
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
 from baton.ops.base import Operator, common_dtype, require_rank, require_shape
 from baton.ops.creation import Iota, Zeros, size_value

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from baton import dims, dtypes
-from baton.dims import Size
-from baton.errors import OpError, UnsupportedError
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.errors import OpError, UnsupportedError
 from baton.ir import Expr, const
 from baton.ops.attention import Attention
 from baton.ops.base import as_type, common_dtype, require_rank, require_shape

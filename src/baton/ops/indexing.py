@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size, broadcast_shapes
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, TupleType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size, broadcast_shapes
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, TupleType, const, loops, operator, te
 from baton.ops.base import (
     Gradients,
     Movement,

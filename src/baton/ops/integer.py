@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes, loops, te
-from baton.dims import broadcast_shapes
-from baton.dtypes import Array
-from baton.ir import Fusion, TensorType, operator
+from baton.base import dtypes
+from baton.base.dims import broadcast_shapes
+from baton.base.dtypes import Array
+from baton.ir import Fusion, TensorType, loops, operator, te
 from baton.ops.base import Operator, common_dtype, require_rank
 from baton.ops.elementwise import Elementwise
 from baton.ops.qnn.rounding import RoundToInteger

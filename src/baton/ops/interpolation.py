@@ -1,8 +1,8 @@
 """ONNX's Resize: along any axes, by scales that need not be the ratios of the sizes, and with antialiasing."""
 
-from baton import dims, dtypes
-from baton.dims import Size
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops import resampling
 from baton.ops.base import Operator, as_type, axes_of, cast_to, common_dtype, require_choice, require_shape

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from baton import dims
-from baton.dims import Shape, Size
-from baton.errors import OpError
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Operator, inverse
 from baton.ops.padding import Pad

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-from baton import dims
-from baton.dims import Shape, Size, stretches
-from baton.errors import OpError
+from baton.base import dims
+from baton.base.dims import Shape, Size, stretches
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Alignment, Operator, as_tuple, axes_of, axis_of, common_dtype, replaced
 from baton.ops.creation import Full, Iota

@@ -1,7 +1,7 @@
 """Loss functions."""
 
-from baton import dims, dtypes
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Operator, as_type, common_dtype, require_rank, require_shape
 from baton.ops.binary import NotEqual, Where

@@ -2,8 +2,8 @@
 
 from typing import Any, Self
 
-from baton import dims, dtypes
-from baton.errors import OpError, TypeCheckError
+from baton.base import dims, dtypes
+from baton.base.errors import OpError, TypeCheckError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import NUMBERS, Operator, axes_of, common_dtype, require_rank, require_shape
 from baton.ops.binary import LogicalAnd, Maximum, Minimum, Where

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from baton import dims, dtypes
-from baton.dims import Size, broadcast_shapes
-from baton.dtypes import Array
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.dims import Size, broadcast_shapes
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import NUMBERS, Gradients, Operator, cast_to, common_dtype, require_rank
 from baton.ops.layouts import convert, convert_shape

@@ -4,11 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import ANY, Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, operator
+from baton.base import dims, dtypes
+from baton.base.dims import ANY, Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, loops, operator, te
+from baton.ir.te.ordering import LONGEST_AXIS, ranking, sort_key
 from baton.ops.base import (
     NUMBERS,
     Gradients,
@@ -27,7 +28,6 @@ from baton.ops.relayout import Relayout
 from baton.ops.selection import Compact, count_true, pick
 from baton.ops.shape import reshape
 from baton.ops.slicing import slice_axis
-from baton.te.ordering import LONGEST_AXIS, ranking, sort_key
 
 
 def _sorted_axis(data: TensorType, axis: int) -> int:

@@ -6,10 +6,10 @@ it from start to end. For constant weights the packing is folded away.
 
 import numpy as np
 
-from baton import dims, te
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.ir import Fusion, TensorType, operator
+from baton.base import dims
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.ir import Fusion, TensorType, operator, te
 from baton.ops.base import Operator, type_of
 from baton.ops.indexing import read_padded
 

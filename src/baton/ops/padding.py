@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator, te
 from baton.ops.base import Gradients, Movement, Operator, as_tuple, build, require_choice, require_shape, type_of
 from baton.ops.indexing import Take, read_padded
 

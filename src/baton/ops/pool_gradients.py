@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.ir import Expr, Fusion, Op, TensorType, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.ir import Expr, Fusion, Op, TensorType, loops, operator, te
 from baton.ops.base import Gradients, Operator, common_dtype, inverse, require_shape, type_of, widened
 from baton.ops.binary import masked
 from baton.ops.indexing import Gather, read_padded

@@ -8,17 +8,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, loops, operator, te
+from baton.ir.te.tensor import reduce as reduce_over
 from baton.ops.base import NUMBERS, AnyLayout, Gradients, as_tuple, common_dtype, type_of
 from baton.ops.indexing import read_padded
 from baton.ops.layouts import Layout
 from baton.ops.reduction import Max, Mean, Reduction
 from baton.ops.window import Window, both_sides, spatial_axes
-from baton.te.tensor import reduce as reduce_over
 
 
 class Pooling(AnyLayout):

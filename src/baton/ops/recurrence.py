@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes, loops
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import InputError, OpError
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import InputError, OpError
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator
 from baton.ops.base import Operator, as_type, common_dtype, require_choice, require_rank, require_shape
 from baton.ops.creation import size_value
 from baton.ops.matmul import matmul

@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size, Symbol
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size, Symbol
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, loops, operator, te
+from baton.ir.te.tensor import Reduce, reduce
 from baton.ops.base import (
     NUMBERS,
     Alignment,
@@ -28,7 +29,6 @@ from baton.ops.binary import Equal, count_zeros, masked, zeros_to_ones
 from baton.ops.creation import size_value
 from baton.ops.relayout import Relayout
 from baton.ops.shape import BroadcastTo, reshape
-from baton.te.tensor import Reduce, reduce
 
 
 class Reduction(Operator):

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.errors import InputError, OpError
-from baton.ir import Expr, Fusion, TensorType, Tuple, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import InputError, OpError
+from baton.ir import Expr, Fusion, TensorType, Tuple, const, loops, operator, te
+from baton.ir.te.autoschedule import with_plain_rows
 from baton.ops.base import Operator, as_tuple, as_type, common_dtype, require_choice, require_shape, type_of, widened
 from baton.ops.binary import Equal, LogicalAnd, Maximum, Minimum, Where, masked
 from baton.ops.dynamic import positions, shaped
@@ -22,7 +23,6 @@ from baton.ops.reduction import Max, Sum
 from baton.ops.resampling import clamp, ramp, scalar
 from baton.ops.shape import ExpandDims
 from baton.ops.unary import Abs, Ceil, Floor, Round
-from baton.te.autoschedule import with_plain_rows
 
 _NO_SUCH_IMAGE = "a region of interest is in image {}, which the batch does not have"
 _NEAR = 2.0**-60  # Pixels.

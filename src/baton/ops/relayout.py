@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import TypeVar
 
-from baton.dims import Shape, Size
-from baton.errors import OpError
+from baton.base.dims import Shape, Size
+from baton.base.errors import OpError
 from baton.ops.base import axes_of, axis_of, inverse
 from baton.ops.layouts import Axis, Layout
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, ClassVar
 
-from baton import dims
-from baton.dims import ANY, Shape, Size
-from baton.errors import OpError
+from baton.base import dims
+from baton.base.dims import ANY, Shape, Size
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops import resampling
 from baton.ops.base import AnyLayout, Operator, as_tuple, as_type, require_choice

@@ -4,10 +4,10 @@ import secrets
 
 import numpy as np
 
-from baton import dims, loops, te
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base import dims
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator, te
 from baton.ops.base import Operator, common_dtype, require_choice, require_shape
 from baton.ops.binary import BitwiseXor, RightShift
 from baton.ops.creation import Iota

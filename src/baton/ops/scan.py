@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Shape
-from baton.dtypes import Array
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Shape
+from baton.base.dtypes import Array
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator, te
 from baton.ops.base import Gradients, Operator, axis_of, cast_to, common_dtype, replaced
 from baton.ops.binary import Equal, Where, count_zeros, is_zero, masked, zeros_to_ones
 from baton.ops.relayout import Relayout

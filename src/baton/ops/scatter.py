@@ -5,10 +5,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator, te
+from baton.ir.te.autoschedule import store
 from baton.ops.base import NUMBERS, Gradients, Operator, axis_of, common_dtype, replaced, require_rank, require_shape
 from baton.ops.binary import Equal, Power, count_zeros, masked, zeros_to_ones
 from baton.ops.bounds import checked_position, checked_positions
@@ -17,7 +18,6 @@ from baton.ops.indexing import Gather, GatherND, coordinate_count
 from baton.ops.like import OnesLike, SliceLike, ZerosLike
 from baton.ops.ordering import ArgSort, SearchSorted, Sort
 from baton.ops.shape import reshape
-from baton.te.autoschedule import store
 
 
 class _Update(NamedTuple):

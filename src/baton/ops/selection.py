@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from baton import te
-from baton.dims import ANY
-from baton.dtypes import Array
-from baton.errors import InputError
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base.dims import ANY
+from baton.base.dtypes import Array
+from baton.base.errors import InputError
+from baton.ir import Expr, Fusion, TensorType, const, operator, te
 from baton.ops.base import Operator, common_dtype, require_positions, require_rank, type_of
 from baton.ops.binary import Where
 from baton.ops.dynamic import Dynamic, Measure

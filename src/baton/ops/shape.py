@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from baton import dims, limits, te
-from baton.dims import ANY, Shape, Size, Symbol, stretches
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.base import dims, limits
+from baton.base.dims import ANY, Shape, Size, Symbol, stretches
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, operator, te
 from baton.ops.base import (
     Gradients,
     Movement,

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from baton import dims, limits, loops, te
-from baton.dims import ANY, Shape, Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
+from baton.base import dims, limits
+from baton.base.dims import ANY, Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, loops, operator, te
 from baton.ops.base import (
     Gradients,
     Movement,

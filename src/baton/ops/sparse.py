@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes, loops, te
-from baton.dims import ANY, Shape, Size
-from baton.dtypes import Array
-from baton.errors import InputError, OpError
-from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import ANY, Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import InputError, OpError
+from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, loops, operator, te
 from baton.ops.base import NUMBERS, Operator, as_tuple, common_dtype, require_rank, require_scalars, require_shape
 from baton.ops.binary import Equal, Maximum, Where
 from baton.ops.creation import Zeros

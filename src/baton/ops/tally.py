@@ -7,10 +7,10 @@ and the same values give the same row in whatever order and pieces they arrive.
 
 import numpy as np
 
-from baton import dims, dtypes
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Type, operator
 from baton.ops.base import Operator, axis_of, common_dtype, require_rank, require_shape
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, loops, te
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator, te
 from baton.ops.base import Gradients, Operator, as_tuple, replaced, require_rank, type_of
 from baton.ops.convolution import CONVOLUTIONS, Filtering
 from baton.ops.indexing import Take, read_padded

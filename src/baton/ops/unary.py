@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from baton import dims, dtypes, loops
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, TensorType, const, operator
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, TensorType, const, loops, operator
 from baton.ops.base import Gradients, as_type, build
 from baton.ops.elementwise import Elementwise, Unary
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from baton import dims, dtypes
-from baton.dims import Shape, Size
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops import resampling
 from baton.ops.base import (

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, loops, te
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, operator
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Expr, Fusion, TensorType, loops, operator, te
 from baton.ops.base import Gradients, Operator, common_dtype, require_rank, require_shape, widened
 from baton.ops.convolution import CONVOLUTIONS, Conv2D
 from baton.ops.indexing import read_padded

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims
-from baton.dims import Shape, Size
-from baton.dtypes import Array
-from baton.errors import OpError
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
 from baton.ops.base import as_tuple
 from baton.ops.layouts import Layout
 

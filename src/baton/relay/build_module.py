@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from baton.errors import ArgumentError, UnsupportedError
+from baton.base.errors import ArgumentError, UnsupportedError
 from baton.ir import Function, IRModule
 from baton.relay import transform
 from baton.relay.backend import options

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from baton import ir
-from baton.errors import TypeCheckError
+from baton.base.errors import TypeCheckError
 from baton.ir import (
     Call,
     Constant,

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from baton import ir
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir import Expr
 
 __all__ = ["ExprFunctor", "ExprMutator", "ExprVisitor"]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from numpy.typing import ArrayLike
 
-from baton.files import PathLike
-from baton.formats import parameters
+from baton.base.files import PathLike
+from baton.frontends import parameters
 from baton.runtime.ndarray import NDArray
 
 __all__ = ["load_param_dict", "load_param_dict_from_file", "save_param_dict", "save_param_dict_to_file"]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from baton.dims import Size
-from baton.errors import BatonError
+from baton.base.dims import Size
+from baton.base.errors import BatonError
 from baton.ir import Constructor, GlobalTypeVar, GlobalVar, IRModule
 from baton.relay.tensor_arrays import StaticTensorArrayOps, TensorArrayOps
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir import Expr, If, Let, Type, Var
 
 __all__ = ["ScopeBuilder"]

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from baton import ir
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir import Expr, IRModule
 from baton.relay.backend.binding import bind_params_by_name
 from baton.relay.backend.pipeline_config import PipelineConfig
 
 if TYPE_CHECKING:
-    from baton.offload.pipelines.cutting import Piece
+    from baton.transforms.offload.pipelines.cutting import Piece
 
 __all__ = ["graph_split"]
 
@@ -47,7 +47,7 @@ def graph_split(
     Each use of a tensor from an earlier stage is an input named `data_n_<k>`, numbered across all stages. A stage
     returns the tensors that later ones use, in order of first use, and the last stage returns the program's result.
     """
-    from baton.offload.pipelines.driver import split_after, split_evenly
+    from baton.transforms.offload.pipelines.driver import split_after, split_evenly
 
     module = expr.clone() if isinstance(expr, IRModule) else IRModule.from_expr(expr)
     if params:

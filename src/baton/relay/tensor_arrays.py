@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from baton import ir
-from baton.dims import ANY, Dim, Size
-from baton.errors import BatonError
+from baton.base.dims import ANY, Dim, Size
+from baton.base.errors import BatonError
 from baton.ir import Constructor, Expr, Function, GlobalVar, IRModule, TensorType, Type, Var
 from baton.relay import op
 

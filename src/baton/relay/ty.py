@@ -1,6 +1,6 @@
 """Types."""
 
-from baton import dims
+from baton.base import dims
 from baton.ir import (
     FuncType,
     GlobalTypeVar,

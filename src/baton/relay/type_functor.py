@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from baton import ir
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 
 __all__ = ["TypeFunctor", "TypeMutator", "TypeVisitor"]
 

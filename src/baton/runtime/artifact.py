@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from baton import dims, files
-from baton.dims import Condition, Shape, Size, Symbol
-from baton.dtypes import Array
+from baton.base import dims, files
+from baton.base.dims import Condition, Shape, Size, Symbol
+from baton.base.dtypes import Array
+from baton.base.target import Target
 from baton.runtime.container import MAGIC
 from baton.runtime.origin import Origin
-from baton.target import Target
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import BatonError, UnsupportedError
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, UnsupportedError
+from baton.base.target import Target
 from baton.runtime.artifact import TensorSpec
-from baton.target import Target
 
 ENTRY_POINTS = "baton.backends"
 

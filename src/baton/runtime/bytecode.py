@@ -28,17 +28,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import dims
-from baton.dims import Size
-from baton.dtypes import Array
-from baton.errors import InputError
+from baton.base import dims
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import InputError
+from baton.base.target import Target
 from baton.runtime import memory
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.offloaded import Offloaded
 from baton.runtime.origin import Origin
 from baton.runtime.region import Deferred
 from baton.runtime.values import Layout
-from baton.target import Target
 
 
 class Instruction(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 
 import xxhash
 
-from baton import files
-from baton._version import __version__
-from baton.dtypes import Array
-from baton.errors import FormatError
+from baton.base import files
+from baton.base.dtypes import Array
+from baton.base.errors import FormatError
+from baton.base.version import __version__
 from baton.runtime import memory
 
 MAGIC = b"\x89BATON\r\n"

@@ -12,9 +12,9 @@ from pkgutil import resolve_name
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import dims
-from baton.dtypes import Array
-from baton.errors import BatonError
+from baton.base import dims
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError
 from baton.runtime.inputs import as_array, gather, solve
 from baton.runtime.storage import Compiled
 
@@ -22,7 +22,7 @@ Run = Callable[[Mapping[str, ArrayLike]], dict[str, Array]]
 _Shapes = tuple[tuple[str, dims.Shape], ...]
 _Values = tuple[tuple[str, np.dtype, tuple[int, ...], bytes], ...]
 
-_COMPILER = "baton.compiler.defaults:compile_replacing"  # Imported when a default is first replaced.
+_COMPILER = "baton.export.defaults:compile_replacing"  # Imported when a default is first replaced.
 _MAX_VARIANTS = 16
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes
-from baton.dtypes import Array
+from baton.base import dtypes
+from baton.base.dtypes import Array
 
 _UINT, _BFLOAT = 1, 4
 _HOST_DEVICES = (1, 3, 11)  # The CPU, and its memory as CUDA and ROCm pin it.

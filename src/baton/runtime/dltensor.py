@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes
-from baton.dtypes import Array
-from baton.errors import FormatError, UnsupportedError
+from baton.base import dtypes
+from baton.base.dtypes import Array
+from baton.base.errors import FormatError, UnsupportedError
 
 _MAGIC = 0xDD5E40F096B4A13F
 _HEADER = "<QQiiiBBH"  # Magic, reserved, device kind and number, rank, and the element's code, bits and lanes.

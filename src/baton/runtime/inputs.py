@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import dims, dtypes
-from baton.dims import Symbol
-from baton.dtypes import Array
-from baton.errors import BatonError, InputError
+from baton.base import dims, dtypes
+from baton.base.dims import Symbol
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, InputError
 from baton.runtime import dlpack
 from baton.runtime.artifact import TensorSpec
 

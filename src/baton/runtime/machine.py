@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from baton import target
-from baton.dtypes import Array
-from baton.errors import BatonError, InputError
+from baton.base import target
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, InputError
 from baton.runtime.artifact import Artifact
 from baton.runtime.bytecode import Program, Routine
 from baton.runtime.native import Bound

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from baton.dtypes import Array
-from baton.errors import BatonError
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError
 
 _HUGE_PAGE = 2 << 20
 

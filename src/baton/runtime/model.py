@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import dims, files, target
-from baton.dtypes import Array
-from baton.errors import BatonError, InputError
+from baton.base import dims, files, target
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, InputError
 from baton.runtime import machine, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.bytecode import Program
@@ -27,7 +27,7 @@ from baton.runtime.region import Region, profile
 from baton.runtime.storage import Compiled
 
 _MAX_THREADS = 1024
-_REFITTER = "baton.compiler.compiling:build_origin"  # Imported only for shapes that need it.
+_REFITTER = "baton.export.compiling:build_origin"  # Imported only for shapes that need it.
 
 
 class CompiledModel:

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import llvmlite.binding as llvm
 
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 
 
 class Bound:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from baton import dtypes
-from baton.dtypes import Array
-from baton.errors import ArgumentError, InputError, UnsupportedError
+from baton.base import dtypes
+from baton.base.dtypes import Array
+from baton.base.errors import ArgumentError, InputError, UnsupportedError
 from baton.runtime import dlpack
 from baton.runtime.inputs import without_overflow
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from baton import files
-from baton.dtypes import Array
-from baton.errors import FormatError
+from baton.base import files
+from baton.base.dtypes import Array
+from baton.base.errors import FormatError
 
 
 def read(path: files.PathLike) -> dict[str, Array]:

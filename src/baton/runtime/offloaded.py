@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes
-from baton.dims import Size, Symbol
-from baton.dtypes import Array
-from baton.errors import BackendError, BatonError
+from baton.base import dims, dtypes
+from baton.base.dims import Size, Symbol
+from baton.base.dtypes import Array
+from baton.base.errors import BackendError, BatonError
 from baton.runtime import artifact
 from baton.runtime.artifact import Requirement, Step, TensorSpec
 from baton.runtime.backends import Backend, LoadContext, Runner, find_backend

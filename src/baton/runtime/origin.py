@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes
-from baton.dtypes import Array
-from baton.errors import BatonError, InputError
+from baton.base import dtypes
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, InputError
 
 Run = Callable[[Sequence[Array]], list[Array]]
 Shapes = tuple[tuple[int, ...], ...]

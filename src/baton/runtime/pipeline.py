@@ -13,8 +13,8 @@ from queue import Empty, SimpleQueue
 
 from numpy.typing import ArrayLike
 
-from baton.dtypes import Array
-from baton.errors import BatonError, InputError
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, InputError
 from baton.runtime import pool
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import gather

@@ -9,7 +9,7 @@ from pathlib import Path
 from string import Template
 from weakref import WeakValueDictionary
 
-from baton import target
+from baton.base import target
 from baton.runtime import memory, native
 from baton.runtime.abi import Context
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes
-from baton.dims import Symbol
-from baton.dtypes import Array
-from baton.errors import BatonError, InputError
+from baton.base import dims, dtypes
+from baton.base.dims import Symbol
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, InputError
 from baton.runtime import abi, memory, native, signals
 from baton.runtime.abi import Context
 from baton.runtime.artifact import Artifact, Requirement, TensorSpec

@@ -8,8 +8,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from baton import dtypes, files
-from baton.dtypes import Array
+from baton.base import dtypes, files
+from baton.base.dtypes import Array
+from baton.base.target import Target
 from baton.runtime import abi, artifact, container, offloaded, origin
 from baton.runtime.artifact import Artifact, describe_tensors, read_tensors
 from baton.runtime.bytecode import Instruction, Program, Routine
@@ -17,12 +18,11 @@ from baton.runtime.container import Contents
 from baton.runtime.offloaded import Offloaded
 from baton.runtime.region import Deferred, Shapes
 from baton.runtime.values import Layout
-from baton.target import Target
 
 Compiled = Artifact | Program
 
 # The one thing that a program may need from the compiler. It is imported when a deferred region first runs.
-_DEFERRED_BUILDER = "baton.compiler.regions:build_stored"
+_DEFERRED_BUILDER = "baton.compiler.vm.regions:build_stored"
 
 
 def write(compiled: Compiled, path: files.PathLike) -> None:

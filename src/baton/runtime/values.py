@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from baton import dtypes
-from baton.errors import InputError
+from baton.base import dtypes
+from baton.base.errors import InputError
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import gather
 from baton.runtime.ndarray import NDArray

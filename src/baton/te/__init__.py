@@ -6,13 +6,9 @@ The formulas themselves are those of `baton.ir.te`. Here they get a `schedule` o
 `statements`, `native` into loops, and `building` into a function.
 """
 
-from baton.te import tir
-from baton.te.building import build, register_target, vector_lanes
-from baton.te.computing import comm_reducer, compute, size_var, tag_scope, var
-from baton.te.extern import extern
-from baton.te.filling import ExternOp
-from baton.te.formulas import ComputeOp, PlaceholderOp, placeholder
-from baton.te.functions import (
+from baton.ir.te.filling import ExternOp
+from baton.ir.te.formulas import ComputeOp, PlaceholderOp, placeholder
+from baton.ir.te.functions import (
     abs,
     acos,
     acosh,
@@ -59,14 +55,18 @@ from baton.te.functions import (
     truncdiv,
     truncmod,
 )
+from baton.ir.te.reducers import max, min, sum
+from baton.ir.te.tensor import Tensor, TensorSlice
+from baton.ir.te.variables import const, max_value, min_value, reduce_axis, thread_axis
+from baton.te import tir
+from baton.te.building import build, register_target, vector_lanes
+from baton.te.computing import comm_reducer, compute, size_var, tag_scope, var
+from baton.te.extern import extern
 from baton.te.intrinsic import TensorComputeOp, decl_tensor_intrin
 from baton.te.lowering import lower
 from baton.te.recurrence import ScanOp, scan
-from baton.te.reducers import max, min, sum
 from baton.te.schedule import Schedule, create_schedule
 from baton.te.stage import Stage
-from baton.te.tensor import Tensor, TensorSlice
-from baton.te.variables import const, max_value, min_value, reduce_axis, thread_axis
 
 __all__ = [
     "ComputeOp",

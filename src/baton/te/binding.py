@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from baton import dims
-from baton.dims import Dim, Size, Symbol
-from baton.errors import ScheduleError
-from baton.loops import Expr
-from baton.te import rewriting
+from baton.base import dims
+from baton.base.dims import Dim, Size, Symbol
+from baton.base.errors import ScheduleError
+from baton.ir.loops import Expr
+from baton.ir.te import rewriting
+from baton.ir.te.tensor import Call, Tensor
 from baton.te.buffers import Buffer, Pointer, row_major
 from baton.te.statements import Allocate, BufferStore, For, Stmt
-from baton.te.tensor import Call, Tensor
 
 
 class Binding:

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from baton import dims
-from baton.dims import Atom, Dim, Extreme, FloorDiv, Size, Symbol
-from baton.loops import Expr
+from baton.base import dims
+from baton.base.dims import Atom, Dim, Extreme, FloorDiv, Size, Symbol
+from baton.ir.loops import Expr
 
 
 class Span(NamedTuple):

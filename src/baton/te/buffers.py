@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from baton import dims, dtypes, loops
-from baton.dims import Dim, Shape, Size, Symbol
-from baton.errors import ArgumentError
-from baton.loops import Expr
-from baton.te.formulas import checked_shape
-from baton.te.tensor import Call, Tensor
-from baton.te.variables import as_index, as_shape, as_size, as_value
+from baton.base import dims, dtypes
+from baton.base.dims import Dim, Shape, Size, Symbol
+from baton.base.errors import ArgumentError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.te.formulas import checked_shape
+from baton.ir.te.tensor import Call, Tensor
+from baton.ir.te.variables import as_index, as_shape, as_size, as_value
 
 _ACCESS = {"r": 1, "w": 2}
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from baton import dtypes
-from baton.codegen.llvm.assemble import assembly
-from baton.compiler.procedure import Procedure
-from baton.errors import ArgumentError, BatonError, UnsupportedError
-from baton.files import PathLike
+from baton.base import dtypes
+from baton.base.errors import ArgumentError, BatonError, UnsupportedError
+from baton.base.files import PathLike
+from baton.compiler.codegen.llvm.assemble import assembly
 from baton.runtime.container import interpreting
 from baton.te import kernel_files, targets
 from baton.te.lowering import LoweredModule, lower
 from baton.te.module import Module
+from baton.te.procedure import Procedure
 from baton.te.statements import PrimFunc
 
 Builder = Callable[[PrimFunc, targets.Target], Any]

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from baton import dtypes
-from baton.dims import Size
-from baton.errors import ArgumentError, BatonError
-from baton.loops.expr import traced
-from baton.te.formulas import ComputeOp, checked_shape, placeholder
-from baton.te.reducers import Reducer
-from baton.te.tensor import Operation, Read, Tensor
-from baton.te.variables import IterVar, Var, as_value
+from baton.base import dtypes
+from baton.base.dims import Size
+from baton.base.errors import ArgumentError, BatonError
+from baton.ir.loops.expr import traced
+from baton.ir.te.formulas import ComputeOp, checked_shape, placeholder
+from baton.ir.te.reducers import Reducer
+from baton.ir.te.tensor import Operation, Read, Tensor
+from baton.ir.te.variables import IterVar, Var, as_value
 
 _tag: ContextVar[str | None] = ContextVar("tag", default=None)
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, loops
-from baton.dims import Size, Symbol
-from baton.errors import ScheduleError
-from baton.loops import Expr
-from baton.te import rewriting
+from baton.base import dims
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ScheduleError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.te import rewriting
 
 _LOGIC: dict[str, Callable[..., Any]] = {
     "and": np.bitwise_and,

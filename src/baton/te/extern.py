@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from baton.errors import ArgumentError
-from baton.loops.expr import traced
+from baton.base.errors import ArgumentError
+from baton.ir.loops.expr import traced
+from baton.ir.te.filling import ExternOp
+from baton.ir.te.tensor import Tensor
 from baton.te.buffers import Buffer, decl_buffer
 from baton.te.computing import scoped_tag
-from baton.te.filling import ExternOp
 from baton.te.statements import as_statement
-from baton.te.tensor import Tensor
 
 
 def extern(

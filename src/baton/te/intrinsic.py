@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from baton import dims
-from baton.dims import Size, Symbol
-from baton.errors import ArgumentError
-from baton.loops import Expr
-from baton.loops.expr import traced
-from baton.te import rewriting
+from baton.base import dims
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ArgumentError
+from baton.ir.loops import Expr
+from baton.ir.loops.expr import traced
+from baton.ir.te import rewriting
+from baton.ir.te.formulas import ComputeOp, PlaceholderOp
+from baton.ir.te.tensor import Read, Reduce, Tensor, TensorSlice
+from baton.ir.te.variables import IterVar, as_size
 from baton.te.buffers import Buffer, decl_buffer
 from baton.te.computing import Definition
-from baton.te.formulas import ComputeOp, PlaceholderOp
 from baton.te.statements import Stmt, as_statement
-from baton.te.tensor import Read, Reduce, Tensor, TensorSlice
-from baton.te.variables import IterVar, as_size
 
 
 @dataclass(frozen=True, eq=False)

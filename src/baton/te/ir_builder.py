@@ -7,15 +7,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from baton import dims, dtypes, loops
-from baton.dims import Size, Symbol
-from baton.errors import ArgumentError, ScheduleError
-from baton.loops import Expr
+from baton.base import dims, dtypes
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ArgumentError, ScheduleError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.te.formulas import checked_shape
+from baton.ir.te.variables import IterVar, as_index, as_value
 from baton.te import statements
 from baton.te.buffers import Buffer, allocation
-from baton.te.formulas import checked_shape
 from baton.te.statements import ForKind, Stmt, as_statement, sequence
-from baton.te.variables import IterVar, as_index, as_value
 
 _KINDS = {"serial": ForKind.SERIAL, "parallel": ForKind.PARALLEL, "vectorize": ForKind.VECTORIZED}
 _KINDS |= {"unroll": ForKind.UNROLLED}

@@ -5,13 +5,13 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsBytes
 
-from baton import files
-from baton.errors import UnsupportedError
+from baton.base import files
+from baton.base.errors import UnsupportedError
+from baton.ir.te.tensor import Tensor
 from baton.te import storage
 from baton.te.lowering import lower
 from baton.te.schedule import Schedule
 from baton.te.statements import PrimFunc
-from baton.te.tensor import Tensor
 
 _FORMAT, _VERSION = "baton.kernel", 1
 

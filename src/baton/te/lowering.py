@@ -10,17 +10,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from baton import dims, loops
-from baton.dims import Size, Symbol
-from baton.errors import ArgumentError, ScheduleError
-from baton.loops import Expr
-from baton.te import bounds, rewriting
+from baton.base import dims
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ArgumentError, ScheduleError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.te import rewriting
+from baton.ir.te.filling import ExternOp
+from baton.ir.te.formulas import PlaceholderOp
+from baton.ir.te.tensor import Read, Reduce, Tensor
+from baton.ir.te.variables import IterVar, Var
+from baton.te import bounds
 from baton.te.binding import Binding
 from baton.te.bounds import Span
 from baton.te.buffers import Buffer, allocation, row_major
 from baton.te.computing import Scalar
-from baton.te.filling import ExternOp
-from baton.te.formulas import PlaceholderOp
 from baton.te.nest import Loop, Nest, counters
 from baton.te.placement import Placement
 from baton.te.recurrence import ScanOp
@@ -28,9 +32,7 @@ from baton.te.safety import check_symbols, covers
 from baton.te.schedule import Schedule
 from baton.te.stage import Stage
 from baton.te.statements import Allocate, BufferStore, Builtin, LetStmt, PrimFunc, Stmt, sequence
-from baton.te.tensor import Read, Reduce, Tensor
 from baton.te.tensorize import tensorized
-from baton.te.variables import IterVar, Var
 
 
 class LoweredModule(dict[str, PrimFunc]):

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from baton.errors import BatonError, UnsupportedError
-from baton.files import PathLike, writing
+from baton.base.errors import BatonError, UnsupportedError
+from baton.base.files import PathLike, writing
 from baton.runtime.ndarray import Device
 
 

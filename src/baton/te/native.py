@@ -6,17 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from baton import dims, dtypes, loops
-from baton.dims import Size, Symbol
-from baton.errors import ScheduleError, UnsupportedError
-from baton.loops import Expr
-from baton.te import bounds, rewriting, statements
+from baton.base import dims, dtypes
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ScheduleError, UnsupportedError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.te import rewriting
+from baton.ir.te.kernel import Kernel, Memory
+from baton.ir.te.tensor import Call, Tensor
+from baton.ir.te.variables import VSCALE
+from baton.te import bounds, statements
 from baton.te.buffers import Buffer, Pointer, Text
-from baton.te.kernel import Kernel, Memory
 from baton.te.safety import check_accesses
 from baton.te.statements import For, ForKind, IfThenElse, Stmt
-from baton.te.tensor import Call, Tensor
-from baton.te.variables import VSCALE
 
 _STACK_BYTES = 16 << 10  # LLVM keeps a small array on the stack in registers, if all its indices are constants.
 _MOST_UNROLLED = 1024

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from baton import dims, loops
-from baton.dims import Size, Symbol
-from baton.errors import ScheduleError
-from baton.loops import Expr
-from baton.te import bounds, rewriting
+from baton.base import dims
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ScheduleError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.te import rewriting
+from baton.ir.te.variables import IterVar, Range, as_shape
+from baton.te import bounds
 from baton.te.bounds import Span
 from baton.te.stage import IterVarAttr, Stage
 from baton.te.statements import AttrStmt, For, ForKind, IfThenElse, Stmt
-from baton.te.variables import IterVar, Range, as_shape
 
 _KINDS = {
     IterVar.Parallelized: ForKind.PARALLEL,

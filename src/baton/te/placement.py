@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from baton import dims
-from baton.dims import Size, Symbol
-from baton.errors import ScheduleError
-from baton.loops import Expr
-from baton.te import rewriting
-from baton.te.formulas import ComputeOp, PlaceholderOp
+from baton.base import dims
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ScheduleError
+from baton.ir.loops import Expr
+from baton.ir.te import rewriting
+from baton.ir.te.formulas import ComputeOp, PlaceholderOp
+from baton.ir.te.tensor import Tensor
+from baton.ir.te.variables import IterVar
 from baton.te.recurrence import ScanOp
 from baton.te.schedule import Schedule
 from baton.te.stage import Stage
-from baton.te.tensor import Tensor
-from baton.te.variables import IterVar
 
 Site = tuple[Stage, IterVar]  # A loop, and the stage that it belongs to.
 

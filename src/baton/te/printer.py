@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from baton import dims, loops
-from baton.loops import Expr
-from baton.loops.text import spell
-from baton.te import rewriting, statements
+from baton.base import dims
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.loops.text import spell
+from baton.ir.te import rewriting
+from baton.te import statements
 from baton.te.buffers import Buffer
 from baton.te.statements import ForKind, PrimFunc, Stmt
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from baton import dims
-from baton.errors import ArgumentError
+from baton.base import dims
+from baton.base.errors import ArgumentError
+from baton.ir.te.formulas import ComputeOp, PlaceholderOp
+from baton.ir.te.tensor import Operation, Tensor
+from baton.ir.te.variables import IterVar
 from baton.te.computing import scoped_tag
-from baton.te.formulas import ComputeOp, PlaceholderOp
-from baton.te.tensor import Operation, Tensor
-from baton.te.variables import IterVar
 
 
 class ScanOp(Operation):

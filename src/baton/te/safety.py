@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
-from baton import dims, loops
-from baton.dims import Size, Symbol
-from baton.errors import ScheduleError
-from baton.loops import Expr
-from baton.loops.text import spell
-from baton.te import bounds, rewriting, statements
+from baton.base import dims
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ScheduleError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.loops.text import spell
+from baton.ir.te import rewriting
+from baton.ir.te.tensor import Read
+from baton.ir.te.variables import VSCALE, IterVar
+from baton.te import bounds, statements
 from baton.te.buffers import Buffer
 from baton.te.statements import Allocate, For, PrimFunc, Stmt
-from baton.te.tensor import Read
-from baton.te.variables import VSCALE, IterVar
 
 
 def check_symbols(function: PrimFunc) -> None:

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from baton import loops
-from baton.dims import Size, Symbol
-from baton.errors import ScheduleError
-from baton.loops import Expr
-from baton.te import rewriting
-from baton.te.formulas import ComputeOp
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ScheduleError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.te import rewriting
+from baton.ir.te.formulas import ComputeOp
+from baton.ir.te.tensor import Operation, Reduce, Tensor
+from baton.ir.te.variables import IterVar
 from baton.te.stage import Fuse, Split, Stage
-from baton.te.tensor import Operation, Reduce, Tensor
-from baton.te.variables import IterVar
 
 
 def _operation(thing: Any) -> Operation:

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from baton import dims
-from baton.dims import Size
-from baton.errors import ScheduleError
+from baton.base import dims
+from baton.base.dims import Size
+from baton.base.errors import ScheduleError
+from baton.ir.te.formulas import ComputeOp
+from baton.ir.te.tensor import Operation
+from baton.ir.te.variables import IterVar, as_size
 from baton.te.buffers import Text
-from baton.te.formulas import ComputeOp
 from baton.te.intrinsic import TensorComputeOp, TensorIntrin
-from baton.te.tensor import Operation
-from baton.te.variables import IterVar, as_size
 
 _KINDS = {IterVar.Unrolled: "unrolled", IterVar.Vectorized: "vectorized", IterVar.Parallelized: "parallel"}
 _KINDS |= {IterVar.Tensorized: "tensorized", IterVar.ThreadIndex: "bound to a thread"}

@@ -10,14 +10,14 @@ from dataclasses import dataclass, fields
 from enum import IntEnum
 from typing import Any
 
-from baton import loops
-from baton.dims import Condition, Size, Symbol
-from baton.errors import ArgumentError
-from baton.loops import Expr
+from baton.base.dims import Condition, Size, Symbol
+from baton.base.errors import ArgumentError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.te.rewriting import post_order
+from baton.ir.te.tensor import Tensor
+from baton.ir.te.variables import IterVar
 from baton.te.buffers import Buffer
-from baton.te.rewriting import post_order
-from baton.te.tensor import Tensor
-from baton.te.variables import IterVar
 
 
 class ForKind(IntEnum):

@@ -9,17 +9,18 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from baton import dims, dtypes, loops
-from baton.errors import BatonError, FormatError, UnsupportedError
+from baton.base import dims, dtypes
+from baton.base.errors import BatonError, FormatError, UnsupportedError
+from baton.ir import loops
+from baton.ir.te.formulas import ComputeOp, PlaceholderOp, placeholder
+from baton.ir.te.reducers import CommReducer
+from baton.ir.te.tensor import Operation, Read, Reduce, Tensor
+from baton.ir.te.variables import IterVar, Var
 from baton.te.buffers import Text
 from baton.te.computing import untagged
-from baton.te.formulas import ComputeOp, PlaceholderOp, placeholder
 from baton.te.recurrence import ScanOp, scan
-from baton.te.reducers import CommReducer
 from baton.te.schedule import Schedule, in_order
 from baton.te.stage import Fuse, IterVarAttr, Singleton, Split, Stage
-from baton.te.tensor import Operation, Read, Reduce, Tensor
-from baton.te.variables import IterVar, Var
 
 _FORMAT, _VERSION = "baton.te", 1
 STORED = (Tensor, Operation, Schedule)

@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from baton import target as machines
-from baton.errors import ArgumentError, BatonError, UnsupportedError
+from baton.base import target as machines
+from baton.base.errors import ArgumentError, BatonError, UnsupportedError
 
 _DECISIVE = ("mtriple", "mcpu", "mattr")  # The other options chose among TVM's schedules and libraries.
 _OLDER = {"target": "mtriple"}

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from baton import dims
-from baton.dims import Size, Symbol
-from baton.errors import ScheduleError
-from baton.loops import Expr
-from baton.te import bounds, rewriting
+from baton.base import dims
+from baton.base.dims import Size, Symbol
+from baton.base.errors import ScheduleError
+from baton.ir.loops import Expr
+from baton.ir.te import rewriting
+from baton.ir.te.reducers import CommReducer
+from baton.ir.te.tensor import Read, Reduce
+from baton.te import bounds
 from baton.te.binding import Binding
 from baton.te.nest import Nest, counters
-from baton.te.reducers import CommReducer
 from baton.te.statements import Stmt, sequence
-from baton.te.tensor import Read, Reduce
 
 
 def tensorized(nest: Nest, depth: int, places: Sequence[Read], body: Sequence[Expr]) -> tuple[Stmt | None, Stmt]:

@@ -1,12 +1,9 @@
 """The expressions of formulas, and the statements that a schedule is lowered to. The names in `__all__` are public."""
 
-from baton.dims import Dim, IntImm, coefficient
-from baton.dims import substitute as substitute_sizes
-from baton.loops import Apply, Branch, Checked, Const, Expr, Index, NonNegative
-from baton.te import ir_builder
-from baton.te.buffers import Buffer, Pointer, call_extern, call_packed, decl_buffer
-from baton.te.evaluation import evaluate, variables
-from baton.te.functions import (
+from baton.base.dims import Dim, IntImm, coefficient
+from baton.base.dims import substitute as substitute_sizes
+from baton.ir.loops import Apply, Branch, Checked, Const, Expr, Index, NonNegative
+from baton.ir.te.functions import (
     Cast,
     Select,
     abs,
@@ -58,7 +55,14 @@ from baton.te.functions import (
     truncdiv,
     truncmod,
 )
-from baton.te.reducers import comm_reducer, max, min, sum
+from baton.ir.te.reducers import max, min, sum
+from baton.ir.te.tensor import Call, Reduce
+from baton.ir.te.tensor import Read as BufferLoad
+from baton.ir.te.variables import FloatImm, IterVar, Var, const, max_value, min_value, vscale
+from baton.te import ir_builder
+from baton.te.buffers import Buffer, Pointer, call_extern, call_packed, decl_buffer
+from baton.te.computing import comm_reducer
+from baton.te.evaluation import evaluate, variables
 from baton.te.statements import (
     Allocate,
     AttrStmt,
@@ -75,9 +79,6 @@ from baton.te.statements import (
     While,
     post_order_visit,
 )
-from baton.te.tensor import Call, Reduce
-from baton.te.tensor import Read as BufferLoad
-from baton.te.variables import FloatImm, IterVar, Var, const, max_value, min_value, vscale
 
 PrimExpr = Dim | int | float | Expr
 

@@ -8,17 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 import baton.ops  # noqa: F401  Registers the operators.
-from baton import dtypes, ir, loops, te
-from baton.dims import Size
-from baton.errors import ArgumentError, UnsupportedError
-from baton.loops import Expr
+from baton import ir, te
+from baton.base import dtypes
+from baton.base.dims import Size
+from baton.base.errors import ArgumentError, UnsupportedError
+from baton.ir import loops
+from baton.ir.loops import Expr
+from baton.ir.te import rewriting
+from baton.ir.te.formulas import ComputeOp
+from baton.ir.te.tensor import Extern, Read, Reduce, Tensor
+from baton.ir.te.variables import as_value
 from baton.ops.base import Operator, type_of
-from baton.te import rewriting
 from baton.te.computing import scoped_tag, untagged
-from baton.te.formulas import ComputeOp
 from baton.te.schedule import in_order
-from baton.te.tensor import Extern, Read, Reduce, Tensor
-from baton.te.variables import as_value
 from baton.topi import tag
 from baton.topi.utils import const_matrix
 

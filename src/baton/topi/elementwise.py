@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from baton import dtypes, loops, te
-from baton.loops.expr import promoted, traced
-from baton.te.tensor import Tensor
-from baton.te.variables import as_value
+from baton import te
+from baton.base import dtypes
+from baton.ir import loops
+from baton.ir.loops.expr import promoted, traced
+from baton.ir.te.tensor import Tensor
+from baton.ir.te.variables import as_value
 from baton.topi import tag
 from baton.topi.derive import derive, scalar
 

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from baton import dims
-from baton.te import rewriting
-from baton.te.formulas import ComputeOp
+from baton.base import dims
+from baton.ir.te import rewriting
+from baton.ir.te.formulas import ComputeOp
+from baton.ir.te.tensor import Operation, Reduce, Tensor
+from baton.ir.te.variables import IterVar
 from baton.te.schedule import Schedule
 from baton.te.stage import Stage
-from baton.te.tensor import Operation, Reduce, Tensor
-from baton.te.variables import IterVar
 
 _MOST_INLINED = 16  # Stages in a row.
 _ROW = 64  # Elements of the last axis that one turn of the outer loops takes, in vectors.

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from baton.dims import Size
+from baton.base.dims import Size
+from baton.ir.te.tensor import Tensor
 from baton.ops.window import spatial_letters
-from baton.te.tensor import Tensor
 from baton.topi.derive import derive
 
 __all__ = ["affine_grid", "crop_and_resize", "grid_sample", "resize1d", "resize2d", "resize3d"]

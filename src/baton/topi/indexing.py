@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from baton.errors import UnsupportedError
+from baton.base.errors import UnsupportedError
+from baton.ir.te.tensor import Tensor
 from baton.ops.masking import MatrixSetDiag
-from baton.te.tensor import Tensor
 from baton.topi.derive import derive, scalar
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from baton import dims, te
-from baton.dims import Size
-from baton.errors import OpError
+from baton import te
+from baton.base import dims
+from baton.base.dims import Size
+from baton.base.errors import OpError
+from baton.ir.te.tensor import Tensor
 from baton.ops.base import axes_of
-from baton.te.tensor import Tensor
 from baton.topi import tag
 from baton.topi.derive import derive
 from baton.topi.nn import products

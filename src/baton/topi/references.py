@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import interpreter, ir
-from baton.dtypes import Array
+from baton import ir
+from baton.base.dtypes import Array
+from baton.ops import interpreter
 from baton.ops.base import require_choice
 from baton.ops.masking import MatrixSetDiag
 from baton.ops.window import spatial_letters

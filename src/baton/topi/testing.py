@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from baton.dtypes import Array
+from baton.base.dtypes import Array
 from baton.ops.activation import LogSoftmax, Softmax
 from baton.ops.base import require_choice
 from baton.ops.convolution import Conv2D

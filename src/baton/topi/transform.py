@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import te
-from baton.dims import Size
-from baton.errors import OpError
+from baton.base.dims import Size
+from baton.base.errors import OpError
+from baton.ir.te.tensor import Tensor
+from baton.ir.te.variables import as_value
 from baton.ops.base import axes_of, require_shape, type_of
-from baton.te.tensor import Tensor
-from baton.te.variables import as_value
 from baton.topi import tag
 from baton.topi.derive import derive, scalar
 

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import dims, dtypes, loops, te
-from baton.dims import Dim, Size
-from baton.te.formulas import ComputeOp
+from baton import te
+from baton.base import dims, dtypes
+from baton.base.dims import Dim, Size
+from baton.ir import loops
+from baton.ir.te.formulas import ComputeOp
+from baton.ir.te.tensor import Operation
+from baton.ir.te.variables import as_value
 from baton.te.schedule import Schedule
-from baton.te.tensor import Operation
-from baton.te.variables import as_value
 from baton.topi import tag
 
 

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from baton.errors import UnsupportedError
-from baton.files import PathLike
-from baton.formats.tuning_records import TuningRecords, recording
+from baton.base.errors import UnsupportedError
+from baton.base.files import PathLike
+from baton.compiler.tuning_records import TuningRecords, recording
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
 from baton.te import targets
-from baton.tuning import driver
+from baton.transforms.tuning import driver
 from baton.tvmc.model import TVMCModel
 
 _SECONDS_FOR_A_TRIAL, _LEAST_SECONDS, _MOST_SECONDS = 0.25, 10, 600

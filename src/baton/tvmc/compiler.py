@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from baton import files, relay
+from baton import relay
+from baton.base import files
+from baton.base.errors import ArgumentError, UnsupportedError
 from baton.compiler.options import scope
 from baton.compiler.tuned import applying
-from baton.embedded import shared
-from baton.errors import ArgumentError, UnsupportedError
+from baton.export.shared import library as shared
 from baton.relay.backend import Executor, Runtime
 from baton.relay.backend.aot import export_model_library_format
 from baton.relay.backend.dumps import dumps

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from baton import formats
-from baton.errors import UnsupportedError
-from baton.files import PathLike
+from baton import frontends as formats
+from baton.base.errors import UnsupportedError
+from baton.base.files import PathLike
 from baton.tvmc.model import TVMCModel
 
 

@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from baton import files
-from baton.dtypes import Array
-from baton.errors import ArgumentError, BatonError, FormatError, InputError
-from baton.formats import archives, parameters, relay_json
+from baton.base import archives, files
+from baton.base.dtypes import Array
+from baton.base.errors import ArgumentError, BatonError, FormatError, InputError
+from baton.frontends import parameters, relay_json
 from baton.ir import IRModule
 from baton.relay.backend.preparation import as_module
 from baton.runtime import artifact, npz

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton.errors import ArgumentError, InputError, UnsupportedError
+from baton.base.errors import ArgumentError, InputError, UnsupportedError
 from baton.relay.backend.debug_executor import GraphModuleDebug
 from baton.relay.backend.library import load_module
 from baton.runtime.artifact import TensorSpec

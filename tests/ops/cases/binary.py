@@ -1,7 +1,7 @@
 import numpy as np
 from ops.drawing import ALL, FLOATS, INTEGERS, case
 
-from baton import dtypes
+from baton.base import dtypes
 
 
 def shapes(d):

@@ -1,6 +1,6 @@
 from ops.drawing import ALL, case
 
-from baton import dims
+from baton.base import dims
 
 
 @case("zeros", "ones", dtypes=ALL)

@@ -1,7 +1,8 @@
 import numpy as np
 from ops.drawing import ALL, FLOATS, case
 
-from baton import dtypes, ir
+from baton import ir
+from baton.base import dtypes
 
 WIDE_FLOATS = ("float32", "float64")
 

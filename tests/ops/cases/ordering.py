@@ -1,7 +1,8 @@
 import numpy as np
 from ops.drawing import ALL, case
 
-from baton import dtypes, ir
+from baton import ir
+from baton.base import dtypes
 
 
 @case("sort", "argsort", dtypes=ALL, draws=4)

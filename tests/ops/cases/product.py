@@ -3,9 +3,11 @@
 from ops.cases.window import sliding
 from ops.drawing import case
 
-from baton import dtypes, ir, kernels, target
-from baton.kernels.product.choice import candidates
-from baton.kernels.product.layer import Layer
+from baton import ir
+from baton.base import dtypes, target
+from baton.compiler import kernels
+from baton.compiler.kernels.product.choice import candidates
+from baton.compiler.kernels.product.layer import Layer
 from baton.ops.convolution import CONVOLUTIONS
 from baton.ops.matmul import matmul
 from baton.ops.padding import Pad

@@ -1,7 +1,7 @@
 from ops.drawing import case
 
 from baton import ir
-from baton.dtypes import highest, lowest
+from baton.base.dtypes import highest, lowest
 from baton.ops.qnn.rounding import ROUNDINGS, TIE_RULES
 
 BYTES = ("int8", "uint8")

@@ -1,7 +1,7 @@
 from ops.drawing import ALL, FLOATS, INTEGERS, case
 
 from baton import ir
-from baton.dtypes import itemsize
+from baton.base.dtypes import itemsize
 
 
 @case("exp", "log", "log2", "log10", "sqrt", "rsqrt", "erf", "sigmoid", dtypes=FLOATS)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from baton.dtypes import Array
+from baton.base.dtypes import Array
 
 
 class Table(NamedTuple):

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baton import dtypes, ir
+from baton import ir
 from baton.autotvm.graph_tuner.utils.utils import Node, is_boundary_node
 from baton.autotvm.measure import MeasureInput
 from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.space import ConfigSpace
-from baton.compiler.compiling import compile
-from baton.errors import BatonError
+from baton.base import dtypes
+from baton.base.errors import BatonError
+from baton.export.compiling import compile
 from baton.ir import TensorType
 from baton.ops.layouts import LayoutTransform, convert_shape, convertible
 from baton.ops.relayout import Relayout

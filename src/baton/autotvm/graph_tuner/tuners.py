@@ -22,9 +22,9 @@ from baton.autotvm.record import Record
 from baton.autotvm.task import ConfigEntity, Task
 from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.dispatcher import flattened
-from baton.errors import BatonError, UnsupportedError
-from baton.files import PathLike
-from baton.formats.tuning_records import appending
+from baton.base.errors import BatonError, UnsupportedError
+from baton.base.files import PathLike
+from baton.compiler.tuning_records import appending
 from baton.ir import Function, IRModule, Op
 from baton.te import targets
 

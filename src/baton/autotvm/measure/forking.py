@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from baton.runtime.pool import shared_pool
-from baton.tuning.trial import CRASHED, TIMED_OUT
+from baton.transforms.tuning.trial import CRASHED, TIMED_OUT
 
 
 class Answer(NamedTuple):

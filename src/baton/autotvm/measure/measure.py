@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from baton import target
+from baton.base import target
 
 
 class MeasureInput(NamedTuple):

@@ -12,21 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, te
-from baton import target as machines
+from baton import te
 from baton.autotvm.measure.forking import Answer, run_forked
 from baton.autotvm.measure.measure import Builder, BuildResult, MeasureErrorNo, MeasureInput, MeasureResult, Runner
 from baton.autotvm.task import builtin
 from baton.autotvm.task.space import InstantiationError
-from baton.dtypes import Array
-from baton.errors import BatonError, UnsupportedError
+from baton.base import dims
+from baton.base import target as machines
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, UnsupportedError
 from baton.relay.backend.preparation import is_exact
 from baton.runtime import npz
 from baton.runtime.ndarray import NDArray, cpu
 from baton.te import targets
-from baton.tuning.layer import random_array
-from baton.tuning.processes import Processes
-from baton.tuning.trial import TIMED_OUT, WRONG_ANSWER, Outcome, Trial, agrees
+from baton.transforms.tuning.layer import random_array
+from baton.transforms.tuning.processes import Processes
+from baton.transforms.tuning.trial import TIMED_OUT, WRONG_ANSWER, Outcome, Trial, agrees
 
 _MOST_PROCESSES = 4
 _SHORTEST_TIMEOUT = 10  # For a built-in template, whose worker also has to start, and to compute the reference.

@@ -5,7 +5,7 @@ from typing import Any
 
 from baton.autotvm.measure.measure import Builder, MeasureInput, MeasureResult, Runner
 from baton.autotvm.measure.measure_methods import LocalBuilder, LocalRunner
-from baton.errors import ArgumentError
+from baton.base.errors import ArgumentError
 
 
 def measure_option(builder: Builder | str, runner: Runner | str) -> dict[str, Any]:

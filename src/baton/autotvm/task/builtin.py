@@ -8,15 +8,15 @@ from typing import Any
 
 from baton import ir
 from baton.autotvm.task.space import ConfigSpace
-from baton.errors import BatonError
+from baton.base.errors import BatonError
+from baton.compiler.kernels.product.choice import Config
 from baton.ir import Call, Op
-from baton.kernels.product.choice import Config
 from baton.ops.convolution import Convolution
 from baton.ops.layouts import convert_shape
 from baton.ops.matmul import BatchMatmul
 from baton.ops.window import channels_last, spatial_letters
-from baton.tuning.layer import Layer, Operand
-from baton.tuning.tasks import Task
+from baton.transforms.tuning.layer import Layer, Operand
+from baton.transforms.tuning.tasks import Task
 
 Workload = tuple[Any, ...]
 

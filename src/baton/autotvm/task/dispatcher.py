@@ -16,10 +16,10 @@ from baton.autotvm.task import builtin
 from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.registry import templates
 from baton.autotvm.task.space import ConfigSpace, FallbackConfigEntity
+from baton.base.errors import ArgumentError
+from baton.compiler.kernels.product.choice import Config
 from baton.compiler.options import scope
-from baton.errors import ArgumentError
 from baton.ir import Call
-from baton.kernels.product.choice import Config
 from baton.te.targets import Target, describe
 
 _TVMS_OWN = re.compile(r".*\.(x86|arm_cpu|cuda|gpu|rocm|mali|bifrost|intel_graphics|image2d|generic|hexagon)")

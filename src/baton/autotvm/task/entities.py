@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import permutations, product
 from typing import Any, ClassVar
 
-from baton.errors import BatonError, UnsupportedError
+from baton.base.errors import BatonError, UnsupportedError
 
 
 class InstantiationError(BatonError, ValueError):

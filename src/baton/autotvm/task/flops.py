@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from baton import dims, loops
 from baton.autotvm.task.registry import upstream
-from baton.errors import BatonError
-from baton.te.rewriting import operands
-from baton.te.tensor import Extern, Read, Reduce
+from baton.base import dims
+from baton.base.errors import BatonError
+from baton.ir import loops
+from baton.ir.te.rewriting import operands
+from baton.ir.te.tensor import Extern, Read, Reduce
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "not", "eq", "ne", "lt", "le"}
 _ADVICE = "state them with cfg.add_flop"

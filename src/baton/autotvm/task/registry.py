@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, loops, te
-from baton.errors import ArgumentError, BatonError
+from baton import te
+from baton.base import dims
+from baton.base.errors import ArgumentError, BatonError
+from baton.ir import loops
 
 Function = Callable[..., Any]
 

@@ -14,7 +14,7 @@ from baton.ir import Call, Function, IRModule, Op
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
 from baton.relay.op.strategy import is_implemented
 from baton.te import targets
-from baton.tuning.tasks import run_passes
+from baton.transforms.tuning.tasks import run_passes
 
 Extractor = Callable[[IRModule, targets.Target, Sequence[Op] | None], Iterable[tuple[str, Sequence[Any]]]]
 

@@ -23,8 +23,8 @@ from baton.autotvm.task.entities import (
     get_pow2s,
     value_of,
 )
-from baton.dtypes import Array
-from baton.errors import BatonError
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError
 
 __all__ = [
     "AnnotateEntity",

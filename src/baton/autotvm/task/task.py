@@ -12,12 +12,12 @@ from baton.autotvm.task.dispatcher import ApplyConfig, DispatchContext
 from baton.autotvm.task.flops import FlopCalculationError, compute_flop
 from baton.autotvm.task.registry import TaskTemplate, args_to_workload, deserialize_args, serialize_args, templates
 from baton.autotvm.task.space import ConfigSpace
-from baton.errors import ArgumentError, BatonError, UnsupportedError
-from baton.formats.tuning_records import WORKLOAD_KEY
+from baton.base.errors import ArgumentError, BatonError, UnsupportedError
+from baton.compiler.tuning_records import WORKLOAD_KEY
 from baton.relay.backend.preparation import is_exact
 from baton.te import targets
 from baton.te.targets import Target
-from baton.tuning import tasks
+from baton.transforms.tuning import tasks
 
 __all__ = [
     "FlopCalculationError",

@@ -14,8 +14,8 @@ from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.dispatcher import DispatchContext
 from baton.autotvm.task.registry import args_to_workload, serialize_args, templates, upstream
 from baton.autotvm.task.space import ConfigSpace
+from baton.base.errors import ArgumentError, BatonError
 from baton.compiler.options import scope
-from baton.errors import ArgumentError, BatonError
 from baton.ir import Call, Op
 from baton.te.targets import Target
 

@@ -12,9 +12,9 @@ from baton.autotvm.measure import MeasureInput, MeasureResult
 from baton.autotvm.task.entities import SplitEntity, value_of
 from baton.autotvm.task.space import ConfigEntity
 from baton.autotvm.tuner.tuner import Tuner
-from baton.errors import ArgumentError
-from baton.tuning.cost_model import CostModel, Features
-from baton.tuning.search import Point, Search
+from baton.base.errors import ArgumentError
+from baton.transforms.tuning.cost_model import CostModel, Features
+from baton.transforms.tuning.search import Point, Search
 
 _LOSSES = ("reg", "rank", "rank-binary")
 

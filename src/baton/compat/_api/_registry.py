@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.runtime.registry import global_functions as _functions
 
 _functions["tir.schedule.IsSpatialPrimFunc"] = lambda func: import_module("baton.meta_schedule").is_spatial(func)

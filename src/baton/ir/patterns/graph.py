@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir.expr import Expr, GlobalVar
 from baton.ir.functional import Function
 from baton.ir.infer import infer_types

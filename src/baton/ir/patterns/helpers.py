@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from baton.dims import Size
+from baton.base.dims import Size
 from baton.ir.expr import Expr, Op
 from baton.ir.patterns import nodes as p
 from baton.ir.patterns.nodes import DFPattern

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from baton import dtypes
-from baton.errors import BatonError
+from baton.base import dtypes
+from baton.base.errors import BatonError
 from baton.ir.expr import Call, Constant, Expr, Op, Tuple, TupleGetItem, Var
 from baton.ir.functional import Function, If, Let
 from baton.ir.patterns import nodes as p

@@ -7,9 +7,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from baton import dtypes
-from baton.dims import Size
-from baton.errors import BatonError
+from baton.base import dtypes
+from baton.base.dims import Size
+from baton.base.errors import BatonError
 from baton.ir.expr import Expr, Op
 from baton.ir.node import DictAttrs, Node
 from baton.ir.types import TensorType, Type

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir.expr import Expr
 from baton.ir.module import IRModule
 from baton.ir.patterns.graph import Graph, with_types

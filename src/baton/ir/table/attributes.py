@@ -10,8 +10,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from baton.dims import Dim
-from baton.errors import BatonError, FormatError
+from baton.base.dims import Dim
+from baton.base.errors import BatonError, FormatError
 from baton.ir.expr import Op
 from baton.ir.node import DictAttrs
 from baton.ir.operator import Attrs

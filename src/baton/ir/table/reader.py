@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from baton import dims, limits
-from baton.dims import Symbol
-from baton.errors import BatonError, FormatError, UnsupportedError
+from baton.base import dims, limits
+from baton.base.dims import Symbol
+from baton.base.errors import BatonError, FormatError, UnsupportedError
 from baton.ir.adt import Constructor, TypeData
 from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op, Var
 from baton.ir.functional import Function

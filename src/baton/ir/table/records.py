@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from baton.dims import Dim
+from baton.base.dims import Dim
 from baton.ir import adt, expr, functional, types
 from baton.ir.expr import Expr, Var
 from baton.ir.node import DictAttrs

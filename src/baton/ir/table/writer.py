@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims
-from baton.dims import Dim, Size
-from baton.errors import UnsupportedError
+from baton.base import dims
+from baton.base.dims import Dim, Size
+from baton.base.errors import UnsupportedError
 from baton.ir.expr import Call, Constant, Expr, GlobalVar, Op
 from baton.ir.module import IRModule
 from baton.ir.node import DictAttrs

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes, limits
-from baton.dims import Size
-from baton.errors import BatonError, ParseError
+from baton.base import dims, dtypes, limits
+from baton.base.dims import Size
+from baton.base.errors import BatonError, ParseError
 from baton.ir import types
 from baton.ir.adt import Constructor
 from baton.ir.expr import GlobalVar, Op

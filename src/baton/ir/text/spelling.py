@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from baton import dims, dtypes
-from baton.dims import Dim
-from baton.dtypes import Array
+from baton.base import dims, dtypes
+from baton.base.dims import Dim
+from baton.base.dtypes import Array
 from baton.ir.adt import Constructor, TypeData
 from baton.ir.expr import GlobalVar, Op, Var
 from baton.ir.node import DictAttrs

@@ -11,7 +11,7 @@ from typing import Any
 
 from lark import Lark, UnexpectedToken
 
-from baton.errors import ParseError
+from baton.base.errors import ParseError
 from baton.ir.span import SourceName, Span
 from baton.ir.text.spelling import DOTTED_NAME, VERSION
 

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from baton import files
-from baton.errors import BatonError, FormatError
-from baton.files import PathLike
+from baton.base import files
+from baton.base.errors import BatonError, FormatError
+from baton.base.files import PathLike
 from baton.ir import IRModule
 from baton.meta_schedule.relay_integration import ExtractedTask, extract_tasks
 from baton.meta_schedule.stored import load_json, save_json

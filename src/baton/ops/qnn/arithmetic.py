@@ -2,8 +2,8 @@
 
 from typing import Self
 
-from baton.dims import broadcast_shapes
-from baton.dtypes import BYTES
+from baton.base.dims import broadcast_shapes
+from baton.base.dtypes import BYTES
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Alignment, Operator, common_dtype
 from baton.ops.qnn.conversion import Requantize, RequantizeSteps, saturate

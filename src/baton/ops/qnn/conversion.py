@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from baton import dtypes
-from baton.errors import OpError
+from baton.base import dtypes
+from baton.base.errors import OpError
 from baton.ir import Constant, Expr, Fusion, TensorType, operator
 from baton.ops.activation import Clip
 from baton.ops.base import Operator, require_choice

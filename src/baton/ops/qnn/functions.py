@@ -5,8 +5,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from baton import dtypes
-from baton.dtypes import BYTES
+from baton.base import dtypes
+from baton.base.dtypes import BYTES
 from baton.ir import Constant, Expr, Fusion, TensorType, const, operator
 from baton.ops import unary
 from baton.ops.activation import Clip, Softmax

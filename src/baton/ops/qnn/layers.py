@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from baton.errors import OpError
+from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, TupleType, const, operator
 from baton.ops.base import AnyLayout, Operator, fields_of, tensor_types
 from baton.ops.pooling import AvgPool2D

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from baton import dims, dtypes
-from baton.dims import Size, stretches
-from baton.dtypes import BYTES, Array
-from baton.errors import OpError
+from baton.base import dims, dtypes
+from baton.base.dims import Size, stretches
+from baton.base.dtypes import BYTES, Array
+from baton.base.errors import OpError
 from baton.ir import Constant, Expr, TensorType
 from baton.ops.base import as_type, axis_of
 from baton.ops.shape import along, reshape

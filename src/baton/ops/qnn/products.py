@@ -5,8 +5,8 @@ The scales take no part: they say that the result has the scale `input_scale * w
 
 from typing import Any, ClassVar
 
-from baton import dims
-from baton.dims import Shape, Size
+from baton.base import dims
+from baton.base.dims import Shape, Size
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import Operator
 from baton.ops.convolution import Conv2D, Filtering

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes, loops
-from baton.dims import broadcast_shapes
-from baton.dtypes import Array
-from baton.ir import Constant, Expr, Fusion, TensorType, const, operator
+from baton.base import dtypes
+from baton.base.dims import broadcast_shapes
+from baton.base.dtypes import Array
+from baton.ir import Constant, Expr, Fusion, TensorType, const, loops, operator
 from baton.ops.activation import Clip
 from baton.ops.base import common_dtype, require_choice
 from baton.ops.binary import BitwiseAnd, RightShift, Where

@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from baton import dtypes
-from baton.errors import OpError
+from baton.base import dtypes
+from baton.base.errors import OpError
 from baton.ir import Constant, Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Operator, common_dtype, require_choice, require_scalars
 from baton.ops.binary import Equal, Maximum, Minimum, Where

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from baton.ir import Expr, Function, Op
-from baton.offload.partitioning.dataflow import Dataflow
-from baton.offload.partitioning.marks import is_call_of, marked_regions
-from baton.offload.partitioning.regions import Region
+from baton.transforms.offload.partitioning.dataflow import Dataflow
+from baton.transforms.offload.partitioning.marks import is_call_of, marked_regions
+from baton.transforms.offload.partitioning.regions import Region
 
 __all__ = ["AnnotatedRegionSet"]
 

@@ -1,9 +1,9 @@
 """Whether a program is in basic block normal form."""
 
 from baton import ir
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir.scopes import Scopes
-from baton.passes.basic_blocks import shared_between_blocks
+from baton.relay.passes.basic_blocks import shared_between_blocks
 
 __all__ = ["check_basic_block_normal_form"]
 

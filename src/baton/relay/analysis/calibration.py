@@ -15,7 +15,7 @@ def get_calibration_data(mod: IRModule, data: Mapping[str, Any]) -> dict[GlobalV
     Tuples are flattened. A subgraph that runs several times lists the tensors of one call after those of another, and
     one that does not run lists none. Baton compiles the subgraphs itself, so their back ends need not be present.
     """
-    from baton.offload.calibration.recording import record
+    from baton.transforms.offload.calibration.recording import record
 
     return {
         name: {side: [NDArray(array.copy()) for array in arrays] for side, arrays in sides.items()}

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from baton import dims, ir
-from baton.errors import BatonError
+from baton import ir
+from baton.base import dims
+from baton.base.errors import BatonError
 from baton.ir import Call, Expr, Function, IRModule, Op, Type
 
 __all__ = [

@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from baton import ir
-from baton.errors import TypeCheckError
+from baton.base.errors import TypeCheckError
 from baton.ir import Expr, IRModule, Type, TypeKind, Var
 from baton.ir.coverage import unmatched_cases
 from baton.ir.relations import TypeRelation

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from baton import ir
-from baton.errors import ArgumentError
+from baton.base.errors import ArgumentError
 from baton.ir import Expr, Type, TypeVar, Var, free_vars, traversal
 
 __all__ = [

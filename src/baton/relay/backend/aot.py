@@ -6,11 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from baton import embedded, ir
-from baton.embedded import library_format
-from baton.errors import BatonError, UnsupportedError
-from baton.files import PathLike
+from baton import ir
+from baton.base.errors import BatonError, UnsupportedError
+from baton.base.files import PathLike
+from baton.export import c as embedded
 from baton.ir.signature import OUTPUT_NAMES
+from baton.relay.backend import library_format
 from baton.relay.backend.graph_executor import GraphModule, start
 from baton.relay.backend.options import Executor, Runtime
 from baton.relay.backend.preparation import compile_graph, for_compiler, graph_lister

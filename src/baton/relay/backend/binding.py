@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from baton import ir
-from baton.errors import ArgumentError, BatonError, InputError
+from baton.base.errors import ArgumentError, BatonError, InputError
 from baton.ir import Expr, Function, IRModule, TensorType, Type, Var
 from baton.relay.expr import bind
 from baton.runtime.artifact import TensorSpec

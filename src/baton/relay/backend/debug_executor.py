@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from baton.errors import UnsupportedError
+from baton.base.errors import UnsupportedError
 from baton.relay.backend import graph_executor
 from baton.relay.backend.graph_executor import GraphModule, kernel_name
 from baton.runtime.ndarray import Device

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from baton import dims
-from baton.errors import BatonError, FormatError
-from baton.files import PathLike
-from baton.formats import parameters
+from baton.base import dims
+from baton.base.errors import BatonError, FormatError
+from baton.base.files import PathLike
+from baton.frontends import parameters
 from baton.relay.backend.graph_executor import start
 from baton.runtime import CompiledModel, storage
 from baton.runtime.bytecode import Program, Routine

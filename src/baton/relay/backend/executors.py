@@ -6,13 +6,14 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from baton import interpreter, ir
-from baton.errors import InputError, UnsupportedError
-from baton.interpreter.evaluate import Closure
+from baton import ir
+from baton.base.errors import InputError, UnsupportedError
 from baton.ir import Expr, Function, GlobalVar, IRModule, TensorType, TupleType, Type
-from baton.passes.lower_qnn import as_configured
+from baton.ops import interpreter
+from baton.ops.interpreter.evaluate import Closure
 from baton.relay.backend.preparation import compile_graph, with_entry
 from baton.relay.expr import TupleWrapper
+from baton.relay.passes.lower_qnn import as_configured
 from baton.runtime import values
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import solve

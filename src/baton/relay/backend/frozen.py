@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from baton.errors import InputError
+from baton.base.errors import InputError
 from baton.ir import Constant, IRModule
 from baton.runtime.storage import Compiled
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial, update_wrapper
 from typing import Any
 
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.te.targets import Target
 
 _named: dict[str, GenericFunc] = {}

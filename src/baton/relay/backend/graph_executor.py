@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton import dims, dtypes, ir
-from baton.dtypes import Array
-from baton.errors import ArgumentError, BatonError, InputError
-from baton.files import PathLike
+from baton import ir
+from baton.base import dims, dtypes
+from baton.base.dtypes import Array
+from baton.base.errors import ArgumentError, BatonError, InputError
+from baton.base.files import PathLike
 from baton.relay.backend.frozen import refuse_changes
 from baton.relay.backend.preparation import graph_lister
 from baton.runtime import CompiledModel

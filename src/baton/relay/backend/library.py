@@ -1,8 +1,8 @@
 """Opening what Relay programs export."""
 
-from baton import target
-from baton.errors import BatonError
-from baton.files import PathLike
+from baton.base import target
+from baton.base.errors import BatonError
+from baton.base.files import PathLike
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.graph_executor import library_of
 from baton.runtime import CompiledModel, storage

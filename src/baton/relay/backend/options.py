@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from baton.errors import ArgumentError, UnsupportedError
+from baton.base.errors import ArgumentError, UnsupportedError
 
 _FLAG, _NUMBER, _TEXT = "runtime.BoxBool", "runtime.BoxInt", "runtime.String"  # TVM's names for the types.
 _DEFAULTS = {"aot": {"link-params": True}, "graph": {"link-params": False}}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from baton import ir
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir import IRModule, TensorType, TupleType, Type
 
 _CONNECTIONS = {

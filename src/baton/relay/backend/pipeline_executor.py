@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from baton import target
-from baton.dtypes import Array
-from baton.errors import BatonError, InputError
-from baton.files import PathLike
+from baton.base import target
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, InputError
+from baton.base.files import PathLike
 from baton.relay import build_module
 from baton.relay.backend import pipeline_plan
 from baton.relay.backend.graph_executor import GraphExecutorFactoryModule

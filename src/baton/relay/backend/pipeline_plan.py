@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from baton import files
-from baton.dtypes import Array
-from baton.errors import BatonError, FormatError
-from baton.formats import parameters
+from baton.base import files
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, FormatError
+from baton.frontends import parameters
 from baton.runtime import container, storage
 from baton.runtime.storage import Compiled
 

@@ -4,20 +4,21 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from baton import embedded, ir
-from baton.compiler.compiling import compile
-from baton.compiler.listing import listing
+from baton import ir
+from baton.base.errors import ArgumentError
 from baton.compiler.options import Options
-from baton.compiler.subgraphs import has_subgraphs
-from baton.errors import ArgumentError
+from baton.compiler.passes.call_graph import components, unused_name, used_globals
+from baton.compiler.vm.subgraphs import has_subgraphs
+from baton.export import c as embedded
+from baton.export.compiling import compile
 from baton.ir import Expr, Function, GlobalVar, IRModule, TupleType, Type
-from baton.offload.partitioning.driver import partition
-from baton.passes.call_graph import components, unused_name, used_globals
 from baton.relay import transform
 from baton.relay.backend.binding import bind_params_by_name
+from baton.relay.backend.listing import listing
 from baton.relay.expr import TupleWrapper
 from baton.runtime import CompiledModel
 from baton.te import targets
+from baton.transforms.offload.partitioning.driver import partition
 
 
 def as_module(program: Any) -> IRModule:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from baton import files
-from baton.errors import BatonError
+from baton.base import files
+from baton.base.errors import BatonError
 from baton.relay.backend.library import load_module
 from baton.runtime import ndarray
 from baton.runtime.registry import global_functions

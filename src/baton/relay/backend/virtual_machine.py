@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from baton.errors import BatonError, InputError
+from baton.base.errors import BatonError, InputError
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.frozen import refuse_changes
 from baton.runtime import machine, values

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from baton import ir
+from baton.base.errors import BatonError
 from baton.compiler.models import build_program
 from baton.compiler.options import Options
-from baton.errors import BatonError
 from baton.ir import Function, GlobalVar, IRModule
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.executors import VMExecutor

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from baton import ir
-from baton.dims import Size
-from baton.errors import InputError
+from baton.base.dims import Size
+from baton.base.errors import InputError
 from baton.ir import Expr, Function, IRModule, TensorType
 from baton.relay.backend.executors import Interpreter
 from baton.relay.backend.preparation import with_entry

@@ -6,8 +6,9 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from baton import dtypes, files, ir
-from baton.errors import FormatError, InputError
+from baton import ir
+from baton.base import dtypes, files
+from baton.base.errors import FormatError, InputError
 from baton.relay.frontend._parameters import with_parameters
 from baton.runtime.ndarray import NDArray
 
@@ -32,7 +33,7 @@ def from_onnx(
     """
     import onnx  # Slow to import.
 
-    from baton.formats import onnx as importer
+    from baton.frontends import onnx as importer
 
     if not isinstance(model, onnx.ModelProto):
         raise FormatError(f"from_onnx takes an onnx.ModelProto, not {type(model).__name__}; onnx.load reads one")

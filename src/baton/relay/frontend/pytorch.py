@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from baton import files, ir
+from baton import ir
+from baton.base import files
 from baton.relay.frontend._parameters import with_parameters
 from baton.runtime.ndarray import NDArray
 
@@ -24,7 +25,7 @@ def from_pytorch(
     operator's name, such as "aten::relu", to a function of its arguments and their element types. Quantized modules are
     refused, and spans have the names of operators, so `keep_quantized_weight` and `preserve_pytorch_scopes` do nothing.
     """
-    from baton.formats.torch.script import from_script  # Imports torch.
+    from baton.frontends.torch.script import from_script  # Imports torch.
 
     module, weights = from_script(script_module, input_infos, default_dtype, custom_convert_map)
     if export_renamed_c_graph_path:

@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from baton import dtypes, ir
-from baton.errors import FormatError, InputError, UnsupportedError
-from baton.formats.loading import checked_shapes
+from baton import ir
+from baton.base import dtypes
+from baton.base.errors import FormatError, InputError, UnsupportedError
+from baton.frontends.loading import checked_shapes
 from baton.ops.convolution import BiasAdd
 from baton.relay.frontend._parameters import with_parameters
 from baton.runtime.ndarray import NDArray
@@ -22,7 +23,7 @@ def from_tflite(
 
     `model` is what `tflite.Model.GetRootAsModel` gives, or a file's bytes.
     """
-    from baton.formats import tflite as importer  # Imports tflite, which is an extra.
+    from baton.frontends import tflite as importer  # Imports tflite, which is an extra.
 
     if op_converter is not None:
         raise UnsupportedError("op_converter extends the inner classes of TVM's importer, which Baton does not have")

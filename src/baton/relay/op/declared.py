@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 from baton import te
-from baton.dims import broadcast_shapes
-from baton.dtypes import Array
-from baton.errors import BatonError, OpError, UnsupportedError
+from baton.base.dims import broadcast_shapes
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, OpError, UnsupportedError
 from baton.ir import Call, DictAttrs, Expr, Fusion, Op, TensorType, Tuple, TupleType, Type
 from baton.ops.base import Operator, common_dtype, type_of
 from baton.relay.op.strategy import Implemented, is_implemented

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from baton.errors import UnsupportedError
+from baton.base.errors import UnsupportedError
 from baton.ir import Expr
 from baton.ops.dynamic_image import DynamicResize2D
 from baton.ops.resize import Resize, Resize1D, Resize2D, Resize3D, Resizing

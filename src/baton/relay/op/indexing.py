@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import ir
-from baton.dims import Size
+from baton.base.dims import Size
 from baton.ir import Expr
 from baton.ops.binary import Maximum
 from baton.ops.encoding import DynOneHot, OneHot

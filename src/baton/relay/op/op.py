@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import baton.ops as _ops  # noqa: F401  Registers the operators.
-from baton.autodiff.trace import REGISTERED
-from baton.errors import ArgumentError, UnsupportedError
+from baton.base.errors import ArgumentError, UnsupportedError
 from baton.ir import Fusion as OpPattern
 from baton.ir import Op
 from baton.relay.op.declared import DeclaredOp, register
 from baton.relay.op.strategy import COMPUTE, SCHEDULE, STRATEGY, OpStrategy
 from baton.topi.generic import default_schedule
+from baton.transforms.autodiff.trace import REGISTERED
 
 __all__ = [
     "Op",

@@ -1,6 +1,6 @@
 """Sorting and searching."""
 
-from baton.dims import Size
+from baton.base.dims import Size
 from baton.ir import Expr
 from baton.ops.ordering import DynTopK, TopK, Unique
 from baton.relay.expr import TupleWrapper

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from baton.errors import TypeCheckError
+from baton.base.errors import TypeCheckError
 from baton.ir import Expr, Tuple, const
 from baton.ops.einsum import Einsum
 from baton.ops.like import CollapseSumTo

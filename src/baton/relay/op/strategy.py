@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes, te
-from baton import target as machines
-from baton.compiler.procedure import Procedure
-from baton.dtypes import Array
-from baton.errors import OpError, UnsupportedError
+from baton import te
+from baton.base import dtypes
+from baton.base import target as machines
+from baton.base.dtypes import Array
+from baton.base.errors import OpError, UnsupportedError
 from baton.ir import Op, TensorType, TupleType, Type
+from baton.ir.te import Kernel, Memory
+from baton.ir.te.autoschedule import materialize
+from baton.ir.te.filling import extern
 from baton.ops.base import type_of
-from baton.te.autoschedule import materialize
 from baton.te.buffers import Buffer
-from baton.te.filling import extern
 from baton.te.lowering import lower
 from baton.te.native import Emitter
+from baton.te.procedure import Procedure
 from baton.te.statements import PrimFunc
 from baton.te.targets import describe
 from baton.topi.generic import default_schedule
@@ -97,7 +99,7 @@ class Implemented:
         if function.conditions:
             raise UnsupportedError(f"the schedule of {self._name} has disable_predication on a split that may not fit")
 
-        def fill(kernel: te.Kernel, out: te.Memory) -> None:
+        def fill(kernel: Kernel, out: Memory) -> None:
             given: list[Any] = [each if kernel.is_stored(each) else materialize(kernel, each) for each in inputs]
             given += (out if b is wanted else kernel.scratch(b.shape, b.dtype) for b in buffers[len(inputs) :])
             emitter = Emitter(kernel, dict(zip(buffers, given, strict=True)))

@@ -1,7 +1,7 @@
 """Passes over qnn operators. Compiling needs neither: they are for looking at the result, or handing it on."""
 
-from baton.passes.legalize import legalize
-from baton.passes.lower_qnn import lower_qnn
+from baton.relay.passes.legalize import legalize
+from baton.relay.passes.lower_qnn import lower_qnn
 from baton.relay.transform.manager import FunctionPass, on_functions
 
 __all__ = ["CanonicalizeOps", "Legalize"]

@@ -2,7 +2,7 @@
 
 from baton.ir import Expr, var
 from baton.ops.qnn.simulation import SimulatedRounding
-from baton.quantization.symmetric import Kind as QAnnotateKind
+from baton.relay.quantize.symmetric import Kind as QAnnotateKind
 
 __all__ = ["QAnnotateKind", "attach_simulated_quantize"]
 

@@ -1,4 +1,4 @@
-"""The settings as a context, and the entry points. The algorithm is in `baton.quantization.symmetric`."""
+"""The settings as a context, and the entry points. The algorithm is in `baton.relay.quantize.symmetric`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from difflib import get_close_matches
 from typing import Any
 
 from baton.ir import IRModule
-from baton.quantization import symmetric
-from baton.quantization.symmetric import Kind as QAnnotateKind
 from baton.relay import transform
 from baton.relay.backend.binding import bind_params_by_name
 from baton.relay.backend.preparation import as_module
+from baton.relay.quantize import symmetric
+from baton.relay.quantize.symmetric import Kind as QAnnotateKind
 
 __all__ = ["QAnnotateKind", "QConfig", "current_qconfig", "prerequisite_optimize", "qconfig", "quantize"]
 

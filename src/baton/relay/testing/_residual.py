@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from baton import dims, ir
+from baton import ir
+from baton.base import dims
 from baton.ir import Expr
 from baton.relay.op import nn
 from baton.relay.testing import layers

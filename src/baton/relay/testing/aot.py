@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baton import dtypes, files
-from baton.dtypes import Array
-from baton.embedded.library_format import Library
-from baton.embedded.rehearsal import Rehearsal
-from baton.errors import BatonError, UnsupportedError
+from baton.base import dtypes, files
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError, UnsupportedError
 from baton.ir import Function, IRModule
 from baton.relay import build_module
 from baton.relay.backend import Executor, Runtime
 from baton.relay.backend.aot import AotModule, library_of, output_names
+from baton.relay.backend.library_format import Library
 from baton.relay.backend.preparation import as_module
+from baton.relay.backend.rehearsal import Rehearsal
 from baton.relay.frontend import from_tflite
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import gather, solve

@@ -1,9 +1,9 @@
 """A small annotator, for trying partitioning out."""
 
 from baton import ir
+from baton.compiler.passes.bindings import rebuilt
 from baton.ir import Call, Expr, Op
 from baton.ops.annotation import CompilerBegin, CompilerEnd
-from baton.passes.bindings import rebuilt
 
 __all__ = ["CcompilerAnnotator"]
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes, interpreter, ir
-from baton.dtypes import Array
-from baton.errors import ArgumentError
+from baton import ir
+from baton.base import dtypes
+from baton.base.dtypes import Array
+from baton.base.errors import ArgumentError
+from baton.ops import interpreter
 from baton.relay.backend.executors import executor_for
 from baton.relay.testing.helpers import enabled_targets, run_infer_type
 from baton.relay.transform import gradient

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from baton import dtypes, ir
-from baton.dtypes import Array
-from baton.errors import BatonError
+from baton import ir
+from baton.base import dtypes
+from baton.base.dtypes import Array
+from baton.base.errors import BatonError
 from baton.runtime import ndarray
 
 __all__ = ["Constant", "Initializer", "Workload", "Xavier", "create_workload"]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from baton import ir
-from baton.errors import BatonError
+from baton.base.errors import BatonError
 from baton.ir import Expr
 from baton.relay.op import nn
 

@@ -1,4 +1,4 @@
-"""Relay's passes, and the machinery that runs them. The algorithms are in `baton.passes`."""
+"""Relay's passes, and the machinery that runs them. The algorithms are in `baton.compiler.passes`."""
 
 from baton.relay.transform import instrument
 from baton.relay.transform.algebraic import *

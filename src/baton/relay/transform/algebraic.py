@@ -4,17 +4,17 @@ from collections.abc import Callable
 from functools import partial
 
 from baton import ir
+from baton.compiler.passes.bindings import is_sealed
+from baton.compiler.passes.fold_padding import fold_padding
 from baton.ir import Expr, Function, IRModule
-from baton.passes import combine_parallel
-from baton.passes.bindings import is_sealed
-from baton.passes.canonicalize_cast import canonicalize_casts
-from baton.passes.canonicalize_ops import canonicalize_ops
-from baton.passes.fast_math import use_fast_math
-from baton.passes.fold_padding import fold_padding
-from baton.passes.fold_scale_axis import fold_scales_backward, fold_scales_forward
-from baton.passes.reciprocals import multiply_by_reciprocals
-from baton.passes.simplify_expr import simplify_after_layouts, simplify_expressions
-from baton.passes.simplify_inference import simplify_inference
+from baton.relay.passes import combine_parallel
+from baton.relay.passes.canonicalize_cast import canonicalize_casts
+from baton.relay.passes.canonicalize_ops import canonicalize_ops
+from baton.relay.passes.fast_math import use_fast_math
+from baton.relay.passes.fold_scale_axis import fold_scales_backward, fold_scales_forward
+from baton.relay.passes.reciprocals import multiply_by_reciprocals
+from baton.relay.passes.simplify_expr import simplify_after_layouts, simplify_expressions
+from baton.relay.passes.simplify_inference import simplify_inference
 from baton.relay.transform.functional import FoldConstant
 from baton.relay.transform.manager import FunctionPass, Sequential, on_functions
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from difflib import get_close_matches
 from typing import Any
 
-from baton.errors import ArgumentError, BatonError, UnsupportedError
+from baton.base.errors import ArgumentError, BatonError, UnsupportedError
 from baton.ir import Node
 from baton.relay.transform.instrument import PassInstrument
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from baton import ir
-from baton.errors import UnsupportedError
+from baton.base.errors import UnsupportedError
 from baton.ir import Call, Expr, Function
 from baton.ops.annotation import DeviceCopy, OnDevice
 from baton.relay.transform.manager import Pass, on_module

@@ -1,12 +1,12 @@
-"""Gradients. The algorithms are in `baton.autodiff`."""
+"""Gradients. The algorithms are in `baton.transforms.autodiff`."""
 
 from baton import ir
-from baton.autodiff import differentiate
-from baton.autodiff.unwinding import without_fills
-from baton.errors import ArgumentError, TypeCheckError
+from baton.base.errors import ArgumentError, TypeCheckError
+from baton.compiler.passes.call_graph import used_globals
+from baton.compiler.passes.unwinding import without_fills
 from baton.ir import Expr, Function, IRModule
-from baton.passes.call_graph import used_globals
 from baton.relay.transform.manager import Pass, on_module
+from baton.transforms.autodiff import differentiate
 
 __all__ = ["FirstOrderGradient", "LazyGradientInit", "gradient"]
 

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from baton import ir
-from baton.errors import TypeCheckError
+from baton.base.errors import TypeCheckError
+from baton.compiler.passes.dynamic_to_static import dynamic_to_static
 from baton.ir import Function, IRModule
-from baton.passes.dynamic_to_static import dynamic_to_static
 from baton.relay.transform.manager import FunctionPass, PassContext, PassInfo
 
 __all__ = ["DynamicToStatic"]

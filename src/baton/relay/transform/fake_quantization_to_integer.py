@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from baton.ir import Op
-from baton.passes.fake_quantization import TensorAffineType, TupleAffineType, to_integer
+from baton.relay.passes.fake_quantization import TensorAffineType, TupleAffineType, to_integer
 from baton.relay.transform.manager import FunctionPass, on_functions
 
 __all__ = ["FakeQuantizationToInteger", "TensorAffineType", "TupleAffineType"]

@@ -3,24 +3,25 @@
 from collections.abc import Callable, Iterable
 
 from baton import ir
-from baton.errors import BatonError
+from baton.base.errors import BatonError
+from baton.compiler.passes import fuse
+from baton.compiler.passes.a_normal_form import to_a_normal_form
+from baton.compiler.passes.bindings import map_own_functions
+from baton.compiler.passes.call_graph import remove_unused_functions, unused_name
+from baton.compiler.passes.common_subexpressions import eliminate_common_subexpressions
+from baton.compiler.passes.dead_code import eliminate_dead_code
+from baton.compiler.passes.effects import Effects
+from baton.compiler.passes.eta_expand import eta_expand
+from baton.compiler.passes.fold_constants import fold_program
+from baton.compiler.passes.graph_normal_form import to_graph_normal_form
+from baton.compiler.passes.partial_evaluation import partially_evaluate
 from baton.ir import Expr, Function, IRModule
-from baton.passes import continuations, fuse
-from baton.passes.a_normal_form import to_a_normal_form
-from baton.passes.basic_blocks import to_basic_block_normal_form
-from baton.passes.bindings import map_own_functions
-from baton.passes.call_graph import remove_unused_functions, unused_name
-from baton.passes.common_subexpressions import eliminate_common_subexpressions
-from baton.passes.dead_code import eliminate_dead_code
-from baton.passes.defuse import defuse
-from baton.passes.effects import Effects
-from baton.passes.eta_expand import eta_expand
-from baton.passes.fold_constants import fold_program
-from baton.passes.graph_normal_form import to_graph_normal_form
-from baton.passes.inline_globals import inline_globals
-from baton.passes.lambda_lift import lift_lambdas
-from baton.passes.lower_qnn import as_configured
-from baton.passes.partial_evaluation import partially_evaluate
+from baton.relay.passes import continuations
+from baton.relay.passes.basic_blocks import to_basic_block_normal_form
+from baton.relay.passes.defuse import defuse
+from baton.relay.passes.inline_globals import inline_globals
+from baton.relay.passes.lambda_lift import lift_lambdas
+from baton.relay.passes.lower_qnn import as_configured
 from baton.relay.transform.manager import ModulePass, Pass, PassContext, PassInfo, on_functions, on_module
 
 __all__ = [

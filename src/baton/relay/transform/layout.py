@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from baton import dtypes
-from baton.errors import BatonError
+from baton.base import dtypes
+from baton.base.errors import BatonError
 from baton.ir import Call, IRModule
 from baton.ops.convolution import Conv2D
-from baton.passes.convert_layout import alter_layouts, convert_layouts
-from baton.passes.legalize import legalize
-from baton.passes.mixed_precision import Missing, to_mixed_precision
+from baton.relay.passes.convert_layout import alter_layouts, convert_layouts
+from baton.relay.passes.legalize import legalize
+from baton.relay.passes.mixed_precision import Missing, to_mixed_precision
 from baton.relay.transform import infer_layout_utils, mixed_precision
 from baton.relay.transform.context import PassContext
 from baton.relay.transform.manager import FunctionPass, ModulePass, on_functions, on_module

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton import ir
-from baton.errors import ArgumentError, BatonError
+from baton.base.errors import ArgumentError, BatonError
 from baton.ir import Expr, Function, IRModule
 from baton.relay.transform.context import PassContext
 

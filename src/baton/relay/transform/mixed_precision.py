@@ -15,8 +15,8 @@ from baton.ops.convolution import Filtering
 from baton.ops.pooling import Pool
 from baton.ops.resize import Resize, Scaling
 from baton.ops.shape import Reshaping
-from baton.passes.mixed_precision import Category, fits
 from baton.relay.op.op import register_mixed_precision_conversion
+from baton.relay.passes.mixed_precision import Category, fits
 
 __all__ = [
     "DEFAULT_ALWAYS_LIST",

@@ -1,17 +1,18 @@
-"""The passes that hand parts of a program to other compilers. The algorithms are in `baton.offload.partitioning`."""
+"""The passes that partition a program among back ends."""
 
 from collections.abc import Iterable
 from functools import partial
 
 from baton.ir import Function, GlobalVar, IRModule
-from baton.offload.partitioning import compiler_functions, composites
-from baton.offload.partitioning.annotate_target import annotate_target
-from baton.offload.partitioning.flatten_outputs import flatten_tuple_output
-from baton.offload.partitioning.merge_regions import merge_compiler_regions
-from baton.offload.partitioning.pack_outputs import pack_outputs
-from baton.offload.partitioning.partition_graph import partition_graph
-from baton.offload.partitioning.registry import PatternTable
+from baton.relay.passes import compiler_functions
+from baton.relay.passes.flatten_outputs import flatten_tuple_output
+from baton.relay.passes.merge_regions import merge_compiler_regions
+from baton.relay.passes.pack_outputs import pack_outputs
 from baton.relay.transform.manager import FunctionPass, ModulePass, on_functions, on_module
+from baton.transforms.offload.partitioning import composites
+from baton.transforms.offload.partitioning.annotate_target import annotate_target
+from baton.transforms.offload.partitioning.partition_graph import partition_graph
+from baton.transforms.offload.partitioning.registry import PatternTable
 
 __all__ = [
     "AnnotateTarget",

@@ -1,10 +1,10 @@
 """Convolutions of other ranks and layouts, and the transposed ones, which are convolutions of spread-out data."""
 
 from baton import te
-from baton.errors import OpError
+from baton.base.errors import OpError
+from baton.ir.te.tensor import Tensor
 from baton.ops.base import as_tuple
 from baton.ops.window import spatial_letters
-from baton.te.tensor import Tensor
 from baton.topi import tag
 from baton.topi.derive import derive, scalar
 from baton.topi.nn.layers import dilate

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from baton.dims import Size
-from baton.errors import OpError
+from baton.base.dims import Size
+from baton.base.errors import OpError
+from baton.ir.te.tensor import Tensor
 from baton.ops.base import axes_of
-from baton.te.tensor import Tensor
 from baton.topi import tag
 from baton.topi.derive import derive, scalar
 

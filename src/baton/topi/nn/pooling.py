@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from baton.ir.te.tensor import Tensor
 from baton.ops.base import require_choice
-from baton.te.tensor import Tensor
 from baton.topi.derive import derive
 
 

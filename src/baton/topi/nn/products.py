@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from baton import te
-from baton.dims import Size, Symbol, broadcast_indices
-from baton.errors import OpError
-from baton.loops import Expr
+from baton.base.dims import Size, Symbol, broadcast_indices
+from baton.base.errors import OpError
+from baton.ir.loops import Expr
+from baton.ir.te.tensor import Tensor
 from baton.ops.base import as_tuple, require_shape, type_of
 from baton.ops.convolution import Conv1D, Conv2D, Conv3D
 from baton.ops.matmul import BatchMatmul
 from baton.ops.window import reorder, spatial_letters
-from baton.te.tensor import Tensor
 from baton.topi import tag
 from baton.topi.nn.layers import pad
 from baton.topi.nn.utils import Padding, sides_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from baton.errors import OpError
+from baton.base.errors import OpError
 from baton.ops.window import both_sides
 
 Padding = int | str | Sequence[int]

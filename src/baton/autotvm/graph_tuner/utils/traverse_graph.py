@@ -11,7 +11,7 @@ from baton.autotvm.task import builtin
 from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.relay_integration import extract_from_program
 from baton.autotvm.task.topi_integration import as_operator
-from baton.errors import UnsupportedError
+from baton.base.errors import UnsupportedError
 from baton.ir import Call, Constant, Expr, Function, IRModule, Op, TupleType, Var
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from baton.embedded import toolchain
-from baton.files import PathLike
+from baton.base.files import PathLike
+from baton.export.c import toolchain
 
 
 def create_shared(

@@ -35,8 +35,8 @@ from baton.ir import Function as BaseFunc
 from baton.ir import RefType as RelayRefType
 from baton.ir.relations import EnvFunc, TypeRelation
 from baton.meta_schedule.stored import load_json, save_json
-from baton.passes.fake_quantization import AffineType, TensorAffineType, TupleAffineType
 from baton.relay.op import register_op_attr
+from baton.relay.passes.fake_quantization import AffineType, TensorAffineType, TupleAffineType
 from baton.relay.transform import instrument
 
 # TVM spreads these names over several modules.

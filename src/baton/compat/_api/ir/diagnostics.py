@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from baton.errors import DiagnosticError
+from baton.base.errors import DiagnosticError
 from baton.ir import IRModule, Span
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from baton import dtypes as _dtypes
-from baton import target as _target
+from baton.base import dtypes as _dtypes
+from baton.base import target as _target
+from baton.base.dims import immediate
 from baton.compat._api.runtime.container import ShapeTuple, String
 from baton.compat._api.runtime.module import BenchmarkResult, Module, load_module
 from baton.compat._api.runtime.ndarray import Device, NDArray, cpu, cuda, device
-from baton.dims import immediate
 from baton.ir import Node as Object
+from baton.ir.te.variables import const
 from baton.relay.param_dict import load_param_dict, load_param_dict_from_file, save_param_dict, save_param_dict_to_file
-from baton.te.variables import const
 
 
 class DataType(str):

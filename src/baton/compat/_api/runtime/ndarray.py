@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from baton.errors import UnsupportedError
+from baton.base.errors import UnsupportedError
 from baton.runtime import ndarray as _ours
 from baton.runtime.ndarray import CPU, Device, NDArray, cpu, from_dlpack
 

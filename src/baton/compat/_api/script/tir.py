@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from baton import dtypes
+from baton.base import dtypes
 from baton.compat._api.tir import const
 
 globals().update({dtype: partial(const, dtype=dtype) for dtype in dtypes.ALL})

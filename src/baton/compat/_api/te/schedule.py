@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from baton.ir.te.formulas import PlaceholderOp
+from baton.ir.te.variables import IterVar, Range
 from baton.te.buffers import Buffer, allocation
-from baton.te.formulas import PlaceholderOp
 from baton.te.lowering import Lowering
 from baton.te.stage import Fuse, Singleton, Split
 from baton.te.statements import Stmt
-from baton.te.variables import IterVar, Range
 
 
 def _lowering(sch: Any) -> Lowering:

@@ -2,8 +2,8 @@
 
 import sys
 
+from baton.base.dims import Unknown as Any
 from baton.compat._api.tir.data_layout import BijectiveLayout, Layout, bijective_layout, layout
-from baton.dims import Unknown as Any
 from baton.te import ir_builder
 from baton.te.tir import *  # noqa: F403
 from baton.te.tir import Allocate, Var

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from baton.dims import Size
-from baton.errors import OpError
+from baton.base.dims import Size
+from baton.base.errors import OpError
 from baton.ops import layouts
 from baton.ops.layouts import Layout
 

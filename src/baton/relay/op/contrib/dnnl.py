@@ -7,9 +7,9 @@ from typing import Any
 from baton import ir
 from baton.ir import Call, Expr, TensorType
 from baton.ir.patterns import DFPattern, is_op, wildcard
-from baton.offload.partitioning.registry import PatternTable
 from baton.relay.op.contrib.register import register_pattern_table
 from baton.relay.op.op import register_op_attr
+from baton.transforms.offload.partitioning.registry import PatternTable
 
 __all__ = ["pattern_table"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from baton.offload.partitioning.registry import PatternTable, pattern_tables
+from baton.transforms.offload.partitioning.registry import PatternTable, pattern_tables
 
 __all__ = ["get_pattern_table", "register_pattern_table"]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from baton.errors import OpError
+from baton.base.errors import OpError
 from baton.ops.window import both_sides
 
 __all__ = ["get_pad_tuple1d", "get_pad_tuple2d", "get_pad_tuple3d"]

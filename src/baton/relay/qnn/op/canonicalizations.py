@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from baton.dtypes import Array
-from baton.errors import ArgumentError
-from baton.interpreter import evaluate
+from baton.base.dtypes import Array
+from baton.base.errors import ArgumentError
 from baton.ir import Constant, Expr
+from baton.ops.interpreter import evaluate
 from baton.ops.qnn.conversion import Dequantize, Quantize
 from baton.ops.qnn.functions import every_value, look_up
 

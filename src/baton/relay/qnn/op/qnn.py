@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from baton.base.errors import ArgumentError
 from baton.compiler import options
-from baton.errors import ArgumentError
 from baton.ir import Expr, const
 from baton.ops.qnn import conversion, functions, layers, products, simulation
 from baton.ops.qnn.rounding import ROUNDINGS

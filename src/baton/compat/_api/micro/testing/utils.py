@@ -3,8 +3,8 @@
 import json
 
 from baton import relay
-from baton.files import PathLike
-from baton.formats import archives
+from baton.base import archives
+from baton.base.files import PathLike
 from baton.ir import IRModule, infer_types
 
 

@@ -1,6 +1,6 @@
 """TVM's handle on the kernels that this process has compiled."""
 
-from baton.compiler import cache
+from baton.compiler.native import cache
 
 
 class TECompiler:

@@ -1,5 +1,0 @@
-"""Reverse-mode differentiation. The operators' own gradients are in `ops`."""
-
-from baton.autodiff.driver import differentiate, value_and_grad
-
-__all__ = ["differentiate", "value_and_grad"]

@@ -1,0 +1,68 @@
+"""Symbolic integers: tensor dimensions such as `seq + 1`, and the index arithmetic of loops."""
+
+from baton.base.dims.algebra import (
+    ANY,
+    Atom,
+    Dim,
+    Extreme,
+    FloorDiv,
+    Shape,
+    Size,
+    Symbol,
+    Unknown,
+    ceildiv,
+    coefficient,
+    evaluate,
+    is_negative,
+    maximum,
+    minimum,
+    nonnegative,
+    product,
+    substitute,
+    symbols,
+    total,
+)
+from baton.base.dims.broadcasting import broadcast, broadcast_indices, broadcast_shapes, stretches
+from baton.base.dims.conditions import Condition, at_least, recording, same
+from baton.base.dims.immediate import IntImm, immediate
+from baton.base.dims.indexing import flatten, format_shape, is_fixed, unflatten
+from baton.base.dims.storage import from_json, to_json
+
+__all__ = [
+    "ANY",
+    "Atom",
+    "Condition",
+    "Dim",
+    "Extreme",
+    "FloorDiv",
+    "IntImm",
+    "Shape",
+    "Size",
+    "Symbol",
+    "Unknown",
+    "at_least",
+    "broadcast",
+    "broadcast_indices",
+    "broadcast_shapes",
+    "ceildiv",
+    "coefficient",
+    "evaluate",
+    "flatten",
+    "format_shape",
+    "from_json",
+    "immediate",
+    "is_fixed",
+    "is_negative",
+    "maximum",
+    "minimum",
+    "nonnegative",
+    "product",
+    "recording",
+    "same",
+    "stretches",
+    "substitute",
+    "symbols",
+    "to_json",
+    "total",
+    "unflatten",
+]

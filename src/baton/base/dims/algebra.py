@@ -1,0 +1,460 @@
+"""Integers as polynomials over symbols, floor divisions, minima and maxima, always in one normal form.
+
+A value that is known is a plain `int`. `a % b` is kept as `a - b * (a // b)`, so splitting an index into
+coordinates and joining them again cancels with no rule for it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from baton.base.errors import OpenSizeError
+
+_Monomial: TypeAlias = "tuple[Atom, ...]"  # A sorted product; () is the constant term.
+_Bound: TypeAlias = "tuple[Size, int]"  # A fraction: numerator and positive denominator.
+
+_by_key = attrgetter("key")
+_serials = itertools.count(1)
+
+
+class Dim:
+    """A sum of products of atoms. `==` compares normal forms."""
+
+    __slots__ = ("_hash", "key", "symbols", "terms")
+    __array_priority__ = 1000  # A NumPy integer on the left defers to this class.
+
+    terms: Mapping[_Monomial, int]
+    symbols: frozenset[Symbol]
+    key: tuple[Any, ...]  # Orders and identifies values, the same way in every process.
+    _hash: int
+
+    def __init__(self, terms: Mapping[_Monomial, int]) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: (not term[0], [atom.key for atom in term[0]])))
+        self.symbols = frozenset().union(*(atom.symbols for atoms in terms for atom in atoms))
+        self.key = (3, tuple((tuple(atom.key for atom in atoms), factor) for atoms, factor in self.terms.items()))
+        self._hash = hash(tuple(self.terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or (isinstance(other, Dim) and self._hash == other._hash and self.key == other.key):
+            return True
+        return _as_data("eq", self, other)  # type: ignore[no-any-return]
+
+    def __ne__(self, other: object) -> bool:
+        if self is other or (isinstance(other, Dim) and self._hash == other._hash and self.key == other.key):
+            return False
+        return _as_data("ne", self, other)  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """An atom is a key among its own terms, so it has to be made again, not filled in."""
+        return Dim, (self.terms,)
+
+    if not TYPE_CHECKING:  # Type checkers should still object.
+
+        def _refuse(self, other: object = 0) -> Any:
+            if not isinstance(other, int | float | Dim):
+                return NotImplemented
+            raise OpenSizeError(f"the size {self} is not known until the model runs")
+
+        def _on_data(name: str, reflected: bool = False) -> Any:
+            def method(self: Dim, other: object) -> Any:
+                result = _as_data(name, other, self) if reflected else _as_data(name, self, other)
+                return self._refuse(other) if result is NotImplemented else result
+
+            return method
+
+        __index__ = _refuse
+        __lt__, __le__, __gt__, __ge__, __truediv__ = map(_on_data, ("lt", "le", "gt", "ge", "truediv"))
+        __and__, __or__, __xor__, __lshift__, __rshift__ = map(_on_data, ("and", "or", "xor", "lshift", "rshift"))
+        __rtruediv__, __rlshift__, __rrshift__ = map(_on_data, ("truediv", "lshift", "rshift"), [True] * 3)
+
+        def astype(self, dtype: str) -> Any:
+            """The size as data, if it holds a variable of a tensor expression."""
+            owner = next((symbol for symbol in self.symbols if symbol.operate), None)
+            return owner.convert(self, dtype) if owner else self._refuse()
+
+    def __add__(self, other: Size) -> Size:
+        if not isinstance(other, int | Dim):
+            return _as_data("add", self, other)
+        if self is ANY or other is ANY:
+            return ANY
+        if not other:
+            return self
+        terms = dict(self.terms)
+        for atoms, factor in _terms(other).items():
+            terms[atoms] = terms.get(atoms, 0) + factor
+        return _normalize(terms)
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, int | Dim):
+            return _as_data("mul", self, other)
+        if isinstance(other, int) and other in (0, 1):
+            return self if other else 0
+        if self is ANY or other is ANY:
+            return ANY
+        terms: dict[_Monomial, int] = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
+            atoms = tuple(sorted(left + right, key=_by_key)) if left and right else left + right
+            terms[atoms] = terms.get(atoms, 0) + a * b
+        return _normalize(terms)
+
+    def __radd__(self, other: int) -> Size:
+        return self + other
+
+    def __rmul__(self, other: int) -> Size:
+        return self * other
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other if isinstance(other, int | Dim) else _as_data("sub", self, other)
+
+    def __rsub__(self, other: int) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _floordiv(self, other) if isinstance(other, int | Dim) else _as_data("floordiv", self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: int) -> Size:
+        return other - self * (other // self)
+
+    def __repr__(self) -> str:
+        text = ""
+        for atoms, factor in self.terms.items():
+            parts = [str(abs(factor))] * (abs(factor) != 1 or not atoms) + [repr(atom) for atom in atoms]
+            text += (" - " if factor < 0 else " + ") + "*".join(parts)
+        return text[3:] if text.startswith(" + ") else f"-{text[3:]}"
+
+    def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
+        total: dict[_Monomial, int] = {}
+        for atoms, factor in self.terms.items():
+            term = product(substitute(atom, values) for atom in atoms)
+            if term is ANY:
+                return ANY
+            for new_atoms, scale in _terms(term).items():
+                total[new_atoms] = total.get(new_atoms, 0) + factor * scale
+        return _normalize(total)
+
+
+Size: TypeAlias = int | Dim
+Shape: TypeAlias = tuple[Size, ...]
+
+
+class Atom(Dim):
+    """A factor that the polynomial form cannot see into, with the bounds that the prover may use for it."""
+
+    __slots__ = ("is_nonnegative", "lowers", "uppers")
+
+    is_nonnegative: bool
+    lowers: tuple[_Bound, ...]
+    uppers: tuple[_Bound, ...]
+
+    def __init__(self, key: tuple[Any, ...], parts: Iterable[Size]) -> None:
+        self.key, self._hash = key, hash(key)
+        self.terms = {(self,): 1}
+        self.symbols = frozenset().union(*map(symbols, parts))
+        self.is_nonnegative, self.lowers, self.uppers = True, (), ()
+
+
+class Symbol(Atom):
+    """A non-negative unknown. Those of one name are the same, unless made by `fresh`."""
+
+    __slots__ = ("extent", "name")
+
+    # The variables of tensor expressions have one: it does to a size what only data can, such as to compare it.
+    operate: ClassVar[Any] = None
+
+    def __init__(self, name: str, _serial: int = 0, _extent: Size | None = None) -> None:
+        super().__init__((0, _serial, name), ())
+        self.name, self.extent, self.symbols = name, _extent, frozenset([self])
+        if _extent is not None:
+            self.uppers = ((_extent - 1, 1),)
+
+    @staticmethod
+    def fresh(name: str, extent: Size | None = None) -> Symbol:
+        """A symbol unlike any other, known to lie in `range(extent)`."""
+        return Symbol(name, next(_serials), extent)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symbol, (self.name, self.key[1], self.extent)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
+        return values[self]
+
+
+class FloorDiv(Atom):
+    """`numerator // divisor`, for a positive divisor."""
+
+    __slots__ = ("divisor", "numerator")
+
+    def __init__(self, numerator: Size, divisor: Size) -> None:
+        super().__init__((1, _key(numerator), _key(divisor)), (numerator, divisor))
+        self.numerator, self.divisor = numerator, divisor
+        self.is_nonnegative = nonnegative(numerator)
+        if isinstance(divisor, int):
+            self.lowers, self.uppers = ((numerator - divisor + 1, divisor),), ((numerator, divisor),)
+        if (largest := _largest(numerator)) != numerator and all(s.extent is None for s in symbols(divisor)):
+            self.uppers = ((largest // divisor, 1), *self.uppers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FloorDiv, (self.numerator, self.divisor)
+
+    def __repr__(self) -> str:
+        return f"floordiv({self.numerator}, {self.divisor})"
+
+    def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
+        divisor = substitute(self.divisor, values)
+        # Native code takes 1 for a divisor below that too. The two must agree, or buffers would lie outside the arena.
+        return _floordiv(substitute(self.numerator, values), max(divisor, 1) if isinstance(divisor, int) else divisor)
+
+
+class Extreme(Atom):
+    """The smaller (`kind` "min") or the larger ("max") of two values."""
+
+    __slots__ = ("kind", "operands")
+
+    def __init__(self, kind: str, a: Size, b: Size) -> None:
+        self.kind, self.operands = kind, sorted((a, b), key=_key)
+        super().__init__((2, kind, *map(_key, self.operands)), self.operands)
+        self.is_nonnegative = (all if kind == "min" else any)(map(nonnegative, self.operands))
+        bounds = tuple((operand, 1) for operand in self.operands)
+        self.lowers, self.uppers = ((), bounds) if kind == "min" else (bounds, ())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Extreme, (self.kind, *self.operands)
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.operands[0]}, {self.operands[1]})"
+
+    def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
+        return (minimum if self.kind == "min" else maximum)(*(substitute(x, values) for x in self.operands))
+
+
+class Unknown(Atom):
+    """Relay's `Any`: a size with no name. Two of them need not be equal, so nothing follows from one."""
+
+    __slots__ = ()
+
+    def __new__(cls) -> Unknown:
+        """There is one, so that `is ANY` finds it."""
+        return globals().get("ANY") or super().__new__(cls)
+
+    def __init__(self) -> None:
+        super().__init__((5,), ())
+
+    def __reduce__(self) -> str:
+        return "ANY"
+
+    def __repr__(self) -> str:
+        return "?"
+
+
+def _as_data(name: str, left: Any, right: Any) -> Any:
+    for side in (left, right):
+        for symbol in side.symbols if isinstance(side, Dim) else ():
+            if symbol.operate:
+                return symbol.operate(name, left, right)
+    return NotImplemented
+
+
+def _terms(x: Size) -> Mapping[_Monomial, int]:
+    return x.terms if isinstance(x, Dim) else {(): x}
+
+
+def _key(x: Size) -> tuple[Any, ...]:
+    return x.key if isinstance(x, Dim) else (4, x)
+
+
+def _normalize(terms: Mapping[_Monomial, int]) -> Size:
+    terms = {atoms: factor for atoms, factor in terms.items() if factor}
+    if len(terms) > 1:
+        return Dim(terms)
+    atoms, factor = next(iter(terms.items()), ((), 0))
+    return factor if not atoms else atoms[0] if len(atoms) == factor == 1 else Dim(terms)
+
+
+def symbols(x: Size) -> frozenset[Symbol]:
+    return x.symbols if isinstance(x, Dim) else frozenset()
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    """`sum`, in time that is linear in the number of terms."""
+    terms: dict[_Monomial, int] = {}
+    for size in sizes:
+        if size is ANY:
+            return ANY
+        for atoms, factor in _terms(size).items():
+            terms[atoms] = terms.get(atoms, 0) + factor
+    return _normalize(terms)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def ceildiv(a: Size, b: Size) -> Size:
+    return _floordiv(a + b - 1, b)
+
+
+def minimum(a: Size, b: Size) -> Size:
+    if a is ANY or b is ANY:
+        return ANY
+    return a if nonnegative(b - a) else b if nonnegative(a - b) else Extreme("min", a, b)
+
+
+def maximum(a: Size, b: Size) -> Size:
+    if a is ANY or b is ANY:
+        return ANY
+    return a if nonnegative(a - b) else b if nonnegative(b - a) else Extreme("max", a, b)
+
+
+def is_negative(x: Size) -> Size:
+    """1 if it is, and otherwise 0. A product with it chooses between two sizes."""
+    return 0 if nonnegative(x) else 1 if nonnegative(-x - 1) else minimum(maximum(-x, 0), 1)
+
+
+def substitute(x: Size, values: Mapping[Symbol, Size]) -> Size:
+    return x._substitute(values) if isinstance(x, Dim) and any(s in values for s in x.symbols) else x
+
+
+def evaluate(x: Size, values: Mapping[Symbol, Size]) -> int:
+    result = substitute(x, values)
+    if isinstance(result, Dim):
+        raise ValueError(f"{result} has no value")
+    return result
+
+
+def coefficient(x: Size, symbol: Symbol) -> Size | None:
+    """How much `x` grows with each step of `symbol`; None unless it does so evenly."""
+    slope: dict[_Monomial, int] = {}
+    for atoms, factor in _terms(x).items():
+        others = tuple(atom for atom in atoms if symbol not in atom.symbols)
+        if len(others) == len(atoms) - 1 and symbol in atoms:
+            slope[others] = factor
+        elif len(others) != len(atoms):
+            return None
+    return _normalize(slope)
+
+
+def nonnegative(x: Size) -> bool:
+    """Whether `x >= 0` can be proved. False means only that no proof was found."""
+    return x >= 0 if isinstance(x, int) else x is not ANY and _prove(x, 8)
+
+
+@lru_cache(maxsize=1 << 14)
+def _prove(x: Size, depth: int) -> bool:
+    if isinstance(x, int):
+        return x >= 0
+    doubtful = [
+        (atoms, factor) for atoms, factor in x.terms.items() if factor < 0 or not all(a.is_nonnegative for a in atoms)
+    ]
+    if not doubtful or not depth:
+        return not doubtful
+    # Replace one atom by a bound that can only lower the sum. Later atoms go first: their bounds name earlier ones.
+    for terms in (doubtful, x.terms.items()):
+        candidates = [
+            (atom, atoms[:i] + atoms[i + 1 :], factor)
+            for atoms, factor in terms
+            for i, atom in enumerate(atoms)
+            if (atom.uppers if factor < 0 else atom.lowers)
+            and all(other.is_nonnegative for other in atoms[:i] + atoms[i + 1 :])
+        ]
+        if candidates:
+            atom, rest, factor = max(candidates, key=lambda candidate: candidate[0].key)
+            scale = _normalize({rest: factor})
+            bounds = atom.uppers if factor < 0 else atom.lowers
+            # An integer is non-negative once it exceeds -1, which is worth `over - 1` after scaling.
+            return any(
+                _prove((x - scale * atom) * over + scale * bound + over - 1, depth - 1) for bound, over in bounds
+            )
+    return False
+
+
+def _largest(x: Size) -> Size:
+    """An upper bound of `x` with its loop counters at their last values, or `x` itself if that is not simple."""
+    total: Size = 0
+    for atoms, factor in _terms(x).items():
+        if atoms and (factor < 0 or not all(atom.is_nonnegative for atom in atoms)):
+            return x
+        total += factor * product(a.uppers[0][0] if a.uppers and a.uppers[0][1] == 1 else a for a in atoms)
+    return total
+
+
+def _floordiv(a: Size, b: Size) -> Size:
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b if b else 0  # A zero divisor arises only from indexing an empty tensor.
+    if a is ANY or b is ANY:
+        return ANY
+    if isinstance(b, int) and b <= 1:
+        return a if b == 1 else _floordiv(-a, -b) if b else 0
+    return _divide(a, b)
+
+
+@lru_cache(maxsize=1 << 14)
+def _divide(a: Size, b: Size) -> Size:
+    quotient, rest = _long_division(a, b)
+    if nonnegative(rest) and nonnegative(b - 1 - rest):
+        return quotient
+    if rest == 0 or rest == -1:
+        return quotient + rest
+    for factor in _factors(rest, b):  # (f*high + low) // (f*n) is high // n, when 0 <= low < f.
+        high, low = _long_division(rest, factor)
+        if nonnegative(low) and nonnegative(factor - 1 - low):
+            return quotient + _floordiv(high, _long_division(b, factor)[0])
+    if isinstance(rest, FloorDiv):
+        return quotient + _floordiv(rest.numerator, rest.divisor * b)
+    return quotient + FloorDiv(rest, b)
+
+
+def _factors(a: Size, b: Size) -> list[Size]:
+    """The proper factors of `b` that it shares with a term of `a`, largest first."""
+    if len(_terms(b)) != 1:
+        return []
+    [(atoms, factor)] = _terms(b).items()
+    shared = {
+        (tuple(atom for atom in dict.fromkeys(atoms) if atom in other), math.gcd(factor, scale))
+        for other, scale in _terms(a).items()
+        if other
+    }
+    ordered = sorted(shared, key=lambda term: (len(term[0]), term[1], [atom.key for atom in term[0]]), reverse=True)
+    return [size for size in (_normalize(dict([term])) for term in ordered) if size != 1 and size != b]
+
+
+def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
+    """Some `(q, r)` with `a == q * b + r`, moving into `q` every term that `b`'s leading term divides."""
+    lead, lead_factor = max(_terms(b).items(), key=lambda term: len(term[0]))
+    quotient: dict[_Monomial, int] = {}
+    for atoms, factor in _terms(a).items():
+        rest = list(atoms)
+        for atom in lead:
+            if atom not in rest:
+                break
+            rest.remove(atom)
+        else:
+            if factor % lead_factor == 0 or not atoms:
+                quotient[tuple(rest)] = factor // lead_factor
+    q = _normalize(quotient)
+    return q, a - q * b
+
+
+ANY: Dim = Unknown()

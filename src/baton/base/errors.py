@@ -1,0 +1,61 @@
+"""The error types. Every failure that a user can cause is a BatonError."""
+
+
+class BatonError(RuntimeError):
+    """A failure whose message names its cause."""
+
+
+class FormatError(BatonError):
+    """A file is missing, damaged or not what it claims to be."""
+
+
+class UnsupportedError(BatonError):
+    """The model is valid but asks for something that Baton does not do."""
+
+
+class LimitError(UnsupportedError):
+    """The model is beyond one of `baton.base.limits`."""
+
+
+class InputError(BatonError):
+    """The values given to a model do not suit it."""
+
+
+class BackendError(BatonError):
+    """A back end is missing, or failed on a subgraph."""
+
+
+class ArgumentError(BatonError, TypeError):
+    """A function is given the wrong kind of thing."""
+
+
+class ScheduleError(BatonError):
+    """A tensor expression or its schedule is not legal."""
+
+
+class DiagnosticError(BatonError):
+    """A program is wrong at some place in it."""
+
+
+class ParseError(FormatError, DiagnosticError):
+    """Relay text breaks the grammar, or names something that does not exist."""
+
+
+class TypeCheckError(DiagnosticError):
+    """A program is ill-typed."""
+
+
+class StructureError(BatonError, ValueError):
+    """Two programs that should be the same are not."""
+
+
+class OpError(BatonError):
+    """An operator rejects its arguments. The type checker adds the operator, the place and the types."""
+
+    def __init__(self, problem: str, fix: str = "") -> None:
+        super().__init__(problem)
+        self.problem, self.fix = problem, fix
+
+
+class OpenSizeError(OpError, TypeCheckError, UnsupportedError, TypeError):
+    """A number is needed, and the size is symbolic. The compiler can then wait for the shapes of the inputs."""

@@ -1,0 +1,264 @@
+"""LLVM IR for sizes, addresses and expressions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from itertools import groupby
+
+from baton.base import dims, dtypes
+from baton.base.dims import Atom, Dim, Extreme, FloorDiv, Size, Symbol
+from baton.base.dtypes import HALVES, memory_dtype
+from baton.compiler.codegen.llvm import arithmetic
+from baton.compiler.codegen.llvm.dot import dot_product
+from baton.compiler.codegen.llvm.text import Operand, Writer, i64, literal, register_type, suffix, vector_of
+from baton.ir import loops
+from baton.ir.loops import Buffer, Expr, Var, elementary
+from baton.runtime.abi import Context
+
+CONTEXT = Operand("ptr", "%context")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Ready(Expr):
+    """A value that is already in a register, as the argument of an elementary function."""
+
+    operand: Operand
+
+
+class Values:
+    """Computes values at the writer's current position, given where the symbols, buffers and variables are."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.w = writer
+        self.symbols: dict[Symbol, Operand] = {}  # In order of definition, outermost first.
+        self.buffers: dict[Buffer, Operand] = {}
+        self.variables: dict[Var, Operand] = {}
+        self._sizes: dict[Size, Operand] = {}
+        self._exprs: dict[Expr, Operand] = {}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is defined or computed inside is not available afterwards."""
+        saved = self.symbols, self.buffers, self._sizes, self._exprs
+        self.symbols, self.buffers = dict(self.symbols), dict(self.buffers)
+        self._sizes, self._exprs = dict(self._sizes), dict(self._exprs)
+        yield
+        self.symbols, self.buffers, self._sizes, self._exprs = saved
+
+    def forget(self) -> None:
+        """Memory or a variable may have changed."""
+        self._exprs = {}
+
+    # Sizes and addresses.
+
+    def size(self, size: Size) -> Operand:
+        if not isinstance(size, Dim):
+            return i64(size)
+        if size not in self._sizes:
+            self._sizes[size] = self._atom(size) if isinstance(size, Atom) else self._sum(size)
+        return self._sizes[size]
+
+    def _atom(self, atom: Atom) -> Operand:
+        w = self.w
+        if isinstance(atom, Extreme):
+            return w.call("i64", f"llvm.s{atom.kind}.i64", *map(self.size, atom.operands))
+        if isinstance(atom, FloorDiv):
+            numerator = self.size(atom.numerator)
+            if isinstance(atom.divisor, int) and atom.divisor.bit_count() == 1:
+                return w.binary("ashr", numerator, i64(atom.divisor.bit_length() - 1))
+            divisor = self.size(dims.maximum(atom.divisor, 1))  # An empty tensor must not divide by zero.
+            if atom.is_nonnegative:
+                return w.binary("udiv", numerator, divisor)
+            sign = w.binary("ashr", numerator, i64(63))  # For negative n, n // d is ~(~n // d).
+            return w.binary("xor", w.binary("udiv", w.binary("xor", numerator, sign), divisor), sign)
+        assert isinstance(atom, Symbol)
+        return self.symbols[atom]
+
+    def _sum(self, size: Dim) -> Operand:
+        if len(levels := self._levels(size)) > 1:
+            return reduce(lambda a, b: self.w.binary("add nsw", a, b), map(self.size, levels))
+        terms = [
+            reduce(
+                lambda a, b: self.w.binary("mul nsw", a, b), [*map(self.size, atoms), *[i64(factor)] * (factor != 1)]
+            )
+            for atoms, factor in size.terms.items()
+        ]
+        return reduce(lambda a, b: self.w.binary("add nsw", a, b), terms)
+
+    def _levels(self, size: Size) -> list[Size]:
+        """`size` as a sum whose parts change ever more often, then the constant: so LLVM hoists every prefix."""
+        if not isinstance(size, Dim):
+            return [size]
+        order = {symbol: depth for depth, symbol in enumerate(self.symbols)}
+
+        def depth(term: tuple[tuple[Atom, ...], int]) -> int:
+            return max((order[symbol] for atom in term[0] for symbol in atom.symbols), default=len(order))
+
+        return [
+            sum(factor * dims.product(atoms) for atoms, factor in level)
+            for _, level in groupby(sorted(size.terms.items(), key=depth), depth)
+        ]
+
+    def address(self, buffer: Buffer, offset: Size) -> Operand:
+        pointer = self.buffers[buffer]
+        for part in self._levels(offset):
+            pointer = self.w.offset(pointer, register_type(memory_dtype(buffer.dtype)), self.size(part))
+        return pointer
+
+    # Memory.
+
+    def _addresses(self, buffer: Buffer, offsets: Expr) -> Operand:
+        element = register_type(memory_dtype(buffer.dtype))
+        instruction = f"getelementptr {element}, {self.buffers[buffer]}, {self.value(offsets)}"
+        return self.w.get(vector_of("ptr", offsets.lanes), instruction)
+
+    def _mask(self, mask: Expr | None, lanes: int) -> Operand:
+        return self.value(mask or loops.const(True, "bool"), lanes)
+
+    def _load(self, load: loops.Load) -> Operand:
+        w, pointer, stored = self.w, self.address(load.buffer, load.offset), memory_dtype(load.dtype)
+        type_, element = register_type(stored, load.lanes), register_type(stored)
+        align = f"align {dtypes.itemsize(stored)}"
+        match load.mask:
+            case None:
+                return w.get(type_, f"load {type_}, {pointer}, {align}")
+            case loops.FirstLanes(count=1):  # LLVM's optimizer aborts on some vectors of one lane.
+                only = w.get(element, f"load {element}, {pointer}, {align}")
+                return w.get(type_, f"insertelement {type_} zeroinitializer, {only}, i32 0")
+            case loops.FirstLanes(count=int(count)):
+                part = w.get(f"<{count} x {element}>", f"load <{count} x {element}>, {pointer}, {align}")
+                return w.shuffle(part, "zeroinitializer", element, [min(lane, count) for lane in range(load.lanes)])
+        mask, zero = self._mask(load.mask, load.lanes), Operand(type_, "zeroinitializer")
+        return w.call(type_, f"llvm.masked.load.{suffix(type_)}.p0", pointer, mask, zero)
+
+    def _gather(self, gather: loops.Gather) -> Operand:
+        type_ = register_type(memory_dtype(gather.dtype), gather.lanes)
+        count = gather.lanes if gather.mask is None else getattr(gather.mask, "count", None)
+        if gather.spacing and isinstance(count, int):  # Single loads are several times faster than a gather.
+            (first, step), result = gather.spacing, Operand(type_, "zeroinitializer")
+            for lane in range(count):
+                element = self._load(loops.Load(gather.dtype, 1, gather.buffer, first + lane * step))
+                result = self.w.get(type_, f"insertelement {result}, {element}, i32 {lane}")
+            return result
+        pointers, mask = self._addresses(gather.buffer, gather.offsets), self._mask(gather.mask, gather.lanes)
+        function = f"llvm.masked.gather.{suffix(type_)}.{suffix(pointers.type)}"
+        return self.w.call(type_, function, pointers, mask, Operand(type_, "zeroinitializer"))
+
+    def store(self, store: loops.Store) -> None:
+        value, pointer = self._to_memory(store.value, store.lanes), self.address(store.buffer, store.offset)
+        stored = memory_dtype(store.buffer.dtype)
+        match store.mask:
+            case loops.FirstLanes(count=1):
+                value = self.w.get(register_type(stored), f"extractelement {value}, i32 0")
+            case loops.FirstLanes(count=int(count)):  # A narrow store is much faster than a masked one.
+                value = self.w.shuffle(value, "poison", register_type(stored), list(range(count)))
+            case Expr():
+                mask = self._mask(store.mask, store.lanes)
+                self.w.call("void", f"llvm.masked.store.{suffix(value.type)}.p0", value, pointer, mask)
+                return
+        self.w.do(f"store {value}, {pointer}, align {dtypes.itemsize(stored)}")
+
+    def scatter(self, scatter: loops.Scatter) -> None:
+        lanes = scatter.offsets.lanes
+        value, pointers = self._to_memory(scatter.value, lanes), self._addresses(scatter.buffer, scatter.offsets)
+        function = f"llvm.masked.scatter.{suffix(value.type)}.{suffix(pointers.type)}"
+        self.w.call("void", function, value, pointers, self._mask(scatter.mask, lanes))
+
+    def _from_memory(self, raw: Operand, dtype: str, lanes: int) -> Operand:
+        stored = _Ready(memory_dtype(dtype), lanes, raw)
+        return self.value(elementary.widen_half(stored, dtype) if dtype in HALVES else stored.astype(dtype))
+
+    def _to_memory(self, value: Expr, lanes: int) -> Operand:
+        if value.dtype in HALVES:
+            return self.value(elementary.narrow_to_half(value.astype("float32"), value.dtype), lanes)
+        return self.value(value.astype(memory_dtype(value.dtype)), lanes)
+
+    # Expressions.
+
+    def value(self, expr: Expr, lanes: int = 1) -> Operand:
+        """`expr`, spread over `lanes` if it is a scalar."""
+        if isinstance(expr, loops.Const):
+            return literal(expr.value, expr.dtype, lanes)
+        if expr not in self._exprs:
+            self._exprs[expr] = self._apply(expr) if isinstance(expr, loops.Apply) else self._compute(expr)
+        return self.w.splat(self._exprs[expr], lanes)
+
+    def _compute(self, expr: Expr) -> Operand:
+        w, type_ = self.w, register_type(expr.dtype, expr.lanes)
+        match expr:
+            case _Ready():
+                return expr.operand
+            case Var():
+                return w.get(type_, f"load {type_}, {self.variables[expr]}")
+            case loops.Index():
+                return self.size(expr.value)
+            case loops.NonNegative():
+                return w.get("i1", f"icmp sge {self.size(expr.value)}, 0")
+            case loops.Ramp():
+                return Operand(type_, f"<{', '.join(f'{register_type(expr.dtype)} {i}' for i in range(expr.lanes))}>")
+            case loops.FirstLanes():
+                return self.value(loops.Ramp("int32", expr.lanes) < loops.index(expr.count).astype("int32"))
+            case loops.Load():
+                return self._from_memory(self._load(expr), expr.dtype, expr.lanes)
+            case loops.Gather():
+                return self._from_memory(self._gather(expr), expr.dtype, expr.lanes)
+            case loops.Branch():
+                return self._branch(expr)
+            case loops.Bind():
+                position = self.value(expr.value)
+                with self.scope():
+                    self.symbols[expr.symbol] = position
+                    return self.value(expr.body)
+            case loops.Checked():
+                return self._checked(expr)
+        raise TypeError(f"{type(expr).__name__} is not part of the loop language")
+
+    def _apply(self, expr: loops.Apply) -> Operand:
+        operation = expr.operation
+        if operation == "clock":
+            return self.w.get("i64", f"call i64 {self.w.word(CONTEXT, Context.CLOCK, 'ptr').name}()")
+        if operation in ("dot", "small_dot"):
+            return dot_product(self.w, expr, *map(self.value, expr.args))
+        dtype, lanes = expr.args[-1].dtype, max(arg.lanes for arg in expr.args)
+        args = [self.value(arg, lanes) for arg in expr.args]
+        wide = dtypes.accumulator(dtype)
+        if operation == "cast":
+            if (dtype, expr.dtype) == ("float64", "float16"):
+                result = self.value(elementary.narrow_to_odd(_Ready(dtype, lanes, args[0])))
+            else:
+                result = arithmetic.cast(self.w, args[0], wide, dtypes.accumulator(expr.dtype), lanes)
+            if expr.dtype not in HALVES:
+                return result
+            bits = elementary.narrow_to_half(_Ready("float32", lanes, result), expr.dtype)
+            return self.value(elementary.widen_half(bits, expr.dtype))
+        if operation == "bitcast":
+            raw, lanes = self._to_memory(expr.args[0], lanes), expr.lanes
+            return self._from_memory(
+                self.w.convert("bitcast", raw, register_type(memory_dtype(expr.dtype), lanes)), expr.dtype, lanes
+            )
+        if expansion := (elementary.FLOAT32 if wide == "float32" else elementary.FLOAT64).get(operation):
+            return self.value(expansion(_Ready(wide, lanes, args[0])))
+        return arithmetic.compute(self.w, operation, dtype, lanes, args)
+
+    def _branch(self, branch: loops.Branch) -> Operand:
+        w = self.w
+        then, otherwise, join = w.fresh("then"), w.fresh("else"), w.fresh("join")
+        w.fork(self.value(branch.condition), then, otherwise)
+        sources = []
+        for label, side in ((then, branch.then), (otherwise, branch.otherwise)):
+            w.begin(label)
+            with self.scope():
+                sources.append(f"[{self.value(side, branch.lanes).name}, %{w.label}]")
+            w.jump(join)
+        w.begin(join)
+        type_ = register_type(branch.dtype, branch.lanes)
+        return w.get(type_, f"phi {type_} {', '.join(sources)}")
+
+    def _checked(self, check: loops.Checked) -> Operand:
+        result = self.value(check.value, check.lanes)
+        with self.w.leaving_unless(self.value(loops.apply("reduce_and", check.ok))), self.scope():
+            culprit = loops.select(check.ok, dtypes.lowest("int64"), check.value.astype("int64"))
+            self.w.set_word(CONTEXT, Context.FAULT_VALUE, self.value(loops.apply("reduce_max", culprit)))
+            self.w.do(f"ret i32 {self.w.module.status(check.fault)}")
+        return result

@@ -1,0 +1,81 @@
+"""A convolution with one input channel in each group. There is no K to speak of, so `slide` takes vectors of channels.
+
+8-bit sums stay below 2**24, where float32 is exact. They are taken over `data - fill`, to which padding adds nothing,
+and the second tensor of the weights gives back `fill * sum(weights)`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from baton.base import dtypes
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.compiler.kernels.estimates import estimate
+from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
+from baton.compiler.kernels.product.operator import Product
+from baton.compiler.kernels.product.parts import Algorithm
+from baton.compiler.kernels.registry import Rowwise
+from baton.compiler.kernels.sliding import WIDEST_WINDOW, by_lines, slide
+from baton.compiler.kernels.work import Work
+from baton.ir import Call, Expr, loops, te
+from baton.ir.te.autoschedule import with_plain_rows
+from baton.ir.te.kernel import Kernel, Sink
+from baton.ops.reduction import Sum
+from baton.ops.shape import Repeat
+
+_MOST_BYTE_TAPS = 2**24 // 255**2
+
+
+class Depthwise(Algorithm):
+    name, knobs = "depthwise", ()
+
+    def candidates(self, layer: Layer) -> Iterator[Candidate]:
+        if layer.window is None or len(layer.window.size) != 2 or layer.groups == 1:
+            return
+        *_, inputs, outputs = layer.weight.tensor_type.shape
+        if inputs == 1 and isinstance(outputs, int) and layer.window.size[1] <= WIDEST_WINDOW:
+            vectors = layer.rows * -(-outputs // layer.target.lanes(layer.result.dtype))
+            yield Candidate(
+                self.name, vectors * (estimate(layer.depth) + 2) * layer.target.fma_cycles, partial(self._build, layer)
+            )
+
+    def _build(self, layer: Layer, knobs: Knobs) -> Expr | None:
+        copies = Repeat(estimate(layer.columns), -1)(layer.data) if layer.columns != 1 else layer.data
+        layer, weights = replace(layer, data=copies, groups=estimate(layer.result.shape[-1])), [layer.weight]
+        if copies.tensor_type.dtype in dtypes.BYTES:
+            weight, values = layer.weight.tensor_type, layer.values
+            is_small = weight.dtype in dtypes.BYTES or (
+                values is not None and np.abs(values.astype(float)).max() <= 255
+            )
+            if weight.dtype not in dtypes.INTEGERS or not is_small or estimate(layer.depth) > _MOST_BYTE_TAPS:
+                return None
+            if layer.result.dtype != "int32":
+                return None
+            weights.append(Sum((0, 1, 2))(layer.weight.astype("int32")) * layer.fill.astype("int32"))
+        return layer.call(layer.attrs(self.name), weights)
+
+    def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
+        return arrays[0].reshape(depth, -1, 1).swapaxes(0, 1)
+
+    def rowwise(self, call: Call) -> Rowwise:
+        return by_lines(call)
+
+    def emit(
+        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+    ) -> Iterator[Work]:
+        filters, *offsets = weights
+        zero = loops.const(0, "float32" if offsets else dtypes.accumulator(attrs.out_dtype))
+        filters = with_plain_rows(k, filters)
+
+        def combiner(y: Size, channel: Size) -> Callable[[loops.Expr, loops.Expr, int], loops.Expr]:
+            row = [k.variable(filters[y, x, 0, channel].astype(zero.dtype)) for x in range(attrs.kernel_size[1])]
+            padding = k.variable(fill[()].astype(zero.dtype))
+            return lambda total, seen, x: loops.fma(seen - padding if offsets else seen, row[x], total)
+
+        def finish(indices: Shape, total: loops.Expr) -> None:
+            sink(indices, total.astype("int32") + offsets[0][indices[-1]] if offsets else total)
+
+        yield slide(k, attrs.window, data, attrs.result_shape(data.shape), zero, combiner, finish)

@@ -1,0 +1,133 @@
+"""The plain sum, on the register tile. A convolution reads its windows where they lie, in a padded copy of the data."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.compiler.kernels.estimates import estimate
+from baton.compiler.kernels.product import geometry
+from baton.compiler.kernels.product.blocking import blocked
+from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
+from baton.compiler.kernels.product.operator import Product
+from baton.compiler.kernels.product.parts import MICROKERNELS, WEIGHT_FORMATS, Algorithm, MicroKernel, WeightFormat
+from baton.compiler.kernels.product.tile import Tile, TileLoop
+from baton.compiler.kernels.registry import Rowwise
+from baton.compiler.kernels.work import Work
+from baton.ir import Call, Expr, const, loops, te
+from baton.ir.te.autoschedule import in_memory, materialize, store, with_plain_rows
+from baton.ir.te.kernel import Kernel, Memory, Sink
+from baton.ops.indexing import read_padded
+from baton.ops.padding import Pad
+from baton.ops.shape import reshape, transpose
+
+_NARROW_COLUMNS = 192  # Up to these, a thin tile was measured to be the faster.
+_FEW_CHANNELS = 4
+
+
+class Direct(Algorithm):
+    name = "direct"
+
+    def candidates(self, layer: Layer) -> Iterator[Candidate]:
+        for microkernel in (each for each in MICROKERNELS.values() if each.suits(layer)):
+            for weight_format in (each for each in WEIGHT_FORMATS.values() if each.suits(layer, microkernel)):
+                weight_bytes = estimate(layer.depth * layer.columns) * weight_format.bytes_per_weight(layer)
+                cycles = layer.groups * layer.cycles(microkernel, layer.rows, microkernel.steps(layer), weight_bytes)
+                build = partial(self._build, layer, microkernel, weight_format)
+                yield Candidate(self.name, cycles, build, microkernel.name, weight_format.name)
+
+    def _build(self, given: Layer, microkernel: MicroKernel, weight_format: WeightFormat, knobs: Knobs) -> Expr | None:
+        is_thin = given.may_be_thin(given.rows) and estimate(given.columns) <= _NARROW_COLUMNS and not given.batch
+        tile = given.tile(microkernel, given.rows, knobs.vectors or (1 if is_thin else 0))
+        parts = {"microkernel": microkernel.name, "weight_format": weight_format.name}
+
+        def product(layer: Layer) -> Expr:
+            attrs = layer.attrs(self.name, **parts, block_rows=knobs.block_rows, chunk=knobs.chunk)
+            return layer.call(attrs, weight_format.pack(matrices(layer, microkernel.group), tile.nr, microkernel))
+
+        return microkernel.adapt(given, product)
+
+    def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
+        _, weight_format, microkernel = attrs.parts
+        found = weight_format.unpack(arrays, attrs.channels // attrs.groups)
+        if not attrs.kernel_size or not depth:
+            return found[..., :depth, :]
+        shape = geometry.runs(attrs.window, attrs.groups, depth // dims.product(attrs.kernel_size), microkernel.group)
+        run, (groups, _, columns) = dims.evaluate(shape[-1], {}), found.shape
+        whole = -(-run // microkernel.group) * microkernel.group
+        return found.reshape(groups, depth // run, whole, columns)[:, :, :run].reshape(groups, depth, columns)
+
+    def rowwise(self, call: Call) -> Rowwise | None:
+        attrs, (data, _, weights) = call.attrs, call.args
+        if attrs.groups != 1 or attrs.block_rows or any(size != 1 for size in attrs.batch):
+            return None
+        is_local = not attrs.kernel_size and data.tensor_type.shape[-1] % attrs.parts[2].group == 0
+        weight_bytes = sum(estimate(each.tensor_type.bytes) for each in weights.children)
+        return Rowwise(dims.product(call.tensor_type.shape[:-1]), is_local, weight_bytes)
+
+    def emit(
+        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+    ) -> Iterator[Work]:
+        _, weight_format, microkernel = attrs.parts
+        result, group = attrs.result_shape(data.shape), microkernel.group
+        whole_steps = data.shape[-1] // attrs.groups % group == 0
+        shape: geometry.Geometry
+        if attrs.kernel_size:
+            shape = geometry.Convolution(attrs.window, attrs.groups, data.shape[-1], result, group)
+            data = _padded(k, attrs, data, fill, attrs.window.reach(result[1:-1]), whole_steps)
+        else:
+            shape, data = geometry.Matmul(data.shape, attrs.batch, result, group), _readable(k, data, whole_steps)
+        weights = [in_memory(k, each) for each in weights]
+        loop = TileLoop(
+            k, Tile.of_width(k.target, microkernel, attrs.out_dtype, weights[0].shape[-1]), shape.depth, attrs.chunk
+        )
+        yield blocked(loop, shape, data, weight_format, weights, sink, attrs.block_rows)
+
+
+def matrices(layer: Layer, group: int) -> Expr:
+    """The weights as [..., K, N]. A convolution has a matrix for each group, and zeros to make its runs whole steps."""
+    if not layer.window:
+        return layer.weight
+    *_, inputs, outputs = layer.weight.tensor_type.shape
+    *taps, run = geometry.runs(layer.window, layer.groups, inputs, group)
+    weight, spare = reshape(layer.weight, (dims.product(taps), run, outputs)), -run % group
+    if spare != 0:
+        weight = Pad(((0, 0), (0, spare), (0, 0)))(weight, const(0, weight.tensor_type.dtype))
+    return transpose(reshape(weight, (dims.product(taps) * (run + spare), layer.groups, layer.columns)), (1, 0, 2))
+
+
+def _with_slack(k: Kernel, shape: Shape, dtype: str) -> Memory:
+    """Memory whose last step may be read whole. Whatever follows a run meets weights of zero."""
+    return k.view(k.allocate(dtype, dims.product(shape) + 4), shape)
+
+
+def _readable(k: Kernel, data: te.Tensor, whole_steps: bool) -> te.Tensor:
+    if whole_steps:
+        return with_plain_rows(k, data)
+    copy = _with_slack(k, data.shape, data.dtype)
+    store(k, data, copy)
+    return copy
+
+
+def _padded(k: Kernel, attrs: Product, data: te.Tensor, fill: te.Tensor, reach: Shape, whole_steps: bool) -> te.Tensor:
+    """The data with `fill` around it, so that the inner loop tests nothing."""
+    images, channels, is_grouped = data.shape[0], data.shape[-1], attrs.parts[2].group > 1
+
+    def element(image: Size, *rest: Size) -> loops.Expr:
+        inside = [index - before for index, before in zip(rest[:-1], attrs.window.before, strict=True)]
+        return read_padded(data, (image, *inside, rest[-1]), fill[()])
+
+    if k.is_stored(data) or estimate(channels) > (_FEW_CHANNELS if is_grouped else k.target.lanes(data.dtype) - 1):
+        return _readable(
+            k, te.compute((images, *reach, channels), element) if any(attrs.padding) else data, whole_steps
+        )
+    # Too few channels to copy as vectors, and probably a channels-first image: it is copied plane by plane.
+    planes = materialize(k, te.compute((images, channels, *reach), lambda n, c, *i: element(n, *i, c)))
+    if not is_grouped:
+        return te.compute((images, *reach, channels), lambda n, *i: planes[(n, i[-1], *i[:-1])])
+    copy = _with_slack(k, (images, *reach, channels), data.dtype)
+    for image, *outer in k.parallel((images, *reach[:-1]), reach[-1] * channels):
+        for x, channel in k.grid((reach[-1], channels), _FEW_CHANNELS):
+            copy[image, *outer, x, channel] = planes[(image, channel, *outer, x)]
+    return copy

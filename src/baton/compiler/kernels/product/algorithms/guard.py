@@ -1,0 +1,136 @@
+"""The guard of the fast algorithms: it finds the outputs that may have drowned, and gives them the plain sum."""
+
+from collections.abc import Callable, Iterator
+
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.compiler.kernels.product.operator import Product
+from baton.ir import loops, te
+from baton.ir.te.kernel import Kernel, Sink
+from baton.ops.indexing import read_padded
+from baton.ops.window import Window
+
+_ROWS = 8  # That are summed together, so that they share the loads of the weights.
+_TASKS = 64
+_EXPONENT_AND_MORE = range(30, 20, -1)  # The bits of a float32 that give it to within a quarter.
+
+
+class Patches:
+    """A convolution's data as the left operand of a matrix product: a row for each output pixel, with its window."""
+
+    def __init__(self, k: Kernel, attrs: Product, data: te.Tensor) -> None:
+        ones = (1,) * (data.ndim - 2)
+        self._k, self._data, self.pixels = k, data, attrs.result_shape(data.shape)[:-1]
+        self._window = attrs.window if attrs.kernel_size else Window(ones, ones, ones, (0, 0) * len(ones))
+        self.count, self.depth = dims.product(self.pixels), dims.product(attrs.kernel_size) * data.shape[-1]
+        self.columns = attrs.channels
+
+    def elements(self, row: Size) -> Iterator[tuple[Size, Size, loops.Expr]]:
+        """A vector loop over a row. Yields the place along the depth, the channel and the value."""
+        k, window, data = self._k, self._window, self._data
+        image, *position = dims.unflatten(row, self.pixels)
+        for tap in k.grid(window.size):
+            for channel in k.vectors(data.shape[-1], k.target.lanes(data.dtype)):
+                index = (image, *window.position(position, tap), channel)
+                element = read_padded(data, index, 0) if any(window.padding) else data[index]
+                yield dims.flatten((*tap, channel), (*window.size, data.shape[-1])), channel, element
+
+
+class Spread:
+    """Whether a row's mass exceeds 1 for every output, whichever inputs that output ignores.
+
+    No term counts for more than `share`, the reciprocal of `blind_spots`. Then the ignored ones add up to 1 at most.
+    """
+
+    def __init__(self, k: Kernel, share: loops.Expr) -> None:
+        self._k, self._share = k, k.variable(share)
+        self._totals = k.variable(loops.const(0, "float32"), k.target.lanes("float32"))
+
+    def add(self, term: loops.Expr) -> None:
+        size = self._k.variable(loops.apply("abs", term))
+        self._k.assign(self._totals, self._totals + loops.select(size > self._share, self._share, size))
+
+    @property
+    def suffices(self) -> loops.Expr:
+        return loops.apply("reduce_add", self._totals) >= 2
+
+
+def count(k: Kernel, length: Size, holds: Callable[[Size], loops.Expr]) -> loops.Expr:
+    """How many of the numbers below `length` a condition holds for."""
+    lanes = k.target.lanes("int32")
+    counts = k.variable(loops.const(0, "int32"), lanes)
+    for i in k.vectors(length, lanes):
+        k.assign(counts, counts + holds(i).astype("int32"))
+    return k.variable(loops.apply("reduce_add", counts).astype("int64"))
+
+
+def quantile(k: Kernel, sizes: te.Tensor, share: loops.Expr) -> loops.Expr:
+    """About the largest finite number that more than `share` of the `sizes` exceed, found bit by bit."""
+    [length], found = sizes.shape, k.variable(loops.const(0, "int32"))
+    for number in k.loop(len(_EXPONENT_AND_MORE)):
+        trial = k.variable(found | (1 << _EXPONENT_AND_MORE[0]) >> loops.index(number).astype("int32"))
+        larger = count(k, length, lambda i, trial=trial: sizes[i] > trial.bitcast("float32"))  # type: ignore[misc]
+        k.assign(found, loops.select(larger.astype("float32") > share * length, trial, found))
+    return k.variable(found.bitcast("float32"))
+
+
+def repair(
+    k: Kernel,
+    patches: Patches,
+    is_drowned: Callable[[Size], loops.Expr],
+    weight: Callable[[Size, Size], loops.Expr],
+    sink: Sink,
+) -> None:
+    """Overwrite each row that `is_drowned` with the plain sum. `weight` takes a place along the depth and a column.
+
+    for each group of rows that has a drowned one:
+        copy their windows
+        for n in range(N), a vector at a time:
+            for p in range(K):              # Skipped if the windows are black.
+                acc[:] += window[:, p] * weight(p, n)
+    """
+    lanes, groups = k.target.lanes("float32"), dims.ceildiv(patches.count, _ROWS)
+    per_task = dims.ceildiv(groups, _TASKS)
+    for (task,) in k.tasks([dims.minimum(groups, _TASKS)]):
+        windows, sums = k.scratch((_ROWS, patches.depth), "float32"), k.scratch((_ROWS, lanes), "float32")
+        drowned, found = k.scratch([_ROWS], "int64"), k.counter()
+        for group in k.between(task * per_task, dims.minimum((task + 1) * per_task, groups)):
+            k.assign(found, 0)
+            filled = k.variable(loops.const(0, "int32"), lanes)
+            for offset in k.loop(k.piece(patches.count, _ROWS, group)):
+                for _ in k.when(is_drowned(row := group * _ROWS + offset)):
+                    drowned[slot := k.position(found)] = row
+                    k.assign(found, found + 1)
+                    for step, _channel, element in patches.elements(row):
+                        windows[slot, step] = value = k.variable(element)
+                        k.assign(filled, filled | value.not_equal(0).astype("int32"))
+            height = k.position(found)
+            depth = k.position(loops.apply("reduce_max", filled).astype("int64") * patches.depth)
+            for _ in k.when(loops.less(0, height)):
+                for vector in k.loop(dims.ceildiv(patches.columns, lanes)):
+                    _multiply(k, windows, (height, depth), weight, vector * lanes, patches.columns, sums)
+                    for slot in k.loop(height):
+                        pixel = dims.unflatten(k.position(drowned[slot]), patches.pixels)
+                        for lane in k.vector(lanes, k.piece(patches.columns, lanes, vector)):
+                            sink((*pixel, vector * lanes + lane), sums[slot, lane])
+
+
+def _multiply(
+    k: Kernel,
+    windows: te.Tensor,
+    shape: Shape,
+    weight: Callable[[Size, Size], loops.Expr],
+    first: Size,
+    columns: Size,
+    sums: te.Tensor,
+) -> None:
+    (height, depth), lanes = shape, k.target.lanes("float32")
+    accumulators = [k.variable(loops.const(0, "float32"), lanes) for _ in range(_ROWS)]
+    for step in k.loop(depth):
+        active = lanes if columns % lanes == 0 else dims.minimum(lanes, columns - first)
+        [weights] = [k.variable(weight(step, first + lane).astype("float32")) for lane in k.vector(lanes, active)]
+        for slot, accumulator in enumerate(accumulators):
+            k.assign(accumulator, loops.fma(windows[dims.minimum(slot, height - 1), step], weights, accumulator))
+    for slot, accumulator in enumerate(accumulators):
+        for lane in k.vector(lanes):
+            k.write(sums, (slot, lane), accumulator)

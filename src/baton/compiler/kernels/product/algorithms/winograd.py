@@ -1,0 +1,259 @@
+"""Winograd convolution: transform patches of the input, multiply each plane by its weights, transform back.
+
+    for each patch:  V[:, :, patch, :] = transform(d)
+    for each panel, for each plane (y, x):  M[y, x] = V[y, x] @ U[panel, y, x]
+    for each patch:  outputs = transform(M[:, :, patch, :])
+
+Its weights are the panels of U, and for the guard the plain filters and their profile.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.compiler.kernels.estimates import estimate, typical_pixels
+from baton.compiler.kernels.product.algorithms import bound
+from baton.compiler.kernels.product.algorithms.winograd_guard import WinogradGuard
+from baton.compiler.kernels.product.algorithms.winograd_transforms import POINTS, Tiling
+from baton.compiler.kernels.product.blocking import halved, spaced_matrices
+from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
+from baton.compiler.kernels.product.microkernels.fma import FMA
+from baton.compiler.kernels.product.operator import Product
+from baton.compiler.kernels.product.parts import Algorithm, Panel
+from baton.compiler.kernels.product.tile import Tile, TileLoop
+from baton.compiler.kernels.product.weight_formats.panels import PANELS
+from baton.compiler.kernels.work import Range, Work
+from baton.ir import Constant, Expr, loops, te
+from baton.ir.te.autoschedule import in_memory, with_plain_rows
+from baton.ir.te.kernel import Kernel, Sink
+
+_CHANNELS_AT_ONCE = 64  # Keeps a half-transformed patch well inside the L1 cache.
+_ENOUGH_TASKS = 8
+_FEW_PATCHES = 32  # Up to these, a thin tile was measured to be the faster.
+_MOST_NOISE = 45  # That keeps the error near 1e-5 of the largest output.
+
+
+class Winograd(Algorithm):
+    name, is_exact = "winograd", False
+
+    def candidates(self, layer: Layer) -> Iterator[Candidate]:
+        window, lanes = layer.window, layer.target.lanes("float32")
+        if window is None or len(window.size) != 2 or max(map(min, window.strides, window.dilation)) > 1:
+            return
+        if not layer.has_float_matrix or max(taps := Tiling(window).taps) == 1:
+            return
+        (images, *size, _), channels = layer.result.shape, estimate(layer.data.tensor_type.shape[-1])
+        inputs = channels * math.prod(window.strides)
+        sizes = [[1] if count == 1 else [points - count + 1 for points in POINTS if points > count] for count in taps]
+        for tiling in (Tiling(window, tile) for tile in product(*sizes)):
+            if tiling.noise > _MOST_NOISE:
+                continue
+            planes, patches = math.prod(tiling.patch), typical_pixels((images, *tiling.grid(tuple(size))))
+            vectors = planes * patches * estimate(dims.ceildiv(inputs, lanes) + dims.ceildiv(layer.columns, lanes))
+            transforming = vectors * sum(tiling.patch) / 2 * layer.target.fma_cycles
+            copying = layer.rows * inputs / min(lanes, channels) if max(window.strides) > 1 else 0
+            multiplying = planes * layer.cycles(FMA, patches, inputs, 4 * inputs * estimate(layer.columns))
+            cycles = (multiplying + transforming + copying) * (1 + tiling.noise / _MOST_NOISE / 10)
+            name = f"winograd {tiling.tile[0]}x{tiling.tile[1]}"
+            yield Candidate(name, cycles, partial(self._build, layer, tiling, patches))
+
+    def _build(self, layer: Layer, tiling: Tiling, patches: int, knobs: Knobs) -> Expr | None:
+        if not bound.in_range(filters := layer.float_weights):
+            return None
+        is_thin = layer.may_be_thin(patches) and patches <= _FEW_PATCHES
+        tile = layer.tile(FMA, patches, knobs.vectors or (1 if is_thin else 0))
+        [panels] = PANELS.pack(Constant(tiling.transformed(filters)), tile.nr, FMA)
+        attrs = layer.attrs(self.name, tile=tiling.tile, block_rows=knobs.block_rows)
+        return layer.call(attrs, [panels, layer.weight, Constant(tiling.profile(filters))])
+
+    def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
+        return arrays[1].reshape(1, depth, -1)
+
+    def emit(
+        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+    ) -> Iterator[Work]:
+        (panels, filters, profile), tiling = weights, Tiling(attrs.window, attrs.tile)
+        output, panels, strided = attrs.result_shape(data.shape), in_memory(k, panels), max(attrs.strides) > 1
+        grid, tile = (output[0], *tiling.grid(output[1:3])), Tile.of_width(k.target, FMA, data.dtype, panels.shape[-1])
+        data = data if strided else with_plain_rows(k, data)
+        cells, before = (_in_cells(k, tiling, data, output), (0, 0)) if strided else (data, attrs.padding)
+        guard = WinogradGuard(k, tiling, grid, in_memory(k, profile))
+        convolution = _Convolution(k, tiling, cells, before, panels, sink, output, grid, tile, guard)
+        yield from convolution.work(attrs.block_rows)
+        guard.repair(attrs, data, filters, sink)
+
+
+def _in_cells(k: Kernel, tiling: Tiling, data: te.Tensor, output: Shape) -> te.Tensor:
+    """The padded image, with a pixel for each cell of the strides. Zeros make its channels whole vectors."""
+    window = tiling.window
+    lanes, channels, zero = k.target.lanes(data.dtype), data.shape[-1], loops.const(0, data.dtype)
+    size = [n + (taps - 1) * step for n, taps, step in zip(output[1:3], tiling.taps, window.dilation, strict=True)]
+    depth = dims.ceildiv(dims.product(window.strides) * channels, lanes) * lanes
+    cells, few = k.scratch((output[0], *size, depth), data.dtype), estimate(channels) < lanes
+    for image, y in k.parallel([output[0], size[0]], size[1] * depth):
+        for x in k.loop(size[1]):
+            for c in k.vectors(depth, lanes):
+                cells[image, y, x, c] = zero
+        for number, place in enumerate(np.ndindex(*window.strides)):
+            row, left = y * window.strides[0] + place[0] - window.padding[0], place[1] - window.padding[1]
+            first, stop = (dims.maximum(dims.ceildiv(n - left, window.strides[1]), 0) for n in (0, data.shape[2]))
+            for _ in k.when(loops.within(row, data.shape[1])):
+                for x in k.between(first, dims.minimum(stop, size[1])):
+                    for (c,) in k.grid([channels], lanes) if few else zip(k.vectors(channels, lanes)):
+                        cells[image, y, x, number * channels + c] = data[image, row, x * window.strides[1] + left, c]
+    return cells
+
+
+@dataclass(frozen=True)
+class _Convolution:
+    k: Kernel
+    tiling: Tiling
+    data: te.Tensor
+    before: Shape
+    panels: te.Tensor
+    sink: Sink
+    output: Shape
+    grid: Shape
+    tile: Tile
+    guard: WinogradGuard
+
+    def work(self, block_rows: int) -> Iterator[Work]:
+        k, tile, count, inputs = self.k, self.tile, dims.product(self.grid), self.data.shape[-1]
+        patch_bytes = estimate(dims.product(self.tiling.patch) * (inputs + tile.nr)) * dtypes.itemsize(tile.dtype)
+        fitting, patches = min(k.target.l2_bytes * 3 // 4 // patch_bytes, 8 * tile.mr), typical_pixels(self.grid)
+
+        def whole(rows: Range) -> None:
+            planes = spaced_matrices(k, tile.dtype, self.tiling.patch, rows.most, inputs)
+            for patch in rows.each(k):
+                self.transform_input(patch, planes, patch - rows.first)
+            for panel in k.loop(self.panels.shape[0]):
+                self.multiply(rows, panel, planes, rows.first)
+
+        if fitting >= 2 * tile.mr and patches >= _ENOUGH_TASKS * 2 * tile.mr:
+            # A task takes a block of patches from start to finish, and they never leave its cache.
+            block = min(fitting, patches // _ENOUGH_TASKS + tile.mr - 1) // tile.mr * tile.mr
+            yield Work(count, block_rows or block, whole)
+            return
+        # The weights outweigh the patches: transform all the patches first, and then share out the panels.
+        shared = spaced_matrices(k, tile.dtype, self.tiling.patch, count, inputs)
+        operations = inputs * dims.product(self.tiling.patch)
+        yield Work.by_row(k, count, operations, lambda patch: self.transform_input(patch, shared, patch))
+        block = block_rows or halved(patches, tile.mr, 10 * tile.mr)
+        yield Work(count, block, lambda rows, panel: self.multiply(rows, panel, shared, 0), parts=self.panels.shape[:1])
+
+    def _corner(self, number: Size) -> Shape:
+        """The image of a tile, and the row and the column of its first output."""
+        image, *place = dims.unflatten(number, self.grid)
+        axes = zip(place, self.tiling.tile, self.tiling.window.dilation, strict=True)
+        return image, *(p // step * size * step + p % step for p, size, step in axes)
+
+    def transform_input(self, number: Size, planes: te.Tensor, row: Size) -> None:
+        k, data, lanes = self.k, self.data, self.tile.lanes
+        (height, width), (down, across) = self.tiling.patch, self.tiling.transforms
+        (image, top, left), (dy, dx) = self._corner(number), self.tiling.window.dilation
+        top, left = top - self.before[0], left - self.before[1]
+        columns = [left + x * dx for x in range(width)]
+        x: Size
+        y: Size
+        half = k.scratch((height, width, _CHANNELS_AT_ONCE), self.tile.dtype, stack=True)
+        noise = self.guard.noise()
+        for part in k.loop(dims.ceildiv(data.shape[-1], _CHANNELS_AT_ONCE)):
+            base, length = part * _CHANNELS_AT_ONCE, k.piece(data.shape[-1], _CHANNELS_AT_ONCE, part, lanes)
+            for y in k.loop(height):
+                inside = loops.within(top + y * dy, data.shape[1])
+                for _ in k.when(inside):
+                    for c in k.vectors(length, lanes):
+                        seen = [
+                            k.variable(
+                                te.if_then_else(
+                                    loops.within(x, data.shape[2]), data[image, top + y * dy, x, base + c], 0
+                                )
+                            )
+                            for x in columns
+                        ]
+                        noise.add(seen, base + c)
+                        for x, value in enumerate(self._spread(across.data, seen)):
+                            k.write(half, (y, x, c), value)
+                for _ in k.when(~inside):
+                    for x in k.loop(width):
+                        for c in k.vectors(length, lanes):
+                            k.write(half, (y, x, c), loops.const(0, half.dtype))
+            for x in k.loop(width):
+                for c in k.vectors(length, lanes):
+                    for y, value in enumerate(self._spread(down.data, [half[y, x, c] for y in range(height)])):
+                        k.write(planes, (y, x, row, base + c), value)
+        self.guard.record(number, noise, data, (image, top, left))
+
+    def multiply(self, rows: Range, panel: Size, planes: te.Tensor, skipped: Size) -> None:
+        """Finish one panel of channels for some patches. `planes` starts at patch number `skipped`."""
+        k, patch, inputs = self.k, self.tiling.patch, self.panels.shape[1] // dims.product(self.tiling.patch)
+        sums = spaced_matrices(k, self.tile.dtype, patch, rows.most, self.tile.nr)
+
+        def plane(y: Size, x: Size) -> None:
+            TileLoop(k, self.tile, (inputs,)).multiply(
+                rows,
+                lambda row, step: planes[y, x, row - skipped, step[0]],
+                Panel(PANELS, [self.panels], (panel,), dims.flatten((y, x), patch) * inputs),
+                lambda row, column: sums[y, x, row, column],
+            )
+
+        for number in k.loop(dims.product(patch)):
+            plane(*dims.unflatten(number, patch))
+        for row in rows.each(k):
+            self._transform_output(row, panel, sums, row - rows.first)
+
+    def _transform_output(self, number: Size, panel: Size, sums: te.Tensor, row: Size) -> None:
+        k, tile = self.k, self.tile
+        (height, width), (down, across) = self.tiling.patch, self.tiling.transforms
+        (image, top, left), (dy, dx) = self._corner(number), self.tiling.window.dilation
+        y: Size
+        half = k.scratch((self.tiling.tile[0], width, tile.nr), tile.dtype, stack=True)
+        for x in k.loop(width):
+            for c in k.vectors(tile.nr, tile.lanes, tile.vectors):
+                for y, value in enumerate(self._collect(down.result, [sums[y, x, row, c] for y in range(height)])):
+                    k.write(half, (y, x, c), value)
+        rows = dims.minimum(self.tiling.tile[0], dims.ceildiv(self.output[1] - top, dy))
+        for y in k.loop(self.tiling.tile[0] if self.output[1] % (self.tiling.tile[0] * dy) == 0 else rows):
+            for c in k.vectors(k.piece(self.output[3], tile.nr, panel, tile.lanes), tile.lanes):
+                for x, value in enumerate(self._collect(across.result, [half[y, x, c] for x in range(width)])):
+                    for _ in k.when(loops.less(left + x * dx, self.output[2])):
+                        self.sink((image, top + y * dy, left + x * dx, panel * tile.nr + c), value)
+
+    def _spread(self, matrix: Array, values: Sequence[loops.Expr]) -> list[loops.Expr]:
+        """`matrix @ values`, where the rows for `p` and `-p` share their even and their odd half."""
+        values = [self.k.variable(value) for value in values]
+        even = np.arange(len(values)) % 2 == 0
+        results = [weighted_sum(matrix[0], values)]
+        for row in matrix[1:-1:2]:
+            factor = float(row[-3])
+            halves = [self.k.variable(weighted_sum(part, values)) for part in (row * even, row * ~even / factor)]
+            results += [weighted_sum([1, factor], halves), weighted_sum([1, -factor], halves)]
+        return results + [weighted_sum(matrix[-1], values)] * (len(matrix) > 1)
+
+    def _collect(self, matrix: Array, values: Sequence[loops.Expr]) -> list[loops.Expr]:
+        """`matrix @ values`, where even rows need only the sums for `p` and `-p`, and odd ones the differences."""
+        values = [self.k.variable(value) for value in values]
+        pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
+        paired = [[self.k.variable(weighted_sum([1, sign], pair)) for pair in pairs] for sign in (1, -1)]
+        return [
+            weighted_sum([row[0], *row[1:-1:2], row[-1] * (len(row) > 1)], [values[0], *paired[number % 2], values[-1]])
+            for number, row in enumerate(matrix)
+        ]
+
+
+def weighted_sum(factors: Sequence[float] | Array, values: Sequence[loops.Expr]) -> loops.Expr:
+    """The weighted sum, in as few instructions as its weights allow."""
+    terms = sorted(((float(f), v) for f, v in zip(factors, values, strict=True) if f), key=lambda term: term[0] != 1)
+    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * terms[0][0]
+    for factor, value in terms[1:]:
+        total = total + value if factor == 1 else total - value if factor == -1 else loops.fma(value, factor, total)
+    return total

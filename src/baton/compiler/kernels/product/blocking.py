@@ -1,0 +1,78 @@
+"""How the tiles of a product are ordered for the caches, and how much of it makes a task.
+
+if all the panels fit the L2 cache:         otherwise:
+    for each tile of the range:                 for each panel of the part:     # streams past
+        for each panel:                             for each tile of the range:     # stays in the L2 cache
+"""
+
+from collections.abc import Sequence
+
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.compiler.kernels.estimates import estimate, typical
+from baton.compiler.kernels.product.geometry import Geometry
+from baton.compiler.kernels.product.parts import Panel, WeightFormat
+from baton.compiler.kernels.product.tile import TileLoop
+from baton.compiler.kernels.work import Pieces, Range, Work
+from baton.ir import loops, te
+from baton.ir.te.kernel import Kernel, Sink
+
+_TASK_PRODUCTS = 1 << 18  # Multiply-adds that make a task worth handing out.
+_FEWEST_OWN_ROWS = 20  # That pay for a thread's fetching all the weights.
+_FEWEST_TILES, _MOST_ROWS = 8, 256  # Of a block that panels stream past.
+
+
+def halved(rows: Size, mr: int, most: int) -> int:
+    """Rows for a block: whole tiles up to `most`, and no more than half of all if that leaves enough.
+
+    A thread that keeps to the same rows in every layer finds its input in its own cache. Reading it from another's is
+    slower than streaming the weights twice, above all where the cores share no cache.
+    """
+    half, most = -(-typical(rows) // (2 * mr)) * mr, max(most // mr, 1) * mr
+    return min(most, half) if typical(rows) >= 2 * _FEWEST_OWN_ROWS else most
+
+
+def blocked(
+    loop: TileLoop,
+    geometry: Geometry,
+    data: te.Tensor,
+    weight_format: WeightFormat,
+    weights: Sequence[te.Tensor],
+    sink: Sink,
+    block_rows: int = 0,
+) -> Work:
+    k, tile, panels = loop.k, loop.tile, weights[0].shape[-3]
+    panel_size = estimate(dims.product(geometry.depth)) * tile.nr
+    weight_bytes = estimate(dims.product(weights[0].shape[-3:])) * dtypes.itemsize(weights[0].dtype)
+    if weight_bytes <= k.target.l2_bytes // 2:
+        inner, per_part = block_rows or tile.mr, estimate(panels)
+        block = inner * max(1, _TASK_PRODUCTS // (inner * per_part * panel_size))
+    else:
+        step_bytes = dtypes.itemsize(data.dtype) * tile.microkernel.group
+        fitting = k.target.l2_bytes // 2 // (estimate(geometry.fresh) * step_bytes)
+        block = block_rows or halved(geometry.rows, tile.mr, min(max(fitting, _FEWEST_TILES * tile.mr), _MOST_ROWS))
+        inner, per_part = _MOST_ROWS, max(1, _TASK_PRODUCTS // (min(block, estimate(geometry.rows)) * panel_size))
+
+    def compute(rows: Range, *position: Size) -> None:
+        index, part = position[:-1], position[-1]
+
+        def left(row: Size, step: Shape) -> loops.Expr:
+            return tile.microkernel.left(k, data, geometry.source(index, row, step))
+
+        def finish(row: Size, column: Size, value: loops.Expr) -> None:
+            sink(geometry.result(index, row, column), value)
+
+        for some in [rows] if dims.nonnegative(inner - rows.most) else Pieces(rows, inner).each(k):
+            for number in k.loop(k.piece(panels, per_part, part)):
+                panel = Panel(weight_format, weights, (*geometry.weights(index), part * per_part + number))
+                loop.multiply_into(some, left, panel, geometry.columns, finish)
+
+    return Work(geometry.rows, block, compute, geometry.batch, (dims.ceildiv(panels, per_part),))
+
+
+def spaced_matrices(k: Kernel, dtype: str, outer: Shape, rows: Size, columns: Size) -> te.Tensor:
+    """Matrices that lie an odd number of cache lines apart, so that they share no set."""
+    line = k.target.line_bytes // dtypes.itemsize(dtype)
+    stride = (dims.ceildiv(rows * columns, 2 * line) * 2 + 1) * line
+    strides = [stride * dims.product(outer[axis + 1 :]) for axis in range(len(outer))]
+    return k.view(k.allocate(dtype, dims.product(outer) * stride), (*outer, rows, columns), (*strides, columns, 1))

@@ -1,0 +1,3 @@
+"""Importing a micro-kernel registers it."""
+
+from baton.compiler.kernels.product.microkernels import dot, fma  # noqa: F401

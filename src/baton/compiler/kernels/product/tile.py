@@ -1,0 +1,215 @@
+"""The register tile: the inner loop of every matrix product, convolution and attention.
+
+for each chunk of KC steps:                 # KC x NR of the panel stays in the L1 cache
+    for each tile of MR rows:
+        acc[0:MR, 0:NR] = 0                 # in registers
+        for p in range(KC):
+            b = B[p, 0:NR]                  # NR / lanes vector loads
+            for i in range(MR):             # written out
+                acc[i, :] += A[i, p] * b    # one broadcast
+        C[tile] += acc
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from baton.base import dims, dtypes
+from baton.base.dims import Shape, Size
+from baton.base.target import Target
+from baton.compiler.kernels.estimates import estimate
+from baton.compiler.kernels.product.parts import MicroKernel, Panel
+from baton.compiler.kernels.work import Pieces, Range
+from baton.ir import loops, te
+from baton.ir.te.kernel import Kernel
+
+_MOST_ROWS = 8  # Each row takes an address register.
+_UNROLL = 4
+_SHORT_DEPTH = 32  # Inner axes of K that are this short together are written out.
+_FEWEST_STEPS = 128  # In a chunk.
+# In multiply-adds, for each step: a load; a vector of B, which comes from further away than A; a row of part lines.
+_LOAD_COST, _VECTOR_COST, _RAGGED_COST = 0.1, 0.2, 0.5
+
+Left = Callable[[Size, Shape], loops.Expr]  # `A[row, step]`. K may have several axes.
+
+
+@dataclass(frozen=True)
+class Tile:
+    mr: int
+    vectors: int
+    lanes: int
+    dtype: str  # Of the accumulators.
+    microkernel: MicroKernel
+
+    @property
+    def nr(self) -> int:
+        return self.vectors * self.lanes
+
+    @staticmethod
+    def of_width(target: Target, microkernel: MicroKernel, dtype: str, nr: Size) -> Tile:
+        """The tallest tile that leaves registers for a row of B."""
+        lanes = target.lanes(dtype)
+        vectors = estimate(nr) // lanes
+        mr = max(1, min((target.registers - microkernel.spare_registers) // vectors - 1, _MOST_ROWS))
+        return Tile(mr, vectors, lanes, dtypes.accumulator(dtype), microkernel)
+
+    @staticmethod
+    def choose(target: Target, microkernel: MicroKernel, dtype: str, rows: Size, columns: Size) -> Tile:
+        tiles = [Tile.of_width(target, microkernel, dtype, vectors * target.lanes(dtype)) for vectors in (2, 4, 3, 1)]
+        return min(tiles, key=lambda tile: tile.cycles(target, estimate(rows), estimate(columns)))
+
+    def cycles(self, target: Target, rows: int, columns: int) -> float:
+        """For one step along K of a whole product."""
+        count, interval = -(-rows // self.mr), self.microkernel.cycles(target, self.dtype)
+        height = rows / count
+        loads = height + self.vectors
+        step = max(height * self.vectors * interval, loads / target.core.loads, target.core.fma_latency)
+        is_ragged = self.nr * dtypes.itemsize(self.dtype) % target.line_bytes != 0
+        extra = loads * _LOAD_COST + self.vectors * _VECTOR_COST + (_RAGGED_COST if is_ragged else 0)
+        return count * -(-columns // self.nr) * (step + extra * target.fma_cycles)
+
+
+@dataclass(frozen=True)
+class TileLoop:
+    """A range of rows times one panel."""
+
+    k: Kernel
+    tile: Tile
+    depth: Shape
+    kc: int = 0  # Zero is what suits the L1 cache.
+    resident: bool = False  # Whether the panels stay in the L2 cache, where prefetching only gets in the way.
+
+    def multiply(
+        self,
+        rows: Range,
+        left: Left,
+        panel: Panel,
+        sums: Callable[[Size, Size], loops.Expr],
+        finish: Callable[[Range], None] | None = None,
+    ) -> None:
+        """The results go to `sums(row within the range, column within the panel)`, an element of a tensor in memory.
+
+        Once those of a tile are complete, `finish` may use them.
+        """
+        k, tiles = self.k, Pieces(rows, self.tile.mr)
+        chunks, inner, length = self._chunks()
+        for chunk in k.grid(chunks):
+            position = dims.flatten(chunk, chunks)
+            for tile in tiles.each(k):
+                for members in tile.written_out(k):
+                    zero, lanes = loops.const(0, self.tile.dtype), self.tile.lanes
+                    accumulators = [[k.variable(zero, lanes) for _ in range(self.tile.vectors)] for _ in members]
+                    self._accumulate(accumulators, members, left, panel, (chunk, inner, length), tile.number, tiles)
+                    # Each chunk starts from zero. Added one by one, the terms of a long sum would lose their digits.
+                    for _ in k.when(loops.less(0, position)):
+                        for accumulator, row, column in self._cells(accumulators):
+                            k.assign(accumulator, accumulator + sums(tile.first - rows.first + row, column))
+                    for accumulator, row, column in self._cells(accumulators):
+                        k.assign_element(sums(tile.first - rows.first + row, column), accumulator)
+                if finish:
+                    for _ in k.when(loops.less(dims.product(chunks) - 2, position)):
+                        finish(tile)
+
+    def multiply_into(
+        self, rows: Range, left: Left, panel: Panel, columns: Size, sink: Callable[[Size, Size, loops.Expr], None]
+    ) -> None:
+        """Call `sink(row, column, sum)` for one panel of a matrix of `columns`."""
+        k, tile, number = self.k, self.tile, panel.index[-1]
+        sums = k.scratch([dims.ceildiv(rows.most, tile.mr) * tile.mr, tile.nr], tile.dtype)
+
+        def finish(done: Range) -> None:
+            for row in done.each(k):
+                for column in k.vectors(k.piece(columns, tile.nr, number, tile.lanes), tile.lanes, tile.vectors):
+                    sink(row, number * tile.nr + column, sums[row - rows.first, column])
+
+        self.multiply(rows, left, panel, sums, finish)
+
+    def _cells(self, accumulators: list[list[loops.Var]]) -> Iterator[tuple[loops.Var, int, Size]]:
+        for row, vectors in enumerate(accumulators):
+            for vector, accumulator in enumerate(vectors):
+                for lane in self.k.vector(self.tile.lanes):
+                    yield accumulator, row, vector * self.tile.lanes + lane
+
+    def _chunks(self) -> tuple[Shape, Shape, int]:
+        """K as `(chunks, the whole axes inside a chunk, a chunk's length along the last axis)`."""
+        *outer, last = self.depth
+        fitting = self.k.target.l1_bytes // 2 // (self.tile.nr * dtypes.itemsize(self.tile.dtype))
+        limit = self.kc or max(fitting, _FEWEST_STEPS)
+        if not isinstance(last, int):
+            return (*outer, dims.maximum(dims.ceildiv(last, limit), 1)), (), limit
+        if last > limit * 3 // 2:
+            pieces = -(-last // limit)
+            length = -(-last // (pieces * _UNROLL)) * _UNROLL
+            return (*outer, -(-last // length)), (), length
+        split = next(i for i in range(len(self.depth)) if estimate(dims.product(self.depth[i:])) <= limit * 3 // 2)
+        return (*outer[:split], 1), tuple(outer[split:]), max(last, 1)
+
+    def _accumulate(
+        self,
+        accumulators: list[list[loops.Var]],
+        rows: Sequence[Size],
+        left: Left,
+        panel: Panel,
+        chunk: tuple[Shape, Shape, int],
+        number: Size,
+        tiles: Pieces,
+    ) -> None:
+        k, tile, microkernel = self.k, self.tile, self.tile.microkernel
+        (*outer, piece), inner, length = chunk
+        begin = dims.flatten((*outer, *[0] * len(inner), piece * length), self.depth)
+        prefetcher = _Prefetcher(k, panel, begin, dims.product(inner) * length, number, tiles.most_count)
+        count = k.piece(self.depth[-1], length, piece, _UNROLL)
+        if count == length:  # An empty K still has one chunk, which stores the zeros.
+            count *= dims.minimum(self.depth[-1], 1)
+        for copy, position in self._steps(inner, count):
+            step = (*outer, *position[:-1], piece * length + position[-1])
+            offset = dims.flatten(step, self.depth)
+            if not self.resident:
+                prefetcher.fetch(offset - begin - copy, copy)
+            loaded = (
+                panel.format.load(panel, panel.first + offset, vector * tile.lanes + lane)
+                for vector in range(tile.vectors)
+                for lane in k.vector(tile.lanes)
+            )
+            b = [k.variable(microkernel.operand(value, tile.dtype)) for value in loaded]
+            for row, vectors in zip(rows, accumulators, strict=True):
+                a = k.variable(microkernel.operand(left(row, step), tile.dtype))
+                for accumulator, weights in zip(vectors, b, strict=True):
+                    k.assign(accumulator, microkernel.multiply_add(a, weights, accumulator))
+
+    def _steps(self, inner: Shape, length: Size) -> Iterator[tuple[int, Shape]]:
+        """Loops over a chunk. Yields each step's position, after its number among those that are written out."""
+        k = self.k
+        if isinstance(length, int) and length < 2 * _UNROLL:
+            is_short = estimate(dims.product(inner[-1:]) * length) <= _SHORT_DEPTH
+            written = (*inner[-1:], length) if is_short else (length,)
+            for outer in k.grid(inner[: len(inner) + 1 - len(written)]):
+                for copy, rest in enumerate(k.grid(written, _SHORT_DEPTH)):
+                    yield copy, (*outer, *rest)
+            return
+        for outer in k.grid(inner):
+            for group in k.loop(length // _UNROLL):
+                for copy in range(_UNROLL):
+                    yield copy, (*outer, group * _UNROLL + copy)
+            for rest_step in k.loop(length % _UNROLL):
+                yield 0, (*outer, length // _UNROLL * _UNROLL + rest_step)
+
+
+class _Prefetcher:
+    """While the tiles of a range work on one chunk of a panel, each fetches its share of the next."""
+
+    def __init__(self, k: Kernel, panel: Panel, begin: Size, steps: Size, number: Size, tiles: int) -> None:
+        stored: te.Tensor = panel.tensors[0]
+        self._k, self._fetched = k, 0
+        self._buffer, following = k.address(stored, (*panel.index, panel.format.row(panel.first + begin + steps), 0))
+        self._share = -(-estimate(stored.shape[-1] * panel.format.row(_UNROLL)) // (_UNROLL * tiles))
+        self._start = following + number * steps * self._share
+        self._line = k.target.line_bytes // dtypes.itemsize(stored.dtype)
+
+    def fetch(self, done: Size, copy: int) -> None:
+        """For the step that is `copy` after the first of those that are written out, which has `done` before it."""
+        self._fetched = self._fetched if copy else 0
+        while self._fetched < (copy + 1) * self._share:
+            self._k.prefetch(self._buffer, self._start + done * self._share + self._fetched)
+            self._fetched += self._line

@@ -1,0 +1,3 @@
+"""Importing a weight format registers it."""
+
+from baton.compiler.kernels.product.weight_formats import panels, words  # noqa: F401

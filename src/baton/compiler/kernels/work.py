@@ -1,0 +1,120 @@
+"""What a template hands to its group: how to compute any range of rows. The group writes the parallel loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.compiler.kernels.estimates import estimate
+from baton.ir import loops
+from baton.ir.te.kernel import Kernel
+
+TASK_OPERATIONS = 16_384  # That outweigh the cost of handing a task to another thread.
+
+
+@dataclass(frozen=True)
+class Range:
+    """`count` rows from `first` on. There are `least` to `most` of them."""
+
+    first: Size
+    count: Size
+    least: Size
+    most: Size
+    number: Size = 0  # Among the pieces that it was cut with.
+
+    @staticmethod
+    def upto(count: Size) -> Range:
+        return Range(0, count, count, count)
+
+    def scaled(self, factor: Size) -> Range:
+        """The same rows, when each counts as `factor`."""
+        return Range(self.first * factor, self.count * factor, self.least * factor, self.most * factor, self.number)
+
+    def each(self, k: Kernel) -> Iterator[Size]:
+        return (self.first + row for row in k.loop(self.count))
+
+    def written_out(self, k: Kernel) -> Iterator[list[Size]]:
+        """Branch on the count, and yield the rows that each branch works on. Spare rows repeat the last."""
+        least, most = estimate(self.least), estimate(self.most)
+        heights, below = sorted({least, most} if most - least < 2 else {1, -(-most // 2), most}), least - 1
+        for height in heights:
+            fits = loops.less(self.count, height + 1) if height < most else loops.const(True, "bool")
+            for _ in k.when(fits & loops.less(below, self.count) if below >= least else fits):
+                yield [self.first + (i if i <= below else dims.minimum(i, self.count - 1)) for i in range(height)]
+            below = height
+
+
+class Pieces:
+    """A range in pieces of at most `size` rows.
+
+    Where its bounds allow, the pieces differ by one row at most, since a short tile would wait on its own sums. With
+    `halves` there is an even number of them, so that two threads need not take from each other.
+    """
+
+    def __init__(self, whole: Range, size: int, *, halves: bool = False) -> None:
+        self._whole, self._short = whole, 0
+        self.count, self.most = dims.ceildiv(whole.count, size), size
+        if isinstance(whole.least, int) and isinstance(whole.most, int) and whole.most:
+            count = -(-whole.most // size)
+            count += count % 2 if halves and 1 < count < whole.least else 0
+            if (short := whole.least // count) and whole.most <= count * (short + 1):
+                self.count, self._short, self.most = count, short, -(-whole.most // count)
+        self.most_count = estimate(self.count if self._short else dims.ceildiv(whole.most, size))
+
+    def at(self, k: Kernel, number: Size) -> Range:
+        whole, short = self._whole, self._short
+        if self.count == 1 and short:
+            return Range(whole.first, whole.count, whole.least, whole.most)
+        if short:
+            longer = whole.count - self.count * short
+            start = number * short + dims.minimum(number, longer)
+            count = short + dims.minimum(number + 1, longer) - dims.minimum(number, longer)
+            count = short if short == self.most else count
+        else:
+            start, count = number * self.most, dims.minimum(self.most, whole.count - number * self.most)
+        return Range(_named(k, whole.first + start), _named(k, count), short or 1, self.most, number)
+
+    def each(self, k: Kernel) -> Iterator[Range]:
+        return (self.at(k, number) for number in k.loop(self.count))
+
+
+def _named(k: Kernel, size: Size) -> Size:
+    """Keeps the expressions that are built on it small."""
+    return size if isinstance(size, int) else k.position(loops.index(size))
+
+
+@dataclass(frozen=True)
+class Work:
+    """`compute(rows, *index)` gives the sink those rows, for an index into `batch` and then `parts`."""
+
+    rows: Size
+    block: int  # The rows that make a task, when no other work shares the loop.
+    compute: Callable[..., None]
+    batch: Shape = ()  # Matrices that have rows of their own.
+    parts: Shape = ()  # Pieces of a row.
+
+    @staticmethod
+    def by_row(k: Kernel, rows: Size, operations: Size, compute: Callable[[Size], None]) -> Work:
+        """For rows that share nothing, and cost about `operations` each."""
+
+        def each(block: Range) -> None:
+            for row in block.each(k):
+                compute(row)
+
+        return Work(rows, max(1, TASK_OPERATIONS // estimate(operations)), each)
+
+    @property
+    def blocks(self) -> Pieces:
+        return Pieces(Range.upto(self.rows), self.block, halves=True)
+
+    def share_out(self, k: Kernel) -> None:
+        """
+        parallel for index in batch, block in rows, part in parts:
+            compute(block, index, part)
+        """
+        blocks, axis = self.blocks, len(self.batch)
+        shape = (*self.batch, blocks.count, *self.parts)
+        for index in k.grid(shape) if k.target.scalar or dims.product(shape) == 1 else k.tasks(shape):
+            self.compute(blocks.at(k, index[axis]), *index[:axis], *index[axis + 1 :])

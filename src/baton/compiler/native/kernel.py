@@ -1,0 +1,105 @@
+"""A fused group as a kernel. What the cache remembers of one spares the lowering too, not just LLVM's work."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import json
+from dataclasses import dataclass
+from functools import cache as memoize
+from pathlib import Path
+
+from baton import ir
+from baton.base import dims
+from baton.base.dims import Size, Symbol
+from baton.base.target import Target
+from baton.compiler.codegen.llvm.emit import emit
+from baton.compiler.native import cache
+from baton.compiler.native.lower import lower, structure
+
+_SOURCE = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    key: str  # Names its machine code, in the cache and as a symbol.
+    code: bytes | str  # The machine code if it is at hand, and otherwise the LLVM IR to make it from.
+    faults: tuple[str, ...]
+    sizes: tuple[Symbol, ...]
+    scratch: tuple[Size, ...]  # The bytes of each buffer that the caller lends it.
+    thread_bytes: Size
+
+    @property
+    def name(self) -> str:
+        return f"kernel_{self.key}"
+
+
+class Kernels:
+    """Makes one kernel for all the groups that compute the same thing."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.distinct: dict[str, Kernel] = {}
+
+    def __getitem__(self, group: ir.Function) -> Kernel:
+        recipe = cache.key(repr((_compiler_digest(), type(self._target), self._target, _spelled(structure(group)))))
+        if recipe not in self.distinct:
+            storable = all(_is_covered(node) for node in ir.post_order(group))
+            kernel = _recall(recipe) if storable else None
+            if kernel is None:
+                kernel = _make(group, self._target)
+                if storable:
+                    _remember(recipe, kernel)
+            self.distinct[recipe] = kernel
+        return self.distinct[recipe]
+
+
+def _spelled(value: object) -> object:
+    """`value` in a form whose text cannot be mistaken: exporters give symbols such names as `n + 1`."""
+    match value:
+        case dims.Dim():
+            return value.key
+        case ir.TensorType() | ir.TupleType() | ir.Attrs():
+            return type(value), _spelled(tuple(vars(value).values()))
+        case tuple():
+            return tuple(map(_spelled, value))
+    return value
+
+
+@memoize
+def _compiler_digest() -> str:
+    """Any change to Baton's source may change what a group lowers to."""
+    digest = hashlib.blake2b()
+    for path in sorted(_SOURCE.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _is_covered(node: ir.Expr) -> bool:
+    """Whether the digest covers the source of its operator, which it does not for a user's own."""
+    if not isinstance(node, ir.Call):
+        return True
+    source = getattr(inspect.getmodule(type(node.attrs)), "__file__", "")
+    return bool(node.attrs.is_built_in) and Path(source).is_relative_to(_SOURCE)
+
+
+def _make(group: ir.Function, target: Target) -> Kernel:
+    function = lower(group, target)
+    source = emit(function, target)
+    key, scratch = cache.key(source.text), tuple(buffer.bytes for buffer in function.scratch)
+    return Kernel(key, source.named(f"kernel_{key}"), source.faults, function.sizes, scratch, function.thread_bytes)
+
+
+def _remember(recipe: str, kernel: Kernel) -> None:
+    names, needs = [size.name for size in kernel.sizes], list(map(dims.to_json, (kernel.thread_bytes, *kernel.scratch)))
+    cache.write(recipe, json.dumps([kernel.key, kernel.faults, names, needs]).encode())
+
+
+def _recall(recipe: str) -> Kernel | None:
+    if (entry := cache.read(recipe)) is None:
+        return None
+    key, faults, names, needs = json.loads(entry)
+    if (code := cache.read(key)) is None:
+        return None
+    thread_bytes, *scratch = map(dims.from_json, needs)
+    return Kernel(key, code, tuple(faults), tuple(map(Symbol, names)), tuple(scratch), thread_bytes)

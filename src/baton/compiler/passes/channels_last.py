@@ -1,0 +1,108 @@
+"""Putting the channels last, where the templates want them.
+
+Each convolution is wrapped in transposes. The one after it then sinks through the operators that follow, until it
+cancels against the one before the next convolution.
+"""
+
+from baton.compiler.passes.simplify import SHAPE_RULES, permutation
+from baton.ir import Call, Constant, Expr, Rules, Tuple, rewrite, rule
+from baton.ops.activation import AlongAxis
+from baton.ops.convolution import Convolution
+from baton.ops.elementwise import Elementwise
+from baton.ops.normalization import LocalResponseNorm
+from baton.ops.padding import Dilate, Pad
+from baton.ops.pooling import Pooling
+from baton.ops.reduction import Reduction
+from baton.ops.relayout import Relayout
+from baton.ops.resampling import Blend
+from baton.ops.shape import Reshape, Transpose, reshape, transpose
+from baton.ops.slicing import Concatenate, StridedSlice
+from baton.ops.tally import Tally
+from baton.ops.window import relayout
+
+
+@rule(Convolution)
+def put_channels_last(call: Call) -> Expr | None:
+    conv: Convolution = call.attrs
+    plain = conv.replace(data_layout=conv.plain_data, kernel_layout=conv.plain_kernel, out_layout="")
+    if plain == conv:
+        return None
+    data = transpose(call.args[0], relayout(conv.data_layout, plain.data_layout))
+    weight = transpose(call.args[1], relayout(conv.kernel_layout, plain.kernel_layout))
+    return transpose(plain(data, weight), relayout(plain.data_layout, conv.result_layout))
+
+
+def _channels_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def _channels_last(rank: int) -> tuple[int, ...]:
+    """At rank 3 this is the same permutation as its inverse. The negative axis tells the two apart."""
+    return (0, *range(2, rank), 1 - rank)
+
+
+def _was_channels_last(expr: Expr, rank: int) -> bool:
+    """Not true of a transpose into channels last, or two operands would hand one back and forth for ever."""
+    if not isinstance(expr, Call) or not isinstance(expr.attrs, Transpose) or rank <= 2:
+        return False
+    return permutation(expr) == _channels_first(rank) and expr.attrs.axes != _channels_last(rank)
+
+
+def _to_channels_last(expr: Expr, rank: int) -> Expr:
+    """`expr` may have fewer axes, as an operand that broadcasts."""
+    if (type_ := expr.tensor_type).size == 1 and not _was_channels_last(expr, rank):
+        return reshape(expr, ())
+    return transpose(reshape(expr, (1,) * (rank - type_.rank) + type_.shape), _channels_last(rank))
+
+
+@rule(Elementwise)
+def sink_through_elementwise(call: Call) -> Expr | None:
+    result = call.tensor_type
+    moved = [arg for arg in call.args if _was_channels_last(arg, result.rank)]
+    stays = [
+        a for a in call.args if a not in moved and not isinstance(a, Constant) and a.tensor_type.size == result.size
+    ]
+    if not moved or (stays and all(arg.tensor_type.size != result.size for arg in moved)):
+        return None
+    return transpose(
+        call.attrs(*(_to_channels_last(arg, result.rank) for arg in call.args)), _channels_first(result.rank)
+    )
+
+
+# Others could take a transpose too, but would lose the rows that their kernels work on.
+@rule(AlongAxis, Blend, Concatenate, Dilate, LocalResponseNorm, Pad, Pooling, Reduction, StridedSlice)
+def sink_through_operator(call: Call) -> Expr | None:
+    if isinstance(call.attrs, StridedSlice) and not call.attrs.axes:
+        return None
+    data, *rest = call.args
+    parts, rank = data.fields if isinstance(data, Tuple) else (data,), call.tensor_type.rank
+    if not any(_was_channels_last(part, rank) for part in parts):
+        return None
+    if (permuted := call.attrs.relaid(Relayout.undoing(_channels_first(rank), parts[0].tensor_type.shape))) is None:
+        return None
+    moved = [transpose(part, _channels_last(rank)) for part in parts]
+    return transpose(permuted(Tuple(moved) if isinstance(data, Tuple) else moved[0], *rest), _channels_first(rank))
+
+
+@rule(Reshape)
+def sink_through_flattening(call: Call) -> Expr | None:
+    """Images become sequences of pixels so, on their way into a transformer."""
+    [data], shape = call.args, call.tensor_type.shape
+    rank = data.tensor_type.rank
+    if not _was_channels_last(data, rank) or len(shape) < 3 or shape[:2] != data.tensor_type.shape[:2]:
+        return None
+    return transpose(reshape(data.children[0], (shape[0], *shape[2:], shape[1])), _channels_first(len(shape)))
+
+
+@rule(Tally)
+def tally_in_any_order(call: Call) -> Expr | None:
+    match call.args:
+        case [Call(attrs=Transpose(), args=[x]) as moved, tallies]:
+            axis = call.attrs.axis
+            return Tally(None if axis is None else permutation(moved)[axis], call.attrs.masks)(x, tallies)
+    return None
+
+
+def choose_layouts(body: Expr) -> Expr:
+    sinking = (sink_through_elementwise, sink_through_operator, sink_through_flattening, tally_in_any_order)
+    return rewrite(body, Rules(*SHAPE_RULES, put_channels_last, *sinking))

@@ -1,0 +1,1 @@
+"""Programs that are more than a graph: they are cut into regions, which bytecode joins."""

@@ -1,7 +1,0 @@
-"""A model as C for a microcontroller: no heap, no runtime, and its memory known when it is compiled."""
-
-from baton.embedded.export import export_c
-from baton.embedded.model import CModel, generate
-from baton.embedded.shared import export_shared_library
-
-__all__ = ["CModel", "export_c", "export_shared_library", "generate"]

@@ -1,0 +1,1 @@
+"""What a module becomes: a compiled model (`compiling`), C, a shared library, or ONNX."""

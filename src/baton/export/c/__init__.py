@@ -1,0 +1,7 @@
+"""A model as C for a microcontroller: no heap, no runtime, and its memory known when it is compiled."""
+
+from baton.export.c.export import export_c
+from baton.export.c.model import CModel, generate
+from baton.export.shared.library import export_shared_library
+
+__all__ = ["CModel", "export_c", "export_shared_library", "generate"]

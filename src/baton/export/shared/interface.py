@@ -1,0 +1,159 @@
+"""The C of a shared library: its header, and the functions between that and the compiled code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+from string import Template
+
+from baton.base import dims
+from baton.compiler.codegen.c import blocks
+from baton.compiler.codegen.c.blocks import Block, Line
+from baton.compiler.codegen.c.sizes import Sizes
+from baton.compiler.codegen.c.support import Support
+from baton.compiler.codegen.c.text import Operand
+from baton.export.c import names
+from baton.export.c.interface import Interface, Port, ports
+from baton.export.c.running import fault_texts
+from baton.runtime import abi, pool
+from baton.runtime.artifact import Artifact, TensorSpec
+
+_LARGEST_SIZE, _MOST_THREADS = 2**31 - 1, 1024
+_STATUSES = "ok", "no_memory", "wrong_cpu", "bad_size"
+_CPU_CHECKS = {
+    "avxvnni": "cpuid_bit(7, 1, 0, 4)",
+    "f16c": "cpuid_bit(1, 0, 2, 29)",
+    "lzcnt": "cpuid_bit(0x80000001, 0, 2, 5)",
+    "neon": "1",
+    "dotprod": "(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)",
+}
+
+
+@dataclass(frozen=True)
+class _Function:
+    returns: str
+    name: str
+    parameters: Sequence[str]
+    body: Callable[[Sizes], list[str]]
+
+    def signature(self, end: str) -> str:
+        return blocks.signature(f"{self.returns} {self.name}", list(self.parameters) or ["void"], end)
+
+
+class SharedInterface:
+    def __init__(self, artifact: Artifact, prefix: str) -> None:
+        self._artifact, self._prefix = artifact, prefix
+        inputs, outputs = (
+            ports(tuple(spec if dims.is_fixed(spec.shape) else replace(spec, shape=()) for spec in specs), side)
+            for specs, side in ((artifact.inputs, "in"), (artifact.outputs, "out"))
+        )
+        self._interface = Interface(prefix, inputs, outputs, 0, abi.ALIGNMENT, artifact.weight_bytes)
+        self._tensors = list(zip((*inputs, *outputs), (*artifact.inputs, *artifact.outputs), strict=True))
+        self._sizes = [f"size_{word}" for word in names.identifiers(symbol.name for symbol in artifact.symbols)]
+
+    @property
+    def exports(self) -> list[str]:
+        measures = (function.name for port, spec in self._tensors for function in self._measures(port, spec))
+        return [*(f"{self._prefix}_{name}" for name in ("run", "set_threads", "status_text", "fault_value")), *measures]
+
+    def _measures(self, port: Port, spec: TensorSpec) -> list[_Function]:
+        """What stands for the macros of a tensor whose shape follows from the sizes."""
+        if dims.is_fixed(spec.shape):
+            return []
+        name, sizes = f"{self._prefix}_{port.role}", [f"int64_t {size}" for size in self._sizes]
+        return [
+            _Function("int64_t", f"{name}_count", sizes, lambda c: [f"return {c[dims.product(spec.shape)]};"]),
+            _Function(
+                "void",
+                f"{name}_shape",
+                [*sizes, f"int64_t shape[{len(spec.shape)}]"],
+                lambda c: [f"shape[{axis}] = {c[size]};" for axis, size in enumerate(spec.shape)],
+            ),
+        ]
+
+    @property
+    def _run(self) -> _Function:
+        artifact = self._artifact
+
+        def body(c: Sizes) -> list[str]:
+            bad_size = self._interface.macro("status_bad_size")
+            lines = [f"if ({size} < 0 || {size} > {_LARGEST_SIZE}) return {bad_size};" for size in self._sizes]
+            for status, requirement in enumerate(artifact.requirements, len(_STATUSES)):
+                left, relation, right = vars(requirement.condition).values()
+                lines.append(f"if (!(({c[left]}) {relation} ({c[right]}))) return {status};")
+            words = [*(f"(intptr_t){port.c_name}" for port, _ in self._tensors), "0", "0", "0", *self._sizes, "0"]
+            lines.append(f"int64_t words[] = {{{', '.join(words)}}};")
+            return [*lines, f"return run(words, {c[artifact.arena_bytes]}, {c[artifact.thread_bytes]});"]
+
+        parameters = [*self._interface.tensor_parameters, *(f"int64_t {size}" for size in self._sizes)]
+        return _Function("int32_t", f"{self._prefix}_run", parameters, body)
+
+    @property
+    def header(self) -> str:
+        interface, prefix = self._interface, self._prefix
+        tensors = "".join(
+            interface.tensor_macros(port)
+            if dims.is_fixed(spec.shape)
+            else f"/* {names.comment(f'{spec.name!r}: {spec}')} */\n"
+            + "".join(function.signature(";\n") for function in self._measures(port, spec))
+            for port, spec in self._tensors
+        )
+        statuses = "\n".join(f"#define {interface.macro('status', name)} {n}" for n, name in enumerate(_STATUSES))
+        return interface.framed(f"""\
+{tensors}
+#define {interface.macro("weight_bytes")} {interface.weight_bytes}
+
+{statuses}
+
+/* Compute the outputs. None of them may overlap another or an input. Any number of threads may call it at once.
+ * Gives {interface.macro("status_ok")}, or else leaves the outputs undefined. */
+{self._run.signature(";")}
+
+/* How many threads each later run uses. With 0, as at first, it is every core that the process may use. */
+void {prefix}_set_threads(int32_t threads);
+
+/* What a status means. */
+const char *{prefix}_status_text(int32_t status);
+
+/* After a run of this thread's that failed, the number that the text of its status calls <value>. */
+int64_t {prefix}_fault_value(void);""")
+
+    def source(self, weights: Path) -> str:
+        """It takes the weights from that file as it is assembled."""
+        artifact, support = self._artifact, Support()
+        functions = [self._run, *(function for tensor in self._tensors for function in self._measures(*tensor))]
+        definitions = "\n\n".join(self._definition(function, support) for function in functions)
+        features = artifact.target.features
+        texts = [
+            "success",
+            "there is not enough memory",
+            f"the library needs a CPU with {', '.join(features)}",
+            f"a size is negative, or more than {_LARGEST_SIZE}",
+            *(f"the sizes do not suit {each.layer}: it needs {each.condition}" for each in artifact.requirements),
+        ]
+        firsts = accumulate((len(step.faults) for step in artifact.steps), initial=len(texts) - 1)
+        checks = [_CPU_CHECKS.get(name, f'__builtin_cpu_supports("{name}")') for name in features]
+        return Template(Path(__file__).with_name("runtime.c").read_text()).substitute(
+            {**vars(abi), **vars(abi.Context), **{name.upper(): status for status, name in enumerate(_STATUSES)}},
+            PRELUDE=support.prelude(definitions)[0],
+            WEIGHTS=names.string(names.string(str(weights))),
+            TEAM_BYTES=pool.TEAM_BYTES,
+            SHARE_BYTES=pool.SHARE_BYTES,
+            CPU_CHECK=" && ".join(checks) or "1",
+            FIRST_STATUSES=", ".join(map(str, firsts)),
+            TENSORS=len(self._tensors),
+            PREFIX=self._prefix,
+            MOST_THREADS=_MOST_THREADS,
+            STATUS_TEXTS=", ".join(map(names.string, [*texts, *fault_texts(artifact.steps)])),
+            FUNCTIONS=f"{self.header}\n{definitions}",
+        )
+
+    def _definition(self, function: _Function, support: Support) -> str:
+        body: Block = []
+        sizes = Sizes(support, body)
+        for symbol, name in zip(self._artifact.symbols, self._sizes, strict=True):
+            sizes.bind(symbol, Operand(name, "int64", known_bounds=(0, _LARGEST_SIZE)))
+        statements = function.body(sizes)
+        return "\n".join(
+            [function.signature(" {"), *blocks.render(blocks.tidied([*body, *map(Line, statements)])), "}"]
+        )

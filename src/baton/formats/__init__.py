@@ -1,5 +1,0 @@
-"""Other tools' model files."""
-
-from baton.formats.loading import from_torch, load
-
-__all__ = ["from_torch", "load"]

@@ -1,6 +1,0 @@
-"""ONNX out. Importing the converters' modules registers them."""
-
-from baton.formats.onnx.export import elementwise, layers, quantized, tensors
-from baton.formats.onnx.export.model import objection, save_onnx, to_onnx
-
-__all__ = ["elementwise", "layers", "objection", "quantized", "save_onnx", "tensors", "to_onnx"]

@@ -1,5 +1,0 @@
-"""The fused operators that onnxruntime's optimizers write, in the domain com.microsoft."""
-
-from baton.formats.onnx.microsoft import attention, fused, normalization, quantized
-
-__all__ = ["attention", "fused", "normalization", "quantized"]

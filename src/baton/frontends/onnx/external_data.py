@@ -1,0 +1,71 @@
+"""The tensors that an ONNX model keeps in side files."""
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from onnx import TensorProto, helper
+
+from baton.base import files
+from baton.base.errors import FormatError
+
+_SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
+
+
+def load(tensors: Iterable[TensorProto], model: Path) -> None:
+    """Give each of the external `tensors` its data. The model names the files, so it must not reach any other's."""
+    folders = _own_folders(model)
+    for tensor in tensors:
+        if tensor.data_location != TensorProto.EXTERNAL:
+            continue
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        location = str(fields.get("location", "")).replace("\\", "/")
+        stored = f"tensor {tensor.name!r} is stored in {location!r}"
+        if Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts or "\0" in location:
+            raise FormatError(f"{stored}, which is outside the model's folder")
+        path = model.parent / location
+        if not any(map((real := files.resolved(path)).is_relative_to, folders)):
+            raise FormatError(
+                f"{stored}, which leads by a link to {real}, outside the model's folder; "
+                "if that file is the model's, put it or a hard link to it there"
+            )
+        tensor.raw_data = _read(tensor, path, fields)
+        tensor.data_location = TensorProto.DEFAULT
+        del tensor.external_data[:]
+
+
+def _own_folders(model: Path) -> list[Path]:
+    """The model's folder, and those that its own link leads to.
+
+    In Hugging Face's cache each file is a link into CACHE/REPOSITORY/blobs. There a large one may be a link in turn,
+    into a subfolder of CACHE/blobs, which all repositories share.
+    """
+    folders = [files.resolved(model.parent), files.resolved(model).parent]
+    if model.is_symlink():
+        blobs = files.resolved((model.parent / model.readlink()).parent)
+        shared = blobs.parent.parent / "blobs"
+        folders += [blobs, shared] if (shared / _SHARED_BLOBS_MARKER).exists() else [blobs]
+    return folders
+
+
+def _read(tensor: TensorProto, path: Path, fields: dict[str, str]) -> bytes:
+    try:
+        offset = int(fields.get("offset", 0))
+        length = int(fields.get("length", 0)) or _byte_size(tensor)  # As in onnxruntime, 0 means that it is not stated.
+    except (ValueError, KeyError):
+        raise FormatError(f"the model is damaged: tensor {tensor.name!r} has no valid place in {path}") from None
+    with files.reading(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        if min(offset, length) < 0 or offset + length > size:
+            raise FormatError(f"{path} is truncated: tensor {tensor.name!r} lies beyond its {size:,} bytes")
+        file.seek(offset)
+        return file.read(length)
+
+
+def _byte_size(tensor: TensorProto) -> int:
+    """Elements of less than a byte, such as INT4 and FLOAT4E2M1, are packed."""
+    narrow = re.fullmatch(r"(?:U?INT|FLOAT)(\d)(E.*)?", TensorProto.DataType.Name(tensor.data_type))
+    bits = int(narrow[1]) if narrow else 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return (math.prod(tensor.dims) * bits + 7) // 8

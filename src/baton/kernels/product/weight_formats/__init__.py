@@ -1,3 +1,0 @@
-"""Importing a weight format registers it."""
-
-from baton.kernels.product.weight_formats import panels, words  # noqa: F401

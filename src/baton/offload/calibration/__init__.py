@@ -1,7 +1,0 @@
-"""Calibration: the statistics of a model's tensors over a data set."""
-
-from baton.offload.calibration.driver import calibrate, calibrate_nodes
-from baton.offload.calibration.result import Boundary, Calibration
-from baton.offload.calibration.statistics import Statistics
-
-__all__ = ["Boundary", "Calibration", "Statistics", "calibrate", "calibrate_nodes"]

@@ -1,0 +1,1 @@
+"""The passes behind `relay.transform` that the compiler itself does not use. They leave only what a user can write."""

@@ -1,0 +1,133 @@
+"""The integer forms of the operators that select, average, or apply a function to each element."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtypes import BYTES
+from baton.base.errors import UnsupportedError
+from baton.compiler.passes.fold_constants import fold_program
+from baton.compiler.passes.matching import scalar
+from baton.ir import Call, Constant, Expr, Tuple, TupleGetItem, TupleType, const
+from baton.ops.activation import Clip
+from baton.ops.binary import Maximum, Minimum
+from baton.ops.interpreter import evaluate
+from baton.ops.qnn.functions import every_value
+from baton.ops.qnn.layers import QuantizedAvgPool2D, QuantizedConcatenate, subdivided
+from baton.relay.passes.fake_quantization.affine import ZERO, Held, TensorAffineType, covering, finest
+from baton.relay.passes.fake_quantization.rules import Goal, converts, quantized_form
+
+
+def _per_tensor(x: Held, goal: Goal) -> Held:
+    return x.to(goal) if goal and x.channel_axis is not None else x.per_tensor()
+
+
+def _alike(operands: Sequence[Held | Expr], goal: Goal) -> list[Held]:
+    """In one type, with one scale."""
+    held = [_per_tensor(x, goal) for x in operands if isinstance(x, Held)]
+    model = held[0]
+    is_uniform = all(x.is_like(model) for x in held)
+    if not is_uniform or not all(model.holds(x) for x in operands if not isinstance(x, Held)):
+        is_fine = is_uniform and model.type.dtype == "int32"
+        model = model if is_fine and not goal else model.to(goal or finest(*(x.type for x in held)))
+    others = iter([model, *(x.like(model) for x in held[1:])])
+    return [next(others) if isinstance(x, Held) else model.constant(x) for x in operands]
+
+
+@converts(
+    """reshape squeeze expand_dims nn.batch_flatten strided_slice broadcast_to take split topk max min tile repeat
+    reverse copy nn.depth_to_space nn.space_to_depth nn.max_pool1d nn.max_pool2d nn.max_pool3d nn.global_max_pool2d""",
+    passes_goal=True,
+)
+def _selection(call: Call, operands: Sequence[Any], goal: Goal) -> Held | list[Held]:
+    if getattr(call.attrs, "ret_type", "values") != "values":
+        raise UnsupportedError("it gives indices")
+    x = _per_tensor(operands[0], goal)
+    result = call.with_children([x.data, *call.args[1:]])
+    if isinstance(type_ := result.checked_type, TupleType):
+        return [Held(TupleGetItem(result, index), x.type) for index in range(len(type_.fields))]
+    return Held(result, x.type)
+
+
+@converts("transpose", passes_goal=True)
+def _transpose(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
+    [x], rank = operands, call.tensor_type.rank
+    axis = x.type.axis if x.channel_axis is None else call.attrs.permutation(rank).index(x.type.axis % rank)
+    return Held(call.with_children([x.data]), replace(x.type, axis=axis))
+
+
+@converts("nn.pad", passes_goal=True)
+def _pad(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
+    x, fill = _alike(operands, goal)
+    return Held(call.with_children([x.data, fold_program(fill.data, fold_qnn=True)]), x.type)
+
+
+@converts("nn.relu clip", passes_goal=True)
+def _clip(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
+    is_relu = not isinstance(call.attrs, Clip)
+    [x] = operands
+    if goal and not is_relu and x.type.dtype != "int32":  # The bounds may lie between two of its steps.
+        x = x.to(goal)
+    bounds = [0] if is_relu else [call.attrs.a_min, call.attrs.a_max]
+    low, *high = (fold_program(x.constant(const(bound, "float32")).data, fold_qnn=True) for bound in bounds)
+    if is_relu:
+        return Held(Maximum()(x.data, low), x.type)
+    if scalar(low) is not None:
+        return Held(Clip(scalar(low), scalar(high[0]))(x.data), x.type)
+    return Held(Minimum()(Maximum()(x.data, low), *high), x.type)
+
+
+@converts("minimum maximum", passes_goal=True)
+def _extreme(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
+    a, b = _alike(operands, goal)
+    return Held(call.with_children([a.data, b.data]), a.type)
+
+
+@converts("concatenate", passes_goal=True)
+def _concatenate(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
+    [parts] = operands
+    if goal and all(isinstance(x, Held) and x.channel_axis is None and x.type.dtype == goal.dtype for x in parts):
+        data, scales, zero_points = map(Tuple, zip(*((x.data, *x.parameters) for x in parts), strict=True))
+        return Held(QuantizedConcatenate(call.attrs.axis)(data, scales, zero_points, goal.scale, goal.zero_point), goal)
+    parts = _alike(parts, goal)
+    return Held(call.with_children([Tuple(x.data for x in parts)]), parts[0].type)
+
+
+def _range_of(call: Call, x: Held) -> TensorAffineType:
+    """A type for the results of a function of one tensor, from what it gives for all the values of `x`."""
+    if x.type.dtype not in BYTES or not all(isinstance(each, Constant) for each in x.parameters):
+        raise UnsupportedError("the range of its result is not known")
+    if call.attrs.op.name == "nn.softmax":
+        return covering(np.ones(1), x.type.dtype)
+    values = Held(every_value(x.type.dtype), x.type).dequantized("float32")
+    return covering(evaluate(call.attrs(values)), x.type.dtype)
+
+
+def _unary(operator: Any, x: Held, type_: TensorAffineType) -> Held:
+    x = x.stored_as(type_.dtype)
+    return Held(operator(x.data, *x.parameters, type_.scale, type_.zero_point), replace(type_, dtype=x.type.dtype))
+
+
+@converts("abs erf exp log rsqrt sigmoid sqrt tanh nn.leaky_relu nn.softmax")
+def _function(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
+    x = operands[0].per_tensor()
+    return _unary(quantized_form(call), x, goal or _range_of(call, x))
+
+
+@converts(
+    """mean nn.avg_pool1d nn.avg_pool2d nn.avg_pool3d nn.adaptive_avg_pool1d nn.adaptive_avg_pool2d
+    nn.global_avg_pool1d nn.global_avg_pool2d image.resize2d nn.upsampling"""
+)
+def _average(call: Call, operands: Sequence[Any], goal: Goal) -> Held | list[Held]:
+    """Without a goal, the result returns to the type of the operand, which holds any mean of its values."""
+    if getattr(call.attrs, "extrapolation_value", 0) or getattr(call.attrs, "out_dtype", ""):
+        raise UnsupportedError("its attributes are about floats")
+    if getattr(call.attrs, "method", "") == "nearest_neighbor" and not getattr(call.attrs, "roi", None):
+        return _selection(call, operands, goal)
+    x = operands[0].per_tensor()
+    if call.attrs.op.name == "nn.avg_pool2d":
+        return _unary(QuantizedAvgPool2D.adopt(call.attrs), x, goal or x.type)
+    steps, scale = subdivided(x.data, *x.parameters)
+    return Held(call.with_children([steps]), TensorAffineType(scale, ZERO, "int32")).to(goal or x.type)

@@ -1,0 +1,34 @@
+"""The table of each operator's integer form.
+
+A rule gets the call, its operands, and a goal. An operand is `Held`, or a list of such for a tuple, or else the plain
+expression: a float constant, or indices. The goal is the type that the result will end in, if nothing on the way there
+minds its being rounded and saturated now. A rule that cannot keep the values right raises UnsupportedError.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from baton.ir import Call, Expr, Op
+from baton.relay.passes.fake_quantization.affine import Held, TensorAffineType
+
+Goal: TypeAlias = TensorAffineType | None
+Operand: TypeAlias = Held | list[Held] | Expr
+Rule: TypeAlias = Callable[[Call, Sequence[Any], Goal], Held | list[Held]]
+
+RULES: dict[str, Rule] = {}
+PASSING_GOAL: set[str] = set()  # The operators whose operands may be rounded and saturated in place of their result.
+
+
+def converts(names: str, *, passes_goal: bool = False) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names.split(), rule))
+        PASSING_GOAL.update(names.split() if passes_goal else ())
+        return rule
+
+    return register
+
+
+def quantized_form(call: Call) -> Any:
+    """The qnn operator of the same name, with the same attributes."""
+    name = call.attrs.op.name.removeprefix("nn.").replace("multiply", "mul")
+    return Op.get(f"qnn.{name}").definition.adopt(call.attrs)

@@ -1,0 +1,1 @@
+"""A module in, a module out: gradients, quantization, offload to back ends, and tuning."""

@@ -1,0 +1,121 @@
+"""Who may take an operation, and why the others may not."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+from baton import ir
+from baton.base.dims import Symbol
+from baton.base.errors import ArgumentError, BatonError
+from baton.compiler.passes.bindings import is_operator_call
+from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, TupleType, Type
+from baton.ops.assumption import Assume
+from baton.runtime.backends import Backend, backend_names, find_backend
+from baton.transforms.offload.partitioning import sizes
+from baton.transforms.offload.partitioning.annotate_target import takes
+from baton.transforms.offload.partitioning.composites import entries
+from baton.transforms.offload.partitioning.dataflow import name_of
+from baton.transforms.offload.partitioning.registry import PatternTable, pattern_tables
+
+
+class _Declared(Backend):
+    """A compiler that is known only by what Relay programs have registered under its name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def objection(self, call: Call) -> str | None:
+        if isinstance(call.op, Function) or takes(self.name, call):
+            return None
+        if call.attrs.op.has_attr(f"target.{self.name}"):
+            return f"its target.{self.name} predicate rejects this {name_of(call)}"
+        return f"{name_of(call)} is not among its operators"
+
+    def patterns(self) -> Sequence[tuple[object, ...]]:
+        table: PatternTable = pattern_tables.get(self.name, ())
+        return entries(table)
+
+
+class Candidate:
+    """A back end, as partitioning consults it."""
+
+    def __init__(self, given: str | Backend | type[Backend]) -> None:
+        is_declared = isinstance(given, str) and given not in backend_names() and _is_declared(given)
+        self._backend = _Declared(str(given)) if is_declared else find_backend(given)
+        self.name = self._backend.name
+        self.patterns = entries(self._backend.patterns())
+        self._composites = {name for name, _, _ in self.patterns}
+
+    def objection(self, operation: Call) -> str | None:
+        if isinstance(operation.op, Function) and not self.knows(operation):
+            return f"{name_of(operation)} is not among its patterns"
+        try:
+            objection = self._backend.objection(operation)
+        except Exception as error:
+            place = f" at {operation.span}" if operation.span else ""
+            cause = str(error) if isinstance(error, BatonError) else repr(error)
+            raise BatonError(f"the back end {self.name!r} failed on {name_of(operation)}{place}: {cause}") from error
+        if not isinstance(objection, str | None):
+            raise BatonError(f"objection() of the back end {self.name!r} gave {objection!r}, not a reason or None")
+        return objection if objection is None else objection or "it gives no reason"
+
+    def knows(self, composite: Call) -> bool:
+        return name_of(composite) in self._composites or takes(self.name, composite)
+
+
+def _is_declared(name: str) -> bool:
+    return name in pattern_tables or any(op.has_attr(f"target.{name}") for op in Op.registry.values())
+
+
+def listed(names: Iterable[str] | None, option: str) -> list[str]:
+    """What the user gave for an option that takes one name or several."""
+    if names is None or isinstance(names, str):
+        return [] if names is None else [names]
+    if not isinstance(names, Iterable):
+        raise ArgumentError(f"{option} must be a name, or several, not {names!r}")
+    return list(names)
+
+
+class Withheld:
+    """The operators and layers that the user keeps on the host."""
+
+    def __init__(self, names: Iterable[str], module: IRModule, action: str = "withhold {!r}") -> None:
+        self._names = list(names)
+        if not self._names:
+            return
+        nodes = (node for function in module.functions.values() for node in ir.post_order(function))
+        known = {*Op.registry, *(str(node.span) for node in nodes if node.span)}
+        for name in self._names:
+            if not isinstance(name, str) or name not in known:
+                nearest = "".join(f"; the nearest is {match!r}" for match in get_close_matches(str(name), known, 1))
+                raise BatonError(
+                    f"cannot {action.format(name)}, which is no operator and no layer of the model{nearest}"
+                )
+
+    def reason(self, operation: Call) -> str | None:
+        for call in operator_calls(operation) if self._names else ():
+            if name_of(call) in self._names:
+                return f"{name_of(call)} is withheld"
+            if call.span and str(call.span) in self._names:
+                return f"the layer {call.span} is withheld"
+        return None
+
+
+def operator_calls(operation: Call) -> list[Call]:
+    """The operation itself, or the calls in its function."""
+    nodes = ir.post_order(operation.op) if isinstance(operation.op, Function) else [operation]
+    return [node for node in nodes if isinstance(node, Call) and is_operator_call(node)]
+
+
+def obstacle(operation: Call, told: dict[Symbol, Expr]) -> str | None:
+    """Why no subgraph can hold `operation`, in a function whose parameters give away the sizes `told`."""
+    if not all(_is_data(node.checked_type) for node in (operation, *operation.args)):
+        return "it handles a value that is not a tensor"
+    if isinstance(operation.attrs, Assume):
+        return "it checks the sizes of the inputs"
+    if lacking := sizes.needed_by(operation) - told.keys():
+        lacking -= sizes.told_by(operation.args).keys()
+    return f"the size {min(map(str, lacking))} does not follow from the shape of any input" if lacking else None
+
+
+def _is_data(type_: Type) -> bool:
+    return isinstance(type_, TensorType) or (isinstance(type_, TupleType) and all(map(_is_data, type_.fields)))

@@ -1,0 +1,131 @@
+"""Putting the int8 layers into a module: for good, or behind knobs so that one compile tries any choice of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from baton import ir
+from baton.compiler.passes.matching import is_call
+from baton.ir import Call, Expr, Function, IRModule, const
+from baton.ops.binary import Add, Where
+from baton.ops.indexing import Take
+from baton.ops.pooling import MaxPool
+from baton.ops.qnn.parameters import converted
+from baton.transforms.quantization.activations import Grid, RowScales
+from baton.transforms.quantization.extra_input import with_extra_input
+from baton.transforms.quantization.layers import Users
+from baton.transforms.quantization.recipes import Dequantized, Recipe
+
+# A recipe is on (1) or off (0, or missing). So is a shortcut: a tensor that additions read in its quantized form, which
+# saves storing it as floats too. A grid's number is its gain.
+Knob = Recipe | Grid | Expr
+Setting = Mapping[Knob, float]
+
+
+def grid_of(recipe: Recipe) -> Grid | None:
+    """Of its data, if that has a gain."""
+    return recipe.coding if isinstance(recipe, Dequantized) and isinstance(recipe.coding, Grid) else None
+
+
+def shortcuts(recipes: Collection[Recipe], users: Users) -> dict[Expr, Grid]:
+    grids = {recipe.layer.data: grid for recipe in recipes if (grid := grid_of(recipe))}
+    return {data: grid for data, grid in grids.items() if any(is_call(user, Add) for user in users[data])}
+
+
+def with_setting(module: IRModule, users: Users, setting: Setting) -> IRModule:
+    recipes = [knob for knob, value in setting.items() if isinstance(knob, Recipe) and value]
+    return ir.infer_types(module.map_functions(_Fixed(users, recipes, setting).function))
+
+
+def with_knobs(module: IRModule, users: Users, knobs: Sequence[Knob]) -> IRModule:
+    """`main` takes one more input, last, with a number for each knob. Baton compiles the subgraphs too."""
+    name = max((param.name_hint for param in module["main"].params), key=len, default="") + "#knobs"
+    numbers = ir.var(name, shape=(len(knobs),))
+    builder = _Adjustable(users, {knob: Take(0)(numbers, const(place)) for place, knob in enumerate(knobs)})
+    return ir.infer_types(with_extra_input(module.map_functions(builder.function), numbers))
+
+
+class _Builder:
+    def __init__(self, users: Users, recipes: Collection[Recipe]) -> None:
+        self._recipes = {recipe.result: recipe for recipe in recipes}
+        self._shortcuts = shortcuts(recipes, users)
+        self._pools: dict[Expr, Grid] = {}  # Those that can take their maximum among bytes.
+        self._steps: dict[tuple[Expr, Grid], Expr] = {}
+        self._floats: dict[tuple[Expr, Grid], Expr] = {}
+        self._normalized: dict[tuple[Expr, RowScales], tuple[Expr, Expr]] = {}
+
+    def choose(self, knob: Knob, on: Expr, off: Expr) -> Expr:
+        raise NotImplementedError
+
+    def scale(self, grid: Grid) -> Expr:
+        raise NotImplementedError
+
+    def function(self, function: Function) -> Function:
+        done: dict[Expr, Expr] = {}
+        for node in ir.post_order(function.body):
+            with ir.located(node.span):
+                new = node.with_children([self._operand(node, child, done[child]) for child in node.children])
+            if recipe := self._recipes.get(node):
+                with ir.located(recipe.layer.call.span):
+                    result = recipe.build(done[recipe.layer.data], self)
+                    new = self.choose(recipe, converted(result, node.tensor_type.dtype), new)
+            done[node] = new
+        return function.with_body(done[function.body])
+
+    def steps(self, data: Expr, grid: Grid) -> Expr:
+        if (data, grid) not in self._steps:
+            self._steps[data, grid] = grid.encode(converted(data, "float32"), self.scale(grid))
+        return self._steps[data, grid]
+
+    def floats(self, steps: Expr, grid: Grid) -> Expr:
+        if (steps, grid) not in self._floats:
+            self._floats[steps, grid] = floats = grid.decode(steps, self.scale(grid))
+            self._steps[floats, grid] = steps
+        return self._floats[steps, grid]
+
+    def normalized(self, data: Expr, scales: RowScales) -> tuple[Expr, Expr]:
+        if (data, scales) not in self._normalized:
+            self._normalized[data, scales] = scales.normalized(converted(data, "float32"))
+        return self._normalized[data, scales]
+
+    def _operand(self, user: Expr, old: Expr, new: Expr) -> Expr:
+        if user in self._pools:
+            return self._rounded(new, self._pools[user])
+        if old in self._shortcuts and is_call(user, Add):
+            return self.choose(old, self._rounded(new, self._shortcuts[old]), new)
+        return new
+
+    def _rounded(self, data: Expr, grid: Grid) -> Expr:
+        return converted(self.floats(self.steps(data, grid), grid), data.tensor_type.dtype)
+
+
+class _Fixed(_Builder):
+    def __init__(self, users: Users, recipes: Collection[Recipe], setting: Setting) -> None:
+        super().__init__(users, recipes)
+        self._setting = setting
+        grids = {recipe.layer.call: grid for recipe in recipes if (grid := grid_of(recipe))}
+        for call, grid in grids.items():
+            if is_call(pool := call.args[0], MaxPool):
+                others = [user for user in users[pool] if not (setting.get(pool) and is_call(user, Add))]
+                if all(isinstance(user, Call) and grids.get(user) is grid for user in others):
+                    self._pools[pool] = grid
+
+    def choose(self, knob: Knob, on: Expr, off: Expr) -> Expr:
+        return on if self._setting.get(knob) else off
+
+    def scale(self, grid: Grid) -> Expr:
+        return const(np.float32(grid.scale) * np.float32(self._setting.get(grid, 1)))  # As the bench computed it.
+
+
+class _Adjustable(_Builder):
+    def __init__(self, users: Users, numbers: Mapping[Knob, Expr]) -> None:
+        super().__init__(users, [knob for knob in numbers if isinstance(knob, Recipe)])
+        self._numbers = numbers
+
+    def choose(self, knob: Knob, on: Expr, off: Expr) -> Expr:
+        return Where()(self._numbers[knob] > 0, on, off)
+
+    def scale(self, grid: Grid) -> Expr:
+        return self._numbers[grid] * grid.scale if grid in self._numbers else const(grid.scale)

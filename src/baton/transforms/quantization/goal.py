@@ -1,0 +1,90 @@
+"""Leaving the worst layers in float, until the model is accurate enough."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from baton.base.errors import ArgumentError, BatonError
+from baton.base.progress import Progress
+from baton.ir import Constant
+from baton.runtime.backends import Arithmetic
+from baton.transforms.quantization.building import Setting
+from baton.transforms.quantization.harm import Bench
+from baton.transforms.quantization.layers import Layer
+from baton.transforms.quantization.search import Search
+
+_METRIC_TOLERANCE = 0.01  # As a share of the float model's score.
+# Where nobody asked for the goal, and the error is within so many times of it, only so much is worth giving up, and
+# only while so much is still int8.
+_LENIENCE, _MOST_GIVEN_UP, _LEAST_INT8 = 2, 0.14, 0.81
+
+
+class Goal(NamedTuple):
+    metric: Callable[[Any], float] | None
+    tolerance: float | None
+    default: float  # The tolerance for the error.
+
+
+class Choice(NamedTuple):
+    setting: Setting
+    harms: Mapping[Layer, float]
+    error: float
+    scores: tuple[float, float] | None
+    tolerance: float
+
+
+def choose(bench: Bench, goal: Goal, work: Mapping[Layer, float], progress: Progress) -> Choice:
+    metric = goal.metric
+    tolerance = goal.default if metric or goal.tolerance is None else goal.tolerance
+    search = Search(bench, sum(work.values()), min(tolerance, Arithmetic.tolerance), progress)
+    ranked = search.ranked
+
+    @cache
+    def score(given_up: int) -> float:
+        progress("Choosing", given_up, len(ranked))
+        setting = search.setting(ranked[given_up:])
+        return _number(metric(bench.trial(setting))) if metric else -bench.error(setting)
+
+    if not math.isfinite(best := score(len(ranked)) if metric else 0.0):
+        raise BatonError(f"the metric gives {best} for the float model")
+    if metric:
+        tolerance = _METRIC_TOLERANCE * abs(best) if goal.tolerance is None else goal.tolerance
+
+    def is_enough(given_up: int) -> bool:
+        loss = best - score(given_up)
+        if loss <= tolerance + 1e-12:  # A count of right answers may be exactly at the limit.
+            return True
+        if metric or goal.tolerance is not None or not loss <= _LENIENCE * tolerance:
+            return False
+        layers = [recipe.layer for recipe in ranked]
+        left = sum(work[layer] for layer in layers[given_up + 1 :])
+        return _share(layers[: given_up + 1], work) > _MOST_GIVEN_UP or left < _LEAST_INT8 * sum(work.values())
+
+    given_up = _least(len(ranked), is_enough)
+    setting, harms = search.setting(ranked[given_up:]), {recipe.layer: search.harms[recipe] for recipe in ranked}
+    if metric:
+        return Choice(setting, harms, bench.error(setting), (best, score(given_up)), tolerance)
+    return Choice(setting, harms, abs(score(given_up)), None, tolerance)
+
+
+def _least(most: int, is_enough: Callable[[int], bool]) -> int:
+    """It is mostly small, so the search starts from that end."""
+    low = high = 0
+    while high < most and not is_enough(high):
+        low, high = high + 1, min(2 * high + 1, most)
+    return bisect_left(range(most), True, low, high, key=is_enough)
+
+
+def _share(layers: Sequence[Layer], work: Mapping[Layer, float]) -> float:
+    """Of the model's multiply-adds or of its weights, whichever is more."""
+    weights = {each: sum(arg.value.size for arg in each.call.args if isinstance(arg, Constant)) for each in work}
+    return max(sum(sizes[layer] for layer in layers) / (sum(sizes.values()) or 1) for sizes in (work, weights))
+
+
+def _number(score: Any) -> float:
+    try:
+        return float(score)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"the metric must give a number, and gave {type(score).__name__}") from None

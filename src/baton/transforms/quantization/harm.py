@@ -1,0 +1,102 @@
+"""Measuring what int8 layers do to a model's outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from baton.base import dtypes, target
+from baton.base.dtypes import Array
+from baton.base.progress import Progress
+from baton.compiler.options import Options
+from baton.export.compiling import build_model
+from baton.ir import IRModule
+from baton.runtime import CompiledModel
+from baton.transforms.quantization.activations import Grid
+from baton.transforms.quantization.building import Knob, Setting, grid_of, shortcuts, with_knobs
+from baton.transforms.quantization.layers import Users
+from baton.transforms.quantization.observing import Sample
+from baton.transforms.quantization.recipes import Recipe
+
+_COMPARED = 1 << 16  # Elements of an output. A larger one is compared at this many places.
+
+
+class Trial:
+    """The model with some of its layers in int8. A user's metric runs it as it would a `CompiledModel`."""
+
+    def __init__(self, model: CompiledModel, numbers: Array) -> None:
+        self._model, self._numbers = model, numbers
+        self.input_names, self.output_names = model.input_names[:-1], model.output_names
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        return self._model.run({**inputs, self._model.input_names[-1]: self._numbers})
+
+
+class Bench:
+    """Tries settings on the samples, against the float model."""
+
+    def __init__(
+        self,
+        module: IRModule,
+        users: Users,
+        recipes: Sequence[Recipe],
+        samples: Sequence[Sample],
+        threads: int,
+        progress: Progress,
+    ) -> None:
+        self.recipes, self.shortcuts = recipes, shortcuts(recipes, users)
+        self._knobs: list[Knob] = [*recipes, *dict.fromkeys(filter(None, map(grid_of, recipes))), *self.shortcuts]
+        built = build_model(with_knobs(module, users, self._knobs), Options(target.host(), progress=progress))
+        self._model, self._samples = CompiledModel(built, threads), samples
+        self._expected = [self._outputs(self.trial({}), sample) for sample in samples]
+        self._spreads = [_spread([values for _, values in column]) for column in zip(*self._expected, strict=True)]
+
+    def trial(self, setting: Setting) -> Trial:
+        return Trial(self._model, np.array([setting.get(knob, isinstance(knob, Grid)) for knob in self._knobs], "f"))
+
+    def error(self, setting: Setting, samples: int | None = None) -> float:
+        """That of the worst output, over all the samples or over so many."""
+        count, trial = min(samples or math.inf, len(self._samples)), self.trial(setting)
+        numbers = np.linspace(0, len(self._samples) - 1, int(count)).astype(int)
+        actual = [self._outputs(trial, self._samples[number]) for number in numbers]
+        pairs = zip(zip(*actual, strict=True), zip(*(self._expected[n] for n in numbers), strict=True), strict=True)
+        return max((_error(*pair, spread) for pair, spread in zip(pairs, self._spreads, strict=True)), default=0.0)
+
+    @staticmethod
+    def _outputs(trial: Trial, sample: Sample) -> list[tuple[tuple[int, ...], Array]]:
+        return [(array.shape, array.ravel()[_places(array.size)]) for array in trial.run(sample).values()]
+
+
+def _places(size: int) -> Any:
+    return slice(None) if size <= _COMPARED else np.random.default_rng(0).integers(size, size=_COMPARED)
+
+
+def _spread(expected: Sequence[Array]) -> float:
+    """The standard deviation of an output's values; if they are all the same, their size."""
+    values = np.concatenate(expected).astype(np.float64)
+    values = values[np.abs(values) < 2.0**64]  # Not masks.
+    return float(values.std() or np.abs(values).max() or 1) if values.size else 1.0
+
+
+def _error(
+    actual: Sequence[tuple[tuple[int, ...], Array]], expected: Sequence[tuple[tuple[int, ...], Array]], spread: float
+) -> float:
+    """Of floats, the root mean square as a share of `spread`. Of integers, the share that differs."""
+    is_float, squares = expected[0][1].dtype.name in dtypes.FLOATS, []
+    for (shape, new), (old_shape, old) in zip(actual, expected, strict=True):
+        if shape != old_shape:
+            squares.append(np.ones(max(old.size, 1)))
+        elif is_float:
+            new, old = new.astype(np.float64), old.astype(np.float64)
+            with np.errstate(all="ignore"):
+                differences = np.where((new == old) | np.isnan(old), 0, (new - old) / spread) ** 2
+            squares.append(np.where(np.isfinite(differences), differences, old.size))
+        else:
+            squares.append(new != old)
+    joined = np.concatenate(squares)
+    mean = float(joined.mean()) if joined.size else 0.0
+    return math.sqrt(mean) if is_float else mean

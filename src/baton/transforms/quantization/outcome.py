@@ -1,0 +1,31 @@
+"""What quantizing a model gave, and what it cost."""
+
+from dataclasses import dataclass
+
+from baton.ir import IRModule
+from baton.transforms.quantization.observing import Sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerOutcome:
+    """A convolution, a matrix product or an embedding table."""
+
+    name: str
+    operator: str
+    is_int8: bool
+    error: float | None  # Of the model's outputs, with this layer alone in int8. None if it was not tried.
+    reason: str  # Why it stayed float.
+    multiply_adds: float  # For an average sample.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    original: IRModule
+    module: IRModule
+    layers: tuple[LayerOutcome, ...]
+    error: float
+    scores: tuple[float, float] | None  # By the user's metric: of the float model, and of this one.
+    tolerance: float
+    samples: int  # That the error was measured on.
+    example: Sample
+    threads: int

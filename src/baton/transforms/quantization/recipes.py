@@ -1,0 +1,159 @@
+"""The int8 form of each kind of layer."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from baton.base.dtypes import Array
+from baton.ir import Call, Constant, Expr, const, var
+from baton.ops.activation import Clip, Relu
+from baton.ops.binary import RightShift
+from baton.ops.convolution import BiasAdd
+from baton.ops.qnn.conversion import Dequantize
+from baton.runtime.backends import Arithmetic
+from baton.transforms.offload.calibration import Statistics
+from baton.transforms.quantization.activations import BinaryGrid, Grid, RowScales, fixed_grid, row_scales
+from baton.transforms.quantization.layers import Layer, Product, Users
+from baton.transforms.quantization.observing import Moments
+from baton.transforms.quantization.weights import LIMIT, Rounded, round_rows, round_weight
+
+_LONGEST_SHIFT = 30
+
+
+class Tensors(Protocol):
+    """Makes each form of a tensor once, however many layers read it."""
+
+    def steps(self, data: Expr, grid: Grid) -> Expr: ...
+
+    def floats(self, steps: Expr, grid: Grid) -> Expr: ...
+
+    def normalized(self, data: Expr, scales: RowScales) -> tuple[Expr, Expr]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    layer: Layer
+    result: Expr  # The node that it replaces.
+
+    def build(self, data: Expr, tensors: Tensors) -> Expr:
+        """The result as float32. `data` stands for the layer's own."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Recipe):
+    steps: Array
+    scales: Array
+
+    def build(self, data: Expr, tensors: Tensors) -> Expr:
+        take = self.layer.call.attrs
+        rows: Expr = take(Constant(self.steps), data).astype("float32") * take(Constant(self.scales), data)
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantized(Recipe):
+    """The float operator on dequantized operands. The compiler makes an integer product of that, as ONNX engines do."""
+
+    product: Product
+    coding: Grid | RowScales
+    rounded: Rounded
+
+    def build(self, data: Expr, tensors: Tensors) -> Expr:
+        product, (steps, scales, bias), peaks = self.product, self.rounded, None
+        if isinstance(grid := self.coding, RowScales):
+            (data, peaks), grid = tensors.normalized(data, grid), grid.grid
+        weight = Dequantize(axis=product.weight_axis)(Constant(product.stored(steps)), const(scales), const(0))
+        sums = self.layer.call.attrs.replace(out_dtype="")(tensors.floats(tensors.steps(data, grid), grid), weight)
+        return BiasAdd(product.axis)(sums if peaks is None else sums * peaks, const(bias))
+
+
+@dataclass(frozen=True, eq=False)
+class Shifted(Recipe):
+    """Integer operators alone: the product, then add, right_shift, clip and cast."""
+
+    product: Product
+    grid: Grid
+    rounded: Rounded
+    result_grid: Grid
+
+    def build(self, data: Expr, tensors: Tensors) -> Expr:
+        product, (steps, scales, bias) = self.product, self.rounded
+        units = scales.astype(np.float64) * self.grid.scale
+        shifts = np.clip(np.rint(np.log2(self.result_grid.scale / units)), 0, _LONGEST_SHIFT).astype(np.int32)
+        offsets = np.clip(np.rint(bias / units) + 2**shifts // 2, -(2**31), 2**31 - 1)  # Half a step, to round.
+        sums: Expr = integer_product(self.layer, tensors.steps(data, self.grid), product.stored(steps))
+        shape = (-1, *[1] * (sums.tensor_type.rank - 1 - product.axis))
+        sums = sums + const(offsets.reshape(shape), "int32")
+        sums = RightShift()(sums, const(shifts.reshape(shape) if shifts.ndim else shifts))
+        lowest = -LIMIT if self.result is product.result else 0
+        return tensors.floats(Clip(lowest, LIMIT)(sums).astype("int8"), self.result_grid)
+
+
+def integer_product(layer: Layer, data: Expr, weight: Array) -> Call:
+    call: Call = layer.call.attrs.replace(out_dtype="int32")(data, Constant(weight))
+    return call
+
+
+def offered(layer: Layer, arithmetic: Arithmetic) -> Call:
+    """The call that a back end with this arithmetic would get for the layer."""
+    if layer.is_table or not arithmetic.shifts:
+        return layer.call
+    data, weight = (arg.tensor_type for arg in layer.call.args)
+    return integer_product(layer, var("data", shape=data.shape, dtype="int8"), np.zeros(weight.concrete_shape, np.int8))
+
+
+def rectified(product: Product, users: Users) -> Expr:
+    """The ReLU after the product, which a clip can stand for, or else its own result."""
+    match users[product.result]:
+        case [Call(attrs=Relu()) as relu]:
+            return relu
+    return product.result
+
+
+def table_recipe(layer: Layer) -> Recipe:
+    table = layer.call.args[0]
+    assert isinstance(table, Constant)
+    return Table(layer, layer.call, *round_rows(table.value))
+
+
+def product_recipes(
+    products: Sequence[Product],
+    arithmetics: Mapping[Layer, Arithmetic],
+    statistics: Mapping[Expr, Statistics],
+    moments: Mapping[Layer, Moments],
+    users: Users,
+) -> Iterator[Recipe]:
+    """The layers that read one tensor share one quantized form of it."""
+    readers = defaultdict[tuple[Expr, Arithmetic, bool], list[Product]](list)
+    for product in products:
+        readers[product.layer.data, arithmetics[product.layer], product.is_convolution].append(product)
+    for (data, arithmetic, _), group in readers.items():
+        first = moments[group[0].layer]
+        coding: Grid | RowScales
+        if has_row_scales(group[0], arithmetic):
+            coding = row_scales(first, np.hstack([each.weight[0] for each in group]), arithmetic)
+            factors, step = coding.factors[None], math.inf  # The bias is added as a float.
+        else:
+            coding = fixed_grid(statistics[data], first.peaks, arithmetic)
+            factors, step = np.ones((), np.float32), coding.scale
+        for product in group:
+            own = moments[product.layer]
+            spread = np.broadcast_to(factors, own.sums.shape)
+            rounded = round_weight(product.weight, product.bias, own, spread, step, arithmetic)
+            if not isinstance(coding, BinaryGrid):
+                yield Dequantized(product.layer, product.result, product, coding, rounded)
+                continue
+            result = rectified(product, users)
+            scale = max(fixed_grid(statistics[result], (), arithmetic).scale, step * float(rounded.scales.max()))
+            yield Shifted(product.layer, result, product, coding, rounded, BinaryGrid(scale, 0, "int8"))
+
+
+def has_row_scales(product: Product, arithmetic: Arithmetic) -> bool:
+    return arithmetic.row_scales and not arithmetic.shifts and not product.is_convolution

@@ -1,0 +1,60 @@
+"""Setting the ranges and the shortcuts by what the bench measures, and ranking the layers by their harm."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+
+from baton.base.progress import Progress
+from baton.transforms.quantization.activations import Grid
+from baton.transforms.quantization.building import Knob, Setting, grid_of
+from baton.transforms.quantization.harm import Bench
+from baton.transforms.quantization.recipes import Recipe
+
+_WORK = 2e11  # Multiply-adds for one measurement of every layer, which decides on how many samples it is made.
+_MOST_SAMPLES = 8
+_SPARED = 0.2  # Of the squared tolerance: what wider ranges may add to the squared error, and so may shortcuts.
+
+
+class Search:
+    """Errors from different places are unrelated, so their squares add up."""
+
+    def __init__(self, bench: Bench, multiply_adds: float, tolerance: float, progress: Progress) -> None:
+        self._bench, self._base = bench, dict[Knob, float]()
+        self._samples = min(max(int(_WORK / (len(bench.recipes) * multiply_adds + 1)), 1), _MOST_SAMPLES)
+        self._errors: dict[frozenset[tuple[Knob, float]], float] = {}
+        readers = defaultdict[Grid, list[Recipe]](list)
+        for recipe in bench.recipes:
+            if grid := grid_of(recipe):
+                readers[grid].append(recipe)
+        spare, steps = _SPARED * tolerance**2, len(readers) + len(bench.recipes)
+        for number, (grid, recipes) in enumerate(readers.items(), 1):
+            self._base[grid] = self._gain(grid, dict.fromkeys(recipes, 1), spare / len(readers))
+            progress("Measuring", number, steps)
+        costs = {data: self._error({data: 1, grid: self._base[grid]}) ** 2 for data, grid in bench.shortcuts.items()}
+        for data in sorted(costs, key=costs.__getitem__):
+            spare -= costs[data]
+            self._base[data] = spare >= 0
+        self.harms: dict[Recipe, float] = {}
+        for recipe in bench.recipes:
+            grid = grid_of(recipe)
+            self.harms[recipe] = self._error({recipe: 1, grid: self._base[grid]} if grid else {recipe: 1})
+            progress("Measuring", len(readers) + len(self.harms), steps)
+        self.ranked = sorted(bench.recipes, key=lambda recipe: -self.harms[recipe])
+
+    def setting(self, recipes: Collection[Recipe]) -> Setting:
+        """A shortcut is of use only while some layer needs its tensor quantized."""
+        read = {recipe.layer.data for recipe in recipes if grid_of(recipe)}
+        needed = {knob: value for knob, value in self._base.items() if isinstance(knob, Grid) or knob in read}
+        return needed | dict.fromkeys(recipes, 1)
+
+    def _error(self, setting: Setting) -> float:
+        if (key := frozenset(setting.items())) not in self._errors:
+            self._errors[key] = self._bench.error(setting, self._samples)
+        return self._errors[key]
+
+    def _gain(self, grid: Grid, readers: Setting, spare: float) -> float:
+        """Room for unseen inputs costs precision, and one layer feels that far more than another."""
+        if (wide := self._error({**readers, grid: grid.most_gain}) ** 2) <= spare:
+            return grid.most_gain
+        cost = wide - self._error(readers) ** 2
+        return grid.most_gain if cost <= spare else math.sqrt(1 + (grid.most_gain**2 - 1) * spare / cost)

@@ -1,0 +1,81 @@
+"""Which layers are up for quantizing, and in whose arithmetic."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+
+from baton import ir
+from baton.base.errors import BatonError
+from baton.compiler.passes.bindings import is_operator_call
+from baton.compiler.vm.subgraphs import has_subgraphs, is_subgraph
+from baton.ir import Call, IRModule
+from baton.runtime.backends import Arithmetic, Backend, backend_names, find_backend
+from baton.transforms.offload.partitioning.support import Candidate, Withheld, listed
+from baton.transforms.quantization.layers import Layer
+from baton.transforms.quantization.recipes import offered
+
+_HOST = Arithmetic(row_scales=True)
+
+
+class Selection:
+    """Each layer is in `arithmetics`, or has one of the `reasons` to stay float. Later steps add more reasons."""
+
+    def __init__(
+        self,
+        module: IRModule,
+        layers: Sequence[Layer],
+        backend: str | Backend | None,
+        keep_float: Iterable[str] | None,
+        every_layer: bool,
+    ) -> None:
+        self.layers = layers
+        self.arithmetics: dict[Layer, Arithmetic] = {}
+        self.reasons: dict[Layer, str] = {}
+        names = listed(keep_float, "keep_float")
+        known = {layer.name for layer in layers}
+        named = Withheld([name for name in names if name not in known], module, "keep {!r} in float")
+        device = None if backend is None else find_backend(backend)
+        on_host = every_layer or not has_subgraphs(module)
+        for layer in layers:
+            arithmetic = _declared(device) if device else _arithmetic(layer.compiler)
+            if layer.obstacle:
+                self.reasons[layer] = layer.obstacle
+            elif layer.name in names or named.reason(layer.call):
+                self.reasons[layer] = "it was asked to"
+            elif not (layer.compiler or on_host):
+                self.reasons[layer] = "it is not offloaded"
+            elif device and layer.compiler not in ("", device.name):
+                self.reasons[layer] = f"it is offloaded to {layer.compiler}"
+            elif device and (objection := Candidate(device).objection(offered(layer, arithmetic))):
+                self.reasons[layer] = f"{device.name} does not take it: {objection}"
+            else:
+                self.arithmetics[layer] = arithmetic
+
+    @property
+    def tolerance(self) -> float:
+        return max((arithmetic.tolerance for arithmetic in self.arithmetics.values()), default=_HOST.tolerance)
+
+
+def _arithmetic(compiler: str) -> Arithmetic:
+    """A back end need not be present for its subgraphs to be quantized."""
+    if not compiler:
+        return _HOST
+    return _declared(find_backend(compiler)) if compiler in backend_names() else Arithmetic()
+
+
+def _declared(backend: Backend) -> Arithmetic:
+    if not isinstance(backend.arithmetic, Arithmetic):
+        raise BatonError(f"the arithmetic of {backend.name!r} must be a baton.Arithmetic, not {backend.arithmetic!r}")
+    return backend.arithmetic
+
+
+def warn_of_objections(module: IRModule) -> None:
+    """A subgraph now holds operators that its back end was never asked about."""
+    for name, function in module.functions.items():
+        if not is_subgraph(function) or (compiler := str(function.attrs["Compiler"])) not in backend_names():
+            continue
+        nodes, candidate = ir.post_order(function.body, enter_functions=False), Candidate(compiler)
+        calls = (node for node in nodes if isinstance(node, Call) and is_operator_call(node))
+        if objection := next(filter(None, map(candidate.objection, calls)), None):
+            problem = f"{compiler} may not be able to run {name.name_hint} any more ({objection})"
+            warnings.warn(f"{problem}; quantize with backend={compiler!r} first, and partition then", stacklevel=4)
+            return

@@ -1,1 +1,0 @@
-"""Built-in networks, with seeded random weights."""
