@@ -13,9 +13,10 @@ from baton.base.version import __version__
 if TYPE_CHECKING:
     from baton.cli.report.quantization import QuantizationReport, quantize_and_report
     from baton.compiler.tuning_records import TuningRecords
-    from baton.export.c import export_c, export_shared_library
+    from baton.export.c import export_c
     from baton.export.compiling import compile
     from baton.export.onnx import save_onnx
+    from baton.export.shared.library import export_shared_library
     from baton.frontends import from_torch, load
     from baton.frontends.weights import weights, with_weights
     from baton.ir import IRModule
@@ -86,7 +87,7 @@ _HOMES = {
     "weights": "baton.frontends.weights",
     "with_weights": "baton.frontends.weights",
     "export_c": "baton.export.c",
-    "export_shared_library": "baton.export.c",
+    "export_shared_library": "baton.export.shared.library",
     "from_torch": "baton.frontends",
     "load": "baton.frontends",
     "load_compiled": "baton.runtime",

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import select
 import signal
 import subprocess
 import sys
@@ -31,7 +32,7 @@ main()
 """
 STAGES = {
     "importing": "sys.meta_path.insert(0, type('Slow', (), {'find_spec': wait}))",
-    "reading": "from baton import files; files.reject_impostor = wait",
+    "reading": "from baton.base import files; files.reject_impostor = wait",
     "writing": "from baton.runtime import npz; npz.np.lib.format.write_array = lambda f, *_, **__: wait(f.write(b'1'))",
     "native code": """
 from baton.runtime import CompiledModel
@@ -40,8 +41,8 @@ mutex, lock = ctypes.create_string_buffer(64), ctypes.CDLL(None).pthread_mutex_l
 CompiledModel.run = lambda *_: (lock(mutex), print("there", flush=True), lock(mutex))  # No signal ends this call.
 """,
     "workers": """
-from baton import workers
-from baton.compiler import cache
+from baton.base import workers
+from baton.compiler.native import cache
 import stuck
 cache.objects = lambda *_: list(workers.run_all(stuck.job, [b"1", b"2"], 2))
 """,
@@ -120,7 +121,9 @@ def test_draft_is_removed_where_files_must_have_names(start):
 def test_workers_end_with_the_command(start, number):
     os.mkfifo("../alive")
     process = start("compile net.relay -o result", STAGES["workers"])
-    with Path("../alive").open("rb") as alive:
+    with os.fdopen(os.open("../alive", os.O_RDONLY | os.O_NONBLOCK), "rb") as alive:
+        assert select.select([alive], [], [], 120)[0], "no worker started"
+        os.set_blocking(alive.fileno(), True)
         assert sorted(alive.read(2)) == sorted(b"12")
         process.send_signal(number)
         assert ending(process) == (-number, "")

@@ -2,6 +2,5 @@
 
 from baton.export.c.export import export_c
 from baton.export.c.model import CModel, generate
-from baton.export.shared.library import export_shared_library
 
-__all__ = ["CModel", "export_c", "export_shared_library", "generate"]
+__all__ = ["CModel", "export_c", "generate"]
