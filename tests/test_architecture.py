@@ -1,38 +1,37 @@
-"""docs/architecture.md stays true: its examples run, and it names the packages and files that there are."""
+"""docs/architecture.md describes the tree that there is. test_manual.py runs its examples."""
 
 import re
-import subprocess
-import sys
+import tomllib
 from pathlib import Path
-from pkgutil import iter_modules
 
-import pytest
+from support import ROOT
 
 import baton
 
-TESTS, SOURCE = Path(__file__).parent, Path(baton.__file__).parent
-PAGE = (TESTS.parent / "docs/architecture.md").read_text("utf-8")
-SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## "))
+SOURCE = Path(baton.__file__).parent
+PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("heading", ["Adding an operator", "Adding a pass", "Adding a back end"])
-def test_example_runs(heading, tmp_path):
-    """Each checks its own result, and has a process to itself because it registers names."""
-    [example] = re.findall(r"```python\n(.*?)```", SECTIONS[heading], re.DOTALL)
-    done = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
+def layers():
+    [tree] = re.findall(r"```text\nsrc/baton/\n(.*?)```", PAGE, re.DOTALL)
+    return [{Path(name).stem for name in line.strip().split("  ")[0].split()} for line in tree.splitlines()]
 
 
-def test_every_package_has_a_row_that_leads_to_its_tests():
-    listed = set()
-    for packages, _, tests in re.findall(r"^\| (`.*) \|(.*)\|(.*)\|$", SECTIONS["The layers"], re.MULTILINE):
-        names, places = (re.findall(r"`(.*?)`", cell) for cell in (packages, tests))
-        listed.update(names)
-        places += names if not places or "also" in tests else []
-        assert [place for place in places if not (TESTS / place).exists()] == []
-    assert listed == {module.name for module in iter_modules([str(SOURCE)]) if not module.name.startswith("_")}
+def test_the_tree_shows_the_layers_that_import_linter_holds():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["importlinter"]["contracts"]
+    assert layers() == [set(layer.split(" | ")) for layer in contracts[0]["layers"]]
+
+
+def test_the_folders_of_tests_mirror_the_packages():
+    folders = {path.relative_to(ROOT / "tests").parts[0] for path in ROOT.glob("tests/*/**/test_*.py")}
+    assert folders - {"released"} == set().union(*layers())
+
+
+def test_it_lists_every_call_that_reaches_upward():
+    callers = {path for path in SOURCE.rglob("*.py") if "resolve_name(" in path.read_text("utf-8")}
+    assert callers == {SOURCE / name for name in re.findall(r"^\| `(\S+\.py)` \|", PAGE, re.MULTILINE)}
 
 
 def test_the_files_that_it_names_exist():
-    paths, roots = re.findall(r"`(\w+/[\w/.]+)`", PAGE), (SOURCE, SOURCE.parent, TESTS.parent)
-    assert {path for path in paths if not any((root / path).exists() for root in roots)} == {"relay/interop"}
+    paths = re.findall(r"`(\w+/[\w/.]+)`", PAGE)
+    assert [path for path in paths if not (SOURCE / path).exists() and not (ROOT / path).exists()] == []
