@@ -38,7 +38,7 @@ def test_a_model_for_another_cpu_is_saved_but_does_not_run(network, tmp_path):
 def test_missing_instructions_are_named():
     here = target.host()
     newer = target.Target(here.triple, "future", (*here.features, "amx-tile"))
-    assert "amx-tile" in target.obstacle(newer)
+    assert "amx-tile" in target.incompatibility(newer)
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

@@ -50,7 +50,7 @@ def test_code_keeps_to_an_unusual_set_of_features(flags, absent):
     half = relay.var("v", shape=v.shape, dtype="float16")
     module = baton.IRModule.from_expr(relay.nn.dense(sums.astype("float32"), half.astype("float32")))
     assert not re.search(absent, relay.build(module, f"{X86} {flags}").lib.get_source("asm"))
-    if not target.obstacle(target.parse(f"{X86} {flags}")):
+    if not target.incompatibility(target.parse(f"{X86} {flags}")):
         [y] = baton.compile(module, f"{X86} {flags}").run({"x": x, "v": v}).values()
         np.testing.assert_allclose(y, x.astype(float) @ w.T @ v.astype(float).T, atol=1)
 

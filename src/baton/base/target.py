@@ -154,7 +154,7 @@ def without_dot_products(target: Target) -> Target:
     return replace(target, features=tuple(f for f in target.features if f not in _DOT_PRODUCTS.get(target.arch, ())))
 
 
-def obstacle(target: Target) -> str | None:
+def incompatibility(target: Target) -> str | None:
     """Why this machine cannot run code built for `target`, if it cannot."""
     here = host()
     if target.arch != here.arch or _system(target.triple) != _system(here.triple):

@@ -18,7 +18,7 @@ from baton.compiler.native.schedule import Schedule
 from baton.compiler.options import Options
 from baton.compiler.passes.fuse import is_anchor
 from baton.compiler.passes.inline import inline_functions
-from baton.compiler.passes.settle_shapes import settle_shapes
+from baton.compiler.passes.resolve_shapes import resolve_shapes
 from baton.compiler.passes.unwinding import without_references
 from baton.compiler.pipeline import optimize
 from baton.ir import Call, Function, IRModule
@@ -36,7 +36,7 @@ def build(module: IRModule, options: Options) -> Artifact:
 def as_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Function:
     """The typed module's `main` as nothing but operators. Raises UnsupportedError if it has control flow."""
     main = shapes.specialize(inline_functions(without_references(module))["main"], input_shapes)
-    return Function(main.params, settle_shapes(main.body), attrs=main.attrs)
+    return Function(main.params, resolve_shapes(main.body), attrs=main.attrs)
 
 
 def finish(artifact: Artifact, sources: Sources, progress: Progress) -> Artifact:

@@ -19,7 +19,7 @@ from baton.compiler import driver, shapes
 from baton.compiler.driver import Sources
 from baton.compiler.native import cache
 from baton.compiler.options import Options
-from baton.compiler.passes.settle_shapes import depends_on_data
+from baton.compiler.passes.resolve_shapes import depends_on_data
 from baton.compiler.vm import subgraphs
 from baton.compiler.vm.assembly import assemble
 from baton.compiler.vm.grouping import tidy

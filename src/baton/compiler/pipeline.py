@@ -24,7 +24,7 @@ from baton.compiler.passes.lift_attributes import lift_attributes
 from baton.compiler.passes.merge_columns import merge_columns
 from baton.compiler.passes.narrow_weights import narrow_weights, weight_dtypes
 from baton.compiler.passes.recognize import recognize_layers
-from baton.compiler.passes.requantization import settle_requantization
+from baton.compiler.passes.requantization import resolve_requantization
 from baton.compiler.passes.simplify import simplify, simplify_shapes
 from baton.compiler.passes.tabulate import tabulate
 from baton.compiler.passes.widen_halves import widen_halves
@@ -39,7 +39,7 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
     """`halves` are the half types that the weights came in."""
     target = options.target
     return (
-        partial(settle_requantization, defaults=options.requantization),
+        partial(resolve_requantization, defaults=options.requantization),
         widen_halves,
         partial(recognize_integer_products, target=target),
         expand_composites,
@@ -57,7 +57,7 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
         simplify_shapes,
         eliminate_common_subexpressions,
         tabulate,
-        partial(fuse, frugal=target.scalar),
+        partial(fuse, minimize_memory=target.scalar),
         partial(chain_groups, target=target),
     )
 

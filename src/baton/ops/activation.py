@@ -66,7 +66,7 @@ class PerChannel(Operator):
             require_shape(name, vector, expected.shape)
         return TensorType(data.shape, common_dtype(data, vector))
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self.axis))
 
 
@@ -179,7 +179,7 @@ class AlongAxis(Operator):
     def _shifted(self, x: Array) -> Array:
         return np.asarray(dtypes.widen(x) - dtypes.widen(x).max(self.axis, keepdims=True, initial=-np.inf))
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self.axis))
 
 

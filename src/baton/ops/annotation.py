@@ -28,7 +28,7 @@ class Annotation(Operator):
     def observe(self, value: Any) -> None:
         """The interpreter passes each value through here."""
 
-    def relaid(self, move: Relayout) -> Self | None:
+    def with_layout(self, move: Relayout) -> Self | None:
         return self
 
     def decompose(self, data: Expr) -> None:
@@ -152,5 +152,5 @@ class Debug(Annotation):
         if self.debug_func in self.callbacks:
             self.callbacks[self.debug_func](value)
 
-    def relaid(self, move: Relayout) -> None:
+    def with_layout(self, move: Relayout) -> None:
         """The callback expects the layout that the program has."""

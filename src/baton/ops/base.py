@@ -66,12 +66,12 @@ class Operator(Attrs):
         """The arithmetic of the textbook algorithm, given the result's type and the inputs'."""
         return 0
 
-    def relaid(self, move: "Relayout") -> Self | None:
+    def with_layout(self, move: "Relayout") -> Self | None:
         """The operator that does to data in the new layout what this one does in the old. It may raise OpError."""
         return None
 
-    def relaid_result(self, move: "Relayout") -> "Relayout":
-        """How the result of `relaid` differs from this operator's."""
+    def result_relayout(self, move: "Relayout") -> "Relayout":
+        """How the result of `with_layout` differs from this operator's."""
         return move
 
     def layouts(self) -> tuple[str, ...]:
@@ -84,7 +84,7 @@ class Operator(Attrs):
 class AnyLayout(Operator):
     """An operator that finds its axes by the attribute `layout`, and works as well in one as in another."""
 
-    def relaid(self, move: "Relayout") -> Self:
+    def with_layout(self, move: "Relayout") -> Self:
         layout = move.named(self["layout"]).new.name
         return self.replace(**{name: layout for name in ("layout", "out_layout") if vars(self).get(name)})
 

@@ -76,7 +76,7 @@ class Suppress(Operator):
         *rows, length = order.shape
         fields, dtype = range(dims.evaluate(boxes.shape[2], {})), dtypes.accumulator(boxes.dtype)
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             lanes = b.target.lanes(dtype)
             for image, row in b.parallel(rows, 64 * length):
                 kept, count = b.scratch([len(fields), length], dtype), b.counter()

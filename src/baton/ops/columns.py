@@ -62,7 +62,7 @@ class Join(Operator):
         axis, result = self.axis, self.infer(TupleType(map(type_of, parts)))
         starts = [0, *accumulate(part.shape[axis] for part in parts)]
 
-        def fill(k: te.Kernel, out: te.Memory) -> None:
+        def fill(k: te.KernelBuilder, out: te.Memory) -> None:
             for outer in k.parallel(result.shape[:axis], dims.product(result.shape[axis:])):
                 for part, start in zip(parts, starts, strict=False):
                     *rows, row = part.shape[axis:]

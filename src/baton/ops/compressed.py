@@ -37,7 +37,9 @@ def _rows(values: TensorType, indices: TensorType, indptr: TensorType) -> Size:
     return indptr.shape[0] - 1
 
 
-def _entries(b: te.Kernel, indices: te.Tensor, indptr: te.Tensor, row: Size, columns: Size) -> Iterator[list[Size]]:
+def _entries(
+    b: te.KernelBuilder, indices: te.Tensor, indptr: te.Tensor, row: Size, columns: Size
+) -> Iterator[list[Size]]:
     """Loops over a row, and yields each entry's number and column."""
     start, stop, count = indptr[row].astype("int64"), indptr[row + 1].astype("int64"), loops.index(indices.shape[0])
     first = b.check(start, (start >= 0) & (start <= count), _BAD_POINTER)
@@ -82,7 +84,7 @@ class SparseProduct(Operator):
         (depth, length), (count, height, width), rows = dense.shape, blocks.shape, indptr.shape[0] - 1
         dtype = dtypes.accumulator(dense.dtype)
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             lanes, source = b.target.lanes(dtype), with_plain_rows(b, dense)
             for (row,) in b.parallel([rows], (count // dims.maximum(rows, 1) + 1) * height * width * length):
                 totals = b.scratch([height, length], dtype)
@@ -150,7 +152,7 @@ class SparseAdd(Operator):
     def compute(self, dense: te.Tensor, data: te.Tensor, indices: te.Tensor, indptr: te.Tensor) -> te.Tensor:
         rows, columns = dense.shape
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             for (row,) in b.parallel([rows], columns):
                 for column in b.vectors(columns, b.target.lanes(dense.dtype)):
                     out[row, column] = dense[row, column]
@@ -180,7 +182,7 @@ class SortByColumn(Operator):
         shape = self.infer(type_of(indices), type_of(indptr)).shape
         count, size = indices.shape[0], indptr.shape[0] - 1
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             starts, ends = 2 * count, b.scratch([size], "int64")
             for i in b.loop(shape[0]):
                 out[i] = 0

@@ -23,7 +23,7 @@ class Determinant(Operator):
     def compute(self, x: te.Tensor) -> te.Tensor:
         *batch, size, _ = x.shape
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             for matrix in b.parallel(batch, size * size * size):
                 a, product = b.scratch([size, size], "float64"), b.variable(loops.const(1, "float64"))
                 for point in b.grid([size, size]):

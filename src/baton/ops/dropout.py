@@ -23,5 +23,5 @@ class Dropout(Operator):
     def expand(self, data: Expr) -> Expr:
         return Tuple([data, BroadcastTo(data.tensor_type.shape)(const(1, data.tensor_type.dtype))])
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self

@@ -50,7 +50,7 @@ class Elementwise(Operator):
     def flops(self, result: TensorType, *types: TensorType) -> Size:
         return result.size
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self
 
 

@@ -84,7 +84,7 @@ class UnravelIndex(Operator):
     def compute(self, indices: te.Tensor, shape: te.Tensor) -> te.Tensor:
         [rank] = shape.shape
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             for point in b.parallel(indices.shape, 32 * rank):
                 index = indices[point].astype("int64")
                 rest = b.check(index, index >= 0, _NEGATIVE_INDEX)

@@ -32,7 +32,7 @@ class Fft(Operator):
     def compute(self, re: te.Tensor, im: te.Tensor) -> te.Tensor:
         *batch, length = re.shape
 
-        def fill(k: te.Kernel, out: te.Memory) -> None:
+        def fill(k: te.KernelBuilder, out: te.Memory) -> None:
             plan = _Plan(k, length)
             for row in k.parallel(batch, 64 * length):
                 plan.transform(re, im, row, out)
@@ -72,7 +72,7 @@ class _Complex:
     def at(cls, memory: te.Tensor, *index: Size) -> Self:
         return cls(memory[0, *index], memory[1, *index])
 
-    def held(self, k: te.Kernel) -> "_Complex":
+    def held(self, k: te.KernelBuilder) -> "_Complex":
         return _Complex(k.variable(self.re), k.variable(self.im))
 
     def store(self, memory: te.Memory, *index: Size) -> None:
@@ -102,7 +102,7 @@ _ONE = _Complex(loops.const(1, _WIDE), loops.const(0, _WIDE))
 class _Plan:
     """The tables that all rows share. A work area has two sides, which the passes read and write in turn."""
 
-    def __init__(self, k: te.Kernel, length: Size) -> None:
+    def __init__(self, k: te.KernelBuilder, length: Size) -> None:
         self._k, self._length, self._lanes = k, length, k.target.lanes(_WIDE)
         self._room = 1 << (2 * length - 1).bit_length() if isinstance(length, int) else 4 * length + 1
         n, passes = loops.index(length), k.counter()

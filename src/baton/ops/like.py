@@ -25,7 +25,7 @@ class FilledLike(Operator):
     def expand(self, data: Expr) -> Expr:
         return BroadcastTo(data.tensor_type.shape)(const(self.value, data.tensor_type.dtype))
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self
 
 
@@ -47,7 +47,7 @@ class FullLike(Operator):
     def expand(self, data: Expr, fill_value: Expr) -> Expr:
         return Full(data.tensor_type.shape, data.tensor_type.dtype)(fill_value)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self
 
 
@@ -59,7 +59,7 @@ class CastLike(Operator):
     def expand(self, data: Expr, dtype_like: Expr) -> Expr:
         return data.astype(dtype_like.tensor_type.dtype)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self
 
 
@@ -123,7 +123,7 @@ class SliceLike(Operator):
     def expand(self, data: Expr, shape_like: Expr) -> Expr:
         return self._crop(data.tensor_type, shape_like.tensor_type)(data)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axes=[move.outer(axis) for axis in self.axes]) if self.axes else self
 
 

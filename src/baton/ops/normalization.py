@@ -63,7 +63,7 @@ class Normalization(Operator):
     def flops(self, result: object, data: TensorType, *parameters: TensorType) -> Size:
         return self.operations * data.size
 
-    def relaid(self, move: Relayout) -> Self | None:
+    def with_layout(self, move: Relayout) -> Self | None:
         return None if self.per_sample and move.axis(0) else self.replace(axis=move.axis(self.axis))
 
 
@@ -210,7 +210,7 @@ class LocalResponseNorm(Operator):
         totals = sum(squares[..., tap : tap + rows.shape[-1]] for tap in range(self.size))
         return np.asarray(np.moveaxis(rows / (self.bias + self.alpha * totals / self.size) ** self.beta, -1, self.axis))
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self.axis))
 
     def decompose(self, data: Expr) -> Expr:
@@ -242,5 +242,5 @@ class L2Normalize(Operator):
         total = Sum(self.axis or None, keepdims=True)(wide * wide)
         return as_type(wide / Sqrt()(Maximum()(total, const(self.eps, wide.tensor_type.dtype))), dtype)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.axes(self.axis)) if self.axis else self

@@ -58,7 +58,7 @@ class Ordering(Operator):
         dtype = {"dtype": dtypes.name_of(self["dtype"] or "int32")} if "dtype" in vars(self) else {}
         return {"is_ascend": bool(self["is_ascend"]), **dtype}
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self["axis"]))
 
     def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
@@ -222,7 +222,7 @@ class SearchSorted(Operator):
         return _index_type(values.shape, self.dtype)
 
     def compute(self, sequence: te.Tensor, values: te.Tensor) -> te.Tensor:
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             for point in b.parallel(values.shape, work=64):
                 wanted, low, span = b.variable(sort_key(values[point])), b.counter(), b.counter(sequence.shape[-1])
                 with b.while_(span > 0):
@@ -279,7 +279,7 @@ class Distinct(Operator):
         [length] = x.shape
         order = ranking(x, 0, length, ascending=True)
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             leaders, leader = b.scratch([length], "int64"), b.counter()  # The first of each element's equals.
             for i in b.loop(length):
                 repeats = loops.less(0, i) & sort_key(x[order[i]]).equal(sort_key(x[leader]))

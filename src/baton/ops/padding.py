@@ -67,7 +67,7 @@ class Pad(Movement):
         cuts = (-widths).clip(0)
         return np.asarray(padded[tuple(slice(a, size - b) for (a, b), size in zip(cuts, padded.shape, strict=True))])
 
-    def relaid(self, move: "Relayout") -> Self:
+    def with_layout(self, move: "Relayout") -> Self:
         return self.replace(pad_width=move.arranged(self.pad_width, (0, 0)))
 
     def decompose(self, data: Expr, pad_value: Expr) -> Expr | None:
@@ -100,7 +100,7 @@ class MirrorPad(Operator):
     def expand(self, data: Expr) -> Expr:
         return Pad(self.pad_width, self.mode.lower())(data, const(0, data.tensor_type.dtype))
 
-    def relaid(self, move: "Relayout") -> Self:
+    def with_layout(self, move: "Relayout") -> Self:
         return self.replace(pad_width=move.arranged(self.pad_width, (0, 0)))
 
 
@@ -135,7 +135,7 @@ class Dilate(Operator):
         result[tuple(slice(None, None, step) for step in self.strides)] = x
         return result
 
-    def relaid(self, move: "Relayout") -> Self:
+    def with_layout(self, move: "Relayout") -> Self:
         return self.replace(strides=move.arranged(self.strides, 1))
 
     def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:

@@ -86,11 +86,11 @@ class Reduction(Operator):
     def flops(self, result: TensorType, data: TensorType) -> Size:
         return data.size
 
-    def relaid(self, move: Relayout) -> Self | None:
+    def with_layout(self, move: Relayout) -> Self | None:
         moved = move.axes(self.axes(len(move.old)))
         return self.replace(axis=moved, exclude=False) if moved else None
 
-    def relaid_result(self, move: Relayout) -> Relayout:
+    def result_relayout(self, move: Relayout) -> Relayout:
         return move if self.keepdims else move.without(self.axes(len(move.old)))
 
     def kept(self, result: Expr, x: Expr) -> Expr:
@@ -169,12 +169,12 @@ class Variance(Operator):
         total = Sum.adopt(self)
         return as_type(total(deviation * deviation) / size_value(total.count(data.tensor_type.shape) - 1, wide), dtype)
 
-    def relaid(self, move: Relayout) -> Self | None:
-        mean = Mean.adopt(self).relaid(move)
+    def with_layout(self, move: Relayout) -> Self | None:
+        mean = Mean.adopt(self).with_layout(move)
         return self.replace(**vars(mean)) if mean else None
 
-    def relaid_result(self, move: Relayout) -> Relayout:
-        return Mean.adopt(self).relaid_result(move)
+    def result_relayout(self, move: Relayout) -> Relayout:
+        return Mean.adopt(self).result_relayout(move)
 
 
 @operator("prod")
@@ -271,9 +271,9 @@ class ArgReduction(Reduction):
         rows = np.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim)).reshape(-1, count)
         return count - 1 - type(self).numpy(rows[:, ::-1], 1) if self.select_last_index else type(self).numpy(rows, 1)
 
-    def relaid(self, move: Relayout) -> Self | None:
+    def with_layout(self, move: Relayout) -> Self | None:
         moved = move.axes(self.axes(len(move.old)))
-        return super().relaid(move) if moved == sorted(moved) and not move.old.is_split else None
+        return super().with_layout(move) if moved == sorted(moved) and not move.old.is_split else None
 
 
 @operator("argmax")

@@ -82,7 +82,7 @@ class RegionPooling(Operator):
     def compute(self, x: te.Tensor, rois: te.Tensor) -> te.Tensor:
         shape, precision = self.infer(type_of(x), type_of(rois)).shape, _precision(x.dtype, rois.dtype)
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             rows = with_plain_rows(b, x)
             for region, *cell in b.parallel(shape[:3], work=8 * shape[3]):
                 number = _reachable(rois[region, 0].astype(precision)).astype("int64")
@@ -150,7 +150,7 @@ def _reachable(x: loops.Expr) -> loops.Expr:
 class _Totals(NamedTuple):
     """The running result of one cell, for all channels."""
 
-    b: te.Kernel
+    b: te.KernelBuilder
     data: te.Tensor
     image: Size
     memory: te.Memory
@@ -250,7 +250,9 @@ class RoiAlign(RegionPooling):
         """A sample from its four weighted pixels, in the arithmetic of `xp`: NumPy, or the loop language."""
         return reduce(add, corners)
 
-    def _samples(self, b: te.Kernel, start: loops.Expr, end: loops.Expr, i: Size, cells: int, size: Size) -> _Samples:
+    def _samples(
+        self, b: te.KernelBuilder, start: loops.Expr, end: loops.Expr, i: Size, cells: int, size: Size
+    ) -> _Samples:
         dtype, length = start.dtype, loops.maximum(end - start, self._shortest()) / cells
         needed = loops.maximum(loops.apply("ceil", length), 0)
         count = b.variable(loops.const(self.sample_ratio, dtype) if self.sample_ratio > 0 else needed)

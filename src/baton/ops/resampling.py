@@ -111,7 +111,7 @@ class Blend(Operator):
             terms.append(term)
         return np.moveaxis(np.asarray(reduce(add, terms)), front, self.axes)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axes=[move.axis(axis) for axis in self.axes])
 
     def gradient(self, x: Expr, positions: Expr, weights: Expr, *, out: Expr, grad: Expr) -> Gradients:

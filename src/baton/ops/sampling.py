@@ -31,7 +31,7 @@ class Entropy(Operator):
         return TensorType((), "uint64")
 
     def compute(self) -> te.Tensor:
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             out[()] = loops.Apply("int64", 1, "clock", ()).astype("uint64") + self.stream * _GOLDEN % 2**63
 
         return te.extern((), [], fill, dtype="uint64")
@@ -90,7 +90,7 @@ class Twister(Operator):
         return TensorType(like.shape, "float64")
 
     def compute(self, like: te.Tensor) -> te.Tensor:
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             state, word = b.scratch([_WORDS], "uint32"), b.variable(loops.const(self.seed, "uint32"))
             for i in b.loop(_WORDS):
                 state[i] = word

@@ -49,7 +49,7 @@ class Scan(Operator):
         axis, dtype = axis_of(self.axis or 0, x.ndim), self.dtype or x.dtype
         wide = "float64" if dtype in dtypes.FLOATS else dtype  # In float32, a long total drifts, and then stalls.
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             lanes = 1 if axis == x.ndim - 1 or x.shape[-1] == 1 else b.target.lanes(wide)
             for start in _lines(b, x.shape, axis, lanes):
                 total = b.variable(loops.const(self.identity, wide), lanes)
@@ -67,7 +67,7 @@ class Scan(Operator):
             x = np.concatenate([np.full_like(x[:1], self.identity), x[:-1]])
         return np.moveaxis(self.numpy.accumulate(x, 0, x.dtype), 0, self.axis or 0)
 
-    def relaid(self, move: Relayout) -> Self | None:
+    def with_layout(self, move: Relayout) -> Self | None:
         return None if self.axis is None else self.replace(axis=move.axis(self.axis))
 
     def backwards(self, kind: type["Scan"], terms: Expr) -> Expr:
@@ -76,7 +76,7 @@ class Scan(Operator):
         return reverse(kind(self.axis, exclusive=self.exclusive)(reverse(terms)))
 
 
-def _lines(b: te.Kernel, shape: Shape, axis: int, lanes: int) -> Iterator[Shape]:
+def _lines(b: te.KernelBuilder, shape: Shape, axis: int, lanes: int) -> Iterator[Shape]:
     """The start of each line along `axis`. Lines that lie side by side run `lanes` at a time."""
     starts = replaced(shape, axis, 1)
     if lanes == 1:

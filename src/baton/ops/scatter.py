@@ -126,7 +126,7 @@ class ScatterElements(Scattering):
     def compute(self, x: te.Tensor, indices: te.Tensor, updates: te.Tensor) -> te.Tensor:
         axis, join = axis_of(self.axis, x.ndim), _UPDATES[self.reduction].scalar
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             store(b, x, out)
             for outer in b.parallel(indices.shape[:axis], 4 * dims.product(indices.shape[axis:])):
                 for inner in b.grid(indices.shape[axis:]):
@@ -196,7 +196,7 @@ class ScatterND(Scattering):
         count, join = x.ndim + indices.ndim - 1 - updates.ndim, _UPDATES[self.mode].scalar
         rest = x.shape[count:]
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             store(b, x, out)
             for point in b.grid(indices.shape[1:]):
                 lead = tuple(b.position(checked_position(indices[(i, *point)], x.shape[i])) for i in range(count))

@@ -48,7 +48,7 @@ class Coordinates(Operator):
         return TensorType((measure.shape[1], mask.rank), self.dtype)
 
     def compute(self, mask: te.Tensor, measure: te.Tensor) -> te.Tensor:
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             found = b.counter()
             for point in b.grid(mask.shape):
                 for _ in b.when(found < out.shape[0]):  # Each row is written over until its element turns up.
@@ -77,7 +77,7 @@ class Compact(Operator):
     def compute(self, mask: te.Tensor) -> te.Tensor:
         *rows, length = mask.shape
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             for row in b.parallel(rows, 4 * length):
                 found = b.counter()
                 for i in b.loop(length):

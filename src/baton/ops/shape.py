@@ -195,10 +195,10 @@ class Squeeze(Reshaping):
     def _dropped(self, shape: Shape) -> Sequence[int]:
         return [axis for axis, size in enumerate(shape) if size == 1] if self.axis is None else self.axis
 
-    def relaid(self, move: "Relayout") -> Self:
+    def with_layout(self, move: "Relayout") -> Self:
         return self.replace(axis=move.axes(self._dropped(move.shape)))
 
-    def relaid_result(self, move: "Relayout") -> "Relayout":
+    def result_relayout(self, move: "Relayout") -> "Relayout":
         return move.without(self._dropped(move.shape))
 
 
@@ -233,10 +233,10 @@ class Transpose(Rearrangement):
     def reference(self, x: Array) -> Array:
         return x.transpose(self.permutation(x.ndim))
 
-    def relaid(self, move: "Relayout") -> Self:
+    def with_layout(self, move: "Relayout") -> Self:
         return self.replace(axes=[move.axis(axis) for axis in self.permutation(len(move.old))])
 
-    def relaid_result(self, move: "Relayout") -> "Relayout":
+    def result_relayout(self, move: "Relayout") -> "Relayout":
         """The transpose takes in the change, and none is left."""
         return move.undoing(range(len(move.old)), move.shape)
 
@@ -322,5 +322,5 @@ class Repeat(Operator):
         copies = BroadcastTo(replaced(spaced.tensor_type.shape, axis, self.repeats))(spaced)
         return reshape(copies, self.infer(data.tensor_type).shape)
 
-    def relaid(self, move: "Relayout") -> Self:
+    def with_layout(self, move: "Relayout") -> Self:
         return self.replace(axis=move.axis(self.axis))

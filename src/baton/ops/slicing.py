@@ -117,7 +117,7 @@ class StridedSlice(Movement):
                 x = x.take(dims.evaluate(start, {}) + step * np.arange(dims.evaluate(length, {})), axis)
         return x
 
-    def relaid(self, move: Relayout) -> Self | None:
+    def with_layout(self, move: Relayout) -> Self | None:
         if self.axes is not None and move.is_permutation:
             return self.replace(axes=[move.axis(axis) for axis in self.axes])
         cuts: dict[int, tuple[Size, Size, int]] = {}
@@ -188,7 +188,7 @@ class Reverse(Operator):
     def reference(self, x: Array) -> Array:
         return np.flip(x, self.axis)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self.axis))
 
     def gradient(self, x: Expr, *, out: Expr, grad: Expr) -> Gradients:
@@ -269,7 +269,7 @@ class Split(Operator):
     def expand(self, data: Expr) -> Expr:
         return Tuple(part(data) for part in self._parts(data.tensor_type))
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         cuts = self.indices_or_sections
         cuts = cuts if isinstance(cuts, int) else tuple(move.in_blocks(self.axis, cut) for cut in cuts)
         return self.replace(indices_or_sections=cuts, axis=move.outer(self.axis))
@@ -314,7 +314,7 @@ class Concatenate(Movement):
     def reference(self, arrays: Sequence[Array]) -> Array:
         return np.concatenate(arrays, self.axis)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.outer(self.axis))
 
     def gradient(self, data: Expr, *, out: Expr, grad: Expr) -> Gradients:

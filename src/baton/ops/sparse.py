@@ -105,7 +105,7 @@ class Recoordinate(Operator):
     def compute(self, indices: te.Tensor, old: te.Tensor, new: te.Tensor) -> te.Tensor:
         (count, old_rank), [rank] = indices.shape, new.shape
 
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             before, after, same = b.counter(1), b.counter(1), b.variable(loops.index(old_rank).equal(rank))
             for axis in b.loop(old_rank):
                 b.assign(before, before * old[axis].astype("int64"))

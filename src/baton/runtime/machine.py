@@ -41,8 +41,8 @@ class Closure(Bound):
 
 
 def open_regions(program: Program, threads: int) -> list[AnyRegion]:
-    if obstacle := target.obstacle(program.target):
-        raise BatonError(f"this program cannot run here: {obstacle}")
+    if reason := target.incompatibility(program.target):
+        raise BatonError(f"this program cannot run here: {reason}")
     if program.unbound:
         raise BatonError(
             f"the program lacks {len(program.unbound)} late-bound constants; give them to load_late_bound_consts"

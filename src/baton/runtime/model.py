@@ -39,10 +39,11 @@ class CompiledModel:
     def __init__(self, program: Compiled, threads: int | None = None) -> None:
         self._artifact, self._threads_asked = program, threads
         self._threads = thread_count(threads)
-        self._obstacle = target.obstacle(program.target)  # A model for another machine can still be saved.
-        self._defaults = frozenset(() if self._obstacle else program.defaults)
+        # A model for another machine can still be saved.
+        self._incompatibility = target.incompatibility(program.target)
+        self._defaults = frozenset(() if self._incompatibility else program.defaults)
         self._replacing = replacing(program, self._threads) if self._defaults and program.origin else None
-        if not self._obstacle:
+        if not self._incompatibility:
             self._regions = _open(program, self._threads)
             self._main = _main(program, self._regions)
             if program.origin and program.origin.refits:
@@ -91,8 +92,8 @@ class CompiledModel:
         return f"<CompiledModel ({listed(self._artifact.inputs)}) -> ({listed(self._artifact.outputs)})>"
 
     def _call(self, inputs: Mapping[str, ArrayLike], main: Caller | None = None) -> dict[str, Array]:
-        if self._obstacle:
-            raise BatonError(f"this model cannot run here: {self._obstacle}")
+        if self._incompatibility:
+            raise BatonError(f"this model cannot run here: {self._incompatibility}")
         outputs = (main or self._main)(gather(self._artifact.inputs, inputs, self._defaults))
         return dict(zip(self.output_names, map(shareable, outputs)))  # noqa: B905 (a keyword costs a tenth of a call)
 
@@ -139,7 +140,7 @@ def _refitted_run(compiled: Compiled, threads: int, shapes: Shapes) -> Caller:
 def _serving(model: CompiledModel, inputs: Mapping[str, ArrayLike]) -> CompiledModel:
     """`model`, or what it compiles for these inputs if its own program refuses them."""
     compiled = model._artifact
-    if not (compiled.origin and compiled.origin.refits) or model._obstacle:
+    if not (compiled.origin and compiled.origin.refits) or model._incompatibility:
         return model
     arrays = gather(compiled.inputs, inputs, model._defaults)
     try:
@@ -164,8 +165,8 @@ def thread_count(threads: int | None) -> int:
 def load_compiled(path: files.PathLike, threads: int | None = None) -> CompiledModel:
     """Open a `.baton` file. It holds native code, so trust it as you would a shared library."""
     program = storage.read(path)
-    if obstacle := target.obstacle(program.target):
-        raise BatonError(f"{path} cannot run here: {obstacle}; compile the model again on this machine")
+    if reason := target.incompatibility(program.target):
+        raise BatonError(f"{path} cannot run here: {reason}; compile the model again on this machine")
     if isinstance(program, Program) and not program.is_model:
         raise BatonError(
             f"{path} holds a Relay program that takes or gives more than tensors; open it with load_module"

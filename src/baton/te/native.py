@@ -12,7 +12,7 @@ from baton.base.errors import ScheduleError, UnsupportedError
 from baton.ir import loops
 from baton.ir.loops import Expr
 from baton.ir.te import rewriting
-from baton.ir.te.kernel import Kernel, Memory
+from baton.ir.te.kernel import KernelBuilder, Memory
 from baton.ir.te.tensor import Call, Tensor
 from baton.ir.te.variables import VSCALE
 from baton.te import bounds, statements
@@ -42,7 +42,7 @@ class Outcall:
 class Emitter:
     """Writes statements into `kernel`. `memory` has the place of each buffer that they do not allocate."""
 
-    def __init__(self, kernel: Kernel, memory: Mapping[Tensor, Memory]) -> None:
+    def __init__(self, kernel: KernelBuilder, memory: Mapping[Tensor, Memory]) -> None:
         self._kernel, self._memory = kernel, dict(memory)
         self._variables: dict[Expr, Expr] = {}
         self._settled: dict[Stmt, bool] = {}  # Guards that hold here, or that have been tried outside and may not.

@@ -18,7 +18,7 @@ from baton.base.errors import BatonError, InputError, ScheduleError
 from baton.compiler.codegen.llvm.emit import emit
 from baton.compiler.native import cache
 from baton.ir import loops
-from baton.ir.te.kernel import Kernel
+from baton.ir.te.kernel import KernelBuilder
 from baton.ir.te.variables import VSCALE
 from baton.runtime import abi, memory, native
 from baton.runtime.abi import Context
@@ -43,7 +43,7 @@ class Procedure(native.Bound):
         self._symbols = list({symbol: None for size in sizes for symbol in sorted(dims.symbols(size), key=str)})
         self._check_conditions({})
 
-        kernel = Kernel(target)
+        kernel = KernelBuilder(target)
         flat = [loops.Buffer(buffer.name, buffer.dtype, dims.product(buffer.shape)) for buffer in self._buffers]
         emitter = Emitter(kernel, {b: kernel.view(each, b.shape) for b, each in zip(self._buffers, flat, strict=True)})
         emitter.run(function.body)
@@ -57,8 +57,8 @@ class Procedure(native.Bound):
 
     @cached_property
     def _entry(self) -> tuple[Callable[..., int], native.Library]:
-        if obstacle := machines.obstacle(self.target):
-            raise BatonError(f"{self.function.name} cannot run here: {obstacle}")
+        if reason := machines.incompatibility(self.target):
+            raise BatonError(f"{self.function.name} cannot run here: {reason}")
         library = native.link([*self._objects, *self._outcalls.units], [_ENTRY], self._outcalls.imports)
         return abi.FUNCTION(library[_ENTRY]), library
 

@@ -28,7 +28,7 @@ MACHINES = {
     "vnni": "llvm -mcpu=cascadelake",
 }
 IS_X86 = target.host().arch == "x86_64"
-RUNNABLE = {name: text for name, text in MACHINES.items() if IS_X86 and not target.obstacle(target.parse(text))}
+RUNNABLE = {name: text for name, text in MACHINES.items() if IS_X86 and not target.incompatibility(target.parse(text))}
 AVX2 = RUNNABLE.get("avx2", "llvm")
 MATMUL, CONV, WINOGRAD = "baton.direct_matmul_dot", "baton.direct_conv_dot", "baton.integer_winograd_conv_dot"
 DEPTHWISE = "baton.depthwise_conv"

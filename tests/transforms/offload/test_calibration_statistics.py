@@ -12,7 +12,7 @@ from support import ROOT
 import baton
 from baton import ir
 from baton.base import dims
-from baton.ops.tally import Tally, blank
+from baton.ops.histogram import Histogram, blank
 from baton.transforms.offload.calibration import Statistics
 
 RELEASED = ROOT / "tests" / "released"
@@ -24,14 +24,14 @@ shards = st.lists(st.lists(finite, max_size=12) | st.lists(ordinary, max_size=40
 @cache
 def kernel(bins, threads):
     x, old = ir.var("x", shape=[dims.Symbol("n")]), ir.var("old", shape=blank(1, bins).shape, dtype="float64")
-    return baton.compile(ir.IRModule.from_expr(Tally()(x, old)), threads=threads)
+    return baton.compile(ir.IRModule.from_expr(Histogram()(x, old)), threads=threads)
 
 
 def observed(*pieces, bins=4096, threads=2):
-    tallies = blank(1, bins)
+    histograms = blank(1, bins)
     for piece in pieces:
-        [tallies] = kernel(bins, threads).run({"x": np.asarray(piece, "float32"), "old": tallies}).values()
-    return Statistics(tallies[0])
+        [histograms] = kernel(bins, threads).run({"x": np.asarray(piece, "float32"), "old": histograms}).values()
+    return Statistics(histograms[0])
 
 
 def assert_describes(statistics, values):

@@ -92,8 +92,8 @@ class LocalRunner(Runner):
         self._references: dict[Any, dict[str, Array] | None] = {}
 
     def set_task(self, task: Any) -> None:
-        if obstacle := machines.obstacle(targets.resolve(task.target)):
-            raise BatonError(f"code for the target {task.target} cannot be timed here: {obstacle}")
+        if reason := machines.incompatibility(targets.resolve(task.target)):
+            raise BatonError(f"code for the target {task.target} cannot be timed here: {reason}")
         self.close()
         super().set_task(task)
 

@@ -1,6 +1,6 @@
 """Templates for the heavy operators. Importing one registers it."""
 
-from baton.compiler.kernels import attention, product, recurrence, rows, sliding, tally, weight_gradient
+from baton.compiler.kernels import attention, histogram, product, recurrence, rows, sliding, weight_gradient
 from baton.compiler.kernels.product import Config, choose, default_config, knobs, workload
 from baton.compiler.kernels.registry import template_for
 
@@ -9,12 +9,12 @@ __all__ = [
     "attention",
     "choose",
     "default_config",
+    "histogram",
     "knobs",
     "product",
     "recurrence",
     "rows",
     "sliding",
-    "tally",
     "template_for",
     "weight_gradient",
     "workload",

@@ -21,7 +21,7 @@ from baton.compiler.kernels.rows import exponentiate
 from baton.compiler.kernels.work import Range, Work
 from baton.ir import loops, te
 from baton.ir.te.autoschedule import with_plain_rows
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.attention import HIDDEN, Attention
 from baton.ops.base import read_broadcast, type_of, widened
 
@@ -34,7 +34,7 @@ def _logit(attrs: Attention, product: loops.Expr, bias: loops.Expr) -> loops.Exp
     return loops.select(bias <= HIDDEN, bias, logit) if attrs.masking else logit
 
 
-def _packed(k: Kernel, matrices: te.Tensor, tile: Tile) -> te.Tensor:
+def _packed(k: KernelBuilder, matrices: te.Tensor, tile: Tile) -> te.Tensor:
     """As `PackPanels`, but with no test on each element, which would make a slow gather of a transposed operand."""
     *batch, depth, columns = matrices.shape
     panels = k.scratch((*batch, dims.ceildiv(columns, tile.nr), depth, tile.nr), matrices.dtype)
@@ -51,7 +51,7 @@ def _packed(k: Kernel, matrices: te.Tensor, tile: Tile) -> te.Tensor:
 
 @template(Attention)
 def attention(
-    k: Kernel, attrs: Attention, sink: Sink, query: te.Tensor, key: te.Tensor, value: te.Tensor, bias: te.Tensor
+    k: KernelBuilder, attrs: Attention, sink: Sink, query: te.Tensor, key: te.Tensor, value: te.Tensor, bias: te.Tensor
 ) -> Iterator[Work]:
     *batch, queries, outputs = attrs.infer(*map(type_of, (query, key, value, bias))).shape
     features, positions = key.shape[-2:]

@@ -20,7 +20,7 @@ from baton.compiler.kernels.registry import template
 from baton.compiler.kernels.work import Pieces, Range
 from baton.ir import Call, Expr, loops, te
 from baton.ir.te.autoschedule import in_memory
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.packed import PackPanels
 from baton.ops.recurrence import BAD_LENGTH, IN_KERNELS, Recurrence
 
@@ -47,7 +47,7 @@ def pack_weights(call: Call, target: Target) -> Expr | None:
 
 
 class _Loop:
-    def __init__(self, k: Kernel, attrs: Recurrence, sink: Sink, *inputs: te.Tensor) -> None:
+    def __init__(self, k: KernelBuilder, attrs: Recurrence, sink: Sink, *inputs: te.Tensor) -> None:
         self.k, self.attrs, self.sink = k, attrs, sink
         self.gates, panels, self.initial, self.vectors, self.lengths = inputs
         self.steps, self.batch, _, _, self.hidden = self.gates.shape
@@ -138,5 +138,5 @@ class _Loop:
 
 
 @template(Recurrence, when=lambda call: call.attrs.packed)
-def recurrence(k: Kernel, attrs: Recurrence, sink: Sink, *inputs: te.Tensor) -> None:
+def recurrence(k: KernelBuilder, attrs: Recurrence, sink: Sink, *inputs: te.Tensor) -> None:
     _Loop(k, attrs, sink, *inputs).run()

@@ -8,7 +8,7 @@ from baton.compiler.kernels.estimates import estimate
 from baton.compiler.kernels.registry import Rowwise, template
 from baton.compiler.kernels.work import Work
 from baton.ir import Call, loops, te
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.activation import LogSoftmax, Softmax
 from baton.ops.base import widened
 from baton.ops.normalization import LayerNorm
@@ -24,7 +24,7 @@ def _rowwise(call: Call) -> Rowwise:
     return Rowwise(dims.product(call.tensor_type.shape[:-1]), is_local=True)
 
 
-def _each_row(k: Kernel, data: te.Tensor, compute: Callable[[Shape, te.Tensor], None]) -> Work:
+def _each_row(k: KernelBuilder, data: te.Tensor, compute: Callable[[Shape, te.Tensor], None]) -> Work:
     """`compute` takes the position of a row, and memory for one."""
     *outer, length = data.shape
 
@@ -34,14 +34,14 @@ def _each_row(k: Kernel, data: te.Tensor, compute: Callable[[Shape, te.Tensor], 
     return Work.by_row(k, dims.product(outer), 4 * length, row)
 
 
-def _wide_lanes(k: Kernel, dtype: str, length: Size) -> int:
+def _wide_lanes(k: KernelBuilder, dtype: str, length: Size) -> int:
     """Several vectors at once, so that a running total does not wait on itself."""
     lanes = k.target.lanes(dtype)
     return lanes * (4 if lanes > 1 and estimate(length) >= 4 * lanes else 1)
 
 
 def _row_sum(
-    k: Kernel, dtype: str, length: Size, lanes: int, plus: Callable[[loops.Expr, Size], loops.Expr]
+    k: KernelBuilder, dtype: str, length: Size, lanes: int, plus: Callable[[loops.Expr, Size], loops.Expr]
 ) -> loops.Expr:
     """`plus(total, j)` adds term `j` to a total. A long row is added up in blocks."""
     totals, block = k.variable(loops.const(0, dtype), lanes), _BLOCK_VECTORS * lanes
@@ -58,7 +58,7 @@ def _row_sum(
 
 
 def _keep_row(
-    k: Kernel, row: te.Tensor, prefix: Shape, length: Size, element: Callable[[Size], loops.Expr]
+    k: KernelBuilder, row: te.Tensor, prefix: Shape, length: Size, element: Callable[[Size], loops.Expr]
 ) -> loops.Var:
     """Leave `element(j)` in `row[*prefix, j]`, and return the largest."""
     wide = _wide_lanes(k, row.dtype, length)
@@ -71,7 +71,12 @@ def _keep_row(
 
 
 def exponentiate(
-    k: Kernel, row: te.Tensor, prefix: Shape, length: Size, element: Callable[[Size], loops.Expr], masking: bool = False
+    k: KernelBuilder,
+    row: te.Tensor,
+    prefix: Shape,
+    length: Size,
+    element: Callable[[Size], loops.Expr],
+    masking: bool = False,
 ) -> loops.Expr:
     """Leave `exp(element(j) - max)` in `row[*prefix, j]`, and return the reciprocal of their sum.
 
@@ -91,7 +96,7 @@ def exponentiate(
 
 
 @template(Softmax, when=_along_last_axis, rowwise=_rowwise)
-def softmax(k: Kernel, attrs: Softmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
+def softmax(k: KernelBuilder, attrs: Softmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
     length = data.shape[-1]
 
     def compute(index: Shape, row: te.Tensor) -> None:
@@ -102,7 +107,7 @@ def softmax(k: Kernel, attrs: Softmax, sink: Sink, data: te.Tensor) -> Iterator[
     yield _each_row(k, data, compute)
 
 
-def _log_total(k: Kernel, row: te.Tensor, top: loops.Expr) -> loops.Expr:
+def _log_total(k: KernelBuilder, row: te.Tensor, top: loops.Expr) -> loops.Expr:
     """The logarithm of the sum of `exp(row - top)`."""
     lanes = k.target.lanes(row.dtype)
     maxima = k.variable(loops.const(0, row.dtype), lanes)
@@ -117,7 +122,7 @@ def _log_total(k: Kernel, row: te.Tensor, top: loops.Expr) -> loops.Expr:
 
 
 @template(LogSoftmax, when=_along_last_axis, rowwise=_rowwise)
-def log_softmax(k: Kernel, attrs: LogSoftmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
+def log_softmax(k: KernelBuilder, attrs: LogSoftmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
     length = data.shape[-1]
 
     def compute(index: Shape, row: te.Tensor) -> None:
@@ -129,7 +134,7 @@ def log_softmax(k: Kernel, attrs: LogSoftmax, sink: Sink, data: te.Tensor) -> It
     yield _each_row(k, data, compute)
 
 
-def _moments(k: Kernel, row: te.Tensor, data: te.Tensor, index: Shape) -> tuple[loops.Expr, loops.Expr]:
+def _moments(k: KernelBuilder, row: te.Tensor, data: te.Tensor, index: Shape) -> tuple[loops.Expr, loops.Expr]:
     """Leave `data[*index]` in `row`, and return its mean and its variance."""
     [length] = row.shape
     wide, count = _wide_lanes(k, row.dtype, length), loops.index(length).astype(row.dtype)
@@ -151,7 +156,7 @@ def _moments(k: Kernel, row: te.Tensor, data: te.Tensor, index: Shape) -> tuple[
 
 @template(LayerNorm, when=_along_last_axis, rowwise=_rowwise)
 def layer_norm(
-    k: Kernel, attrs: LayerNorm, sink: Sink, data: te.Tensor, gamma: te.Tensor, beta: te.Tensor
+    k: KernelBuilder, attrs: LayerNorm, sink: Sink, data: te.Tensor, gamma: te.Tensor, beta: te.Tensor
 ) -> Iterator[Work]:
 
     def compute(index: Shape, row: te.Tensor) -> None:

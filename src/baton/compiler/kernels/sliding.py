@@ -8,7 +8,7 @@ from baton.compiler.kernels.registry import Rowwise, template
 from baton.compiler.kernels.work import Work
 from baton.ir import Call, loops, te
 from baton.ir.te.autoschedule import with_plain_rows
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.base import type_of
 from baton.ops.pooling import Pool
 from baton.ops.window import Window
@@ -29,7 +29,7 @@ def _pools_channel_vectors(call: Call) -> bool:
 
 
 @template(Pool, when=_pools_channel_vectors, rowwise=by_lines)
-def pool(k: Kernel, attrs: Pool, sink: Sink, data: te.Tensor) -> Iterator[Work]:
+def pool(k: KernelBuilder, attrs: Pool, sink: Sink, data: te.Tensor) -> Iterator[Work]:
     def finish(indices: Shape, total: loops.Expr) -> None:
         sink(indices, attrs.finish(total, indices[1:3], data.shape[1:3], data.dtype))
 
@@ -40,7 +40,13 @@ def pool(k: Kernel, attrs: Pool, sink: Sink, data: te.Tensor) -> Iterator[Work]:
 
 
 def slide(
-    k: Kernel, window: Window, data: te.Tensor, output: Shape, identity: loops.Expr, combiner: Combiner, sink: Sink
+    k: KernelBuilder,
+    window: Window,
+    data: te.Tensor,
+    output: Shape,
+    identity: loops.Expr,
+    combiner: Combiner,
+    sink: Sink,
 ) -> Work:
     """A run of neighbouring pixels is computed at once, so that each input is loaded once for all that see it.
 
@@ -78,7 +84,7 @@ def slide(
     return Work.by_row(k, images * height, width * channels * dims.product(window.size) // lanes, line)
 
 
-def _runs(k: Kernel, window: Window, outputs: Size) -> Iterator[tuple[Size, int]]:
+def _runs(k: KernelBuilder, window: Window, outputs: Size) -> Iterator[tuple[Size, int]]:
     """`(first pixel, length)` of each run in a row. The runs at the two ends get code of their own, without tests."""
     most = max(1, min(_MOST_PIXELS, k.target.registers - window.size[1] - 2))
     if not isinstance(outputs, int):

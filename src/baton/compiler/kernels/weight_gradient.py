@@ -13,7 +13,7 @@ from baton.compiler.kernels.registry import template
 from baton.compiler.kernels.work import Work
 from baton.ir import Call, loops, te
 from baton.ir.te.autoschedule import materialize
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.indexing import read_padded
 from baton.ops.packed import PackPanels
 from baton.ops.weight_gradient import WeightGradient
@@ -27,7 +27,9 @@ def _is_not_depthwise(call: Call) -> bool:
 
 
 @template(WeightGradient, when=_is_not_depthwise)
-def weight_gradient(k: Kernel, attrs: WeightGradient, sink: Sink, data: te.Tensor, grad: te.Tensor) -> Iterator[Work]:
+def weight_gradient(
+    k: KernelBuilder, attrs: WeightGradient, sink: Sink, data: te.Tensor, grad: te.Tensor
+) -> Iterator[Work]:
     geometry = _Geometry(attrs, data.shape, grad.shape)
     tile = Tile.choose(k.target, FMA, grad.dtype, geometry.rows, geometry.columns)
     padded, panels = _in_planes(k, data, attrs.window, grad.shape[1:-1]), _panels(k, grad, attrs.groups, tile.nr)
@@ -67,7 +69,7 @@ def _band(lines: Size, length: Size) -> int:
     return max((count for count in counts if lines % count == 0), default=1)
 
 
-def _in_planes(k: Kernel, data: te.Tensor, window: Window, output: Shape) -> te.Tensor:
+def _in_planes(k: KernelBuilder, data: te.Tensor, window: Window, output: Shape) -> te.Tensor:
     """A padded copy with a plane for each cache line of channels, so that a tile's steps read neighbouring lines."""
     images, channels, reach = data.shape[0], data.shape[-1], window.reach(output)
     line = k.target.line_bytes // dtypes.itemsize(data.dtype)
@@ -81,7 +83,7 @@ def _in_planes(k: Kernel, data: te.Tensor, window: Window, output: Shape) -> te.
     return te.compute((images, *reach, channels), lambda n, *i: planes[(n, i[-1] // line, *i[:-1], i[-1] % line)])
 
 
-def _panels(k: Kernel, grad: te.Tensor, groups: int, width: int) -> te.Tensor:
+def _panels(k: KernelBuilder, grad: te.Tensor, groups: int, width: int) -> te.Tensor:
     pixels, outputs = grad.shape[:-1], grad.shape[-1] // groups
     if groups == 1 and outputs == width and k.is_stored(grad):  # It is one panel as it lies.
         return k.view(k.address(grad, [0] * grad.ndim)[0], (1, 1, dims.product(pixels), width))

@@ -9,7 +9,7 @@ from baton.base import dims
 from baton.base.dims import Shape, Size
 from baton.compiler.kernels.estimates import estimate
 from baton.ir import loops
-from baton.ir.te.kernel import Kernel
+from baton.ir.te.kernel import KernelBuilder
 
 TASK_OPERATIONS = 16_384  # That outweigh the cost of handing a task to another thread.
 
@@ -32,10 +32,10 @@ class Range:
         """The same rows, when each counts as `factor`."""
         return Range(self.first * factor, self.count * factor, self.least * factor, self.most * factor, self.number)
 
-    def each(self, k: Kernel) -> Iterator[Size]:
+    def each(self, k: KernelBuilder) -> Iterator[Size]:
         return (self.first + row for row in k.loop(self.count))
 
-    def written_out(self, k: Kernel) -> Iterator[list[Size]]:
+    def written_out(self, k: KernelBuilder) -> Iterator[list[Size]]:
         """Branch on the count, and yield the rows that each branch works on. Spare rows repeat the last."""
         least, most = estimate(self.least), estimate(self.most)
         heights, below = sorted({least, most} if most - least < 2 else {1, -(-most // 2), most}), least - 1
@@ -63,7 +63,7 @@ class Pieces:
                 self.count, self._short, self.most = count, short, -(-whole.most // count)
         self.most_count = estimate(self.count if self._short else dims.ceildiv(whole.most, size))
 
-    def at(self, k: Kernel, number: Size) -> Range:
+    def at(self, k: KernelBuilder, number: Size) -> Range:
         whole, short = self._whole, self._short
         if self.count == 1 and short:
             return Range(whole.first, whole.count, whole.least, whole.most)
@@ -76,11 +76,11 @@ class Pieces:
             start, count = number * self.most, dims.minimum(self.most, whole.count - number * self.most)
         return Range(_named(k, whole.first + start), _named(k, count), short or 1, self.most, number)
 
-    def each(self, k: Kernel) -> Iterator[Range]:
+    def each(self, k: KernelBuilder) -> Iterator[Range]:
         return (self.at(k, number) for number in k.loop(self.count))
 
 
-def _named(k: Kernel, size: Size) -> Size:
+def _named(k: KernelBuilder, size: Size) -> Size:
     """Keeps the expressions that are built on it small."""
     return size if isinstance(size, int) else k.position(loops.index(size))
 
@@ -96,7 +96,7 @@ class Work:
     parts: Shape = ()  # Pieces of a row.
 
     @staticmethod
-    def by_row(k: Kernel, rows: Size, operations: Size, compute: Callable[[Size], None]) -> Work:
+    def by_row(k: KernelBuilder, rows: Size, operations: Size, compute: Callable[[Size], None]) -> Work:
         """For rows that share nothing, and cost about `operations` each."""
 
         def each(block: Range) -> None:
@@ -109,7 +109,7 @@ class Work:
     def blocks(self) -> Pieces:
         return Pieces(Range.upto(self.rows), self.block, halves=True)
 
-    def share_out(self, k: Kernel) -> None:
+    def share_out(self, k: KernelBuilder) -> None:
         """
         parallel for index in batch, block in rows, part in parts:
             compute(block, index, part)

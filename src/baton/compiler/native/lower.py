@@ -15,7 +15,7 @@ from baton.compiler.passes.fuse import is_anchor, read_elsewhere
 from baton.compiler.passes.matching import is_call
 from baton.ir import Call, Expr, Function, TensorType, loops, te
 from baton.ir.te.autoschedule import produce, store
-from baton.ir.te.kernel import Kernel, Memory
+from baton.ir.te.kernel import KernelBuilder, Memory
 from baton.ir.te.tensor import Extern
 from baton.ops.scatter import ScatterElements, ScatterND
 from baton.ops.shape import Rearrangement
@@ -57,7 +57,7 @@ def structure(group: Function) -> Hashable:
 
 def lower(group: Function, target: Target) -> loops.Function:
     """Its buffers are the group's parameters and then its results."""
-    kernel, nodes = Kernel(target), ir.post_order(group.body)
+    kernel, nodes = KernelBuilder(target), ir.post_order(group.body)
     results = group.body.fields if isinstance(group.body, ir.Tuple) else (group.body,)
     types = [node.tensor_type for node in (*group.params, *results)]
     buffers = [loops.Buffer(f"b{i}", type_.dtype, type_.size) for i, type_ in enumerate(types)]
@@ -76,7 +76,7 @@ def lower(group: Function, target: Target) -> loops.Function:
     return kernel.finish(buffers, sorted(_symbols([*group.params, *nodes]), key=str))
 
 
-def _chain(kernel: Kernel, group: Function, tensors: dict[Expr, Any], outputs: dict[Expr, Memory]) -> None:
+def _chain(kernel: KernelBuilder, group: Function, tensors: dict[Expr, Any], outputs: dict[Expr, Memory]) -> None:
     """
     parallel for block in rows:
         for each link:
@@ -108,7 +108,7 @@ def _chain(kernel: Kernel, group: Function, tensors: dict[Expr, Any], outputs: d
                 work.compute(block.scaled(work.rows // rowwise.rows), *index)
 
 
-def _link(kernel: Kernel, root: Expr, tensors: dict[Expr, Any], output: Memory) -> Iterator[Work]:
+def _link(kernel: KernelBuilder, root: Expr, tensors: dict[Expr, Any], output: Memory) -> Iterator[Work]:
     """Write `root`, which has at most one heavy operator beyond the `tensors`. What is left to do is yielded."""
     nodes = ir.post_order(root, tensors)
     anchor = next((node for node in nodes if isinstance(node, Call) and is_anchor(node)), None)

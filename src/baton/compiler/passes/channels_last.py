@@ -9,6 +9,7 @@ from baton.ir import Call, Constant, Expr, Rules, Tuple, rewrite, rule
 from baton.ops.activation import AlongAxis
 from baton.ops.convolution import Convolution
 from baton.ops.elementwise import Elementwise
+from baton.ops.histogram import Histogram
 from baton.ops.normalization import LocalResponseNorm
 from baton.ops.padding import Dilate, Pad
 from baton.ops.pooling import Pooling
@@ -17,7 +18,6 @@ from baton.ops.relayout import Relayout
 from baton.ops.resampling import Blend
 from baton.ops.shape import Reshape, Transpose, reshape, transpose
 from baton.ops.slicing import Concatenate, StridedSlice
-from baton.ops.tally import Tally
 from baton.ops.window import relayout
 
 
@@ -78,7 +78,8 @@ def sink_through_operator(call: Call) -> Expr | None:
     parts, rank = data.fields if isinstance(data, Tuple) else (data,), call.tensor_type.rank
     if not any(_was_channels_last(part, rank) for part in parts):
         return None
-    if (permuted := call.attrs.relaid(Relayout.undoing(_channels_first(rank), parts[0].tensor_type.shape))) is None:
+    permuted = call.attrs.with_layout(Relayout.undoing(_channels_first(rank), parts[0].tensor_type.shape))
+    if permuted is None:
         return None
     moved = [transpose(part, _channels_last(rank)) for part in parts]
     return transpose(permuted(Tuple(moved) if isinstance(data, Tuple) else moved[0], *rest), _channels_first(rank))
@@ -94,15 +95,15 @@ def sink_through_flattening(call: Call) -> Expr | None:
     return transpose(reshape(data.children[0], (shape[0], *shape[2:], shape[1])), _channels_first(len(shape)))
 
 
-@rule(Tally)
-def tally_in_any_order(call: Call) -> Expr | None:
+@rule(Histogram)
+def count_in_any_order(call: Call) -> Expr | None:
     match call.args:
-        case [Call(attrs=Transpose(), args=[x]) as moved, tallies]:
+        case [Call(attrs=Transpose(), args=[x]) as moved, histograms]:
             axis = call.attrs.axis
-            return Tally(None if axis is None else permutation(moved)[axis], call.attrs.masks)(x, tallies)
+            return Histogram(None if axis is None else permutation(moved)[axis], call.attrs.masks)(x, histograms)
     return None
 
 
 def choose_layouts(body: Expr) -> Expr:
-    sinking = (sink_through_elementwise, sink_through_operator, sink_through_flattening, tally_in_any_order)
+    sinking = (sink_through_elementwise, sink_through_operator, sink_through_flattening, count_in_any_order)
     return rewrite(body, Rules(*SHAPE_RULES, put_channels_last, *sinking))

@@ -1,6 +1,6 @@
 """Relay's DynamicToStatic: a `dyn.*` operator whose inputs turn out to be constants becomes its plain form.
 
-Unlike `settle_shapes`, it takes a whole program, and leaves only operators that a user can write.
+Unlike `resolve_shapes`, it takes a whole program, and leaves only operators that a user can write.
 """
 
 from collections import defaultdict

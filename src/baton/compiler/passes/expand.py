@@ -1,6 +1,6 @@
 """Replacing every operator that is a composition of others by that composition."""
 
-from baton.compiler.passes.settle_shapes import settling
+from baton.compiler.passes.resolve_shapes import resolve_dynamic
 from baton.ir import Call, Expr, Rules, Tuple, TupleGetItem, rewrite, rule
 from baton.ops.base import Operator
 
@@ -17,4 +17,4 @@ def take_field(item: TupleGetItem) -> Expr | None:
 
 
 def expand_composites(body: Expr) -> Expr:
-    return rewrite(body, Rules(settling(), expand_operator, take_field))
+    return rewrite(body, Rules(resolve_dynamic(), expand_operator, take_field))

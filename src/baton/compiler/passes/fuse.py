@@ -106,8 +106,8 @@ class _Access:
 
 
 class _Fuser:
-    def __init__(self, body: Expr, largest: int, frugal: bool) -> None:
-        self.nodes, self._largest, self._frugal = evaluation_order(body), largest, frugal
+    def __init__(self, body: Expr, largest: int, minimize_memory: bool) -> None:
+        self.nodes, self._largest, self._minimize_memory = evaluation_order(body), largest, minimize_memory
         self.calls = [node for node in self.nodes if isinstance(node, Call) and _is_fusable(node)]
         self._order = {node: position for position, node in enumerate(self.nodes)}
         self._users: defaultdict[Expr, dict[Expr, None]] = defaultdict(dict)
@@ -176,7 +176,7 @@ class _Fuser:
         if node in self._outputs or len(self._users[node]) != 1:
             return False
         [user] = self._users[node]
-        return self._frugal or (user in self.root and _is_pointwise(user, node))
+        return self._minimize_memory or (user in self.root and _is_pointwise(user, node))
 
     def _join_users(self, call: Call) -> bool:
         users = list(self._users[call])
@@ -207,9 +207,9 @@ class _Fuser:
         return _Access((user, position), own.repeated or broadcasts, detours)
 
 
-def fuse(body: Expr, largest: int = LARGEST_GROUP, *, frugal: bool = False) -> Expr:
-    """With `largest` at 1, each operator is a function of all its operands. `frugal` puts memory before time."""
-    fuser = _Fuser(body, largest, frugal)
+def fuse(body: Expr, largest: int = LARGEST_GROUP, *, minimize_memory: bool = False) -> Expr:
+    """With `largest` at 1, each operator is a function of all its operands."""
+    fuser = _Fuser(body, largest, minimize_memory)
     fuser.run()
     groups: defaultdict[Expr, list[Call]] = defaultdict(list)
     for call in fuser.calls:

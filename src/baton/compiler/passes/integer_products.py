@@ -14,7 +14,7 @@ from baton.compiler.passes.common_subexpressions import eliminate_common_subexpr
 from baton.compiler.passes.expand import expand_operator, take_field
 from baton.compiler.passes.fold_constants import fold_call
 from baton.compiler.passes.matching import operands, scalar
-from baton.compiler.passes.settle_shapes import settling
+from baton.compiler.passes.resolve_shapes import resolve_dynamic
 from baton.compiler.passes.simplify import SHAPE_RULES
 from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, Tuple, const, rewrite, rule
 from baton.ops.activation import Clip, Relu
@@ -258,7 +258,7 @@ def recognize_integer_products(body: Expr, target: Target) -> Expr:
     if not any(isinstance(node, Call) and isinstance(node.attrs, Dequantize) for node in ir.post_order(body)):
         return body
     tidying = (fold_all_but_weights, *(tidy for tidy in SHAPE_RULES if tidy is not fold_call))
-    body = rewrite(body, Rules(settling(), keep_dequantize_whole, expand_operator, take_field))
+    body = rewrite(body, Rules(resolve_dynamic(), keep_dequantize_whole, expand_operator, take_field))
     body = rewrite(body, Rules(*tidying, _prefer("uint8" if target.arch == "x86_64" else "int8")))
     integers = (move_integers, concatenate_integers, cancel_pair, multiply_integers, add_integer_bias)
     body = eliminate_common_subexpressions(rewrite(body, Rules(*tidying, *integers)))

@@ -6,14 +6,14 @@ from baton.ops.base import Operator
 from baton.ops.qnn.conversion import Conversion, Requantization, Requantize
 
 
-def settle_requantization(body: Expr, defaults: Requantization) -> Expr:
+def resolve_requantization(body: Expr, defaults: Requantization) -> Expr:
     """Other QNN operators are expanded, since requantizations are among their parts."""
 
     @rule(Requantize)
-    def settle(call: Call) -> Expr | None:
+    def resolve(call: Call) -> Expr | None:
         """requantize(x) -> requantize(x, rounding=, compute_dtype=)"""
-        settled: Requantize = call.attrs.settled(defaults)
-        return None if settled == call.attrs else settled(*call.args)
+        resolved: Requantize = call.attrs.resolved(defaults)
+        return None if resolved == call.attrs else resolved(*call.args)
 
     @rule(Operator)
     def expand_qnn(call: Call) -> Expr | None:
@@ -21,4 +21,4 @@ def settle_requantization(body: Expr, defaults: Requantization) -> Expr:
         is_compound = call.attrs.op.name.startswith("qnn.") and not isinstance(call.attrs, Conversion)
         return call.attrs.expand(*call.args) if is_compound and call.known_type else None
 
-    return body if defaults == Requantization() else rewrite(body, Rules(settle, expand_qnn, take_field))
+    return body if defaults == Requantization() else rewrite(body, Rules(resolve, expand_qnn, take_field))

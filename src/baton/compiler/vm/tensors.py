@@ -16,7 +16,7 @@ from baton.base import dims
 from baton.base.dims import Size, Symbol
 from baton.base.errors import UnsupportedError
 from baton.compiler.passes.effects import is_stateful
-from baton.compiler.passes.settle_shapes import depends_on_data, settle
+from baton.compiler.passes.resolve_shapes import depends_on_data, resolve
 from baton.compiler.shapes import is_open
 from baton.compiler.vm.statements import Block, Graph, Statement
 from baton.ir import Call, Constant, Expr, TensorType, TupleType, Type, Var
@@ -168,7 +168,7 @@ class Tensors:
 
     def _simpler(self, call: Call) -> Expr | None:
         if depends_on_data(call):
-            return settle(call, self._static)
+            return resolve(call, self._static)
         if any(is_open(arg.checked_type, dims.Dim) for arg in call.args):
             return None
         expansion: Expr | None = call.attrs.expand(*call.args)

@@ -14,7 +14,7 @@ from baton.base.dtypes import Array
 from baton.base.errors import ArgumentError, BatonError, UnsupportedError
 from baton.base.version import __version__
 from baton.compiler.passes.inline import inline_functions
-from baton.compiler.passes.settle_shapes import settle_shapes
+from baton.compiler.passes.resolve_shapes import resolve_shapes
 from baton.export.onnx.writer import Inexpressible, Writer, element_code
 from baton.ir import Call, Constant, Expr, Function, IRModule, TensorType, TupleType, Type, Var
 from baton.ir.signature import input_specs, output_specs
@@ -140,7 +140,7 @@ def _with_named_sizes(main: Function) -> Function:
         shape = [Symbol(f"{spec.name}[{axis}]") if size is ANY else size for axis, size in enumerate(spec.shape)]
         params.append(param if tuple(shape) == spec.shape else Var(spec.name, TensorType(shape, spec.dtype)))
     body = ir.substitute(main.body, dict(zip(main.params, params, strict=True)))
-    return Function(params, settle_shapes(body), attrs=main.attrs)
+    return Function(params, resolve_shapes(body), attrs=main.attrs)
 
 
 def _leaves(value: Any) -> list[str]:

@@ -9,7 +9,7 @@ from string import Template
 from baton.base import dims
 from baton.compiler.codegen.c import blocks
 from baton.compiler.codegen.c.blocks import Block, Line
-from baton.compiler.codegen.c.sizes import Sizes
+from baton.compiler.codegen.c.sizes import SizeWriter
 from baton.compiler.codegen.c.support import Support
 from baton.compiler.codegen.c.text import Operand
 from baton.export.c import names
@@ -34,7 +34,7 @@ class _Function:
     returns: str
     name: str
     parameters: Sequence[str]
-    body: Callable[[Sizes], list[str]]
+    body: Callable[[SizeWriter], list[str]]
 
     def signature(self, end: str) -> str:
         return blocks.signature(f"{self.returns} {self.name}", list(self.parameters) or ["void"], end)
@@ -75,7 +75,7 @@ class SharedInterface:
     def _run(self) -> _Function:
         artifact = self._artifact
 
-        def body(c: Sizes) -> list[str]:
+        def body(c: SizeWriter) -> list[str]:
             bad_size = self._interface.macro("status_bad_size")
             lines = [f"if ({size} < 0 || {size} > {_LARGEST_SIZE}) return {bad_size};" for size in self._sizes]
             for status, requirement in enumerate(artifact.requirements, len(_STATUSES)):
@@ -150,7 +150,7 @@ int64_t {prefix}_fault_value(void);""")
 
     def _definition(self, function: _Function, support: Support) -> str:
         body: Block = []
-        sizes = Sizes(support, body)
+        sizes = SizeWriter(support, body)
         for symbol, name in zip(self._artifact.symbols, self._sizes, strict=True):
             sizes.bind(symbol, Operand(name, "int64", known_bounds=(0, _LARGEST_SIZE)))
         statements = function.body(sizes)

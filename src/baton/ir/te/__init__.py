@@ -7,13 +7,13 @@ write them with `kernel`. The public `baton.te` adds users' schedules to the sam
 from baton.ir.te.filling import extern
 from baton.ir.te.formulas import compute, placeholder
 from baton.ir.te.functions import if_then_else
-from baton.ir.te.kernel import Kernel, Memory
+from baton.ir.te.kernel import KernelBuilder, Memory
 from baton.ir.te.reducers import max, min, sum
 from baton.ir.te.tensor import Tensor
 from baton.ir.te.variables import reduce_axis
 
 __all__ = [
-    "Kernel",
+    "KernelBuilder",
     "Memory",
     "Tensor",
     "compute",

@@ -6,7 +6,7 @@ from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size, Symbol
 from baton.ir import loops
 from baton.ir.loops import Expr
-from baton.ir.te.kernel import Kernel, Memory, Sink
+from baton.ir.te.kernel import KernelBuilder, Memory, Sink
 from baton.ir.te.rewriting import walk
 from baton.ir.te.tensor import Extern, Read, Reduce, Tensor
 
@@ -15,18 +15,18 @@ _ROW_CHUNK = 4096  # A longer row is shared among tasks.
 _BLOCK_TERMS = 2048  # A float that adds up many more terms than this, one by one, loses most of their digits.
 
 
-def materialize(kernel: Kernel, tensor: Tensor) -> Tensor:
+def materialize(kernel: KernelBuilder, tensor: Tensor) -> Tensor:
     """`tensor`, computed once into scratch memory."""
     copy = kernel.scratch(tensor.shape, tensor.dtype)
     store(kernel, tensor, copy)
     return copy
 
 
-def in_memory(kernel: Kernel, tensor: Tensor) -> Tensor:
+def in_memory(kernel: KernelBuilder, tensor: Tensor) -> Tensor:
     return tensor if kernel.is_stored(tensor) else materialize(kernel, tensor)
 
 
-def store(kernel: Kernel, tensor: Tensor, out: Memory) -> None:
+def store(kernel: KernelBuilder, tensor: Tensor, out: Memory) -> None:
     """Emit loops that write `tensor` to `out`."""
     if tensor is out:
         return
@@ -37,13 +37,13 @@ def store(kernel: Kernel, tensor: Tensor, out: Memory) -> None:
         tensor.body.fill(kernel, out)
 
 
-def _store_stages(kernel: Kernel, stages: Sequence[Tensor]) -> None:
+def _store_stages(kernel: KernelBuilder, stages: Sequence[Tensor]) -> None:
     for stage in stages:
         if not kernel.is_stored(stage):
             kernel.stored_as(stage, materialize(kernel, stage))
 
 
-def with_plain_rows(kernel: Kernel, tensor: Tensor) -> Tensor:
+def with_plain_rows(kernel: KernelBuilder, tensor: Tensor) -> Tensor:
     """`tensor` if its last axis already lies contiguous in memory, and otherwise a copy in which it does."""
     axes, indices = _probes(tensor.shape)
     element = kernel.inline(tensor[indices], {})
@@ -52,7 +52,7 @@ def with_plain_rows(kernel: Kernel, tensor: Tensor) -> Tensor:
     return materialize(kernel, tensor)
 
 
-def produce(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
+def produce(kernel: KernelBuilder, tensor: Tensor, sink: Sink) -> None:
     """Emit loops that hand every element of `tensor` to `sink`."""
     if 0 in tensor.shape:
         return
@@ -69,7 +69,7 @@ def produce(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
         _map(kernel, tensor, sink)
 
 
-def _finish(kernel: Kernel, tensor: Tensor, reduction: Tensor, sink: Sink, indices: Shape, total: Expr) -> None:
+def _finish(kernel: KernelBuilder, tensor: Tensor, reduction: Tensor, sink: Sink, indices: Shape, total: Expr) -> None:
     with kernel.pinned(reduction, total):
         value = kernel.variable(tensor[indices])
     sink(indices, value)
@@ -79,7 +79,7 @@ def _reads(tensor: Tensor) -> list[Read]:
     return [node for node in walk(tensor.body) if isinstance(node, Read)] if tensor.body else []
 
 
-def _stages(kernel: Kernel, root: Tensor) -> list[Tensor]:
+def _stages(kernel: KernelBuilder, root: Tensor) -> list[Tensor]:
     """The reductions and externs that `root` depends on and that are not yet stored, earliest first."""
     found: list[Tensor] = []
     seen = {root}
@@ -148,7 +148,7 @@ def _probes(shape: Shape) -> tuple[list[Symbol], Shape]:
     return axes, tuple(0 if axis.extent == 1 else axis for axis in axes)
 
 
-def _points(kernel: Kernel, space: _Space, lanes: int, work: Size) -> Iterator[Shape]:
+def _points(kernel: KernelBuilder, space: _Space, lanes: int, work: Size) -> Iterator[Shape]:
     """Every point of `space`, in parallel, with the last axis in vectors."""
     *outer, row = space.shape
     if lanes == 1 or row == 1:
@@ -165,7 +165,7 @@ def _points(kernel: Kernel, space: _Space, lanes: int, work: Size) -> Iterator[S
             yield space.indices((*start, part * chunk + column))
 
 
-def _map(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
+def _map(kernel: KernelBuilder, tensor: Tensor, sink: Sink) -> None:
     axes, indices = _probes(tensor.shape)
     sample = kernel.inline(tensor[indices], {})
     work = 2 + sum(isinstance(node, loops.Apply | loops.Load) for node in walk(sample))
@@ -173,7 +173,7 @@ def _map(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
         sink(point, tensor[point])
 
 
-def _blocks(kernel: Kernel, shape: Shape, lanes: int) -> Iterator[tuple[Shape, Shape]]:
+def _blocks(kernel: KernelBuilder, shape: Shape, lanes: int) -> Iterator[tuple[Shape, Shape]]:
     """The corner and the shape of each block of `shape`, for a last axis that is read `lanes` at a time."""
     room, axis = _BLOCK_TERMS * lanes, len(shape) - 1
     while axis and isinstance(size := shape[axis], int) and size <= room:
@@ -189,7 +189,7 @@ def _is_float_sum(reduction: Reduce) -> bool:
     return identity.dtype in dtypes.FLOATS and isinstance(identity, loops.Const) and identity.value == 0
 
 
-def _reduce(kernel: Kernel, tensor: Tensor, sink: Sink) -> None:
+def _reduce(kernel: KernelBuilder, tensor: Tensor, sink: Sink) -> None:
     reduction = tensor.body
     assert isinstance(reduction, Reduce)
     axes, indices = _probes(tensor.shape)

@@ -1,7 +1,7 @@
 """Tensors that no formula describes: an operator fills them with loops that it writes itself.
 
     def compute(self, x: te.Tensor) -> te.Tensor:  # The running sum along each row.
-        def fill(b: te.Kernel, out: te.Memory) -> None:
+        def fill(b: te.KernelBuilder, out: te.Memory) -> None:
             for (row,) in b.parallel(x.shape[:1], work=x.shape[1]):
                 total = b.variable(loops.const(0, x.dtype))
                 for column in b.loop(x.shape[1]):
@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from baton.base.dims import Size
-from baton.ir.te.kernel import Kernel, Memory
+from baton.ir.te.kernel import KernelBuilder, Memory
 from baton.ir.te.tensor import Extern, Operation, Tensor
 
 
@@ -43,7 +43,7 @@ class ExternOp(Operation):
 def extern(
     shape: Iterable[Size],
     inputs: Sequence[Tensor],
-    fill: Callable[[Kernel, Memory], None],
+    fill: Callable[[KernelBuilder, Memory], None],
     name: str = "extern",
     dtype: str | None = None,
 ) -> Tensor:

@@ -22,14 +22,14 @@ Sink = Callable[[Shape, Expr], None]
 class Memory(Tensor):
     """A tensor in memory. Assigning to an element emits a store, which converts the value to its element type."""
 
-    kernel: Kernel
+    kernel: KernelBuilder
 
     def __setitem__(self, indices: Size | Expr | Sequence[Size | Expr], value: loops.Value) -> None:
         positions = indices if isinstance(indices, Sequence) else (indices,)
         self.kernel.write(self, list(map(self.kernel.position, positions)), loops.const(value, self.dtype))
 
 
-class Kernel(Builder):
+class KernelBuilder(Builder):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
@@ -89,7 +89,7 @@ class Kernel(Builder):
 
 
 class _Inliner:
-    def __init__(self, kernel: Kernel, elements: dict[tuple[Tensor, Shape], Expr]) -> None:
+    def __init__(self, kernel: KernelBuilder, elements: dict[tuple[Tensor, Shape], Expr]) -> None:
         self._kernel, self._elements = kernel, elements
 
     def expr(self, expr: Expr, values: Mapping[Symbol, Size], done: dict[Expr, Expr]) -> Expr:

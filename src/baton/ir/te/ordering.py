@@ -8,7 +8,7 @@ from baton.base.dims import Shape, Size
 from baton.ir import loops
 from baton.ir.loops import Expr, Var
 from baton.ir.te.filling import extern
-from baton.ir.te.kernel import Kernel, Memory
+from baton.ir.te.kernel import KernelBuilder, Memory
 from baton.ir.te.tensor import Tensor
 
 LONGEST_AXIS = 2**32  # A position shares 64 bits with its key.
@@ -46,7 +46,7 @@ def ranking(
     packed = dtypes.itemsize(x.dtype) <= 4
     position_bits = LONGEST_AXIS - 1 if packed else -1
 
-    def fill_row(b: Kernel, out: Memory, at: Callable[[Size | Expr], tuple[Size | Expr, ...]]) -> None:
+    def fill_row(b: KernelBuilder, out: Memory, at: Callable[[Size | Expr], tuple[Size | Expr, ...]]) -> None:
         # Keys, and then positions unless those are the keys' low halves. A merge may peek one entry past the end.
         columns = [b.scratch([2, capacity + 1], "int64") for _ in range(1 if packed else 2)]
         side, seen, held, bound = b.counter(), b.counter(), b.counter(), b.counter()
@@ -81,7 +81,7 @@ def ranking(
         for i in b.loop(count):
             out[at(i)] = loops.select(held > i, columns[-1][side, i] & position_bits, -1)
 
-    def fill(b: Kernel, out: Memory) -> None:
+    def fill(b: KernelBuilder, out: Memory) -> None:
         for row in b.parallel(others, work=length * (32 if capacity == length else 1)):
             fill_row(b, out, partial(_inserted, row, axis))
 
@@ -93,7 +93,7 @@ def _inserted(row: Shape, axis: int, index: Size | Expr) -> tuple[Size | Expr, .
     return (*row[:axis], index, *row[axis:])
 
 
-def _skip_vectors(b: Kernel, cursor: Var, length: Size, lanes: int, wanted: Callable[[Size], Expr]) -> None:
+def _skip_vectors(b: KernelBuilder, cursor: Var, length: Size, lanes: int, wanted: Callable[[Size], Expr]) -> None:
     """Move `cursor` past the whole vectors in which no element is `wanted`."""
     searching = b.variable(loops.const(True, "bool"))
     with b.while_(searching & (cursor + lanes <= length)):
@@ -107,7 +107,7 @@ def _skip_vectors(b: Kernel, cursor: Var, length: Size, lanes: int, wanted: Call
                 b.assign(cursor, cursor + lanes)
 
 
-def _merge_sort(b: Kernel, columns: Sequence[Memory], side: Var, length: Expr) -> None:
+def _merge_sort(b: KernelBuilder, columns: Sequence[Memory], side: Var, length: Expr) -> None:
     """Sort `length` entries by the first column, stably. They move between two rows, and `side` says which has them."""
     width = b.counter(1)
     with b.while_(width < length):

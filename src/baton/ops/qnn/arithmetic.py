@@ -35,7 +35,7 @@ class QuantizedBinary(Operator):
         require_parameters("the result", output_scale, output_zero_point)
         return TensorType(broadcast_shapes(lhs.shape, rhs.shape), common_dtype(lhs, rhs, accepted=QUANTIZED))
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         """A vector of parameters gains axes on the way, which the type rule refuses: such a call keeps its layout."""
         return self
 

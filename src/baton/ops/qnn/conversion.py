@@ -42,7 +42,7 @@ class Conversion(Operator):
 
     fusion = Fusion.BROADCAST
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self["axis"]))
 
 
@@ -123,7 +123,7 @@ class Requantize(Conversion):
         require_along("the result", data, self.axis, output_scale, output_zero_point)
         return TensorType(data.shape, self.out_dtype)
 
-    def settled(self, defaults: Requantization) -> "Requantize":
+    def resolved(self, defaults: Requantization) -> "Requantize":
         """With the choices that are left open made."""
         return self.replace(**{name: value for name, value in defaults._asdict().items() if self[name] == UNSET})
 
@@ -133,7 +133,7 @@ class Requantize(Conversion):
 
     def _from_steps(self, steps: Expr, scale: Expr, new_scale: Expr, new_zero_point: Expr) -> Expr:
         """The expansion for int32 or int64 `steps` of `scale`, which may have any shape that broadcasts to theirs."""
-        attrs, is_wide = self.settled(Requantization()), steps.tensor_type.dtype == "int64"
+        attrs, is_wide = self.resolved(Requantization()), steps.tensor_type.dtype == "int64"
         ratio = _ratio(converted(scale, "float64"), spread(new_scale, steps, self.axis, "float64"))
         offset = spread(new_zero_point, steps, self.axis, "int32")
         if is_wide or (attrs.compute_dtype != "int64" and attrs.rounding != "TFLITE"):

@@ -67,7 +67,7 @@ class QuantizedFunction(QuantizedUnary):
             return self.by_floats(self.real, data, *parameters)
         return look_up(self.by_floats(self.real, every_value(dtype), *parameters), data, dtype)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self
 
 
@@ -129,7 +129,7 @@ class QuantizedLeakyRelu(QuantizedUnary):
         below = requantize(steps, times(scale, const(self.alpha, "float64")), *result)
         return Where()(steps < 0, below, requantize(steps, scale, *result))
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self
 
 
@@ -153,5 +153,5 @@ class QuantizedSoftmax(QuantizedUnary):
         shares = RightShift()(terms * (one * one / Sum(axes, keepdims=True)(terms)), const(_FRACTION_BITS, "int64"))
         return RequantizeSteps(out_dtype=dtype)(shares.astype("int32"), const(1 / one, "float64"), *result)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.axis(self.axis))

@@ -82,5 +82,5 @@ class QuantizedConcatenate(Operator):
         ]
         return concatenate(parts, self.axis)
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self.replace(axis=move.outer(self.axis))

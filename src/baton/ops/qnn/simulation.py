@@ -86,5 +86,5 @@ class SimulatedRounding(Operator):
         scale, low, high = (reshape(each, ()) for each in parameters)
         return Round()(Maximum()(Minimum()(data / scale, high), low)) * scale if self.kind else data
 
-    def relaid(self, move: Relayout) -> Self:
+    def with_layout(self, move: Relayout) -> Self:
         return self

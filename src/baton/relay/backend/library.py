@@ -17,6 +17,6 @@ def load_module(path: PathLike, fmt: str = "") -> Module:
     if holds_kernel(path):
         return load_kernel(path)
     compiled = storage.read(path)
-    if obstacle := target.obstacle(compiled.target):
-        raise BatonError(f"{path} cannot run here: {obstacle}; compile the model again on this machine")
+    if reason := target.incompatibility(compiled.target):
+        raise BatonError(f"{path} cannot run here: {reason}; compile the model again on this machine")
     return Executable(compiled).mod if isinstance(compiled, Program) else library_of(CompiledModel(compiled))

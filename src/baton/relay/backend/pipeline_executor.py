@@ -118,8 +118,8 @@ class PipelineModule(Bound):
         share = max(1, target.available_cores() // len(plan.stages))
         stages = []
         for number, stage in enumerate(plan.stages):
-            if obstacle := target.obstacle(stage.compiled.target):
-                raise BatonError(f"mod{number} cannot run here: {obstacle}; build the pipeline again on this machine")
+            if reason := target.incompatibility(stage.compiled.target):
+                raise BatonError(f"mod{number} cannot run here: {reason}; build the pipeline again on this machine")
             model = CompiledModel(stage.compiled, min(len(stage.cpus), target.available_cores()) or share)
             sources = {name: source for name, source in stage.sources.items() if not isinstance(source, str)}
             reads: dict[str, Hashable] = {name: sources.get(name, (number, name)) for name in model.input_names}

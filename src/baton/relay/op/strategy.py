@@ -14,7 +14,7 @@ from baton.base import target as machines
 from baton.base.dtypes import Array
 from baton.base.errors import OpError, UnsupportedError
 from baton.ir import Op, TensorType, TupleType, Type
-from baton.ir.te import Kernel, Memory
+from baton.ir.te import KernelBuilder, Memory
 from baton.ir.te.autoschedule import materialize
 from baton.ir.te.filling import extern
 from baton.ops.base import type_of
@@ -99,7 +99,7 @@ class Implemented:
         if function.conditions:
             raise UnsupportedError(f"the schedule of {self._name} has disable_predication on a split that may not fit")
 
-        def fill(kernel: Kernel, out: Memory) -> None:
+        def fill(kernel: KernelBuilder, out: Memory) -> None:
             given: list[Any] = [each if kernel.is_stored(each) else materialize(kernel, each) for each in inputs]
             given += (out if b is wanted else kernel.scratch(b.shape, b.dtype) for b in buffers[len(inputs) :])
             emitter = Emitter(kernel, dict(zip(buffers, given, strict=True)))

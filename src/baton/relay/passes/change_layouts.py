@@ -108,7 +108,7 @@ class _Rewriter:
         if call.attrs.op.has_attr("FInferCorrectLayout"):
             return self._exchanged(call, call.args, self._layouts(call), self._layouts(call, call))
         with suppress(OpError):
-            if (result := self._relaid(call)) is not None:
+            if (result := self._with_layout(call)) is not None:
                 return result
         if isinstance(call.attrs, PerChannel | BatchNorm) and call.args[0] in self._moves:
             # Their vectors cannot be split into blocks, but the broadcast operands of their expansions can.
@@ -120,7 +120,7 @@ class _Rewriter:
             return done[expansion]
         return call
 
-    def _relaid(self, call: Call) -> Expr | None:
+    def _with_layout(self, call: Call) -> Expr | None:
         alignment = call.attrs.alignment
         aligned = call.args[:1] if alignment is Alignment.FIRST else call.args
         tensors = tensors_of(aligned)
@@ -130,13 +130,13 @@ class _Rewriter:
             moves = [move for move in moves if move and move.shape == shape]
         if alignment is Alignment.ALIKE and len({move and (move.old, move.new) for move in moves}) > 1:
             return None
-        if (move := next(filter(None, moves), None)) is None or (attrs := call.attrs.relaid(move)) is None:
+        if (move := next(filter(None, moves), None)) is None or (attrs := call.attrs.with_layout(move)) is None:
             return None
         operands = [self._operand(tensor, move, alignment) for tensor in tensors]
         inner = attrs(*_grouped(operands, aligned), *call.args[len(aligned) :])
         if inner.known_type is None:
             return None
-        after = call.attrs.relaid_result(move)
+        after = call.attrs.result_relayout(move)
         results = [result.tensor_type for result in tensors_of([call])]
         restored = self._restored_all(
             inner, [after.fitted(t.shape) if t.rank == len(after.old) else None for t in results]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from baton.compiler.options import current_scope
-from baton.compiler.passes.requantization import settle_requantization
+from baton.compiler.passes.requantization import resolve_requantization
 from baton.ir import Call, Expr, Rules, rewrite, rule
 from baton.ops.base import Operator
 
@@ -16,7 +16,7 @@ def expand_quantized(call: Call) -> Expr | None:
 
 def as_configured(body: Expr) -> Any:
     """With the rounding of the `requantize_config` that is in force."""
-    return settle_requantization(body, current_scope().requantization)
+    return resolve_requantization(body, current_scope().requantization)
 
 
 def lower_qnn(body: Expr) -> Expr:

@@ -69,8 +69,8 @@ def tune(
     machine, threads, timeout = targets.parse(target), thread_count(threads), _duration("timeout", timeout)
     if machine.scalar:
         raise UnsupportedError("the target 'c' has nothing to tune: its kernels have no knobs")
-    if scheduler is None and (obstacle := targets.obstacle(machine)):
-        raise BatonError(f"code for this target cannot be timed here: {obstacle}; name a scheduler whose workers can")
+    if scheduler is None and (reason := targets.incompatibility(machine)):
+        raise BatonError(f"code for this target cannot be timed here: {reason}; name a scheduler whose workers can")
     records = list(TuningRecords.load(output)) if output is not None and Path(output).is_file() else []
     with ExitStack() as stack:
         measurer: Measurer

@@ -29,7 +29,7 @@ def index_type(bounds: Bounds) -> str:
     return "ptrdiff_t" if fits(bounds, "int32") else "int64_t"
 
 
-class Sizes:
+class SizeWriter:
     """Knows the open blocks. A quotient, minimum or maximum gets a name in the outermost that has its symbols."""
 
     def __init__(self, support: Support, body: Block) -> None:

@@ -10,7 +10,7 @@ from baton.base.dims import Size
 from baton.base.dtypes import HALVES, memory_dtype
 from baton.compiler.codegen.c import arithmetic, blocks
 from baton.compiler.codegen.c.blocks import Block, Line, Nest
-from baton.compiler.codegen.c.sizes import Sizes
+from baton.compiler.codegen.c.sizes import SizeWriter
 from baton.compiler.codegen.c.support import Support
 from baton.compiler.codegen.c.text import Operand, call, literal, suffix, value_type
 from baton.ir import loops
@@ -31,7 +31,7 @@ class Values:
     """Computes values at the end of the innermost open block, given the names of the buffers and variables."""
 
     def __init__(self, support: Support, body: Block) -> None:
-        self._support, self.sizes = support, Sizes(support, body)
+        self._support, self.sizes = support, SizeWriter(support, body)
         self.buffers: dict[Buffer, str] = {}
         self.variables: dict[Var, Operand] = {}
         self.faults: list[str] = []  # A kernel that returns the status `n` means `faults[n - 1]`.

@@ -15,7 +15,7 @@ from baton.compiler.kernels.product.parts import Panel, WeightFormat
 from baton.compiler.kernels.product.tile import TileLoop
 from baton.compiler.kernels.work import Pieces, Range, Work
 from baton.ir import loops, te
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 
 _TASK_PRODUCTS = 1 << 18  # Multiply-adds that make a task worth handing out.
 _FEWEST_OWN_ROWS = 20  # That pay for a thread's fetching all the weights.
@@ -70,7 +70,7 @@ def blocked(
     return Work(geometry.rows, block, compute, geometry.batch, (dims.ceildiv(panels, per_part),))
 
 
-def spaced_matrices(k: Kernel, dtype: str, outer: Shape, rows: Size, columns: Size) -> te.Tensor:
+def spaced_matrices(k: KernelBuilder, dtype: str, outer: Shape, rows: Size, columns: Size) -> te.Tensor:
     """Matrices that lie an odd number of cache lines apart, so that they share no set."""
     line = k.target.line_bytes // dtypes.itemsize(dtype)
     stride = (dims.ceildiv(rows * columns, 2 * line) * 2 + 1) * line

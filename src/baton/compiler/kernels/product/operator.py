@@ -19,7 +19,7 @@ from baton.compiler.kernels.product.parts import (
 from baton.compiler.kernels.registry import Rowwise, template
 from baton.compiler.kernels.work import Work
 from baton.ir import Call, Fusion, TensorType, TupleType, operator, te
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.base import Operator, common_dtype
 from baton.ops.convolution import convolve
 from baton.ops.matmul import exact
@@ -91,6 +91,6 @@ def _rowwise(call: Call) -> Rowwise | None:
 
 @template(Product, rowwise=_rowwise)
 def product(
-    k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+    k: KernelBuilder, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
 ) -> Iterator[Work] | None:
     return ALGORITHMS[attrs.algorithm].emit(k, attrs, sink, data, fill, weights)

@@ -13,7 +13,7 @@ from baton.base.target import Target
 from baton.compiler.kernels.registry import Rowwise
 from baton.compiler.kernels.work import Work
 from baton.ir import Call, Expr, loops, te
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 
 if TYPE_CHECKING:
     from baton.compiler.kernels.product.layer import Candidate, Layer
@@ -50,7 +50,7 @@ class MicroKernel:
         """The layer's result, from what `build` makes of a layer whose operands the instruction takes."""
         return build(layer)
 
-    def left(self, k: Kernel, data: te.Tensor, indices: Shape) -> loops.Expr:
+    def left(self, k: KernelBuilder, data: te.Tensor, indices: Shape) -> loops.Expr:
         """What one step takes of A, from `indices` on."""
         return data[indices]
 
@@ -127,6 +127,12 @@ class Algorithm:
         return None
 
     def emit(
-        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+        self,
+        k: KernelBuilder,
+        attrs: Product,
+        sink: Sink,
+        data: te.Tensor,
+        fill: te.Tensor,
+        weights: Sequence[te.Tensor],
     ) -> Iterator[Work] | None:
         raise NotImplementedError

@@ -22,7 +22,7 @@ from baton.compiler.kernels.estimates import estimate
 from baton.compiler.kernels.product.parts import MicroKernel, Panel
 from baton.compiler.kernels.work import Pieces, Range
 from baton.ir import loops, te
-from baton.ir.te.kernel import Kernel
+from baton.ir.te.kernel import KernelBuilder
 
 _MOST_ROWS = 8  # Each row takes an address register.
 _UNROLL = 4
@@ -74,7 +74,7 @@ class Tile:
 class TileLoop:
     """A range of rows times one panel."""
 
-    k: Kernel
+    k: KernelBuilder
     tile: Tile
     depth: Shape
     kc: int = 0  # Zero is what suits the L1 cache.
@@ -199,7 +199,7 @@ class TileLoop:
 class _Prefetcher:
     """While the tiles of a range work on one chunk of a panel, each fetches its share of the next."""
 
-    def __init__(self, k: Kernel, panel: Panel, begin: Size, steps: Size, number: Size, tiles: int) -> None:
+    def __init__(self, k: KernelBuilder, panel: Panel, begin: Size, steps: Size, number: Size, tiles: int) -> None:
         stored: te.Tensor = panel.tensors[0]
         self._k, self._fetched = k, 0
         self._buffer, following = k.address(stored, (*panel.index, panel.format.row(panel.first + begin + steps), 0))

@@ -18,7 +18,7 @@ from baton.frontends.parameters import Params
 from baton.ir import Call, Expr, IRModule
 from baton.ir.signature import input_specs
 from baton.ops.base import axis_of
-from baton.ops.tally import BIN_COUNTS
+from baton.ops.histogram import BIN_COUNTS
 from baton.runtime.model import thread_count
 from baton.transforms.offload.calibration import counting, masks, recording, sharding
 from baton.transforms.offload.calibration.counting import Watch

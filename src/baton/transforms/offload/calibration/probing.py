@@ -16,7 +16,7 @@ from baton.compiler.passes.call_graph import remove_unused_functions, unused_nam
 from baton.compiler.passes.inline import inline_functions
 from baton.export.compiling import build_model
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Var
-from baton.ops.tally import Probe
+from baton.ops.histogram import Probe
 from baton.runtime import machine
 from baton.runtime.model import CompiledModel, unchecked_run
 from baton.transforms.offload.calibration.survey import Site

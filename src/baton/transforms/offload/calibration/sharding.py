@@ -1,4 +1,4 @@
-"""Counting shards of a data set on the workers of a Dask cluster. Tallies add up exactly, in whatever order."""
+"""Counting shards of a data set on the workers of a Dask cluster. Histograms add up exactly, in whatever order."""
 
 import json
 import threading

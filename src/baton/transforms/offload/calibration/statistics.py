@@ -8,7 +8,7 @@ import numpy as np
 
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError
-from baton.ops import tally
+from baton.ops import histogram
 from baton.transforms.offload.calibration import ranges
 
 METHODS = ("minmax", "percentile", "kl", "mse")
@@ -25,26 +25,26 @@ class Statistics:
 
     @property
     def min(self) -> float:
-        return float(self._row[tally.MIN]) if self.count else 0.0
+        return float(self._row[histogram.MIN]) if self.count else 0.0
 
     @property
     def max(self) -> float:
-        return float(self._row[tally.MAX]) if self.count else 0.0
+        return float(self._row[histogram.MAX]) if self.count else 0.0
 
     @cached_property
     def count(self) -> int:
         """How many values the histogram holds."""
-        return int(self._row[tally.ZEROS] + self._row[tally.FIELDS :].sum())
+        return int(self._row[histogram.ZEROS] + self._row[histogram.FIELDS :].sum())
 
     @property
     def masked(self) -> int:
         """How many values were left out as masks: -inf or nearly that, on its way to a softmax or a maximum."""
-        return int(self._row[tally.MASKED])
+        return int(self._row[histogram.MASKED])
 
     @property
     def non_finite(self) -> int:
         """How many other values were left out, under `skip_non_finite`."""
-        return int(self._row[tally.NON_FINITE])
+        return int(self._row[histogram.NON_FINITE])
 
     @property
     def axis(self) -> int | None:
@@ -59,7 +59,7 @@ class Statistics:
     def histogram(self) -> tuple[Array, Array]:
         """The counts and the edges, as `numpy.histogram` gives them, from the bin of `min` to that of `max`."""
         counts, edges = self._bins()
-        counts[len(counts) // 2] += self._row[tally.ZEROS]
+        counts[len(counts) // 2] += self._row[histogram.ZEROS]
         occupied = np.flatnonzero(counts) if self.count else [len(counts) // 2]
         return counts[occupied[0] : occupied[-1] + 1].astype(np.int64), edges[occupied[0] : occupied[-1] + 2]
 
@@ -84,10 +84,10 @@ class Statistics:
         """The statistics of the values of both, exactly as if they had been gathered together."""
         if self._layout() != other._layout():
             raise BatonError(f"statistics with {self._layout()} cannot be merged with those with {other._layout()}")
-        [row] = tally.merged(self._row[None], other._row[None])
+        [row] = histogram.merged(self._row[None], other._row[None])
         if self._channel_rows is None or other._channel_rows is None:
             return Statistics(row)
-        return Statistics(row, self._axis, tally.merged(self._channel_rows, other._channel_rows))
+        return Statistics(row, self._axis, histogram.merged(self._channel_rows, other._channel_rows))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Statistics):
@@ -98,20 +98,20 @@ class Statistics:
         return f"<Statistics of {self.count} values from {self.min:.6g} to {self.max:.6g}>"
 
     def _layout(self) -> str:
-        bins, rows = f"{len(self._row) - tally.FIELDS} bins", self._channel_rows
+        bins, rows = f"{len(self._row) - histogram.FIELDS} bins", self._channel_rows
         if rows is None:
             return bins
-        return f"{bins}, and {rows.shape[1] - tally.FIELDS} for each of {len(rows)} channels on axis {self._axis}"
+        return f"{bins}, and {rows.shape[1] - histogram.FIELDS} for each of {len(rows)} channels on axis {self._axis}"
 
     def _bins(self) -> tuple[Array, Array]:
         """All of them, without the zeros."""
-        counts = self._row[tally.FIELDS :].copy()
+        counts = self._row[histogram.FIELDS :].copy()
         with np.errstate(over="ignore"):
-            return counts, np.nan_to_num(np.ldexp(np.linspace(-1, 1, len(counts) + 1), tally.exponents(self._row)))
+            return counts, np.nan_to_num(np.ldexp(np.linspace(-1, 1, len(counts) + 1), histogram.exponents(self._row)))
 
     def _search(self, method: str, share: float, bits: int, symmetric: bool) -> tuple[float, float]:
         counts, edges = self._bins()
-        occupied, half, zeros = np.flatnonzero(counts), len(counts) // 2, int(self._row[tally.ZEROS])
+        occupied, half, zeros = np.flatnonzero(counts), len(counts) // 2, int(self._row[histogram.ZEROS])
         start, stop = min(occupied[0], half), max(occupied[-1] + 1, half)
         counts, edges = counts[start:stop], np.clip(edges[start : stop + 1], min(self.min, 0), max(self.max, 0))
         if method == "kl":

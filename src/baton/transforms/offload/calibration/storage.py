@@ -19,13 +19,13 @@ import numpy as np
 from baton.base import files
 from baton.base.dtypes import Array
 from baton.base.errors import FormatError
-from baton.ops import tally
+from baton.ops import histogram
 from baton.transforms.offload.calibration.statistics import Statistics
 
 Names = Mapping[str, tuple[Sequence[str], Sequence[str]]]
 
 _FORMAT, _VERSION = "baton.calibration", 1
-_COUNTERS = {"zeros": tally.ZEROS, "masked": tally.MASKED, "non_finite": tally.NON_FINITE}
+_COUNTERS = {"zeros": histogram.ZEROS, "masked": histogram.MASKED, "non_finite": histogram.NON_FINITE}
 
 
 def write(
@@ -47,7 +47,7 @@ def _entry(statistics: Statistics, choice: Mapping[str, Any]) -> dict[str, Any]:
     entry = {"min": statistics.min, "max": statistics.max, "range": statistics.range(**choice)}
     entry |= {name: int(row[field]) for name, field in _COUNTERS.items()}
     width = _bin_width(row)
-    entry |= {"bins": len(row) - tally.FIELDS, "bin_width": width, "first_bin": round(edges[0] / width)}
+    entry |= {"bins": len(row) - histogram.FIELDS, "bin_width": width, "first_bin": round(edges[0] / width)}
     entry["counts"] = counts.tolist()
     if statistics.axis is not None:
         entry |= {"axis": statistics.axis, "channels": [_entry(channel, choice) for channel in statistics.channels]}
@@ -55,7 +55,7 @@ def _entry(statistics: Statistics, choice: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _bin_width(row: Array) -> float:
-    return math.ldexp(2 / (len(row) - tally.FIELDS), int(tally.exponents(row)))
+    return math.ldexp(2 / (len(row) - histogram.FIELDS), int(histogram.exponents(row)))
 
 
 def read(path: files.PathLike) -> tuple[dict[str, Statistics], Names, int]:
@@ -92,19 +92,19 @@ def _statistics(entry: Mapping[str, Any]) -> Statistics:
 
 
 def _row(entry: Mapping[str, Any]) -> Array:
-    if (bins := _natural(entry["bins"])) not in tally.BIN_COUNTS:
+    if (bins := _natural(entry["bins"])) not in histogram.BIN_COUNTS:
         raise ValueError(f"a histogram cannot have {bins} bins")
-    row: Array = tally.blank(1, bins)[0]
+    row: Array = histogram.blank(1, bins)[0]
     row[list(_COUNTERS.values())] = [_natural(entry[name]) for name in _COUNTERS]
     counts = list(map(_natural, entry["counts"]))
     if any(counts):
-        low, high = row[[tally.MIN, tally.MAX]] = float(entry["min"]), float(entry["max"])
+        low, high = row[[histogram.MIN, histogram.MAX]] = float(entry["min"]), float(entry["max"])
         width = _bin_width(row)
         described = entry["bin_width"], entry["first_bin"], entry["first_bin"] + len(counts) - 1
         if not (low <= high and described == (width, low // width, high // width) and counts[0] and counts[-1]):
             raise ValueError("its bins do not fit its min and max")
-        row[tally.FIELDS + bins // 2 + int(low // width) :][: len(counts)] = counts
-    row[tally.FIELDS + bins // 2] -= row[tally.ZEROS]
-    if row[tally.FIELDS + bins // 2] < 0:
+        row[histogram.FIELDS + bins // 2 + int(low // width) :][: len(counts)] = counts
+    row[histogram.FIELDS + bins // 2] -= row[histogram.ZEROS]
+    if row[histogram.FIELDS + bins // 2] < 0:
         raise ValueError("it has more zeros than their bin holds")
     return row

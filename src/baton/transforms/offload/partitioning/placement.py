@@ -13,7 +13,7 @@ from baton.transforms.offload.partitioning.composites import dissolve_composites
 from baton.transforms.offload.partitioning.dataflow import Dataflow, name_of
 from baton.transforms.offload.partitioning.merging import merge
 from baton.transforms.offload.partitioning.regions import Region, Regions
-from baton.transforms.offload.partitioning.support import Candidate, Withheld, obstacle, operator_calls
+from baton.transforms.offload.partitioning.support import Candidate, Withheld, operator_calls, unsupported_reason
 
 _OTHER_MOVES = frozenset(
     {"broadcast_to_like", "copy", "layout_transform", "nn.dropout", "repeat", "reshape_like", "reverse", "slice_like"}
@@ -31,7 +31,9 @@ def with_composites(function: Function, candidates: list[Candidate], withheld: W
                 return False
             calls = operator_calls(call)
             is_claimed = any(earlier.objection(inner) is None for earlier in candidates[:rank] for inner in calls)
-            return is_claimed or bool(withheld.reason(call) or obstacle(call, told) or candidates[rank].objection(call))
+            return is_claimed or bool(
+                withheld.reason(call) or unsupported_reason(call, told) or candidates[rank].objection(call)
+            )
 
         for entry in candidate.patterns:  # One by one, so that a refused match leaves its operators to the next.
             if (merged := merge_composites(body, [entry], module)) is not body:
@@ -51,7 +53,7 @@ class Placement:
         told = sizes.told_by(function.params)
         for node in graph.nodes:
             if isinstance(node, Call) and node in graph.operations:
-                if reason := withheld.reason(node) or obstacle(node, told):
+                if reason := withheld.reason(node) or unsupported_reason(node, told):
                     self._objections[node].append(reason)
                 else:
                     self._offers[node] = iter(candidates)

@@ -106,7 +106,7 @@ def operator_calls(operation: Call) -> list[Call]:
     return [node for node in nodes if isinstance(node, Call) and is_operator_call(node)]
 
 
-def obstacle(operation: Call, told: dict[Symbol, Expr]) -> str | None:
+def unsupported_reason(operation: Call, told: dict[Symbol, Expr]) -> str | None:
     """Why no subgraph can hold `operation`, in a function whose parameters give away the sizes `told`."""
     if not all(_is_data(node.checked_type) for node in (operation, *operation.args)):
         return "it handles a value that is not a tensor"

@@ -126,7 +126,7 @@ class Fused:
 
     def measure(self, sample: Sample | None, threads: int) -> dict[Expr, int] | None:
         """Nanoseconds for each kernel. None if this machine cannot run them, or a made-up sample does not suit them."""
-        if targets.obstacle(self._options.target):
+        if targets.incompatibility(self._options.target):
             return None
         whole = replace(driver.finish(*self._whole, self._options.progress), requirements=self.requirements)
         model, runs = CompiledModel(whole, threads), list[list[float]]()

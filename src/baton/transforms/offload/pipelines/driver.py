@@ -15,7 +15,7 @@ from baton.base.files import PathLike
 from baton.compiler import driver, shapes
 from baton.compiler.options import Options
 from baton.compiler.passes.bindings import is_operator_call
-from baton.compiler.passes.settle_shapes import depends_on_data
+from baton.compiler.passes.resolve_shapes import depends_on_data
 from baton.compiler.vm import subgraphs
 from baton.export.compiling import compile
 from baton.frontends.loading import as_module

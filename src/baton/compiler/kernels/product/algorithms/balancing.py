@@ -9,7 +9,7 @@ from baton.compiler.kernels.product.algorithms.guard import Patches
 from baton.compiler.kernels.product.operator import Product
 from baton.ir import loops, te
 from baton.ir.te.autoschedule import in_memory, with_plain_rows
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 
 _EXPONENT = 0x7F800000  # The bits of a float32.
 _LARGEST_SCALE = 2.0**80  # Times the largest weight, it does not overflow.
@@ -27,7 +27,7 @@ class Row:
 class Rows:
     """The left operand as a matrix: a row for each output pixel, which holds its window."""
 
-    def __init__(self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, scales: te.Tensor) -> None:
+    def __init__(self, k: KernelBuilder, attrs: Product, sink: Sink, data: te.Tensor, scales: te.Tensor) -> None:
         self._k, self.sink, self.patches = k, sink, Patches(k, attrs, with_plain_rows(k, data))
         self.scales, self._lanes = in_memory(k, scales), k.target.lanes(data.dtype)
         self.count, self.depth = self.patches.count, estimate(self.patches.depth)

@@ -22,7 +22,7 @@ from baton.compiler.kernels.sliding import WIDEST_WINDOW, by_lines, slide
 from baton.compiler.kernels.work import Work
 from baton.ir import Call, Expr, loops, te
 from baton.ir.te.autoschedule import with_plain_rows
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.reduction import Sum
 from baton.ops.shape import Repeat
 
@@ -64,7 +64,13 @@ class Depthwise(Algorithm):
         return by_lines(call)
 
     def emit(
-        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+        self,
+        k: KernelBuilder,
+        attrs: Product,
+        sink: Sink,
+        data: te.Tensor,
+        fill: te.Tensor,
+        weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
         filters, *offsets = weights
         zero = loops.const(0, "float32" if offsets else dtypes.accumulator(attrs.out_dtype))

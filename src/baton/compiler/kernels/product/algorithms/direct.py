@@ -17,7 +17,7 @@ from baton.compiler.kernels.registry import Rowwise
 from baton.compiler.kernels.work import Work
 from baton.ir import Call, Expr, const, loops, te
 from baton.ir.te.autoschedule import in_memory, materialize, store, with_plain_rows
-from baton.ir.te.kernel import Kernel, Memory, Sink
+from baton.ir.te.kernel import KernelBuilder, Memory, Sink
 from baton.ops.indexing import read_padded
 from baton.ops.padding import Pad
 from baton.ops.shape import reshape, transpose
@@ -67,7 +67,13 @@ class Direct(Algorithm):
         return Rowwise(dims.product(call.tensor_type.shape[:-1]), is_local, weight_bytes)
 
     def emit(
-        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+        self,
+        k: KernelBuilder,
+        attrs: Product,
+        sink: Sink,
+        data: te.Tensor,
+        fill: te.Tensor,
+        weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
         _, weight_format, microkernel = attrs.parts
         result, group = attrs.result_shape(data.shape), microkernel.group
@@ -97,12 +103,12 @@ def matrices(layer: Layer, group: int) -> Expr:
     return transpose(reshape(weight, (dims.product(taps) * (run + spare), layer.groups, layer.columns)), (1, 0, 2))
 
 
-def _with_slack(k: Kernel, shape: Shape, dtype: str) -> Memory:
+def _with_slack(k: KernelBuilder, shape: Shape, dtype: str) -> Memory:
     """Memory whose last step may be read whole. Whatever follows a run meets weights of zero."""
     return k.view(k.allocate(dtype, dims.product(shape) + 4), shape)
 
 
-def _readable(k: Kernel, data: te.Tensor, whole_steps: bool) -> te.Tensor:
+def _readable(k: KernelBuilder, data: te.Tensor, whole_steps: bool) -> te.Tensor:
     if whole_steps:
         return with_plain_rows(k, data)
     copy = _with_slack(k, data.shape, data.dtype)
@@ -110,7 +116,9 @@ def _readable(k: Kernel, data: te.Tensor, whole_steps: bool) -> te.Tensor:
     return copy
 
 
-def _padded(k: Kernel, attrs: Product, data: te.Tensor, fill: te.Tensor, reach: Shape, whole_steps: bool) -> te.Tensor:
+def _padded(
+    k: KernelBuilder, attrs: Product, data: te.Tensor, fill: te.Tensor, reach: Shape, whole_steps: bool
+) -> te.Tensor:
     """The data with `fill` around it, so that the inner loop tests nothing."""
     images, channels, is_grouped = data.shape[0], data.shape[-1], attrs.parts[2].group > 1
 

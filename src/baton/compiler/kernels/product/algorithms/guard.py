@@ -6,7 +6,7 @@ from baton.base import dims
 from baton.base.dims import Shape, Size
 from baton.compiler.kernels.product.operator import Product
 from baton.ir import loops, te
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.indexing import read_padded
 from baton.ops.window import Window
 
@@ -18,7 +18,7 @@ _EXPONENT_AND_MORE = range(30, 20, -1)  # The bits of a float32 that give it to 
 class Patches:
     """A convolution's data as the left operand of a matrix product: a row for each output pixel, with its window."""
 
-    def __init__(self, k: Kernel, attrs: Product, data: te.Tensor) -> None:
+    def __init__(self, k: KernelBuilder, attrs: Product, data: te.Tensor) -> None:
         ones = (1,) * (data.ndim - 2)
         self._k, self._data, self.pixels = k, data, attrs.result_shape(data.shape)[:-1]
         self._window = attrs.window if attrs.kernel_size else Window(ones, ones, ones, (0, 0) * len(ones))
@@ -42,7 +42,7 @@ class Spread:
     No term counts for more than `share`, the reciprocal of `blind_spots`. Then the ignored ones add up to 1 at most.
     """
 
-    def __init__(self, k: Kernel, share: loops.Expr) -> None:
+    def __init__(self, k: KernelBuilder, share: loops.Expr) -> None:
         self._k, self._share = k, k.variable(share)
         self._totals = k.variable(loops.const(0, "float32"), k.target.lanes("float32"))
 
@@ -55,7 +55,7 @@ class Spread:
         return loops.apply("reduce_add", self._totals) >= 2
 
 
-def count(k: Kernel, length: Size, holds: Callable[[Size], loops.Expr]) -> loops.Expr:
+def count(k: KernelBuilder, length: Size, holds: Callable[[Size], loops.Expr]) -> loops.Expr:
     """How many of the numbers below `length` a condition holds for."""
     lanes = k.target.lanes("int32")
     counts = k.variable(loops.const(0, "int32"), lanes)
@@ -64,7 +64,7 @@ def count(k: Kernel, length: Size, holds: Callable[[Size], loops.Expr]) -> loops
     return k.variable(loops.apply("reduce_add", counts).astype("int64"))
 
 
-def quantile(k: Kernel, sizes: te.Tensor, share: loops.Expr) -> loops.Expr:
+def quantile(k: KernelBuilder, sizes: te.Tensor, share: loops.Expr) -> loops.Expr:
     """About the largest finite number that more than `share` of the `sizes` exceed, found bit by bit."""
     [length], found = sizes.shape, k.variable(loops.const(0, "int32"))
     for number in k.loop(len(_EXPONENT_AND_MORE)):
@@ -75,7 +75,7 @@ def quantile(k: Kernel, sizes: te.Tensor, share: loops.Expr) -> loops.Expr:
 
 
 def repair(
-    k: Kernel,
+    k: KernelBuilder,
     patches: Patches,
     is_drowned: Callable[[Size], loops.Expr],
     weight: Callable[[Size, Size], loops.Expr],
@@ -116,7 +116,7 @@ def repair(
 
 
 def _multiply(
-    k: Kernel,
+    k: KernelBuilder,
     windows: te.Tensor,
     shape: Shape,
     weight: Callable[[Size, Size], loops.Expr],

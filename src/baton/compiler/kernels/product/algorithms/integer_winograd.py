@@ -27,7 +27,7 @@ from baton.compiler.kernels.product.weight_formats.words import WORDS
 from baton.compiler.kernels.work import Pieces, Range, Work
 from baton.ir import Expr, loops, te
 from baton.ir.te.autoschedule import in_memory, with_plain_rows
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.indexing import read_padded
 
 TILE, PATCH, _TAPS = 4, 6, 3
@@ -82,7 +82,13 @@ class IntegerWinograd(Algorithm):
         return WORDS.unpack(arrays, attrs.channels)
 
     def emit(
-        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+        self,
+        k: KernelBuilder,
+        attrs: Product,
+        sink: Sink,
+        data: te.Tensor,
+        fill: te.Tensor,
+        weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
         output, data, panels = attrs.result_shape(data.shape), with_plain_rows(k, data), in_memory(k, weights[0])
         grid = (output[0], *(dims.ceildiv(size, TILE) for size in output[1:3]))
@@ -110,7 +116,7 @@ class IntegerWinograd(Algorithm):
 
 @dataclass(frozen=True)
 class _Convolution:
-    k: Kernel
+    k: KernelBuilder
     tile: Tile
     rows: Range
     grid: Shape

@@ -32,7 +32,7 @@ from baton.compiler.kernels.product.weight_formats.panels import PANELS
 from baton.compiler.kernels.work import Pieces, Range, Work
 from baton.ir import Constant, Expr, loops, te
 from baton.ir.te.autoschedule import in_memory
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.matmul import exact
 
 _MOST_ROWS = 16
@@ -78,7 +78,13 @@ class Paired(Algorithm):
         return matrix[None] if attrs.kernel_size else matrix
 
     def emit(
-        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+        self,
+        k: KernelBuilder,
+        attrs: Product,
+        sink: Sink,
+        data: te.Tensor,
+        fill: te.Tensor,
+        weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
         (panels, scales), mr = weights, min(_MOST_ROWS, k.target.registers - _SPARE_REGISTERS)
         tile = Tile(mr, 1, estimate(panels.shape[-1]), data.dtype, FMA)
@@ -88,7 +94,7 @@ class Paired(Algorithm):
 
 
 class _Product:
-    def __init__(self, k: Kernel, tile: Tile, rows: Rows, panels: te.Tensor, columns: Size) -> None:
+    def __init__(self, k: KernelBuilder, tile: Tile, rows: Rows, panels: te.Tensor, columns: Size) -> None:
         self._k, self._tile, self._rows = k, tile, rows
         self._panels, self._columns = panels, columns
         self._runs, self._triples = -(-rows.depth // tile.lanes), rows.depth // (3 * tile.lanes)

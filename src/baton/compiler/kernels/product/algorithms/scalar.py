@@ -15,7 +15,7 @@ from baton.compiler.kernels.product.parts import Algorithm
 from baton.compiler.kernels.registry import template
 from baton.ir import TensorType, loops, te
 from baton.ir.te.autoschedule import materialize
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ir.te.rewriting import walk
 from baton.ops.base import type_of
 from baton.ops.integer import DEEPEST_SUM
@@ -52,7 +52,13 @@ class Scalar(Algorithm):
         return (arrays[0].reshape(attrs.groups, outputs, depth) if attrs.kernel_size else arrays[0]).swapaxes(-1, -2)
 
     def emit(
-        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+        self,
+        k: KernelBuilder,
+        attrs: Product,
+        sink: Sink,
+        data: te.Tensor,
+        fill: te.Tensor,
+        weights: Sequence[te.Tensor],
     ) -> None:
         if attrs.kernel_size:
             _conv(k, attrs, sink, data, weights[0], fill)
@@ -73,7 +79,13 @@ class ScalarDepthwise(Algorithm):
         return arrays[0].reshape(depth, attrs.groups, -1).swapaxes(0, 1)
 
     def emit(
-        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+        self,
+        k: KernelBuilder,
+        attrs: Product,
+        sink: Sink,
+        data: te.Tensor,
+        fill: te.Tensor,
+        weights: Sequence[te.Tensor],
     ) -> None:
         _depthwise_conv(k, attrs, sink, data, weights[0], fill)
 
@@ -83,7 +95,7 @@ def _cycles(layer: Layer, copies: float) -> float:
     return layer.rows * estimate(layer.depth * layer.result.shape[-1]) * (1 + copies)
 
 
-def _readable(k: Kernel, data: te.Tensor, window: Window) -> te.Tensor:
+def _readable(k: KernelBuilder, data: te.Tensor, window: Window) -> te.Tensor:
     """`data`, in memory if it is costly to compute and the windows overlap."""
     if all(stride >= span for stride, span in zip(window.strides, window.span, strict=True)):
         return data
@@ -93,7 +105,7 @@ def _readable(k: Kernel, data: te.Tensor, window: Window) -> te.Tensor:
     return data if is_cheap else materialize(k, data)
 
 
-def _taps(k: Kernel, window: Window, output: Shape, data: te.Tensor) -> Iterator[tuple[Shape, Shape | None]]:
+def _taps(k: KernelBuilder, window: Window, output: Shape, data: te.Tensor) -> Iterator[tuple[Shape, Shape | None]]:
     """Each place in the window at `output`, with the position that it sees, or None where that is padding."""
     for tap in k.grid(window.size):
         position, inside = window.position(output, tap), loops.const(0 not in data.shape, "bool")
@@ -103,7 +115,7 @@ def _taps(k: Kernel, window: Window, output: Shape, data: te.Tensor) -> Iterator
             yield tap, position if holds else None
 
 
-def _runs(k: Kernel, total: Size, most: int) -> Iterator[tuple[Size, Size, list[Size]]]:
+def _runs(k: KernelBuilder, total: Size, most: int) -> Iterator[tuple[Size, Size, list[Size]]]:
     """The start and length of each run of `most`, and its members. The last run repeats its last to make them up."""
     size = min(most, total) if isinstance(total, int) else most
     for run in k.loop(dims.ceildiv(total, size)):
@@ -117,7 +129,7 @@ def _addition(dtype: str, data: te.Tensor, weight: te.Tensor, terms: Size) -> st
     return "bounded_add" if dtype == "int32" and are_bytes and dims.nonnegative(DEEPEST_SUM - terms) else "add"
 
 
-def _steps(k: Kernel, depth: Size, multiple: int, accumulators: list[loops.Var]) -> Iterator[Size]:
+def _steps(k: KernelBuilder, depth: Size, multiple: int, accumulators: list[loops.Var]) -> Iterator[Size]:
     """A cautious compiler vectorizes only a loop that leaves no remainder, so that gets a loop of its own."""
     if accumulators[0].dtype in dtypes.FLOATS and not dims.nonnegative(_BLOCK_TERMS - depth):
         for block in k.loop(dims.ceildiv(depth, _BLOCK_TERMS)):
@@ -133,7 +145,7 @@ def _steps(k: Kernel, depth: Size, multiple: int, accumulators: list[loops.Var])
     yield from k.between(whole, depth)
 
 
-def _spilled(k: Kernel, accumulators: list[loops.Var]) -> te.Tensor:
+def _spilled(k: KernelBuilder, accumulators: list[loops.Var]) -> te.Tensor:
     """The accumulators in memory, so that what follows them is one loop and not many copies."""
     memory = k.scratch([len(accumulators)], accumulators[0].dtype, stack=True)
     for i, total in enumerate(accumulators):
@@ -142,7 +154,7 @@ def _spilled(k: Kernel, accumulators: list[loops.Var]) -> te.Tensor:
 
 
 def _product(
-    k: Kernel,
+    k: KernelBuilder,
     dtype: str,
     shape: tuple[Size, Size, Size],
     operands: tuple[te.Tensor, te.Tensor],
@@ -178,7 +190,7 @@ def _product(
                 sink(first_row + i, first_column + j, memory[i * len(outputs) + j])
 
 
-def _matmul(k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor) -> None:
+def _matmul(k: KernelBuilder, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor) -> None:
     result, depth = TensorType(attrs.result_shape(data.shape), attrs.out_dtype), data.shape[-1]
     split = 0 if weight.ndim == 2 else result.rank - 2  # Leading axes that share their weights count as more rows.
     batch, rows = result.shape[:split], result.shape[split:-1]
@@ -203,7 +215,7 @@ def _matmul(k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, weight: te.T
         multiply(index)
 
 
-def _conv(k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor) -> None:
+def _conv(k: KernelBuilder, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor) -> None:
     result, window = TensorType(attrs.result_shape(data.shape), attrs.out_dtype), attrs.window
     data, pixels, depth = _readable(k, data, window), result.shape[:-1], weight.shape[1:]
     inputs, outputs = depth[-1], attrs.channels // attrs.groups
@@ -237,7 +249,7 @@ def _conv(k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Ten
 
 
 def _slide(
-    k: Kernel,
+    k: KernelBuilder,
     window: Window,
     data: te.Tensor,
     shape: Shape,
@@ -261,7 +273,9 @@ def _slide(
                 sink((image, *output, first + i), memory[i])
 
 
-def _depthwise_conv(k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor) -> None:
+def _depthwise_conv(
+    k: KernelBuilder, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor
+) -> None:
     result, padding = TensorType(attrs.result_shape(data.shape), attrs.out_dtype), k.inline(fill[()], {})
     zero = loops.const(0, dtypes.accumulator(result.dtype))
     addition = _addition(result.dtype, data, weight, dims.product(attrs.kernel_size))
@@ -274,7 +288,7 @@ def _depthwise_conv(k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, weig
 
 
 @template(Pool, when=lambda call: call.attrs.layout == "NHWC", scalar=True)
-def pool(k: Kernel, attrs: Pool, sink: Sink, data: te.Tensor) -> None:
+def pool(k: KernelBuilder, attrs: Pool, sink: Sink, data: te.Tensor) -> None:
     def finish(indices: Shape, total: loops.Expr) -> None:
         sink(indices, attrs.finish(total, indices[1:-1], data.shape[1:-1], data.dtype))
 

@@ -34,7 +34,7 @@ from baton.compiler.kernels.product.weight_formats.panels import PANELS
 from baton.compiler.kernels.work import Range, Work
 from baton.ir import Constant, Expr, loops, te
 from baton.ir.te.autoschedule import in_memory, with_plain_rows
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 
 _CHANNELS_AT_ONCE = 64  # Keeps a half-transformed patch well inside the L1 cache.
 _ENOUGH_TASKS = 8
@@ -79,7 +79,13 @@ class Winograd(Algorithm):
         return arrays[1].reshape(1, depth, -1)
 
     def emit(
-        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+        self,
+        k: KernelBuilder,
+        attrs: Product,
+        sink: Sink,
+        data: te.Tensor,
+        fill: te.Tensor,
+        weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
         (panels, filters, profile), tiling = weights, Tiling(attrs.window, attrs.tile)
         output, panels, strided = attrs.result_shape(data.shape), in_memory(k, panels), max(attrs.strides) > 1
@@ -92,7 +98,7 @@ class Winograd(Algorithm):
         guard.repair(attrs, data, filters, sink)
 
 
-def _in_cells(k: Kernel, tiling: Tiling, data: te.Tensor, output: Shape) -> te.Tensor:
+def _in_cells(k: KernelBuilder, tiling: Tiling, data: te.Tensor, output: Shape) -> te.Tensor:
     """The padded image, with a pixel for each cell of the strides. Zeros make its channels whole vectors."""
     window = tiling.window
     lanes, channels, zero = k.target.lanes(data.dtype), data.shape[-1], loops.const(0, data.dtype)
@@ -115,7 +121,7 @@ def _in_cells(k: Kernel, tiling: Tiling, data: te.Tensor, output: Shape) -> te.T
 
 @dataclass(frozen=True)
 class _Convolution:
-    k: Kernel
+    k: KernelBuilder
     tiling: Tiling
     data: te.Tensor
     before: Shape

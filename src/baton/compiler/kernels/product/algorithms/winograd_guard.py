@@ -14,7 +14,7 @@ from baton.compiler.kernels.product.algorithms import guard
 from baton.compiler.kernels.product.algorithms.winograd_transforms import Profile, Tiling
 from baton.compiler.kernels.product.operator import Product
 from baton.ir import loops, te
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 
 # Where a tile is sampled, as shares of its height and width. The least counts, so that an outlier does not.
 _SAMPLES = ((0, 0.5), (0.5, 1), (1, 0))
@@ -24,7 +24,7 @@ _UNDERFLOW = 1e-37  # Stands for squares that were too small to count.
 class Noise:
     """Sums the weighted squares of a patch. A NaN or an overflow leaves a sum that nothing exceeds."""
 
-    def __init__(self, k: Kernel, profile: te.Tensor) -> None:
+    def __init__(self, k: KernelBuilder, profile: te.Tensor) -> None:
         self._k, self._profile, lanes = k, profile, k.target.lanes("float32")
         self._squares, self._bits = (k.variable(loops.const(0, dtype), lanes) for dtype in ("float32", "int32"))
 
@@ -46,7 +46,7 @@ def _entry(profile: te.Tensor, field: Profile, channel: Size) -> loops.Expr:
 
 
 class WinogradGuard:
-    def __init__(self, k: Kernel, tiling: Tiling, grid: Shape, profile: te.Tensor) -> None:
+    def __init__(self, k: KernelBuilder, tiling: Tiling, grid: Shape, profile: te.Tensor) -> None:
         self._k, self._tiling, self._grid, self._profile = k, tiling, grid, profile
         self._needed, self._sampled = (k.scratch([dims.product(grid)], "float32") for _ in range(2))
 

@@ -12,7 +12,7 @@ from baton.compiler.kernels.product.layer import Layer
 from baton.compiler.kernels.product.microkernels.saturation import risky_pairs, separated
 from baton.compiler.kernels.product.parts import MICROKERNELS, MicroKernel
 from baton.ir import Expr, const, loops, te
-from baton.ir.te.kernel import Kernel
+from baton.ir.te.kernel import KernelBuilder
 from baton.ops.binary import BitwiseXor
 from baton.ops.reduction import Sum
 
@@ -43,7 +43,7 @@ class Dot(MicroKernel):
         depth = tuple(range(layer.weight.tensor_type.rank - 1)) if layer.window else (-2,)
         return sums - Sum(depth, keepdims=True)(layer.weight.astype("int32")) * shift if sums and shift else sums
 
-    def left(self, k: Kernel, data: te.Tensor, indices: Shape) -> loops.Expr:
+    def left(self, k: KernelBuilder, data: te.Tensor, indices: Shape) -> loops.Expr:
         return replace(k.inline(data[indices], {}), lanes=self.group)
 
     def multiply_add(self, a: loops.Expr, b: loops.Expr, accumulator: loops.Expr) -> loops.Expr:

@@ -1,6 +1,6 @@
 """The running statistics of a tensor, which calibration keeps from inside a compiled model.
 
-A tally is a row of float64: the fields below, and then the counts of a histogram of the other values. Its bins cover
+A histogram is a row of float64: the fields below, and then the count of the other values in each bin. The bins cover
 [-2**e, 2**e), for the least `e` that holds them all. So a bin is always a whole number of the bins that came before it,
 and the same values give the same row in whatever order and pieces they arrive.
 """
@@ -21,20 +21,20 @@ BIN_COUNTS = tuple(2**power for power in range(4, 17))
 
 
 def blank(rows: int, bins: int) -> Array:
-    """Tallies of no values."""
-    tallies = np.zeros((rows, FIELDS + bins))
-    tallies[:, MIN], tallies[:, MAX] = np.inf, -np.inf
-    return tallies
+    """Histograms of no values."""
+    histograms = np.zeros((rows, FIELDS + bins))
+    histograms[:, MIN], histograms[:, MAX] = np.inf, -np.inf
+    return histograms
 
 
-def exponents(tallies: Array) -> Array:
-    reach = np.maximum(np.maximum(-tallies[..., MIN], tallies[..., MAX]), 2.0 ** (LEAST_EXPONENT - 1))
+def exponents(histograms: Array) -> Array:
+    reach = np.maximum(np.maximum(-histograms[..., MIN], histograms[..., MAX]), 2.0 ** (LEAST_EXPONENT - 1))
     exponent: Array = np.frexp(reach)[1]
     return exponent
 
 
 def merged(first: Array, second: Array) -> Array:
-    """The tallies of the values of both."""
+    """The histograms of the values of both."""
     rows, bins = len(first), first.shape[1] - FIELDS
     result = np.zeros_like(first)
     result[:, MIN], result[:, MAX] = (
@@ -55,8 +55,8 @@ def mask_level(dtype: str) -> float:
 
 
 @operator("baton.tally", fusion=Fusion.OPAQUE)
-class Tally(Operator):
-    """`tallies` with the values of `data` added. It has one row, or a row for each position along `axis`.
+class Histogram(Operator):
+    """`histograms` with the values of `data` added. It has one row, or a row for each position along `axis`.
 
     With `masks`, values at or below `mask_level` are only counted, as NaN and the infinities always are.
     """
@@ -64,13 +64,13 @@ class Tally(Operator):
     axis: int | None = None
     masks: bool = False
 
-    def infer(self, data: TensorType, tallies: TensorType) -> TensorType:
-        require_rank("tallies", tallies, 2, exactly=True)
-        common_dtype(tallies, accepted=["float64"])
-        if not isinstance(tallies.shape[1], int) or tallies.shape[1] - FIELDS not in BIN_COUNTS:
-            raise OpError(f"a tally holds {FIELDS} fields and then a power of two of bins, from 16 to 65536")
-        require_shape("tallies", tallies, [self.extents(data.shape)[1], tallies.shape[1]])
-        return tallies
+    def infer(self, data: TensorType, histograms: TensorType) -> TensorType:
+        require_rank("histograms", histograms, 2, exactly=True)
+        common_dtype(histograms, accepted=["float64"])
+        if not isinstance(histograms.shape[1], int) or histograms.shape[1] - FIELDS not in BIN_COUNTS:
+            raise OpError(f"a histogram holds {FIELDS} fields and then a power of two of bins, from 16 to 65536")
+        require_shape("histograms", histograms, [self.extents(data.shape)[1], histograms.shape[1]])
+        return histograms
 
     def extents(self, shape: tuple[Size, ...]) -> tuple[Size, Size, Size]:
         """The elements before the axis, along it and after it."""
@@ -79,18 +79,18 @@ class Tally(Operator):
         axis = axis_of(self.axis, len(shape))
         return dims.product(shape[:axis]), shape[axis], dims.product(shape[axis + 1 :])
 
-    def reference(self, data: Array, tallies: Array) -> Array:
-        half = (tallies.shape[1] - FIELDS) // 2
+    def reference(self, data: Array, histograms: Array) -> Array:
+        half = (histograms.shape[1] - FIELDS) // 2
         rows = data[None] if self.axis is None else np.moveaxis(data, self.axis, 0)
         added = blank(len(rows), 2 * half)
-        for tally, values in zip(added, rows.astype(np.float64), strict=True):
+        for histogram, values in zip(added, rows.astype(np.float64), strict=True):
             masked = (values <= mask_level(dtypes.name_of(data.dtype))) & self.masks
             kept = values[np.isfinite(values) & ~masked]
-            tally[MIN], tally[MAX] = kept.min(initial=np.inf) + 0.0, kept.max(initial=-np.inf) + 0.0
-            tally[ZEROS:FIELDS] = np.sum(kept == 0), masked.sum(), values.size - kept.size - masked.sum()
-            width = np.ldexp(1 / half, exponents(tally))
-            tally[FIELDS:] = np.bincount((kept[kept != 0] // width).astype(np.int64) + half, minlength=2 * half)
-        return merged(tallies, added)
+            histogram[MIN], histogram[MAX] = kept.min(initial=np.inf) + 0.0, kept.max(initial=-np.inf) + 0.0
+            histogram[ZEROS:FIELDS] = np.sum(kept == 0), masked.sum(), values.size - kept.size - masked.sum()
+            width = np.ldexp(1 / half, exponents(histogram))
+            histogram[FIELDS:] = np.bincount((kept[kept != 0] // width).astype(np.int64) + half, minlength=2 * half)
+        return merged(histograms, added)
 
 
 @operator("baton.probe", fusion=Fusion.OPAQUE)

@@ -1,4 +1,4 @@
-"""Adding a tensor to its tallies: one pass for its extremes, which settle the bins, and one to count."""
+"""Adding a tensor to its histograms: one pass for its extremes, which fix the bins, and one to count."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,8 +7,8 @@ from baton.base.dims import Size
 from baton.compiler.kernels.registry import template
 from baton.ir import loops, te
 from baton.ir.loops import Expr
-from baton.ir.te.kernel import Kernel, Sink
-from baton.ops.tally import FIELDS, LEAST_EXPONENT, MASKED, MAX, MIN, NON_FINITE, ZEROS, Tally, mask_level
+from baton.ir.te.kernel import KernelBuilder, Sink
+from baton.ops.histogram import FIELDS, LEAST_EXPONENT, MASKED, MAX, MIN, NON_FINITE, ZEROS, Histogram, mask_level
 
 _SHARE = 32_768  # Elements that are worth a task with a histogram of its own.
 _MOST_SHARES = 32
@@ -18,9 +18,9 @@ _COPIES = 4  # Of a histogram. Neighbours count in different ones, so that equal
 _INFINITY = float("inf")
 
 
-@template(Tally)
-def tally(k: Kernel, attrs: Tally, sink: Sink, data: te.Tensor, tallies: te.Tensor) -> None:
-    work = _Tallying(k, attrs, data, tallies)
+@template(Histogram)
+def histogram(k: KernelBuilder, attrs: Histogram, sink: Sink, data: te.Tensor, histograms: te.Tensor) -> None:
+    work = _Counting(k, attrs, data, histograms)
     work.find_extremes()
     work.count()
     work.add_up(sink)
@@ -31,13 +31,13 @@ def _exponent(low: Expr, high: Expr) -> Expr:
     return (reach.bitcast("int64") >> 52) - 1022
 
 
-class _Tallying:
+class _Counting:
     """A task has a channel, or a share of the elements if there are no channels."""
 
-    def __init__(self, k: Kernel, attrs: Tally, data: te.Tensor, tallies: te.Tensor) -> None:
-        self._k, self._attrs, self._data, self._old = k, attrs, data, tallies
+    def __init__(self, k: KernelBuilder, attrs: Histogram, data: te.Tensor, histograms: te.Tensor) -> None:
+        self._k, self._attrs, self._data, self._old = k, attrs, data, histograms
         self._outer, self._rows, self._inner = attrs.extents(data.shape)
-        self._width = dims.evaluate(tallies.shape[1], {})
+        self._width = dims.evaluate(histograms.shape[1], {})
         self._half = (self._width - FIELDS) // 2
         self._dtype = "float64" if data.dtype != "float32" and dtypes.itemsize(data.dtype) > 2 else "float32"
         self._lanes = k.target.lanes(self._dtype)
@@ -95,7 +95,7 @@ class _Tallying:
         return low, high
 
     def _place(self, value: Expr, scale: Expr) -> Expr:
-        """Where in a tally `value` counts."""
+        """Where in a histogram `value` counts."""
         kept = self._is_kept(value)
         steps = loops.apply("floor", loops.select(kept, value, 0) * scale).astype("int32")
         steps = loops.select(value < 0, loops.minimum(steps, -1), steps)  # The product may have underflowed.

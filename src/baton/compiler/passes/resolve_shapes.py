@@ -1,6 +1,6 @@
 """Giving known shapes to operators whose shapes depend on data, where the data is known before the program runs.
 
-This is the compiler's pass: it takes a plain graph, keeps symbolic sizes, and expands what it cannot settle.
+This is the compiler's pass: it takes a plain graph, keeps symbolic sizes, and expands what it cannot resolve.
 """
 
 from baton import ir
@@ -16,7 +16,7 @@ def depends_on_data(node: Expr) -> bool:
     return isinstance(node, Call) and isinstance(node.attrs, Dynamic | Measure)
 
 
-def settle(call: Call, static: StaticValues) -> Expr | None:
+def resolve(call: Call, static: StaticValues) -> Expr | None:
     """A `Dynamic` operator in terms of others, or a `Measure` of known sizes as an ordinary tensor."""
     if isinstance(call.attrs, Dynamic):
         fixed = call.attrs.fixed(*(_folded(arg, static) for arg in call.args))
@@ -34,22 +34,22 @@ def _folded(expr: Expr, static: StaticValues) -> Expr:
     return expr if value is None or isinstance(value, tuple) or value.dtype == object else Constant(value)
 
 
-def settling() -> Rule:
+def resolve_dynamic() -> Rule:
     static = StaticValues()
 
-    def settle_call(call: Call) -> Expr | None:
-        return settle(call, static)
+    def resolve_call(call: Call) -> Expr | None:
+        return resolve(call, static)
 
-    return Rule((Dynamic, Measure), settle_call)
+    return Rule((Dynamic, Measure), resolve_call)
 
 
-def settle_shapes(body: Expr) -> Expr:
+def resolve_shapes(body: Expr) -> Expr:
     if not any(map(depends_on_data, ir.post_order(body))):
         return body
     static, operands = StaticValues(), list[Expr]()
 
-    def settle_call(call: Call) -> Expr | None:
+    def resolve_call(call: Call) -> Expr | None:
         operands.extend(call.args)  # Once their values are known, nothing may be left that reads them.
-        return settle(call, static)
+        return resolve(call, static)
 
-    return keep_conditions(rewrite(body, Rules(Rule((Dynamic, Measure), settle_call))), operands)
+    return keep_conditions(rewrite(body, Rules(Rule((Dynamic, Measure), resolve_call))), operands)
