@@ -1,4 +1,4 @@
-"""Print the coefficients used by src/baton/loops/elementary.py, with the largest error of each fit."""
+"""Print the coefficients used by src/baton/ir/loops/elementary.py, with the largest error of each fit."""
 
 import math
 from collections.abc import Callable
