@@ -195,12 +195,6 @@ def test_a_bad_pattern_table_is_reported(table):
         transform.MergeComposite(table)
 
 
-def test_the_dnnl_table_takes_a_layer_with_its_bias_and_activation():
-    layer = nn.relu(nn.dense(var(2, 3), weight(4, 3)) + weight(4))
-    module = by_passes(transform.MergeComposite(get_pattern_table("dnnl"))(as_module(relay.sin(layer))), dnnl=[])
-    assert module["tvmgen_default_dnnl_main_0"].body.op.attrs["Composite"] == "dnnl.dense_bias_relu"
-
-
 def test_region_sets_list_nodes_and_marks():
     start = begin(var(3))
     inner = nn.relu(start)

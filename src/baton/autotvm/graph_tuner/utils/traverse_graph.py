@@ -1,6 +1,5 @@
 """Listing a function's nodes, and finding the tunable layers before and after each."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -69,12 +68,6 @@ def _workloads(call: Call, target: Any) -> list[Workload]:
     if not (tasks := extract_from_program(Function(params, call.with_children(params)), None, target)):
         raise UnsupportedError(f"the graph tuner cannot tune {call.attrs.op.name}: it has no task with fixed sizes")
     return [task.workload for task in tasks]
-
-
-def _replace_device_with_tracing(target: Any) -> str:
-    """How TVM's programs name a target that is built for only to collect its tasks."""
-    replaced, count = re.subn(r"-device=.*?(?=\s+-|$)", "-device=tracing", str(target))
-    return replaced if count else f"{target} -device=tracing"
 
 
 def get_direct_ancestor(

@@ -1,4 +1,4 @@
 """What other compilers declare about themselves."""
 
-from baton.relay.op.contrib import dnnl, register
+from baton.relay.op.contrib import register
 from baton.relay.op.contrib.register import *

@@ -1,5 +1,6 @@
 """What programs use that carry their own, older, `expr2graph`."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -26,3 +27,9 @@ def _expr2graph_impl(
             node["op"], workload = spelling[node["op"]], node["workloads"][0]
             tasks.append((workload[0], workload[1:]))
     env.task_collection = tasks
+
+
+def _replace_device_with_tracing(target: Any) -> str:
+    """How TVM's programs name a target that is built for only to collect its tasks."""
+    replaced, count = re.subn(r"-device=.*?(?=\s+-|$)", "-device=tracing", str(target))
+    return replaced if count else f"{target} -device=tracing"
