@@ -162,7 +162,7 @@ def test_a_tuner_honours_an_option_or_says_that_it_does_not():
     parent, child = (task.config_space.point2knob(each.index) for each in (inputs[0].config, *breeding.next_batch(1)))
     assert all(old != new for old, new in zip(parent, child, strict=True))
 
-    with pytest.warns(UserWarning, match="no notice of plan_size, optimizer"):
+    with pytest.warns(UserWarning, match="plan_size, optimizer are ignored"):
         autotvm.tuner.XGBTuner(task, plan_size=8, optimizer=None)
     with pytest.raises(baton.BatonError, match="loss_type"):
         autotvm.tuner.XGBTuner(task, loss_type="hinge")

@@ -111,7 +111,7 @@ def test_a_step_that_needs_a_fixed_size_waits_for_the_input(use, monkeypatch):
 
 
 def test_the_debug_executor_times_each_kernel(library, capsys):
-    executor = debug_executor.create(library.get_graph_json(), library.lib, ndarray.cpu(), dump_root="unused")
+    executor = debug_executor.create(library.get_graph_json(), library.lib, ndarray.cpu())
     executor.run(x=X)
     np.testing.assert_array_equal(executor.get_output(0).numpy(), 2 * X)
     [kernel] = [node["name"] for node in json.loads(library.get_graph_json())["nodes"] if node["op"] != "null"]
@@ -124,7 +124,7 @@ def test_the_debug_executor_times_each_kernel(library, capsys):
 def test_a_run_with_only_misspelt_inputs_warns(library):
     executor = graph_executor.GraphModule(library["default"](ndarray.cpu()))
     executor.set_input(np.int64(0), X)
-    with pytest.warns(UserWarning, match="no input named 'X'"):
+    with pytest.warns(UserWarning, match="'X' is ignored: the model has no such input"):
         executor.run(X=X)
 
 

@@ -21,7 +21,7 @@ class OutputFormat(StrEnum):
 
 # What `tvmc`'s scripts say of choices that Baton makes itself.
 _PASSED_OVER = (
-    *("--opt-level", "-O", "--pass-config", "--disabled-pass", "--desired-layout", "--model-format"),
+    *("--opt-level", "-O", "--model-format"),
     *("--target-c-march", "--target-c-keys", "--runtime-crt-system-lib", "--runtime-cpp-system-lib"),
     *("--executor-aot-link-params", "--executor-graph-link-params", "--executor-aot-constant-byte-alignment"),
 )
@@ -58,12 +58,20 @@ def compile_(
     mtriple: Annotated[str | None, typer.Option("--target-llvm-mtriple", hidden=True)] = None,
     mcpu: Annotated[str | None, typer.Option("--target-llvm-mcpu", "--target-c-mcpu", hidden=True)] = None,
     mattr: Annotated[str | None, typer.Option("--target-llvm-mattr", hidden=True)] = None,
+    pass_config: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
+    disabled_pass: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
+    desired_layout: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
     passed_over: Annotated[list[str] | None, typer.Option(*_PASSED_OVER, hidden=True)] = None,
 ) -> None:
     """Compile a model to a .baton file or a .so library, where sizes may stay open; or, with --target c, to C."""
     from baton.export.shared import library as shared
     from baton.frontends.pinning import or_pinned
 
+    if pass_config or disabled_pass or desired_layout:
+        from baton.te.ignored import warn_ignored
+
+        flags = {"--pass-config": pass_config, "--disabled-pass": disabled_pass, "--desired-layout": desired_layout}
+        warn_ignored("Baton chooses its own passes and layouts", **flags)
     added = {"mtriple": mtriple, "mcpu": mcpu, "mattr": mattr}
     target_name = " ".join([target_name, *(shlex.quote(f"-{name}={value}") for name, value in added.items() if value)])
     shapes, machine = options.parse_shapes(input_shapes), target.parse(target_name)

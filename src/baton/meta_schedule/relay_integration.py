@@ -17,6 +17,7 @@ from baton.meta_schedule.loop_json import LoopFunction, LoopModule
 from baton.ops.matmul import BatchMatmul
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
 from baton.te import targets
+from baton.te.ignored import warn_ignored
 from baton.transforms.tuning.confirmation import numbered
 
 __all__ = ["ExtractedTask", "extract_tasks", "is_spatial"]
@@ -45,6 +46,13 @@ def extract_tasks(
     instruments: object = None,
 ) -> list[ExtractedTask]:
     """Each distinct kernel that `mod` compiles to, in order. The keywords steered TVM's passes, and do nothing."""
+    warn_ignored(
+        "the tasks are the kernels that Baton's own passes make",
+        pass_config=pass_config,
+        module_equality=module_equality != "structural",
+        disabled_pass=disabled_pass,
+        instruments=instruments,
+    )
     described, machine = targets.describe(target), targets.resolve(target)
     if (graph := plain_graph(ir.infer_types(numbered(for_compiler(prepare(mod, params), target))), {})) is None:
         raise UnsupportedError("tasks are extracted from a graph of operators, without control flow or subgraphs")

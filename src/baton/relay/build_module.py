@@ -34,7 +34,7 @@ def build(
     mod: IRModule | Function | None = None,
 ) -> GraphExecutorFactoryModule | AOTExecutorFactoryModule:
     """Compile `main`, with `params` as constants. The code is the same at every `opt_level`. `mod` is an older name."""
-    targets.check_host(target_host)
+    targets.check_host(target, target_host)
     if isinstance(executor, Mapping):  # Before there was a choice of executor, the parameters came fourth.
         executor, params = "graph", executor
     if not isinstance(executor, options.Executor):

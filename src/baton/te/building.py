@@ -11,7 +11,7 @@ from baton.compiler.codegen.llvm.assemble import assembly
 from baton.runtime.container import interpreting
 from baton.te import kernel_files, targets
 from baton.te.lowering import LoweredModule, lower
-from baton.te.module import Module
+from baton.te.module import Module, warn_unlinked
 from baton.te.procedure import Procedure
 from baton.te.statements import PrimFunc
 
@@ -53,6 +53,7 @@ class KernelModule(Module):
         return "\n".join(map(assembly, texts) if fmt in ("asm", "s") else texts)
 
     def export_library(self, file_name: PathLike, *args: object, **kwargs: object) -> None:
+        warn_unlinked(args, kwargs)
         kernel_files.write(file_name, str(self._target), self._stored())
 
     def save(self, file_name: PathLike, fmt: str = "") -> None:
@@ -116,6 +117,7 @@ def build(
     binds: Mapping[Any, Any] | None = None,
 ) -> Any:
     """A module that can be called with an array or a number for each of `args`. `inputs` may be what `lower` gave."""
+    targets.check_host(target, target_host)
     if isinstance(inputs, PrimFunc | LoweredModule):
         functions = [inputs] if isinstance(inputs, PrimFunc) else list(inputs.values())
     else:

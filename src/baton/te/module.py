@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-import statistics
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from baton.base.errors import BatonError, UnsupportedError
 from baton.base.files import PathLike, writing
 from baton.runtime.ndarray import Device
+from baton.te.ignored import warn_ignored
+from baton.te.timing import LARGER_THAN_CACHES, Timer
 
-
-class BenchmarkResult:
-    """Seconds for one call, from each repeat."""
-
-    def __init__(self, results: Iterable[float]) -> None:
-        self.results = tuple(results)
-        self.mean, self.median = statistics.fmean(self.results), statistics.median(self.results)
-        self.min, self.max, self.std = min(self.results), max(self.results), statistics.pstdev(self.results)
-
-    def __repr__(self) -> str:
-        figures = (f"{name} {getattr(self, name) * 1e3:.4f} ms" for name in ("mean", "median", "min", "max", "std"))
-        return ", ".join(figures)
+_CACHE_FLUSH = "cache_flush_cpu_non_first_arg"
 
 
 class Module:
@@ -47,6 +36,7 @@ class Module:
 
     def export_library(self, file_name: PathLike, *args: object, **kwargs: object) -> None:
         """Write a file for `load_module`. Whatever its suffix, it is in Baton's format, so no linker is needed."""
+        warn_unlinked(args, kwargs)
         if self._content is None:
             raise BatonError("a running executor cannot be exported; export what `build` returned")
         self._content.save(file_name)
@@ -75,20 +65,23 @@ class Module:
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: float = 0,
-        **_: object,
-    ) -> Callable[..., BenchmarkResult]:
-        """A function that times `repeat` batches of at least `number` calls, after one call to warm up."""
-        function = self[func_name]
+        limit_zero_time_iterations: int = 100,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
+        cache_flush_bytes: int = 0,
+        f_preproc: str = "",
+    ) -> Timer:
+        """A function that times `repeat` batches of at least `number` calls, after one call to warm up.
 
-        def batch(args: tuple[Any, ...]) -> float:
-            start, calls = time.perf_counter(), 0
-            while calls < max(number, 1) or time.perf_counter() - start < min_repeat_ms / 1e3:
-                function(*args)
-                calls += 1
-            return (time.perf_counter() - start) / calls
+        With `cache_flush_bytes`, or TVM's flushing function as `f_preproc`, each batch starts with cold caches.
+        """
+        warn_ignored(f"the only one is {_CACHE_FLUSH!r}", f_preproc=f_preproc not in ("", _CACHE_FLUSH))
+        flush_bytes = LARGER_THAN_CACHES if f_preproc == _CACHE_FLUSH else cache_flush_bytes
+        cooldown = cooldown_interval_ms, repeats_to_cooldown
+        return Timer(self[func_name], number, repeat, min_repeat_ms, *cooldown, flush_bytes)
 
-        def measure(*args: Any) -> BenchmarkResult:
-            function(*args)
-            return BenchmarkResult(batch(args) for _ in range(repeat))
 
-        return measure
+def warn_unlinked(args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+    """For what `export_library` is given after the path: a linker, and the linker's options."""
+    reason = "the file is in Baton's format, for load_module; baton.export_shared_library links one for other programs"
+    warn_ignored(reason, **{"fcompile": any(args), **kwargs})

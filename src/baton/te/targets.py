@@ -11,6 +11,7 @@ from typing import Any
 
 from baton.base import target as machines
 from baton.base.errors import ArgumentError, BatonError, UnsupportedError
+from baton.te.ignored import warn_ignored
 
 _DECISIVE = ("mtriple", "mcpu", "mattr")  # The other options chose among TVM's schedules and libraries.
 _OLDER = {"target": "mtriple"}
@@ -111,10 +112,14 @@ def describe(target: Any) -> Target:
     return Target(target or Target.current() or "llvm")
 
 
-def check_host(target_host: Any) -> None:
+def check_host(target: Any, target_host: Any) -> None:
     """The host has no effect, so parameters that land in its place would be lost without a word."""
     if isinstance(target_host, Mapping) and target_host and "kind" not in target_host:
         raise ArgumentError("the third argument is target_host; give the parameters by keyword, as params=...")
+    if not backend_of(described := describe(target)) and (host := target_host or described.host):
+        asked, used = describe(host).attrs, described.attrs
+        differs = {f"the host's -{name}": asked.get(name) not in (None, used.get(name)) for name in _DECISIVE}
+        warn_ignored("all the code is compiled for the target, so give it there", **differs)
 
 
 def resolve(target: Any) -> machines.Target:

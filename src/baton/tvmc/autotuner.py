@@ -9,6 +9,7 @@ from baton.base.files import PathLike
 from baton.compiler.tuning_records import TuningRecords, recording
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
 from baton.te import targets
+from baton.te.ignored import warn_ignored
 from baton.transforms.tuning import driver
 from baton.tvmc.model import TVMCModel
 
@@ -32,11 +33,11 @@ def tune_model(
 ) -> str:
     """Run `baton.tune`, and give the path of the records. The search starts from `prior_records`.
 
-    Its budget is `seconds`, or else a quarter of a second for each of the `trials`, from 10 to 600. There is one
-    search, so the options that choose among TVM's have no effect.
+    Its budget is `seconds`, or else a quarter of a second for each of the `trials`, from 10 to 600.
     """
     if rpc_key or hostname:
         raise UnsupportedError("Baton has no RPC; to tune on other machines, give baton.tune a Dask scheduler")
+    warn_ignored("Baton has one search, its own", enable_autoscheduler=enable_autoscheduler, **search_options)
     path = tuning_records or tvmc_model.default_tuning_records_path()
     if prior_records:
         _carry_over(prior_records, path)

@@ -15,6 +15,7 @@ from baton.relay.backend.aot import export_model_library_format
 from baton.relay.backend.dumps import dumps
 from baton.relay.backend.preparation import for_compiler, is_exact, prepare
 from baton.te import targets
+from baton.te.ignored import warn_ignored
 from baton.tvmc.model import TVMCModel, TVMCPackage
 
 
@@ -47,14 +48,23 @@ def compile_model(
 
     With `output_format="mlf"` it is a Model Library Format archive, for the target "c" and the executor "aot".
     `dump_code` names what to write beside it, among "relay", "ll", "asm" and "c". Without `tuning_records`, those
-    that `tune` left with the model apply. Baton chooses its own passes and layouts, whatever the options say of them.
+    that `tune` left with the model apply.
     """
     if output_format not in ("so", "mlf"):
         raise ArgumentError(f'the output format is "so" or "mlf", not {output_format!r}')
     if workspace_pools:
         raise UnsupportedError("Baton plans its own memory, and does not take memory pools")
+    warn_ignored("the package is for the graph executor, which also runs control flow and open shapes", use_vm=use_vm)
+    warn_ignored(
+        "Baton chooses its own passes and layouts",
+        disabled_pass=disabled_pass,
+        pass_context_configs=pass_context_configs,
+        desired_layout=desired_layout,
+        desired_layout_ops=desired_layout_ops,
+    )
     target = targets.describe(target)
     target = targets.Target(target.export() | dict((additional_target_options or {}).get(target.kind.name, {})))
+    targets.check_host(target, target_host)
     if tuning_records is None and Path(own := tvmc_model.default_tuning_records_path()).exists():
         tuning_records = own
     path = Path(package_path or tvmc_model.default_package_path())

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from baton import frontends as formats
 from baton.base.errors import UnsupportedError
 from baton.base.files import PathLike
+from baton.te.ignored import warn_ignored
 from baton.tvmc.model import TVMCModel
 
 
@@ -24,4 +25,5 @@ def load_model(
         raise UnsupportedError(
             f"Baton does not read {model_format!r} models; it reads {', '.join(get_frontend_names())}"
         )
+    warn_ignored("the weights always become constants", freeze_params=not freeze_params)
     return TVMCModel(formats.load(path, shape_dict))

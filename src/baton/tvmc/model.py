@@ -17,7 +17,7 @@ from baton.ir import IRModule
 from baton.relay.backend.preparation import as_module
 from baton.runtime import artifact, npz
 from baton.runtime.ndarray import NDArray
-from baton.te.module import BenchmarkResult
+from baton.te.timing import BenchmarkResult
 
 TVMCException = BatonError
 

@@ -27,6 +27,7 @@ from baton.base.files import PathLike
 from baton.compiler.tuning_records import appending
 from baton.ir import Function, IRModule, Op
 from baton.te import targets
+from baton.te.ignored import warn_ignored
 
 _MOST_STATES = 1 << 24
 
@@ -94,6 +95,8 @@ class BaseGraphTuner:
         """
         if use_rpc or not isinstance(runner, LocalRunner | None):
             raise UnsupportedError("conversions are timed on this machine; for another, give layout_records")
+        reason = "each conversion is run `min_exec_num` times in this process"
+        warn_ignored(reason, device_key=device_key, host=host != "127.0.0.1", port=port != 9190, runner=runner)
         known = self._layout_transform_perf_records
         known.update((record[0].task.workload, record) for record in flattened(layout_records or ()))
         if infer_layout and not known:

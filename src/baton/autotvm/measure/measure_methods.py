@@ -25,6 +25,8 @@ from baton.relay.backend.preparation import is_exact
 from baton.runtime import npz
 from baton.runtime.ndarray import NDArray, cpu
 from baton.te import targets
+from baton.te.ignored import warn_ignored
+from baton.te.timing import LARGER_THAN_CACHES
 from baton.transforms.tuning.layer import random_array
 from baton.transforms.tuning.processes import Processes
 from baton.transforms.tuning.trial import TIMED_OUT, WRONG_ANSWER, Outcome, Trial, agrees
@@ -70,6 +72,8 @@ class LocalRunner(Runner):
     """Gives `repeat` costs, each the mean of `number` runs, or of as many as last `min_repeat_ms`.
 
     A candidate's results are first compared with those of the plain schedule, unless `check_correctness` is off.
+    It is followed by a pause of `cooldown_interval` seconds. With `enable_cpu_cache_flush`, each repeat of a template
+    of the user's starts with cold caches, and a built-in one always reads its weights from memory.
     """
 
     def __init__(
@@ -78,7 +82,7 @@ class LocalRunner(Runner):
         number: int = 4,
         repeat: int = 3,
         min_repeat_ms: float = 0,
-        cooldown_interval: float = 0.1,
+        cooldown_interval: float = 0,
         enable_cpu_cache_flush: bool = False,
         module_loader: object = None,
         *,
@@ -86,6 +90,8 @@ class LocalRunner(Runner):
     ) -> None:
         super().__init__(timeout)
         self.number, self.repeat, self.min_repeat_ms = number, repeat, min_repeat_ms
+        self.cooldown_interval, self.enable_cpu_cache_flush = cooldown_interval, enable_cpu_cache_flush
+        warn_ignored("a candidate runs in a child of this process", module_loader=module_loader)
         self.check_correctness = check_correctness
         self.ref_input: Sequence[Array] | None = None  # An array for each argument, in place of random ones.
         self._processes: Processes | None = None
@@ -108,6 +114,10 @@ class LocalRunner(Runner):
         pairs = zip(measure_inputs, build_results, strict=True)
         return [built if isinstance(built, MeasureResult) else self._run_one(inp, built) for inp, built in pairs]
 
+    @property
+    def _flush_bytes(self) -> int:
+        return LARGER_THAN_CACHES if self.enable_cpu_cache_flush else 0
+
     def _run_one(self, inp: MeasureInput, built: BuildResult) -> MeasureResult:
         if self.check_correctness and built.arg_info not in self._references:
             self._references[built.arg_info] = self._reference(inp)
@@ -117,10 +127,12 @@ class LocalRunner(Runner):
             module, arrays = self._run_once(*_instantiate(inp), inp.target)
             if not all(agrees(arrays[int(position)].numpy(), array) for position, array in expected.items()):
                 return None
-            timer = module.time_evaluator(module.entry_name, cpu(), self.number, self.repeat, self.min_repeat_ms)
+            timing = self.number, self.repeat, self.min_repeat_ms
+            timer = module.time_evaluator(module.entry_name, cpu(), *timing, cache_flush_bytes=self._flush_bytes)
             return list(timer(*arrays).results)
 
         [answer] = run_forked([job], 1, self.timeout)
+        time.sleep(self.cooldown_interval)
         if answer.error or answer.value is None:
             answer = answer._replace(error=answer.error or WRONG_ANSWER)
             return _failure(answer, MeasureErrorNo.RUNTIME_DEVICE, MeasureErrorNo.RUN_TIMEOUT)
@@ -153,10 +165,14 @@ class LocalRunner(Runner):
         self._processes = self._processes or Processes(width, timeout)
         task, start = self.task, time.monotonic()
         layer, default = builtin.layer_of(task.workload), builtin.config_of(task.config_space.get(0))
-        conditions = targets.resolve(task.target), is_exact(), machines.available_cores(), task._footprint
+        footprint = max(task._footprint, self._flush_bytes)
+        conditions = targets.resolve(task.target), is_exact(), machines.available_cores(), footprint
         length = self.number * self.repeat, 2e-3 * self.min_repeat_ms * self.repeat
         trials = [Trial(layer, builtin.config_of(inp.config), default, *conditions, *length) for inp in measure_inputs]
-        outcomes = [outcome for _, outcome in self._processes.measure(trials)]
+        outcomes = []
+        for _, outcome in self._processes.measure(trials):  # The next trial is not timed until it is asked for.
+            outcomes.append(outcome)
+            time.sleep(self.cooldown_interval)
         return [self._result(outcome, (time.monotonic() - start) / len(trials)) for outcome in outcomes]
 
     def _result(self, outcome: Outcome, seconds: float) -> MeasureResult:

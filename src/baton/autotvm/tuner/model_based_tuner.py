@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from baton.autotvm.task.entities import SplitEntity, value_of
 from baton.autotvm.task.space import ConfigEntity
 from baton.autotvm.tuner.tuner import Tuner
 from baton.base.errors import ArgumentError
+from baton.te.ignored import warn_ignored
 from baton.transforms.tuning.cost_model import CostModel, Features
 from baton.transforms.tuning.search import Point, Search
 
@@ -100,15 +100,14 @@ class XGBTuner(_SearchingTuner):
     ) -> None:
         if loss_type not in _LOSSES:
             raise ArgumentError(f"loss_type is one of {', '.join(_LOSSES)}, not {loss_type!r}")
-        is_usual = {
-            "plan_size": plan_size == 64,
-            "feature_type": feature_type in ("itervar", "knob"),
-            "optimizer": optimizer == "sa",
-            "diversity_filter_ratio": diversity_filter_ratio is None,
-            "log_interval": log_interval == 50,
-        }
-        if idle := [name for name, usual in is_usual.items() if not usual]:
-            warnings.warn(f"Baton's search is its own, and takes no notice of {', '.join(idle)}", stacklevel=2)
+        warn_ignored(
+            "Baton's search is its own",
+            plan_size=plan_size != 64,
+            feature_type=feature_type not in ("itervar", "knob"),
+            optimizer=optimizer != "sa",
+            diversity_filter_ratio=diversity_filter_ratio is not None,
+            log_interval=log_interval != 50,
+        )
         super().__init__(task, CostModel(by_rank=loss_type != "reg", threads=num_threads or 1))
 
 

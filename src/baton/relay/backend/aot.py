@@ -19,7 +19,7 @@ from baton.runtime import CompiledModel
 from baton.runtime.model import note_frozen
 from baton.runtime.ndarray import Device, NDArray
 from baton.te import targets
-from baton.te.module import Module
+from baton.te.module import Module, warn_unlinked
 
 __all__ = ["AOTExecutorFactoryModule", "AotModule", "export_model_library_format"]
 
@@ -80,6 +80,7 @@ class AOTExecutorFactoryModule:
 
     def export_library(self, file_name: PathLike, *args: object, **kwargs: object) -> None:
         """Write a file for `load_module`, in Baton's format whatever its suffix."""
+        warn_unlinked(args, kwargs)
         self._model.save(file_name)
 
     save = export_library

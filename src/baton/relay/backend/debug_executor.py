@@ -15,6 +15,7 @@ from baton.base.errors import UnsupportedError
 from baton.relay.backend import graph_executor
 from baton.relay.backend.graph_executor import GraphModule, kernel_name
 from baton.runtime.ndarray import Device
+from baton.te.ignored import warn_ignored
 from baton.te.module import Module
 
 _NAME, _DURATION, _PERCENT, _LAYERS = _COLUMNS = "Name", "Duration (us)", "Percent", "Layers"
@@ -56,13 +57,16 @@ class GraphModuleDebug(GraphModule):
     def __init__(
         self, module: Module, device: object = None, graph_json_str: str = "", dump_root: str | None = None
     ) -> None:
+        warn_ignored("a fused kernel keeps no inner values to dump", dump_root=dump_root)
         super().__init__(module)
 
     def run(self, number: Any = _RUNS, repeat: Any = 1, **input_dict: Any) -> None:
         """Run, and write each kernel's time to standard output."""
         sort = input_dict.pop("sort_by_time", True)
-        for option in ("min_repeat_ms", "limit_zero_time_iterations", "cooldown_interval_ms", "repeats_to_cooldown"):
+        for option in ("limit_zero_time_iterations", "repeats_to_cooldown"):
             input_dict.pop(option, None)
+        pacing = {option: input_dict.pop(option, None) for option in ("min_repeat_ms", "cooldown_interval_ms")}
+        warn_ignored("the kernels are timed in `number * repeat` runs of the model, with no pause", **pacing)
         super().run(**input_dict)
         sys.stdout.write(f"{self._report(max(number * repeat, 1)).table(sort)}\n")
 
@@ -98,4 +102,4 @@ def create(
     *,
     ctx: Device | None = None,
 ) -> GraphModuleDebug:
-    return GraphModuleDebug(graph_executor.create(graph_json_str, libmod, device, ctx=ctx).module)
+    return GraphModuleDebug(graph_executor.create(graph_json_str, libmod, device, ctx=ctx).module, dump_root=dump_root)

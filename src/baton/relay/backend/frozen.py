@@ -1,6 +1,6 @@
 """The parameters that were bound when a model was built. Programs give them again, which is harmless if they agree."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import xxhash
 from baton.base.errors import InputError
 from baton.ir import Constant, IRModule
 from baton.runtime.storage import Compiled
+from baton.te.ignored import warn_ignored
 
 
 def digests(module: IRModule, params: Mapping[str, Any] | None) -> dict[str, str]:
@@ -17,13 +18,18 @@ def digests(module: IRModule, params: Mapping[str, Any] | None) -> dict[str, str
     return {name: _digest(value) for name, value in (params or {}).items() if name in names}
 
 
-def refuse_changes(compiled: Compiled, given: Mapping[str, Any]) -> None:
+def check_given(compiled: Compiled, inputs: Container[str], given: Mapping[str, Any]) -> None:
+    """Refuse a new value for a bound parameter. Of one that was bound before the build, not even the name is known."""
     for name, value in given.items():
         if name in compiled.frozen and _digest(value) != compiled.frozen[name]:
             raise InputError(
                 f"{name!r} was bound to another value when the model was built; "
                 "build it again, or leave it out of `params` so that it stays an input"
             )
+    warn_ignored(
+        "the model has no such input, and a parameter that was bound before the build keeps the value it had then",
+        **{repr(name): name not in inputs and name not in compiled.frozen for name in given},
+    )
 
 
 def _digest(value: Any) -> str:

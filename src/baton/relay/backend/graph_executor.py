@@ -16,15 +16,16 @@ from baton.base import dims, dtypes
 from baton.base.dtypes import Array
 from baton.base.errors import ArgumentError, BatonError, InputError
 from baton.base.files import PathLike
-from baton.relay.backend.frozen import refuse_changes
+from baton.relay.backend.frozen import check_given
 from baton.relay.backend.preparation import graph_lister
 from baton.runtime import CompiledModel
 from baton.runtime.artifact import Step, TensorSpec
 from baton.runtime.inputs import checked
 from baton.runtime.model import program_of, time_steps
 from baton.runtime.ndarray import Device, NDArray, require_cpu
-from baton.te.module import BenchmarkResult, Module
+from baton.te.module import Module
 from baton.te.targets import Target
+from baton.te.timing import BenchmarkResult
 
 
 class _Session:
@@ -94,7 +95,7 @@ class _Session:
         return _delivered(NDArray(array), out)
 
     def check_frozen(self, params: Mapping[str, Any]) -> None:
-        refuse_changes(program_of(self._model), params)
+        check_given(program_of(self._model), self._specs, params)
 
     def load_params(self, params_bytes: bytes) -> None:
         from baton.relay.param_dict import load_param_dict
@@ -172,7 +173,7 @@ class GraphExecutorFactoryModule:
         self.params: dict[str, NDArray] = {}
 
     def export_library(self, file_name: PathLike, *args: object, **kwargs: object) -> None:
-        self.lib.export_library(file_name)
+        self.lib.export_library(file_name, *args, **kwargs)
 
     def get_graph_json(self) -> str:
         return self.graph_json
@@ -219,8 +220,6 @@ class GraphModule:
         self.module["set_output_zero_copy"](key, value)
 
     def run(self, **input_dict: ArrayLike) -> None:
-        if input_dict and all(self.get_input_index(name) < 0 for name in input_dict):
-            warnings.warn(f"the model has no input named {', '.join(map(repr, input_dict))}", stacklevel=2)
         self._set("set_input", None, None, input_dict)
         self.module["run"]()
 
@@ -265,14 +264,16 @@ class GraphModule:
         min_repeat_ms: float | None = None,
         limit_zero_time_iterations: int = 100,
         end_to_end: bool = False,
-        cooldown_interval_ms: int = 0,
+        cooldown_interval_ms: float = 0,
         repeats_to_cooldown: int = 1,
         **kwargs: ArrayLike,
     ) -> BenchmarkResult:
         """With `end_to_end`, the time includes setting the inputs in `kwargs`."""
         self._set("set_input", None, None, kwargs)
-        timed = Module({func_name: lambda: self.run(**kwargs)}) if end_to_end else self.module
-        return timed.time_evaluator(func_name, device, number=number, repeat=repeat, min_repeat_ms=min_repeat_ms or 0)()
+        inputs = {name: value for name, value in kwargs.items() if self.get_input_index(name) >= 0}
+        timed = Module({func_name: partial(self.run, **inputs)}) if end_to_end else self.module
+        timing = number, repeat, min_repeat_ms or 0, limit_zero_time_iterations
+        return timed.time_evaluator(func_name, device, *timing, cooldown_interval_ms, repeats_to_cooldown)()
 
     def __getitem__(self, key: str) -> Any:
         return self.module[key]

@@ -8,7 +8,7 @@ from typing import Any
 
 from baton.base.errors import BatonError, InputError
 from baton.relay.backend.executable import Executable
-from baton.relay.backend.frozen import refuse_changes
+from baton.relay.backend.frozen import check_given
 from baton.runtime import machine, values
 from baton.runtime.bytecode import Routine
 from baton.runtime.machine import Closure
@@ -16,7 +16,8 @@ from baton.runtime.model import thread_count
 from baton.runtime.native import Bound
 from baton.runtime.ndarray import Device, NDArray, require_cpu
 from baton.runtime.values import ADT
-from baton.te.module import BenchmarkResult, Module
+from baton.te.module import Module
+from baton.te.timing import BenchmarkResult
 
 
 class VirtualMachine(Bound):
@@ -42,9 +43,10 @@ class VirtualMachine(Bound):
         self._inputs[func_name] = self._given(func_name, args, kwargs, copy=True)
 
     def _given(self, func_name: str, args: Sequence[Any], kwargs: Mapping[str, Any], copy: bool) -> dict[int, Any]:
+        routine = self._executable._routine(func_name)
         if func_name == "main":
-            refuse_changes(self._executable._content.program, kwargs)
-        return _arguments(self._executable._routine(func_name), args, kwargs, copy)
+            check_given(self._executable._content.program, routine.params, kwargs)
+        return _arguments(routine, args, kwargs, copy)
 
     def set_one_input(self, func_name: str, *args: Any, **kwargs: Any) -> None:
         """Takes a parameter's name or position and then its value, or one value by name."""
@@ -110,11 +112,18 @@ class VirtualMachine(Bound):
         repeats_to_cooldown: int = 1,
         **kwargs: Any,
     ) -> BenchmarkResult:
-        """Time `repeat` batches of `number` calls. On a CPU there are no transfers for `end_to_end` to add."""
+        """Time `repeat` batches of `number` calls. With `end_to_end`, each call also sets the inputs."""
         if args or kwargs:
             self.set_input(func_name, *args, **kwargs)
-        timer = self.module.time_evaluator("invoke", device, number, repeat, min_repeat_ms or 0)
-        return timer(func_name)
+        inputs = {name: value for name, value in kwargs.items() if self.get_input_index(name, func_name) >= 0}
+
+        def call() -> None:
+            if end_to_end and (args or inputs):
+                self.set_input(func_name, *args, **inputs)
+            self.invoke(func_name)
+
+        timed, timing = Module({func_name: call}), (number, repeat, min_repeat_ms or 0, limit_zero_time_iterations)
+        return timed.time_evaluator(func_name, device, *timing, cooldown_interval_ms, repeats_to_cooldown)()
 
 
 class VMClosure:

@@ -24,7 +24,7 @@ def compile(
     mod: IRModule | Function, target: Any = None, target_host: Any = None, params: Mapping[str, Any] | None = None
 ) -> Executable:
     """Compile `main`, with `params` as constants, and the functions that it reaches; without a `main`, all of them."""
-    targets.check_host(target_host)
+    targets.check_host(target, target_host)
     machine, module = targets.resolve(targets.for_bytecode(target)), offloaded(_prepared(mod, target, params), target)
     entries = {name.name_hint: f for name, f in module.functions.items() if _is_entry(name, f)}
     program = build_program(module, entries, Options(machine, is_exact()))

@@ -20,6 +20,7 @@ from baton.relay.backend.rehearsal import Rehearsal
 from baton.relay.frontend import from_tflite
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import gather, solve
+from baton.te.ignored import warn_ignored
 
 __all__ = [
     "AOT_DEFAULT_RUNNER",
@@ -37,7 +38,7 @@ __all__ = [
 ]
 
 _FLOAT_TOLERANCE = 1e-3
-_NoEffect = object  # Marks the options that are about TVM's own passes, schedules, runtime and debugging.
+_NoEffect = object  # Marks the options that change neither the code nor what is checked.
 
 
 class MismatchError(BatonError, AssertionError):
@@ -125,15 +126,21 @@ def compile_models(
     use_unpacked_api: bool,
     workspace_byte_alignment: int = 8,
     constant_byte_alignment: int = 8,
-    enable_op_fusion: _NoEffect = True,
-    pass_config: _NoEffect = None,
+    enable_op_fusion: bool = True,
+    pass_config: object = None,
     use_runtime_executor: _NoEffect = True,
     target: Any = "c",
     workspace_memory_pools: None = None,
     constant_memory_pools: None = None,
-    schedule_name: _NoEffect = None,
+    schedule_name: str | None = None,
     runtime: Runtime | None = None,
 ) -> list[AOTCompiledTestModel]:
+    warn_ignored(
+        "Baton chooses its own fusion, passes and schedules",
+        enable_op_fusion=not enable_op_fusion,
+        pass_config=pass_config,
+        schedule_name=schedule_name,
+    )
     options = {"interface-api": interface_api, "unpacked-api": use_unpacked_api}
     options |= {
         "workspace-byte-alignment": workspace_byte_alignment,
@@ -150,13 +157,13 @@ def run_and_check(
     models: Sequence[AOTCompiledTestModel],
     runner: AOTTestRunner,
     interface_api: str,
-    debug_calculated_workspaces: _NoEffect = False,
+    debug_calculated_workspaces: bool = False,
     workspace_byte_alignment: _NoEffect = 8,
     constant_byte_alignment: _NoEffect = 8,
-    data_linkage: _NoEffect = None,
+    data_linkage: object = None,
     test_dir: files.PathLike | None = None,
     verbose: bool = False,
-    use_workspace_io: _NoEffect = False,
+    use_workspace_io: bool = False,
     debug_last_error: _NoEffect = False,
     checker: Callable[[str], object] | None = None,
     print_output_on_mismatch: _NoEffect = False,
@@ -169,6 +176,12 @@ def run_and_check(
         raise UnsupportedError(
             f"the runner's makefile is {runner.makefile!r}, and Baton runs the C on this machine only"
         )
+    warn_ignored(
+        "the test program lays out its own memory",
+        debug_calculated_workspaces=debug_calculated_workspaces,
+        data_linkage=data_linkage,
+        use_workspace_io=use_workspace_io,
+    )
     libraries = [library_of(each.executor_factory) for each in models]
     inputs = b"".join(_input_bytes(each.model, library) for each, library in zip(models, libraries, strict=True))
     with tempfile.TemporaryDirectory(prefix="baton-") as temporary:
@@ -188,17 +201,17 @@ def compile_and_run(
     runner: AOTTestRunner,
     interface_api: str,
     use_unpacked_api: bool,
-    debug_calculated_workspaces: _NoEffect = False,
+    debug_calculated_workspaces: bool = False,
     workspace_byte_alignment: int = 8,
     constant_byte_alignment: int = 8,
-    enable_op_fusion: _NoEffect = True,
-    data_linkage: _NoEffect = None,
+    enable_op_fusion: bool = True,
+    data_linkage: object = None,
     use_runtime_executor: _NoEffect = True,
     target: Any = "c",
-    target_opts: _NoEffect = None,
+    target_opts: object = None,
     test_dir: files.PathLike | None = None,
     verbose: bool = False,
-    schedule_name: _NoEffect = None,
+    schedule_name: str | None = None,
     debug_last_error: _NoEffect = False,
     checker: Callable[[str], object] | None = None,
     print_output_on_mismatch: _NoEffect = False,
@@ -206,8 +219,19 @@ def compile_and_run(
 ) -> bool:
     """`compile_models`, and then `run_and_check`."""
     alignments = workspace_byte_alignment, constant_byte_alignment
-    compiled = compile_models(models, interface_api, use_unpacked_api, *alignments, target=target, runtime=runtime)
-    return run_and_check(compiled, runner, interface_api, test_dir=test_dir, verbose=verbose, checker=checker)
+    warn_ignored("give the options in the target itself", target_opts=target_opts)
+    compiled = compile_models(
+        models,
+        interface_api,
+        use_unpacked_api,
+        *alignments,
+        enable_op_fusion,
+        target=target,
+        schedule_name=schedule_name,
+        runtime=runtime,
+    )
+    checks = debug_calculated_workspaces, *alignments, data_linkage
+    return run_and_check(compiled, runner, interface_api, *checks, test_dir, verbose, checker=checker)
 
 
 def _input_bytes(model: AOTTestModel, library: Library) -> bytes:

@@ -1,4 +1,5 @@
 """`tvm.runtime.module`."""
 
 from baton.relay.backend.library import load_module
-from baton.te.module import BenchmarkResult, Module
+from baton.te.module import Module
+from baton.te.timing import BenchmarkResult
