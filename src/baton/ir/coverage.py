@@ -51,5 +51,5 @@ def _split(case: Pattern, pattern: Pattern, module: IRModule) -> list[Pattern]:
 def sketch(pattern: Pattern) -> str:
     fields = ", ".join(map(sketch, getattr(pattern, "patterns", ())))
     if isinstance(pattern, PatternConstructor):
-        return pattern.constructor.name_hint + f"({fields})" * bool(fields)
+        return pattern.constructor.name_hint + (f"({fields})" if fields else "")
     return f"({fields})" if isinstance(pattern, PatternTuple) else "_"

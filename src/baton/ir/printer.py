@@ -260,7 +260,7 @@ class _Printer:
                 return [f"{(yield self._head(node.tuple_value))}.{node.index}"]
         operands = ", ".join((yield self._operands(node.children)))
         if isinstance(node, Tuple):
-            return [f"({operands}{',' * (len(node.fields) == 1)})"]
+            return [f"({operands}{',' if len(node.fields) == 1 else ''})"]
         return [f"{_KEYWORDS[type(node)]}({operands})"]
 
     def _call(self, call: Call) -> Steps[str]:

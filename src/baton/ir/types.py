@@ -115,7 +115,7 @@ class TupleType(Type):
         return TupleType(children)
 
     def __str__(self) -> str:
-        return f"({', '.join(map(str, self.fields))}{',' * (len(self.fields) == 1)})"
+        return f"({', '.join(map(str, self.fields))}{',' if len(self.fields) == 1 else ''})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

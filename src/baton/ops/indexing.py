@@ -58,7 +58,7 @@ class Take(Movement):
     def _layout(self, data: Shape, rank: int) -> tuple[Shape, int, int]:
         """The shape that is indexed, the axis, and the number of batch axes."""
         shape = (dims.product(data),) if self.axis is None else data
-        return shape, axis_of(self.axis or 0, len(shape)), self.batch_dims + rank * (self.batch_dims < 0)
+        return shape, axis_of(self.axis or 0, len(shape)), self.batch_dims + (rank if self.batch_dims < 0 else 0)
 
     def infer(self, data: TensorType, indices: TensorType) -> TensorType:
         common_dtype(indices, accepted=dtypes.INTEGERS)

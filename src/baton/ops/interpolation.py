@@ -132,6 +132,6 @@ class Interpolate(Operator):
             # As in onnxruntime, plain linear interpolation truncates integers.
             rounds = dtype in dtypes.INTEGERS and (self.antialias or self.mode == "cubic")
             data = resampling.narrowed(RoundEven()(data) if rounds else data, dtype)
-        cropped = range(count * (self.transformation == "tf_crop_and_resize"))
+        cropped = range(count if self.transformation == "tf_crop_and_resize" else 0)
         outside = [resampling.beyond(coordinates(i), olds[i]) for i in cropped]
         return resampling.extrapolated(data, axes, outside, self.extrapolation_value)

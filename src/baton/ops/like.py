@@ -88,7 +88,7 @@ class ReshapeLike(Operator):
 
 
 def _axis_range(begin: int, end: int | None, rank: int) -> slice:
-    start, stop = (bound + rank * (bound < 0) for bound in (begin, rank if end is None else end))
+    start, stop = (bound + rank if bound < 0 else bound for bound in (begin, rank if end is None else end))
     if not 0 <= start <= stop <= rank:
         raise OpError(f"the axes from {begin} to {end} are not a range within rank {rank}")
     return slice(start, stop)

@@ -56,7 +56,8 @@ class MatrixSetDiag(Operator):
         if self.k1 > self.k2 or not (dims.at_least(rows, 1 - self.k1) and dims.at_least(columns, self.k2 + 1)):
             raise OpError(f"a {rows} by {columns} matrix has no diagonals from {self.k1} to {self.k2}")
         longest = dims.minimum(rows + min(self.k2, 0), columns - max(self.k1, 0))
-        require_shape("diagonal", diagonal, (*batch, *[self.k2 - self.k1 + 1] * (self.k1 != self.k2), longest))
+        band = [] if self.k1 == self.k2 else [self.k2 - self.k1 + 1]
+        require_shape("diagonal", diagonal, (*batch, *band, longest))
         return TensorType(data.shape, common_dtype(data, diagonal))
 
     def expand(self, data: Expr, diagonal: Expr) -> Expr:

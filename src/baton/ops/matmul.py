@@ -83,14 +83,14 @@ class Matmul(Operator):
     transpose_b: bool = False
 
     def parameter_types(self, data: TensorType) -> list[TensorType]:
-        require_rank("tensor_a", data, 1 + self.transpose_a)
+        require_rank("tensor_a", data, 2 if self.transpose_a else 1)
         if self.units is None:
             return []
-        shape = data.shape[-1 - self.transpose_a], self.units
+        shape = data.shape[-2 if self.transpose_a else -1], self.units
         return [TensorType(shape[::-1] if self.transpose_b else shape, data.dtype)]
 
     def infer(self, tensor_a: TensorType, tensor_b: TensorType) -> TensorType:
-        require_rank("tensor_a", tensor_a, 1 + self.transpose_a)
+        require_rank("tensor_a", tensor_a, 2 if self.transpose_a else 1)
         require_rank("tensor_b", tensor_b, 2, exactly=True)
         rows = TensorType((1, *tensor_a.shape), tensor_a.dtype)
         result = BatchMatmul(self.out_dtype, self.transpose_a, self.transpose_b).infer(rows, tensor_b)
@@ -104,7 +104,7 @@ class Matmul(Operator):
         return reshape(product, self.infer(a.tensor_type, b.tensor_type).shape)
 
     def flops(self, result: TensorType, a: TensorType, b: TensorType) -> Size:
-        return 2 * result.size * a.shape[-1 - self.transpose_a]
+        return 2 * result.size * a.shape[-2 if self.transpose_a else -1]
 
 
 @operator("nn.dense", Fusion.OUT_ELEMWISE_FUSABLE)
@@ -124,10 +124,12 @@ class Dense(Operator):
         require_rank("data", data, 1)
         require_rank("weight", weight, 2, exactly=True)
         if not dims.same(data.shape[-1], weight.shape[1]):
-            swapped = f"transpose it to {dims.format_shape(weight.shape[::-1])}, or use nn.matmul"
+            fix = "weight is laid out [units, features]"
+            if weight.shape[0] == data.shape[-1]:
+                fix += f"; transpose it to {dims.format_shape(weight.shape[::-1])}, or use nn.matmul"
             raise OpError(
                 f"data has {data.shape[-1]} features (last axis) but weight expects {weight.shape[1]} (last axis)",
-                fix="weight is laid out [units, features]" + f"; {swapped}" * (weight.shape[0] == data.shape[-1]),
+                fix=fix,
             )
         return self._matmul().infer(data, weight)
 

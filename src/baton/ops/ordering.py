@@ -256,13 +256,13 @@ class Unique(Operator):
 
     def infer(self, data: TensorType) -> TupleType:
         table = TensorType(Distinct().infer(data).shape[1:], "int32")
-        return TupleType([data, table, table, TensorType([1], "int32"), *[table] * self.return_counts])
+        return TupleType([data, table, table, TensorType([1], "int32"), *([table] if self.return_counts else [])])
 
     def expand(self, data: Expr) -> Expr:
         table = Distinct(self.sorted)(data)
         first, which, counts = (reshape(slice_axis(table, 0, row, row + 1), data.tensor_type.shape) for row in range(3))
         number = reshape(count_true(first >= 0), [1])
-        return Tuple([pick(data, first, 0), first, which, number, *[counts] * self.return_counts])
+        return Tuple([pick(data, first, 0), first, which, number, *([counts] if self.return_counts else [])])
 
 
 @operator("baton.distinct", Fusion.OPAQUE)

@@ -261,7 +261,7 @@ def image_axes(data: TensorType, layout: str, rank: int, batch: bool = False) ->
     """Where the `rank` spatial axes lie, after the batch axis if that is wanted. Any others may be split."""
     parsed, _ = convertible(layout, channels_last(rank))
     parsed.sizes(data.shape)
-    letters = "N" * batch + spatial_letters(rank)
+    letters = ("N" if batch else "") + spatial_letters(rank)
     if split := [letter for letter in letters if parsed.blocks(letter)]:
         raise OpError(f"the layout {layout} splits the axis {split[0]}, which must be whole")
     return [parsed.index(letter) for letter in letters]

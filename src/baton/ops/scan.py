@@ -43,7 +43,7 @@ class Scan(Operator):
         return self.replace(axis=0)(reshape(data, [data.tensor_type.size])) if self.axis is None else None
 
     def join(self, total: loops.Expr, value: loops.Expr) -> loops.Expr:
-        return loops.apply(self.lowers_to[total.dtype == "bool"], total, value)
+        return loops.apply(self.lowers_to[1 if total.dtype == "bool" else 0], total, value)
 
     def compute(self, x: te.Tensor) -> te.Tensor:
         axis, dtype = axis_of(self.axis or 0, x.ndim), self.dtype or x.dtype

@@ -131,10 +131,11 @@ class GridSample(Operator):
 
     def _span(self, size: Size, like: Expr) -> tuple[Expr, Expr]:
         """Where -1 lies, and the distance from there to 1."""
-        return scalar(0 if self.align_corners else -0.5, like), scalar(size - bool(self.align_corners), like)
+        low, length = (0, size - 1) if self.align_corners else (-0.5, size)
+        return scalar(low, like), scalar(length, like)
 
     def _reflected(self, x: Expr, size: Size) -> Expr:
-        low, length = self._span(dims.maximum(size, 1 + bool(self.align_corners)), x)
+        low, length = self._span(dims.maximum(size, 2 if self.align_corners else 1), x)
         phase = FloorMod()(x - low, 2 * length)
         return low + Minimum()(phase, 2 * length - phase)
 

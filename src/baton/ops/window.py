@@ -89,7 +89,9 @@ class Window:
     @property
     def may_see_nothing(self) -> bool:
         """Whether, for some input, a window may lie on padding alone."""
-        after = [size + (stride - 1) * self.ceil_mode for size, stride in zip(self.after, self.strides, strict=True)]
+        after = [
+            size + stride - 1 if self.ceil_mode else size for size, stride in zip(self.after, self.strides, strict=True)
+        ]
         # The gaps of a dilated window can step over a small input.
         safe = [size - 1 if step == 1 else 0 for size, step in zip(self.size, self.dilation, strict=True)]
         return not all(
@@ -107,7 +109,7 @@ class Window:
             elif self.overhang and not is_room(room, size):  # Toward zero, so a window that nearly fits counts.
                 nearly = room + stride - 1
                 room = dims.maximum(room, 0 if is_room(nearly, size) else dims.minimum(nearly, 0))
-            if not dims.at_least(room + stride * self.overhang, 0):
+            if not dims.at_least(room + stride if self.overhang else room, 0):
                 raise OpError(f"the window spans {span}, more than the {before + size + after} of the padded input")
             if self.overhang and not isinstance(size, int):
                 dims.at_least(size, 1)

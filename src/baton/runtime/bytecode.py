@@ -49,9 +49,9 @@ class Instruction(NamedTuple):
     label: int | None = None
 
     def __str__(self) -> str:
-        assigned = f"{' '.join(f'${r}' for r in self.results)} = " * bool(self.results)
-        value = f"[{self.value!r}]" * (self.value is not None)
-        label = f" -> {self.label}" * (self.label is not None)
+        assigned = f"{' '.join(f'${r}' for r in self.results)} = " if self.results else ""
+        value = "" if self.value is None else f"[{self.value!r}]"
+        label = "" if self.label is None else f" -> {self.label}"
         return f"{assigned}{self.op}{value}{''.join(f' ${r}' for r in self.operands)}{label}"
 
 

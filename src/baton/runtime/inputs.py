@@ -61,7 +61,7 @@ def check_names(shaped: Iterable[str], inputs: Collection[str]) -> None:
 def missing_inputs(missing: Sequence[TensorSpec], given: Collection[str]) -> InputError:
     wanted = ", ".join(f"{spec.name!r} ({spec})" for spec in missing)
     return InputError(
-        f"missing input{'s' * (len(missing) > 1)} {wanted}; given: {', '.join(map(repr, given)) or 'none'}"
+        f"missing input{'s' if len(missing) > 1 else ''} {wanted}; given: {', '.join(map(repr, given)) or 'none'}"
     )
 
 

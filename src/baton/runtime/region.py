@@ -146,7 +146,7 @@ class Region:
 def profile(region: Any, arrays: Sequence[Array]) -> tuple[list[Array], Array, Array]:
     """The outputs of a region or a subgraph, and for each step its nanoseconds and the number of times that it ran."""
     steps, branches = len(region.artifact.steps), isinstance(region, Region) and region.artifact.branches
-    outputs = region(arrays, times := np.zeros(steps * (1 + branches) + 1, np.int64))
+    outputs = region(arrays, times := np.zeros(steps * (2 if branches else 1) + 1, np.int64))
     if branches:
         return outputs, times[1 : steps + 1], times[steps + 1 :]
     return outputs, np.diff(times), np.ones(steps, np.int64)

@@ -42,6 +42,7 @@ def scalar(value: Any, dtype: str | None = None) -> Any:
 
 @ir.rule(Operator)
 def _expand(call: ir.Call) -> ir.Expr | None:
+    """op(x) -> the operators that define it"""
     expansion: ir.Expr | None = call.attrs.expand(*call.args)
     return expansion
 

@@ -135,7 +135,7 @@ class Dim:
     def __repr__(self) -> str:
         text = ""
         for atoms, factor in self.terms.items():
-            parts = [str(abs(factor))] * (abs(factor) != 1 or not atoms) + [repr(atom) for atom in atoms]
+            parts = ([] if abs(factor) == 1 and atoms else [str(abs(factor))]) + [repr(atom) for atom in atoms]
             text += (" - " if factor < 0 else " + ") + "*".join(parts)
         return text[3:] if text.startswith(" + ") else f"-{text[3:]}"
 

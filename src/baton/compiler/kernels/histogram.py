@@ -20,6 +20,18 @@ _INFINITY = float("inf")
 
 @template(Histogram)
 def histogram(k: KernelBuilder, attrs: Histogram, sink: Sink, data: te.Tensor, histograms: te.Tensor) -> None:
+    """Three parallel loops. Each task counts into bins of its own, so none needs an atomic.
+
+    parallel for row, share:
+        extremes[row, share] = min and max of the share's elements
+    parallel for row, share:
+        for block in the share's blocks:
+            places[:] = bin_of(block[:])            # as vectors, with bins that cover all the extremes
+            for place in places:
+                counts[row, share, place] += 1
+    parallel for row:
+        out[row, :] = rebinned(histograms[row, :]) + sum(counts[row, share, :] for each share)
+    """
     work = _Counting(k, attrs, data, histograms)
     work.find_extremes()
     work.count()

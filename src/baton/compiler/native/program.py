@@ -68,7 +68,7 @@ class _Writer:
         self._kernels, self._places, self._branches = kernels, places, schedule.branches
         self._steps = {run: step for step, run in enumerate(schedule.runs)}
         self.builder, self.timed = loops.Builder(), Symbol.fresh("timed")
-        self.times = loops.Buffer("times", "int64", len(self._steps) * (1 + self._branches) + 1)
+        self.times = loops.Buffer("times", "int64", len(self._steps) * (2 if self._branches else 1) + 1)
         self._mark(0)
         self._write(schedule.code, None)
 
@@ -80,7 +80,7 @@ class _Writer:
                     self._run(each)
                 case Fork():
                     for holds in b.either(b.load(*self._place(each.condition)).not_equal(0)):
-                        self._write(each.arms[not holds], running)
+                        self._write(each.arms[0 if holds else 1], running)
                 case Repeat():
                     with b.while_(inner := b.variable(loops.const(True, "bool"))):
                         b.emit(loops.Invoke(abi.POLL, (), (), 0))

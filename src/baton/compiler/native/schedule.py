@@ -268,7 +268,8 @@ class Schedule:
         if destination.results is None:
             destination.results = self._choose_results(block, value.children)
         self._move(block, value.children, destination.results)
-        code += [Leave()] * (destination.state is not None)
+        if destination.state is not None:
+            code.append(Leave())
 
     def _choose_results(self, block: _Block, nodes: Sequence[Expr]) -> list[Slot]:
         results: dict[Slot, None] = {}

@@ -40,6 +40,7 @@ def _is_too_large(size: int, operands: Sequence[Any]) -> bool:
 
 @rule(Operator)
 def fold_call(call: Call) -> Expr | None:
+    """op(constants...) -> constant"""
     operands, result = list(map(_value, call.args)), call.checked_type
     if any(operand is None for operand in operands) or not isinstance(result, TensorType):
         return None

@@ -26,6 +26,7 @@ def _total_padding(layer: Convolution | AvgPool | MaxPool, pad: Pad) -> list[dim
 
 @rule(Convolution, AvgPool, MaxPool)
 def absorb_padding(call: Call) -> Expr | None:
+    """conv(pad(x, p), padding=q) -> conv(x, padding=p + q), and likewise for pools"""
     layer, (padded, *weights) = call.attrs, call.args
     if not isinstance(padded, Call) or not isinstance(padded.attrs, Pad) or padded.attrs.pad_mode != "constant":
         return None
@@ -46,6 +47,7 @@ def absorb_padding(call: Call) -> Expr | None:
 
 @rule(QuantizedConv2D)
 def absorb_zero_points(call: Call) -> Expr | None:
+    """qnn.conv2d(pad(x, p, fill=zero_point), padding=q) -> qnn.conv2d(x, padding=p + q)"""
     padded, weight, zero_point, *rest = call.args
     match padded:
         case Call(attrs=Pad(pad_mode="constant") as pad, args=[data, fill]) if scalar(fill) is not None:
@@ -59,6 +61,7 @@ def fold_float_padding(body: Expr) -> Expr:
 
     @rule(Convolution, AvgPool, MaxPool)
     def absorb(call: Call) -> Expr | None:
+        """conv(pad(x, p), padding=q) -> conv(x, padding=p + q), for floats alone"""
         return absorb_padding.function(call) if call.args[0].tensor_type.dtype in dtypes.FLOATS else None
 
     return rewrite(body, Rules(absorb))

@@ -54,6 +54,7 @@ def fold_scales(body: Expr) -> Expr:
 
     @rule(Multiply)
     def fold_scale(call: Call) -> Expr | None:
+        """(conv(x, w) + b) * s -> conv(x, w * s) + b * s"""
         for x, scale in operands(call, Multiply):
             if x not in sharing and isinstance(scale, Constant) and _can_regroup(call, x, scale):
                 layer, bias = biased_layer(x) or (x, None)
@@ -63,6 +64,7 @@ def fold_scales(body: Expr) -> Expr:
 
     @rule(Add)
     def merge_biases(call: Call) -> Expr | None:
+        """(conv(x, w) + a) + b -> conv(x, w) + (a + b)"""
         for x, second in operands(call, Add):
             if _can_regroup(call, x, second) and (found := biased_layer(x)):
                 return found[0] + (found[1] + second)

@@ -30,7 +30,7 @@ from baton.ops.shape import BroadcastTo, Rearrangement, Repeat, Reshape, Tile, T
 from baton.ops.slicing import StridedSlice
 
 LARGEST_GROUP = 32  # Bounds the depth of a kernel's expressions, and so its compile time.
-_MOST_DETOURS = 6  # On the way to one value. Each can double the arithmetic that finds its position.
+_MOST_INDEX_COST = 6  # On the way to one value. Each unit can double the arithmetic that finds its position.
 _MOST_VARIANTS = 16  # Of kernels that differ only in their literals. Beyond it, they become one with more arguments.
 _SMALL_GROUP = 6  # Taking one apart costs only a few passes over its data.
 _MOST_OPERATORS = 128  # In all the different kernels, small or for single columns, that have one type of result.
@@ -80,7 +80,7 @@ def _keeps_rows(node: Expr) -> bool:
     return isinstance(node, Call) and isinstance(node.attrs, Reshape)
 
 
-def _detours(node: Expr) -> int:
+def _index_cost(node: Expr) -> int:
     """How far `node` complicates an index, by using it more than once."""
     match getattr(node, "attrs", None):
         case Pad(pad_mode=mode):
@@ -102,7 +102,7 @@ class _Access:
 
     through: Hashable
     repeated: bool = False  # Whether an element is read many times over.
-    detours: int = 0
+    index_cost: int = 0
 
 
 class _Fuser:
@@ -147,7 +147,8 @@ class _Fuser:
         access = _Access(members[-1])
         for member in reversed(members):
             self.root[member], self._access[member] = members[-1], access
-            access = _Access((member, 0), False, access.detours + _detours(member)) if _keeps_rows(member) else access
+            if _keeps_rows(member):
+                access = _Access((member, 0), False, access.index_cost + _index_cost(member))
 
     def _epilogue(self, anchor: Expr) -> list[Expr]:
         """`anchor` and the most operators after it that have a single result, in order."""
@@ -159,7 +160,7 @@ class _Fuser:
             pointwise = all(_is_pointwise(node, operand) for operand in _operands(node) if operand in inside)
             if node in self.root or not (pointwise or (_keeps_rows(node) and not waiting)):
                 break
-            if sum(map(_detours, [*members, node])) > _MOST_DETOURS:
+            if sum(map(_index_cost, [*members, node])) > _MOST_INDEX_COST:
                 break
             members.append(node)
             inside.add(node)
@@ -186,7 +187,7 @@ class _Fuser:
         root, access = self.root[users[0]], accesses.pop()
         if accesses or self._size[root] >= self._largest or (access.repeated and not _is_view(call)):
             return False
-        if access.detours + _detours(call) > _MOST_DETOURS:
+        if access.index_cost + _index_cost(call) > _MOST_INDEX_COST:
             return False
         self.root[call], self._access[call] = root, access
         self._size[root] += 1
@@ -200,11 +201,11 @@ class _Fuser:
         if is_anchor(user):  # A template copies its first input to where it wants it; a reduction reads it once.
             once = position == 0 and (kernels.template_for(user) or user.attrs.op.fusion == Fusion.COMM_REDUCE)
             return _Access((user, position), not (once or (isinstance(user.attrs, Attention) and position < 3)))
-        detours = own.detours + _detours(user)
+        index_cost = own.index_cost + _index_cost(user)
         if not _has_tensors(user, operand):
-            return _Access((user, position), own.repeated, detours)
+            return _Access((user, position), own.repeated, index_cost)
         broadcasts = user.attrs.op.fusion <= Fusion.BROADCAST and operand.tensor_type.size != user.tensor_type.size
-        return _Access((user, position), own.repeated or broadcasts, detours)
+        return _Access((user, position), own.repeated or broadcasts, index_cost)
 
 
 def fuse(body: Expr, largest: int = LARGEST_GROUP, *, minimize_memory: bool = False) -> Expr:

@@ -18,7 +18,7 @@ _ZERO = const(0, "int32")
 
 
 @dataclass(frozen=True)
-class Operand:
+class IntegerOperand:
     """`values - zero_point`. The zero point is int32 and broadcasts. If `bounded`, it fits the values' type."""
 
     values: Expr
@@ -30,19 +30,21 @@ class Operand:
         """The value that stands for zero, if the zero point is bounded."""
         return self.zero_point.astype(self.values.tensor_type.dtype)
 
-    def stored_as(self, dtype: str) -> Operand:
+    def stored_as(self, dtype: str) -> IntegerOperand:
         """The same numbers, with values of the other sign, or of int16."""
         if dtype == self.values.tensor_type.dtype:
             return self
         if dtype == "int16":
             wide = self.values.astype(dtype)
             return (
-                Operand(wide - self.zero_point.astype(dtype)) if self.bounded else Operand(wide, self.zero_point, False)
+                IntegerOperand(wide - self.zero_point.astype(dtype))
+                if self.bounded
+                else IntegerOperand(wide, self.zero_point, False)
             )
         shift, zero = 128 if dtype == "uint8" else -128, self.zero_point
         flipped = BitwiseXor()(self.values.astype(dtype), const(shift, dtype))
         moved = const(zero.value + shift, "int32") if isinstance(zero, Constant) else zero + shift
-        return Operand(flipped, moved, self.bounded)
+        return IntegerOperand(flipped, moved, self.bounded)
 
     def is_even_along(self, axes: tuple[int, ...]) -> bool:
         """Whether the zero point is the same all along `axes`, which count from the end."""
@@ -50,7 +52,7 @@ class Operand:
         return all(shape[axis] == 1 for axis in axes if -axis <= len(shape))
 
 
-def as_operand(expr: Expr, depth_axes: tuple[int, ...]) -> Operand | None:
+def as_operand(expr: Expr, depth_axes: tuple[int, ...]) -> IntegerOperand | None:
     """None unless `expr` is made of 8-bit values, with one zero point along the axes that a product sums over."""
     if expr.tensor_type.dtype not in dtypes.INTEGERS:
         return None
@@ -66,13 +68,13 @@ def as_operand(expr: Expr, depth_axes: tuple[int, ...]) -> Operand | None:
     return operand if operand and operand.is_even_along(depth_axes) else None
 
 
-def _of_constant(constant: Constant, depth_axes: tuple[int, ...]) -> Operand | None:
+def _of_constant(constant: Constant, depth_axes: tuple[int, ...]) -> IntegerOperand | None:
     """A zero point has been folded into it by now, and one is needed only if int8 is not enough."""
     value = constant.value
     if not value.size:
         return None
     if _fits(constant, "int8"):
-        return Operand(converted(constant, "int8"))
+        return IntegerOperand(converted(constant, "int8"))
     if value.min() < -255 or value.max() > 255:
         return None
     wide = value.astype(np.int16)
@@ -80,12 +82,12 @@ def _of_constant(constant: Constant, depth_axes: tuple[int, ...]) -> Operand | N
     if (high - low).max() > 255:
         return None
     zero_point = const(np.clip(0, -128 - low, 127 - high), "int32")
-    return Operand(const(wide + zero_point.value, "int8"), zero_point)
+    return IntegerOperand(const(wide + zero_point.value, "int8"), zero_point)
 
 
-def _of_difference(expr: Expr) -> Operand | None:
+def _of_difference(expr: Expr) -> IntegerOperand | None:
     if (values := _narrow(expr)) is not None:
-        return Operand(values)
+        return IntegerOperand(values)
     match expr:
         case Call(attrs=Subtract(), args=[wide, zero]) if wide.checked_type == expr.checked_type:
             if (values := _narrow(wide)) is None or expr.tensor_type.dtype not in ("int16", "int32"):
@@ -93,7 +95,7 @@ def _of_difference(expr: Expr) -> Operand | None:
             bounded = _fits(zero, values.tensor_type.dtype)
             if bounded or expr.tensor_type.dtype == "int32":  # Otherwise the difference may have wrapped.
                 zero = converted(zero, "int32")
-                return Operand(values, reshape(zero, ()) if zero.tensor_type.size == 1 else zero, bounded)
+                return IntegerOperand(values, reshape(zero, ()) if zero.tensor_type.size == 1 else zero, bounded)
     return None
 
 
@@ -120,10 +122,10 @@ def _fits(expr: Expr, dtype: str) -> bool:
     return expr.tensor_type.dtype == dtype
 
 
-def _moved(operand: Operand, move: Call) -> Operand | None:
+def _moved(operand: IntegerOperand, move: Call) -> IntegerOperand | None:
     zero, rank = operand.zero_point, operand.values.tensor_type.rank
     if zero.tensor_type.rank:
         if not isinstance(move.attrs, Transpose):
             return None
         zero = move.attrs(reshape(zero, (1,) * (rank - zero.tensor_type.rank) + zero.tensor_type.shape))
-    return Operand(move.attrs(operand.values), zero, operand.bounded)
+    return IntegerOperand(move.attrs(operand.values), zero, operand.bounded)

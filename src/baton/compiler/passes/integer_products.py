@@ -57,6 +57,7 @@ def _aligned(parameter: Expr, rank: int) -> Expr:
 
 @rule(Dequantize)
 def keep_dequantize_whole(call: Call) -> Expr | None:
+    """qnn.dequantize(q, s, z) -> scale_steps(q, s, z), which does not expand"""
     steps, scale, zero_point = call.args
     if call.tensor_type.dtype != "float32":
         return None
@@ -68,13 +69,17 @@ def keep_dequantize_whole(call: Call) -> Expr | None:
 
 @rule(Operator)
 def fold_all_but_weights(call: Call) -> Expr | None:
+    """op(constants...) -> constant, unless it dequantizes a tensor"""
     return None if isinstance(call.attrs, ScaleSteps) and call.tensor_type.rank else fold_call.function(call)
 
 
 def _prefer(dtype: str) -> Rule:
     @rule(ScaleSteps)
     def change_sign(call: Call) -> Expr | None:
-        """Between a pair, either sign will do, and the dot product takes only one: unsigned on x86."""
+        """dequantize(int8(x, z), s, z) -> dequantize(uint8(x, z + 128), s, z + 128), or the reverse
+
+        Between a pair, either sign will do, and the dot product takes only one: unsigned on x86.
+        """
         match call.args:
             case [Call(attrs=RoundToInteger() as rounding, args=[x, Constant() as first]), scale, Constant() as second]:
                 if {rounding.out_dtype, dtype} == {*BYTES}:
@@ -113,6 +118,7 @@ def _commutes(call: Call, scale: Expr) -> bool:
 
 @rule(MaxPool, Reshape, StridedSlice, Take, Transpose)
 def move_integers(call: Call) -> Expr | None:
+    """op(dequantize(q)) -> dequantize(op(q)), where op only moves or picks elements"""
     if not (found := _dequantized(call.args[0])) or not _commutes(call, found[1]):
         return None
     scale, zero_point = (_moved_parameter(call, parameter) for parameter in found[1:])
@@ -123,6 +129,7 @@ def move_integers(call: Call) -> Expr | None:
 
 @rule(Concatenate)
 def concatenate_integers(call: Call) -> Expr | None:
+    """concatenate([dequantize(a, s, z), dequantize(b, s, z)]) -> dequantize(concatenate([a, b]), s, z)"""
     parts = [found for part in call.args[0].children if (found := _dequantized(part))]
     if not isinstance(call.args[0], Tuple) or len(parts) != len(call.args[0].children):
         return None
@@ -137,6 +144,7 @@ def concatenate_integers(call: Call) -> Expr | None:
 
 @rule(RoundToInteger)
 def cancel_pair(call: Call) -> Expr | None:
+    """quantize(dequantize(q, s, z), s, z) -> q"""
     match call.args:
         case [Call(attrs=Divide(), args=[x, scale]), zero_point] if found := _dequantized(x):
             same = _is_usual(scale) and all(map(_are_equal, found[1:], (scale, zero_point)))
@@ -155,6 +163,7 @@ def _centered(expr: Expr) -> Expr:
 
 @rule(BatchMatmul, Convolution)
 def multiply_integers(call: Call) -> Expr | None:
+    """dequantize(a, s, p) @ dequantize(b, t, q) -> dequantize((a - p) @ (b - q), s * t, 0)"""
     if not all(map(_has_bytes, call.args)) or call.tensor_type.dtype != "float32":
         return None
     data, weight = call.args
@@ -176,6 +185,7 @@ def multiply_integers(call: Call) -> Expr | None:
 
 @rule(Add)
 def add_integer_bias(call: Call) -> Expr | None:
+    """dequantize(a @ b, s) + dequantize(bias, s) -> dequantize(a @ b + bias, s)"""
     for product, bias in operands(call, Add):
         match _dequantized(product), _dequantized(bias):
             case (Call(attrs=BatchMatmul() | Convolution()) as sums, Constant() as scale, zero), (
@@ -225,6 +235,9 @@ def _is_product(sums: Expr) -> bool:
 def _requantizing(sharing: Sharing) -> Rule:
     @rule(RoundToInteger)
     def merge_scales(call: Call) -> Expr | None:
+        """round(dequantize(a @ b, s) / t) -> round(dequantize(a @ b, s / t))
+        quantize(max_pool(x)) -> max_pool(quantize(x))
+        """
         match call.args:
             case [Call(attrs=Divide(), args=[x, Constant() as scale]), zero] if (
                 _is_usual(scale) and not scale.value.ndim
@@ -242,7 +255,10 @@ def _requantizing(sharing: Sharing) -> Rule:
 def _skip_integers(sharing: Sharing) -> Rule:
     @rule(ScaleSteps)
     def stay_in_floats(call: Call) -> Expr | None:
-        """Where nothing else needs the integers between a pair, converting to them and back is wasted."""
+        """dequantize(to_integer(x, z), s, z) -> clip(round(x), lowest - z, highest - z) * s
+
+        Where nothing else needs the integers between a pair, converting to them and back is wasted.
+        """
         match call.args:
             case [Call(attrs=RoundToInteger(dtype, "TOEVEN"), args=[steps, zero]) as rounded, scale, own_zero]:
                 alone = rounded not in sharing and dtype in BYTES and steps.checked_type == call.checked_type

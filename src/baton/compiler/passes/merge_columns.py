@@ -76,7 +76,7 @@ def _picked(node: Expr, squeezed: bool) -> tuple[Expr, list[int]] | None:
             return None
     *rows, width = table.tensor_type.shape
     fits = isinstance(width, int) and all(0 <= position < width for position in positions)
-    is_last = axis_of(axis, len(rows) + 1) == len(rows) == node.tensor_type.rank + squeezed - 1
+    is_last = axis_of(axis, len(rows) + 1) == len(rows) == node.tensor_type.rank - (0 if squeezed else 1)
     return (table, positions) if fits and is_last else None
 
 
@@ -158,7 +158,7 @@ class _Merger:
         depths: dict[Expr, int] = {}
         levels: defaultdict[int, list[Call]] = defaultdict(list)
         for call in sorted(self._members(uses), key=order.__getitem__):
-            depths[call] = max(depths.get(x, 0) for x in call.args) + is_call(call, Elementwise)
+            depths[call] = max(depths.get(x, 0) for x in call.args) + (1 if is_call(call, Elementwise) else 0)
             levels[depths[call]].append(call)
         for depth in sorted(levels):
             self._merge_level([call for call in levels[depth] if is_call(call, Elementwise)])
@@ -170,7 +170,10 @@ class _Merger:
 
 @rule(Concatenate)
 def wait_for_sizes(call: Call) -> None:
-    """Each part starts at the sum of the sizes before it. Compiling for each shape is quicker than with such sums."""
+    """concatenate(parts of many symbolic sizes) -> OpenSizeError
+
+    Each part starts at the sum of the sizes before it. Compiling for each shape is quicker than with such sums.
+    """
     sizes = {part.tensor_type.shape[call.attrs.axis] for part in fields_of(call.args[0])}
     if sum(isinstance(size, dims.Dim) for size in sizes) > _MOST_SYMBOLIC_SIZES:
         raise OpenSizeError(f"a concatenation has parts of more than {_MOST_SYMBOLIC_SIZES} different symbolic sizes")
@@ -178,6 +181,7 @@ def wait_for_sizes(call: Call) -> None:
 
 @rule(Concatenate, Join)
 def nest_wide_concatenation(call: Call) -> Expr | None:
+    """concatenate(parts) -> join([join(parts[0:64]), join(parts[64:128]), ...])"""
     parts = call.args[0].children
     if len(parts) <= _MOST_PARTS:
         return None

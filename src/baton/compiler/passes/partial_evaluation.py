@@ -142,7 +142,8 @@ class _Evaluator:
             return None
         if active and (active[-1] is not block or knowledge in self._open_calls or self._recursions <= 0):
             return None
-        self._recursions -= bool(active)
+        if active:
+            self._recursions -= 1
         types = captured.types
         if function.type_params:
             explicit = zip(function.type_params, (t.substitute(frame.types) for t in call.type_args), strict=False)
@@ -163,7 +164,7 @@ class _Evaluator:
         arms: list[tuple[list[Var], Expr]]
         if isinstance(node, ir.If):
             arms = [([], node.true_branch), ([], node.false_branch)]
-            taken = arms[not subject.value][1] if isinstance(subject, Constant) else None
+            taken = arms[0 if subject.value else 1][1] if isinstance(subject, Constant) else None
         else:
             arms = [(clause.lhs.variables, clause.rhs) for clause in node.clauses]
             answers = ((matches(clause.lhs, subject, frame), clause.rhs) for clause in node.clauses)

@@ -17,6 +17,7 @@ def permutation(call: Call) -> tuple[int, ...]:
 
 @rule(Transpose)
 def merge_transposes(call: Call) -> Expr | None:
+    """transpose(transpose(x, p), q) -> transpose(x, p[q])"""
     match call.args:
         case [Call(attrs=Transpose(), args=[x]) as inner]:
             first = permutation(inner)
@@ -26,7 +27,10 @@ def merge_transposes(call: Call) -> Expr | None:
 
 @rule(Transpose)
 def reshape_for_transpose(call: Call) -> Expr | None:
-    """Moving only axes of size 1 moves no data."""
+    """transpose(x) -> reshape(x)
+
+    Moving only axes of size 1 moves no data.
+    """
     [x] = call.args
     moved = [axis for axis in permutation(call) if x.tensor_type.shape[axis] != 1]
     return reshape(x, call.tensor_type.shape) if moved == sorted(moved) else None
@@ -34,6 +38,7 @@ def reshape_for_transpose(call: Call) -> Expr | None:
 
 @rule(Reshape)
 def merge_reshapes(call: Call) -> Expr | None:
+    """reshape(reshape(x, a), b) -> reshape(x, b)"""
     match call.args:
         case [Call(attrs=Reshape(), args=[x])]:
             return reshape(x, call.tensor_type.shape)
@@ -42,6 +47,7 @@ def merge_reshapes(call: Call) -> Expr | None:
 
 @rule(Reshape, BroadcastTo, Cast, Copy)
 def drop_unchanged(call: Call) -> Expr | None:
+    """reshape(x, x.shape), broadcast_to(x, x.shape), cast(x, x.dtype), copy(x) -> x"""
     [x] = call.args
     keeps_shape = isinstance(call.attrs, Cast | Copy)
     return x if same_type(call, x) or (keeps_shape and call.checked_type == x.checked_type) else None
@@ -49,31 +55,37 @@ def drop_unchanged(call: Call) -> Expr | None:
 
 @rule(StridedSlice)
 def drop_whole_slice(call: Call) -> Expr | None:
+    """x[:] -> x"""
     shape = call.args[0].tensor_type.shape
     return call.args[0] if call.attrs.ranges(shape) == [(0, 1, size) for size in shape] else None
 
 
 @rule(Pad)
 def drop_empty_padding(call: Call) -> Expr | None:
+    """pad(x, 0) -> x"""
     return call.args[0] if all(pair == (0, 0) for pair in call.attrs.pad_width) else None
 
 
 @rule(Concatenate)
 def drop_lone_concatenation(call: Call) -> Expr | None:
+    """concatenate([x]) -> x"""
     return call.args[0].children[0] if len(call.args[0].children) == 1 else None
 
 
 @rule(Add, Subtract, Multiply, Divide, Power)
 def drop_neutral_operand(call: Call) -> Expr | None:
+    """x + 0, x - 0, x * 1, x / 1, x ** 1 -> x"""
     a, b = call.args
+    identity = 0 if isinstance(call.attrs, Add | Subtract) else 1
     for x, neutral in [(a, b), (b, a)] if isinstance(call.attrs, Add | Multiply) else [(a, b)]:
-        if scalar(neutral) == (not isinstance(call.attrs, Add | Subtract)) and x.checked_type == call.checked_type:
+        if scalar(neutral) == identity and x.checked_type == call.checked_type:
             return x
     return None
 
 
 @rule(Power)
 def multiply_for_small_power(call: Call) -> Expr | None:
+    """x ** 2 -> x * x, and x ** 3 -> x * x * x"""
     x, exponent = call.args
     if scalar(exponent) not in (2, 3) or x.checked_type != call.checked_type:
         return None
@@ -82,6 +94,7 @@ def multiply_for_small_power(call: Call) -> Expr | None:
 
 @rule(Where)
 def choose_known_side(call: Call) -> Expr | None:
+    """where(True, x, y) -> x, and where(False, x, y) -> y"""
     condition, x, y = call.args
     if not isinstance(condition, Constant) or condition.value.any() != condition.value.all():
         return None

@@ -10,7 +10,7 @@ from baton import ir
 from baton.base.dtypes import BYTES
 from baton.base.target import Target
 from baton.compiler.passes.expand import expand_operator
-from baton.compiler.passes.integer_operands import Operand, as_operand
+from baton.compiler.passes.integer_operands import IntegerOperand, as_operand
 from baton.compiler.passes.matching import operands
 from baton.compiler.passes.simplify import SHAPE_RULES, drop_neutral_operand
 from baton.ir import Call, Constant, Expr, Rules, const, rewrite, rule
@@ -66,24 +66,24 @@ def _is_depthwise(call: Call) -> bool:
     return isinstance(call.attrs, Convolution) and call.attrs.groups > 1 and call.args[1].tensor_type.shape[-2] == 1
 
 
-def _less_zero_point(sums: Expr, left: Operand, weight: Expr, depth_axes: tuple[int, ...]) -> Expr:
+def _less_zero_point(sums: Expr, left: IntegerOperand, weight: Expr, depth_axes: tuple[int, ...]) -> Expr:
     if is_zero(left.zero_point):
         return sums
     return sums - left.zero_point * Sum(depth_axes, keepdims=True)(weight.astype("int32"))
 
 
-def _matmul(attrs: BatchMatmul, left: Operand, right: Operand) -> Expr:
+def _matmul(attrs: BatchMatmul, left: IntegerOperand, right: IntegerOperand) -> Expr:
     sums = _less_zero_point(attrs(left.values, right.values), left, right.values, (-2,))
     if is_zero(right.zero_point):
         return sums
     return sums - right.zero_point * Sum((-1,), keepdims=True)(left.values.astype("int32") - left.zero_point)
 
 
-def _convolution(attrs: Convolution, left: Operand, right: Operand) -> Expr | None:
+def _convolution(attrs: Convolution, left: IntegerOperand, right: IntegerOperand) -> Expr | None:
     weight = right.values.tensor_type
     if (any(attrs.padding) and not left.bounded) or not all(isinstance(size, int) and size for size in weight.shape):
         return None
-    (*window, outputs), left = weight.concrete_shape, Operand(left.values, reshape(left.zero_point, ()))
+    (*window, outputs), left = weight.concrete_shape, IntegerOperand(left.values, reshape(left.zero_point, ()))
     widths = (0, 0), *zip(attrs.padding[: attrs.rank], attrs.padding[attrs.rank :], strict=True), (0, 0)
     data = Pad(widths)(left.values, left.fill) if any(attrs.padding) else left.values
 
@@ -93,6 +93,6 @@ def _convolution(attrs: Convolution, left: Operand, right: Operand) -> Expr | No
 
     if is_zero(right.zero_point):
         return filtered(right.values)
-    totals = filtered(const(np.ones((*window, attrs.groups), np.int8)))
-    totals = Repeat(outputs // attrs.groups, -1)(totals) if attrs.groups > 1 else totals
-    return filtered(right.values) - right.zero_point * totals
+    window_sums = filtered(const(np.ones((*window, attrs.groups), np.int8)))
+    window_sums = Repeat(outputs // attrs.groups, -1)(window_sums) if attrs.groups > 1 else window_sums
+    return filtered(right.values) - right.zero_point * window_sums

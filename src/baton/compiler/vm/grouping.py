@@ -91,5 +91,6 @@ def _return_early(root: Block) -> None:
             block.pop()
             last.results = []
             for arm in last.arms:
-                arm += [leaving] * (arm[-1].op != "fail")
+                if arm[-1].op != "fail":
+                    arm.append(leaving)
             blocks += (arm for arm in last.arms if arm[-1] is leaving)

@@ -235,8 +235,9 @@ class _Stager:
         condition = yield self._value(node.cond, activation)
         scopes, branches = activation.scopes.inner[node], (node.true_branch, node.false_branch)
         if (known := self._tensors.known(condition)) is not None:
-            activation.blocks[scopes[not known]] = block
-            return (yield self._value(branches[not known], activation))
+            taken = 0 if known else 1
+            activation.blocks[scopes[taken]] = block
+            return (yield self._value(branches[taken], activation))
         arms: list[Block] = [[], []]
         values = yield self._arms(node, branches, arms, activation)
         if self._structured and (value := self._structures.branch(block, condition, arms, values)) is not None:

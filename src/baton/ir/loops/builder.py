@@ -135,7 +135,8 @@ class Builder:
         """`for _ in b.when(c):` is an `if`, whose body is not even built when `c` is known to be false."""
         condition = self._prepare(condition)
         if isinstance(condition, Const):
-            yield from [None] * bool(condition.value)
+            if condition.value:
+                yield None
             return
         assert condition.lanes == 1
         statement = If(condition, [], [])

@@ -64,7 +64,7 @@ def _polynomial(size: Dim) -> tuple[str, int]:
     for atoms, factor in size.terms.items():
         parts = [spell(atom, _ATOM if place else _PRODUCT) for place, atom in enumerate(atoms)]
         text += (" - " if factor < 0 else " + ") + " * ".join(
-            parts + [str(abs(factor))] * (abs(factor) != 1 or not atoms)
+            parts if abs(factor) == 1 and atoms else [*parts, str(abs(factor))]
         )
     is_product = len(size.terms) == 1 and text.startswith(" + ")
     return text[3:] if text.startswith(" + ") else f"-{text[3:]}", _PRODUCT if is_product else _SUM

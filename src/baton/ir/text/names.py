@@ -146,7 +146,7 @@ class Names:
                 raise BatonError("an integer has no fraction and no exponent")
             value = -int(digits) if negative else int(digits)
         width = bits or (32 if -(2**31) <= value < 2**31 else 64)
-        return value, f"{'u' * (letter == 'u')}int{width}"
+        return value, f"{'u' if letter == 'u' else ''}int{width}"
 
     def literal(self, token: Token, negative: bool) -> Any:
         value, dtype = self.number(token, negative)

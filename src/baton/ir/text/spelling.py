@@ -127,7 +127,7 @@ class Speller:
                     else type_.dtype
                 )
             case TupleType():
-                return f"({self.types(type_.fields)}{',' * (len(type_.fields) == 1)})"
+                return f"({self.types(type_.fields)}{',' if len(type_.fields) == 1 else ''})"
             case FuncType() if not type_.type_constraints:
                 params = self.type_params(type_.type_params)
                 return f"fn {params}({self.types(type_.arg_types)}) -> {self.type(type_.ret_type)}"

@@ -9,6 +9,7 @@ _FAST: dict[type, type[Attrs]] = {Exp: FastExp, Erf: FastErf, Tanh: FastTanh, So
 
 @rule(*_FAST)
 def call_fast_function(call: Call) -> Expr | None:
+    """exp(x) -> fast_exp(x), and likewise for erf, tanh and softmax"""
     return Call(_FAST[type(call.attrs)].op, call.args, call.attrs)
 
 

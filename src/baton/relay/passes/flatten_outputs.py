@@ -6,6 +6,7 @@ from baton.ops.annotation import CompilerEnd
 
 @rule(CompilerEnd)
 def end_each_field(end: Call) -> Expr | None:
+    """compiler_end((a, b)) -> (compiler_end(a), compiler_end(b))"""
     [value] = end.args
     return Tuple(map(end.attrs, value.fields), value.span) if isinstance(value, Tuple) else None
 

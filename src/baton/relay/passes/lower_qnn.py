@@ -1,4 +1,4 @@
-"""Spelling out the qnn operators, and leaving all others as they are written."""
+"""Expanding the qnn operators, and leaving all others as they are written."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from baton.ops.base import Operator
 
 @rule(Operator)
 def expand_quantized(call: Call) -> Expr | None:
+    """qnn.op(x) -> the plain operators that define it"""
     expansion: Expr | None = call.attrs.expand(*call.args) if call.attrs.op.name.startswith("qnn.") else None
     return expansion
 

@@ -9,6 +9,7 @@ from baton.ops.binary import Divide, Multiply
 
 @rule(Divide)
 def _multiply_instead(call: Call) -> Expr | None:
+    """x / c -> x * (1 / c)"""
     dividend, divisor = call.args
     if not isinstance(divisor, Constant) or divisor.tensor_type.dtype not in dtypes.FLOATS:
         return None

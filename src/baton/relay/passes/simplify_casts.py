@@ -47,6 +47,7 @@ def _can_skip(x: Expr, between: str, last: str) -> bool:
 
 @rule(Cast)
 def merge_casts(call: Call) -> Expr | None:
+    """cast(cast(x, a), b) -> cast(x, b), where `a` loses nothing"""
     match call.args:
         case [Call(attrs=Cast(dtype=between), args=[x])] if _can_skip(x, between, call.attrs.dtype):
             return x.astype(call.attrs.dtype)
@@ -55,6 +56,7 @@ def merge_casts(call: Call) -> Expr | None:
 
 @rule(Clip)
 def drop_idle_clip(call: Call) -> Expr | None:
+    """clip(x, lowest, highest) -> x"""
     dtype = call.tensor_type.dtype
     idle = call.attrs.a_min <= dtypes.lowest(dtype) and call.attrs.a_max >= dtypes.highest(dtype)
     return call.args[0] if idle else None

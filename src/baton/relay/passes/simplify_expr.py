@@ -28,7 +28,8 @@ _SMALLEST_FACTOR, _LARGEST = 2.0**-40, 2.0**16
 
 
 @rule(like.FilledLike, like.FullLike, like.ReshapeLike, like.CollapseSumLike, like.BroadcastToLike)
-def spell_out_shape(call: Call) -> Expr | None:
+def make_shape_explicit(call: Call) -> Expr | None:
+    """reshape_like(x, y) -> reshape(x, y.shape), and likewise for the other `_like` operators"""
     if not is_static(call):
         return None
     shape, dtype = call.tensor_type.concrete_shape, call.tensor_type.dtype
@@ -45,7 +46,8 @@ def spell_out_shape(call: Call) -> Expr | None:
 
 
 @rule(like.CastLike)
-def spell_out_dtype(call: Call) -> Expr | None:
+def make_dtype_explicit(call: Call) -> Expr | None:
+    """cast_like(x, y) -> cast(x, y.dtype)"""
     return call.args[0].astype(call.tensor_type.dtype)
 
 
@@ -60,6 +62,7 @@ def _fill_value(expr: Expr) -> Expr | None:
 
 @rule(Binary)
 def broadcast_fill_value(call: Call) -> Expr | None:
+    """op(x, full(c, x.shape)) -> op(x, c)"""
     for side, (filled, other) in enumerate([call.args, call.args[::-1]]):
         if (value := _fill_value(filled)) is None or other.tensor_type.shape != call.tensor_type.shape:
             continue
@@ -70,11 +73,13 @@ def broadcast_fill_value(call: Call) -> Expr | None:
 
 @rule(Add)
 def multiply_for_double(call: Call) -> Expr | None:
+    """x + x -> x * 2"""
     return call.args[0] * 2 if call.args[0] is call.args[1] and call.tensor_type.dtype != "bool" else None
 
 
 @rule(Divide)
 def multiply_by_rsqrt(call: Call) -> Expr | None:
+    """c / sqrt(x) -> c * rsqrt(x)"""
     match call.args:
         case [Constant() as numerator, Call(attrs=Sqrt(), args=[x])]:
             return numerator * Rsqrt()(x)
@@ -83,7 +88,10 @@ def multiply_by_rsqrt(call: Call) -> Expr | None:
 
 @rule(ArgReduction, ArgSort)
 def order_quantized_values(call: Call) -> Expr | None:
-    """Dequantizing keeps the order if there is one positive scale, and the floats are wide enough to make no ties."""
+    """argmax(dequantize(q)) -> argmax(q), and likewise for argmin and argsort
+
+    Dequantizing keeps the order if there is one positive scale, and the floats are wide enough to make no ties.
+    """
     match call.args:
         case [Call(attrs=Dequantize(out_dtype="float32" | "float64"), args=[data, scale, zero_point])]:
             is_narrow = dtypes.itemsize(data.tensor_type.dtype) <= 2
@@ -94,6 +102,7 @@ def order_quantized_values(call: Call) -> Expr | None:
 
 @rule(Reshape, ReverseReshape)
 def merge_static_reshapes(call: Call) -> Expr | None:
+    """reshape(reshape(x, a), b) -> reshape(x, b)"""
     match call.args:
         case [Call(attrs=Reshape() | ReverseReshape(), args=[x])] if is_static(call):
             return reshape(x, call.tensor_type.shape)
@@ -124,6 +133,9 @@ def _adds_no_zeros(transform: Call) -> bool:
 
 @rule(Transpose, LayoutTransform)
 def merge_rearrangements(call: Call) -> Expr | None:
+    """transpose(transpose(x, p), q) -> transpose(x, p[q]), where either may be a layout_transform
+    transpose(x, identity) -> x
+    """
     [inner], second = call.args, _permutation(call)
     if second is not None and list(second) == sorted(second):
         return inner
@@ -163,7 +175,12 @@ def _regroup_constants(sharing: Sharing) -> Rule:
 
     @rule(Add, Multiply)
     def regroup_constants(call: Call) -> Expr | None:
-        """Any run of additions and multiplications of constants ends as `x * a + b`."""
+        """(x + a) + b -> x + (a + b)
+        (x * a) * b -> x * (a * b)
+        (x + a) * b -> x * b + a * b
+
+        Any run of additions and multiplications of constants ends as `x * a + b`.
+        """
         operator = call.attrs
         if not (outer := with_constant(call, type(operator))) or outer[0] in sharing:
             return None
@@ -184,8 +201,8 @@ _AFTER_LAYOUTS = (broadcast_fill_value, drop_neutral_operand, merge_static_resha
 def simplify_expressions(body: Expr) -> Expr:
     sharing = Sharing(body)
     rules = Rules(
-        spell_out_shape,
-        spell_out_dtype,
+        make_shape_explicit,
+        make_dtype_explicit,
         *_AFTER_LAYOUTS,
         multiply_for_double,
         multiply_by_rsqrt,

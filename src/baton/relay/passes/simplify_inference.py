@@ -12,7 +12,10 @@ from baton.ops.unary import Sqrt
 
 @rule(BatchNorm)
 def scale_and_shift(call: Call) -> Expr | None:
-    """In the very form that Relay gives it, which users' patterns look for."""
+    """batch_norm(x) -> (x * scale + shift, mean, variance)
+
+    In the very form that Relay gives it, which users' patterns look for.
+    """
     (data, gamma, beta, mean, variance), attrs = call.args, call.attrs
     type_ = data.tensor_type
     scale = const(1, type_.dtype) / Sqrt()(variance + attrs.epsilon)
@@ -23,12 +26,14 @@ def scale_and_shift(call: Call) -> Expr | None:
 
 
 @rule(Dropout)
-def keep_everything(call: Call) -> Expr | None:
+def drop_dropout(call: Call) -> Expr | None:
+    """dropout(x) -> (x, ones_like(x))"""
     return Tuple([call.args[0], OnesLike()(call.args[0])])
 
 
 @rule(LayerNorm)
-def spell_out_layer_norm(call: Call) -> Expr | None:
+def expand_layer_norm(call: Call) -> Expr | None:
+    """layer_norm(x) -> (x - mean(x)) / sqrt(variance(x) + epsilon) * gamma + beta"""
     attrs, (data, gamma, beta) = call.attrs, call.args
     result: Expr = attrs.rescaled(attrs.standardized(data, [attrs.axis]), gamma, beta)
     return result
@@ -36,10 +41,13 @@ def spell_out_layer_norm(call: Call) -> Expr | None:
 
 @rule(InstanceNorm, GroupNorm, L2Normalize)
 def expand_norm(call: Call) -> Expr | None:
-    """Groups take a reshape, which cannot name a size that is `Any`."""
+    """instance_norm(x), group_norm(x), l2_normalize(x) -> the arithmetic that defines each
+
+    Groups take a reshape, which cannot name a size that is `Any`.
+    """
     unnamed = isinstance(call.attrs, GroupNorm) and ANY in call.tensor_type.shape
     return None if unnamed else expand_operator.function(call)
 
 
 def simplify_inference(body: Expr) -> Expr:
-    return rewrite(body, Rules(scale_and_shift, keep_everything, spell_out_layer_norm, expand_norm, take_field))
+    return rewrite(body, Rules(scale_and_shift, drop_dropout, expand_layer_norm, expand_norm, take_field))

@@ -67,7 +67,7 @@ def SimplifyExprPostAlterOp() -> FunctionPass:
 
 
 def SimplifyInference() -> FunctionPass:
-    """Drop dropout, and spell out batch, layer, instance, group and L2 normalization."""
+    """Drop dropout, and expand batch, layer, instance, group and L2 normalization."""
     return _on_bodies("SimplifyInference", 0, simplify_inference)
 
 

@@ -13,6 +13,7 @@ __all__ = ["PlanDevices"]
 
 @ir.rule(OnDevice, DeviceCopy)
 def _drop_mark(call: Call) -> Expr:
+    """on_device(x), device_copy(x) -> x"""
     return call.args[0]
 
 

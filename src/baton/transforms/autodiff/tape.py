@@ -33,6 +33,7 @@ def taped(module: IRModule, entry: str, wanted: Collection[int], *, whole: bool)
 
 @ir.rule(Function)
 def _unseal(function: Function) -> Expr | None:
+    """fn(params, attrs) -> fn(params)"""
     plain = Function(function.params, function.body, function.ret_type, function.type_params, span=function.span)
     return plain if function.attrs else None
 

@@ -72,13 +72,17 @@ def prepared(module: IRModule) -> IRModule:
 
 @rule(Convolution, DensePack, Einsum)
 def expand_unusual_product(call: Call) -> Expr | None:
+    """product(x, w) -> its expansion into plain convolutions and matrix products"""
     expansion: Expr | None = call.attrs.expand(*call.args) if call.known_type else None
     return expansion
 
 
 @rule(Detach)
 def drop_detach(call: Call) -> Expr:
-    """It concerns only gradients, and would hide a weight, such as that of an embedding with a padding row."""
+    """detach(x) -> x
+
+    It concerns only gradients, and would hide a weight, such as that of an embedding with a padding row.
+    """
     return call.args[0]
 
 

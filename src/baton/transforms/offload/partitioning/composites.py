@@ -42,6 +42,7 @@ def dissolve_composites(root: Expr, wanted: Callable[[Call], bool] = lambda _: T
 
     @rule(Call)
     def dissolve(call: Call) -> Expr | None:
+        """composite(args) -> its body, on those args"""
         if not (isinstance(call.op, Function) and "Composite" in call.op.attrs and wanted(call)):
             return None
         return ir.substitute(call.op.body, dict(zip(call.op.params, call.args, strict=True)))

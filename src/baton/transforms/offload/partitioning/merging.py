@@ -63,7 +63,8 @@ class _Merger:
     def _may_have_detour(self, first: Unit, second: Unit) -> bool:
         searches = zip(_search(first, second, self._after), _search(second, first, self._before), strict=False)
         for step, found in enumerate(searches):
-            self._steps -= step >= _OWN_STEPS
+            if step >= _OWN_STEPS:
+                self._steps -= 1
             if any(found) or (step >= _OWN_STEPS and self._steps < 0):
                 return True
         return False

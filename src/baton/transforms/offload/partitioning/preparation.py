@@ -54,6 +54,7 @@ def _assuming_first(function: Function) -> Function:
 
 @rule(ShapeOf, NdarraySize)
 def read_sizes(call: Call) -> Expr | None:
+    """shape_of(x) -> the sizes in the type of x"""
     [data] = call.args
     is_known = isinstance(data.known_type, ir.TensorType) and dims.ANY not in data.known_type.shape
     return call.attrs.expand(data) if is_known else None
@@ -61,6 +62,7 @@ def read_sizes(call: Call) -> Expr | None:
 
 @rule(Operator)
 def fold_sizes(call: Call) -> Expr | None:
+    """op(sizes...) -> sizes"""
     operands = (part for arg in call.args for part in (arg.fields if isinstance(arg, Tuple) else [arg]))
     has_sizes = any(isinstance(operand, Call) and isinstance(operand.attrs, Sizes) for operand in operands)
     return fold_call.function(call) if has_sizes and call.known_type and not is_stateful(call.attrs.op) else None
