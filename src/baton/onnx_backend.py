@@ -174,7 +174,7 @@ def _container(name: str, type_: onnx.TypeProto, value: Any, arrays: dict[str, A
 
 
 class Backend(base.Backend):
-    """The keywords `target`, `threads` and `exact` are those of `baton.compile`."""
+    """The keywords `target`, `threads`, `exact` and `precision` are those of `baton.compile`."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -198,7 +198,8 @@ class Backend(base.Backend):
         if not isinstance(model, onnx.ModelProto):
             raise FormatError(f"a model is a file's path or an onnx.ModelProto, not {type(model).__name__}")
         # ONNX's test runner passes keywords of its own.
-        return BackendRep(model, {name: kwargs[name] for name in ("target", "threads", "exact") if name in kwargs})
+        known = ("target", "threads", "exact", "precision")
+        return BackendRep(model, {name: kwargs[name] for name in known if name in kwargs})
 
     @classmethod
     def run_node(

@@ -234,7 +234,7 @@ def test_a_convolutions_task_is_the_layer_that_the_compiler_meets(layout, kernel
     y = relay.nn.conv2d(x, relay.var("w"), strides=(2, 1), padding=(1, 0), groups=groups, **options)
     module = relay.transform.InferType()(baton.IRModule.from_expr(y))
     [task] = autotvm.task.extract_from_program(module, None, "llvm")
-    [own] = baton.transforms.tuning.tasks.extract(module, baton.base.target.host(), False, {})
+    [own] = baton.transforms.tuning.tasks.extract(module, baton.base.target.host(), "float32", {})
     assert task.kwargs == {"baton_workload": own.workload} and task.flop == own.layer.flops
     assert task.args[1:5] == (("TENSOR", (8, 8 // groups, 3, 1), "float32"), (2, 1), (1, 0, 1, 0), (1, 1))
 

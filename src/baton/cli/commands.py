@@ -7,6 +7,7 @@ import typer
 
 from baton.base import dims, target
 from baton.base.errors import FormatError
+from baton.base.precision import precision_of
 from baton.base.version import __version__
 from baton.cli import console, opening, options, paths
 from baton.cli.calibrate import calibrate
@@ -53,6 +54,7 @@ def run(
     fill_mode: options.Fill = None,
     threads: options.Threads = None,
     exact: options.Exact = False,
+    precision: options.Precision = options.PrecisionName.float32,
     params: options.Params = None,
     signature: options.Signature = None,
     check: Annotated[
@@ -76,7 +78,10 @@ def run(
     if not (inputs or output or fill_mode):
         console.note("No --inputs are given, so they are random.")
         fill_mode = FillMode.random
-    with paths.reserving(output), opening.compiling(model, target_name, exact, tuning_records) as chosen:
+    with (
+        paths.reserving(output),
+        opening.compiling(model, target_name, precision_of(exact, precision), tuning_records) as chosen,
+    ):
         compiled, arrays, source = opening.open_with_inputs(
             model, params, signature, inputs, shapes, fill_mode, threads, chosen
         )
@@ -135,6 +140,7 @@ def bench(
     fill_mode: options.Fill = None,
     threads: options.Threads = None,
     exact: options.Exact = False,
+    precision: options.Precision = options.PrecisionName.float32,
     repeat: options.Repeat = None,
     top: Annotated[int | None, typer.Option(min=1, help="Show only this many of the slowest layers.")] = None,
     params: options.Params = None,
@@ -145,7 +151,7 @@ def bench(
     """Time a model, whole and layer by layer. Without --inputs, they are random."""
     fill = fill_mode or (None if inputs else FillMode.random)
     shapes = parse_shapes(input_shapes)
-    with opening.compiling(model, target_name, exact, tuning_records) as chosen:
+    with opening.compiling(model, target_name, precision_of(exact, precision), tuning_records) as chosen:
         compiled, arrays, _ = opening.open_with_inputs(model, params, signature, inputs, shapes, fill, threads, chosen)
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))

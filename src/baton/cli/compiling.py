@@ -10,6 +10,7 @@ import typer
 
 from baton.base import files, target
 from baton.base.errors import BatonError
+from baton.base.precision import precision_of
 from baton.cli import console, embedded, opening, options, paths
 from baton.runtime import storage
 
@@ -35,6 +36,7 @@ def compile_(
     target_name: options.Target = "llvm",
     input_shapes: options.InputShapes = None,
     exact: options.Exact = False,
+    precision: options.Precision = options.PrecisionName.float32,
     params: options.Params = None,
     signature: options.Signature = None,
     calibration: options.CalibrationFile = None,
@@ -92,7 +94,7 @@ def compile_(
 
         outputs += dump_paths(dump_code, output).values()
     linker = shared.linker(machine, cross_compiler, cross_compiler_options) if is_library else []
-    with opening.compiling(model, target_name, exact, tuning_records) as chosen:
+    with opening.compiling(model, target_name, precision_of(exact, precision), tuning_records) as chosen:
         with paths.reserving(*outputs, read_elsewhere=[model, tuning_records]):
             if not is_folder:
                 paths.check_native_output(output)

@@ -12,6 +12,7 @@ import numpy as np
 from baton.base import dims, files, target
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, FormatError, InputError
+from baton.base.precision import Precision
 from baton.cli import console, paths
 from baton.cli.options import FillMode, Shapes
 from baton.runtime import CompiledModel, load_compiled, npz, storage
@@ -65,12 +66,12 @@ def read_calibration(path: Path | None) -> Calibration | None:
 
 
 @contextmanager
-def compiling(path: Path, target_name: str, exact: bool, records: Path | None) -> Iterator[Options | None]:
+def compiling(path: Path, target_name: str, precision: Precision, records: Path | None) -> Iterator[Options | None]:
     """The options with which to compile the model at `path`; None if it is compiled already."""
     machine = target.parse(target_name)
     if paths.is_compiled(path):
-        if records or target_name != "llvm":
-            option = "--tuning-records" if records else "--target"
+        given = {"--tuning-records": records, "--target": target_name != "llvm", "--precision": precision == "fast"}
+        if option := next(filter(given.get, given), None):
             raise BatonError(f"{path} is already compiled; give {option} to `baton compile`")
         yield None
         return
@@ -78,7 +79,7 @@ def compiling(path: Path, target_name: str, exact: bool, records: Path | None) -
     from baton.compiler.tuned import applying
 
     with applying(records) as chooser:
-        yield Options(machine, exact).choosing(chooser)
+        yield Options(machine, precision).choosing(chooser)
 
 
 def is_compiled(path: Path, params: Path | None, signature: str | None) -> bool:

@@ -16,6 +16,11 @@ class FillMode(StrEnum):
     ones = "ones"
 
 
+class PrecisionName(StrEnum):
+    float32 = "float32"
+    fast = "fast"
+
+
 class Device(StrEnum):
     cpu = "cpu"
 
@@ -40,6 +45,7 @@ InputShapes = Annotated[
 Fill = Annotated[FillMode | None, typer.Option("--fill-mode", help="Make up the inputs that are not given.")]
 Threads = Annotated[int | None, typer.Option("--threads", min=1, max=1024, help="By default, every available core.")]
 Exact = Annotated[bool, typer.Option("--exact", help="Round as the plain sum does: rule out Winograd's algorithms.")]
+Precision = Annotated[PrecisionName, typer.Option(help="fast: let products round their operands to 16 bits.")]
 Target = Annotated[
     str, typer.Option("--target", help='"llvm" for this machine, with -mcpu= or -mtriple= for another; or "c".')
 ]

@@ -24,6 +24,7 @@ def tune(
     signature: options.Signature = None,
     threads: options.Threads = None,
     exact: options.Exact = False,
+    precision: options.Precision = options.PrecisionName.float32,
     timeout: Annotated[float, typer.Option(help="The seconds after which a candidate is given up.")] = 20,
     scheduler: options.Scheduler = None,
 ) -> None:
@@ -47,12 +48,13 @@ def tune(
             threads=threads,
             shapes=unsettled,
             exact=exact,
+            precision=precision,
             inputs=example,
             timeout=timeout,
             scheduler=scheduler,
             progress=progress,
         )
-    best = records.best(target_name, exact=exact)
+    best = records.best(target_name, exact=exact, precision=precision)
     rows = [
         (workload, duration(each.default_seconds), duration(each.seconds), f"{each.default_seconds / each.seconds:.2f}")
         for workload, each in best.items()

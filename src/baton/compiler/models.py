@@ -112,7 +112,7 @@ def _plan_bodies(named: Mapping[str, Body], options: Options) -> tuple[Program, 
     needs_all = any(isinstance(region, Artifact) and region.target == options.target for region in regions.planned)
     program = Program(
         target=options.target if needs_all else targets.without_dot_products(options.target),
-        exact=options.exact,
+        precision=options.precision,
         routines=routines,
         entries={name: bodies[body] for name, body in named.items()},
         constants=tuple(np.array(array, order="C") for _, array in constants.values()),

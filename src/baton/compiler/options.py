@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from baton.base.precision import Precision
 from baton.base.progress import Progress, quiet
 from baton.base.target import Target
 from baton.ops.qnn.conversion import Requantization
@@ -48,7 +49,7 @@ def scope(chooser: Chooser | None = None, requantization: Requantization | None 
 @dataclass(frozen=True)
 class Options:
     target: Target
-    exact: bool = False  # Whether every product has to round like the plain sum.
+    precision: Precision = "float32"
     progress: Progress = quiet
     choosers: tuple[Chooser, ...] = field(default_factory=lambda: current_scope().choosers)
     requantization: Requantization = field(default_factory=lambda: current_scope().requantization)

@@ -17,10 +17,12 @@ from baton.base import files
 from baton.base import target as targets
 from baton.base.errors import BatonError, FormatError
 from baton.base.files import PathLike
+from baton.base.precision import Precision, precision_of
 from baton.base.target import Target
 
 FORMAT, VERSION = "baton.tuning", 1
 WORKLOAD_KEY = "baton_workload"  # Among the keywords of an AutoTVM task, it marks one of Baton's own templates.
+PRECISION_KEY = "baton_precision"  # It is there too if the task is for "fast".
 
 _OPENINGS = (b'{"format": "baton.tuning"', b'{"input": [')
 _BEFORE_OPENING = re.compile(b"(?=" + b"|".join(map(re.escape, _OPENINGS)) + b")")
@@ -45,6 +47,12 @@ class TuningRecord:
     seconds: float | None = None
     default_seconds: float | None = None  # Timed in turns with the config.
     error: str | None = None
+    precision: str = "float32"
+
+    @property
+    def setting(self) -> tuple[str, Precision]:
+        """The compiles that it is for."""
+        return self.target, precision_of(self.exact, self.precision)
 
 
 class TuningRecords:
@@ -53,9 +61,9 @@ class TuningRecords:
     def __init__(self, records: Iterable[TuningRecord] = ()) -> None:
         self._records = tuple(records)
 
-    def best(self, target: str = "llvm", *, exact: bool = False) -> dict[str, TuningRecord]:
+    def best(self, target: str = "llvm", *, exact: bool = False, precision: str = "float32") -> dict[str, TuningRecord]:
         """For each workload on which a config has beaten the default, the choice that holds."""
-        return choices(self, targets.parse(target), exact)
+        return choices(self, targets.parse(target), precision_of(exact, precision))
 
     def save(self, path: PathLike) -> None:
         with files.writing(path) as file:
@@ -100,9 +108,14 @@ def target_key(target: Target) -> str:
     return f"{target.arch} {target.cpu} {8 * target.vector_bytes}-bit"
 
 
-def choices(records: Iterable[TuningRecord], target: Target, exact: bool) -> dict[str, TuningRecord]:
-    wanted = {(target_key(target), exact), (_ANY_TARGET, False)}
-    latest = {r.workload: r for r in records if r.kind == "choice" and (r.target, r.exact) in wanted}
+def settings_for(target: str, precision: Precision) -> set[tuple[str, Precision]]:
+    """Those of the records that apply. AutoTVM's logs tell "fast" from the others, but not those from each other."""
+    return {(target, precision), (_ANY_TARGET, "fast" if precision == "fast" else "float32")}
+
+
+def choices(records: Iterable[TuningRecord], target: Target, precision: Precision) -> dict[str, TuningRecord]:
+    wanted = settings_for(target_key(target), precision)
+    latest = {r.workload: r for r in records if r.kind == "choice" and r.setting in wanted}
     return {workload: record for workload, record in latest.items() if record.config}
 
 
@@ -208,6 +221,7 @@ def _checked(record: TuningRecord) -> TuningRecord:
     for name, kind in kinds.items():
         if not isinstance(getattr(record, name), kind):
             raise ValueError(f"its {name} is {getattr(record, name)!r}")
+    precision_of(record.exact, record.precision)
     if not all(isinstance(value, int | str) for value in record.config.values()):
         raise ValueError(f"its config is {record.config!r}")
     for time in (record.seconds, record.default_seconds):
@@ -224,4 +238,5 @@ def _from_autotvm(row: Mapping[str, Any]) -> tuple[str, TuningRecord | None]:
     config = {knob: value for knob, _, value in row["config"]["entity"]}
     costs, error, *_ = row["result"]
     seconds = None if error else statistics.fmean(costs)
-    return name, _checked(TuningRecord("choice", _ANY_TARGET, keywords[WORKLOAD_KEY], config, seconds=seconds))
+    workload, precision = keywords[WORKLOAD_KEY], keywords.get(PRECISION_KEY, "float32")
+    return name, _checked(TuningRecord("choice", _ANY_TARGET, workload, config, seconds=seconds, precision=precision))

@@ -11,6 +11,7 @@ from baton import frontends as formats
 from baton.base import target as targets
 from baton.base.errors import BatonError
 from baton.base.files import PathLike
+from baton.base.precision import precision_of
 from baton.base.target import Target
 from baton.compiler import models
 from baton.compiler.options import Options
@@ -39,6 +40,7 @@ def compile(
     params: Params | None = None,
     signature: str | None = None,
     exact: bool = False,
+    precision: str = "float32",
     calibration: Any = None,
     tuning: Tuning | None = None,
 ) -> CompiledModel:
@@ -47,19 +49,20 @@ def compile(
     `target` is "llvm" for this machine, with `-mcpu=`, `-mattr=` or `-mtriple=` for another. `threads` defaults to all
     the cores that the process may use. `shapes` fixes the shapes of inputs; sizes that stay symbolic are settled on
     each run. `exact` rounds as the plain sum does, by ruling out Winograd convolution and Winograd's inner product.
+    The `precision` "fast" lets products round their operands to 16 bits, except in layers that decide a size.
     `params` holds the weights that the model takes as inputs, as a dict or as the path of a file.
     `signature` names the function of a TFLite model to take in place of "serving_default".
     `calibration` is what `baton.calibrate` gave for a partitioned module; each back end gets its subgraphs' part.
     The `target` "c" builds what `baton.export_c` writes with the system's C compiler, to try it on this machine.
     `tuning` is what `baton.tune` gave, or the path of its records.
     """
-    machine, threads = targets.parse(target), thread_count(threads)
+    machine, threads, asked = targets.parse(target), thread_count(threads), precision_of(exact, precision)
     if not isinstance(module, IRModule):
         usual = partial(formats.load, module, shapes, params=params, signature=signature)
         module, shapes, params, signature = or_pinned(usual, module, shapes, params), None, None, None
     module, fixed = opened(module, shapes, params, calibration, signature)
     with applying(tuning) as chooser:
-        built = build_model(module, Options(machine, exact).choosing(chooser), fixed, calibration)
+        built = build_model(module, Options(machine, asked).choosing(chooser), fixed, calibration)
     return CompiledModel(built, 1 if machine.scalar else threads)
 
 
@@ -92,10 +95,10 @@ def build_model(
         from baton.export.c import hosted
 
         return replace(hosted.build(module, shapes or {}, options.progress, calibration), defaults=defaults)
-    origin = module.origin and replace(module.origin, exact=options.exact)
+    origin = module.origin and replace(module.origin, precision=options.precision)
     return replace(models.build(module, options, shapes or {}, calibration), origin=origin, defaults=defaults)
 
 
 def build_origin(origin: Origin, target: Target, shapes: Mapping[str, Sequence[int]]) -> Compiled:
     """What a model calls for shapes that its usual program does not serve."""
-    return build_model(load_origin(origin, shapes), Options(target, origin.exact))
+    return build_model(load_origin(origin, shapes), Options(target, origin.precision))

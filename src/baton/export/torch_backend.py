@@ -19,7 +19,7 @@ from baton.frontends.torch.sizes import Sizes
 from baton.frontends.torch.values import to_array
 from baton.runtime import CompiledModel, dlpack
 
-_OPTIONS = ("exact", "target", "threads")
+_OPTIONS = ("exact", "precision", "target", "threads")
 _NO_GRADIENTS = "it computes no gradients; call the module under torch.no_grad()"
 
 

@@ -15,7 +15,7 @@ from baton.compiler.pipeline import optimize
 from baton.ir import Call, Function, IRModule
 from baton.meta_schedule.loop_json import LoopFunction, LoopModule
 from baton.ops.matmul import BatchMatmul
-from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.relay.backend.preparation import current_precision, for_compiler, prepare
 from baton.te import targets
 from baton.te.ignored import warn_ignored
 from baton.transforms.tuning.confirmation import numbered
@@ -62,7 +62,7 @@ def extract_tasks(
         is_dense = isinstance(call.attrs, BatchMatmul) and call.args[1].tensor_type.rank == 2
         origins[call.span] = "nn.dense" if is_dense else call.attrs.op.name
 
-    body = optimize(graph, Options(machine, is_exact()).choosing(note)).body
+    body = optimize(graph, Options(machine, current_precision()).choosing(note)).body
     alike: defaultdict[Hashable, list[Function]] = defaultdict(list)
     for node in ir.post_order(body, enter_functions=False):
         if isinstance(node, Call) and isinstance(node.op, Function):

@@ -32,6 +32,7 @@ from baton.base import dims
 from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.base.errors import InputError
+from baton.base.precision import Precision
 from baton.base.target import Target
 from baton.runtime import memory
 from baton.runtime.artifact import Artifact, Step, TensorSpec
@@ -71,7 +72,7 @@ class Routine:
 @dataclass(frozen=True)
 class Program:
     target: Target
-    exact: bool
+    precision: Precision
     routines: tuple[Routine, ...]
     entries: Mapping[str, int]  # The routines that can be called from outside.
     constants: tuple[Array, ...]

@@ -15,6 +15,7 @@ import numpy as np
 from baton.base import dtypes
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, InputError
+from baton.base.precision import Precision, as_keywords, stored_precision
 
 Run = Callable[[Sequence[Array]], list[Array]]
 Shapes = tuple[tuple[int, ...], ...]
@@ -26,7 +27,7 @@ _MAX_VARIANTS = 64
 class Origin:
     onnx: bytes = field(repr=False)
     params: Mapping[str, Array] = field(default_factory=dict, repr=False)
-    exact: bool = False
+    precision: Precision = "float32"
     refits: bool = True  # Whether the program may refuse shapes that the model takes.
 
 
@@ -35,7 +36,7 @@ def describe(origin: Origin | None, start: int) -> dict[str, Any]:
     if origin is None:
         return {}
     params = {name: [a.dtype.name, a.shape, b64encode(a.tobytes()).decode()] for name, a in origin.params.items()}
-    return {"origin": {"start": start, "params": params, "exact": origin.exact, "refits": origin.refits}}
+    return {"origin": {"start": start, "params": params, "refits": origin.refits, **as_keywords(origin.precision)}}
 
 
 def read(description: Mapping[str, Any], code: bytes) -> Origin | None:
@@ -45,7 +46,7 @@ def read(description: Mapping[str, Any], code: bytes) -> Origin | None:
         name: np.frombuffer(b64decode(data), dtypes.to_numpy(dtype)).reshape(shape)
         for name, (dtype, shape, data) in stored["params"].items()
     }
-    return Origin(code[stored["start"] :], params, stored["exact"], stored["refits"])
+    return Origin(code[stored["start"] :], params, stored_precision(stored), stored["refits"])
 
 
 def refitting(usual: Run, build: Callable[[Shapes], Run]) -> Run:

@@ -10,6 +10,7 @@ import numpy as np
 
 from baton.base import dtypes, files
 from baton.base.dtypes import Array
+from baton.base.precision import Precision, as_keywords, stored_precision
 from baton.base.target import Target
 from baton.runtime import abi, artifact, container, offloaded, origin
 from baton.runtime.artifact import Artifact, describe_tensors, read_tensors
@@ -78,7 +79,7 @@ def _describe(program: Program) -> dict[str, Any]:
 
     return {
         "target": artifact.describe_target(program.target),
-        "exact": program.exact,
+        **as_keywords(program.precision),
         "routines": [vars(routine) for routine in program.routines],
         "entries": program.entries,
         "constants": [{"shape": array.shape, "dtype": array.dtype.name} for array in program.constants],
@@ -92,7 +93,7 @@ def _describe(program: Program) -> dict[str, Any]:
 
 def _assemble(contents: Contents) -> Program:
     description = contents.description
-    target, exact = artifact.read_target(description["target"]), description["exact"]
+    target, precision = artifact.read_target(description["target"]), stored_precision(description)
     take_code, take_bytes = _reader(contents.code, 1), _reader(contents.weights, abi.ALIGNMENT)
 
     def constant(shape: list[int], dtype: str) -> Array:
@@ -103,13 +104,13 @@ def _assemble(contents: Contents) -> Program:
         if "backend" in each:
             return offloaded.assemble(each, take_code(each["compiled_bytes"]))
         if "source" in each:
-            build = partial(_build_deferred, each["source"], target, exact)
+            build = partial(_build_deferred, each["source"], target, precision)
             return Deferred(read_tensors(each["inputs"]), build, lambda: each["source"])
         return artifact.assemble(each, take_code(sum(each["object_bytes"])), take_bytes(each["weight_bytes"]))
 
     return Program(
         target=target,
-        exact=exact,
+        precision=precision,
         routines=tuple(_routine(**each) for each in description["routines"]),
         entries=description["entries"],
         constants=tuple(constant(**each) for each in description["constants"]),
@@ -143,6 +144,6 @@ def _layout(stored: Any) -> Layout:
     return tuple(map(_layout, stored)) if isinstance(stored, list) else stored
 
 
-def _build_deferred(source: str, target: Target, exact: bool, shapes: Shapes) -> Artifact:
-    built: Artifact = resolve_name(_DEFERRED_BUILDER)(source, target, exact, shapes)
+def _build_deferred(source: str, target: Target, precision: Precision, shapes: Shapes) -> Artifact:
+    built: Artifact = resolve_name(_DEFERRED_BUILDER)(source, target, precision, shapes)
     return built

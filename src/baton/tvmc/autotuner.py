@@ -6,8 +6,9 @@ from typing import Any
 
 from baton.base.errors import UnsupportedError
 from baton.base.files import PathLike
+from baton.base.precision import as_keywords
 from baton.compiler.tuning_records import TuningRecords, recording
-from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.relay.backend.preparation import current_precision, for_compiler, prepare
 from baton.te import targets
 from baton.te.ignored import warn_ignored
 from baton.transforms.tuning import driver
@@ -43,15 +44,17 @@ def tune_model(
         _carry_over(prior_records, path)
     budget = min(max(trials * _SECONDS_FOR_A_TRIAL, _LEAST_SECONDS), _MOST_SECONDS) if seconds is None else seconds
     module = for_compiler(prepare(tvmc_model.mod, tvmc_model.params), target)
-    driver.tune(module, budget, output=path, target=targets.spelled(target), exact=is_exact(), timeout=timeout)
+    driver.tune(
+        module, budget, output=path, target=targets.spelled(target), timeout=timeout, **as_keywords(current_precision())
+    )
     return os.fspath(path)
 
 
 def _carry_over(prior: PathLike, path: PathLike) -> None:
     """Only for the workloads that `path` does not know, so that an old choice never overrules a newer one."""
     earlier, own = TuningRecords.load(prior), TuningRecords.load(path) if Path(path).exists() else ()
-    known = {(record.target, record.workload, record.exact) for record in own}
+    known = {(record.setting, record.workload) for record in own}
     with recording(path) as write:
         for record in earlier:
-            if (record.target, record.workload, record.exact) not in known:
+            if (record.setting, record.workload) not in known:
                 write(record)

@@ -7,13 +7,14 @@ from typing import Any
 from baton import relay
 from baton.base import files
 from baton.base.errors import ArgumentError, UnsupportedError
+from baton.base.precision import as_keywords
 from baton.compiler.options import scope
 from baton.compiler.tuned import applying
 from baton.export.shared import library as shared
 from baton.relay.backend import Executor, Runtime
 from baton.relay.backend.aot import export_model_library_format
 from baton.relay.backend.dumps import dumps
-from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.relay.backend.preparation import current_precision, for_compiler, prepare
 from baton.te import targets
 from baton.te.ignored import warn_ignored
 from baton.tvmc.model import TVMCModel, TVMCPackage
@@ -68,7 +69,7 @@ def compile_model(
     if tuning_records is None and Path(own := tvmc_model.default_tuning_records_path()).exists():
         tuning_records = own
     path = Path(package_path or tvmc_model.default_package_path())
-    config = {"baton.exact": is_exact()}
+    config = {f"baton.{name}": value for name, value in as_keywords(current_precision()).items()}
     with (
         relay.transform.PassContext(opt_level, instruments=instruments, config=config),
         applying(tuning_records) as chooser,
@@ -85,7 +86,7 @@ def compile_model(
                 targets.spelled(target),
                 cross_compiler=cross,
                 cross_compiler_options=cross_options or "",
-                exact=is_exact(),
+                **as_keywords(current_precision()),
             )
         else:
             executor = executor or Executor("aot" if output_format == "mlf" else "graph")

@@ -105,7 +105,7 @@ def test_any_config_on_offer_keeps_the_result(data):
     call = op(
         "nn.conv2d", ir.var("x", shape=x.shape), ir.const(filters), data_layout="NHWC", kernel_layout="HWIO", **window
     )
-    offered, module = kernels.knobs(call, target.host(), False), ir.IRModule.from_expr(call)
+    offered, module = kernels.knobs(call, target.host(), "float32"), ir.IRModule.from_expr(call)
     with using(**{name: data.draw(st.sampled_from(values)) for name, values in offered.items()}):
         result = baton.compile(module, threads=2).run({"x": x})["out0"]
     assert_close(result, interpreter.run(module, {"x": x})["out0"], 5e-5)

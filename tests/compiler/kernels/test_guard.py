@@ -82,7 +82,7 @@ def test_every_output_is_within_the_bound(data):
     window = {"strides": pair(1, 1, 2), "dilation": pair(1, 1, 2), "padding": pair(1, 0, 2)}
     machine = data.draw(st.sampled_from(["llvm", *NARROWER]))
     call = convolution(ir.var("x", shape=shape), filters, **window)
-    offered = kernels.knobs(call, target.parse(machine), False)["algorithm"]
+    offered = kernels.knobs(call, target.parse(machine), "float32")["algorithm"]
     run = compiled(shape, filters, window, data.draw(st.sampled_from([*offered, "paired"])), machine)
     for _ in range(12):
         x = spoiled(rng, shape)

@@ -21,7 +21,7 @@ def constant(*shape):
 
 def chains(module):
     """The number of results of each chain."""
-    nodes = ir.post_order(optimize(ir.infer_types(module)["main"], Options(target.host(), exact=True)))
+    nodes = ir.post_order(optimize(ir.infer_types(module)["main"], Options(target.host(), "exact")))
     found = [node for node in nodes if isinstance(node, ir.Function) and "BlockRows" in node.attrs]
     return [len(chain.body.fields) if isinstance(chain.body, ir.Tuple) else 1 for chain in found]
 

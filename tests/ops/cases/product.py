@@ -15,9 +15,9 @@ from baton.ops.padding import Pad
 
 def chosen(d, call):
     machine = d.choice(target.host(), target.host(), target.C)
-    offer = d.choice(*candidates(Layer.of(call, machine), False))
+    offer = d.choice(*candidates(Layer.of(call, machine), "float32"))
     config = {"algorithm": offer.algorithm, "microkernel": offer.microkernel, "vectors": d.integer(0, 3)}
-    return kernels.choose(call, machine, False, config)
+    return kernels.choose(call, machine, "float32", config)
 
 
 def weight(d, shape):

@@ -119,8 +119,8 @@ def two_products():
 
 
 def test_the_whole_model_blames_the_layer_that_slowed(monkeypatch):
-    module, conditions = confirmation.numbered(two_products()), Conditions(target.host(), False, 1, 0)
-    found = tasks.extract(module, target.host(), False, {})
+    module, conditions = confirmation.numbered(two_products()), Conditions(target.host(), "float32", 1, 0)
+    found = tasks.extract(module, target.host(), "float32", {})
     race, elsewhere = confirmation._race, iter([0, 9])
 
     def rigged(*arguments):
@@ -156,7 +156,7 @@ def test_symbolic_layers_are_measured_at_the_sizes_of_the_example(script, monkey
 
 
 def test_records_apply_only_where_they_were_made(monkeypatch):
-    [task] = tasks.extract(dense(), target.host(), False, {})
+    [task] = tasks.extract(dense(), target.host(), "float32", {})
     record, used = (
         TuningRecord("choice", target_key(target.host()), task.workload, {"vectors": 1}),
         configs_used(monkeypatch),
@@ -241,8 +241,8 @@ def test_a_model_with_nothing_to_tune(script):
 
 
 def test_a_record_from_another_release_is_passed_over():
-    [task] = tasks.extract(dense(), target.host(), False, {})
-    contest = Contest(task, Conditions(target.host(), False, 1, 0), None)
+    [task] = tasks.extract(dense(), target.host(), "float32", {})
+    contest = Contest(task, Conditions(target.host(), "float32", 1, 0), None)
     contest.learn(replace(contest.record("trial", {"vectors": 99}), seconds=1, default_seconds=2))
     assert contest.challenger is None
 

@@ -11,7 +11,7 @@ from baton.autotvm.task.task import Task, create
 from baton.autotvm.task.topi_integration import TaskExtractEnv
 from baton.compiler.options import Options
 from baton.ir import Call, Function, IRModule, Op
-from baton.relay.backend.preparation import for_compiler, is_exact, prepare
+from baton.relay.backend.preparation import current_precision, for_compiler, prepare
 from baton.relay.op.strategy import is_implemented
 from baton.te import targets
 from baton.transforms.tuning.tasks import run_passes
@@ -71,7 +71,7 @@ def _collect(module: IRModule, target: targets.Target, ops: Sequence[Op] | None)
     env.reset(ops)
     module = ir.infer_types(for_compiler(module, target))
     with env:
-        run_passes(module, Options(targets.resolve(target), is_exact()))
+        run_passes(module, Options(targets.resolve(target), current_precision()))
     found = [task for task in env.task_collection if builtin.is_built_in(task[0])]
     with env:
         for node in ir.post_order(ir.Tuple(module.functions.values())):

@@ -14,7 +14,7 @@ from baton.autotvm.task.registry import TaskTemplate, args_to_workload, deserial
 from baton.autotvm.task.space import ConfigSpace
 from baton.base.errors import ArgumentError, BatonError, UnsupportedError
 from baton.compiler.tuning_records import WORKLOAD_KEY
-from baton.relay.backend.preparation import is_exact
+from baton.relay.backend.preparation import current_precision
 from baton.te import targets
 from baton.te.targets import Target
 from baton.transforms.tuning import tasks
@@ -87,7 +87,7 @@ def create(
     task.target_host = task.target.host
     if task.is_built_in:
         layer = builtin.layer_of(task.workload)
-        own = tasks.Task.of(layer.call(), layer, targets.resolve(target), is_exact())
+        own = tasks.Task.of(layer.call(), layer, targets.resolve(target), current_precision())
         task.config_space, task.flop, task.kwargs = builtin.space_of(own), layer.flops, {WORKLOAD_KEY: own.workload}
     else:
         with task.target:

@@ -7,6 +7,7 @@ from typing import Any
 from baton import ir
 from baton.base.dims import Dim
 from baton.base.errors import OpenSizeError
+from baton.base.precision import Precision
 from baton.base.progress import quiet
 from baton.base.target import Target
 from baton.compiler import driver, shapes
@@ -93,6 +94,6 @@ def _source(function: Function) -> str:
     return writer.to_json(function)
 
 
-def build_stored(source: str, target: Target, exact: bool, input_shapes: Shapes) -> Artifact:
+def build_stored(source: str, target: Target, precision: Precision, input_shapes: Shapes) -> Artifact:
     """What a deferred region that was read from a file calls."""
-    return _build_for(reader.from_json(source), Options(target, exact), input_shapes)
+    return _build_for(reader.from_json(source), Options(target, precision), input_shapes)

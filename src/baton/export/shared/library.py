@@ -13,6 +13,7 @@ from baton.base import files
 from baton.base import target as targets
 from baton.base.errors import BatonError, OpenSizeError, UnsupportedError
 from baton.base.files import PathLike
+from baton.base.precision import precision_of
 from baton.compiler import driver
 from baton.compiler.native import cache
 from baton.compiler.options import Options
@@ -47,6 +48,7 @@ def export_shared_library(
     params: Params | None = None,
     signature: str | None = None,
     exact: bool = False,
+    precision: str = "float32",
     tuning: Tuning | None = None,
 ) -> None:
     """Write a model as the shared library `path`, and beside it a C header of the same name with the suffix `.h`.
@@ -54,11 +56,11 @@ def export_shared_library(
     Every external name starts with `prefix`. The system's C compiler links it, or for another architecture the
     `cross_compiler`. The other arguments are those of `baton.compile`.
     """
-    machine = targets.parse(target)
+    machine, asked = targets.parse(target), precision_of(exact, precision)
     command = linker(machine, cross_compiler, cross_compiler_options)
     module, fixed = opened(module, shapes, params, None, signature)
     with applying(tuning) as chooser:
-        write_library(module, Path(path), Options(machine, exact).choosing(chooser), command, prefix, fixed)
+        write_library(module, Path(path), Options(machine, asked).choosing(chooser), command, prefix, fixed)
 
 
 def names_library(path: Path) -> bool:

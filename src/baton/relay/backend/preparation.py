@@ -6,6 +6,7 @@ from typing import Any
 
 from baton import ir
 from baton.base.errors import ArgumentError
+from baton.base.precision import Precision, as_keywords, precision_of
 from baton.compiler.options import Options
 from baton.compiler.passes.call_graph import components, unused_name, used_globals
 from baton.compiler.vm.subgraphs import has_subgraphs
@@ -59,7 +60,7 @@ def compile_graph(module: IRModule, target: Any) -> CompiledModel:
     """The model's inputs are the tensors in the parameters of `main`, in order."""
     module = for_compiler(module, target)
     machine = targets.for_bytecode(target) if has_subgraphs(module) else target
-    return compile(module, targets.spelled(machine), exact=is_exact())
+    return compile(module, targets.spelled(machine), **as_keywords(current_precision()))
 
 
 def graph_lister(module: IRModule, target: Any) -> Callable[[str], str]:
@@ -73,11 +74,12 @@ def _listed(module: IRModule, target: Any, options: Options, language: str) -> s
 
 
 def options_for(target: Any) -> Options:
-    return Options(targets.resolve(target), is_exact())
+    return Options(targets.resolve(target), current_precision())
 
 
-def is_exact() -> bool:
-    return bool(transform.PassContext.current().config.get("baton.exact"))
+def current_precision() -> Precision:
+    config = transform.PassContext.current().config
+    return precision_of(bool(config.get("baton.exact")), config.get("baton.precision", "float32"))
 
 
 def for_compiler(module: IRModule, target: Any) -> IRModule:

@@ -12,7 +12,7 @@ from baton.ir import Function, GlobalVar, IRModule
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.executors import VMExecutor
 from baton.relay.backend.frozen import digests
-from baton.relay.backend.preparation import as_module, is_exact, offloaded, prepare, with_entry
+from baton.relay.backend.preparation import as_module, current_precision, offloaded, prepare, with_entry
 from baton.relay.backend.virtual_machine import VirtualMachine
 from baton.runtime.ndarray import NDArray, array
 from baton.te import targets
@@ -27,7 +27,7 @@ def compile(
     targets.check_host(target, target_host)
     machine, module = targets.resolve(targets.for_bytecode(target)), offloaded(_prepared(mod, target, params), target)
     entries = {name.name_hint: f for name, f in module.functions.items() if _is_entry(name, f)}
-    program = build_program(module, entries, Options(machine, is_exact()))
+    program = build_program(module, entries, Options(machine, current_precision()))
     return Executable(replace(program, frozen=digests(as_module(mod), params)))
 
 

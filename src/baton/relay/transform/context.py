@@ -13,6 +13,7 @@ from baton.relay.transform.instrument import PassInstrument
 
 _OPTIONS = {
     "baton.exact": "IntImm",
+    "baton.precision": "runtime.String",
     "relay.ToMixedPrecision.keep_orig_output_dtype": "IntImm",
     "relay.FuseOps.max_depth": "IntImm",
 }

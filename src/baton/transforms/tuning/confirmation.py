@@ -46,7 +46,7 @@ def rivals(
     models = []
     for configs in ({}, {task.workload: config for task, config in winners.items()}):
         with applying(configs) as chooser:
-            built = build_model(module, Options(conditions.target, conditions.exact, progress).choosing(chooser))
+            built = build_model(module, Options(conditions.target, conditions.precision, progress).choosing(chooser))
         models.append(CompiledModel(built, conditions.threads))
     return models
 

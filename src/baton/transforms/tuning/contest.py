@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from baton.base.precision import Precision, as_keywords
 from baton.base.target import Target
 from baton.compiler.kernels.product.choice import Config
 from baton.compiler.tuning_records import TuningRecord, target_key
@@ -23,7 +24,7 @@ _FLOP_SECONDS, _BYTE_SECONDS = 2e-11, 1e-10  # For a guess at a task that has no
 @dataclass(frozen=True)
 class Conditions:
     target: Target
-    exact: bool
+    precision: Precision
     threads: int
     footprint: int
 
@@ -76,7 +77,7 @@ class Contest:
             return None
         self._untested.pop(point, None)
         c, task = self._conditions, self.task
-        setting = c.target, c.exact, c.threads, c.footprint
+        setting = c.target, c.precision, c.threads, c.footprint
         return Entry(kind, Trial(task.layer, task.config(point), task.default, *setting, *_LENGTHS[kind]))
 
     def judge(self, entry: Entry, outcome: Outcome) -> Iterator[TuningRecord]:
@@ -92,12 +93,14 @@ class Contest:
 
     def record(self, kind: str, config: Config) -> TuningRecord:
         c = self._conditions
-        return TuningRecord(kind, target_key(c.target), self.task.workload, config, c.exact, c.threads)
+        return TuningRecord(
+            kind, target_key(c.target), self.task.workload, config, threads=c.threads, **as_keywords(c.precision)
+        )
 
     def learn(self, record: TuningRecord) -> None:
         """Take in a record of this task, from this run or an earlier one."""
         c = self._conditions
-        if (record.target, record.exact) != (target_key(c.target), c.exact):
+        if record.setting != (target_key(c.target), c.precision):
             return
         if record.kind == "choice":
             self.choice = record if record.config else None

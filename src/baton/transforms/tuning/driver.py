@@ -20,6 +20,7 @@ from baton.base.dims import Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, UnsupportedError
 from baton.base.files import PathLike
+from baton.base.precision import precision_of
 from baton.base.progress import Progress, quiet
 from baton.compiler import models
 from baton.compiler.tuning_records import TuningRecords, recording
@@ -52,6 +53,7 @@ def tune(
     params: Params | None = None,
     signature: str | None = None,
     exact: bool = False,
+    precision: str = "float32",
     inputs: Mapping[str, ArrayLike] | None = None,
     timeout: float = 20,
     scheduler: Any = None,
@@ -62,11 +64,12 @@ def tune(
     Records are appended to the file `output` as they come, and a run resumes from those that it already holds.
     `inputs` is an example, at whose sizes the symbolic layers are measured. A candidate gets `timeout` seconds.
     `scheduler` is the address of a Dask scheduler, or a client, whose workers are to do the measuring.
-    `target`, `threads`, `shapes`, `params`, `signature` and `exact` are as in `baton.compile`, and `progress` as in
-    `calibrate`.
+    `target`, `threads`, `shapes`, `params`, `signature`, `exact` and `precision` are as in `baton.compile`, and
+    `progress` as in `calibrate`.
     """
     budget = Budget(_duration("seconds", seconds), progress or quiet)
     machine, threads, timeout = targets.parse(target), thread_count(threads), _duration("timeout", timeout)
+    asked = precision_of(exact, precision)
     if machine.scalar:
         raise UnsupportedError("the target 'c' has nothing to tune: its kernels have no knobs")
     if scheduler is None and (reason := targets.incompatibility(machine)):
@@ -87,7 +90,7 @@ def tune(
         write = stack.enter_context(recording(output)) if output is not None else None
         run = Run(module, records, write, budget, example if confirmable else None)
         try:
-            run.start(machine, exact, threads, sizes)
+            run.start(machine, asked, threads, sizes)
             run.finish(measurer)
         except OutOfTime:
             pass

@@ -9,6 +9,7 @@ from contextlib import suppress
 from baton.base.dims import Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import InputError
+from baton.base.precision import Precision
 from baton.base.progress import Progress
 from baton.base.target import Target
 from baton.compiler.kernels.product.choice import Config
@@ -62,12 +63,12 @@ class Run:
         self._passes_time = self._confirmation_time = 0.0
         self.complaint: str | None = "the time ran out before anything was measured"
 
-    def start(self, target: Target, exact: bool, threads: int, sizes: Mapping[Symbol, int]) -> None:
+    def start(self, target: Target, precision: Precision, threads: int, sizes: Mapping[Symbol, int]) -> None:
         start = time.monotonic()
-        found = tasks.extract(self._module, target, exact, sizes, lambda *_: self._budget.check("Optimizing"))
+        found = tasks.extract(self._module, target, precision, sizes, lambda *_: self._budget.check("Optimizing"))
         self._passes_time = time.monotonic() - start
         footprint = sum(task.layer.weight_bytes * len(task.places) for task in found)
-        self._conditions, model = Conditions(target, exact, threads, footprint), CostModel(self._budget.end)
+        self._conditions, model = Conditions(target, precision, threads, footprint), CostModel(self._budget.end)
         self._contests = {task.workload: Contest(task, self._conditions, model) for task in found}
         for record in self._records:
             if record.workload in self._contests:

@@ -11,6 +11,7 @@ from baton import ir
 from baton.base import dims
 from baton.base.dims import Symbol
 from baton.base.errors import OpenSizeError
+from baton.base.precision import Precision
 from baton.base.progress import Progress, quiet
 from baton.base.target import Target
 from baton.compiler import kernels, models, pipeline
@@ -31,11 +32,11 @@ class Task:
     places: list[str] = field(default_factory=list)  # The name of each layer of the model that has this workload.
 
     @staticmethod
-    def of(call: Call, layer: Layer, target: Target, exact: bool) -> Task:
-        default = dict(kernels.default_config(call, target, exact))
+    def of(call: Call, layer: Layer, target: Target, precision: Precision) -> Task:
+        default = dict(kernels.default_config(call, target, precision))
         knobs = {
             name: list(dict.fromkeys([*values, default[name]]))
-            for name, values in kernels.knobs(call, target, exact).items()
+            for name, values in kernels.knobs(call, target, precision).items()
         }
         return Task(kernels.workload(call), layer, knobs, default)
 
@@ -72,7 +73,7 @@ class Task:
 
 
 def extract(
-    module: IRModule, target: Target, exact: bool, sizes: Mapping[Symbol, int], progress: Progress = quiet
+    module: IRModule, target: Target, precision: Precision, sizes: Mapping[Symbol, int], progress: Progress = quiet
 ) -> list[Task]:
     """In the order of the model. Symbolic layers are measured with these `sizes`."""
     tasks: dict[str, Task] = {}
@@ -80,11 +81,11 @@ def extract(
     def note(call: Call, _: Options) -> None:
         progress("Optimizing", 0, 1)
         if (workload := kernels.workload(call)) not in tasks and (layer := Layer.of(call, sizes)):
-            tasks[workload] = Task.of(call, layer, target, exact)
+            tasks[workload] = Task.of(call, layer, target, precision)
         if workload in tasks:
             tasks[workload].places.append(str(call.span))
 
-    run_passes(module, Options(target, exact, progress).choosing(note))
+    run_passes(module, Options(target, precision, progress).choosing(note))
     return list(tasks.values())
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from baton import ir
 from baton.base import dtypes
 from baton.base.dtypes import Array
+from baton.base.precision import FAST_TOLERANCE, Precision
 from baton.base.target import Target
 from baton.compiler import driver
 from baton.compiler.kernels.product.choice import Config
@@ -39,7 +40,7 @@ class Trial:
     config: Config
     default: Config
     target: Target
-    exact: bool
+    precision: Precision
     threads: int
     footprint: int  # The bytes of weights that the model reads before it comes back to this layer's.
     turns: int  # Each is timed at least this many times,
@@ -85,7 +86,7 @@ def serve(request: bytes) -> bytes:
 
 
 def _attempt(trial: Trial, timed: bool) -> Outcome:
-    bench = _bench(trial.layer, tuple(trial.default.items()), trial.target, trial.exact, trial.threads)
+    bench = _bench(trial.layer, tuple(trial.default.items()), trial.target, trial.precision, trial.threads)
     if (candidate := bench.candidate(trial.config)) is None:
         return Outcome(error=WRONG_ANSWER)
     if not timed:
@@ -99,12 +100,14 @@ def _attempt(trial: Trial, timed: bool) -> Outcome:
 class _Bench:
     """What all the trials of a layer share."""
 
-    def __init__(self, layer: Layer, default: tuple[Any, ...], target: Target, exact: bool, threads: int) -> None:
+    def __init__(
+        self, layer: Layer, default: tuple[Any, ...], target: Target, precision: Precision, threads: int
+    ) -> None:
         random = np.random.default_rng(0)
         arrays = [random_array(random, shape, dtype) for shape, dtype, *_ in layer.operands]
         call = layer.call(arrays)
         self._module = ir.IRModule({"main": ir.Function(ir.free_vars(call), call)})
-        self._options, self._threads = Options(target, exact), threads
+        self._options, self._threads = Options(target, precision), threads
         self._inputs = [array for array, operand in zip(arrays, layer.operands, strict=True) if not operand.constant]
         self._expected = interpreter.apply_operator(layer.attrs, arrays)
         # Other values, or the memory of a result could hold the right answer before a kernel has written to it.
@@ -117,7 +120,7 @@ class _Bench:
         if not self._latest or self._latest[0] != config:
             region = self._build(config)
             [result] = region(self._inputs)
-            self._latest = config, region if agrees(result, self._expected) else None
+            self._latest = config, region if agrees(result, self._expected, self._options.precision) else None
             result.fill(0)
         return self._latest[1]
 
@@ -128,9 +131,11 @@ class _Bench:
 _bench = lru_cache(_LAYERS_KEPT)(_Bench)
 
 
-def agrees(actual: Array, expected: Array) -> bool:
+def agrees(actual: Array, expected: Array, precision: Precision = "float32") -> bool:
     if (tolerance := _TOLERANCES.get(expected.dtype.name)) is None:
         return np.array_equal(actual, expected)
+    if precision == "fast" and expected.dtype == np.float32:
+        tolerance = FAST_TOLERANCE
     actual, expected = dtypes.widen(actual), dtypes.widen(expected)
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     return bool(np.allclose(actual, expected, 0, tolerance * largest, equal_nan=True))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from baton.base.precision import Precision, allows
 from baton.base.target import Target
 from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
 from baton.compiler.kernels.product.parts import ALGORITHMS
@@ -18,25 +19,25 @@ _PLAUSIBLE = 1.5  # A candidate that the formula puts further behind the best is
 _HANDICAP = 1 / 0.95  # An algorithm that rounds more has to win by this much.
 
 
-def candidates(layer: Layer, exact: bool) -> list[Candidate]:
+def candidates(layer: Layer, precision: Precision) -> list[Candidate]:
     """Cheapest first."""
     found = [
-        candidate if algorithm.is_exact else replace(candidate, cycles=candidate.cycles * _HANDICAP)
+        candidate if algorithm.precision == "exact" else replace(candidate, cycles=candidate.cycles * _HANDICAP)
         for algorithm in ALGORITHMS.values()
-        if algorithm.is_scalar == layer.target.scalar and (algorithm.is_exact or not exact)
+        if algorithm.is_scalar == layer.target.scalar and allows(precision, algorithm.precision)
         for candidate in algorithm.candidates(layer)
     ]
     return sorted(found, key=lambda candidate: (candidate.cycles, candidate.algorithm))
 
 
-def choose(call: Call, target: Target, exact: bool, config: Config | None = None) -> Expr:
+def choose(call: Call, target: Target, precision: Precision, config: Config | None = None) -> Expr:
     """A plain matrix product or channels-last convolution as a `Product`.
 
     A knob that `config` lacks, or gives a value that is not on offer, takes its default.
     """
     config = config or {}
     sizes = Knobs(**{name: int(config[name]) for name, values in _SIZES.items() if config.get(name) in values})
-    found = candidates(Layer.of(call, target), exact)
+    found = candidates(Layer.of(call, target), precision)
     ranked = sorted(found, key=lambda each: [getattr(each, part) != config.get(part) for part in _PARTS])
     result = next(built for candidate in ranked if (built := candidate.build(sizes)) is not None)
     return result if result.tensor_type.rank == call.tensor_type.rank else reshape(result, call.tensor_type.shape)
@@ -51,9 +52,9 @@ def workload(call: Call) -> str:
     return f"{call.attrs.op.name}({', '.join(parts)}) -> {call.tensor_type.dtype}"
 
 
-def knobs(call: Call, target: Target, exact: bool) -> dict[str, Sequence[int | str]]:
+def knobs(call: Call, target: Target, precision: Precision) -> dict[str, Sequence[int | str]]:
     """The values that a search may try. The first of each is its default."""
-    found = candidates(Layer.of(call, target), exact)
+    found = candidates(Layer.of(call, target), precision)
     found = [each for each in found if each.cycles <= _PLAUSIBLE * found[0].cycles]
     parts = {part: list(dict.fromkeys(getattr(each, part) for each in found)) for part in _PARTS}
     sizes = {knob for name in parts["algorithm"] for knob in ALGORITHMS[name.split()[0]].knobs}
@@ -61,5 +62,5 @@ def knobs(call: Call, target: Target, exact: bool) -> dict[str, Sequence[int | s
     return {**offered, **{name: values for name, values in _SIZES.items() if name in sizes}}
 
 
-def default_config(call: Call, target: Target, exact: bool) -> Config:
-    return {name: values[0] for name, values in knobs(call, target, exact).items()}
+def default_config(call: Call, target: Target, precision: Precision) -> Config:
+    return {name: values[0] for name, values in knobs(call, target, precision).items()}

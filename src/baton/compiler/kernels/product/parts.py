@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
+from baton.base.precision import Precision
 from baton.base.target import Target
 from baton.compiler.kernels.registry import Rowwise
 from baton.compiler.kernels.work import Work
@@ -109,7 +110,7 @@ class Algorithm:
 
     name: ClassVar[str]
     knobs: ClassVar[tuple[str, ...]] = ("vectors", "block_rows", "chunk")
-    is_exact: ClassVar[bool] = True  # Whether it rounds like the plain sum.
+    precision: ClassVar[Precision] = "exact"  # The strictest under which it may be used.
     is_scalar: ClassVar[bool] = False  # Whether it is for the scalar target, which takes no other.
 
     def __init_subclass__(cls) -> None:

@@ -12,6 +12,7 @@ from baton.base import dims
 from baton.base import target as targets
 from baton.base.errors import BatonError, UnsupportedError
 from baton.base.files import PathLike
+from baton.base.precision import precision_of
 from baton.compiler import driver, shapes
 from baton.compiler.options import Options
 from baton.compiler.passes.bindings import is_operator_call
@@ -44,6 +45,7 @@ def pipeline(
     params: Params | None = None,
     signature: str | None = None,
     exact: bool = False,
+    precision: str = "float32",
     calibration: Any = None,
 ) -> Pipeline:
     """Compile a model into `stages` parts of equal cost, each to run on `threads` threads.
@@ -53,8 +55,9 @@ def pipeline(
     gets fewer stages. The other arguments are those of `baton.compile`.
     """
     machine, stages, threads = targets.parse(target), _stage_count(stages), thread_count(threads)
+    asked = precision_of(exact, precision)
     module = ir.infer_types(as_module(module, shapes, params, signature))
-    fused = _fused(module, Options(machine, exact))
+    fused = _fused(module, Options(machine, asked))
     flow = fused.flow if fused else Flow(module)
     stage_of = share_out(flow, stages, fused.measure(sample, threads) if fused else None)
     pieces = cut(flow, stage_of, max(stage_of.values(), default=0) + 1)
@@ -65,7 +68,10 @@ def pipeline(
         artifacts[0] = replace(artifacts[0], requirements=fused.requirements)
         models = [CompiledModel(artifact, threads) for artifact in artifacts]
     else:
-        models = [compile(piece.module, target, threads, exact=exact, calibration=calibration) for piece in pieces]
+        models = [
+            compile(piece.module, target, threads, exact=exact, precision=precision, calibration=calibration)
+            for piece in pieces
+        ]
     wired = [
         Stage(
             model,

@@ -47,7 +47,7 @@ _BALANCING_CYCLES = 30  # For a row, besides the work on its elements.
 
 
 class Paired(Algorithm):
-    name, is_exact = "paired", False
+    name, precision = "paired", "float32"
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
         target, core, lanes = layer.target, layer.target.core, layer.target.lanes("float32")

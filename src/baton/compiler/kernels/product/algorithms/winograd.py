@@ -43,7 +43,7 @@ _MOST_NOISE = 45  # That keeps the error near 1e-5 of the largest output.
 
 
 class Winograd(Algorithm):
-    name, is_exact = "winograd", False
+    name, precision = "winograd", "float32"
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
         window, lanes = layer.window, layer.target.lanes("float32")
