@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support import onnx_model
 
-from baton import compiler, onnx_backend
+from baton import onnx_backend
 from baton.base.errors import InputError, UnsupportedError
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
@@ -17,8 +17,8 @@ SEQUENCE = helper.make_sequence_type_proto(FLOATS)
 
 @pytest.fixture
 def compiles(monkeypatch):
-    modules, original = [], compiler.compile
-    monkeypatch.setattr(compiler, "compile", lambda module, **options: modules.append(module) or original(module))
+    modules, original = [], onnx_backend.compile
+    monkeypatch.setattr(onnx_backend, "compile", lambda module, **options: modules.append(module) or original(module))
     return modules
 
 

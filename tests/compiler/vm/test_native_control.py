@@ -5,10 +5,10 @@ import signal
 import threading
 from collections import Counter
 
-import looping
 import numpy as np
 import programs
 import pytest
+from ir.loops import looping
 from support import assert_close
 
 import baton

@@ -2,11 +2,11 @@
 
 import json
 
-import looping
 import numpy as np
 import pytest
 from compiler.passes.fuzzing import random_graph
 from export.c.building import STRICT, build, call, check, run, standalone, tool
+from ir.loops import looping
 from support import assert_close, onnx_model, run_onnxruntime
 
 import baton

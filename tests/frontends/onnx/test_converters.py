@@ -10,7 +10,7 @@ from frontends.onnx.case import check_against_onnxruntime
 from baton.frontends.onnx.registry import CONVERTERS, full_name
 
 FAMILIES = [module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("cases"))])]
-CASES = [case for family in FAMILIES for case in import_module(f"onnx_import.cases.{family}").CASES]
+CASES = [case for family in FAMILIES for case in import_module(f"frontends.onnx.cases.{family}").CASES]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(dict.fromkeys(n.op_type for n in case.graph.node)))

@@ -7,8 +7,8 @@ import baton
 from baton import ir
 from baton.base import dims
 from baton.ir import loops, te
+from baton.ir.te.filling import extern
 from baton.ops.base import Operator
-from baton.te.extern import filled
 
 
 @ir.operator("test.compact", ir.Fusion.OPAQUE)
@@ -39,7 +39,7 @@ class Compact(Operator):
                 for i in b.between(0, count):
                     out[row, i] = kept[i]
 
-        result = filled(x.shape, [x, total], fill, "compact", x.dtype)
+        result = extern(x.shape, [x, total], fill, "compact", x.dtype)
         return te.compute(x.shape, lambda *i: 2 * result[i]) if self.staged else result
 
 

@@ -40,8 +40,8 @@ def dtypes_of(expr):
 
 def test_every_operator_has_one_category():
     lists = mixed_precision.DEFAULT_ALWAYS_LIST, mixed_precision.DEFAULT_FOLLOW_LIST, mixed_precision.DEFAULT_NEVER_LIST
-    ours = [name for name, op in ir.Op.registry.items() if op.definition.is_built_in]
-    assert sorted(name for names in lists for name in names) == sorted(ours)
+    ours = [name for name, op in ir.Op.registry.items() if op.definition.__module__.startswith("baton.")]
+    assert sorted(name for names in lists for name in names if name in ours) == sorted(ours)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

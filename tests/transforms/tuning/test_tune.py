@@ -8,12 +8,12 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
-import faulty_worker
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_close
+from transforms.tuning import faulty_worker
 from transforms.tuning.models import X, configs_used, dense, expected, narrow_knobs, scripted, wide_wins
 
 import baton

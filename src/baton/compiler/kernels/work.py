@@ -68,10 +68,8 @@ class Pieces:
         if self.count == 1 and short:
             return Range(whole.first, whole.count, whole.least, whole.most)
         if short:
-            longer = whole.count - self.count * short
-            start = number * short + dims.minimum(number, longer)
-            count = short + dims.minimum(number + 1, longer) - dims.minimum(number, longer)
-            count = short if short == self.most else count
+            start = number * whole.count // self.count
+            count = short if short == self.most else (number + 1) * whole.count // self.count - start
         else:
             start, count = number * self.most, dims.minimum(self.most, whole.count - number * self.most)
         return Range(_named(k, whole.first + start), _named(k, count), short or 1, self.most, number)

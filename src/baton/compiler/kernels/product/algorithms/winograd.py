@@ -172,20 +172,17 @@ class _Convolution:
         y: Size
         half = k.scratch((height, width, _CHANNELS_AT_ONCE), self.tile.dtype, stack=True)
         noise = self.guard.noise()
+
+        def pixel(y: Size, x: Size, channel: Size) -> loops.Expr:
+            return te.if_then_else(loops.within(x, data.shape[2]), data[image, y, x, channel], 0)
+
         for part in k.loop(dims.ceildiv(data.shape[-1], _CHANNELS_AT_ONCE)):
             base, length = part * _CHANNELS_AT_ONCE, k.piece(data.shape[-1], _CHANNELS_AT_ONCE, part, lanes)
             for y in k.loop(height):
                 inside = loops.within(top + y * dy, data.shape[1])
                 for _ in k.when(inside):
                     for c in k.vectors(length, lanes):
-                        seen = [
-                            k.variable(
-                                te.if_then_else(
-                                    loops.within(x, data.shape[2]), data[image, top + y * dy, x, base + c], 0
-                                )
-                            )
-                            for x in columns
-                        ]
+                        seen = [k.variable(pixel(top + y * dy, x, base + c)) for x in columns]
                         noise.add(seen, base + c)
                         for x, value in enumerate(self._spread(across.data, seen)):
                             k.write(half, (y, x, c), value)
