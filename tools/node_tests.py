@@ -111,7 +111,7 @@ def main() -> int:
     faulthandler.enable()
     if not ARCHIVE.exists():
         write_archive()
-    tally: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     with zipfile.ZipFile(ARCHIVE) as archive:
         for case in json.loads(archive.read("index")):
             if not re.search(options.pattern, case["name"]) or (options.skip and re.search(options.skip, case["name"])):
@@ -119,11 +119,11 @@ def main() -> int:
             if options.op and set(options.op.split(",")).isdisjoint(case["operators"]):
                 continue
             verdict, detail = judge(archive, case, options.verbose)
-            tally[verdict] += 1
+            counts[verdict] += 1
             if verdict != "passed" or options.verbose:
                 print(f"{verdict:8}{case['name']}: {detail}", flush=True)
-    print(", ".join(f"{tally[verdict]} {verdict}" for verdict in ("passed", "refused", "WRONG", "CRASH")))
-    return int(bool(tally["WRONG"] or tally["CRASH"]))
+    print(", ".join(f"{counts[verdict]} {verdict}" for verdict in ("passed", "refused", "WRONG", "CRASH")))
+    return int(bool(counts["WRONG"] or counts["CRASH"]))
 
 
 if __name__ == "__main__":

@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from baton.transforms.autodiff import value_and_grad
     from baton.transforms.offload.backends.c_source import CBackend
     from baton.transforms.offload.calibration import Calibration, calibrate
-    from baton.transforms.offload.partitioning.driver import partition
-    from baton.transforms.offload.pipelines.driver import pipeline
-    from baton.transforms.quantization.driver import quantize
-    from baton.transforms.tuning.driver import tune
+    from baton.transforms.offload.partitioning.partition import partition
+    from baton.transforms.offload.pipelines.stages import pipeline
+    from baton.transforms.quantization.quantize import quantize
+    from baton.transforms.tuning.tune import tune
 
 __all__ = [
     "Arithmetic",
@@ -69,7 +69,7 @@ __all__ = [
 _HOMES = {
     "CBackend": "baton.transforms.offload.backends.c_source",
     "CSource": "baton.runtime.backends",
-    "quantize": "baton.transforms.quantization.driver",
+    "quantize": "baton.transforms.quantization.quantize",
     "quantize_and_report": "baton.cli.report.quantization",
     "QuantizationReport": "baton.cli.report.quantization",
     "save_onnx": "baton.export.onnx",
@@ -91,10 +91,10 @@ _HOMES = {
     "from_torch": "baton.frontends",
     "load": "baton.frontends",
     "load_compiled": "baton.runtime",
-    "partition": "baton.transforms.offload.partitioning.driver",
+    "partition": "baton.transforms.offload.partitioning.partition",
     "Pipeline": "baton.runtime.pipeline",
-    "pipeline": "baton.transforms.offload.pipelines.driver",
-    "tune": "baton.transforms.tuning.driver",
+    "pipeline": "baton.transforms.offload.pipelines.stages",
+    "tune": "baton.transforms.tuning.tune",
     "TuningRecords": "baton.compiler.tuning_records",
 }
 

@@ -130,8 +130,8 @@ def test_the_workers_end_with_the_last_model_that_uses_them(model, check):
 
 
 def test_teams_come_and_go_while_their_workers_start_spin_or_sleep(model, check):
-    for turn in range(24):
-        check(baton.CompiledModel(program_of(model), threads=3 + turn % 4), 1 + 20 * turn)
+    for iteration in range(24):
+        check(baton.CompiledModel(program_of(model), threads=3 + iteration % 4), 1 + 20 * iteration)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -12,7 +12,7 @@ import baton
 
 def test_many_threads_may_call_one_model(model, check):
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda turn: check(model, 1 + 7 * turn % 400), range(300)))
+        list(pool.map(lambda iteration: check(model, 1 + 7 * iteration % 400), range(300)))
 
 
 def test_results_are_the_callers_to_keep(model):

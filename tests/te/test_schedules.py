@@ -24,7 +24,7 @@ def row_sums(rows=6):
     return SimpleNamespace(A=A, B=B, C=C, D=D, k=k, i=D.op.axis[0], s=te.create_schedule(D.op))
 
 
-def test_the_text_shows_what_each_turn_needs():
+def test_the_text_shows_what_each_iteration_needs():
     p = row_sums()
     outer, inner = p.s[p.D].split(p.i, 4)
     p.s[p.B].compute_inline()
@@ -56,7 +56,7 @@ def test_the_text_shows_what_each_turn_needs():
         (lambda p: [p.s[p.D].unroll(p.i), p.s[p.D].split(p.i, 2)], "already annotated"),
         (lambda p: p.s[p.D].split(p.i, 0), "must be positive"),
         (lambda p: p.s[p.D].split(p.i), "either factor or nparts"),
-        (lambda p: p.s[p.D].split(p.i, 4, disable_predication=True), "8 turns over an axis of 6"),
+        (lambda p: p.s[p.D].split(p.i, 4, disable_predication=True), "8 iterations over an axis of 6"),
         (lambda p: p.s[p.D].reorder(p.i, p.i), "names a loop twice"),
         (lambda p: p.s[p.C].compute_inline(), "cannot be inlined"),
         (lambda p: p.s[p.D].compute_inline(), "is an output"),

@@ -65,7 +65,7 @@ def test_tuning_goes_on_from_prior_records_and_they_overrule_nothing(model, tmp_
 @pytest.mark.parametrize(("trials", "seconds"), [(1, 10), (200, 50), (10000, 600)])
 def test_trials_become_a_budget(model, monkeypatch, trials, seconds):
     budgets = []
-    monkeypatch.setattr("baton.transforms.tuning.driver.tune", lambda module, budget, **_: budgets.append(budget))
+    monkeypatch.setattr("baton.transforms.tuning.tune.tune", lambda module, budget, **_: budgets.append(budget))
     tvmc.tune(model, "llvm", trials=trials)
     assert budgets == [seconds]
 

@@ -69,7 +69,7 @@ def test_formulas_in_one_stage(board, formula):
     np.testing.assert_array_equal(finished(loaded, COUNTS), (formula(SUMS, COUNTS) + COUNTS).astype("int8"))
 
 
-def test_what_cannot_be_spelled_is_refused(board):
+def test_what_cannot_be_expanded_is_refused(board):
     with pytest.raises(LoweringError, match="multiplies two tensors"):
         finished(topi.multiply, COUNTS)
     with pytest.raises(LoweringError, match="loads accumulators only from int32"):

@@ -11,7 +11,7 @@ import baton
 from baton import BatonError, ir, relay, vta
 from baton.ops import interpreter
 from baton.relay.backend.graph_executor import GraphModule
-from baton.transforms.offload.partitioning.driver import explain
+from baton.transforms.offload.partitioning.partition import explain
 from baton.vta.top.graphpack import get_subgraph
 
 RNG = np.random.default_rng(0)

@@ -98,7 +98,7 @@ def test_every_token_of_a_compiled_kernel_that_guards_a_buffer_is_needed():
 
 
 @given(st.integers(0, 2**32), st.sampled_from([None, Operation.ADD, Operation.MAX, Operation.MUL]))
-def test_loops_that_revisit_addresses_give_what_one_turn_after_another_gives(seed, operation):
+def test_loops_that_revisit_addresses_give_what_one_iteration_after_another_gives(seed, operation):
     rng = np.random.default_rng(seed)
     uops, (outer, inner) = rng.integers(0, 3, (4, 3)), rng.integers(0, 3, (2, 3))
     weights, inputs, sums = random((8, 16, 16), seed=seed), random((8, 16)), random((8, 16), "int32")

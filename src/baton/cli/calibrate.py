@@ -16,7 +16,7 @@ from baton.cli.report.terminal import count, table
 if TYPE_CHECKING:
     from baton.ir import IRModule
     from baton.transforms.offload.calibration import Calibration
-    from baton.transforms.offload.partitioning.driver import Explanation
+    from baton.transforms.offload.partitioning.partition import Explanation
 
 _SHOWN = 20  # Rows of the table.
 
@@ -104,7 +104,7 @@ def _check_tensor_folder(folder: Path, data: Path, outputs: list[Path]) -> None:
 
 
 def _partitioned(module: IRModule, backends: list[str], withhold: list[str]) -> Explanation:
-    from baton.transforms.offload.partitioning.driver import explain
+    from baton.transforms.offload.partitioning.partition import explain
 
     explanation = explain(module, backends, withhold=withhold)
     if not any("Compiler" in function.attrs for function in explanation.module.functions.values()):

@@ -18,7 +18,7 @@ from baton.compiler.options import Options
 from baton.ops import interpreter
 from baton.runtime import CompiledModel
 from baton.transforms.offload.calibration import calibrate
-from baton.transforms.offload.partitioning.driver import partition
+from baton.transforms.offload.partitioning.partition import partition
 
 _TOLERANCE = 1e-3
 _SAMPLES, _TESTS = 32, 400

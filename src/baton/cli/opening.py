@@ -129,12 +129,12 @@ def open_with_inputs(
         if not fill and (missing := [spec for spec in specs if spec.name not in given]):
             hint = "; weights may be given with --params" if given and not params else ""
             raise InputError(f"{missing_inputs(missing, given)}{hint}")
-        unsettled = {s.name: examples[s.name] for s in specs if examples.get(s.name, s.shape) != s.shape}
+        to_fix = {s.name: examples[s.name] for s in specs if examples.get(s.name, s.shape) != s.shape}
         if options.target.scalar and fill:  # C needs all its shapes, so the inputs that are made up come first.
             given |= _made_up(specs, given, shapes, fill)
-            unsettled = {spec.name: given[spec.name].shape for spec in specs if given[spec.name].shape != spec.shape}
-        model = CompiledModel(compile_module(module, options, unsettled), 1 if options.target.scalar else threads)
-        source = Source(module, unsettled, options)
+            to_fix = {spec.name: given[spec.name].shape for spec in specs if given[spec.name].shape != spec.shape}
+        model = CompiledModel(compile_module(module, options, to_fix), 1 if options.target.scalar else threads)
+        source = Source(module, to_fix, options)
     return model, given | _made_up(program_of(model).inputs, given, shapes, fill) if fill else given, source
 
 

@@ -25,7 +25,7 @@ def partition(
     """Share a model out among back ends, and show what each takes and why the rest stays on the host."""
     from baton.cli.report.offload_page import write_page
     from baton.cli.report.overview import Overview
-    from baton.transforms.offload.partitioning.driver import explain
+    from baton.transforms.offload.partitioning.partition import explain
 
     shapes = options.parse_shapes(input_shapes)
     with paths.reserving(output, report):

@@ -30,23 +30,23 @@ def tune(
 ) -> None:
     """Search for faster configs of a model's layers, for --tuning-records."""
     from baton.ir.signature import input_specs
-    from baton.transforms.tuning import driver
+    from baton.transforms.tuning import tune as tuning
 
     shapes = options.parse_shapes(input_shapes)
     with paths.reserving(output):
         example = npz.read(inputs) if inputs else None
         fixed = {name: array.shape for name, array in (example or {}).items() if not keep_open}
         module = opening.load(model, shapes, params, signature, fixed or None)
-    unsettled = {s.name: fixed[s.name] for s in input_specs(module["main"]) if fixed.get(s.name, s.shape) != s.shape}
+    to_fix = {s.name: fixed[s.name] for s in input_specs(module["main"]) if fixed.get(s.name, s.shape) != s.shape}
     with console.progress_bar() as progress:
         spent = time.monotonic() - context.obj
-        records = driver.tune(
+        records = tuning.tune(
             module,
             max(seconds - spent, min(seconds, 0.01)),
             output=output,
             target=target_name,
             threads=threads,
-            shapes=unsettled,
+            shapes=to_fix,
             exact=exact,
             precision=precision,
             inputs=example,

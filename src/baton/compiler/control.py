@@ -17,7 +17,7 @@ class Exit(Enum):
     """What becomes of an arm's value."""
 
     RESULT = auto()  # A tuple: the result of the branch, or of the loop that the arm ends.
-    AGAIN = auto()  # A tuple: the state for the loop's next turn.
+    AGAIN = auto()  # A tuple: the state for the loop's next iteration.
     BRANCH = auto()  # A call of `Branch`, whose own arms say how the loop goes on.
 
 
@@ -43,7 +43,7 @@ class Branch(Control):
 
 
 class Loop(Control):
-    """Runs its arm until that gives a result. The first `carried` operands are the state of the first turn."""
+    """Runs its arm until that gives a result. The first `carried` operands are the state of the first iteration."""
 
     carried: int
 

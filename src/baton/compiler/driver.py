@@ -14,7 +14,7 @@ from baton.compiler.codegen.llvm.emit import emit
 from baton.compiler.kernels.product import Product
 from baton.compiler.native import cache, program
 from baton.compiler.native.kernel import Kernel, Kernels
-from baton.compiler.native.schedule import Schedule
+from baton.compiler.native.plan import ExecutionPlan
 from baton.compiler.options import Options
 from baton.compiler.passes.fuse import is_anchor
 from baton.compiler.passes.inline import inline_functions
@@ -55,14 +55,14 @@ def plan_graph(main: Function, options: Options) -> tuple[Artifact, Sources]:
 def plan_kernels(main: Function, symbols: tuple[dims.Symbol, ...], options: Options) -> tuple[Artifact, Sources]:
     """As `plan_graph`, for a graph that has been through the passes. Its requirements are the caller's to add."""
     maker = Kernels(target := options.target)
-    schedule = Schedule(main, lambda group: bool(maker[group].faults))
+    plan = ExecutionPlan(main, lambda group: bool(maker[group].faults))
     kernels: dict[Call, Kernel] = {}
-    for call in schedule.calls:
-        options.progress("Lowering", len(kernels), len(schedule.calls))
+    for call in plan.calls:
+        options.progress("Lowering", len(kernels), len(plan.calls))
         assert isinstance(call.op, Function)
         kernels[call] = maker[call.op]
 
-    whole = program.assemble(schedule, symbols, kernels)
+    whole = program.entry_function(plan, symbols, kernels)
     entry = UNOPTIMIZED + emit(whole.function, target).named(abi.ENTRY)
     sources = {kernel.key: kernel.code for kernel in maker.distinct.values()} | {cache.key(entry): entry}
     operators = (node.attrs for node in ir.post_order(main) if isinstance(node, Call))
@@ -78,7 +78,7 @@ def plan_kernels(main: Function, symbols: tuple[dims.Symbol, ...], options: Opti
         thread_bytes=reduce(dims.maximum, [0, *(kernel.thread_bytes for kernel in kernels.values())]),
         objects=(),
         weights=whole.weights,
-        branches=schedule.branches,
+        branches=plan.branches,
     )
     return artifact, sources
 

@@ -15,7 +15,7 @@ from baton.base.dims import ANY
 from baton.base.errors import ArgumentError, UnsupportedError
 from baton.export.compiling import compile as compile_module
 from baton.frontends.torch.graph import Importer, as_tensor, decompositions
-from baton.frontends.torch.sizes import Sizes
+from baton.frontends.torch.sizes import SizeConverter
 from baton.frontends.torch.values import to_array
 from baton.runtime import CompiledModel, dlpack
 
@@ -92,7 +92,7 @@ class _Compiled:
         return self._first_run(arguments)
 
     def _compile(self, weights: Mapping[int, Any]) -> CompiledModel:
-        sizes = Sizes()
+        sizes = SizeConverter()
         types = sizes.declare({str(i): example for i, example in enumerate(self._examples) if i not in weights}, {})
         params = {name: ir.Var(name, type_) for name, type_ in types.items()}
         inputs: list[Any] = [params.get(str(position)) for position in range(len(self._examples))]

@@ -1,4 +1,4 @@
-"""Settling the inputs of a module's `main`: their shapes, and which of them are weights."""
+"""Specializing the inputs of a module's `main`: their shapes, and which of them are weights."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ from baton.runtime.inputs import check_names, gather, irreplaceable
 Shapes = Mapping[str, Sequence[int]]  # Of inputs, by name.
 
 
-def settle(module: IRModule, shapes: Shapes, params: Mapping[str, Array]) -> IRModule:
+def specialize(module: IRModule, shapes: Shapes, params: Mapping[str, Array]) -> IRModule:
     """`module` with inputs of these shapes, and constants in place of the inputs that `params` names."""
     if not shapes and not params:
         return module

@@ -63,7 +63,7 @@ def load_for(
             return with_params(_import_pt2(model, shapes, examples), params)
         if relay_files.is_relay(model):
             module = relay_files.read(model)
-            return infer_types(inputs.settle(module, shapes, _weights(params)))
+            return infer_types(inputs.specialize(module, shapes, _weights(params)))
     return _import_onnx(model, shapes, examples, _weights(params))
 
 
@@ -76,7 +76,7 @@ def as_module(
     """`load`, for callers that take a module too."""
     if isinstance(model, IRModule):
         refuse_signature(signature)
-        return inputs.settle(with_params(model, params), checked_shapes(shapes), {})
+        return inputs.specialize(with_params(model, params), checked_shapes(shapes), {})
     return load(model, shapes, params=params, signature=signature)
 
 
@@ -106,9 +106,9 @@ def with_params(module: IRModule, params: Params | None) -> IRModule:
         return module
     if module.origin and weights.keys() & defaulted_inputs(module["main"]):
         return load_origin(replace(module.origin, params={**module.origin.params, **weights}), fixed_shapes(module))
-    settled = infer_types(inputs.settle(module, {}, weights))
-    settled.origin = module.origin and replace(module.origin, params={**module.origin.params, **weights})
-    return settled
+    specialized = infer_types(inputs.specialize(module, {}, weights))
+    specialized.origin = module.origin and replace(module.origin, params={**module.origin.params, **weights})
+    return specialized
 
 
 def fixed_shapes(module: IRModule) -> dict[str, Sequence[Any]]:

@@ -37,7 +37,7 @@ def with_weights(module: IRModule, values: Params) -> IRModule:
         replacements.update((old, inputs.weight(ir.Var(name, old.checked_type), array)) for old in known.get(name, ()))
     result = module.clone()
     result["main"] = ir.substitute(main, replacements)
-    return ir.infer_types(inputs.settle(result, {}, {name: arrays[name] for name in names if name in arrays}))
+    return ir.infer_types(inputs.specialize(result, {}, {name: arrays[name] for name in names if name in arrays}))
 
 
 def _main(module: IRModule) -> ir.Function:

@@ -21,7 +21,7 @@ from baton.base.dims import Size, immediate
 from baton.base.dtypes import Array
 from baton.base.errors import ArgumentError, BatonError, TypeCheckError
 from baton.ir import span as spans
-from baton.ir.node import Node, Program
+from baton.ir.node import Node, Serializable
 from baton.ir.span import Span
 from baton.ir.types import FuncType, TensorType, TupleType, Type
 from baton.runtime.ndarray import NDArray, cpu
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _ARITHMETIC = ("add", "subtract", "multiply", "divide")
 
 
-class Expr(Program):
+class Expr(Serializable):
     span: Span | None
     known_type: Type | None  # `checked_type`, or None while that is unknown.
     virtual_device_: Any = cpu()  # Relay programs assign it. It is only a note, since everything runs on the CPU.

@@ -93,19 +93,19 @@ class _Inference:
                 self._types[node] = self._at(node, self._visit)
             for binder in binders.get(node, ()):  # Now, so that the code that follows finds its variables typed.
                 self._at(binder, self._bind)
-            self._solver.settle()
+            self._solver.solve()
         self._at(function, lambda _: self._solver.unify(self._types[name], self._types[function], "the function"))
-        self._solver.settle()
+        self._solver.solve()
 
     def finish(self) -> None:
         while self._guesses:
             self._guesses.pop(0)()
-            self._solver.settle()
+            self._solver.solve()
         # A type argument that nothing constrains, as in the length of `Nil`, may be any type.
         for type_ in [type_ for type_args in self._type_args.values() for type_ in type_args]:
             for hole in self._solver.holes(type_):
                 self._solver.unify(hole, TupleType(()), "a type argument")
-        self._solver.settle()
+        self._solver.solve()
 
     def _at(self, node: Expr, step: Callable[..., Type | None]) -> Type:
         try:

@@ -10,7 +10,7 @@ from baton.base.errors import ArgumentError, BatonError, UnsupportedError
 from baton.ir.adt import Constructor, TypeData
 from baton.ir.expr import Expr, GlobalVar
 from baton.ir.functional import Function
-from baton.ir.node import DictAttrs, Program
+from baton.ir.node import DictAttrs, Serializable
 from baton.ir.rewrite import substitute
 from baton.ir.traversal import free_type_vars, free_vars
 from baton.ir.types import GlobalTypeVar
@@ -29,7 +29,7 @@ class _Table(dict[Any, Any]):
         return _Items(self)
 
 
-class IRModule(Program):
+class IRModule(Serializable):
     """A mutable table of immutable definitions. Execution starts at the function `main`."""
 
     def __init__(

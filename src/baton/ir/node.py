@@ -17,7 +17,7 @@ class Node:
         return astext(self, show_meta_data, annotate)
 
 
-class Program(Node):
+class Serializable(Node):
     """Pickled and deep-copied as its JSON, since following its fields would recurse as deep as the graph."""
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from baton.base import dims, dtypes, limits
 from baton.base.dims import Dim, Shape, Size
 from baton.base.errors import OpenSizeError, TypeCheckError
-from baton.ir.node import Program
+from baton.ir.node import Serializable
 
 
 class TypeKind(IntEnum):
@@ -25,7 +25,7 @@ class TypeKind(IntEnum):
     TypeData = 6
 
 
-class Type(Program):
+class Type(Serializable):
     _extent = 0, 1  # How deeply it nests, and how many parts it has when written out.
 
     @property

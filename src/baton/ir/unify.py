@@ -35,7 +35,7 @@ class Solver:
     def after(self, hole: Type, work: Callable[[], object]) -> None:
         self._waiting[hole].append(work)
 
-    def settle(self) -> None:
+    def solve(self) -> None:
         while self._ready:
             self._ready.popleft()()
 

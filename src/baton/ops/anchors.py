@@ -184,8 +184,8 @@ class Proposal(Operator):
         order = reshape(order, (batch, 1, order.tensor_type.shape[1]))
         kept: Expr = Suppress()(boxes + const([0, 0, 1, 1], dtype), order, const(wanted), const(self.threshold))
         kept = reshape(kept, (batch, order.tensor_type.shape[2]))
-        turns = Iota(wanted)().astype("int32") % reshape(count_true(kept >= 0), (batch, 1))
-        regions = pick(boxes, pick(kept, pick(Compact()(kept >= 0), turns)))
+        cyclic = Iota(wanted)().astype("int32") % reshape(count_true(kept >= 0), (batch, 1))
+        regions = pick(boxes, pick(kept, pick(Compact()(kept >= 0), cyclic)))
         images = side_by_side((batch, wanted), reshape(Iota(batch)().astype(dtype), (batch, 1)))
         return reshape(concatenate([images, regions], -1), result.shape).astype(result.dtype)
 

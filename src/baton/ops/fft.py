@@ -125,9 +125,9 @@ class _Plan:
         _ONE.store(twiddles, 0)
         for doubling in k.loop(dims.maximum(self._passes - 1, 0)):
             known = k.position(1 << loops.index(doubling))
-            turn = _Complex.root(loops.index(known), self._size).held(k)
+            rotation = _Complex.root(loops.index(known), self._size).held(k)
             for i in k.loop(known):
-                (_Complex.at(twiddles, i) * turn).store(twiddles, known + i)
+                (_Complex.at(twiddles, i) * rotation).store(twiddles, known + i)
 
     def _make_chirp(self) -> None:
         """`exp(-1j * pi * i**2 / length)`, and the spectrum of its conjugate as a filter that reaches both ways."""

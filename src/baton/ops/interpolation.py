@@ -127,7 +127,7 @@ class Interpolate(Operator):
         if self.mode == "nearest":
             data = blend(data, {axis: nearest(i) for i, axis in enumerate(axes)})
         else:
-            for i in sorted(range(count), key=lambda i: resampling.turn(axes[i], olds[i], news[i])):
+            for i in sorted(range(count), key=lambda i: resampling.pass_order(axes[i], olds[i], news[i])):
                 data = self._filtered(data, axes[i], coordinates(i, alone=True), factors[i])
             # As in onnxruntime, plain linear interpolation truncates integers.
             rounds = dtype in dtypes.INTEGERS and (self.antialias or self.mode == "cubic")

@@ -75,7 +75,9 @@ class RegionPooling(Operator):
             return None
         return convert(self.replace(layout="NHWC")(convert(data, layout, "NHWC"), rois), "NHWC", layout)
 
-    def pool(self, totals: "_Totals", starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape) -> None:
+    def pool(
+        self, accumulators: "_Accumulators", starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape
+    ) -> None:
         """Emit the work for one `cell` of a region, whose corners are (y, x)."""
         raise NotImplementedError
 
@@ -90,10 +92,10 @@ class RegionPooling(Operator):
                 x1, y1, x2, y2 = (
                     _reachable(rois[region, i].astype(precision) * self.spatial_scale) for i in range(1, 5)
                 )
-                totals = _Totals(b, rows, image, b.scratch(shape[3:], dtypes.accumulator(x.dtype)))
-                self.pool(totals, [y1, x1], [y2, x2], tuple(cell))
+                accumulators = _Accumulators(b, rows, image, b.scratch(shape[3:], dtypes.accumulator(x.dtype)))
+                self.pool(accumulators, [y1, x1], [y2, x2], tuple(cell))
                 for channel in b.vectors(shape[3], b.target.lanes(x.dtype)):
-                    out[(region, *cell, channel)] = totals.memory[channel]
+                    out[(region, *cell, channel)] = accumulators.memory[channel]
 
         return te.extern(shape, [x, rois], fill)
 
@@ -147,7 +149,7 @@ def _reachable(x: loops.Expr) -> loops.Expr:
     return loops.select(x > -_FAR, loops.minimum(x, _FAR), -_FAR)
 
 
-class _Totals(NamedTuple):
+class _Accumulators(NamedTuple):
     """The running result of one cell, for all channels."""
 
     b: te.KernelBuilder
@@ -177,21 +179,21 @@ class RoiPool(RegionPooling):
 
     layout: str = "NCHW"
 
-    def pool(self, totals: _Totals, starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape) -> None:
-        b, bounds = totals.b, []
+    def pool(self, accumulators: _Accumulators, starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape) -> None:
+        b, bounds = accumulators.b, []
         for start, end, i, count, size in zip(
-            starts, ends, cell, self.pooled_size, totals.data.shape[1:], strict=False
+            starts, ends, cell, self.pooled_size, accumulators.data.shape[1:], strict=False
         ):
             first, last = (loops.apply("round", corner).astype("int64") for corner in (start, end))
             length = loops.maximum(last - first + 1, 1)
             for offset in length * loops.index(i), length * loops.index(i + 1) + (count - 1):
                 bounds.append(b.variable(clamp(first + offset / count, size + 1)))
         top, bottom, left, right = bounds
-        totals.start(totals.lowest_if((top < bottom) & (left < right)))
+        accumulators.start(accumulators.lowest_if((top < bottom) & (left < right)))
         for y in b.between(top, bottom):
             for x in b.between(left, right):
-                for c in totals.channels():
-                    totals.memory[c] = loops.maximum(totals.memory[c], totals.pixel(y, x, c))
+                for c in accumulators.channels():
+                    accumulators.memory[c] = loops.maximum(accumulators.memory[c], accumulators.pixel(y, x, c))
 
     def pooled(self, image: Array, starts: Array, ends: Array) -> Array:
         corners = np.array([starts, ends], np.float64)
@@ -266,29 +268,29 @@ class RoiAlign(RegionPooling):
         )
 
     @staticmethod
-    def _walk(totals: _Totals, samples: _Samples, size: Size) -> Iterator[list[tuple[Size, loops.Expr]]]:
+    def _walk(accumulators: _Accumulators, samples: _Samples, size: Size) -> Iterator[list[tuple[Size, loops.Expr]]]:
         """A loop over the samples on the image, which gives the two pixels around each with their weights."""
-        b, dtype = totals.b, samples.origin.dtype
+        b, dtype = accumulators.b, samples.origin.dtype
         for n in b.between(samples.first, samples.stop):
             x = loops.maximum(samples.origin + loops.index(n).astype(dtype) * samples.step, 0)
             below = loops.apply("floor", x)
-            share = b.variable(loops.select(below < size - 1, x - below, 0).astype(totals.memory.dtype))
+            share = b.variable(loops.select(below < size - 1, x - below, 0).astype(accumulators.memory.dtype))
             yield [(b.position(clamp(below, size)), 1 - share), (b.position(clamp(below + 1, size)), share)]
 
-    def pool(self, totals: _Totals, starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape) -> None:
-        b, memory, sizes = totals.b, totals.memory, totals.data.shape[1:3]
+    def pool(self, accumulators: _Accumulators, starts: list[loops.Expr], ends: list[loops.Expr], cell: Shape) -> None:
+        b, memory, sizes = accumulators.b, accumulators.memory, accumulators.data.shape[1:3]
         down, across = (
             self._samples(b, *axis) for axis in zip(starts, ends, cell, self.pooled_size, sizes, strict=True)
         )
         whole = (down.stop - down.first).equal(down.total) & (across.stop - across.first).equal(across.total)
         count = down.total * across.total
-        totals.start(totals.lowest_if(whole & (count > 0) & loops.const(self.mode == "max", "bool")))
+        accumulators.start(accumulators.lowest_if(whole & (count > 0) & loops.const(self.mode == "max", "bool")))
         scale = b.variable((1 / count).astype(memory.dtype))
-        for rows in self._walk(totals, down, sizes[0]):
-            for columns in self._walk(totals, across, sizes[1]):
+        for rows in self._walk(accumulators, down, sizes[0]):
+            for columns in self._walk(accumulators, across, sizes[1]):
                 corners = [(y, x, b.variable(u * v)) for (y, u), (x, v) in product(rows, columns)]
-                for c in totals.channels():
-                    sample = self._sample(loops, (weight * totals.pixel(y, x, c) for y, x, weight in corners))
+                for c in accumulators.channels():
+                    sample = self._sample(loops, (weight * accumulators.pixel(y, x, c) for y, x, weight in corners))
                     memory[c] = loops.maximum(memory[c], sample) if self.mode == "max" else memory[c] + sample * scale
 
     def pooled(self, image: Array, starts: Array, ends: Array) -> Array:

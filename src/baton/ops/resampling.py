@@ -215,7 +215,7 @@ def cubic(coordinates: Expr, dtype: str, alpha: float) -> Taps:
     return Taps(positions, keys(distance, alpha).astype(dtype))
 
 
-def turn(axis: int, old: Size, new: Size) -> tuple[bool, int]:
+def pass_order(axis: int, old: Size, new: Size) -> tuple[bool, int]:
     """Orders the passes of a resize. Inner axes are dearer to gather along, so they go while the tensor is smallest."""
     grows = not dims.nonnegative(old - new)
     return grows, -axis if grows else axis

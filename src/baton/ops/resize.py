@@ -128,7 +128,7 @@ class Resize(Resizing, AnyLayout):
             return self._coordinates(ramp(self.size[i], axis, rank), olds[i], self.size[i], roi[i :: self.rank])
 
         def cost(i: int) -> tuple[bool, int]:
-            return resampling.turn(axes[i], olds[i], self.size[i])
+            return resampling.pass_order(axes[i], olds[i], self.size[i])
 
         # A pass for each axis needs fewer taps. With one tap, there is nothing to save.
         one_tap = plain_method(self.method) == "nearest_neighbor"

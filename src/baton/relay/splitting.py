@@ -47,7 +47,7 @@ def graph_split(
     Each use of a tensor from an earlier stage is an input named `data_n_<k>`, numbered across all stages. A stage
     returns the tensors that later ones use, in order of first use, and the last stage returns the program's result.
     """
-    from baton.transforms.offload.pipelines.driver import split_after, split_evenly
+    from baton.transforms.offload.pipelines.stages import split_after, split_evenly
 
     module = expr.clone() if isinstance(expr, IRModule) else IRModule.from_expr(expr)
     if params:

@@ -30,8 +30,8 @@ def _function(types: Sequence[Type], body: Callable[..., Expr], result: Type | N
 def _count_up(length: Expr, start: Expr, type_: Type, step: Callable[[Expr, Expr], Expr]) -> Expr:
     """The state after `state = step(i, state)` for each `i` below `length`."""
     loop = Var("loop")
-    turn = _function([_INT, type_], lambda i, state: ir.If(i < length, loop(i + 1, step(i, state)), state), type_)
-    return ir.Let(loop, turn, loop(ir.const(0), start))
+    iteration = _function([_INT, type_], lambda i, state: ir.If(i < length, loop(i + 1, step(i, state)), state), type_)
+    return ir.Let(loop, iteration, loop(ir.const(0), start))
 
 
 def _length(tensor: Expr) -> Expr:

@@ -1,7 +1,7 @@
 """The calling convention of generated code. Saved `.baton` files depend on it, so it may grow but never change.
 
     i32 function(ptr context, ptr words)                       a kernel, or the whole model
-    i32 task(ptr context, ptr words, i64 index, ptr memory)    one turn of a parallel loop
+    i32 task(ptr context, ptr words, i64 index, ptr memory)    one iteration of a parallel loop
     i32 launch(ptr context, ptr task, ptr words, i64 count)    supplied by the runtime
 
 `words` holds the addresses of the buffers and then the values of the symbolic sizes, 64 bits each. For a whole model
@@ -9,7 +9,7 @@ these are: inputs, outputs, weights, arena, step times; symbols, and whether to 
 than zero is a fault.
 
 The step times of `n` steps are `n + 1` readings of the clock. With branches or loops, they are the latest reading, the
-total time of each step, and the number of times that each ran. Each turn of a loop calls POLL, which the runtime
+total time of each step, and the number of times that each ran. Each iteration of a loop calls POLL, which the runtime
 supplies, as it would a kernel.
 """
 

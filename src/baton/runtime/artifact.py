@@ -119,7 +119,7 @@ def describe(artifact: Artifact) -> dict[str, Any]:
     }
 
 
-def assemble(description: dict[str, Any], code: bytes, weights: Array) -> Artifact:
+def from_description(description: dict[str, Any], code: bytes, weights: Array) -> Artifact:
     objects, start = [], 0
     for length in description["object_bytes"]:
         objects.append(code[start : start + length])

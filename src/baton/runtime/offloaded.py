@@ -19,8 +19,8 @@ from baton.runtime.artifact import Requirement, Step, TensorSpec
 from baton.runtime.backends import Backend, LoadContext, Runner, find_backend
 from baton.runtime.region import checked_sizes
 
-_turns: dict[str, Any] = {}  # A lock for each back end: all models share its device.
-os.register_at_fork(after_in_child=_turns.clear)
+_locks: dict[str, Any] = {}  # A lock for each back end: all models share its device.
+os.register_at_fork(after_in_child=_locks.clear)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def describe(subgraph: Offloaded) -> dict[str, Any]:
     }
 
 
-def assemble(description: dict[str, Any], compiled: bytes) -> Offloaded:
+def from_description(description: dict[str, Any], compiled: bytes) -> Offloaded:
     return Offloaded(
         name=str(description["name"]),
         backend=str(description["backend"]),
@@ -104,18 +104,18 @@ class OffloadedRegion:
             if self._backend.thread_safe:
                 outputs = self._checked(run(inputs), sizes, copy=False)
             else:
-                with self._turn():
+                with self._device_lock():
                     outputs = self._checked(run(inputs), sizes, copy=True)
         if times is not None:
             times[:] = start, time.perf_counter_ns()
         return outputs
 
-    def _turn(self) -> Any:
-        return _turns.get(self.artifact.backend) or _turns.setdefault(self.artifact.backend, threading.RLock())
+    def _device_lock(self) -> Any:
+        return _locks.get(self.artifact.backend) or _locks.setdefault(self.artifact.backend, threading.RLock())
 
     def _load(self) -> Runner:
         """On first use, so that a machine without the device can still compile and save."""
-        with self._turn(), self.artifact.blamed("load"):
+        with self._device_lock(), self.artifact.blamed("load"):
             if self._runner is None:
                 if not callable(runner := self._backend.load(self.artifact.compiled, self._context)):
                     raise BatonError(f"load() must give a function, and gave {type(runner).__name__}")

@@ -70,7 +70,7 @@ class _Channel:
 
 
 class _Worker(threading.Thread):
-    """It holds no reference to its `Conveyor`, so that one can be collected."""
+    """It holds no reference to its `PipelineRunner`, so that one can be collected."""
 
     def __init__(self, stage: Stage, number: int, kept: Sequence[Hashable], source: _Channel, sink: _Channel) -> None:
         super().__init__(name=f"baton-stage-{number}", daemon=True)
@@ -86,7 +86,7 @@ class _Worker(threading.Thread):
             item = item if isinstance(item, BaseException) else self._process(item)
             self.finished += 1
             self._sink.put(item)
-            del item  # Once raised, an error refers to the frames of the caller, and so to the conveyor.
+            del item  # Once raised, an error refers to the frames of the caller, and so to the runner.
 
     def _process(self, values: Values) -> Values | BaseException:
         try:
@@ -113,7 +113,7 @@ def _stop(channels: Sequence[_Channel], workers: Sequence[_Worker]) -> None:
             worker.join()
 
 
-class Conveyor:
+class PipelineRunner:
     """Takes the values of each run through the stages in turn. Its threads end with `close`, with it, or at exit."""
 
     def __init__(self, stages: Sequence[Stage], results: Sequence[Hashable]) -> None:
@@ -213,10 +213,10 @@ class Pipeline:
 
     def _stream(self, inputs: Iterator[Mapping[str, ArrayLike]]) -> Iterator[dict[str, Array]]:
         keys = dict(zip(self.output_names, self._stages[-1].writes, strict=True))
-        with closing(Conveyor(self._stages, list(keys.values()))) as conveyor:
+        with closing(PipelineRunner(self._stages, list(keys.values()))) as runner:
 
             def results(leave: int) -> Iterator[dict[str, Array]]:
-                while (values := conveyor.collect(wait=conveyor.pending > leave)) is not None:
+                while (values := runner.collect(wait=runner.pending > leave)) is not None:
                     yield {name: values[key] for name, key in keys.items()}
 
             while True:
@@ -227,6 +227,6 @@ class Pipeline:
                 except Exception:
                     yield from results(leave=0)
                     raise
-                conveyor.submit({name: array.copy() for name, array in zip(self.input_names, arrays, strict=True)})
+                runner.submit({name: array.copy() for name, array in zip(self.input_names, arrays, strict=True)})
                 yield from results(leave=DEPTH * self.stages - 1)
             yield from results(leave=0)

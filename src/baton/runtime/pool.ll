@@ -44,10 +44,10 @@ define i64 @clock_ns() {
   ret i64 %now
 }
 
-; One turn of a waiting loop. Yielding now and then lets the awaited thread run when cores are scarce.
-define internal void @relax(i64 %turn) {
+; One iteration of a waiting loop. Yielding now and then lets the awaited thread run when cores are scarce.
+define internal void @relax(i64 %iteration) {
   $PAUSE
-  %phase = and i64 %turn, 63
+  %phase = and i64 %iteration, 63
   %due = icmp eq i64 %phase, 63
   br i1 %due, label %yield, label %done
 yield:
@@ -119,14 +119,14 @@ idle:
   %since = call i64 @clock_ns()
   br label %poll
 poll:
-  %turn = phi i64 [0, %idle], [%turn.next, %spin], [%turn.next, %check]
+  %iteration = phi i64 [0, %idle], [%iteration.next, %spin], [%iteration.next, %check]
   %epoch = load atomic i64, ptr %epoch.at acquire, align 8
   %news = icmp ne i64 %epoch, %seen
   br i1 %news, label %heed, label %spin
 spin:
-  call void @relax(i64 %turn)
-  %turn.next = add i64 %turn, 1
-  %phase = and i64 %turn.next, 63
+  call void @relax(i64 %iteration)
+  %iteration.next = add i64 %iteration, 1
+  %phase = and i64 %iteration.next, 63
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %check, label %poll
 check:
@@ -292,13 +292,13 @@ help:
   atomicrmw sub ptr %door.at, i64 1 acq_rel
   br label %wait
 wait:
-  %turn = phi i64 [0, %help], [%turn.next, %spin]
+  %iteration = phi i64 [0, %help], [%iteration.next, %spin]
   %door = load atomic i64, ptr %door.at acquire, align 8
   %empty = icmp eq i64 %door, 0
   br i1 %empty, label %done, label %spin
 spin:
-  call void @relax(i64 %turn)
-  %turn.next = add i64 %turn, 1
+  call void @relax(i64 %iteration)
+  %iteration.next = add i64 %iteration, 1
   br label %wait
 done:
   %status = load i32, ptr %status.at

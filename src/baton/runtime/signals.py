@@ -13,7 +13,8 @@ from baton.runtime.abi import Context
 
 _INTERVAL_NS = 50_000_000  # Each look at the signals takes the interpreter's lock.
 _NEVER = 2**63 - 1
-_CLOCK = 6 if sys.platform == "linux" else time.CLOCK_MONOTONIC  # CLOCK_MONOTONIC_COARSE is cheap enough for each turn.
+# CLOCK_MONOTONIC_COARSE is cheap enough for each iteration.
+_CLOCK = 6 if sys.platform == "linux" else time.CLOCK_MONOTONIC
 _PYTHON = ("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch", "PyErr_NormalizeException")
 _POLL = Template("""
 declare i32 @clock_gettime(i32, ptr)

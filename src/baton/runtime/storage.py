@@ -58,7 +58,11 @@ def load(file: BinaryIO, path: files.PathLike) -> Compiled:
     contents = container.read(file, path)
     with container.interpreting(path):
         description, is_graph = contents.description, contents.version == container.GRAPH
-        compiled = artifact.assemble(description, contents.code, contents.weights) if is_graph else _assemble(contents)
+        compiled = (
+            artifact.from_description(description, contents.code, contents.weights)
+            if is_graph
+            else _read_program(contents)
+        )
         defaults, frozen = tuple(description.get("defaults", ())), dict(description.get("frozen", {}))
         return replace(compiled, origin=origin.read(description, contents.code), defaults=defaults, frozen=frozen)
 
@@ -91,7 +95,7 @@ def _describe(program: Program) -> dict[str, Any]:
     }
 
 
-def _assemble(contents: Contents) -> Program:
+def _read_program(contents: Contents) -> Program:
     description = contents.description
     target, precision = artifact.read_target(description["target"]), stored_precision(description)
     take_code, take_bytes = _reader(contents.code, 1), _reader(contents.weights, abi.ALIGNMENT)
@@ -102,11 +106,11 @@ def _assemble(contents: Contents) -> Program:
 
     def region(each: dict[str, Any]) -> Artifact | Deferred | Offloaded:
         if "backend" in each:
-            return offloaded.assemble(each, take_code(each["compiled_bytes"]))
+            return offloaded.from_description(each, take_code(each["compiled_bytes"]))
         if "source" in each:
             build = partial(_build_deferred, each["source"], target, precision)
             return Deferred(read_tensors(each["inputs"]), build, lambda: each["source"])
-        return artifact.assemble(each, take_code(sum(each["object_bytes"])), take_bytes(each["weight_bytes"]))
+        return artifact.from_description(each, take_code(sum(each["object_bytes"])), take_bytes(each["weight_bytes"]))
 
     return Program(
         target=target,

@@ -80,11 +80,14 @@ class Buffer(Tensor):
             origin=tuple(origin),
         )
 
-    def spelled(self, spell: Callable[[Any], str]) -> str:
+    def format_with(self, to_text: Callable[[Any], str]) -> str:
         if self.base is None:
             return self.name
         extents = (1,) * (len(self.origin) - self.ndim) + self.shape
-        ranges = (spell(i) + f":{spell(i + n)}" * bool(n != 1) for i, n in zip(self.origin, extents, strict=True))
+        ranges = (
+            f"{to_text(i)}:{to_text(i + n)}" if n != 1 else to_text(i)
+            for i, n in zip(self.origin, extents, strict=True)
+        )
         return f"{self.name}[{', '.join(ranges)}]"
 
 
@@ -96,8 +99,8 @@ class Pointer(Expr):
     offset: Size
     access: int = Buffer.READ | Buffer.WRITE
 
-    def spelled(self, spell: Callable[[Any], str]) -> str:
-        return self.buffer.name if self.offset == 0 else f"{self.buffer.name} + {spell(self.offset)}"
+    def format_with(self, to_text: Callable[[Any], str]) -> str:
+        return self.buffer.name if self.offset == 0 else f"{self.buffer.name} + {to_text(self.offset)}"
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Lowering:
         return not is_kept and all(each in self._plan.bodies for each in (stage, *self._plan.readers[stage]))
 
     def _needed(self, stage: Stage, outer: Sequence[Loop]) -> list[Span]:
-        """What the readers of `stage` read of it in one turn of the loops `outer`."""
+        """What the readers of `stage` read of it in one iteration of the loops `outer`."""
         name, shape, accesses = stage.op.name, stage.op.outputs[0].shape, []
         for reader in self._plan.readers[stage]:
             nest = self.nests.get(reader)
@@ -173,7 +173,7 @@ def _accesses(stage: Stage, formulas: Sequence[Expr]) -> list[tuple[Size | Expr,
 
 
 def _stores(places: Sequence[Read], body: Sequence[Expr]) -> tuple[Stmt | None, Stmt]:
-    """The start of the totals, if it is a reduction, and the work of one turn of the loops."""
+    """The start of the accumulators, if it is a reduction, and the work of one iteration of the loops."""
 
     def stored(values: Sequence[Expr]) -> Stmt:
         pairs: Any = zip(places, values, strict=True)
@@ -184,8 +184,8 @@ def _stores(places: Sequence[Read], body: Sequence[Expr]) -> tuple[Stmt | None, 
     if len(places) != len(reduction.sources):
         raise ScheduleError(f"the formula of {places[0].tensor.name} must give all the results of its reduction")
     results: Any = [each.result for each in body]  # type: ignore[attr-defined]
-    totals = [places[results.index(number)] for number in range(len(places))]
-    starts, values = reduction.init or reduction.identities, reduction.combine(totals, reduction.sources)
+    accumulators = [places[results.index(number)] for number in range(len(places))]
+    starts, values = reduction.init or reduction.identities, reduction.combine(accumulators, reduction.sources)
     if len(places) == 1:
         return stored(starts), stored(values)
     held = [loops.Var(value.dtype, 1) for value in values]  # Each new total may depend on all the old ones.

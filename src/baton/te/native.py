@@ -45,7 +45,7 @@ class Emitter:
     def __init__(self, kernel: KernelBuilder, memory: Mapping[Tensor, Memory]) -> None:
         self._kernel, self._memory = kernel, dict(memory)
         self._variables: dict[Expr, Expr] = {}
-        self._settled: dict[Stmt, bool] = {}  # Guards that hold here, or that have been tried outside and may not.
+        self._known_guards: dict[Stmt, bool] = {}  # Guards that hold here, or that have been tried outside and may not.
         self.outcalls: list[Outcall] = []
 
     def run(self, body: Stmt) -> None:
@@ -79,7 +79,7 @@ class Emitter:
                     self._write(part, values)
             case For():
                 self._loop(each, values)
-            case IfThenElse() if self._settled.get(each):
+            case IfThenElse() if self._known_guards.get(each):
                 self._write(each.then_case, values)
             case IfThenElse():
                 condition = self._value(each.condition, values)
@@ -114,7 +114,7 @@ class Emitter:
         shape = [dims.maximum(dims.substitute(size, values), 0) for size in buffer.shape]
         size = dims.product(shape) * dtypes.itemsize(buffer.dtype)
         if bounds.moves(size):
-            raise ScheduleError(f"the shape of {buffer.name} changes from one turn of a loop to the next")
+            raise ScheduleError(f"the shape of {buffer.name} changes from one iteration of a loop to the next")
         stack = isinstance(size, int) and size <= _STACK_BYTES
         self._memory[buffer] = self._kernel.scratch(shape, buffer.dtype, stack=stack)
 
@@ -122,38 +122,38 @@ class Emitter:
         kernel, extent = self._kernel, dims.substitute(loop.extent, values)
         if loop.kind == ForKind.VECTORIZED and self._vectorize(loop, extent, values):
             return
-        turns: Any = kernel.loop(extent)
+        iterations: Any = kernel.loop(extent)
         if loop.kind == ForKind.PARALLEL:
             work = dims.substitute(_work(loop.body), values)
-            turns = (i for (i,) in kernel.parallel([dims.maximum(extent, 0)], work))
+            iterations = (i for (i,) in kernel.parallel([dims.maximum(extent, 0)], work))
         elif loop.kind == ForKind.UNROLLED and isinstance(extent, int) and extent <= _MOST_UNROLLED:
-            turns = range(extent)
-        for turn in turns:
-            self._turn(loop, {**values, loop.loop_var: turn})
+            iterations = range(extent)
+        for iteration in iterations:
+            self._iteration(loop, {**values, loop.loop_var: iteration})
 
-    def _turn(self, loop: For, values: Values) -> None:
-        """A turn that is clear of every ragged end gets a copy of the body with no guards."""
+    def _iteration(self, loop: For, values: Values) -> None:
+        """An iteration that is clear of every ragged end gets a copy of the body with no guards."""
         inside, margins = list(statements.descend(loop.body)), dict[Stmt, Size]()
         inner = {each.loop_var for each in inside if isinstance(each, For)}
         for each in inside:
             if (
                 isinstance(each, IfThenElse)
                 and isinstance(each.condition, loops.NonNegative)
-                and each not in self._settled
+                and each not in self._known_guards
             ):
                 named = dims.symbols(each.condition.value)
                 if loop.loop_var in named and not named.isdisjoint(inner):
                     margin = dims.substitute(each.condition.value, values)
                     if worst := bounds.span(margin, dims.symbols(margin) - inner):
                         margins[each] = dims.substitute(worst.start, values)
-        before, clear = self._settled, loops.const(True, "bool")
+        before, clear = self._known_guards, loops.const(True, "bool")
         margins = {each: margin for each, margin in margins.items() if not dims.nonnegative(-1 - margin)}
         for margin in dict.fromkeys(margins.values()):
             clear &= loops.less(-1, margin)
         for is_clear in self._kernel.either(clear):
-            self._settled = before | dict.fromkeys(margins, is_clear)
+            self._known_guards = before | dict.fromkeys(margins, is_clear)
             self._write(loop.body, values)
-        self._settled = before
+        self._known_guards = before
 
     def _vectorize(self, loop: For, extent: Size, values: Values) -> bool:
         """Write `loop` in vectors, unless its lanes would have to go separate ways. A ragged end makes it shorter."""
@@ -162,7 +162,7 @@ class Emitter:
         stop = extent
         while isinstance(body, IfThenElse) and body.else_case is None and isinstance(body.condition, loops.NonNegative):
             slope = dims.coefficient(margin := dims.substitute(body.condition.value, values), counter)
-            if self._settled.get(body):
+            if self._known_guards.get(body):
                 body = body.then_case
                 continue
             if not isinstance(slope, int) or not slope:
@@ -173,7 +173,7 @@ class Emitter:
             else:
                 first = dims.maximum(first, dims.ceildiv(-rest, slope))
         inside = list(statements.descend(body))
-        if not all(self._settled.get(each) or _suits_vectors(each, counter) for each in inside):
+        if not all(self._known_guards.get(each) or _suits_vectors(each, counter) for each in inside):
             return False
         stored = [each.buffer.dtype for each in inside if isinstance(each, statements.BufferStore)]
         lanes = min(map(kernel.target.lanes, stored), default=2)
@@ -184,8 +184,8 @@ class Emitter:
         count = dims.maximum(stop - first, 0)
         for is_whole in kernel.either(loops.less(extent - 1, count)) if isinstance(extent, int) else [False]:
             start, length = (0, dims.maximum(extent, 0)) if is_whole else (first, count)
-            for turn in kernel.vectors(length, lanes, _MOST_VECTORS):
-                self._write(body, {**values, counter: start + turn})
+            for iteration in kernel.vectors(length, lanes, _MOST_VECTORS):
+                self._write(body, {**values, counter: start + iteration})
         return True
 
     def _call(self, call: Call, values: Values) -> Expr:

@@ -27,7 +27,7 @@ _KINDS = {
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """One of a single turn has the counter 0, and leaves only its pragmas in the code."""
+    """One of a single iteration has the counter 0, and leaves only its pragmas in the code."""
 
     axis: IterVar
     counter: Size
@@ -55,7 +55,7 @@ def counters(nest: Sequence[Loop]) -> set[Symbol]:
 
 
 class Nest:
-    """`outer` are the loops of other stages that lie around it, and `region` is what one turn of them needs.
+    """`outer` are the loops of other stages that lie around it, and `region` is what one iteration of them needs.
 
     `values` has each axis of the operation in terms of the counters, and `body` the formulas over the axes.
     """
@@ -107,9 +107,9 @@ class Nest:
         return {axis: Range(*as_shape([starts.get(axis, axis.start), size])) for axis, size in self.extents.items()}
 
     def formulas(self, held: Sequence[Loop]) -> list[Expr]:
-        """The formulas, for inferring what they read in one turn of `held`.
+        """The formulas, for inferring what they read in one iteration of `held`.
 
-        An axis that the turn runs right through becomes one counter, which has none of a ragged split's excess.
+        An axis that the iteration runs right through becomes one counter, which has none of a ragged split's excess.
         """
         fixed, values = counters(held), dict(self.values)
         for axis, value in self.values.items():
@@ -133,7 +133,7 @@ class Nest:
         return body
 
     def guarded(self, body: Stmt) -> Stmt:
-        """`body`, in those turns of the outer loops that need it."""
+        """`body`, in those iterations of the outer loops that need it."""
         return _guarded(self._decided(counters(self.outer)), body)
 
     def _decided(self, known: set[Symbol]) -> list[Size]:

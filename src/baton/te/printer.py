@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from baton.base import dims
 from baton.ir import loops
 from baton.ir.loops import Expr
-from baton.ir.loops.text import spell
+from baton.ir.loops.text import to_text
 from baton.ir.te import rewriting
 from baton.te import statements
 from baton.te.buffers import Buffer
@@ -15,12 +15,12 @@ from baton.te.statements import ForKind, PrimFunc, Stmt
 class _Named(Expr):
     name: str
 
-    def spelled(self, _: object) -> str:
+    def format_with(self, _: object) -> str:
         return self.name
 
 
 def _type(buffer: Buffer) -> str:
-    return f"{buffer.dtype}[{', '.join(map(spell, buffer.shape))}]"
+    return f"{buffer.dtype}[{', '.join(map(to_text, buffer.shape))}]"
 
 
 def function_text(function: PrimFunc) -> str:
@@ -39,7 +39,7 @@ class _Printer:
         self._names: dict[Expr, Expr] = {}
 
     def _text(self, expr: Expr) -> str:
-        return spell(
+        return to_text(
             rewriting.substitute(expr, {}, change=lambda node: self._names.get(node, node)) if self._names else expr
         )
 
@@ -58,7 +58,7 @@ class _Printer:
             case statements.For():
                 kind = "range" if each.kind == ForKind.SERIAL else each.kind.name.lower()
                 thread = f', "{each.thread_binding.thread_tag}"' if each.thread_binding else ""
-                yield f"for {each.loop_var} in {kind}({spell(each.extent)}{thread}):"
+                yield f"for {each.loop_var} in {kind}({to_text(each.extent)}{thread}):"
                 yield from self.block(each.body)
             case statements.While():
                 yield f"while {self._text(each.condition)}:"

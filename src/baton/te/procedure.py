@@ -138,9 +138,11 @@ class Procedure(native.Bound):
     def _check_conditions(self, known: dict[Symbol, int]) -> None:
         values = {VSCALE: self.target.vector_bytes // 16, **known}
         for condition in self.function.conditions:
-            turns, extent = (dims.substitute(size, values) for size in (condition.left, condition.right))
-            if isinstance(turns - extent, int) and turns != extent:
-                raise ScheduleError(f"a split with disable_predication makes {turns} turns over an axis of {extent}")
+            iterations, extent = (dims.substitute(size, values) for size in (condition.left, condition.right))
+            if isinstance(iterations - extent, int) and iterations != extent:
+                raise ScheduleError(
+                    f"a split with disable_predication makes {iterations} iterations over an axis of {extent}"
+                )
 
     def _arena(self, size: int) -> Array:
         try:

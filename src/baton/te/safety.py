@@ -7,7 +7,7 @@ from baton.base.dims import Size, Symbol
 from baton.base.errors import ScheduleError
 from baton.ir import loops
 from baton.ir.loops import Expr
-from baton.ir.loops.text import spell
+from baton.ir.loops.text import to_text
 from baton.ir.te import rewriting
 from baton.ir.te.tensor import Read
 from baton.ir.te.variables import VSCALE, IterVar
@@ -41,7 +41,7 @@ def check_accesses(body: Stmt) -> None:
                 ends = None if isinstance(index, Expr) else _ends(index)
                 if ends and (dims.nonnegative(-1 - ends[0]) or dims.nonnegative(ends[1] - size)):
                     raise ScheduleError(
-                        f"the kernel uses {read}, where {spell(index)} runs from {ends[0]} to {ends[1]} "
+                        f"the kernel uses {read}, where {to_text(index)} runs from {ends[0]} to {ends[1]} "
                         f"on an axis of {size}; guard it with te.if_then_else"
                     )
         may_be_skipped = isinstance(each, For) and (bounds.moves(each.extent) or dims.nonnegative(-each.extent))

@@ -126,13 +126,13 @@ class Schedule:
         return cache.outputs if isinstance(tensor, tuple | list) else cache.outputs[tensor.value_index]  # type: ignore[union-attr]
 
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
-        """The partial totals, one for each turn of the reduction loop `axis`. The stage of `tensor` combines them."""
+        """Partial results, one for each iteration of the reduction loop `axis`. The stage of `tensor` combines them."""
         stage, op = self._computed(tensor, "rfactor")
         stage.place(axis)
         if axis.iter_type != IterVar.CommReduce:
             raise ScheduleError(f"rfactor takes a loop that {op.name} reduces over, and {axis} is not one")
         if not -len(op.axis) - 1 <= factor_axis <= len(op.axis):
-            raise ScheduleError(f"factor_axis is {factor_axis}, and the partial totals have {len(op.axis) + 1} axes")
+            raise ScheduleError(f"factor_axis is {factor_axis}, and the partial results have {len(op.axis) + 1} axes")
         place = factor_axis % (len(op.axis) + 1)
         rest = [leaf for leaf in stage.leaf_iter_vars if leaf.iter_type == IterVar.CommReduce and leaf is not axis]
         rest.sort(key=lambda leaf: leaf not in op.reduce_axis)
@@ -153,7 +153,7 @@ class Schedule:
 
 
 def _over_loops(stage: Stage, op: ComputeOp, counters: dict[IterVar, Any]) -> ComputeOp:
-    """`op`, with its formulas in terms of `counters` for some of its loops. Turns past an axis's end do nothing."""
+    """`op`, with its formulas in terms of `counters` for some of its loops. Excess iterations do nothing."""
     extents = {axis: axis.extent for axis in stage.all_iter_vars}
     positions = stage.positions(counters, extents)
     values: dict[Symbol, Size] = {a: a.start + positions[a] for a in op.axis + op.reduce_axis if a in positions}

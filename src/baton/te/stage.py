@@ -109,7 +109,7 @@ class Stage:
     def split(
         self, parent: IterVar, factor: Size | None = None, nparts: Size | None = None, disable_predication: bool = False
     ) -> tuple[IterVar, IterVar]:
-        """An outer and an inner loop, with `factor` turns of the inner or `nparts` of the outer.
+        """An outer and an inner loop, with `factor` iterations of the inner or `nparts` of the outer.
 
         `disable_predication` promises that they fit the axis exactly.
         """
@@ -129,7 +129,7 @@ class Stage:
         return outer, inner
 
     def fuse(self, *args: IterVar) -> IterVar:
-        """One loop in place of several neighbours. Given none, a new outermost loop of one turn."""
+        """One loop in place of several neighbours. Given none, a new outermost loop of one iteration."""
         if not args:
             self.leaf_iter_vars.insert(0, single := IterVar("singleton", 1))
             self.all_iter_vars.append(single)
@@ -191,7 +191,7 @@ class Stage:
         self._mark(var, IterVar.Parallelized)
 
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
-        """Give each turn of a loop to a thread of an accelerator. A CPU runs them one after another."""
+        """Give each iteration of a loop to a thread of an accelerator. A CPU runs them one after another."""
         if not isinstance(thread_ivar, IterVar) or thread_ivar.iter_type != IterVar.ThreadIndex:
             raise ScheduleError(f"a loop is bound to a te.thread_axis, not to {thread_ivar!r}")
         self._mark(ivar, IterVar.ThreadIndex).bind_thread = thread_ivar
@@ -217,7 +217,7 @@ class Stage:
         self.scope = scope
 
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
-        """In each turn of that loop of `parent`, compute just the part that the turn reads."""
+        """In each iteration of that loop of `parent`, compute just the part that the iteration reads."""
         if not isinstance(parent, Stage):
             raise ScheduleError(f"compute_at takes a stage, such as s[C], not {parent!r}")
         if not any(scope is axis for axis in parent.all_iter_vars):

@@ -123,7 +123,7 @@ def check_host(target: Any, target_host: Any) -> None:
 
 
 def resolve(target: Any) -> machines.Target:
-    return machines.parse(spelled(target))
+    return machines.parse(as_string(target))
 
 
 def backend_of(target: Any) -> str:
@@ -137,7 +137,7 @@ def for_bytecode(target: Any) -> Any:
     return "llvm" if resolve(target).scalar else target
 
 
-def spelled(target: Any) -> str:
+def as_string(target: Any) -> str:
     """The target as `baton.compile` takes it."""
     described = describe(target)
     if backend_of(described):

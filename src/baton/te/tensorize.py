@@ -17,7 +17,7 @@ from baton.te.statements import Stmt, sequence
 
 
 def tensorized(nest: Nest, depth: int, places: Sequence[Read], body: Sequence[Expr]) -> tuple[Stmt | None, Stmt]:
-    """What stands for the loops from `depth` on: the start of the totals, if outer loops reduce too, and the work.
+    """What replaces the loops from `depth` on: the start of the accumulators, if outer loops reduce too, and the work.
 
     `body` has the formulas and `places` where their values go, both in terms of buffers and counters.
     """
@@ -48,9 +48,9 @@ def tensorized(nest: Nest, depth: int, places: Sequence[Read], body: Sequence[Ex
     steps = [index - start for index, start in zip(places[-1].indices, part.origin, strict=True)]
     values: dict[Symbol, Any] = dict(zip(intrin.op.axis[::-1], steps[::-1], strict=False))
     values |= _reduced(nest, depth, intrin.op.reduce_axis, binding)
-    turns = dims.product(loop.extent for loop in nest.loops[depth:])
+    iterations = dims.product(loop.extent for loop in nest.loops[depth:])
     binding.match(
-        dims.product(axis.extent for axis in intrin.op.axis + intrin.op.reduce_axis), turns, "its work", False
+        dims.product(axis.extent for axis in intrin.op.axis + intrin.op.reduce_axis), iterations, "its work", False
     )
     for own, actual in zip(intrin.op.body, body, strict=True):
         expected = rewriting.substitute(own, binding.values | values, lambda t, at: binding.read(declared[t], at))
@@ -90,5 +90,5 @@ def _parts(body: Expr) -> list[Expr]:
     if not isinstance(body, Reduce):
         return [body]
     types = tuple(source.dtype for source in body.sources)
-    sample = _SAMPLES.setdefault(types, CommReducer.of(lambda totals, _: totals, types))
+    sample = _SAMPLES.setdefault(types, CommReducer.of(lambda accumulators, _: accumulators, types))
     return [*body.sources, *body.combine(sample.lhs, sample.rhs), *(body.init or body.identities)]

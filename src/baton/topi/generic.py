@@ -12,7 +12,7 @@ from baton.te.schedule import Schedule
 from baton.te.stage import Stage
 
 _MOST_INLINED = 16  # Stages in a row.
-_ROW = 64  # Elements of the last axis that one turn of the outer loops takes, in vectors.
+_ROW = 64  # Elements of the last axis that one iteration of the outer loops takes, in vectors.
 
 
 def default_schedule(outs: Tensor | Sequence[Tensor], auto_inline: bool = True) -> Schedule:

@@ -11,7 +11,7 @@ from baton.compiler.tuning_records import TuningRecords, recording
 from baton.relay.backend.preparation import current_precision, for_compiler, prepare
 from baton.te import targets
 from baton.te.ignored import warn_ignored
-from baton.transforms.tuning import driver
+from baton.transforms.tuning import tune as tuning
 from baton.tvmc.model import TVMCModel
 
 _SECONDS_FOR_A_TRIAL, _LEAST_SECONDS, _MOST_SECONDS = 0.25, 10, 600
@@ -44,8 +44,13 @@ def tune_model(
         _carry_over(prior_records, path)
     budget = min(max(trials * _SECONDS_FOR_A_TRIAL, _LEAST_SECONDS), _MOST_SECONDS) if seconds is None else seconds
     module = for_compiler(prepare(tvmc_model.mod, tvmc_model.params), target)
-    driver.tune(
-        module, budget, output=path, target=targets.spelled(target), timeout=timeout, **as_keywords(current_precision())
+    tuning.tune(
+        module,
+        budget,
+        output=path,
+        target=targets.as_string(target),
+        timeout=timeout,
+        **as_keywords(current_precision()),
     )
     return os.fspath(path)
 

@@ -83,7 +83,7 @@ def compile_model(
             shared.export_shared_library(
                 for_compiler(module, target),
                 path,
-                targets.spelled(target),
+                targets.as_string(target),
                 cross_compiler=cross,
                 cross_compiler_options=cross_options or "",
                 **as_keywords(current_precision()),

@@ -22,7 +22,7 @@ __all__ = ["Alu", "Encoding", "Finish", "Gemm", "Instruction", "Load", "Memory",
 Array = NDArray[Any]
 
 INSTRUCTION_BYTES = 16
-MOST_PADDING, MOST_SIZE, MOST_TURNS = 2**4 - 1, 2**16 - 1, 2**14 - 1
+MOST_PADDING, MOST_SIZE, MOST_ITERATIONS = 2**4 - 1, 2**16 - 1, 2**14 - 1
 IMMEDIATES = range(-(2**15), 2**15)
 
 
@@ -110,7 +110,7 @@ class Store(Transfer):
 
 @dataclass(kw_only=True)
 class Loops(Instruction):
-    """Two loops around the micro-ops from `uop_bgn` up to `uop_end`. Each turn moves their addresses by the factors."""
+    """Two loops around the micro-ops from `uop_bgn` up to `uop_end`. An iteration adds the factors to addresses."""
 
     reset_reg: bool = False
     uop_bgn: int = 0
@@ -123,7 +123,7 @@ class Loops(Instruction):
     src_factor_in: int = 0
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         return self.iter_out * self.iter_in * max(self.uop_end - self.uop_bgn, 0)
 
 

@@ -73,10 +73,10 @@ class Program:
         return Program(Environment(stored["hardware"]), arguments, stream, uops, stored["uop_address"])
 
     def __repr__(self) -> str:
-        return "\n".join(f"{number:5} {_spelled(each)}" for number, each in enumerate(self.instructions))
+        return "\n".join(f"{number:5} {_disassembled(each)}" for number, each in enumerate(self.instructions))
 
 
-def _spelled(instruction: Instruction) -> str:
+def _disassembled(instruction: Instruction) -> str:
     fields = (f"{name}={value}" for name, value in vars(instruction).items() if value)
     return " ".join([type(instruction).__name__.upper(), *fields])
 

@@ -32,10 +32,10 @@ def is_one_call(model):
     return operations["region"] <= 1 and operations.keys() <= {"region", "constant", "tuple", "return"}
 
 
-def repeated(state, turn):
-    """The state after `n` turns."""
+def repeated(state, iteration):
+    """The state after `n` iterations."""
     start = [relay.const(0), *state]
-    loop = while_loop(lambda i, *_: i < N, start, lambda i, *rest: [i + 1, *turn(i, *rest)])(*start)
+    loop = while_loop(lambda i, *_: i < N, start, lambda i, *rest: [i + 1, *iteration(i, *rest)])(*start)
     return relay.Tuple([relay.TupleGetItem(loop, 1 + position) for position in range(len(state))])
 
 
@@ -57,14 +57,14 @@ def test_native_pieces_mix_with_other_recursion(seed):
     agrees_with_the_interpreter(programs.draw(seed, ("let", "tuple", "if", "loop", "global"), depth=3))
 
 
-def test_state_that_rotates_survives_any_number_of_turns_and_saving(tmp_path):
+def test_state_that_rotates_survives_any_number_of_iterations_and_saving(tmp_path):
     state = [relay.var(name, shape=(dims.Symbol("length"),)) for name in "abc"]
     compiled([N, *state], repeated(state, lambda _, a, b, c: [b, c, a])).save(tmp_path / "loop.baton")
     model = baton.load_compiled(tmp_path / "loop.baton")
-    for turns, length in [(0, 2), (1, 70), (2, 0), (10_000, 5)]:
+    for iterations, length in [(0, 2), (1, 70), (2, 0), (10_000, 5)]:
         rows = np.arange(3 * length, dtype="float32").reshape(3, length)
-        outputs = model.run({"n": turns, **dict(zip("abc", rows.copy(), strict=True))})
-        np.testing.assert_array_equal(list(outputs.values()), np.roll(rows, -turns, 0))
+        outputs = model.run({"n": iterations, **dict(zip("abc", rows.copy(), strict=True))})
+        np.testing.assert_array_equal(list(outputs.values()), np.roll(rows, -iterations, 0))
 
 
 @pytest.fixture(scope="module")
@@ -77,18 +77,18 @@ def squares():
 
 
 def test_a_carried_buffer_is_updated_in_place_and_the_input_is_not(squares):
-    rows = np.full(4_000_000, -1, "int32")  # A copy of it in each turn would take minutes.
+    rows = np.full(4_000_000, -1, "int32")  # A copy of it in each iteration would take minutes.
     [result] = squares.run({"n": 40_000, "rows": rows}).values()
     np.testing.assert_array_equal(result[:40_001], [*np.arange(40_000) ** 2, -1])
     assert (rows == -1).all()
 
 
-def test_a_fault_in_a_later_turn_is_reported(squares):
+def test_a_fault_in_a_later_iteration_is_reported(squares):
     with pytest.raises(baton.BatonError, match=r"index 3 .*scatter_nd"):
         squares.run({"n": 9, "rows": np.zeros(3, "int32")})
 
 
-def test_what_does_not_change_is_computed_once_and_the_profile_counts_turns():
+def test_what_does_not_change_is_computed_once_and_the_profile_counts_iterations():
     x, a, b = (relay.var(name, shape=(8, 8)) for name in "xab")
     model = compiled([N, x, a, b], repeated([x], lambda _, h: [relay.nn.dense(h, relay.nn.dense(a, b))]))
     inputs = dict(zip("xab", np.random.default_rng(0).standard_normal((3, 8, 8), "float32") / 3, strict=True))
@@ -98,7 +98,7 @@ def test_what_does_not_change_is_computed_once_and_the_profile_counts_turns():
     assert work[-2:] == [2 * 8**3, 5 * 2 * 8**3]
 
 
-def test_a_loop_of_no_turns_does_not_fault():
+def test_a_loop_of_no_iterations_does_not_fault():
     divisor = relay.var("divisor", shape=(), dtype="int32")
     model = compiled([N, divisor], repeated([divisor], lambda _, s: [s + relay.sum(relay.const([6, 6]) / divisor)]))
     assert model.run({"n": 0, "divisor": 0})["out0"] == 0

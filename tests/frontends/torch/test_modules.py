@@ -90,8 +90,8 @@ def test_cond_and_while_loop_follow_the_data():
     model = baton.compile(baton.from_torch(net, (seeded(2, 3),)))
     for x in (seeded(2, 3).abs(), -seeded(2, 3).abs()):
         y = net.fc(x).relu() if x.sum() > 0 else x.sin()
-        turns = ((50 - y.sum()) / (y.abs() + 1).sum()).ceil().long()
-        assert_same(model.run({"args_0": x}), (turns, y + turns * (y.abs() + 1)))
+        iterations = ((50 - y.sum()) / (y.abs() + 1).sum()).ceil().long()
+        assert_same(model.run({"args_0": x}), (iterations, y + iterations * (y.abs() + 1)))
 
 
 def test_a_branch_that_python_took_is_checked_on_each_run():

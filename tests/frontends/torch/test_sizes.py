@@ -9,7 +9,7 @@ from frontends.torch.eager import Calls, check, seeded, torch
 
 import baton
 from baton.base import dims
-from baton.frontends.torch.sizes import Sizes
+from baton.frontends.torch.sizes import SizeConverter
 
 F, Dim = torch.nn.functional, torch.export.Dim
 Pair = collections.namedtuple("Pair", "left right")
@@ -82,7 +82,7 @@ def test_guards_find_fields_and_numbers_among_the_inputs(tmp_path):
 
 
 def test_a_size_is_taken_for_a_fraction_only_where_floats_agree():
-    sizes, rng, known = Sizes(), np.random.default_rng(0), 0
+    sizes, rng, known = SizeConverter(), np.random.default_rng(0), 0
     sizes.names["n"] = n = dims.Symbol("n")
     for _ in range(150):
         text = "n"

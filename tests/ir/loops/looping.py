@@ -65,8 +65,10 @@ class _Writer:
         def again():
             return name(i + 1, stop, *self.values(width, seen, known, depth))
 
-        turn = ir.If(self._condition(known), again(), self._pick([again, leave])()) if self._pick([0, 1]) else again()
-        function = ir.Function([i, stop, *state], ir.If(i < stop, turn, leave()), result)
+        iteration = (
+            ir.If(self._condition(known), again(), self._pick([again, leave])()) if self._pick([0, 1]) else again()
+        )
+        function = ir.Function([i, stop, *state], ir.If(i < stop, iteration, leave()), result)
         call = name(ir.const(0), self._pick([*counters, ir.const(3)]), *(self._pick(vectors[-4:]) for _ in state))
         if is_global:
             self.module[name] = function

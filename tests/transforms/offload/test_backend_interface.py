@@ -128,8 +128,8 @@ def test_tuples_are_flattened_and_loops_call_the_back_end():
     """
     baton.register_backend(backend := Negator(lambda inputs: [-inputs[1], -inputs[0]]))
     model = baton.compile(marked(text))
-    for turns, factor in enumerate([1, -3, 1, -3]):
-        np.testing.assert_array_equal(model.run({"n": turns, "x": X})["out0"], factor * X)
+    for iterations, factor in enumerate([1, -3, 1, -3]):
+        np.testing.assert_array_equal(model.run({"n": iterations, "x": X})["out0"], factor * X)
     assert [spec.name for spec in backend.seen[0].inputs] == ["p.0", "p.1.0"]
 
 

@@ -13,7 +13,7 @@ from baton.ops import interpreter
 from baton.ops.assumption import Assume
 from baton.relay import nn
 from baton.relay.dataflow_pattern import is_op, wildcard
-from baton.transforms.offload.partitioning.driver import explain
+from baton.transforms.offload.partitioning.partition import explain
 
 ADD_RELU = ("add_relu", is_op("nn.relu")(is_op("add")(wildcard(), wildcard())))
 

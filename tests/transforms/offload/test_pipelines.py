@@ -20,7 +20,7 @@ import baton
 from baton import ir, relay
 from baton.relay.backend import pipeline_executor
 from baton.relay.backend.pipeline_executor import PipelineConfig, PipelineModule, build
-from baton.runtime.pipeline import DEPTH, Conveyor, Stage
+from baton.runtime.pipeline import DEPTH, PipelineRunner, Stage
 
 PATIENCE = 60  # Seconds; only a hang lasts that long.
 TABLE = np.arange(12, dtype="float32").reshape(4, 3)
@@ -36,11 +36,11 @@ def no_thread_is_left():
     assert not stage_threads()
 
 
-def conveyor_of(*functions):
+def runner_of(*functions):
     def stage(number, function):
         return Stage(SimpleNamespace(run=lambda inputs: {"y": function(inputs["x"])}), {"x": number}, [number + 1])
 
-    return Conveyor(list(itertools.starmap(stage, enumerate(functions))), [len(functions)])
+    return PipelineRunner(list(itertools.starmap(stage, enumerate(functions))), [len(functions)])
 
 
 def test_stages_work_at_the_same_time():
@@ -49,34 +49,34 @@ def test_stages_work_at_the_same_time():
     def meet_at(number):
         return lambda x: (x == number and both.wait(), x)[1]
 
-    with closing(conveyor_of(meet_at(1), meet_at(0))) as conveyor:
-        conveyor.submit({0: 0})
-        conveyor.submit({0: 1})
-        assert [conveyor.collect(), conveyor.collect(), conveyor.collect()] == [{2: 0}, {2: 1}, None]
+    with closing(runner_of(meet_at(1), meet_at(0))) as runner:
+        runner.submit({0: 0})
+        runner.submit({0: 1})
+        assert [runner.collect(), runner.collect(), runner.collect()] == [{2: 0}, {2: 1}, None]
 
 
 def test_a_slow_stage_holds_the_caller_back():
     gate, capacity = threading.Event(), 2 * (DEPTH + 1)
-    with closing(conveyor_of(abs, lambda x: gate.wait(PATIENCE) and x)) as conveyor, ThreadPoolExecutor() as pool:
+    with closing(runner_of(abs, lambda x: gate.wait(PATIENCE) and x)) as runner, ThreadPoolExecutor() as pool:
         for number in range(capacity):
-            conveyor.submit({0: number})
-        extra = pool.submit(conveyor.submit, {0: capacity})
+            runner.submit({0: number})
+        extra = pool.submit(runner.submit, {0: capacity})
         with pytest.raises(TimeoutError):
             extra.result(0.1)
-        assert conveyor.collect(wait=False) is None
+        assert runner.collect(wait=False) is None
         gate.set()
         extra.result(PATIENCE)
-        assert [conveyor.collect()[2] for _ in range(capacity + 1)] == list(range(capacity + 1))
+        assert [runner.collect()[2] for _ in range(capacity + 1)] == list(range(capacity + 1))
 
 
 def test_closing_wakes_those_who_wait():
     gate = threading.Event()
-    conveyor = conveyor_of(lambda x: gate.wait(PATIENCE))
+    runner = runner_of(lambda x: gate.wait(PATIENCE))
     for number in range(DEPTH + 1):
-        conveyor.submit({0: number})
+        runner.submit({0: number})
     with ThreadPoolExecutor() as pool:
-        waiting = [pool.submit(conveyor.submit, {0: 9}), pool.submit(conveyor.collect), pool.submit(conveyor.collect)]
-        closed = pool.submit(conveyor.close)
+        waiting = [pool.submit(runner.submit, {0: 9}), pool.submit(runner.collect), pool.submit(runner.collect)]
+        closed = pool.submit(runner.close)
         assert all("closed" in str(each.exception(PATIENCE)) for each in waiting)
         gate.set()
         closed.result(PATIENCE)
@@ -85,13 +85,13 @@ def test_closing_wakes_those_who_wait():
 @pytest.mark.parametrize("failing", range(3))
 def test_an_error_arrives_in_its_turn(failing):
     functions = [(lambda x: sys.exit("no") if x == 1 else x) if n == failing else abs for n in range(3)]
-    with closing(conveyor_of(*functions)) as conveyor:
+    with closing(runner_of(*functions)) as runner:
         for number in range(3):
-            conveyor.submit({0: number})
-        assert conveyor.collect() == {3: 0}
+            runner.submit({0: number})
+        assert runner.collect() == {3: 0}
         with pytest.raises(SystemExit, match=f"stage {failing}"):
-            conveyor.collect()
-        assert conveyor.collect() == {3: 2}
+            runner.collect()
+        assert runner.collect() == {3: 2}
 
 
 @pytest.fixture(scope="module")

@@ -79,7 +79,7 @@ def int8_layers(module):
     return [str(call.span) for call in calls(module["main"], "qnn.quantize")]
 
 
-def test_the_most_harmful_layers_stay_float_until_the_goal_is_met():
+def test_the_most_sensitive_layers_stay_float_until_the_goal_is_met():
     module, samples = fragile()
     assert int8_layers(quantized := baton.quantize(module, samples)) == ["first", "last"]
     assert interpreted_error(quantized, module, samples[0]) < 0.03
@@ -126,10 +126,11 @@ def test_a_metric_takes_the_place_of_the_default_goal():
 
 def test_layers_in_loops_branches_and_other_functions_are_quantized():
     rng, module = np.random.default_rng(0), baton.IRModule()
-    x, state, turns = relay.var("x", shape=(4, 16)), relay.var("state", shape=(4, 16)), relay.var("turns", "int32")
+    x, state = relay.var("x", shape=(4, 16)), relay.var("state", shape=(4, 16))
+    iterations = relay.var("iterations", "int32")
     loop, step = relay.GlobalVar("loop"), relay.tanh(relay.nn.dense(state, constant(rng, 16, 16)))
-    body = relay.If(turns > 0, loop(step, turns - 1), state)
-    module[loop] = relay.Function([state, turns], body, state.type_annotation)
+    body = relay.If(iterations > 0, loop(step, iterations - 1), state)
+    module[loop] = relay.Function([state, iterations], body, state.type_annotation)
     never = relay.nn.dense(relay.exp(x), constant(rng, 16, 16))
     module["main"] = relay.Function([x], relay.If(relay.max(x) > 100.0, never, loop(x, relay.const(3))))
     samples = [{"x": rng.standard_normal((4, 16), np.float32)} for _ in range(8)]

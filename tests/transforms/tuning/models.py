@@ -6,7 +6,7 @@ from support import random_array
 import baton
 from baton import relay
 from baton.compiler import kernels
-from baton.transforms.tuning import confirmation, driver
+from baton.transforms.tuning import confirmation, tune
 from baton.transforms.tuning.trial import Outcome
 
 RANDOM = np.random.default_rng(0)
@@ -58,7 +58,7 @@ class Scripted:
 
 def scripted(monkeypatch, ratio, losers=lambda *_: []):
     measurer = Scripted(ratio)
-    monkeypatch.setattr(driver, "Processes", lambda *_: measurer)
+    monkeypatch.setattr(tune, "Processes", lambda *_: measurer)
     monkeypatch.setattr(confirmation, "losers", losers)
     monkeypatch.setattr(confirmation, "rivals", lambda *_: [])
     return measurer

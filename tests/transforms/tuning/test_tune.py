@@ -22,9 +22,9 @@ from baton.base import dims, target
 from baton.cli.commands import app
 from baton.compiler.tuning_records import TuningRecord, recording, target_key
 from baton.frontends.relay_json import save_json
-from baton.transforms.tuning import confirmation, cost_model, driver, processes, run, tasks, trial
-from baton.transforms.tuning.contest import Conditions, Contest
+from baton.transforms.tuning import confirmation, cost_model, processes, run, tasks, trial, tune
 from baton.transforms.tuning.search import Search
+from baton.transforms.tuning.task_search import Conditions, TaskSearch
 
 LONG = 600  # Seconds. These runs end when their space is used up.
 
@@ -103,7 +103,7 @@ def test_an_interrupt_and_a_cut_off_line_lose_nothing(script, monkeypatch, tmp_p
 
 def test_a_lucky_trial_and_a_loser_in_the_model_are_not_kept(script, monkeypatch):
     narrow_knobs(monkeypatch, [0, 4])
-    script(lambda each: 0.5 if each.turns < 10 else 0.99)
+    script(lambda each: 0.5 if each.rounds < 10 else 0.99)
     assert [record.kind for record in baton.tune(dense(), LONG)] == ["trial", "retrial"]
     script(wide_wins, losers=lambda module, inputs, found, *_: list(found))
     records = baton.tune(dense(), LONG)
@@ -147,7 +147,7 @@ def test_symbolic_layers_are_measured_at_the_sizes_of_the_example(script, monkey
     records = baton.tune(module, LONG, inputs={"x": X})
     [first, *_] = measurer.asked
     assert first.layer.operands[0].shape == X.shape and first.layer.call().tensor_type.shape == (dims.Symbol("n"), 96)
-    assert len(json.loads(trial.serve(trial.encode(first.to_json(), timed=True)))["times"]) >= first.turns
+    assert len(json.loads(trial.serve(trial.encode(first.to_json(), timed=True)))["times"]) >= first.rounds
     used = configs_used(monkeypatch)
     assert_close(baton.compile(module, tuning=records).run({"x": X})["out0"], expected())
     assert [config["vectors"] for config in used] == [4]
@@ -227,7 +227,7 @@ def test_joined_and_shared_files_lose_no_whole_record(tmp_path, layout, is_cut_o
 
 def test_the_commands_budget_counts_from_its_start(monkeypatch, tmp_path):
     budgets = []
-    monkeypatch.setattr(driver, "tune", lambda _, seconds, **__: budgets.append(seconds) or baton.TuningRecords())
+    monkeypatch.setattr(tune, "tune", lambda _, seconds, **__: budgets.append(seconds) or baton.TuningRecords())
     (tmp_path / "net.json").write_text(save_json(dense()))
     line = ["tune", str(tmp_path / "net.json"), "--seconds", "9000", "-o", str(tmp_path / "r.json")]
     app(line, standalone_mode=False, obj=time.monotonic() - 3000)
@@ -242,9 +242,9 @@ def test_a_model_with_nothing_to_tune(script):
 
 def test_a_record_from_another_release_is_passed_over():
     [task] = tasks.extract(dense(), target.host(), "float32", {})
-    contest = Contest(task, Conditions(target.host(), "float32", 1, 0), None)
-    contest.learn(replace(contest.record("trial", {"vectors": 99}), seconds=1, default_seconds=2))
-    assert contest.challenger is None
+    search = TaskSearch(task, Conditions(target.host(), "float32", 1, 0), None)
+    search.learn(replace(search.record("trial", {"vectors": 99}), seconds=1, default_seconds=2))
+    assert search.challenger is None
 
 
 @given(sizes=st.lists(st.integers(1, 4), max_size=3), batch=st.integers(1, 5))

@@ -90,5 +90,5 @@ def conversion(edge: Edge, source: str, destination: str) -> Workload | None:
 def time_conversion(workload: Workload, target: Any, runs: int) -> float:
     _, (_, shape, dtype), source, destination = workload
     data = ir.var("data", shape=shape, dtype=dtype)
-    model = compile(ir.IRModule.from_expr(LayoutTransform(source, destination)(data)), targets.spelled(target))
+    model = compile(ir.IRModule.from_expr(LayoutTransform(source, destination)(data)), targets.as_string(target))
     return sum(seconds for *_, seconds in time_steps(model, {"data": np.ones(shape, dtypes.to_numpy(dtype))}, runs))

@@ -15,7 +15,7 @@ from baton.ops.convolution import Convolution
 from baton.ops.layouts import convert_shape
 from baton.ops.matmul import BatchMatmul
 from baton.ops.window import channels_last, spatial_letters
-from baton.transforms.tuning.layer import Layer, Operand
+from baton.transforms.tuning.layer import LayerSpec, OperandSpec
 from baton.transforms.tuning.tasks import Task
 
 Workload = tuple[Any, ...]
@@ -30,7 +30,7 @@ def is_built_in(task_name: str) -> bool:
 
 def workload_of(call: Call) -> Workload | None:
     """None unless it is a convolution or a product of matrices, with fixed sizes."""
-    if (layer := Layer.of(call, {}) if isinstance(call.op, Op) else None) is None:
+    if (layer := LayerSpec.of(call, {}) if isinstance(call.op, Op) else None) is None:
         return None
     attrs, dtype = layer.attrs, call.tensor_type.dtype
     suffix = ".baton" if layer.operands[-1].constant else "_nopack.baton"
@@ -68,7 +68,7 @@ def _swapped(shape: Sequence[int], swap: bool = True) -> tuple[int, ...]:
     return (*shape[:-2], shape[-1], shape[-2]) if swap else tuple(shape)
 
 
-def layer_of(workload: Workload) -> Layer:
+def layer_of(workload: Workload) -> LayerSpec:
     """The layer as the compiler meets it, channels-last."""
     match = _NAME.fullmatch(workload[0])
     assert match
@@ -86,7 +86,9 @@ def layer_of(workload: Workload) -> Layer:
             weight = _swapped(weight)
     except (TypeError, ValueError, IndexError) as error:
         raise BatonError(f"{workload[0]} cannot take the arguments {workload[1:]}: {error}") from error
-    return Layer(attrs, (Operand(data, data_type, False), Operand(weight, weight_type, not match["unpacked"])))
+    return LayerSpec(
+        attrs, (OperandSpec(data, data_type, False), OperandSpec(weight, weight_type, not match["unpacked"]))
+    )
 
 
 def operators_of(workload: Workload) -> set[ir.Op]:

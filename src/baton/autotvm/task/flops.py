@@ -43,9 +43,9 @@ def _operations(expr: loops.Expr) -> dims.Size:
         case Read():
             return 0
         case Reduce():
-            totals = [loops.Var(source.dtype, 1) for source in expr.sources]
-            turn = sum(map(_operations, [*expr.sources, *expr.combine(totals, totals)]))
-            return turn * dims.product(axis.extent or 0 for axis in expr.axes)
+            accumulators = [loops.Var(source.dtype, 1) for source in expr.sources]
+            iteration = sum(map(_operations, [*expr.sources, *expr.combine(accumulators, accumulators)]))
+            return iteration * dims.product(axis.extent or 0 for axis in expr.axes)
         case loops.Branch() | loops.Apply(operation="select"):
             condition, then, otherwise = map(_operations, operands(expr))
             return condition + dims.maximum(then, otherwise)

@@ -10,7 +10,7 @@ import numpy as np
 
 from baton.base import files
 from baton.cli.report.html import table, tag, write_document
-from baton.cli.report.overview import HOST, Layer, Overview
+from baton.cli.report.overview import HOST, LayerRow, Overview
 from baton.cli.report.terminal import count as counted
 from baton.transforms.offload.calibration import Calibration, Statistics
 
@@ -42,7 +42,7 @@ def write_page(
     write_document(path, title, [tag("p", overview.headline())] if backends else [], sections)
 
 
-def _graph(layers: Sequence[Layer], colours: Mapping[str, str]) -> list[Element]:
+def _graph(layers: Sequence[LayerRow], colours: Mapping[str, str]) -> list[Element]:
     """A row for each layer, beside tracks like those of a commit graph. So it stays legible at any size."""
     lanes = _lanes(layers)
     points = [(_LANE * lane + _LANE // 2, _ROW * row + _ROW // 2) for row, lane in enumerate(lanes)]
@@ -60,7 +60,7 @@ def _graph(layers: Sequence[Layer], colours: Mapping[str, str]) -> list[Element]
     return [tag("p", *legend, class_="legend"), tag("div", tracks, tag("div", *rows, class_="rows"), class_="graph")]
 
 
-def _lanes(layers: Sequence[Layer]) -> list[int]:
+def _lanes(layers: Sequence[LayerRow]) -> list[int]:
     """A value holds the leftmost free lane until its last use."""
     last_use = {source: row for row, layer in enumerate(layers) for source in layer.sources}
     lanes: list[int] = []

@@ -22,7 +22,7 @@ _MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerRow:
     name: str
     operator: str  # Empty for an input of the model.
     result: str
@@ -39,7 +39,7 @@ class Part:
 
     name: str
     backend: str
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[LayerRow] = field(default_factory=list)
     bytes_in: int | None = None
     bytes_out: int | None = None
 
@@ -49,12 +49,12 @@ class Overview:
 
     def __init__(self, module: IRModule, reasons: Mapping[Call, str] | None = None) -> None:
         self._module, self._reasons = ir.infer_types(module), reasons or {}
-        self.layers: list[Layer] = []
+        self.layers: list[LayerRow] = []
         self.open_sizes: set[str] = set()
         self._parts: dict[str, Part] = {}
         self._host = Part("", HOST)
         main = self._module["main"]
-        inputs = [self._add(Layer(param.name_hint, "", describe(param.checked_type)), None) for param in main.params]
+        inputs = [self._add(LayerRow(param.name_hint, "", describe(param.checked_type)), None) for param in main.params]
         self._walk(main, inputs, self._host)
         for name, function in self._module.functions.items():
             if name.name_hint != "main" and "Compiler" not in function.attrs:
@@ -62,7 +62,7 @@ class Overview:
         self.parts = [*self._parts.values(), self._host]
         self.flops = sum(layer.flops for layer in self.layers)
 
-    def _add(self, layer: Layer, part: Part | None) -> list[int]:
+    def _add(self, layer: LayerRow, part: Part | None) -> list[int]:
         self.layers.append(layer)
         if part:
             part.layers.append(layer)
@@ -96,10 +96,10 @@ class Overview:
                     values[node] = _positions(parts)
         return value(function.body)
 
-    def _layer(self, call: Call, sources: list[int], part: Part) -> Layer:
+    def _layer(self, call: Call, sources: list[int], part: Part) -> LayerRow:
         flops = self._number(call.attrs.flops(call.checked_type, *call.type_args))
         name, result, reason = str(call.span or ""), describe(call.checked_type), self._reasons.get(call, "")
-        return Layer(name, call.attrs.op.name, result, tuple(sources), flops, part.name, part.backend, reason)
+        return LayerRow(name, call.attrs.op.name, result, tuple(sources), flops, part.name, part.backend, reason)
 
     def _subgraph(self, name: ir.GlobalVar) -> Part:
         function: Function = self._module[name]

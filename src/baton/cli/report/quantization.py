@@ -23,8 +23,8 @@ from baton.runtime import CompiledModel
 from baton.runtime.model import time_steps
 from baton.transforms.offload.calibration.probing import on_host
 from baton.transforms.offload.calibration.samples import Samples
-from baton.transforms.quantization.driver import Settings, quantized
 from baton.transforms.quantization.outcome import LayerOutcome, Outcome
+from baton.transforms.quantization.quantize import Settings, quantized
 
 if TYPE_CHECKING:
     from onnx import ModelProto

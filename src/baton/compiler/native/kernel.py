@@ -42,7 +42,7 @@ class Kernels:
         self.distinct: dict[str, Kernel] = {}
 
     def __getitem__(self, group: ir.Function) -> Kernel:
-        recipe = cache.key(repr((_compiler_digest(), type(self._target), self._target, _spelled(structure(group)))))
+        recipe = cache.key(repr((_compiler_digest(), type(self._target), self._target, _plain(structure(group)))))
         if recipe not in self.distinct:
             storable = all(_is_covered(node) for node in ir.post_order(group))
             kernel = _recall(recipe) if storable else None
@@ -54,15 +54,15 @@ class Kernels:
         return self.distinct[recipe]
 
 
-def _spelled(value: object) -> object:
+def _plain(value: object) -> object:
     """`value` in a form whose text cannot be mistaken: exporters give symbols such names as `n + 1`."""
     match value:
         case dims.Dim():
             return value.key
         case ir.TensorType() | ir.TupleType() | ir.Attrs():
-            return type(value), _spelled(tuple(vars(value).values()))
+            return type(value), _plain(tuple(vars(value).values()))
         case tuple():
-            return tuple(map(_spelled, value))
+            return tuple(map(_plain, value))
     return value
 
 

@@ -26,7 +26,7 @@ class Lifetime:
     last: int
 
 
-Sizes = dict[Lifetime, int]
+ByteCounts = dict[Lifetime, int]
 
 
 def plan(lifetimes: list[Lifetime], alignment: int = ALIGNMENT) -> tuple[dict[Lifetime, Size], Size]:
@@ -38,11 +38,11 @@ def plan(lifetimes: list[Lifetime], alignment: int = ALIGNMENT) -> tuple[dict[Li
     return offsets, _share_slots(symbolic, offsets, _top(fixed, starts), alignment)
 
 
-def _top(sizes: Sizes, starts: Sizes) -> int:
+def _top(sizes: ByteCounts, starts: ByteCounts) -> int:
     return max((starts[item] + size for item, size in sizes.items()), default=0)
 
 
-def _pack(sizes: Sizes) -> Sizes:
+def _pack(sizes: ByteCounts) -> ByteCounts:
     """The best of a few orders. None can do with less than what is alive at once, so one that does that is the last."""
     changes: Counter[int] = Counter()
     for item, size in sizes.items():
@@ -57,13 +57,13 @@ def _pack(sizes: Sizes) -> Sizes:
     return min(plans, key=lambda starts: _top(sizes, starts))
 
 
-def _by_birth(sizes: Sizes, ceiling: int) -> Sizes:
+def _by_birth(sizes: ByteCounts, ceiling: int) -> ByteCounts:
     """Each takes the tightest gap among those alive.
 
     Under a `ceiling` it leans on the side that stays longer, so the tensors of a chain take the two ends in turn.
     """
     alive: list[tuple[int, int, float]] = []  # Start, end and last step, by address.
-    starts: Sizes = {}
+    starts: ByteCounts = {}
     for item in sorted(sizes, key=lambda item: item.first):
         size = sizes[item]
         alive = [block for block in alive if block[2] >= item.first]
@@ -78,9 +78,9 @@ def _by_birth(sizes: Sizes, ceiling: int) -> Sizes:
     return starts
 
 
-def _largest_first(sizes: Sizes) -> Sizes:
+def _largest_first(sizes: ByteCounts) -> ByteCounts:
     """Each takes the lowest place that is free for all of its life."""
-    starts: Sizes = {}
+    starts: ByteCounts = {}
     for item in sorted(sizes, key=lambda item: (-sizes[item], item.first)):
         start = 0
         for other in sorted(

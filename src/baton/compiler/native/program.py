@@ -11,7 +11,7 @@ from baton.base.dtypes import Array
 from baton.compiler.native import memory
 from baton.compiler.native.kernel import Kernel
 from baton.compiler.native.memory import Lifetime
-from baton.compiler.native.schedule import Code, Fork, Leave, Repeat, Run, Schedule, Slot
+from baton.compiler.native.plan import Break, Code, ExecutionPlan, If, Loop, Run, Slot
 from baton.ir import Call, Constant, loops
 from baton.runtime import abi
 from baton.runtime.memory import allocate
@@ -20,24 +20,24 @@ Place = tuple[loops.Buffer, Size]
 
 
 @dataclass(frozen=True)
-class Program:
+class EntryFunction:
     function: loops.Function
     weights: Array
     arena_bytes: Size
 
 
 def plan_arena(
-    schedule: Schedule, scratch: Callable[[Run], Sequence[Size]], alignment: int = abi.ALIGNMENT
+    plan: ExecutionPlan, scratch: Callable[[Run], Sequence[Size]], alignment: int = abi.ALIGNMENT
 ) -> tuple[dict[object, Size], Size]:
     """The offset of each slot, and of each `(run, number)` of the buffers that a run borrows; and the arena's size."""
 
     def lifetime(size: Size, first: int, last: int) -> Lifetime:
         # The sizes in an arm that does not run need make no sense.
-        return Lifetime(dims.maximum(size, 0) if schedule.branches else size, first, last)
+        return Lifetime(dims.maximum(size, 0) if plan.branches else size, first, last)
 
     lifetimes: dict[object, Lifetime] = {}
-    outputs = set(schedule.outputs)
-    for run in schedule.runs:
+    outputs = set(plan.outputs)
+    for run in plan.runs:
         for slot in (result.actual for result in run.slots[-run.results :]):
             if slot not in outputs and slot not in lifetimes:
                 lifetimes[slot] = lifetime(slot.type.bytes, slot.first, slot.last)
@@ -47,30 +47,30 @@ def plan_arena(
     return {owner: offsets[each] for owner, each in lifetimes.items()}, arena_bytes
 
 
-def assemble(schedule: Schedule, symbols: Sequence[Symbol], kernels: Mapping[Call, Kernel]) -> Program:
-    given = [*schedule.inputs, *schedule.outputs]
+def entry_function(plan: ExecutionPlan, symbols: Sequence[Symbol], kernels: Mapping[Call, Kernel]) -> EntryFunction:
+    given = [*plan.inputs, *plan.outputs]
     tensors = [loops.Buffer("tensor", "uint8", slot.type.bytes) for slot in given]
     places: dict[object, Place] = {slot: (buffer, 0) for slot, buffer in zip(given, tensors, strict=True)}
-    weights, starts = _pack_weights(list(schedule.constants))
+    weights, starts = _pack_weights(list(plan.constants))
     weight_buffer = loops.Buffer("weights", "uint8", weights.size)
-    places.update((slot, (weight_buffer, at)) for slot, at in zip(schedule.constants.values(), starts, strict=True))
-    offsets, arena_bytes = plan_arena(schedule, lambda run: kernels[run.call].scratch)
+    places.update((slot, (weight_buffer, at)) for slot, at in zip(plan.constants.values(), starts, strict=True))
+    offsets, arena_bytes = plan_arena(plan, lambda run: kernels[run.call].scratch)
     arena = loops.Buffer("arena", "uint8", arena_bytes)
     places.update((owner, (arena, offset)) for owner, offset in offsets.items())
 
-    writer = _Writer(schedule, kernels, places)
+    writer = _Writer(plan, kernels, places)
     function = writer.builder.finish([*tensors, weight_buffer, arena, writer.times], [*symbols, writer.timed])
-    return Program(function, weights, arena_bytes)
+    return EntryFunction(function, weights, arena_bytes)
 
 
 class _Writer:
-    def __init__(self, schedule: Schedule, kernels: Mapping[Call, Kernel], places: Mapping[object, Place]) -> None:
-        self._kernels, self._places, self._branches = kernels, places, schedule.branches
-        self._steps = {run: step for step, run in enumerate(schedule.runs)}
+    def __init__(self, plan: ExecutionPlan, kernels: Mapping[Call, Kernel], places: Mapping[object, Place]) -> None:
+        self._kernels, self._places, self._branches = kernels, places, plan.branches
+        self._steps = {run: step for step, run in enumerate(plan.runs)}
         self.builder, self.timed = loops.Builder(), Symbol.fresh("timed")
         self.times = loops.Buffer("times", "int64", len(self._steps) * (2 if self._branches else 1) + 1)
         self._mark(0)
-        self._write(schedule.code, None)
+        self._write(plan.code, None)
 
     def _write(self, code: Code, running: loops.Var | None) -> None:
         b = self.builder
@@ -78,14 +78,14 @@ class _Writer:
             match each:
                 case Run():
                     self._run(each)
-                case Fork():
+                case If():
                     for holds in b.either(b.load(*self._place(each.condition)).not_equal(0)):
                         self._write(each.arms[0 if holds else 1], running)
-                case Repeat():
+                case Loop():
                     with b.while_(inner := b.variable(loops.const(True, "bool"))):
                         b.emit(loops.Invoke(abi.POLL, (), (), 0))
                         self._write(each.body, inner)
-                case Leave():
+                case Break():
                     assert running is not None
                     b.assign(running, False)
 

@@ -38,8 +38,8 @@ class _Activation:
     sizes: dict[Symbol, Size]
     blocks: dict[Scope, Block]
     values: dict[Expr, Any] = field(default_factory=dict)
-    # In a loop: the calls that start the next turn, and the registers of the parameters that they change.
-    turns: set[Call] = field(default_factory=set)
+    # In a loop: the calls that start the next iteration, and the registers of the parameters that they change.
+    iterations: set[Call] = field(default_factory=set)
     state: dict[int, Any] = field(default_factory=dict)
 
 
@@ -180,7 +180,7 @@ class _Stager:
         match node:
             case Call(op=ir.Op()):
                 return self._tensors.operator(block, node, values, node.attrs.substitute(activation.sizes))
-            case Call() if node in activation.turns:
+            case Call() if node in activation.iterations:
                 following = Fields(tuple(values[1 + position] for position in activation.state))
                 return self._structures.again(Fields(tuple(activation.state.values())), following)
             case Call():
@@ -213,14 +213,14 @@ class _Stager:
         if not self._structured or callee.itself is None or function in self._no_loops or self._allowance <= 0:
             return None
         self._no_loops.add(function)
-        if not (turns := tail_calls(function, callee.itself, callee.home[0].values if callee.home else ())):
+        if not (iterations := tail_calls(function, callee.itself, callee.home[0].values if callee.home else ())):
             return None
         activation, initial = self._enter(callee, body, caller.sizes), []
-        activation.turns = turns
+        activation.iterations = iterations
         for position, (param, arg) in enumerate(zip(function.params, args, strict=True)):
             value = self._tensors.conform(block, arg, param.checked_type)
             _bind_sizes(param.checked_type, value, activation.sizes)
-            if any(turn.args[position] is not param for turn in turns):
+            if any(iteration.args[position] is not param for iteration in iterations):
                 initial.append(value)
                 if (value := self._structures.state(param.name_hint, value)) is None:
                     return None

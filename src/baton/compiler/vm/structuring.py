@@ -21,7 +21,7 @@ _DEEPEST = 24  # Later stages recurse over the nesting. The levels around these 
 
 @dataclass(frozen=True, eq=False)
 class Ending:
-    """What is staged in place of a value on a path through a loop's body that may lead to another turn."""
+    """What is staged in place of a value on a path through a loop's body that may lead to another iteration."""
 
     exit: Exit
     value: Expr | None  # None if the loop cannot be native.
@@ -61,7 +61,7 @@ class Structures:
         return Ending(Exit.BRANCH, call, self._tensors.inputs(call), results[0] if results else None)
 
     def loop(self, block: Block, initial: Fields, state: Fields, body: Block, value: Any) -> Any:
-        """The staged value of a loop whose turn is `body`; None if it is left to the machine."""
+        """The staged value of a loop whose iteration is `body`; None if it is left to the machine."""
         ending, carried = self._as_ending(value), leaves_of(state)
         if ending.result is None or (outlined := self._outline(leaves_of(initial), carried, [body], [ending])) is None:
             return None

@@ -11,7 +11,7 @@ from baton.base.errors import BatonError
 from baton.base.progress import Progress, quiet
 from baton.base.version import __version__
 from baton.compiler.native import program
-from baton.compiler.native.schedule import Schedule
+from baton.compiler.native.plan import ExecutionPlan
 from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.compiler.shapes import check_sizes
@@ -100,18 +100,18 @@ def generate(
     main, callees = static_graph(module, shapes or {}), Callees(calibration)
     check_sizes(main)
     inputs, outputs = ports(input_specs(main), "in"), ports(output_specs(main), "out")
-    schedule = Schedule(optimize(main, Options(target.C)), callees.may_fault)
+    plan = ExecutionPlan(optimize(main, Options(target.C)), callees.may_fault)
     steps = {}
-    for number, run in enumerate(schedule.runs):
-        progress("Lowering", number, len(schedule.runs))
+    for number, run in enumerate(plan.runs):
+        progress("Lowering", number, len(plan.runs))
         steps[run] = callees.add_step(run.call, number)
     used = [callee for callee in callees.distinct.values() if callee.steps]
 
     results = (dtypes.itemsize(run.slots[-1].type.dtype) for run in steps)
     alignment = max([_WORD_BYTES, *results, *(need for callee in used for _, need in callee.scratch)])
-    offsets, top = program.plan_arena(schedule, lambda run: [size for size, _ in steps[run][0].scratch], alignment)
+    offsets, top = program.plan_arena(plan, lambda run: [size for size, _ in steps[run][0].scratch], alignment)
     arena_bytes = max(dims.evaluate(top, {}), FAULT_BYTES * any(step.faults for _, step in steps.values()))
-    runner = Runner(schedule, steps, offsets, (*inputs, *outputs))
+    runner = Runner(plan, steps, offsets, (*inputs, *outputs))
     interface = Interface(prefix, inputs, outputs, arena_bytes, alignment, runner.weights.bytes)
 
     kernels, units = [callee.definition for callee in used], [x.code for x in used if isinstance(x.code, Unit)]
@@ -129,7 +129,7 @@ def generate(
         **vars(interface),
         source="\n\n".join(parts) + "\n",
         steps=tuple(step for _, step in steps.values()),
-        branches=schedule.branches,
+        branches=plan.branches,
         stack_array_bytes=max((x.code.stack_bytes for x in used if not isinstance(x.code, Unit)), default=0),
         math_functions=tuple(math_functions),
         flags=tuple(flag for flags in dict.fromkeys(unit.flags for unit in units) for flag in flags),

@@ -8,7 +8,7 @@ from baton.compiler.codegen.c import blocks
 from baton.compiler.codegen.c.blocks import Block, Line, Nest
 from baton.compiler.codegen.c.emit import Source
 from baton.compiler.codegen.c.text import words
-from baton.compiler.native.schedule import Code, Fork, Leave, Repeat, Run, Schedule, Slot
+from baton.compiler.native.plan import Break, Code, ExecutionPlan, If, Loop, Run, Slot
 from baton.export.c import names
 from baton.export.c.interface import MISALIGNED, Interface, Port
 from baton.export.c.offloaded import Unit
@@ -51,16 +51,16 @@ class Runner:
 
     def __init__(
         self,
-        schedule: Schedule,
+        plan: ExecutionPlan,
         steps: Mapping[Run, tuple[Callee, Step]],
         offsets: Mapping[object, Size],
         ports: Sequence[Port],
     ) -> None:
         self._steps, self._offsets, self.weights = steps, offsets, Weights()
-        self._ports = dict(zip([*schedule.inputs, *schedule.outputs], (port.c_name for port in ports), strict=True))
-        self._constants = {slot: constant.value for constant, slot in schedule.constants.items()}
+        self._ports = dict(zip([*plan.inputs, *plan.outputs], (port.c_name for port in ports), strict=True))
+        self._constants = {slot: constant.value for constant, slot in plan.constants.items()}
         self._number, self._status = 0, MISALIGNED  # The next step, and the last status that has a meaning.
-        self._body = self._block(schedule.code)
+        self._body = self._block(plan.code)
 
     def functions(self, interface: Interface) -> list[str]:
         """All that the header declares."""
@@ -101,12 +101,12 @@ class Runner:
             match each:
                 case Run():
                     lines += self._run(each)
-                case Fork():
+                case If():
                     condition = f"if (*(const uint8_t *){self._place(each.condition)})"
                     lines.append(Nest(condition, self._block(each.arms[0]), self._block(each.arms[1])))
-                case Repeat():
+                case Loop():
                     lines.append(Nest("for (;;)", self._block(each.body)))
-                case Leave():
+                case Break():
                     lines.append(Line("break;"))
         return lines
 

@@ -107,7 +107,7 @@ def repeat(
     `captured` is what the body reads from outside, and is computed once. `varying` keeps the axes that are found to
     change size, for the next time that this loop is converted: without it, nested loops would take exponential time.
     """
-    naming, loop = node.naming, _settled(node, state, body, set() if varying is None else varying)
+    naming, loop = node.naming, _fixed_point(node, state, body, set() if varying is None else varying)
     bound = const(2**63 - 1, "int64") if limit is None else as_scalar(limit)
     start, invariants = [const(0, "int64"), starts, *leaves(loop.initial)], [*leaves(captured), bound]
     rows = [TensorType(loop.block.outside(row.tensor_type.shape), row.tensor_type.dtype) for row in loop.iteration.rows]
@@ -162,7 +162,7 @@ class _Loop:
         return _hoisting(_while(params, bound, self.block.enclose(following), [*start, *empty]), invariants)
 
 
-def _settled(node: Node, state: Sequence[Value], body: Body, varying: Axes) -> _Loop:
+def _fixed_point(node: Node, state: Sequence[Value], body: Body, varying: Axes) -> _Loop:
     """Convert the body until it keeps what is assumed of the state. Each attempt assumes less than the one before."""
     number = ir.var("iteration", "int64")
     carried = [mapped(value, lambda leaf: ir.Var("state", leaf.checked_type)) for value in state]

@@ -26,7 +26,7 @@ from baton.base.errors import (
 from baton.frontends.onnx.control import branch, truth
 from baton.frontends.onnx.functions import Key, defining_schema, key_of, opsets_of, plan_call, standard_body
 from baton.frontends.onnx.naming import Naming
-from baton.frontends.onnx.plans import Plan, Step, label
+from baton.frontends.onnx.plans import Plan, PlannedNode, label
 from baton.frontends.onnx.reader import Stored, element_type, to_array
 from baton.frontends.onnx.registry import DEFAULT_DOMAINS, TAKE_CONTAINERS, Axes, Converter, Node, converter_for
 from baton.frontends.onnx.survey import check_depth
@@ -132,7 +132,7 @@ class Importer:
         check_depth(frame.depth, "the model")
         return self._values(frame, frame.plan.steps, frame.plan.outputs)
 
-    def _values(self, frame: _Frame, steps: Sequence[Step], names: Sequence[str]) -> list[Value]:
+    def _values(self, frame: _Frame, steps: Sequence[PlannedNode], names: Sequence[str]) -> list[Value]:
         """Convert `steps`, for the sake of the values with these `names`."""
         self._allowance -= len(steps) + _OVERHEAD
         if self._allowance < 0:
@@ -147,12 +147,14 @@ class Importer:
                 waiting = deque(left)
         return list(map(frame.value, names))
 
-    def _is_open_choice(self, step: Step, frame: _Frame) -> bool:
+    def _is_open_choice(self, step: PlannedNode, frame: _Frame) -> bool:
         if step.node.op_type != "If" or step.node.domain not in DEFAULT_DOMAINS:
             return False
         return truth(self._node(step, frame), tensor(frame.value(step.node.input[0]), "condition")) is None
 
-    def _fork(self, frame: _Frame, choice: Step, later: Sequence[Step], wanted: Sequence[str]) -> list[Step] | None:
+    def _fork(
+        self, frame: _Frame, choice: PlannedNode, later: Sequence[PlannedNode], wanted: Sequence[str]
+    ) -> list[PlannedNode] | None:
         """Convert an If whose arms differ in rank, and give the steps that are left; None if it cannot be done.
 
         The steps that depend on it are copied into both arms, until the ranks agree or one arm turns out not to fit.
@@ -169,7 +171,7 @@ class Importer:
         flag = choice.node.input[0]
         condition = tensor(frame.value(flag), "condition")
 
-        def arm(holds: bool, copied: Sequence[Step], names: Sequence[str]) -> list[Value]:
+        def arm(holds: bool, copied: Sequence[PlannedNode], names: Sequence[str]) -> list[Value]:
             decided = reshape(ir.const(holds), (1,) * condition.tensor_type.rank)
             return self._values(replace(frame, values=frame.values | {flag: decided}), copied, names)
 
@@ -185,13 +187,13 @@ class Importer:
                 return left
         return None
 
-    def _node(self, step: Step, frame: _Frame) -> Node:
+    def _node(self, step: PlannedNode, frame: _Frame) -> Node:
         node = step.node
         return Node(
             node.op_type, node.output, self._known, self._operands, frame.opsets.get(node.domain, 1), self._naming
         )
 
-    def _convert(self, step: Step, frame: _Frame) -> None:
+    def _convert(self, step: PlannedNode, frame: _Frame) -> None:
         node = step.node
         widen = node.op_type in _WIDENING and node.domain in DEFAULT_DOMAINS
         inputs = [frame.value(name, widen) if name else None for name in node.input]
@@ -221,7 +223,7 @@ class Importer:
 
         return mapped(value, named)
 
-    def _results(self, step: Step, inputs: list[Value | None], frame: _Frame) -> Sequence[Value | None]:
+    def _results(self, step: PlannedNode, inputs: list[Value | None], frame: _Frame) -> Sequence[Value | None]:
         node, opset = step.node, frame.opsets.get(step.node.domain, 1)
         if self._functions and (function := self._functions.get(key_of(node))):
             return self._call(function, node, inputs, frame, is_standard=False)
@@ -240,7 +242,7 @@ class Importer:
                     raise refusal from None
                 raise error if isinstance(error, BatonError) else FormatError(str(error)) from None
 
-    def _converted(self, step: Step, inputs: list[Value | None], frame: _Frame, opset: int) -> Sequence[Value]:
+    def _converted(self, step: PlannedNode, inputs: list[Value | None], frame: _Frame, opset: int) -> Sequence[Value]:
         node = step.node
         if not (converter := converter_for(node.op_type, opset, node.domain)):
             raise UnsupportedError("its operator has no converter")
@@ -283,7 +285,7 @@ class Importer:
         return [next(results) if name else None for name in node.output]
 
 
-def _checkable(step: Step) -> onnx.NodeProto:
+def _checkable(step: PlannedNode) -> onnx.NodeProto:
     """The checker knows the default domain only by its short name, and not what a subgraph may capture."""
     node = step.node
     if node.domain != "ai.onnx" and not step.subgraphs:

@@ -13,7 +13,7 @@ from baton.ir.weights import named_weight
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedNode:
     node: onnx.NodeProto
     subgraphs: dict[str, "Plan"]  # By the name of the attribute.
 
@@ -30,7 +30,7 @@ class Plan:
     inputs: Sequence[onnx.ValueInfoProto]
     outputs: Sequence[str]
     weights: dict[str, Stored]
-    steps: list[Step]
+    steps: list[PlannedNode]
     captured: list[str]  # The names that it reads and does not define.
     constants: dict[str, ir.Constant] = field(default_factory=dict)  # The weights that have been read.
     varying: Axes = field(default_factory=set)
@@ -73,7 +73,7 @@ def plan_nodes(
         for name in filter(None, node.output):
             if producers.setdefault(name, number) != number or name in given:
                 raise FormatError(f"{source} is damaged: the value {name!r} is defined twice")
-    steps: dict[int, Step] = {}
+    steps: dict[int, PlannedNode] = {}
     captured: dict[str, None] = {}
     path: set[int] = set()
 
@@ -87,7 +87,7 @@ def plan_nodes(
         if number in path:
             raise FormatError(f"{source} has a cycle: node {label(node)!r} depends on its own result")
         path.add(number)
-        step = Step(node, {a.name: plan_graph(a.g, source) for a in node.attribute if a.HasField("g")})
+        step = PlannedNode(node, {a.name: plan_graph(a.g, source) for a in node.attribute if a.HasField("g")})
         for operand in step.reads:
             yield visit(operand)
         path.remove(number)

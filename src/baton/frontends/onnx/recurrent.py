@@ -62,11 +62,11 @@ def recurrent(
         node.op_type.lower(), direction, names, alphas, betas, clip, bool(linear_before_reset), bool(input_forget)
     )
 
-    def relaid(value: Expr) -> Expr:
+    def swap_batch(value: Expr) -> Expr:
         return transpose(value, (1, 0, 2)) if layout else value
 
-    initial = [None if state is None else relaid(state) for state in (initial_h, initial_c)]
-    outputs, *states = recurrent_layer(loop, relaid(x), w, r, bias, initial, lengths, peepholes)
+    initial = [None if state is None else swap_batch(state) for state in (initial_h, initial_c)]
+    outputs, *states = recurrent_layer(loop, swap_batch(x), w, r, bias, initial, lengths, peepholes)
     if lengths is not None:  # As in onnxruntime, an empty sequence ends in zeros, whatever it starts from.
         states = [Where()(ExpandDims(1)(lengths) > 0, state, like(0, state)) for state in states]
-    return [transpose(outputs, (2, 0, 1, 3)) if layout else outputs, *map(relaid, states)]
+    return [transpose(outputs, (2, 0, 1, 3)) if layout else outputs, *map(swap_batch, states)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from baton.base.errors import FormatError
 from baton.frontends.tflite import fractions
-from baton.frontends.tflite.registry import Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.frontends.tflite.scaling import activated, bounded, looked_up, mapped, real, rescaled, stored
 from baton.ir import Constant, Expr, const
 from baton.ops import unary
@@ -44,32 +44,32 @@ _DIFFERENCE_DIGITS, _SUM_DIGITS = 5, 12  # Before the point, in a softmax's expo
 
 
 @converts(*_FUNCTIONS)
-def function(node: Node, x: Operand) -> Expr:
+def function(node: Node, x: EncodedTensor) -> Expr:
     return mapped(node, x, (_FOR_TABLES if x.is_quantized else _FUNCTIONS)[node.operator])
 
 
 @converts("GELU")
-def gelu(node: Node, x: Operand) -> Expr:
+def gelu(node: Node, x: EncodedTensor) -> Expr:
     return mapped(node, x, Gelu("tanh" if node.options["approximate"] else "none"))
 
 
 @converts(*_RANGES)
-def relu(node: Node, x: Operand) -> Expr:
+def relu(node: Node, x: EncodedTensor) -> Expr:
     result, is_kept = node.result, not x.is_quantized or (x.scale, x.zero) == (node.result.scale, node.result.zero)
     value = x.expr if is_kept else rescaled(x.centered, x.scale / result.scale, result)
     return bounded(value, result, *_RANGES[node.operator])
 
 
 @converts("ABS")
-def absolute(node: Node, x: Operand) -> Expr:
+def absolute(node: Node, x: EncodedTensor) -> Expr:
     if not x.is_quantized:
         return unary.Abs()(x.expr)
     return rescaled(unary.Abs()(x.centered), x.scale / node.result.scale, node.result)
 
 
 @converts("SQRT")
-def square_root(node: Node, x: Operand) -> Expr:
-    def root(every: Operand) -> Expr:
+def square_root(node: Node, x: EncodedTensor) -> Expr:
+    def root(every: EncodedTensor) -> Expr:
         steps = unary.Sqrt()(Maximum()(real(every), const(0, "float32"))) / float(node.result.scale)
         return stored(unary.Floor()(steps), node.result)
 
@@ -77,8 +77,8 @@ def square_root(node: Node, x: Operand) -> Expr:
 
 
 @converts("RSQRT")
-def inverse_square_root(node: Node, x: Operand) -> Expr:
-    def root(every: Operand) -> Expr:
+def inverse_square_root(node: Node, x: EncodedTensor) -> Expr:
+    def root(every: EncodedTensor) -> Expr:
         fraction, place = fractions.inverse_root(fractions.within(every.centered, 1, 255))
         fine = fractions.product(fractions.left(1, 20 - place), fraction).astype("int32")
         value = rescaled(fine, 2**-20 / float(np.sqrt(x.scale) * node.result.scale), node.result)
@@ -88,12 +88,12 @@ def inverse_square_root(node: Node, x: Operand) -> Expr:
 
 
 @converts("LEAKY_RELU")
-def leaky_relu(node: Node, x: Operand) -> Expr:
+def leaky_relu(node: Node, x: EncodedTensor) -> Expr:
     alpha, result = node.options["alpha"], node.result
     if not x.is_quantized:
         return LeakyRelu(alpha)(x.expr)
 
-    def leak(every: Operand) -> Expr:
+    def leak(every: EncodedTensor) -> Expr:
         steps = every.centered
         below = rescaled(steps, abs(x.scale * alpha / result.scale)) * (-1 if alpha < 0 else 1)
         return stored(Where()(steps < 0, below, rescaled(steps, x.scale / result.scale)), result)
@@ -102,7 +102,7 @@ def leaky_relu(node: Node, x: Operand) -> Expr:
 
 
 @converts("PRELU")
-def parametric_relu(node: Node, x: Operand, alpha: Operand) -> Expr:
+def parametric_relu(node: Node, x: EncodedTensor, alpha: EncodedTensor) -> Expr:
     if not x.is_quantized:
         return Where()(x.expr < 0, x.expr * alpha.plain, x.expr)
     steps, result = x.centered, node.result
@@ -116,7 +116,7 @@ def _short_multiplier(ratio: np.float32) -> tuple[int, int]:
 
 
 @converts("HARD_SWISH")
-def hard_swish(node: Node, x: Operand) -> Expr:
+def hard_swish(node: Node, x: EncodedTensor) -> Expr:
     if not x.is_quantized:
         return x.expr * Clip(0, 6)(x.expr + 3) / 6
     gate_multiplier, gate_shift = _short_multiplier(x.scale / 128 / np.float32(3 / 32768))
@@ -124,7 +124,7 @@ def hard_swish(node: Node, x: Operand) -> Expr:
     if shift > 0:
         raise FormatError("its result's scale is less than a 128th of its input's")
 
-    def swish(every: Operand) -> Expr:
+    def swish(every: EncodedTensor) -> Expr:
         """In words of 16 bits. The gate goes from -1 to 1 as the input goes from -3 to 3."""
         fine = fractions.wide(every.centered * 128)
         gate = fractions.saturated(fractions.left(fine, max(gate_shift - 1, 0)), 15)
@@ -136,7 +136,7 @@ def hard_swish(node: Node, x: Operand) -> Expr:
     return looked_up(node, x, swish)
 
 
-def _powers(node: Node, x: Operand, beta: float) -> tuple[Expr, Expr, Expr]:
+def _powers(node: Node, x: EncodedTensor, beta: float) -> tuple[Expr, Expr, Expr]:
     """Each element less the largest of its row, the exponential of that, and their sum for each row."""
     x.require_bytes()
     point = 31 - _DIFFERENCE_DIGITS
@@ -155,7 +155,7 @@ def _powers(node: Node, x: Operand, beta: float) -> tuple[Expr, Expr, Expr]:
 
 
 @converts("SOFTMAX")
-def softmax(node: Node, x: Operand) -> Expr:
+def softmax(node: Node, x: EncodedTensor) -> Expr:
     beta, result = node.options["beta"], node.result
     if not x.is_quantized:
         return Softmax()(x.expr if beta == 1 else (x.expr - Max((-1,), True)(x.expr)) * beta)  # So as not to overflow.
@@ -167,7 +167,7 @@ def softmax(node: Node, x: Operand) -> Expr:
 
 
 @converts("LOG_SOFTMAX")
-def log_softmax(node: Node, x: Operand) -> Expr:
+def log_softmax(node: Node, x: EncodedTensor) -> Expr:
     if not x.is_quantized:
         return LogSoftmax()(x.expr)
     if node.result.scale != 2**-4 or node.result.zero != node.result.limits[1]:
@@ -178,7 +178,7 @@ def log_softmax(node: Node, x: Operand) -> Expr:
 
 
 @converts("L2_NORMALIZATION")
-def l2_normalization(node: Node, x: Operand) -> Expr:
+def l2_normalization(node: Node, x: EncodedTensor) -> Expr:
     if not x.is_quantized:
         length = unary.Sqrt()(Sum((-1,), True)(x.expr * x.expr))
         return activated(node, x.expr / Maximum()(length, const(1e-6, x.dtype)))

@@ -4,7 +4,7 @@ from functools import reduce
 
 from baton.base import dtypes
 from baton.frontends.tflite import fractions
-from baton.frontends.tflite.registry import Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.frontends.tflite.scaling import activated, rescaled, stored
 from baton.ir import Expr
 from baton.ops import binary
@@ -32,12 +32,12 @@ _COMPARISONS = {
 
 
 @converts(*_PLAIN)
-def plain(node: Node, a: Operand, b: Operand) -> Expr:
+def plain(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     return _PLAIN[node.operator]()(a.plain, b.plain)
 
 
 @converts("POW")
-def power(node: Node, base: Operand, exponent: Operand) -> Expr:
+def power(node: Node, base: EncodedTensor, exponent: EncodedTensor) -> Expr:
     if exponent.dtype in dtypes.FLOATS:
         return binary.Power()(base.plain, exponent.expr)
     wide = fractions.wide(exponent.plain)
@@ -46,11 +46,11 @@ def power(node: Node, base: Operand, exponent: Operand) -> Expr:
 
 
 @converts("RIGHT_SHIFT")
-def right_shift(node: Node, x: Operand, counts: Operand) -> Expr:
+def right_shift(node: Node, x: EncodedTensor, counts: EncodedTensor) -> Expr:
     return binary.RightShift()(x.plain, Clip(0, 8 * dtypes.itemsize(x.dtype) - 1)(counts.plain))
 
 
-def _on_one_scale(a: Operand, b: Operand, bits: int) -> tuple[Expr, Expr, float]:
+def _on_one_scale(a: EncodedTensor, b: EncodedTensor, bits: int) -> tuple[Expr, Expr, float]:
     """Both in steps that are about `bits` bits finer than the coarser one's, and the size of those steps."""
     shared = 2 * float(max(a.scale, b.scale))
     first, second = (rescaled(x.centered * (1 << bits), float(x.scale) / shared) for x in (a, b))
@@ -58,7 +58,7 @@ def _on_one_scale(a: Operand, b: Operand, bits: int) -> tuple[Expr, Expr, float]
 
 
 @converts("ADD", "SUB")
-def add(node: Node, a: Operand, b: Operand) -> Expr:
+def add(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     combine = binary.Add() if node.operator == "ADD" else binary.Subtract()
     if not a.is_quantized:
         return activated(node, combine(a.expr, b.plain))
@@ -67,12 +67,12 @@ def add(node: Node, a: Operand, b: Operand) -> Expr:
 
 
 @converts("ADD_N")
-def add_all(node: Node, *terms: Operand) -> Expr:
+def add_all(node: Node, *terms: EncodedTensor) -> Expr:
     return reduce(binary.Add(), [term.plain for term in terms])
 
 
 @converts("SQUARED_DIFFERENCE")
-def squared_difference(node: Node, a: Operand, b: Operand) -> Expr:
+def squared_difference(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     first, second, step = _on_one_scale(a, b, 7) if a.is_quantized else (a.expr, b.plain, 1)
     difference = first - second
     square = difference * difference
@@ -80,14 +80,14 @@ def squared_difference(node: Node, a: Operand, b: Operand) -> Expr:
 
 
 @converts("MUL")
-def multiply(node: Node, a: Operand, b: Operand) -> Expr:
+def multiply(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     if not a.is_quantized:
         return activated(node, a.expr * b.plain)
     return activated(node, rescaled(a.centered * b.centered, a.scale * b.scale / node.result.scale, node.result))
 
 
 @converts("DIV")
-def divide(node: Node, a: Operand, b: Operand) -> Expr:
+def divide(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     if not a.is_quantized:
         return activated(node, a.expr / b.plain)
     multiplier, shift = map(int, fixed_point(float(a.scale / (b.scale * node.result.scale))))
@@ -102,17 +102,17 @@ def divide(node: Node, a: Operand, b: Operand) -> Expr:
 
 
 @converts("MAXIMUM", "MINIMUM")
-def extreme(node: Node, a: Operand, b: Operand) -> Expr:
+def extreme(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     return (binary.Maximum if node.operator == "MAXIMUM" else binary.Minimum)()(a.expr, b.expr)
 
 
 @converts(*_COMPARISONS)
-def compare(node: Node, a: Operand, b: Operand) -> Expr:
+def compare(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     sides = [rescaled(x.centered * 256, x.scale) if a.is_quantized else x.plain for x in (a, b)]
     return _COMPARISONS[node.operator]()(*sides)
 
 
 @converts("SELECT", "SELECT_V2")
-def select(node: Node, condition: Operand, a: Operand, b: Operand) -> Expr:
+def select(node: Node, condition: EncodedTensor, a: EncodedTensor, b: EncodedTensor) -> Expr:
     by_row = node.operator == "SELECT" and len(condition.shape) == 1 and a.shape
     return binary.Where()(along(condition.expr, 0, a.expr) if by_row else condition.expr, a.expr, b.expr)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from baton import ir
 from baton.base.errors import UnsupportedError
-from baton.frontends.tflite.registry import Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.ir import Expr
 from baton.ops.base import fields_of
 from baton.ops.shape import reshape
@@ -34,7 +34,7 @@ def repeat(
 
 
 @converts("WHILE")
-def loop(node: Node, *initial: Operand) -> list[Expr]:
+def loop(node: Node, *initial: EncodedTensor) -> list[Expr]:
     return repeat(
         [operand.expr for operand in initial],
         lambda state: node.subgraph(node.options["cond_subgraph_index"], state)[0],
@@ -43,7 +43,7 @@ def loop(node: Node, *initial: Operand) -> list[Expr]:
 
 
 @converts("IF")
-def branch(node: Node, condition: Operand, *operands: Operand) -> list[Expr]:
+def branch(node: Node, condition: EncodedTensor, *operands: EncodedTensor) -> list[Expr]:
     inputs = [operand.expr for operand in operands]
     if (decided := node.known(condition.expr)) is not None:  # The other branch need not fit these shapes.
         return node.subgraph(node.options["then_subgraph_index" if decided else "else_subgraph_index"], inputs)

@@ -6,7 +6,7 @@ import numpy as np
 
 from baton.base import dtypes
 from baton.base.errors import FormatError, UnsupportedError
-from baton.frontends.tflite.registry import Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.frontends.tflite.scaling import quantized, real, rescaled
 from baton.ir import Expr, const
 from baton.ops.activation import Clip
@@ -18,19 +18,19 @@ from baton.ops.unary import Reinterpret, Round
 
 
 @converts("QUANTIZE")
-def quantize(node: Node, x: Operand) -> Expr:
+def quantize(node: Node, x: EncodedTensor) -> Expr:
     if x.dtype in dtypes.FLOATS:
         return quantized(x.expr, node.result)
     return rescaled(x.expr.astype("int32") - x.zero, float(x.scale) / float(node.result.scale), node.result)
 
 
 @converts("DEQUANTIZE")
-def dequantize(node: Node, x: Operand) -> Expr:
+def dequantize(node: Node, x: EncodedTensor) -> Expr:
     return real(x)
 
 
 @converts("FAKE_QUANT")
-def fake_quantize(node: Node, x: Operand) -> Expr:
+def fake_quantize(node: Node, x: EncodedTensor) -> Expr:
     """The range is moved so that zero is one of its values. Single precision decides which way, if it is symmetric."""
     if node.options["narrow_range"]:
         raise UnsupportedError("it has narrow_range, which is for weights and is not run by LiteRT either")
@@ -45,7 +45,7 @@ def fake_quantize(node: Node, x: Operand) -> Expr:
 
 
 @converts("CAST")
-def cast(node: Node, x: Operand) -> Expr:
+def cast(node: Node, x: EncodedTensor) -> Expr:
     """A float that an integer type cannot hold becomes the nearest that it can, and NaN the highest."""
     dtype = dtypes.name_of(node.result.dtype)
     if x.dtype not in dtypes.FLOATS or dtype not in dtypes.INTEGERS:
@@ -58,7 +58,7 @@ def cast(node: Node, x: Operand) -> Expr:
 
 
 @converts("BITCAST")
-def bitcast(node: Node, x: Operand) -> Expr:
+def bitcast(node: Node, x: EncodedTensor) -> Expr:
     """The last axis of the narrower type holds the parts of one wider element, the lowest first."""
     old, new = (8 * dtypes.itemsize(dtype) for dtype in (x.dtype, node.result.dtype))
     if old == new:

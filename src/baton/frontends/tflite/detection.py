@@ -4,7 +4,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from baton.base.errors import FormatError, UnsupportedError
-from baton.frontends.tflite.registry import Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.frontends.tflite.scaling import real
 from baton.ir import Expr, const
 from baton.ops.base import fields_of
@@ -19,7 +19,7 @@ from baton.ops.unary import Exp
 
 
 @converts("TFLite_Detection_PostProcess (custom)")
-def postprocess(node: Node, offsets: Operand, scores: Operand, anchors: Operand) -> list[Expr]:
+def postprocess(node: Node, offsets: EncodedTensor, scores: EncodedTensor, anchors: EncodedTensor) -> list[Expr]:
     """The boxes, their classes, their scores and their number. Zeros fill the rest."""
     try:
         options = dict(flexbuffers.Loads(node.operation.custom_options))

@@ -14,7 +14,7 @@ from baton.base.errors import BatonError, FormatError, InputError, LimitError, T
 from baton.frontends import refusal
 from baton.frontends.inputs import Shapes
 from baton.frontends.tflite.reader import Graph, Model, Operation, Tensor
-from baton.frontends.tflite.registry import CONVERTERS, Converter, Node, Operand
+from baton.frontends.tflite.registry import CONVERTERS, Converter, EncodedTensor, Node
 from baton.ir import Expr
 from baton.ir.signature import OUTPUT_NAMES
 from baton.ops.creation import Full
@@ -38,8 +38,8 @@ def from_tflite(
         if missing := [spec for spec in specs if spec.name not in examples]:
             raise missing_inputs(missing, examples)
         solve(specs, [tuple(examples[spec.name]) for spec in specs])
-    settled = {name: tensor.shape for name, tensor in inputs.items()} | dict(examples or shapes)
-    params = [ir.var(spec.name, shape=settled[spec.name], dtype=spec.dtype) for spec in specs]
+    resolved = {name: tensor.shape for name, tensor in inputs.items()} | dict(examples or shapes)
+    params = [ir.var(spec.name, shape=resolved[spec.name], dtype=spec.dtype) for spec in specs]
     results = _Importer(graphs, source).convert(entry, params)
     body = results[0] if len(results) == 1 else ir.Tuple(results)
     function = ir.Function(params, body, body.checked_type, attrs={OUTPUT_NAMES: distinct_names(main.outputs)})
@@ -153,7 +153,7 @@ class _Importer:
         return list(map(node.folded, results)) if is_fixed else results
 
 
-def _operand(tensor: Tensor, values: dict[Tensor, Expr]) -> Operand:
+def _operand(tensor: Tensor, values: dict[Tensor, Expr]) -> EncodedTensor:
     if tensor not in values:
         if tensor.dtype not in dtypes.ALL:
             raise UnsupportedError(f"tensor {tensor.name!r} holds {tensor.dtype} values")
@@ -164,10 +164,10 @@ def _operand(tensor: Tensor, values: dict[Tensor, Expr]) -> Operand:
             values[tensor] = Full(tensor.shape)(ir.const(zero, tensor.dtype))
         else:
             raise FormatError(f"nothing produces the tensor {tensor.name!r}")
-    return Operand(tensor.dtype, tensor.quantization, values[tensor])
+    return EncodedTensor(tensor.dtype, tensor.quantization, values[tensor])
 
 
 @cache
 def _needs_input(converter: Converter, number: int) -> bool:
     spec = inspect.getfullargspec(converter)
-    return spec.annotations.get(spec.args[number] if number < len(spec.args) else spec.varargs or "") is Operand
+    return spec.annotations.get(spec.args[number] if number < len(spec.args) else spec.varargs or "") is EncodedTensor

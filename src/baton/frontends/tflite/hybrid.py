@@ -1,7 +1,7 @@
 """Hybrid layers, which take and give floats and have quantized weights. TFLite's converter calls it dynamic range."""
 
 from baton.base.errors import UnsupportedError
-from baton.frontends.tflite.registry import Operand
+from baton.frontends.tflite.registry import EncodedTensor
 from baton.frontends.tflite.scaling import real
 from baton.ir import Expr, const
 from baton.ops.activation import Clip
@@ -10,12 +10,12 @@ from baton.ops.reduction import Max, Min
 from baton.ops.unary import Reinterpret, Round
 
 
-def real_weight(weight: Operand) -> Expr:
+def real_weight(weight: EncodedTensor) -> Expr:
     """The bytes are signed, whatever the file says: old converters label them uint8."""
     if weight.is_quantized and weight.channels.zero_points.any():
         raise UnsupportedError("it computes on floats with a weight whose zero point is not 0")
     if weight.is_quantized and weight.dtype == "uint8":
-        weight = Operand("int8", weight.quantization, Reinterpret("int8")(weight.expr))
+        weight = EncodedTensor("int8", weight.quantization, Reinterpret("int8")(weight.expr))
     return real(weight)
 
 

@@ -9,7 +9,7 @@ from baton.base.dtypes import Array
 from baton.base.errors import FormatError
 from baton.frontends.tflite import fractions
 from baton.frontends.tflite.layers import padding
-from baton.frontends.tflite.registry import Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.frontends.tflite.scaling import activated
 from baton.ir import Expr, const
 from baton.ops.base import as_type
@@ -23,7 +23,7 @@ from baton.ops.unary import Sqrt
 _WEIGHT_BITS = 10
 
 
-def _window(node: Node, x: Operand) -> dict[str, Any]:
+def _window(node: Node, x: EncodedTensor) -> dict[str, Any]:
     size = node.options["filter_height"], node.options["filter_width"]
     strides = node.options["stride_h"], node.options["stride_w"]
     pads = padding(node, x.shape[1:3], size, strides)
@@ -31,27 +31,27 @@ def _window(node: Node, x: Operand) -> dict[str, Any]:
 
 
 @converts("MAX_POOL_2D")
-def max_pool(node: Node, x: Operand) -> Expr:
+def max_pool(node: Node, x: EncodedTensor) -> Expr:
     return activated(node, MaxPool2D(**_window(node, x))(x.expr))
 
 
 @converts("AVERAGE_POOL_2D")
-def average_pool(node: Node, x: Operand) -> Expr:
+def average_pool(node: Node, x: EncodedTensor) -> Expr:
     return activated(node, (RoundedAvgPool2D if x.is_quantized else AvgPool2D)(**_window(node, x))(x.expr))
 
 
 @converts("L2_POOL_2D")
-def l2_pool(node: Node, x: Operand) -> Expr:
+def l2_pool(node: Node, x: EncodedTensor) -> Expr:
     return activated(node, Sqrt()(AvgPool2D(**_window(node, x))(x.plain * x.plain)))
 
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
-def local_response_normalization(node: Node, x: Operand) -> Expr:
+def local_response_normalization(node: Node, x: EncodedTensor) -> Expr:
     options, size = node.options, 2 * node.options["radius"] + 1
     return LocalResponseNorm(size, -1, options["bias"], options["alpha"] * size, options["beta"])(x.plain)
 
 
-def _new_size(node: Node, size: Operand) -> list[int]:
+def _new_size(node: Node, size: EncodedTensor) -> list[int]:
     if len(sizes := node.integers(size, "size")) != 2 or min(sizes) < 1:
         raise FormatError(f"its size is {sizes}, and must be a height and a width")
     return sizes
@@ -69,7 +69,7 @@ def _centers(node: Node, old: int, new: int) -> Array:
 
 
 @converts("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest(node: Node, x: Operand, size: Operand) -> Expr:
+def resize_nearest(node: Node, x: EncodedTensor, size: EncodedTensor) -> Expr:
     result = x.expr
     for axis, new in enumerate(_new_size(node, size), 1):
         places = np.floor(_centers(node, x.shape[axis], new) + 0.5 * node.options["align_corners"])
@@ -101,7 +101,7 @@ def _is_exact(node: Node, old: int, new: int) -> bool:
 
 
 @converts("RESIZE_BILINEAR")
-def resize_bilinear(node: Node, x: Operand, size: Operand) -> Expr:
+def resize_bilinear(node: Node, x: EncodedTensor, size: EncodedTensor) -> Expr:
     sizes, is_aligned = _new_size(node, size), node.options["align_corners"]
     if is_aligned and node.options["half_pixel_centers"]:
         raise FormatError("it has both align_corners and half_pixel_centers")
@@ -127,21 +127,21 @@ def resize_bilinear(node: Node, x: Operand, size: Operand) -> Expr:
 
 
 @converts("DEPTH_TO_SPACE")
-def depth_to_space(node: Node, x: Operand) -> Expr:
+def depth_to_space(node: Node, x: EncodedTensor) -> Expr:
     return DepthToSpace(node.options["block_size"], "NHWC")(x.expr)
 
 
 @converts("SPACE_TO_DEPTH")
-def space_to_depth(node: Node, x: Operand) -> Expr:
+def space_to_depth(node: Node, x: EncodedTensor) -> Expr:
     return SpaceToDepth(node.options["block_size"], "NHWC")(x.expr)
 
 
 @converts("SPACE_TO_BATCH_ND")
-def space_to_batch(node: Node, x: Operand, block: Operand, pads: Operand) -> Expr:
+def space_to_batch(node: Node, x: EncodedTensor, block: EncodedTensor, pads: EncodedTensor) -> Expr:
     pairs = tuple(node.integers(pads, "padding"))
     return SpaceToBatch(tuple(node.integers(block, "block shape")), pairs, node.result.zero)(x.expr)
 
 
 @converts("BATCH_TO_SPACE_ND")
-def batch_to_space(node: Node, x: Operand, block: Operand, crops: Operand) -> Expr:
+def batch_to_space(node: Node, x: EncodedTensor, block: EncodedTensor, crops: EncodedTensor) -> Expr:
     return BatchToSpace(tuple(node.integers(block, "block shape")), tuple(node.integers(crops, "crops")))(x.expr)

@@ -8,7 +8,7 @@ import numpy as np
 from baton.base import dims
 from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.tflite.hybrid import coarsened, real_weight
-from baton.frontends.tflite.registry import Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.frontends.tflite.scaling import activated, parameters, real, rescaled
 from baton.ir import Expr
 from baton.ops.convolution import BiasAdd, Conv2D, Conv3D
@@ -33,7 +33,7 @@ def padding(node: Node, spatial: Sequence[int], window: Sequence[int], strides: 
     return [total // 2 for total in totals] + [total - total // 2 for total in totals]
 
 
-def _sliding(node: Node, x: Operand, size: Sequence[int], axes: str = "hw") -> dict[str, Any]:
+def _sliding(node: Node, x: EncodedTensor, size: Sequence[int], axes: str = "hw") -> dict[str, Any]:
     strides = [node.options[f"stride_{axis}"] for axis in axes]
     dilation = [node.options[f"dilation_{axis}_factor"] for axis in axes]
     spans = [(taps - 1) * step + 1 for taps, step in zip(size, dilation, strict=True)]
@@ -41,14 +41,19 @@ def _sliding(node: Node, x: Operand, size: Sequence[int], axes: str = "hw") -> d
     return {"strides": strides, "dilation": dilation, "padding": pads, "kernel_size": size}
 
 
-def _products(product: QuantizedProduct, x: Operand, weight: Operand) -> Expr:
+def _products(product: QuantizedProduct, x: EncodedTensor, weight: EncodedTensor) -> Expr:
     x.require_bytes()
     (scale, zero_point), (weight_scale, weight_zero_point) = parameters(x), parameters(weight)
     return product(x.expr, weight.expr, zero_point, weight_zero_point, scale, weight_scale)
 
 
 def _finished(
-    node: Node, total: Expr, x: Operand, weight: Operand, bias: Operand | None, rounding: str = "TFLITE"
+    node: Node,
+    total: Expr,
+    x: EncodedTensor,
+    weight: EncodedTensor,
+    bias: EncodedTensor | None,
+    rounding: str = "TFLITE",
 ) -> Expr:
     if bias is not None:
         total = BiasAdd(total.tensor_type.rank - 1)(total, bias.expr if x.is_quantized else node.folded(real(bias)))
@@ -60,13 +65,13 @@ def _finished(
     return activated(node, total)
 
 
-def _require_channels(weight: Operand, axis: int) -> None:
+def _require_channels(weight: EncodedTensor, axis: int) -> None:
     if weight.is_quantized and weight.channels.scales.size > 1 and weight.channels.axis != axis:
         raise UnsupportedError(f"its weight has scales along axis {weight.channels.axis}, and not its output channels")
 
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D")
-def convolution(node: Node, x: Operand, weight: Operand, bias: Operand | None = None) -> Expr:
+def convolution(node: Node, x: EncodedTensor, weight: EncodedTensor, bias: EncodedTensor | None = None) -> Expr:
     outer, height, width, inner = weight.shape
     inputs, is_depthwise = x.shape[3], node.operator != "CONV_2D"
     _require_channels(weight, 3 if is_depthwise else 0)
@@ -86,14 +91,14 @@ def convolution(node: Node, x: Operand, weight: Operand, bias: Operand | None = 
 
 
 @converts("CONV_3D")
-def volume_convolution(node: Node, x: Operand, weight: Operand, bias: Operand | None = None) -> Expr:
+def volume_convolution(node: Node, x: EncodedTensor, weight: EncodedTensor, bias: EncodedTensor | None = None) -> Expr:
     convolve = Conv3D(**_sliding(node, x, weight.shape[:3], "dhw"), data_layout="NDHWC", kernel_layout="DHWIO")
     return _finished(node, convolve(x.plain, weight.plain), x, weight, bias)
 
 
 @converts("TRANSPOSE_CONV")
 def transposed_convolution(
-    node: Node, shape: Operand, weight: Operand, x: Operand, bias: Operand | None = None
+    node: Node, shape: EncodedTensor, weight: EncodedTensor, x: EncodedTensor, bias: EncodedTensor | None = None
 ) -> Expr:
     _require_channels(weight, 0)
     size, window = node.integers(shape, "output shape")[1:3], weight.shape[1:3]
@@ -116,7 +121,7 @@ def transposed_convolution(
 
 
 @converts("FULLY_CONNECTED")
-def fully_connected(node: Node, x: Operand, weight: Operand, bias: Operand | None = None) -> Expr:
+def fully_connected(node: Node, x: EncodedTensor, weight: EncodedTensor, bias: EncodedTensor | None = None) -> Expr:
     if node.options["weights_format"]:
         raise UnsupportedError("its weights are shuffled")
     if node.options["quant_spec_length"]:
@@ -135,7 +140,7 @@ def fully_connected(node: Node, x: Operand, weight: Operand, bias: Operand | Non
 
 
 @converts("BATCH_MATMUL")
-def batch_matmul(node: Node, a: Operand, b: Operand) -> Expr:
+def batch_matmul(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     flips = bool(node.options["adj_x"]), bool(node.options["adj_y"])
     if a.is_quantized:
         _require_channels(b, len(b.shape) - 1 - flips[1])

@@ -10,7 +10,7 @@ from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.tflite import fractions
 from baton.frontends.tflite.control import repeat
 from baton.frontends.tflite.hybrid import coarsened, real_weight
-from baton.frontends.tflite.registry import Encoding, Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Encoding, Node, converts
 from baton.frontends.tflite.scaling import TANH, rescaled
 from baton.ir import Expr, const
 from baton.ops.activation import Clip, Relu
@@ -32,20 +32,20 @@ _GATE_DIGITS = 3  # Before the point, of the 15 bits in which a quantized gate i
 
 @dataclass(frozen=True)
 class _Gate:
-    weight: Operand
-    recurrent: Operand
-    bias: Operand
-    peephole: Operand | None
+    weight: EncodedTensor
+    recurrent: EncodedTensor
+    bias: EncodedTensor
+    peephole: EncodedTensor | None
 
 
 @dataclass(frozen=True)
 class _Lstm:
     node: Node
     gates: dict[int, _Gate]  # Without an input gate, what is not forgotten is not replaced.
-    projection: Operand | None
-    projection_bias: Operand | None
-    hidden: Operand
-    cell: Operand
+    projection: EncodedTensor | None
+    projection_bias: EncodedTensor | None
+    hidden: EncodedTensor
+    cell: EncodedTensor
 
 
 def _activation(node: Node) -> str:
@@ -59,12 +59,12 @@ def _time_first(node: Node, x: Expr) -> Expr:
     return x if node.options["time_major"] else transpose(x, (1, 0, 2))
 
 
-def _constant(node: Node, operand: Operand) -> Expr:
+def _constant(node: Node, operand: EncodedTensor) -> Expr:
     node.value(operand, "weight")
     return node.folded(real_weight(operand))
 
 
-def _weighted(node: Node, x: Expr, weight: Operand) -> Expr:
+def _weighted(node: Node, x: Expr, weight: EncodedTensor) -> Expr:
     """A weight that is a vector is the diagonal of a matrix."""
     if len(weight.shape) == 1:
         return x * _constant(node, weight)
@@ -73,11 +73,11 @@ def _weighted(node: Node, x: Expr, weight: Operand) -> Expr:
     return Dense()(x, _constant(node, weight))
 
 
-def _is_blank(node: Node, state: Operand) -> bool:
+def _is_blank(node: Node, state: EncodedTensor) -> bool:
     return (value := node.known(state.expr)) is not None and bool((value == state.zero).all())
 
 
-def _initial(node: Node, state: Operand, *shape: int) -> Expr:
+def _initial(node: Node, state: EncodedTensor, *shape: int) -> Expr:
     """A state that nothing has written suits any batch, not only the one that the file declares."""
     return const(np.full(shape, state.zero), state.dtype) if _is_blank(node, state) else reshape(state.expr, shape)
 
@@ -105,7 +105,14 @@ def _fused(layer: Recurrence, x: Expr, weights: Sequence[Expr], initial: Sequenc
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_RNN")
-def rnn(node: Node, x: Operand, weight: Operand, recurrent: Operand, bias: Operand, hidden: Operand) -> Expr:
+def rnn(
+    node: Node,
+    x: EncodedTensor,
+    weight: EncodedTensor,
+    recurrent: EncodedTensor,
+    bias: EncodedTensor,
+    hidden: EncodedTensor,
+) -> Expr:
     def step(row: Expr, state: Expr) -> list[Expr]:
         total = _constant(node, bias) + _weighted(node, row, weight) + _weighted(node, state, recurrent)
         return [_ACTIVATIONS[_activation(node)](total)]
@@ -122,7 +129,7 @@ def rnn(node: Node, x: Operand, weight: Operand, recurrent: Operand, bias: Opera
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def lstm(node: Node, x: Operand, *rest: Operand | None) -> Expr:
+def lstm(node: Node, x: EncodedTensor, *rest: EncodedTensor | None) -> Expr:
     if any(rest[19:]):
         raise UnsupportedError("it has layer normalization")
     peepholes = rest[8], rest[9], None, rest[10]
@@ -158,7 +165,7 @@ def _is_usual(layer: _Lstm, steps: int) -> bool:
     return len(gates) == 4 and not layer.projection and not is_clipped and _activation(node) == "tanh"
 
 
-def _float_step(layer: _Lstm, x: Operand, hidden: Expr, cell: Expr) -> tuple[Expr, Expr]:
+def _float_step(layer: _Lstm, x: EncodedTensor, hidden: Expr, cell: Expr) -> tuple[Expr, Expr]:
     node, options, activate = layer.node, layer.node.options, _ACTIVATIONS[_activation(layer.node)]
 
     def total(number: int) -> Expr:
@@ -182,7 +189,7 @@ def _float_step(layer: _Lstm, x: Operand, hidden: Expr, cell: Expr) -> tuple[Exp
     ), cell
 
 
-def _integer_step(layer: _Lstm, x: Operand, hidden: Expr, cell: Expr) -> tuple[Expr, Expr]:
+def _integer_step(layer: _Lstm, x: EncodedTensor, hidden: Expr, cell: Expr) -> tuple[Expr, Expr]:
     """Gates and the cell are words of 16 bits, and the cell's scale is a power of two."""
     if layer.projection or any(gate.peephole for gate in layer.gates.values()) or layer.cell.dtype != "int16":
         raise UnsupportedError("it is quantized, and has peepholes, a projection or a cell that is not int16")
@@ -190,7 +197,7 @@ def _integer_step(layer: _Lstm, x: Operand, hidden: Expr, cell: Expr) -> tuple[E
     if not 9 <= point <= 15 or not (inner := node.operation.intermediates[4].quantization):
         raise FormatError("its cell's scale is not from 2**-15 to 2**-9, or its hidden state has none")
 
-    def product(data: Operand, weight: Operand, bias: Expr) -> Expr:
+    def product(data: EncodedTensor, weight: EncodedTensor, bias: Expr) -> Expr:
         total = Dense(out_dtype="int32")(data.centered, const(node.value(weight, "weight"))) + bias
         return fractions.wide(rescaled(total, weight.scale * data.scale * 2 ** (15 - _GATE_DIGITS)))
 

@@ -3,7 +3,7 @@
 import math
 
 from baton.frontends.tflite import fractions
-from baton.frontends.tflite.registry import Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.frontends.tflite.scaling import rescaled, stored
 from baton.ir import Expr
 from baton.ops import reduction
@@ -25,7 +25,7 @@ _REDUCTIONS: dict[str, type[reduction.Reduction]] = {
 
 
 @converts(*_REDUCTIONS)
-def reduce(node: Node, x: Operand, axes: Operand) -> Expr:
+def reduce(node: Node, x: EncodedTensor, axes: EncodedTensor) -> Expr:
     chosen = tuple(sorted({axis_of(axis, len(x.shape)) for axis in node.integers(axes, "axes")} if x.shape else ()))
 
     def over(kind: type[reduction.Reduction], data: Expr) -> Expr:
@@ -46,20 +46,20 @@ def reduce(node: Node, x: Operand, axes: Operand) -> Expr:
 
 
 @converts("ARG_MAX", "ARG_MIN")
-def best_position(node: Node, x: Operand, axis: Operand) -> Expr:
+def best_position(node: Node, x: EncodedTensor, axis: EncodedTensor) -> Expr:
     find = reduction.ArgMax if node.operator == "ARG_MAX" else reduction.ArgMin
     return find(tuple(node.integers(axis, "axis")), dtype=node.result.dtype)(x.expr)
 
 
 @converts("TOPK_V2")
-def top_k(node: Node, x: Operand, k: Operand) -> list[Expr]:
+def top_k(node: Node, x: EncodedTensor, k: EncodedTensor) -> list[Expr]:
     [count] = node.integers(k, "k")
     ranked = TopK(count, dtype=node.operation.outputs[1].dtype)(x.expr)
     return [crop(part, len(x.shape) - 1, 0, count) for part in fields_of(ranked)]  # To TopK, a count of 0 means all.
 
 
 @converts("CUMSUM")
-def cumulative_sum(node: Node, x: Operand, axis: Operand) -> Expr:
+def cumulative_sum(node: Node, x: EncodedTensor, axis: EncodedTensor) -> Expr:
     [along] = node.integers(axis, "axis")
     total, reverse = CumSum(along, exclusive=bool(node.options["exclusive"])), Reverse(along)
     return reverse(total(reverse(x.plain))) if node.options["reverse"] else total(x.plain)

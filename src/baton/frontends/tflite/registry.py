@@ -66,7 +66,7 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Operand(Encoding):
+class EncodedTensor(Encoding):
     expr: Expr
 
     @property
@@ -93,8 +93,8 @@ class Operand(Encoding):
             raise FormatError("an input and its result differ in scale or zero point")
         return self.expr
 
-    def holding(self, expr: Expr) -> "Operand":
-        return Operand(self.dtype, self.quantization, expr)
+    def holding(self, expr: Expr) -> "EncodedTensor":
+        return EncodedTensor(self.dtype, self.quantization, expr)
 
 
 @dataclass(frozen=True)
@@ -128,12 +128,12 @@ class Node:
         value = None if isinstance(expr, ir.Constant) else self.known(expr)
         return expr if value is None else ir.Constant(value)
 
-    def value(self, operand: Operand, role: str) -> Array:
+    def value(self, operand: EncodedTensor, role: str) -> Array:
         if (value := self.known(operand.expr)) is None:
             raise UnsupportedError(f"its {role} depends on the values of the inputs, and must follow from their shapes")
         return np.asarray(value)
 
-    def integers(self, operand: Operand, role: str) -> list[Any]:
+    def integers(self, operand: EncodedTensor, role: str) -> list[Any]:
         """Nested as the operand is, except that a scalar is a list of one."""
         if (value := self.value(operand, role)).dtype.kind not in "iu":
             raise FormatError(f"its {role} must hold integers, not {operand.dtype}")

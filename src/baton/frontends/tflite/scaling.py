@@ -8,7 +8,7 @@ import numpy as np
 
 from baton.base import dtypes
 from baton.base.errors import FormatError, UnsupportedError
-from baton.frontends.tflite.registry import Encoding, Node, Operand
+from baton.frontends.tflite.registry import EncodedTensor, Encoding, Node
 from baton.ir import Constant, Expr, const
 from baton.ops.activation import Clip, Relu
 from baton.ops.indexing import Take
@@ -27,7 +27,7 @@ def parameters(encoding: Encoding) -> tuple[Expr, Expr]:
     return Constant(scales.squeeze()), Constant(zero_points[0] if shared else zero_points.copy())
 
 
-def real(x: Operand) -> Expr:
+def real(x: EncodedTensor) -> Expr:
     """`x` in float32, if it is quantized or in half precision."""
     if x.is_quantized:
         return Dequantize(axis=x.channels.axis)(x.expr, *parameters(x))
@@ -73,7 +73,7 @@ def activated(node: Node, x: Expr) -> Expr:
     return bounded(x, node.result, *_RANGES[function])
 
 
-def looked_up(node: Node, x: Operand, function: Callable[[Operand], Expr]) -> Expr:
+def looked_up(node: Node, x: EncodedTensor, function: Callable[[EncodedTensor], Expr]) -> Expr:
     """An elementwise function of bytes, as a table of its 256 values."""
     x.require_bytes()
     low, high = x.limits
@@ -81,7 +81,7 @@ def looked_up(node: Node, x: Operand, function: Callable[[Operand], Expr]) -> Ex
     return Take(axis=0)(node.folded(table), x.expr.astype("int32") - low)
 
 
-def mapped(node: Node, x: Operand, function: Callable[[Expr], Expr]) -> Expr:
+def mapped(node: Node, x: EncodedTensor, function: Callable[[Expr], Expr]) -> Expr:
     """An elementwise function of real numbers, whether or not `x` is quantized."""
     if not x.is_quantized:
         return function(x.expr)

@@ -8,7 +8,7 @@ import numpy as np
 from baton.base import dtypes, limits
 from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.tflite.hybrid import real_weight
-from baton.frontends.tflite.registry import Node, Operand, converts
+from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.frontends.tflite.scaling import looked_up, stored
 from baton.ir import Expr, const
 from baton.ops import dynamic
@@ -26,13 +26,13 @@ from baton.ops.unary import Round
 
 
 @converts("DENSIFY")
-def densify(node: Node, x: Operand) -> Expr:
+def densify(node: Node, x: EncodedTensor) -> Expr:
     """The reader has done it."""
     return x.expr
 
 
 @converts("RESHAPE")
-def reshaped(node: Node, x: Operand, shape: Operand | None = None) -> Expr:
+def reshaped(node: Node, x: EncodedTensor, shape: EncodedTensor | None = None) -> Expr:
     if shape is not None and len(shape.shape) == 1:
         sizes = node.integers(shape, "shape")
     else:  # Old converters write a scalar's shape as [0].
@@ -42,29 +42,29 @@ def reshaped(node: Node, x: Operand, shape: Operand | None = None) -> Expr:
 
 
 @converts("SQUEEZE")
-def squeeze(node: Node, x: Operand) -> Expr:
+def squeeze(node: Node, x: EncodedTensor) -> Expr:
     axes = node.options["squeeze_dims"]
     return Squeeze(axes if np.ndim(axes) and len(axes) else None)(x.expr)
 
 
 @converts("EXPAND_DIMS")
-def expand_dims(node: Node, x: Operand, axis: Operand) -> Expr:
+def expand_dims(node: Node, x: EncodedTensor, axis: EncodedTensor) -> Expr:
     return ExpandDims(*node.integers(axis, "axis")[:1])(x.expr)
 
 
 @converts("TRANSPOSE")
-def transposed(node: Node, x: Operand, order: Operand) -> Expr:
+def transposed(node: Node, x: EncodedTensor, order: EncodedTensor) -> Expr:
     return Transpose(tuple(node.integers(order, "order of axes")))(x.expr)
 
 
 @converts("CONCATENATION")
-def concatenation(node: Node, *parts: Operand) -> Expr:
-    def alike(part: Operand) -> Expr:
+def concatenation(node: Node, *parts: EncodedTensor) -> Expr:
+    def alike(part: EncodedTensor) -> Expr:
         if not part.is_quantized or (part.scale, part.zero) == (node.result.scale, node.result.zero):
             return part.expr
         return looked_up(node, part, moved)
 
-    def moved(every: Operand) -> Expr:
+    def moved(every: EncodedTensor) -> Expr:
         ratio = every.scale * (1 / node.result.scale)
         steps = every.expr.astype("float32") * float(ratio) + float(np.float32(-every.zero) * ratio)
         return stored(Round()(steps), node.result)
@@ -75,23 +75,23 @@ def concatenation(node: Node, *parts: Operand) -> Expr:
 
 
 @converts("PACK")
-def pack(node: Node, *parts: Operand) -> Expr:
+def pack(node: Node, *parts: EncodedTensor) -> Expr:
     return stack([part.like(node.result) for part in parts], node.options["axis"])
 
 
 @converts("UNPACK")
-def unpack(node: Node, x: Operand) -> list[Expr]:
+def unpack(node: Node, x: EncodedTensor) -> list[Expr]:
     axis = node.options["axis"]
     return list(map(Squeeze((axis,)), fields_of(Split(len(node.operation.outputs), axis)(x.expr))))
 
 
 @converts("SPLIT")
-def split(node: Node, axis: Operand, x: Operand) -> list[Expr]:
+def split(node: Node, axis: EncodedTensor, x: EncodedTensor) -> list[Expr]:
     return fields_of(Split(len(node.operation.outputs), node.integers(axis, "axis")[0])(x.expr))
 
 
 @converts("SPLIT_V")
-def split_unevenly(node: Node, x: Operand, sizes: Operand, axis: Operand) -> list[Expr]:
+def split_unevenly(node: Node, x: EncodedTensor, sizes: EncodedTensor, axis: EncodedTensor) -> list[Expr]:
     along, lengths = axis_of(node.integers(axis, "axis")[0], len(x.shape)), node.integers(sizes, "sizes")
     lengths = [x.shape[along] - sum(lengths) - 1 if length == -1 else length for length in lengths]
     if sum(lengths) != x.shape[along]:
@@ -100,7 +100,7 @@ def split_unevenly(node: Node, x: Operand, sizes: Operand, axis: Operand) -> lis
 
 
 @converts("SLICE")
-def sliced(node: Node, x: Operand, begin: Operand, size: Operand) -> Expr:
+def sliced(node: Node, x: EncodedTensor, begin: EncodedTensor, size: EncodedTensor) -> Expr:
     result, lengths = x.expr, node.integers(size, "size")
     if node.known(begin.expr) is not None:
         for axis, (first, length) in enumerate(zip(node.integers(begin, "beginning"), lengths, strict=True)):
@@ -128,7 +128,7 @@ def _declared_start(node: Node, axis: int) -> int:
     return source.shape[axis] - result.shape[axis]
 
 
-def _positions(node: Node, indices: Operand) -> Expr:
+def _positions(node: Node, indices: EncodedTensor) -> Expr:
     """In TFLite a negative index is an error, and does not count from the end."""
     if indices.dtype not in dtypes.INTEGERS:
         raise FormatError(f"its indices must be integers, not {indices.dtype}")
@@ -137,7 +137,7 @@ def _positions(node: Node, indices: Operand) -> Expr:
 
 
 @converts("DYNAMIC_UPDATE_SLICE")
-def update_slice(node: Node, x: Operand, update: Operand, starts: Operand) -> Expr:
+def update_slice(node: Node, x: EncodedTensor, update: EncodedTensor, starts: EncodedTensor) -> Expr:
     room = const(np.subtract(x.shape, update.shape), starts.dtype)
     firsts = as_type(Maximum()(Minimum()(starts.expr, room), const(0, starts.dtype)), "int64")
     rank = len(x.shape)
@@ -151,14 +151,16 @@ def update_slice(node: Node, x: Operand, update: Operand, starts: Operand) -> Ex
 
 
 @converts("STRIDED_SLICE")
-def strided_slice(node: Node, x: Operand, begin: Operand, end: Operand, strides: Operand) -> Expr:
+def strided_slice(
+    node: Node, x: EncodedTensor, begin: EncodedTensor, end: EncodedTensor, strides: EncodedTensor
+) -> Expr:
     """As Python's indexing, with a bit in a mask for each entry that is open-ended, an index, a new axis or `...`."""
     steps = node.integers(strides, "strides")
 
     def has(mask: str, entry: int) -> bool:
         return bool(node.options[f"{mask}_mask"] >> entry & 1)
 
-    def bound(operand: Operand, mask: str, entry: int) -> int | None:
+    def bound(operand: EncodedTensor, mask: str, entry: int) -> int | None:
         return None if has(mask, entry) else int(node.integers(operand, mask)[entry])
 
     consumed = sum(not has("new_axis", entry) and not has("ellipsis", entry) for entry in range(len(steps)))
@@ -188,7 +190,7 @@ def strided_slice(node: Node, x: Operand, begin: Operand, end: Operand, strides:
 
 
 @converts("PAD", "PADV2")
-def pad(node: Node, x: Operand, widths: Operand, fill: Operand | None = None) -> Expr:
+def pad(node: Node, x: EncodedTensor, widths: EncodedTensor, fill: EncodedTensor | None = None) -> Expr:
     value = const(node.result.zero, x.dtype) if fill is None else reshape(fill.like(node.result), ())
     if np.min(pairs := node.integers(widths, "padding"), initial=0) < 0:
         raise FormatError(f"its padding is {pairs}, and cannot be negative")
@@ -196,54 +198,54 @@ def pad(node: Node, x: Operand, widths: Operand, fill: Operand | None = None) ->
 
 
 @converts("MIRROR_PAD")
-def mirror_pad(node: Node, x: Operand, widths: Operand) -> Expr:
+def mirror_pad(node: Node, x: EncodedTensor, widths: EncodedTensor) -> Expr:
     mode = "SYMMETRIC" if node.options["mode"] else "REFLECT"
     return MirrorPad(tuple(node.integers(widths, "padding")), mode)(x.expr)
 
 
 @converts("GATHER")
-def gather(node: Node, x: Operand, indices: Operand) -> Expr:
+def gather(node: Node, x: EncodedTensor, indices: EncodedTensor) -> Expr:
     return Take(node.options["axis"], node.options["batch_dims"], "fast")(x.expr, _positions(node, indices))
 
 
-def _coordinates_first(node: Node, indices: Operand) -> Expr:
+def _coordinates_first(node: Node, indices: EncodedTensor) -> Expr:
     return transpose(_positions(node, indices), np.roll(np.arange(len(indices.shape)), 1).tolist())
 
 
 @converts("GATHER_ND")
-def gather_nd(node: Node, x: Operand, indices: Operand) -> Expr:
+def gather_nd(node: Node, x: EncodedTensor, indices: EncodedTensor) -> Expr:
     return GatherND()(x.expr, _coordinates_first(node, indices))
 
 
 @converts("SCATTER_ND")
-def scatter_nd(node: Node, indices: Operand, updates: Operand, shape: Operand) -> Expr:
+def scatter_nd(node: Node, indices: EncodedTensor, updates: EncodedTensor, shape: EncodedTensor) -> Expr:
     zeros = Full(tuple(node.integers(shape, "shape")))(const(0, updates.dtype))
     return ScatterND("add")(zeros, _coordinates_first(node, indices), updates.plain)
 
 
 @converts("EMBEDDING_LOOKUP")
-def embedding_lookup(node: Node, indices: Operand, table: Operand) -> Expr:
+def embedding_lookup(node: Node, indices: EncodedTensor, table: EncodedTensor) -> Expr:
     rows = table.expr if node.result.dtype == table.dtype else real_weight(table)
     return Take(0, mode="fast")(rows, _positions(node, indices))
 
 
 @converts("TILE")
-def tile(node: Node, x: Operand, counts: Operand) -> Expr:
+def tile(node: Node, x: EncodedTensor, counts: EncodedTensor) -> Expr:
     return Tile(tuple(node.integers(counts, "multiples")))(x.expr)
 
 
 @converts("BROADCAST_TO")
-def broadcast_to(node: Node, x: Operand, shape: Operand) -> Expr:
+def broadcast_to(node: Node, x: EncodedTensor, shape: EncodedTensor) -> Expr:
     return BroadcastTo(tuple(node.integers(shape, "shape")))(x.expr)
 
 
 @converts("BROADCAST_ARGS")
-def broadcast_shapes(node: Node, a: Operand, b: Operand) -> Expr:
+def broadcast_shapes(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     return const(np.broadcast_shapes(node.integers(a, "shape"), node.integers(b, "shape")), a.dtype)
 
 
 @converts("REVERSE_V2")
-def reverse(node: Node, x: Operand, axes: Operand) -> Expr:
+def reverse(node: Node, x: EncodedTensor, axes: EncodedTensor) -> Expr:
     result = x.expr
     for axis in node.integers(axes, "axes"):
         result = Reverse(axis)(result)
@@ -251,32 +253,32 @@ def reverse(node: Node, x: Operand, axes: Operand) -> Expr:
 
 
 @converts("REVERSE_SEQUENCE")
-def reverse_sequence(node: Node, x: Operand, lengths: Operand) -> Expr:
+def reverse_sequence(node: Node, x: EncodedTensor, lengths: EncodedTensor) -> Expr:
     return ReverseSequence(node.options["seq_dim"], node.options["batch_dim"])(x.expr, lengths.expr)
 
 
 @converts("SHAPE")
-def shape_of(node: Node, x: Operand) -> Expr:
+def shape_of(node: Node, x: EncodedTensor) -> Expr:
     return const(x.shape, dtypes.to_numpy(node.result.dtype))
 
 
 @converts("RANK")
-def rank_of(node: Node, x: Operand) -> Expr:
+def rank_of(node: Node, x: EncodedTensor) -> Expr:
     return const(len(x.shape), "int32")
 
 
 @converts("FILL")
-def fill(node: Node, shape: Operand, value: Operand) -> Expr:
+def fill(node: Node, shape: EncodedTensor, value: EncodedTensor) -> Expr:
     return Full(tuple(node.integers(shape, "shape")))(value.expr)
 
 
 @converts("ZEROS_LIKE")
-def zeros_like(node: Node, x: Operand) -> Expr:
+def zeros_like(node: Node, x: EncodedTensor) -> Expr:
     return Full(x.shape)(const(0, x.dtype))
 
 
 @converts("RANGE")
-def progression(node: Node, start: Operand, limit: Operand, delta: Operand) -> Expr:
+def progression(node: Node, start: EncodedTensor, limit: EncodedTensor, delta: EncodedTensor) -> Expr:
     """Floats are counted in their own precision, and each is the sum of the one before and the step."""
     first, stop, step = (node.value(operand, "range").reshape(())[()] for operand in (start, limit, delta))
     if step == 0 or (stop < first if step > 0 else stop > first):
@@ -287,5 +289,5 @@ def progression(node: Node, start: Operand, limit: Operand, delta: Operand) -> E
 
 
 @converts("ONE_HOT")
-def one_hot(node: Node, indices: Operand, depth: Operand, on: Operand, off: Operand) -> Expr:
+def one_hot(node: Node, indices: EncodedTensor, depth: EncodedTensor, on: EncodedTensor, off: EncodedTensor) -> Expr:
     return OneHot(node.integers(depth, "depth")[0], node.options["axis"], on.dtype)(indices.expr, on.expr, off.expr)

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._sympy.printers import PythonPrinter
 
 from baton.base import dims
-from baton.frontends.torch.sizes import Sizes
+from baton.frontends.torch.sizes import SizeConverter
 
 _COMPARISONS = {"__eq__": "==", "__ne__": "!=", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
 
@@ -38,7 +38,7 @@ def _formula(value: Any) -> Any:
     return value.node.expr if hasattr(value, "node") else value
 
 
-def _is_settled(value: Any) -> bool:
+def _is_decided(value: Any) -> bool:
     return not getattr(_formula(value), "free_symbols", ())
 
 
@@ -51,7 +51,7 @@ def watching() -> Iterator[list[Decision]]:
         def call(*operands: Any) -> Any:
             outcome, caller = method(*operands), sys._getframe(1).f_globals.get("__name__", "")
             is_model = not f"{caller}.".startswith("torch.") or caller.startswith("torch.nn.")
-            if is_model and outcome is not NotImplemented and _is_settled(outcome):
+            if is_model and outcome is not NotImplemented and _is_decided(outcome):
                 decisions.append(Decision(template if _formula(outcome) else f"not ({template})", operands))
             return outcome
 
@@ -77,7 +77,7 @@ def guards(decisions: Sequence[Decision], net: Any, program: Any, examples: tupl
     traced = {symbol: int(lengths[0].node.shape_env.backed_var_to_val[symbol]) for symbol in symbols}
 
     def fails_at_one(condition: str, symbol: Any) -> bool:
-        sizes = Sizes()
+        sizes = SizeConverter()
         sizes.names.update({str(each): value for each, value in (traced | {symbol: 1}).items()})
         return not all(dims.nonnegative(a - b) for a, b in sizes.bounds(condition) or ())
 

@@ -16,7 +16,7 @@ from baton.frontends import refusal
 from baton.frontends.torch.gradients import as_read
 from baton.frontends.torch.guards import Check, asserting, checked
 from baton.frontends.torch.registry import Node, converter_for, named_arguments, operator_name, tensor, without_storage
-from baton.frontends.torch.sizes import Sizes, is_short
+from baton.frontends.torch.sizes import SizeConverter, is_short
 from baton.frontends.torch.values import to_array
 from baton.ir import Expr, TensorType
 from baton.ops.assumption import Assume
@@ -98,7 +98,7 @@ def _full_name(target: Any) -> str:
 
 
 class Importer:
-    def __init__(self, sizes: Sizes, source: str, custom: CustomConverters | None = None) -> None:
+    def __init__(self, sizes: SizeConverter, source: str, custom: CustomConverters | None = None) -> None:
         self._sizes, self._source, self._custom = sizes, source, custom or {}
 
     def unknown_operators(self, module: Any) -> dict[str, list[str]]:
@@ -209,7 +209,7 @@ class Importer:
         return _fields(ir.If(_truth(condition), then, otherwise), types)
 
     def _loop(self, types: list[TensorType | None], test: Any, step: Any, start: Any, operands: Any) -> list[Expr]:
-        """A recursive function. What it reads from outside is bound first, so as not to be computed on every turn."""
+        """A recursive function. What it reads from outside is bound first, and not computed in every iteration."""
         state, result = [ir.Var("carried", type_) for type_ in types], ir.TupleType(filter(None, types))
         outer = {x: ir.Var("outer", x.checked_type) for x in operands if isinstance(x, ir.Call | ir.TupleGetItem)}
         inputs = [*state, *(outer.get(x, x) for x in operands)]

@@ -12,7 +12,7 @@ from baton import ir
 from baton.base import dims
 from baton.base.errors import InputError, UnsupportedError
 from baton.frontends.torch.registry import tensor
-from baton.frontends.torch.sizes import Bound, Inexpressible, Sizes, application
+from baton.frontends.torch.sizes import Bound, Inexpressible, SizeConverter, application
 from baton.frontends.torch.values import Path
 from baton.ir import Expr, Op
 from baton.ops.annotation import After, StopFusion
@@ -102,7 +102,7 @@ class Guards:
     """`examples` are PyTorch's stand-ins for `params`, and `paths` lead to them from the arguments of `forward`."""
 
     def __init__(
-        self, sizes: Sizes, params: Mapping[str, ir.Var], examples: Mapping[str, Any], paths: Mapping[str, Path]
+        self, sizes: SizeConverter, params: Mapping[str, ir.Var], examples: Mapping[str, Any], paths: Mapping[str, Path]
     ) -> None:
         self._sizes, self._params, self._examples, self._paths = sizes, params, examples, paths
         self._numbers = {name: example for name, example in examples.items() if not hasattr(example, "shape")}

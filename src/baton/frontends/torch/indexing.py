@@ -245,14 +245,14 @@ def embedding_bag(
     )
     rows = rows if per_sample_weights is None else rows * ExpandDims(1)(node.wide(per_sample_weights))
 
-    def tally(length: dims.Size, places: Expr) -> Expr:
+    def bincount(length: dims.Size, places: Expr) -> Expr:
         zeros, ones = spread(like(0, places), (length,)), spread(like(1, places), places.tensor_type.shape)
         return ScatterElements(0, "add")(zeros, places, ones)
 
-    bag = Take(0)(CumSum(0)(tally(count + 1, starts)), Iota(count)()) - 1
+    bag = Take(0)(CumSum(0)(bincount(count + 1, starts)), Iota(count)()) - 1
     bag = binary.Where()(binary.Equal()(indices, like(padding_idx, indices)), like(bags, bag), bag)
     empty = spread(like(dtypes.lowest(node.dtype) if mode == 2 else 0, rows), (bags + 1, width))
     totals = ScatterND("max" if mode == 2 else "add")(empty, ExpandDims(0)(bag), rows)
-    entries = ExpandDims(1)(like(tally(bags + 1, bag), rows))
+    entries = ExpandDims(1)(like(bincount(bags + 1, bag), rows))
     filled = binary.Where()(entries > 0, totals / entries if mode == 1 else totals, like(0, rows))
     return slice_axis(filled, 0, 0, bags)

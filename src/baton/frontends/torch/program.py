@@ -17,7 +17,7 @@ from baton.frontends.torch.gradients import mark_changes
 from baton.frontends.torch.graph import CustomConverters, Importer, as_tensor, calls, decompositions, layer_name
 from baton.frontends.torch.guards import Guards, checked
 from baton.frontends.torch.registry import named_arguments, operator_name
-from baton.frontends.torch.sizes import Sizes
+from baton.frontends.torch.sizes import SizeConverter
 from baton.frontends.torch.values import Path, leaf_paths, to_array
 from baton.ir.signature import OUTPUT_NAMES
 from baton.ir.weights import named_weight
@@ -55,10 +55,10 @@ def from_program(
                 chosen[name, axis] = dims.Symbol(label)
             if least := getattr(dim, "min", None):
                 guards.append(f"{size} >= {least}")
-    chosen |= _fixed(Sizes().declare(_inputs(program, paths), chosen), shapes or {}, examples)
+    chosen |= _fixed(SizeConverter().declare(_inputs(program, paths), chosen), shapes or {}, examples)
 
     program = _functional(program, source, paths, custom)
-    sizes = Sizes()
+    sizes = SizeConverter()
     params = {name: ir.Var(name, type_) for name, type_ in sizes.declare(_inputs(program, paths), chosen).items()}
     assumed = Guards(sizes, params, _inputs(program, paths), paths)
     given, checks = assumed.apply(program, [*assumed.ranges(program, free_up_to=2 if declared else 0), *guards])
@@ -93,7 +93,7 @@ def _refuse_training(program: Any, source: str) -> None:
 
 def _functional(program: Any, source: str, paths: Mapping[str, Path], custom: CustomConverters | None) -> Any:
     """`program` without mutation, in operators that have converters. That takes a second trace, if it is needed."""
-    sizes = Sizes()
+    sizes = SizeConverter()
     sizes.declare(_inputs(program, paths), {})
     nested = any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in calls(program.graph_module))
     if not nested and not Importer(sizes, source, custom).unknown_operators(program.graph_module):

@@ -166,7 +166,7 @@ def _bounds(node: ast.expr, names: Mapping[str, Size]) -> list[Bound]:
     raise Inexpressible
 
 
-class Sizes:
+class SizeConverter:
     """`names` holds the value of each symbol that the shapes of the inputs decide."""
 
     def __init__(self) -> None:

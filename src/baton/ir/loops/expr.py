@@ -167,9 +167,9 @@ class Expr:
             return True
 
     def __repr__(self) -> str:
-        from baton.ir.loops.text import spell
+        from baton.ir.loops.text import to_text
 
-        return spell(self)
+        return to_text(self)
 
 
 Value: TypeAlias = Expr | Size | float

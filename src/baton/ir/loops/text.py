@@ -13,16 +13,16 @@ _INFIX |= {"add": ("+", 5), "sub": ("-", 5), "mul": ("*", 6), "div": ("/", 6)}
 _SUM, _PRODUCT, _ATOM = 5, 6, 7
 
 
-def spell(value: Any, tightness: int = 0) -> str:
+def to_text(value: Any, tightness: int = 0) -> str:
     """`value`, in parentheses if it binds less tightly than `tightness`."""
-    text, own = _spelled(value)
+    text, own = _text_and_precedence(value)
     return f"({text})" if own < tightness else text
 
 
-def _spelled(value: Any) -> tuple[str, int]:
+def _text_and_precedence(value: Any) -> tuple[str, int]:
     match value:
         case dims.FloorDiv():
-            return f"{spell(value.numerator, _PRODUCT)} // {spell(value.divisor, _ATOM)}", _PRODUCT
+            return f"{to_text(value.numerator, _PRODUCT)} // {to_text(value.divisor, _ATOM)}", _PRODUCT
         case dims.Extreme():
             return _call(value.kind, *value.operands)
         case Dim() if not isinstance(value, dims.Atom):
@@ -30,39 +30,39 @@ def _spelled(value: Any) -> tuple[str, int]:
         case nodes.Const():
             return str(bool(value.value) if value.dtype == "bool" else value.value), _ATOM
         case nodes.Index() | nodes.Apply(operation="cast", args=[nodes.Index()], dtype="int32"):
-            return _spelled((value.args[0] if isinstance(value, nodes.Apply) else value).value)  # type: ignore[attr-defined]
+            return _text_and_precedence((value.args[0] if isinstance(value, nodes.Apply) else value).value)  # type: ignore[attr-defined]
         case nodes.NonNegative(value=Dim() as margin):
             below = sum(-factor * dims.product(atoms) for atoms, factor in margin.terms.items() if factor < 0)
             constant = margin.terms.get((), 0)
             if constant == -1:
-                return f"{spell(below - 1)} < {spell(margin + below)}", 0
+                return f"{to_text(below - 1)} < {to_text(margin + below)}", 0
             if constant > 0 and isinstance(below, Dim):
-                return f"{spell(below)} < {spell(margin + below + 1)}", 0
-            return f"{spell(below)} <= {spell(margin + below)}", 0
+                return f"{to_text(below)} < {to_text(margin + below + 1)}", 0
+            return f"{to_text(below)} <= {to_text(margin + below)}", 0
         case nodes.Apply(operation=operation) if operation in _INFIX:
             symbol, own = _INFIX[operation]
-            return f"{spell(value.args[0], own or 1)} {symbol} {spell(value.args[1], own + 1)}", own
+            return f"{to_text(value.args[0], own or 1)} {symbol} {to_text(value.args[1], own + 1)}", own
         case nodes.Apply():
             return _call(value.dtype if value.operation == "cast" else value.operation, *value.args)
         case nodes.Branch():
             return _call("if_then_else", value.condition, value.then, value.otherwise)
         case nodes.Checked():
-            return _spelled(value.value)
-        case _ if hasattr(value, "spelled"):
-            return value.spelled(spell), _ATOM
+            return _text_and_precedence(value.value)
+        case _ if hasattr(value, "format_with"):
+            return value.format_with(to_text), _ATOM
         case nodes.Expr():
             return f"{type(value).__name__}<{value.dtype}>", _ATOM
     return repr(value), _ATOM
 
 
 def _call(name: str, *args: Any) -> tuple[str, int]:
-    return f"{name}({', '.join(map(spell, args))})", _ATOM
+    return f"{name}({', '.join(map(to_text, args))})", _ATOM
 
 
 def _polynomial(size: Dim) -> tuple[str, int]:
     text = ""
     for atoms, factor in size.terms.items():
-        parts = [spell(atom, _ATOM if place else _PRODUCT) for place, atom in enumerate(atoms)]
+        parts = [to_text(atom, _ATOM if place else _PRODUCT) for place, atom in enumerate(atoms)]
         text += (" - " if factor < 0 else " + ") + " * ".join(
             parts if abs(factor) == 1 and atoms else [*parts, str(abs(factor))]
         )

@@ -29,11 +29,11 @@ def find_groups(pattern: DFPattern, graph: Graph) -> dict[Expr, Group]:
     taken: set[Expr] = set()
     for node in _candidates(graph):
         if node not in taken and (bindings := matcher.match(pattern, node)):
-            node_map, spelled = _collect(matcher, bindings, parts)
-            inner = _reachable(node, spelled)
+            node_map, covered = _collect(matcher, bindings, parts)
+            inner = _reachable(node, covered)
             if taken.isdisjoint(inner) and _is_private(node, inner, graph):
                 groups[node] = Group(node, node_map, inner)
-                taken |= spelled
+                taken |= covered
     return groups
 
 
@@ -51,10 +51,10 @@ def _collect(matcher: Matcher, bindings: Bindings, parts: list[DFPattern]) -> tu
     for pattern, node in matcher.pairs(bindings):
         found.setdefault(pattern, []).append(node)
     paths = {part.path for part in found if isinstance(part, p.DominatorPattern)}
-    spelled = {
+    covered = {
         node for part, nodes in found.items() if isinstance(part, _STRUCTURAL) or part in paths for node in nodes
     }
-    return {part: found[part] for part in parts if part in found}, spelled
+    return {part: found[part] for part in parts if part in found}, covered
 
 
 def _reachable(root: Expr, allowed: set[Expr]) -> set[Expr]:

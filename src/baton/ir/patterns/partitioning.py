@@ -51,8 +51,8 @@ def _outlined(group: Group, graph: Graph, done: dict[Expr, Expr], prefix: str, a
     moved: dict[Expr, Expr] = {node: params.get(node) or done[node] for node in operands}
     for node in members:
         moved[node] = node.with_children([moved[child] for child in node.children])
-    spelled = post_order(root, params)  # With the bodies of the functions that it calls.
-    function = Function(params.values(), moved[root], None, None, {ORIGIN: _name(spelled), **attrs}, root.span)
+    covered = post_order(root, params)  # With the bodies of the functions that it calls.
+    function = Function(params.values(), moved[root], None, None, {ORIGIN: _name(covered), **attrs}, root.span)
     return Call(function, [done[node] for node in inputs], span=root.span)
 
 

@@ -145,8 +145,8 @@ class Read(Expr):
     def buffer(self) -> Tensor:
         return self.tensor
 
-    def spelled(self, spell: Callable[[Any], str]) -> str:
-        return f"{self.tensor.name}[{', '.join(map(spell, self.indices)) or '()'}]"
+    def format_with(self, to_text: Callable[[Any], str]) -> str:
+        return f"{self.tensor.name}[{', '.join(map(to_text, self.indices)) or '()'}]"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,8 +171,8 @@ class Reduce(Expr):
     def source(self) -> tuple[Expr, ...]:
         return self.sources
 
-    def spelled(self, spell: Callable[[Any], str]) -> str:
-        return f"reduce({', '.join(map(spell, self.sources))}, axis=[{', '.join(map(spell, self.axes))}])"
+    def format_with(self, to_text: Callable[[Any], str]) -> str:
+        return f"reduce({', '.join(map(to_text, self.sources))}, axis=[{', '.join(map(to_text, self.axes))}])"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -194,8 +194,8 @@ class Call(Expr):
     def name(self) -> str:
         return str(self.args[0].value)
 
-    def spelled(self, spell: Callable[[Any], str]) -> str:
-        return f"{self.kind}({', '.join(map(spell, self.args))})"
+    def format_with(self, to_text: Callable[[Any], str]) -> str:
+        return f"{self.kind}({', '.join(map(to_text, self.args))})"
 
 
 def reduce(expr: Expr, axis: Symbol | Iterable[Symbol], combine: Callable[[Expr, Expr], Expr], identity: Value) -> Expr:

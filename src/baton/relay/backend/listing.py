@@ -6,7 +6,7 @@ from baton.compiler.codegen.llvm.assemble import assembly
 from baton.compiler.codegen.llvm.emit import emit
 from baton.compiler.driver import as_graph
 from baton.compiler.native.lower import lower, structure
-from baton.compiler.native.schedule import Schedule
+from baton.compiler.native.plan import ExecutionPlan
 from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 
@@ -15,7 +15,7 @@ def listing(module: ir.IRModule, options: Options, language: str) -> str:
     """Each distinct kernel in turn, as LLVM IR ("ll") or as assembly ("asm" or "s")."""
     if language not in ("ll", "asm", "s"):
         raise UnsupportedError(f"the code can be shown as 'll' or 'asm', not {language!r}")
-    calls = Schedule(optimize(as_graph(ir.infer_types(module), {}), options)).calls
+    calls = ExecutionPlan(optimize(as_graph(ir.infer_types(module), {}), options)).calls
     groups = {structure(call.op): call.op for call in calls if isinstance(call.op, ir.Function)}
     texts = [
         emit(lower(group, options.target), options.target).named(f"kernel_{i}")

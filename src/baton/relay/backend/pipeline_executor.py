@@ -23,7 +23,7 @@ from baton.runtime.inputs import checked
 from baton.runtime.model import program_of
 from baton.runtime.native import Bound
 from baton.runtime.ndarray import NDArray, require_cpu
-from baton.runtime.pipeline import Conveyor, Stage, Values
+from baton.runtime.pipeline import PipelineRunner, Stage, Values
 from baton.runtime.storage import Compiled
 
 __all__ = ["PipelineConfig", "PipelineExecutorFactoryModule", "PipelineModule", "build", "export_library"]
@@ -129,7 +129,7 @@ class PipelineModule(Bound):
         ]
         # An array here is replaced and never written to, so the runs under way keep what they were given.
         self._held: Values = {(n, name): a for n, stage in enumerate(plan.stages) for name, a in stage.defaults.items()}
-        self._conveyor = Conveyor(stages, plan.outputs)
+        self._runner = PipelineRunner(stages, plan.outputs)
         self._collected = threading.Condition()
         self._collector: threading.Thread | None = None
 
@@ -149,7 +149,7 @@ class PipelineModule(Bound):
     @property
     def num_executing_pipeline(self) -> int:
         """As in Relay, and despite its name: how many runs have passed through all the stages."""
-        return self._conveyor.finished
+        return self._runner.finished
 
     def get_input_pipeline_map(self, name: str) -> list[str]:
         """The number of the first module that takes this input, and its name there."""
@@ -194,11 +194,11 @@ class PipelineModule(Bound):
                 what = f"parameter {name!r} of mod{number}" if source is None else f"input {source!r}"
                 raise InputError(f"{what} has not been set")
         with self._collected:
-            while self._conveyor.pending >= _MOST_PENDING:
+            while self._runner.pending >= _MOST_PENDING:
                 if self._collector in (None, threading.current_thread()) or not self._collector.is_alive():
                     raise BatonError(f"the outputs of {_MOST_PENDING} runs are waiting; call get_output before run")
                 self._collected.wait(1)  # The collector may end without a word.
-        self._conveyor.submit(dict(self._held))
+        self._runner.submit(dict(self._held))
 
     def get_output(self, synchronize: bool = True, sleep_interval: float = 0.001) -> list[NDArray]:
         """The outputs of the oldest run, which are the caller's to keep; or the error that a stage raised in it.
@@ -207,7 +207,7 @@ class PipelineModule(Bound):
         """
         self._collector = threading.current_thread()
         try:
-            values = self._conveyor.collect(synchronize)
+            values = self._runner.collect(synchronize)
         finally:
             with self._collected:
                 self._collected.notify_all()
@@ -217,7 +217,7 @@ class PipelineModule(Bound):
 
     def close(self) -> None:
         """End the threads. Outputs that were not collected are dropped."""
-        self._conveyor.close()
+        self._runner.close()
         self._collector = None
 
     def __enter__(self) -> Self:

@@ -19,7 +19,7 @@ from baton.relay.backend.listing import listing
 from baton.relay.expr import TupleWrapper
 from baton.runtime import CompiledModel
 from baton.te import targets
-from baton.transforms.offload.partitioning.driver import partition
+from baton.transforms.offload.partitioning.partition import partition
 
 
 def as_module(program: Any) -> IRModule:
@@ -60,7 +60,7 @@ def compile_graph(module: IRModule, target: Any) -> CompiledModel:
     """The model's inputs are the tensors in the parameters of `main`, in order."""
     module = for_compiler(module, target)
     machine = targets.for_bytecode(target) if has_subgraphs(module) else target
-    return compile(module, targets.spelled(machine), **as_keywords(current_precision()))
+    return compile(module, targets.as_string(machine), **as_keywords(current_precision()))
 
 
 def graph_lister(module: IRModule, target: Any) -> Callable[[str], str]:

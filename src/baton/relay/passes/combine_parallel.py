@@ -152,15 +152,15 @@ class _Timing:
     """Which operands are there as soon as a layer's data is. Using those early makes no cycle and leaves no scope."""
 
     def __init__(self, graph: Graph, operator: type[Attrs]) -> None:
-        # For each node, the position of the last let variable that it needs, and that of the last other obstacle.
+        # For each node, the position of the last let variable that it needs, and that of the last other barrier.
         self._needs: dict[Expr, tuple[int, int]] = {}
         bound = {node.var for node in graph.position if isinstance(node, ir.Let)}
         for node, position in graph.position.items():
-            variable, obstacle = map(max, zip((-1, -1), *(self._needs[x] for x in node.children), strict=True))
+            variable, barrier = map(max, zip((-1, -1), *(self._needs[x] for x in node.children), strict=True))
             movable = is_operator_call(node) or isinstance(node, ir.Tuple | TupleGetItem) or not node.children
             if not movable or (isinstance(node, Call) and isinstance(node.attrs, operator)):
-                obstacle = position
-            self._needs[node] = position if node in bound else variable, obstacle
+                barrier = position
+            self._needs[node] = position if node in bound else variable, barrier
 
     def is_ready(self, operand: Expr, data: Expr) -> bool:
         return all(a <= b for a, b in zip(self._needs[operand], self._needs[data], strict=True))

@@ -14,9 +14,9 @@ from baton.ir import Function, IRModule
 from baton.relay import build_module
 from baton.relay.backend import Executor, Runtime
 from baton.relay.backend.aot import AotModule, library_of, output_names
+from baton.relay.backend.host_test import HostTest
 from baton.relay.backend.library_format import Library
 from baton.relay.backend.preparation import as_module
-from baton.relay.backend.rehearsal import Rehearsal
 from baton.relay.frontend import from_tflite
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import gather, solve
@@ -186,7 +186,7 @@ def run_and_check(
     inputs = b"".join(_input_bytes(each.model, library) for each, library in zip(models, libraries, strict=True))
     with tempfile.TemporaryDirectory(prefix="baton-") as temporary:
         folder = Path(test_dir or temporary, "test").absolute()
-        results, log = Rehearsal(libraries, runner.includes, runner.prologue, runner.epilogue).run(inputs, folder)
+        results, log = HostTest(libraries, runner.includes, runner.prologue, runner.epilogue).run(inputs, folder)
         if verbose:
             print(log, end="")
         for each, library, outputs in zip(models, libraries, results, strict=True):

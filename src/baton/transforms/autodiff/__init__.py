@@ -1,5 +1,5 @@
 """Reverse-mode differentiation. The operators' own gradients are in `ops`."""
 
-from baton.transforms.autodiff.driver import differentiate, value_and_grad
+from baton.transforms.autodiff.gradient import differentiate, value_and_grad
 
 __all__ = ["differentiate", "value_and_grad"]

@@ -18,7 +18,7 @@ from baton.transforms.autodiff.trees import Tree, joined, leaves, mapped, split
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class ActiveCall:
     """A call that depends on what is differentiated, with its tensors."""
 
     call: Call
@@ -29,12 +29,12 @@ class Step:
 class Checkpoints:
     def __init__(self, active: Container[Expr]) -> None:
         self._active = active
-        self._unclaimed: dict[Expr, Step] = {}  # By their results.
-        self._numbers: dict[Step, int] = {}
-        self._regions: dict[Step, list[Step]] = {}
-        self._copies: dict[Step, Step] = {}
+        self._unclaimed: dict[Expr, ActiveCall] = {}  # By their results.
+        self._numbers: dict[ActiveCall, int] = {}
+        self._regions: dict[ActiveCall, list[ActiveCall]] = {}
+        self._copies: dict[ActiveCall, ActiveCall] = {}
 
-    def note(self, step: Step) -> None:
+    def note(self, step: ActiveCall) -> None:
         self._numbers[step] = len(self._numbers)
         if isinstance(step.call.attrs, Checkpoint):
             self._claim(leaves(step.args))
@@ -42,7 +42,7 @@ class Checkpoints:
             self._unclaimed.update(dict.fromkeys(leaves(step.result), step))
 
     def _claim(self, waiting: list[Expr]) -> None:
-        region: list[Step] = []
+        region: list[ActiveCall] = []
         while waiting:
             if (step := self._unclaimed.get(waiting.pop())) and step not in self._regions:
                 self._regions[step] = region
@@ -50,14 +50,14 @@ class Checkpoints:
                 waiting += leaves(step.args)
         region.sort(key=self._numbers.__getitem__)
 
-    def recalled(self, step: Step, grad: Expr) -> Step:
+    def recalled(self, step: ActiveCall, grad: Expr) -> ActiveCall:
         """The step as the backward pass sees it, which has got as far as `grad`."""
         if step in self._regions and step not in self._copies:
             rank = grad.tensor_type.rank
             self._copy(self._regions[step], Sum(keepdims=False)(StridedSlice((0,) * rank, (1,) * rank)(grad)))
         return self._copies.get(step, step)
 
-    def _copy(self, region: list[Step], signal: Expr) -> None:
+    def _copy(self, region: list[ActiveCall], signal: Expr) -> None:
         tensors: dict[Expr, Expr] = {}
 
         def copied(tensor: Expr) -> Expr:
@@ -69,5 +69,5 @@ class Checkpoints:
             with ir.located(step.call.span):
                 args = tuple(mapped(arg, copied) for arg in step.args)
                 call = step.call.attrs(*map(joined, args))
-                self._copies[step] = copy = Step(call, args, split(call))
+                self._copies[step] = copy = ActiveCall(call, args, split(call))
             tensors.update(zip(leaves(step.result), leaves(copy.result), strict=True))

@@ -114,19 +114,19 @@ class _Direction:
         blank = [Zeros(outputs.tensor_type.shape, outputs.tensor_type.dtype)() for _ in last]
         groups = [Zeros((), "int64")()], [matrix, outputs], shared, by_step, last, blank
         params = [[Var("value", arg.checked_type) for arg in group] for group in groups]
-        [turn], (matrix, outputs), fixed, sequences, carried, noted = params
+        [iteration], (matrix, outputs), fixed, sequences, carried, noted = params
         results = ir.Tuple([*carried, *noted])
         flat = [param for group in params for param in group]
         loop = Var("unwind", ir.FuncType((param.checked_type for param in flat), results.checked_type))
 
-        time = turn if self._is_reversed else size_value(self._steps - 1) - turn
+        time = iteration if self._is_reversed else size_value(self._steps - 1) - iteration
         gates, products, running, *states = (Take(0)(sequence, time) for sequence in sequences)
         seeds: list[Expr] = list(carried)
         seeds[self._layer.shown] += masked(running, Take(0)(outputs, time))
         _, _, _, for_products, _, *earlier = self._pulled([*fixed, gates, products, running, *states], seeds)
         earlier[0] += matmul(for_products, matrix)
         written = [ScatterND()(table, reshape(time, (1,)), seed) for table, seed in zip(noted, seeds, strict=True)]
-        again = loop(turn + 1, matrix, outputs, *fixed, *sequences, *earlier, *written)
-        body = ir.If(turn < size_value(self._steps), again, results)
+        again = loop(iteration + 1, matrix, outputs, *fixed, *sequences, *earlier, *written)
+        body = ir.If(iteration < size_value(self._steps), again, results)
         found = fields_of(ir.Let(loop, Function(flat, body), loop(*(arg for group in groups for arg in group))))
         return found[: len(last)], found[len(last) :]

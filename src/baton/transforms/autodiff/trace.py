@@ -16,7 +16,7 @@ from baton.ops.dynamic import Dynamic
 from baton.ops.like import CollapseSumLike, ZerosLike
 from baton.ops.precision import ImplicitCast
 from baton.ops.recurrence import Recurrence
-from baton.transforms.autodiff.checkpoints import Checkpoints, Step
+from baton.transforms.autodiff.checkpoints import ActiveCall, Checkpoints
 from baton.transforms.autodiff.recurrence import through_time
 from baton.transforms.autodiff.trees import Tree, joined, leaves, mapped, real_leaves, split
 
@@ -31,7 +31,7 @@ class Trace:
     def __init__(self, known: Mapping[Any, Tree], sources: Iterable[Expr]) -> None:
         self._values: dict[Expr, Tree] = {leaf: leaf for tree in known.values() for leaf in leaves(tree)} | dict(known)
         self.active = set(sources)  # The tensors that depend on them.
-        self._steps: list[Step] = []
+        self._steps: list[ActiveCall] = []
         self._checkpoints = Checkpoints(self.active)
 
     def value(self, node: Expr) -> Tree:
@@ -67,7 +67,7 @@ class Trace:
             result = yield self._value(parts)
         elif is_active:
             self.active.update(real_leaves(result))
-            self._steps.append(step := Step(call, args, result))
+            self._steps.append(step := ActiveCall(call, args, result))
             self._checkpoints.note(step)
         self._values.update((leaf, leaf) for leaf in leaves(result))
         return result

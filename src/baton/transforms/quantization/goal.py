@@ -11,9 +11,9 @@ from baton.base.progress import Progress
 from baton.ir import Constant
 from baton.runtime.backends import Arithmetic
 from baton.transforms.quantization.building import Setting
-from baton.transforms.quantization.harm import Bench
-from baton.transforms.quantization.layers import Layer
+from baton.transforms.quantization.layers import FloatLayer
 from baton.transforms.quantization.search import Search
+from baton.transforms.quantization.sensitivity import Bench
 
 _METRIC_TOLERANCE = 0.01  # As a share of the float model's score.
 # Where nobody asked for the goal, and the error is within so many times of it, only so much is worth giving up, and
@@ -29,13 +29,13 @@ class Goal(NamedTuple):
 
 class Choice(NamedTuple):
     setting: Setting
-    harms: Mapping[Layer, float]
+    sensitivities: Mapping[FloatLayer, float]
     error: float
     scores: tuple[float, float] | None
     tolerance: float
 
 
-def choose(bench: Bench, goal: Goal, work: Mapping[Layer, float], progress: Progress) -> Choice:
+def choose(bench: Bench, goal: Goal, work: Mapping[FloatLayer, float], progress: Progress) -> Choice:
     metric = goal.metric
     tolerance = goal.default if metric or goal.tolerance is None else goal.tolerance
     search = Search(bench, sum(work.values()), min(tolerance, Arithmetic.tolerance), progress)
@@ -63,10 +63,11 @@ def choose(bench: Bench, goal: Goal, work: Mapping[Layer, float], progress: Prog
         return _share(layers[: given_up + 1], work) > _MOST_GIVEN_UP or left < _LEAST_INT8 * sum(work.values())
 
     given_up = _least(len(ranked), is_enough)
-    setting, harms = search.setting(ranked[given_up:]), {recipe.layer: search.harms[recipe] for recipe in ranked}
+    setting = search.setting(ranked[given_up:])
+    sensitivities = {recipe.layer: search.sensitivities[recipe] for recipe in ranked}
     if metric:
-        return Choice(setting, harms, bench.error(setting), (best, score(given_up)), tolerance)
-    return Choice(setting, harms, abs(score(given_up)), None, tolerance)
+        return Choice(setting, sensitivities, bench.error(setting), (best, score(given_up)), tolerance)
+    return Choice(setting, sensitivities, abs(score(given_up)), None, tolerance)
 
 
 def _least(most: int, is_enough: Callable[[int], bool]) -> int:
@@ -77,7 +78,7 @@ def _least(most: int, is_enough: Callable[[int], bool]) -> int:
     return bisect_left(range(most), True, low, high, key=is_enough)
 
 
-def _share(layers: Sequence[Layer], work: Mapping[Layer, float]) -> float:
+def _share(layers: Sequence[FloatLayer], work: Mapping[FloatLayer, float]) -> float:
     """Of the model's multiply-adds or of its weights, whichever is more."""
     weights = {each: sum(arg.value.size for arg in each.call.args if isinstance(arg, Constant)) for each in work}
     return max(sum(sizes[layer] for layer in layers) / (sum(sizes.values()) or 1) for sizes in (work, weights))

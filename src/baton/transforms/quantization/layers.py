@@ -41,13 +41,13 @@ _SMALLEST_TABLE = 4096  # Elements.
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class FloatLayer:
     """A convolution, a matrix product or an embedding table."""
 
     name: str
     call: Call
     compiler: str  # The back end whose subgraph holds it; empty on the host.
-    obstacle: str  # Why it has no int8 form; empty if it has one.
+    unsupported: str  # Why it has no int8 form; empty if it has one.
 
     @property
     def is_table(self) -> bool:
@@ -94,7 +94,7 @@ def users_of(module: IRModule) -> Users:
     return users
 
 
-def find_layers(module: IRModule) -> list[Layer]:
+def find_layers(module: IRModule) -> list[FloatLayer]:
     """In the order in which they run, function by function."""
     nodes = ir.post_order(ir.Tuple(module.functions.values()))
     compilers, sealed = dict[Expr, str](), set[Expr]()
@@ -107,8 +107,9 @@ def find_layers(module: IRModule) -> list[Layer]:
     for call in (node for node in nodes if isinstance(node, Call) and _is_layer(node)):
         name = str(call.span or "") or call.attrs.op.name
         seen[name] += 1
-        obstacle = "it is part of a composite function" if call in sealed else _obstacle(call)
-        layers.append(Layer(name + f"#{seen[name]}" * (seen[name] > 1), call, compilers.get(call, ""), obstacle))
+        unsupported = "it is part of a composite function" if call in sealed else _unsupported_reason(call)
+        unique = f"{name}#{seen[name]}" if seen[name] > 1 else name
+        layers.append(FloatLayer(unique, call, compilers.get(call, ""), unsupported))
     return layers
 
 
@@ -119,7 +120,7 @@ def _is_layer(call: Call) -> bool:
     return isinstance(call.attrs, _HEAVY) and isinstance(call.known_type, ir.TensorType)
 
 
-def _obstacle(call: Call) -> str:
+def _unsupported_reason(call: Call) -> str:
     attrs, (data, weight, *_) = call.attrs, call.args
     if isinstance(attrs, Take):
         weight = data
@@ -142,12 +143,12 @@ def _obstacle(call: Call) -> str:
 
 
 class Product:
-    """A layer without an obstacle, together with the biases, scales and batch norms that follow it.
+    """A layer that has an int8 form, together with the biases, scales and batch norms that follow it.
 
     `weight` is laid out [groups, depth, outputs of a group]. A convolution's depth runs over the window first.
     """
 
-    def __init__(self, layer: Layer, users: Users) -> None:
+    def __init__(self, layer: FloatLayer, users: Users) -> None:
         self.layer, call = layer, layer.call
         attrs, stored = call.attrs, call.args[1]
         assert isinstance(stored, Constant)

@@ -16,7 +16,7 @@ from baton.ir.signature import input_specs
 from baton.runtime.inputs import solve
 from baton.transforms.offload.calibration import Statistics, probing
 from baton.transforms.offload.calibration.survey import Site, Survey
-from baton.transforms.quantization.layers import Layer, Product
+from baton.transforms.quantization.layers import FloatLayer, Product
 
 Sample = dict[str, Array]
 
@@ -79,14 +79,14 @@ class Moments:
 
 def observe(
     module: IRModule,
-    layers: Sequence[Layer],
-    moments: Mapping[Layer, Moments],
+    layers: Sequence[FloatLayer],
+    moments: Mapping[FloatLayer, Moments],
     samples: Sequence[Sample],
     threads: int,
     progress: Progress,
-) -> dict[Layer, float]:
+) -> dict[FloatLayer, float]:
     """Fills the `moments`, and gives each layer's multiply-adds for an average sample."""
-    survey, readers = Survey(module), defaultdict[Site, list[Layer]](list)
+    survey, readers = Survey(module), defaultdict[Site, list[FloatLayer]](list)
     for layer in layers:
         if not layer.is_table and (site := survey.site_of(layer.data)):
             readers[site].append(layer)
@@ -123,7 +123,7 @@ def _tapped(
     return run
 
 
-def _multiply_adds(layer: Layer, data: Array, sizes: Mapping[dims.Symbol, int]) -> float:
+def _multiply_adds(layer: FloatLayer, data: Array, sizes: Mapping[dims.Symbol, int]) -> float:
     """Sizes that depend on data are made up, and the count is then scaled to the size that the data really has."""
 
     def fixed(node: Expr) -> TensorType:

@@ -19,7 +19,7 @@ from baton.ops.qnn.conversion import Dequantize
 from baton.runtime.backends import Arithmetic
 from baton.transforms.offload.calibration import Statistics
 from baton.transforms.quantization.activations import BinaryGrid, Grid, RowScales, fixed_grid, row_scales
-from baton.transforms.quantization.layers import Layer, Product, Users
+from baton.transforms.quantization.layers import FloatLayer, Product, Users
 from baton.transforms.quantization.observing import Moments
 from baton.transforms.quantization.weights import LIMIT, Rounded, round_rows, round_weight
 
@@ -38,7 +38,7 @@ class Tensors(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    layer: Layer
+    layer: FloatLayer
     result: Expr  # The node that it replaces.
 
     def build(self, data: Expr, tensors: Tensors) -> Expr:
@@ -96,12 +96,12 @@ class Shifted(Recipe):
         return tensors.floats(Clip(lowest, LIMIT)(sums).astype("int8"), self.result_grid)
 
 
-def integer_product(layer: Layer, data: Expr, weight: Array) -> Call:
+def integer_product(layer: FloatLayer, data: Expr, weight: Array) -> Call:
     call: Call = layer.call.attrs.replace(out_dtype="int32")(data, Constant(weight))
     return call
 
 
-def offered(layer: Layer, arithmetic: Arithmetic) -> Call:
+def offered(layer: FloatLayer, arithmetic: Arithmetic) -> Call:
     """The call that a back end with this arithmetic would get for the layer."""
     if layer.is_table or not arithmetic.shifts:
         return layer.call
@@ -117,7 +117,7 @@ def rectified(product: Product, users: Users) -> Expr:
     return product.result
 
 
-def table_recipe(layer: Layer) -> Recipe:
+def table_recipe(layer: FloatLayer) -> Recipe:
     table = layer.call.args[0]
     assert isinstance(table, Constant)
     return Table(layer, layer.call, *round_rows(table.value))
@@ -125,9 +125,9 @@ def table_recipe(layer: Layer) -> Recipe:
 
 def product_recipes(
     products: Sequence[Product],
-    arithmetics: Mapping[Layer, Arithmetic],
+    arithmetics: Mapping[FloatLayer, Arithmetic],
     statistics: Mapping[Expr, Statistics],
-    moments: Mapping[Layer, Moments],
+    moments: Mapping[FloatLayer, Moments],
     users: Users,
 ) -> Iterator[Recipe]:
     """The layers that read one tensor share one quantized form of it."""

@@ -1,4 +1,4 @@
-"""Setting the ranges and the shortcuts by what the bench measures, and ranking the layers by their harm."""
+"""Setting the ranges and the shortcuts by what the bench measures, and ranking the layers by their sensitivity."""
 
 import math
 from collections import defaultdict
@@ -7,8 +7,8 @@ from collections.abc import Collection
 from baton.base.progress import Progress
 from baton.transforms.quantization.activations import Grid
 from baton.transforms.quantization.building import Knob, Setting, grid_of
-from baton.transforms.quantization.harm import Bench
 from baton.transforms.quantization.recipes import Recipe
+from baton.transforms.quantization.sensitivity import Bench
 
 _WORK = 2e11  # Multiply-adds for one measurement of every layer, which decides on how many samples it is made.
 _MOST_SAMPLES = 8
@@ -34,12 +34,12 @@ class Search:
         for data in sorted(costs, key=costs.__getitem__):
             spare -= costs[data]
             self._base[data] = spare >= 0
-        self.harms: dict[Recipe, float] = {}
+        self.sensitivities: dict[Recipe, float] = {}
         for recipe in bench.recipes:
             grid = grid_of(recipe)
-            self.harms[recipe] = self._error({recipe: 1, grid: self._base[grid]} if grid else {recipe: 1})
-            progress("Measuring", len(readers) + len(self.harms), steps)
-        self.ranked = sorted(bench.recipes, key=lambda recipe: -self.harms[recipe])
+            self.sensitivities[recipe] = self._error({recipe: 1, grid: self._base[grid]} if grid else {recipe: 1})
+            progress("Measuring", len(readers) + len(self.sensitivities), steps)
+        self.ranked = sorted(bench.recipes, key=lambda recipe: -self.sensitivities[recipe])
 
     def setting(self, recipes: Collection[Recipe]) -> Setting:
         """A shortcut is of use only while some layer needs its tensor quantized."""

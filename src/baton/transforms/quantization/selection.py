@@ -10,7 +10,7 @@ from baton.compiler.vm.subgraphs import has_subgraphs, is_subgraph
 from baton.ir import Call, IRModule
 from baton.runtime.backends import Arithmetic, Backend, backend_names, find_backend
 from baton.transforms.offload.partitioning.support import Candidate, Withheld, listed
-from baton.transforms.quantization.layers import Layer
+from baton.transforms.quantization.layers import FloatLayer
 from baton.transforms.quantization.recipes import offered
 
 _HOST = Arithmetic(row_scales=True)
@@ -22,14 +22,14 @@ class Selection:
     def __init__(
         self,
         module: IRModule,
-        layers: Sequence[Layer],
+        layers: Sequence[FloatLayer],
         backend: str | Backend | None,
         keep_float: Iterable[str] | None,
         every_layer: bool,
     ) -> None:
         self.layers = layers
-        self.arithmetics: dict[Layer, Arithmetic] = {}
-        self.reasons: dict[Layer, str] = {}
+        self.arithmetics: dict[FloatLayer, Arithmetic] = {}
+        self.reasons: dict[FloatLayer, str] = {}
         names = listed(keep_float, "keep_float")
         known = {layer.name for layer in layers}
         named = Withheld([name for name in names if name not in known], module, "keep {!r} in float")
@@ -37,8 +37,8 @@ class Selection:
         on_host = every_layer or not has_subgraphs(module)
         for layer in layers:
             arithmetic = _declared(device) if device else _arithmetic(layer.compiler)
-            if layer.obstacle:
-                self.reasons[layer] = layer.obstacle
+            if layer.unsupported:
+                self.reasons[layer] = layer.unsupported
             elif layer.name in names or named.reason(layer.call):
                 self.reasons[layer] = "it was asked to"
             elif not (layer.compiler or on_host):

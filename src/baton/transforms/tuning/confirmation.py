@@ -17,7 +17,7 @@ from baton.export.compiling import build_model
 from baton.ir import Call, Expr, IRModule, Op
 from baton.runtime import CompiledModel
 from baton.runtime.model import time_steps
-from baton.transforms.tuning.contest import Conditions
+from baton.transforms.tuning.task_search import Conditions
 from baton.transforms.tuning.tasks import Task
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 400

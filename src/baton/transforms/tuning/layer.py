@@ -16,7 +16,7 @@ from baton.ir import Call, Constant, Expr, TensorType
 from baton.ops.base import Operator
 
 
-class Operand(NamedTuple):
+class OperandSpec(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     constant: bool  # So it is packed ahead of time.
@@ -28,12 +28,12 @@ class Operand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerSpec:
     attrs: Operator
-    operands: tuple[Operand, ...]
+    operands: tuple[OperandSpec, ...]
 
     @staticmethod
-    def of(call: Call, sizes: Mapping[Symbol, int]) -> Layer | None:
+    def of(call: Call, sizes: Mapping[Symbol, int]) -> LayerSpec | None:
         """None if it has a symbolic size that is not among the `sizes`, or nothing to compute."""
         attrs = call.attrs.substitute(sizes)
         shapes = [[dims.substitute(size, sizes) for size in arg.tensor_type.shape] for arg in call.args]
@@ -43,20 +43,20 @@ class Layer:
         for shape, arg in zip(shapes, call.args, strict=True):
             declared, type_ = arg.tensor_type.shape, TensorType(shape, arg.tensor_type.dtype)
             open_sizes = tuple((axis, str(size)) for axis, size in enumerate(declared) if not isinstance(size, int))
-            operands.append(Operand(type_.concrete_shape, type_.dtype, isinstance(arg, Constant), open_sizes))
-        return Layer(attrs, tuple(operands))
+            operands.append(OperandSpec(type_.concrete_shape, type_.dtype, isinstance(arg, Constant), open_sizes))
+        return LayerSpec(attrs, tuple(operands))
 
     def to_json(self) -> dict[str, Any]:
         return {"operator": self.attrs.op.name, "attrs": dict(self.attrs), "operands": self.operands}
 
     @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Layer:
+    def from_json(data: Mapping[str, Any]) -> LayerSpec:
         operands = tuple(
-            Operand(tuple(shape), dtype, constant, tuple(map(tuple, open_sizes)))
+            OperandSpec(tuple(shape), dtype, constant, tuple(map(tuple, open_sizes)))
             for shape, dtype, constant, open_sizes in data["operands"]
         )
         definition: Any = ir.Op.registry[data["operator"]].definition
-        return Layer(definition(**data["attrs"]), operands)
+        return LayerSpec(definition(**data["attrs"]), operands)
 
     @property
     def result(self) -> TensorType:

@@ -16,9 +16,9 @@ from baton.compiler.kernels.product.choice import Config
 from baton.compiler.tuning_records import TuningRecord
 from baton.ir import IRModule
 from baton.transforms.tuning import confirmation, tasks
-from baton.transforms.tuning.contest import Conditions, Contest, Entry
 from baton.transforms.tuning.cost_model import CostModel
 from baton.transforms.tuning.processes import Measurer
+from baton.transforms.tuning.task_search import Conditions, Entry, TaskSearch
 from baton.transforms.tuning.tasks import Task
 
 _RACE_SHARE = 0.05  # Of the budget, for racing the whole model.
@@ -57,7 +57,7 @@ class Run:
     ) -> None:
         self._module, self._records, self._write = confirmation.numbered(module), records, write
         self._budget, self._example = budget, example
-        self._contests: dict[str, Contest] = {}
+        self._searches: dict[str, TaskSearch] = {}
         self._batch_times: list[float] = []
         self._confirmed: Mapping[Task, Config] = {}
         self._passes_time = self._confirmation_time = 0.0
@@ -69,10 +69,10 @@ class Run:
         self._passes_time = time.monotonic() - start
         footprint = sum(task.layer.weight_bytes * len(task.places) for task in found)
         self._conditions, model = Conditions(target, precision, threads, footprint), CostModel(self._budget.end)
-        self._contests = {task.workload: Contest(task, self._conditions, model) for task in found}
+        self._searches = {task.workload: TaskSearch(task, self._conditions, model) for task in found}
         for record in self._records:
-            if record.workload in self._contests:
-                self._contests[record.workload].learn(record)
+            if record.workload in self._searches:
+                self._searches[record.workload].learn(record)
         if not found:
             self.complaint = "nothing to tune: the model has no convolution or matrix product in floats of known sizes"
 
@@ -84,46 +84,46 @@ class Run:
             self._search(measurer)
 
     def _search(self, measurer: Measurer) -> None:
-        while self._contests and self._budget.left > (reserve := self._reserve()):
+        while self._searches and self._budget.left > (reserve := self._reserve()):
             self._budget.check("Tuning")
             start = time.monotonic()
             if not (batch := self._batch(measurer.width)):
                 self.complaint = self.complaint if self._batch_times else None  # An earlier run has tried everything.
                 return
             for position, outcome in measurer.measure([entry.trial for _, entry in batch], self._budget.end - reserve):
-                contest, entry = batch[position]
-                for record in contest.judge(entry, outcome):
+                search, entry = batch[position]
+                for record in search.judge(entry, outcome):
                     self._keep(record)
                 self.complaint = self.complaint and outcome.error and f"every candidate failed: {outcome.error}"
             self._batch_times.append(time.monotonic() - start)
-            for contest, _ in batch:
-                contest.spent += self._batch_times[-1] / len(batch)
+            for search, _ in batch:
+                search.spent += self._batch_times[-1] / len(batch)
 
-    def _batch(self, width: int) -> list[tuple[Contest, Entry]]:
+    def _batch(self, width: int) -> list[tuple[TaskSearch, Entry]]:
         """Retrials come first; then the tasks that have had least time for their weight."""
-        batch: list[tuple[Contest, Entry]] = []
+        batch: list[tuple[TaskSearch, Entry]] = []
         usual = statistics.fmean(self._batch_times or [1])
         # Once the model has been raced, a new winner needs the time for another race. Else it waits for the next run.
         retrials = not self._confirmation_time or self._budget.left > self._confirmation_time + 2 * usual
 
-        def urgency(contest: Contest) -> tuple[bool, float]:
-            booked = usual / width * (0.5 + sum(other is contest for other, _ in batch))
-            return not retrials or contest.challenger is None, (contest.spent + booked) / contest.weight
+        def urgency(search: TaskSearch) -> tuple[bool, float]:
+            booked = usual / width * (0.5 + sum(other is search for other, _ in batch))
+            return not retrials or search.challenger is None, (search.spent + booked) / search.weight
 
-        while len(batch) < width and (going := [each for each in self._contests.values() if not each.finished]):
-            contest = min(going, key=urgency)
-            if entry := contest.next_entry(retrials):
-                batch.append((contest, entry))
+        while len(batch) < width and (going := [each for each in self._searches.values() if not each.finished]):
+            search = min(going, key=urgency)
+            if entry := search.next_entry(retrials):
+                batch.append((search, entry))
         return batch
 
     def _keep(self, record: TuningRecord) -> None:
         if self._write:
             self._write(record)
         self._records.append(record)
-        self._contests[record.workload].learn(record)
+        self._searches[record.workload].learn(record)
 
     def _winners(self) -> dict[Task, Config]:
-        return {each.task: each.choice.config for each in self._contests.values() if each.choice}
+        return {each.task: each.choice.config for each in self._searches.values() if each.choice}
 
     def _is_unconfirmed(self) -> bool:
         return self._example is not None and self._winners() != self._confirmed
@@ -133,7 +133,7 @@ class Run:
         if not self._is_unconfirmed() or not self._batch_times:
             return 0
         # A task has a kernel for each epilogue, and the model has others besides.
-        kernels = len(self._contests) + len(self._winners())
+        kernels = len(self._searches) + len(self._winners())
         compiling = 2 * self._passes_time + kernels * statistics.median(self._batch_times)
         needed = self._confirmation_time or compiling + _RACE_SHARE * self._budget.seconds
         return needed if self._confirmation_time or needed <= _CONFIRMATION_SHARE * self._budget.seconds else 0
@@ -148,5 +148,5 @@ class Run:
             models = confirmation.rivals(self._module, winners, self._conditions, watch)
             deadline = min(self._budget.end, time.monotonic() + _RACE_SHARE * self._budget.seconds)
             for task in confirmation.losers(models, self._example, list(winners), deadline, self._budget.end):
-                self._keep(self._contests[task.workload].record("choice", {}))
+                self._keep(self._searches[task.workload].record("choice", {}))
         self._confirmed, self._confirmation_time = self._winners(), time.monotonic() - start

@@ -19,20 +19,20 @@ from baton.compiler.kernels.product.choice import Config
 from baton.compiler.options import Options
 from baton.ir import Call, IRModule
 from baton.transforms.tuning.cost_model import Features
-from baton.transforms.tuning.layer import Layer
+from baton.transforms.tuning.layer import LayerSpec
 from baton.transforms.tuning.search import Point
 
 
 @dataclass(eq=False)
 class Task:
     workload: str
-    layer: Layer
+    layer: LayerSpec
     knobs: Mapping[str, Sequence[int | str]]
     default: Config
     places: list[str] = field(default_factory=list)  # The name of each layer of the model that has this workload.
 
     @staticmethod
-    def of(call: Call, layer: Layer, target: Target, precision: Precision) -> Task:
+    def of(call: Call, layer: LayerSpec, target: Target, precision: Precision) -> Task:
         default = dict(kernels.default_config(call, target, precision))
         knobs = {
             name: list(dict.fromkeys([*values, default[name]]))
@@ -80,7 +80,7 @@ def extract(
 
     def note(call: Call, _: Options) -> None:
         progress("Optimizing", 0, 1)
-        if (workload := kernels.workload(call)) not in tasks and (layer := Layer.of(call, sizes)):
+        if (workload := kernels.workload(call)) not in tasks and (layer := LayerSpec.of(call, sizes)):
             tasks[workload] = Task.of(call, layer, target, precision)
         if workload in tasks:
             tasks[workload].places.append(str(call.span))

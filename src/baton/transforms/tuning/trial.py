@@ -1,4 +1,4 @@
-"""Building one config of a layer, checking its answer, and timing it in turns with the default. Workers run this."""
+"""Building one config of a layer, checking its answer, and timing it against the default. Workers run this."""
 
 from __future__ import annotations
 
@@ -24,26 +24,26 @@ from baton.compiler.options import Options
 from baton.ops import interpreter
 from baton.runtime import abi, memory
 from baton.runtime.region import Region, profile
-from baton.transforms.tuning.layer import Layer, random_array
+from baton.transforms.tuning.layer import LayerSpec, random_array
 
 WRONG_ANSWER, CRASHED, TIMED_OUT = "the answer is wrong", "the worker crashed", "it ran out of time"
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-3, "float16": 1e-2, "bfloat16": 5e-2}  # Of the largest value.
-_MOST_TURNS = 300
+_MOST_ROUNDS = 300
 _LARGEST_FOOTPRINT = 256 << 20  # No cache holds more.
 _LAYERS_KEPT = 32
 
 
 @dataclass(frozen=True)
 class Trial:
-    layer: Layer
+    layer: LayerSpec
     config: Config
     default: Config
     target: Target
     precision: Precision
     threads: int
     footprint: int  # The bytes of weights that the model reads before it comes back to this layer's.
-    turns: int  # Each is timed at least this many times,
+    rounds: int  # Each is timed at least this many times,
     seconds: float  # and both together for at least this long.
 
     def to_json(self) -> dict[str, Any]:
@@ -53,13 +53,13 @@ class Trial:
     @staticmethod
     def from_json(data: dict[str, Any]) -> Trial:
         target = Target(**data["target"] | {"features": tuple(data["target"]["features"])})
-        fields: dict[str, Any] = data | {"layer": Layer.from_json(data["layer"]), "target": target}
+        fields: dict[str, Any] = data | {"layer": LayerSpec.from_json(data["layer"]), "target": target}
         return Trial(**fields)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The seconds of each turn, or why there are none."""
+    """The seconds of each round, or why there are none."""
 
     times: Sequence[float] = ()
     default_times: Sequence[float] = ()
@@ -67,7 +67,7 @@ class Outcome:
 
     @property
     def ratio(self) -> float:
-        """Turn against turn, so that a machine which drifts between a fast and a slow state does not decide it."""
+        """Round against round, so that a machine which drifts between a fast and a slow state does not decide it."""
         return statistics.median(a / b for a, b in zip(self.times, self.default_times, strict=True))
 
     @property
@@ -101,7 +101,7 @@ class _Bench:
     """What all the trials of a layer share."""
 
     def __init__(
-        self, layer: Layer, default: tuple[Any, ...], target: Target, precision: Precision, threads: int
+        self, layer: LayerSpec, default: tuple[Any, ...], target: Target, precision: Precision, threads: int
     ) -> None:
         random = np.random.default_rng(0)
         arrays = [random_array(random, shape, dtype) for shape, dtype, *_ in layer.operands]
@@ -153,11 +153,11 @@ def _race(trial: Trial, candidate: Region, default: Region, inputs: Sequence[Arr
     for region in rivals:
         region(inputs)
     times: tuple[list[float], list[float]] = [], []
-    pairs, most = cycle(_spread(rivals, trial.footprint)), max(_MOST_TURNS, trial.turns)
+    pairs, most = cycle(_spread(rivals, trial.footprint)), max(_MOST_ROUNDS, trial.rounds)
     end = time.monotonic() + trial.seconds
-    while (turn := len(times[0])) < trial.turns or (turn < most and time.monotonic() < end):
+    while (index := len(times[0])) < trial.rounds or (index < most and time.monotonic() < end):
         pair = next(pairs)
-        for side in (0, 1) if turn % 2 else (1, 0):
+        for side in (0, 1) if index % 2 else (1, 0):
             times[side].append(max(int(profile(pair[side], inputs)[1].sum()), 1) / 1e9)
     return Outcome(*times)
 
@@ -169,7 +169,7 @@ def _spread(regions: Sequence[Region], footprint: int) -> list[Sequence[Region]]
     if not 0 < sum(sizes) < footprint:
         return [regions]
     space, start, copies = _space(footprint), 0, list[Sequence[Region]]()
-    for _ in range(min(footprint // sum(sizes), _MOST_TURNS)):
+    for _ in range(min(footprint // sum(sizes), _MOST_ROUNDS)):
         moved = []
         for region, size in zip(regions, sizes, strict=True):
             weights = space[start : start + region.artifact.weights.nbytes]

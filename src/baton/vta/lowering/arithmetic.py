@@ -9,7 +9,7 @@ from baton.te import tir
 from baton.vta.environment import SHIFT, Environment
 from baton.vta.errors import LoweringError
 from baton.vta.instructions import IMMEDIATES, Operation
-from baton.vta.lowering.spelling import Move, Register, shift_by_element, spelled
+from baton.vta.lowering.expansion import Move, Register, expanded, shift_by_element
 
 _COMMUTING = {"add": Operation.ADD, "mul": Operation.MUL, "min": Operation.MIN, "max": Operation.MAX}
 _NEGATE = (Operation.MUL, -1)
@@ -65,7 +65,7 @@ def _moves(operation: Any, operand: Any, name: str, env: Environment) -> list[Mo
         return [Move(Register.RESULT, Operation.SHR, operand)]
     if operation == Operation.SHR and not isinstance(operand, int):
         return shift_by_element(operand, env.design)
-    return [each for move in spelled(operation, operand, env.design, name) for each in _within_range(move, name)]
+    return [each for move in expanded(operation, operand, env.design, name) for each in _within_range(move, name)]
 
 
 def _lies_at(element: Any, store: tir.BufferStore) -> bool:

@@ -8,15 +8,15 @@ import numpy as np
 
 from baton.te import tir
 from baton.vta.environment import Environment
-from baton.vta.instructions import MOST_SIZE, MOST_TURNS, Array, Encoding, Gemm, Load, Loops, Memory
+from baton.vta.instructions import MOST_ITERATIONS, MOST_SIZE, Array, Encoding, Gemm, Load, Loops, Memory
 from baton.vta.lowering.nests import Access, Nest, Values
-from baton.vta.lowering.storage import Step, Storage
+from baton.vta.lowering.storage import PendingInstruction, Storage
 
 _UOP_BYTES = 4
 
 
 class Sweep:
-    """`model` in every turn of `nest`, in any order. `accesses` are its dst, and its src and wgt if it has them."""
+    """`model` in every iteration of `nest`, in any order. `accesses` are its dst, and any src and wgt."""
 
     def __init__(self, model: Loops, nest: Nest, accesses: Sequence[Access], env: Environment, encoding: Encoding):
         self._model, self._nest, self._accesses, self._encoding = model, nest, accesses, encoding
@@ -24,13 +24,13 @@ class Sweep:
         self._context = nest.context(accesses)
         self._known: dict[tuple[int, ...], list[tuple[Loops, bytes]]] = {}
 
-    def steps(self, values: Values, storage: Storage) -> Iterator[Step]:
+    def steps(self, values: Values, storage: Storage) -> Iterator[PendingInstruction]:
         places = tuple(storage[access.buffer] for access in self._accesses)
         starts = [p.start + tir.evaluate(a.start, values) for p, a in zip(places, self._accesses, strict=True)]
         if (key := (*starts, *(values[variable] for variable in self._context))) not in self._known:
             self._known[key] = list(self._instructions(starts, values))
         for instruction, uops in self._known[key]:
-            yield Step(copy(instruction), places[1:], places[:1], uops)
+            yield PendingInstruction(copy(instruction), places[1:], places[:1], uops)
 
     def _instructions(self, starts: Sequence[int], values: Values) -> Iterator[tuple[Loops, bytes]]:
         addresses = np.zeros((*self._nest.shape, 3), np.int64)
@@ -42,8 +42,8 @@ class Sweep:
         addresses = addresses[box] if taken[box].all() else addresses[taken]
         instruction = copy(self._model)
         for level in ("out", "in"):
-            addresses, turns, factors = _longest_loop(addresses)
-            setattr(instruction, f"iter_{level}", turns)
+            addresses, iterations, factors = _longest_loop(addresses)
+            setattr(instruction, f"iter_{level}", iterations)
             for name, factor in zip(("dst", "src", "wgt")[: 2 + isinstance(instruction, Gemm)], factors, strict=False):
                 setattr(instruction, f"{name}_factor_{level}", factor)
         words = self._encoding.encode_uops(addresses)
@@ -52,20 +52,22 @@ class Sweep:
 
 
 def _longest_loop(addresses: Array) -> tuple[Array, int, list[int]]:
-    """Of the runs of axes along which the addresses rise evenly, take out the one with the most turns."""
+    """Of the runs of axes along which the addresses rise evenly, take out the one with the most iterations."""
     best: tuple[Any, ...] = addresses, 1, [0, 0, 0]
     for first in range(addresses.ndim - 1):
         for stop in range(first + 1, addresses.ndim):
             merged = addresses.reshape(*addresses.shape[:first], -1, *addresses.shape[stop:])
-            if best[1] < (turns := merged.shape[first]) <= MOST_TURNS:
+            if best[1] < (iterations := merged.shape[first]) <= MOST_ITERATIONS:
                 steps = np.diff(merged, axis=first).reshape(-1, 3)
                 if steps[0].min() < 0 or (steps != steps[0]).any():
                     break
-                best = merged.take(0, first), turns, steps[0].tolist()
+                best = merged.take(0, first), iterations, steps[0].tolist()
     return best[0], best[1], best[2]
 
 
-def with_uop_loads(steps: Sequence[Step], address: int, env: Environment) -> tuple[list[Step], bytes]:
+def with_uop_loads(
+    steps: Sequence[PendingInstruction], address: int, env: Environment
+) -> tuple[list[PendingInstruction], bytes]:
     """Also gives the micro-ops, to be put at `address`. They stay on the chip until its buffer is full."""
     result, table, top = [], bytearray(), 0
     in_dram: dict[bytes, int] = {}
@@ -80,7 +82,9 @@ def with_uop_loads(steps: Sequence[Step], address: int, env: Environment) -> tup
                 if top + count > env.UOP_BUFF_DEPTH:
                     on_chip, top = {}, 0
                 row: dict[str, Any] = {"y_size": 1, "x_size": count, "x_stride": count}
-                result.append(Step(Load(memory_type=Memory.UOP, sram_base=top, dram_base=in_dram[step.uops], **row)))
+                result.append(
+                    PendingInstruction(Load(memory_type=Memory.UOP, sram_base=top, dram_base=in_dram[step.uops], **row))
+                )
                 on_chip[step.uops], top = top, top + count
             instruction.uop_bgn, instruction.uop_end = on_chip[step.uops], on_chip[step.uops] + count
         result.append(step)

@@ -1,4 +1,4 @@
-"""Perfect nests of loops, and the blocks that their turns touch."""
+"""Perfect nests of loops, and the blocks that their iterations touch."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ PRAGMAS = ("dma_copy", "alu", "skip_dma_copy", "skip_alu")
 
 
 class Access(NamedTuple):
-    """The block of `buffer` that a turn touches is `start`, which is the same for the whole nest, plus `offset`."""
+    """The block of `buffer` that an iteration touches is `start`, the same for the whole nest, plus `offset`."""
 
     buffer: tir.Buffer
     start: Any
@@ -97,12 +97,12 @@ class Nest:
         return list(set[Any]().union(*map(tir.variables, parts)) - {loop.loop_var for loop in self.loops})
 
     def over(self, expression: Any, values: Values) -> Array:
-        """Its value in each turn."""
-        turns = dict(zip((loop.loop_var for loop in self.loops), np.indices(self.shape, sparse=True), strict=True))
-        return np.broadcast_to(tir.evaluate(expression, {**values, **turns}), self.shape)
+        """Its value in each iteration."""
+        iterations = dict(zip((loop.loop_var for loop in self.loops), np.indices(self.shape, sparse=True), strict=True))
+        return np.broadcast_to(tir.evaluate(expression, {**values, **iterations}), self.shape)
 
     def holds(self, conditions: Iterable[tir.Expr], values: Values) -> Array:
-        """The turns in which they all do."""
+        """The iterations in which they all do."""
         result = np.ones(self.shape, bool)
         for condition in conditions:
             result &= self.over(condition, values)
@@ -111,5 +111,5 @@ class Nest:
 
 def extent_of(loop: tir.For) -> int:
     if not isinstance(loop.extent, int):
-        raise LoweringError(f"the loop over {loop.loop_var} has {loop.extent} turns, and VTA needs a fixed number")
+        raise LoweringError(f"the loop over {loop.loop_var} has {loop.extent} iterations, and VTA needs a fixed number")
     return loop.extent

@@ -21,7 +21,7 @@ class Place(NamedTuple):
     stop: int
 
 
-class Step(NamedTuple):
+class PendingInstruction(NamedTuple):
     """An instruction that has neither tokens nor a place for its micro-ops yet."""
 
     instruction: Instruction

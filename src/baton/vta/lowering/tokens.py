@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from baton.vta.instructions import Finish, Instruction, Load, Memory, Queue
-from baton.vta.lowering.storage import Place, Step
+from baton.vta.lowering.storage import PendingInstruction, Place
 
 
 class _Stream:
@@ -33,7 +33,7 @@ class _Stream:
         return len(self.instructions) - 1
 
 
-def synchronized(steps: Sequence[Step]) -> list[Instruction]:
+def synchronized(steps: Sequence[PendingInstruction]) -> list[Instruction]:
     places = {place for step in steps for place in (*step.reads, *step.writes)}
     # For each place, the last instruction of each queue that wrote it, and that touched it at all.
     written, touched = ({place: dict[Queue, int]() for place in places} for _ in range(2))

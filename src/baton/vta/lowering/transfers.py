@@ -10,7 +10,7 @@ from baton.vta.environment import Environment
 from baton.vta.errors import LoweringError
 from baton.vta.instructions import MOST_PADDING, MOST_SIZE, Array, Load, Memory, Store
 from baton.vta.lowering.nests import Nest, Values
-from baton.vta.lowering.storage import Step, Storage, lanes_of, memory_of
+from baton.vta.lowering.storage import PendingInstruction, Storage, lanes_of, memory_of
 from baton.vta.simulator.cycles import element_bytes
 
 
@@ -36,7 +36,7 @@ class Copy:
         self._context = self._nest.context(self._accesses, self._conditions)
         self._patterns: dict[tuple[int, ...], list[dict[str, Any]]] = {}
 
-    def steps(self, values: Values, storage: Storage) -> Iterator[Step]:
+    def steps(self, values: Values, storage: Storage) -> Iterator[PendingInstruction]:
         if (key := tuple(values[variable] for variable in self._context)) not in self._patterns:
             nest, taken = self._nest, self._nest.holds(self._nest.guards, values)
             on_chip, in_dram = (nest.over(access.offset, values)[taken] for access in self._accesses)
@@ -48,7 +48,11 @@ class Copy:
             transfer = (Store if self._is_store else Load)(memory_type=self._memory, **fields)
             transfer.sram_base += chip.start + chip_start
             transfer.dram_base += dram.start // self._block_bytes + dram_start if transfer.y_size else 0
-            yield Step(transfer, (chip,), (dram,)) if self._is_store else Step(transfer, (dram,), (chip,))
+            yield (
+                PendingInstruction(transfer, (chip,), (dram,))
+                if self._is_store
+                else PendingInstruction(transfer, (dram,), (chip,))
+            )
 
 
 def _is_zero(value: tir.Expr) -> bool:

@@ -9,10 +9,10 @@ from baton.vta.environment import GEMM, RESET, SKIP, Environment
 from baton.vta.errors import LoweringError
 from baton.vta.instructions import Alu, Encoding, Gemm, Memory, Queue
 from baton.vta.lowering.arithmetic import chain_of, overwritten
+from baton.vta.lowering.expansion import Move, Register, copied
 from baton.vta.lowering.micro_ops import Sweep
 from baton.vta.lowering.nests import Access, Nest, Values, extent_of, pragma_of
-from baton.vta.lowering.spelling import Move, Register, copied
-from baton.vta.lowering.storage import Step, Storage, lanes_of, memory_of
+from baton.vta.lowering.storage import PendingInstruction, Storage, lanes_of, memory_of
 from baton.vta.lowering.transfers import Copy
 
 
@@ -22,7 +22,7 @@ class _WithScratch(NamedTuple):
     scratch: tir.Buffer
     sweeps: list[Sweep]
 
-    def steps(self, values: Values, storage: Storage) -> list[Step]:
+    def steps(self, values: Values, storage: Storage) -> list[PendingInstruction]:
         with storage.holding(self.scratch):
             return [step for sweep in self.sweeps for step in sweep.steps(values, storage)]
 
@@ -37,7 +37,7 @@ class Unroller:
         self._parts: dict[tir.Stmt, list[Part] | None] = {}
         self.storage = Storage(function, env, self._shared)
 
-    def steps(self, statement: tir.Stmt, values: Values, pragma: str) -> list[Step]:
+    def steps(self, statement: tir.Stmt, values: Values, pragma: str) -> list[PendingInstruction]:
         if statement not in self._parts:
             self._parts[statement] = None
             if nest := Nest.at(statement, pragma):
@@ -56,20 +56,20 @@ class Unroller:
                 taken = statement.then_case if tir.evaluate(statement.condition, values) else statement.else_case
                 return [] if taken is None else self.steps(taken, values, pragma)
             case tir.For():
-                turns = [{**values, statement.loop_var: turn} for turn in range(extent_of(statement))]
+                iterations = [{**values, statement.loop_var: iteration} for iteration in range(extent_of(statement))]
                 if statement.kind == tir.ForKind.THREAD_BINDING:
-                    return self._interleaved(statement.body, turns, pragma)
-                return [step for turn in turns for step in self.steps(statement.body, turn, pragma)]
+                    return self._interleaved(statement.body, iterations, pragma)
+                return [step for iteration in iterations for step in self.steps(statement.body, iteration, pragma)]
         raise LoweringError(f"VTA has no instruction for a {type(statement).__name__}")
 
-    def _interleaved(self, body: tir.Stmt, turns: Sequence[Values], pragma: str) -> list[Step]:
+    def _interleaved(self, body: tir.Stmt, iterations: Sequence[Values], pragma: str) -> list[PendingInstruction]:
         """Each thread gets buffers of its own, so that one can load while another computes."""
         storage, threads = self.storage, []
         tops, peaks = storage.tops, storage.peaks
         storage.peaks = dict(tops)
-        for turn in turns:
+        for iteration in iterations:
             storage.tops = dict(storage.peaks)
-            threads.append(_rounds(self.steps(body, turn, pragma)))
+            threads.append(_rounds(self.steps(body, iteration, pragma)))
         storage.tops, storage.peaks = tops, {memory: max(peaks[memory], storage.peaks[memory]) for memory in peaks}
         return [step for rounds in zip_longest(*threads, fillvalue=()) for step in chain(*rounds)]
 
@@ -127,9 +127,9 @@ class Unroller:
         return [_WithScratch(scratch, sweeps)] if borrows else [*sweeps]
 
 
-def _rounds(steps: Sequence[Step]) -> list[list[Step]]:
+def _rounds(steps: Sequence[PendingInstruction]) -> list[list[PendingInstruction]]:
     """A thread gives way where it would wait for its buffers: before it loads them again, and after it stores."""
-    rounds: list[list[Step]] = [[]]
+    rounds: list[list[PendingInstruction]] = [[]]
     has_loaded, previous = False, Queue.LOAD
     for step in steps:
         queue = step.instruction.queue

@@ -14,7 +14,7 @@ from baton.vta.build_module import build
 from baton.vta.environment import Environment, get_env
 from baton.vta.instructions import Array
 from baton.vta.offload import runner
-from baton.vta.offload.layers import PRODUCTS, WITH_CONSTANT, WITHOUT_CONSTANT, Layer, Product, Refusal
+from baton.vta.offload.layers import PRODUCTS, WITH_CONSTANT, WITHOUT_CONSTANT, OffloadedLayer, Product, Refusal
 from baton.vta.top.packing import operator_name, post_order
 
 _LONGEST_CHAIN = 8
@@ -43,8 +43,8 @@ class Backend(baton.Backend):
             return str(refusal)
         return None
 
-    def _layer(self, call: Any) -> Layer:
-        return Layer(call.op.body if isinstance(call.op, relay.Function) else call, self._env or get_env())
+    def _layer(self, call: Any) -> OffloadedLayer:
+        return OffloadedLayer(call.op.body if isinstance(call.op, relay.Function) else call, self._env or get_env())
 
     def compile(self, subgraph: baton.Subgraph) -> bytes:
         function, layers = subgraph.function, []
@@ -71,7 +71,7 @@ def _any_of(names: Sequence[str]) -> Any:
     return pattern
 
 
-def _compiled(layer: Layer, source: int) -> runner.CompiledLayer:
+def _compiled(layer: OffloadedLayer, source: int) -> runner.CompiledLayer:
     product, env, programs = layer.product, layer.product.env, []
     with env, env.target:
         for shift in range(0, np.iinfo(layer.dtype).bits, env.OUT_WIDTH):

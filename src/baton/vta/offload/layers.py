@@ -120,7 +120,7 @@ def _short_shift(sums: Any, counts: Any) -> Any:
     return te.compute(sums.shape, shifted, "right_shift")
 
 
-class Layer:
+class OffloadedLayer:
     """`result` is a product, or a cast to int8 at the end of a chain from one."""
 
     def __init__(self, result: Any, env: Environment) -> None:
@@ -181,8 +181,8 @@ class Layer:
         constants = [laid_out(weight, weight_order, product.packed_layouts[1]).astype(env.wgt_dtype)]
         result = compute(*args)
         for function, values in [*self.operations, *[("right_shift", np.array(shift))] * bool(shift)]:
-            is_spelled = function == "multiply" and not env.design.multiplies  # As shifts and sums, of any factor.
-            if values.ndim or not (is_spelled or int(values) in IMMEDIATES):
+            is_expanded = function == "multiply" and not env.design.multiplies  # As shifts and sums, of any factor.
+            if values.ndim or not (is_expanded or int(values) in IMMEDIATES):
                 block = np.broadcast_to(values, (env.BATCH, product.weight_shape[0]))
                 block = block.reshape(block.shape + (1,) * (len(order) - 2))
                 constants.append(laid_out(block, order, product.packed_layouts[0]))

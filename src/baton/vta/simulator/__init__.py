@@ -27,13 +27,13 @@ def run(stream: bytes, dram: Array, env: Environment | None = None) -> dict[str,
         raise BatonError("the DRAM must be a contiguous and writable NumPy array")
     encoding = Encoding(env)
     machine = Machine(env, encoding, dram.reshape(-1).view(np.uint8))
-    turns = in_token_order(encoding.decode(stream), env)
-    for turn in turns:
+    history = in_token_order(encoding.decode(stream), env)
+    for executed in history:
         try:
-            machine.execute(turn)
+            machine.execute(executed)
         except BatonError as error:
-            raise type(error)(f"{turn}: {error}") from None
-    machine.counters.update(instruction_count=len(turns), cycle_count=max(turn.end for turn in turns))
+            raise type(error)(f"{executed}: {error}") from None
+    machine.counters.update(instruction_count=len(history), cycle_count=max(executed.end for executed in history))
     with _totals_lock:
         _totals.update(machine.counters)
     return {name: machine.counters[name] for name in _COUNTERS}
@@ -42,7 +42,7 @@ def run(stream: bytes, dram: Array, env: Environment | None = None) -> dict[str,
 def estimate(stream: bytes, env: Environment | None = None) -> int:
     """The `cycle_count` that `run` would give, without moving any data."""
     env = env or get_env()
-    return max(turn.end for turn in in_token_order(Encoding(env).decode(stream), env))
+    return max(executed.end for executed in in_token_order(Encoding(env).decode(stream), env))
 
 
 def stats() -> dict[str, int]:

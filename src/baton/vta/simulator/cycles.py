@@ -7,7 +7,7 @@ FETCH = 2  # 128 bits over the bus.
 BUS_BYTES = 8
 DMA_LATENCY, ROW_LATENCY = 32, 4
 PIPELINE_DEPTH = 8
-ALU_TURN = 2  # It reads two operands through one port.
+ALU_ITERATION = 2  # It reads two operands through one port.
 
 
 def element_bytes(memory: int, env: Environment) -> int:
@@ -31,7 +31,7 @@ def duration(instruction: Instruction, env: Environment) -> int:
             zeros = instruction.padded_shape[0] * instruction.padded_shape[1] - rows * columns
             return transfer_cycles(rows, columns * element_bytes(instruction.memory_type, env)) + zeros
         case Gemm():
-            return PIPELINE_DEPTH + instruction.turns
+            return PIPELINE_DEPTH + instruction.iterations
         case Alu():
-            return PIPELINE_DEPTH + ALU_TURN * instruction.turns
+            return PIPELINE_DEPTH + ALU_ITERATION * instruction.iterations
     return 1

@@ -11,7 +11,7 @@ from baton.vta.instructions import Finish, Instruction, Queue
 from baton.vta.simulator.cycles import FETCH, duration
 
 
-class Turn(NamedTuple):
+class Executed(NamedTuple):
     """An instruction as it ran. For each queue, `after` has the last instruction that is sure to have ended by then."""
 
     number: int
@@ -31,14 +31,14 @@ def _neighbours(queue: Queue, previous: bool, following: bool) -> list[int]:
     return [queue - 1] * previous + [queue + 1] * following
 
 
-def in_token_order(instructions: Sequence[Instruction], env: Environment) -> list[Turn]:
+def in_token_order(instructions: Sequence[Instruction], env: Environment) -> list[Executed]:
     """Each queue runs for as long as it has the tokens to, so this is not the order of the stream."""
     waiting = _dealt(instructions)
-    tokens = defaultdict[tuple[int, int], deque[Turn]](deque)  # By giver and taker.
-    last = {queue: Turn(-1, Finish(), (-1,) * len(Queue), 0) for queue in Queue}
-    turns: list[Turn] = []
-    while len(turns) < len(instructions):
-        done = len(turns)
+    tokens = defaultdict[tuple[int, int], deque[Executed]](deque)  # By giver and taker.
+    last = {queue: Executed(-1, Finish(), (-1,) * len(Queue), 0) for queue in Queue}
+    history: list[Executed] = []
+    while len(history) < len(instructions):
+        done = len(history)
         for queue, numbers in waiting.items():
             while numbers:
                 instruction = instructions[number := numbers[0]]
@@ -46,21 +46,21 @@ def in_token_order(instructions: Sequence[Instruction], env: Environment) -> lis
                 if not all(tokens[giver, queue] for giver in givers):
                     break
                 before = [last[queue], *(tokens[giver, queue].popleft() for giver in givers)]
-                after = [max(known) for known in zip(*(turn.after for turn in before), strict=True)]
+                after = [max(known) for known in zip(*(executed.after for executed in before), strict=True)]
                 after[queue] = numbers.popleft()
-                start = max(FETCH * (number + 1), *(turn.end for turn in before))
-                last[queue] = Turn(number, instruction, tuple(after), start + duration(instruction, env))
-                turns.append(last[queue])
+                start = max(FETCH * (number + 1), *(executed.end for executed in before))
+                last[queue] = Executed(number, instruction, tuple(after), start + duration(instruction, env))
+                history.append(last[queue])
                 for taker in _neighbours(queue, instruction.push_prev_dep, instruction.push_next_dep):
                     tokens[queue, taker].append(last[queue])
-        if len(turns) == done:
+        if len(history) == done:
             stuck = " and for ".join(_named(left[0], instructions[left[0]]) for left in waiting.values() if left)
             raise DeadlockError(f"deadlock: no token will ever come for {stuck}")
     if last[Queue.COMPUTE].after[Queue.STORE] < last[Queue.STORE].number:
         raise MissingTokenError(f"a token is missing: FINISH does not wait for {last[Queue.STORE]}")
     for left in filter(None, tokens.values()):
         raise MissingTokenError(f"nothing pops the token of {left[0]}, so the next program would")
-    return turns
+    return history
 
 
 def _dealt(instructions: Sequence[Instruction]) -> dict[Queue, deque[int]]:

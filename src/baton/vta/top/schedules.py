@@ -6,7 +6,7 @@ from typing import Any
 
 from baton import BatonError, autotvm, te, topi
 from baton.vta.environment import get_env
-from baton.vta.lowering.spelling import may_need_scratch
+from baton.vta.lowering.expansion import may_need_scratch
 from baton.vta.top import products
 from baton.vta.top.tiling import Tile, Tiling
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from baton import autotvm
 from baton.vta.environment import Environment
 from baton.vta.errors import BufferOverflowError
-from baton.vta.simulator.cycles import ALU_TURN, PIPELINE_DEPTH, transfer_cycles
+from baton.vta.simulator.cycles import ALU_ITERATION, PIPELINE_DEPTH, transfer_cycles
 
 # A task is tuned without the biases and shifts that its layer will have, so each tile leaves room for so many.
 _SPARE_VECTORS = 4
@@ -109,7 +109,7 @@ class Tiling:
         load += transfer_cycles(outputs, inputs * taps * env.WGT_ELEM_BYTES)
         finish = (
             sums
-            + _USUAL_OPERATIONS * (PIPELINE_DEPTH + ALU_TURN * sums)
+            + _USUAL_OPERATIONS * (PIPELINE_DEPTH + ALU_ITERATION * sums)
             + transfer_cycles(1, outputs * env.ACC_ELEM_BYTES)
         )
         queues = steps * load, steps * (PIPELINE_DEPTH + sums * inputs * taps) + tiles * finish, tiles * store

@@ -1,6 +1,6 @@
 """Calibration: the statistics of a model's tensors over a data set."""
 
-from baton.transforms.offload.calibration.driver import calibrate, calibrate_nodes
+from baton.transforms.offload.calibration.calibrating import calibrate, calibrate_nodes
 from baton.transforms.offload.calibration.result import Boundary, Calibration
 from baton.transforms.offload.calibration.statistics import Statistics
 

@@ -58,7 +58,7 @@ class Placement:
                 else:
                     self._offers[node] = iter(candidates)
                     self._offer(node)
-        self.regions = self._settled()
+        self.regions = self._resolved()
         self.reasons = {
             call: "; ".join(objections) for call, objections in self._objections.items() if call not in self.regions
         }
@@ -73,7 +73,7 @@ class Placement:
         self._takers.pop(call, None)
         return False
 
-    def _settled(self) -> Regions:
+    def _resolved(self) -> Regions:
         """A region that is not worth a trip to its back end is offered to the next, where it may have neighbours."""
         while True:
             regions = merge(self.graph, self._single_regions())

@@ -15,7 +15,7 @@ from baton.base.dtypes import Array
 from baton.base.errors import InputError
 from baton.compiler import driver, shapes
 from baton.compiler.kernels.estimates import estimate
-from baton.compiler.native.schedule import Schedule
+from baton.compiler.native.plan import ExecutionPlan
 from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.ir import Call, Expr, Function, IRModule, TensorType
@@ -85,7 +85,7 @@ def _estimates(module: IRModule, steps: Sequence[Expr]) -> dict[Expr, int]:
         for callee in (node.op for node in nodes if isinstance(node, Call)):
             if isinstance(callee, ir.GlobalVar):
                 if callee not in functions:
-                    functions[callee] = 0  # A loop counts as one turn.
+                    functions[callee] = 0  # A loop counts as one iteration.
                     functions[callee] = yield total(ir.post_order(module[callee]))
                 cost += functions[callee]
         return cost
@@ -138,7 +138,7 @@ class Fused:
             if sample is not None:
                 raise
             return None
-        calls = Schedule(self.flow.main).calls
+        calls = ExecutionPlan(self.flow.main).calls
         return {call: round(best * 1e9) for call, best in zip(calls, np.min(runs, axis=0), strict=True)}
 
     def _plan(self, part: Function) -> tuple[Artifact, driver.Sources]:

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from baton import ir
-from baton.compiler.control import Arm, Branch, Exit, Loop
+from baton.compiler import control
+from baton.compiler.control import Arm, Exit
 from baton.compiler.native.lower import IN_PLACE, replaceable_params
 from baton.compiler.passes.effects import is_stateful
 from baton.ir import Call, Constant, Expr, Function, TensorType
@@ -45,30 +46,30 @@ class Run:
 
 
 @dataclass(eq=False)
-class Fork:
+class If:
     condition: Slot
     arms: tuple[Code, Code]
 
 
 @dataclass(eq=False)
-class Repeat:
-    """Runs `body` again and again, up to the end of the turn that reaches a `Leave`."""
+class Loop:
+    """Runs `body` again and again, up to the end of the iteration that reaches a `Break`."""
 
     body: Code
 
 
-class Leave:
+class Break:
     pass
 
 
-Code: TypeAlias = "list[Run | Fork | Repeat | Leave]"
+Code: TypeAlias = "list[Run | If | Loop | Break]"
 
 
 @dataclass(eq=False)
 class _OpenLoop:
     start: int
     before: Code  # What runs once ahead of it.
-    touched: set[Slot] = field(default_factory=set)  # Of those that were there before it: they outlast all its turns.
+    touched: set[Slot] = field(default_factory=set)  # Of those from before it: they outlast all its iterations.
 
 
 @dataclass(eq=False)
@@ -118,7 +119,7 @@ class _Block:
         self.slots: dict[Expr, Slot] = {}
         self.owned: set[Slot] = set()
         self._busy: dict[Slot, int] = {}
-        self.index = 0  # Of the call that is being scheduled.
+        self.index = 0  # Of the call that is being planned.
 
     def bind(self, node: Expr, slot: Slot) -> None:
         self.slots[node] = slot
@@ -129,7 +130,7 @@ class _Block:
         return slot in self.owned and self._busy[slot] <= self.index
 
 
-class Schedule:
+class ExecutionPlan:
     """Each output is written straight into the caller's array.
 
     `may_fault` says whether a kernel can fail. One that cannot is moved out of the loops that it does not depend on.
@@ -145,7 +146,7 @@ class Schedule:
         block = _Block(_nearest_first(main.body), self.code, 0, 0)
         for param, slot in zip(main.params, self.inputs, strict=True):
             block.bind(param, slot)
-        self._schedule(block, block.calls)
+        self._plan(block, block.calls)
         self._move(block, _leaves(main.body), self.outputs)
         self.runs = _runs(self.code)
         self.calls = [run.call for run in self.runs]
@@ -166,12 +167,12 @@ class Schedule:
             if self._loops and slot.first <= self._loops[-1].start:
                 self._loops[-1].touched.add(slot)
 
-    def _schedule(self, block: _Block, calls: Sequence[Call]) -> None:
+    def _plan(self, block: _Block, calls: Sequence[Call]) -> None:
         for call in calls:
             sources = [self._slot(block, node) for node in block.reads[call]]
             if isinstance(call.checked_type, ir.TupleType):
                 destination = _Destination()
-                kinds: dict[type, Callable[..., None]] = {Branch: self._branch, Loop: self._loop}
+                kinds: dict[type, Callable[..., None]] = {control.Branch: self._branch, control.Loop: self._loop}
                 kinds.get(type(call.attrs), self._several)(block, call, sources, destination)
                 assert destination.results is not None
                 block.owned.update(destination.results)
@@ -225,9 +226,9 @@ class Schedule:
     def _branch(self, block: _Block, call: Call, sources: list[Slot], destination: _Destination) -> None:
         self._now += 1
         self._touch(sources)
-        block.code.append(fork := Fork(sources[0], ([], [])))
+        block.code.append(branch := If(sources[0], ([], [])))
         spare = set(filter(block.is_spare, sources))
-        for arm, code in zip(call.attrs.arms, fork.arms, strict=True):
+        for arm, code in zip(call.attrs.arms, branch.arms, strict=True):
             self._arm(arm, code, block.floor, sources, spare, destination)
 
     def _loop(self, block: _Block, call: Call, sources: list[Slot], destination: _Destination) -> None:
@@ -240,10 +241,10 @@ class Schedule:
         self._loops.append(loop := _OpenLoop(self._now, block.code, set(state)))
         for slot in state:
             slot.level = len(self._loops)
-        repeat = Repeat([])
-        self._arm(call.attrs.arms[0], repeat.body, block.floor, [*state, *sources[carried:]], state, destination)
+        statement = Loop([])
+        self._arm(call.attrs.arms[0], statement.body, block.floor, [*state, *sources[carried:]], state, destination)
         self._loops.pop()
-        block.code.append(repeat)
+        block.code.append(statement)
         self._now += 1
         self._touch(loop.touched)
 
@@ -256,11 +257,11 @@ class Schedule:
         for param, slot in zip(arm.function.params, sources, strict=True):
             block.bind(param, slot)
         if arm.exit is Exit.BRANCH:
-            assert isinstance(value, Call) and isinstance(value.attrs, Branch)
-            self._schedule(block, block.calls[:-1])
+            assert isinstance(value, Call) and isinstance(value.attrs, control.Branch)
+            self._plan(block, block.calls[:-1])
             self._branch(block, value, [self._slot(block, node) for node in block.reads[value]], destination)
             return
-        self._schedule(block, block.calls)
+        self._plan(block, block.calls)
         if arm.exit is Exit.AGAIN:
             assert destination.state is not None
             self._move(block, value.children, destination.state)
@@ -269,7 +270,7 @@ class Schedule:
             destination.results = self._choose_results(block, value.children)
         self._move(block, value.children, destination.results)
         if destination.state is not None:
-            code.append(Leave())
+            code.append(Break())
 
     def _choose_results(self, block: _Block, nodes: Sequence[Expr]) -> list[Slot]:
         results: dict[Slot, None] = {}
@@ -310,8 +311,8 @@ def _runs(code: Code) -> list[Run]:
         match each:
             case Run():
                 runs.append(each)
-            case Fork():
+            case If():
                 runs += _runs([*each.arms[0], *each.arms[1]])
-            case Repeat():
+            case Loop():
                 runs += _runs(each.body)
     return runs

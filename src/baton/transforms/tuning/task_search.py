@@ -15,9 +15,9 @@ from baton.transforms.tuning.tasks import Task
 from baton.transforms.tuning.trial import Outcome, Trial
 
 _CLEAR_RATIO = 0.98  # A winner takes at most this share of the time of the default,
-_CLEAR_SHARE = 0.7  # and wins at least this share of the turns.
+_CLEAR_SHARE = 0.7  # and wins at least this share of the rounds.
 _BETTER = 0.99  # Against a winner before it.
-_LENGTHS = {"trial": (7, 0.04), "retrial": (21, 0.25)}  # The fewest turns and seconds.
+_LENGTHS = {"trial": (7, 0.04), "retrial": (21, 0.25)}  # The fewest rounds and seconds.
 _FLOP_SECONDS, _BYTE_SECONDS = 2e-11, 1e-10  # For a guess at a task that has not been timed yet.
 
 
@@ -35,7 +35,7 @@ class Entry:
     trial: Trial
 
 
-class Contest:
+class TaskSearch:
     """Its whole state follows from its records, so a run that is resumed just replays them."""
 
     def __init__(self, task: Task, conditions: Conditions, model: CostModel) -> None:

@@ -20,10 +20,9 @@ from baton.transforms.offload.calibration import calibrate_nodes
 from baton.transforms.offload.calibration.samples import Samples, read
 from baton.transforms.quantization.building import with_setting
 from baton.transforms.quantization.goal import Choice, Goal, choose
-from baton.transforms.quantization.harm import Bench
 from baton.transforms.quantization.layers import (
     ALREADY_QUANTIZED,
-    Layer,
+    FloatLayer,
     Product,
     Users,
     find_layers,
@@ -34,6 +33,7 @@ from baton.transforms.quantization.observing import Moments, Reservoir, observe
 from baton.transforms.quantization.outcome import LayerOutcome, Outcome
 from baton.transforms.quantization.recipes import Recipe, has_row_scales, product_recipes, rectified, table_recipe
 from baton.transforms.quantization.selection import Selection, warn_of_objections
+from baton.transforms.quantization.sensitivity import Bench
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -55,7 +55,7 @@ class Settings(TypedDict, total=False):
 def quantize(module: IRModule | PathLike | ModelProto, samples: Samples, **options: Unpack[Settings]) -> IRModule:
     """The model with its convolutions, matrix products and embedding tables in int8, as far as its accuracy allows.
 
-    `samples` are as in `baton.calibrate`, and are read once. The layers that do most harm stay float, until the error
+    `samples` are as in `baton.calibrate`, and are read once. The most sensitive layers stay float, until the error
     of each output is within `tolerance` of its standard deviation. With a `metric`, which takes a model and gives its
     score, `tolerance` is how far that may fall instead: by default, 1% of the float model's.
 
@@ -110,7 +110,7 @@ def _fitted(
     kept: Reservoir,
     threads: int,
     progress: Progress,
-) -> tuple[list[Recipe], dict[Layer, float]]:
+) -> tuple[list[Recipe], dict[FloatLayer, float]]:
     """A recipe for each layer that can have one, and the multiply-adds of all layers."""
     arithmetics, specs = selection.arithmetics, input_specs(module["main"])
     products = [Product(layer, users) for layer in arithmetics if not layer.is_table]
@@ -147,13 +147,13 @@ def _check(options: Settings) -> None:
         raise ArgumentError(f"metric must be a function from a model to its score, not {type(metric).__name__}")
 
 
-def _outcome(layer: Layer, reason: str, choice: Choice, work: float) -> LayerOutcome:
+def _outcome(layer: FloatLayer, reason: str, choice: Choice, work: float) -> LayerOutcome:
     is_int8 = reason in ("", ALREADY_QUANTIZED)
     return LayerOutcome(
         name=layer.name,
         operator=layer.call.attrs.op.name,
         is_int8=is_int8,
-        error=choice.harms.get(layer),
+        error=choice.sensitivities.get(layer),
         reason="" if is_int8 else reason,
         multiply_adds=work,
     )

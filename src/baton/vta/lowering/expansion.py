@@ -1,4 +1,4 @@
-"""Spelling the ALU's operations with those that a design has, and a scratch copy of the result's buffer."""
+"""Expanding the ALU's operations into those that a design has, and a scratch copy of the result's buffer."""
 
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ class Move(NamedTuple):
     operand: Any = None  # An immediate, an element of the accumulators, or a register.
 
 
-def spelled(operation: Operation, operand: Any, design: Design, name: str) -> list[Move]:
+def expanded(operation: Operation, operand: Any, design: Design, name: str) -> list[Move]:
     if operation == Operation.MUL and not design.multiplies:
         if not isinstance(operand, int):
             raise LoweringError(f"{name} multiplies two tensors, and the ALU of this TARGET has no multiplier")

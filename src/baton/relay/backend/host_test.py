@@ -12,7 +12,7 @@ from baton.relay.backend.library_format import Library
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class HostTest:
     libraries: Sequence[Library]
     includes: Sequence[str]
     prologue: str  # C for the start of `main`,
