@@ -119,6 +119,7 @@ def test_the_other_paths_and_older_keywords_of_tvm_lead_to_the_same_things(pytho
         assert isinstance(call.attrs, SoftmaxAttrs) and not isinstance(call.attrs, Conv2DAttrs)
         assert relay.analysis.graph_equal(call, softmax(relay.var("y", shape=(2,))))
         assert isinstance(copy.deepcopy(tvm.te.var("n")), tvm.tir.Var)
+        assert isinstance(tvm.te.placeholder((2,)), tvm.te.tensor.Tensor)
         assert tvm.DataType(x.checked_type.dtype).bits == 32 and not tvm.opencl(0).exist
         config = tvm.target.make_compilation_config(tvm.transform.PassContext(), Target(target))
         module = PlanDevices(config)(tvm.IRModule.from_expr(Function([x], call)))
