@@ -32,7 +32,7 @@ def _run_command() -> None:
         console.note(f"error: {error}")
         sys.exit(1)
     except OSError as error:  # Such as standard output going to a full disk.
-        console.note(f"error: {error.strerror or error}" + f": {error.filename}" * bool(error.filename))
+        console.note(f"error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
         with suppress(OSError):
             sys.stdout.close()  # Or Python would try again as it exits, and complain.
         sys.exit(1)

@@ -120,6 +120,6 @@ def _show(result: Calibration, ranges: dict[str, tuple[float, float]], method: M
         if name in widest
     )
     console.show(table(["tensor"], ["min", "max", f"{method} low", f"{method} high"], rows))
-    subgraphs = f" of {count(len(result.subgraphs), 'subgraph')}" * bool(result.subgraphs)
-    shown = f"; the {_SHOWN} with the widest ranges are shown" * (len(ranges) > _SHOWN)
+    subgraphs = f" of {count(len(result.subgraphs), 'subgraph')}" if result.subgraphs else ""
+    shown = f"; the {_SHOWN} with the widest ranges are shown" if len(ranges) > _SHOWN else ""
     console.say(f"\nCalibrated {count(len(ranges), 'tensor')}{subgraphs} on {count(result.samples, 'sample')}{shown}.")

@@ -90,7 +90,7 @@ def run(
         npz.write(output, results)
     report = console.note if output and not output.is_file() else console.say  # The arrays may be going to a pipe.
     for name, array in results.items():
-        values = " ".join(f"{value!s}" for value in array.ravel()[:6]) + " ..." * (array.size > 6)
+        values = " ".join(f"{value!s}" for value in array.ravel()[:6]) + (" ..." if array.size > 6 else "")
         report(f"{name}: {array.dtype}{dims.format_shape(array.shape)} = {values}")
     if print_top and results:
         scores = next(iter(results.values())).ravel()

@@ -67,6 +67,6 @@ def tune(
     trials = [record for record in records if record.kind == "trial"]
     failed, workloads = sum(bool(each.error) for each in trials), len({each.workload for each in trials})
     console.say(
-        f"{output} holds {count(len(trials), 'trial')}{f' ({failed} failed)' * bool(failed)} of "
+        f"{output} holds {count(len(trials), 'trial')}{f' ({failed} failed)' if failed else ''} of "
         f"{count(workloads, 'workload')}; a tuned config beats the default on {len(best)}."
     )

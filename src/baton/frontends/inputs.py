@@ -45,7 +45,7 @@ def specialize(module: IRModule, shapes: Shapes, params: Mapping[str, Array]) ->
 
 def warn_of_unused(params: Iterable[str], inputs: Iterable[str]) -> None:
     if unused := sorted(set(params).difference(inputs)):
-        listed = ", ".join(map(repr, unused[:5])) + f" and {len(unused) - 5} more" * (len(unused) > 5)
+        listed = ", ".join(map(repr, unused[:5])) + (f" and {len(unused) - 5} more" if len(unused) > 5 else "")
         warnings.warn(f"the model has no parameter named {listed}", stacklevel=5)
 
 

@@ -248,4 +248,4 @@ def _work(each: Stmt) -> Size:
     inner = own + sum(map(_work, each.children))
     if isinstance(each, For) and not bounds.moves(each.extent):
         return inner * dims.maximum(each.extent // (8 if each.kind == ForKind.VECTORIZED else 1), 1)
-    return inner + (1 << 20) * isinstance(each, For | statements.While | statements.Evaluate)
+    return inner + (1 << 20 if isinstance(each, For | statements.While | statements.Evaluate) else 0)

@@ -48,7 +48,7 @@ class _Printer:
 
     def lines(self, each: Stmt) -> Iterator[str]:
         while isinstance(each, statements.Allocate):
-            scope = f', "{each.buffer.scope()}"' * (each.buffer.scope() != "global")
+            scope = f', "{each.buffer.scope()}"' if each.buffer.scope() != "global" else ""
             yield f"{each.buffer.name} = allocate({_type(each.buffer)}{scope})"
             each = each.body
         match each:

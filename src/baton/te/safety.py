@@ -54,7 +54,8 @@ def _unguarded(body: Sequence[Expr]) -> list[Read]:
     while stack:
         node = stack.pop()
         for operand in [node.condition] if isinstance(node, loops.Branch) else rewriting.operands(node):
-            stack += [operand] * (operand not in seen)
+            if operand not in seen:
+                stack.append(operand)
             seen[operand] = None
     return [node for node in seen if isinstance(node, Read)]
 

@@ -94,7 +94,7 @@ class Stage:
         loops = f"its loops are {', '.join(leaf.name for leaf in self.leaf_iter_vars) or 'none'}"
         if any(axis is known for known in self.all_iter_vars):
             raise ScheduleError(f"{axis} of {self.op.name} has already been split or fused; {loops}")
-        hint = f", in s[{self.origin_op.name}].op.axis and .reduce_axis" * (self.op is not self.origin_op)
+        hint = f", in s[{self.origin_op.name}].op.axis and .reduce_axis" if self.op is not self.origin_op else ""
         raise ScheduleError(f"{axis!r} is not an axis of {self.op.name}; {loops}{hint}")
 
     def _replace(self, old: Sequence[IterVar], new: Sequence[IterVar], relation: Split | Fuse) -> None:

@@ -118,7 +118,7 @@ class ApplyHistoryBest(DispatchContext):
         for inp, result in _applicable(records):
             target = describe(inp.target)
             places = [(self.best_by_targetkey, key) for key in target.keys]
-            for table, key in places + [(self.best_by_model, target.model)] * (target.model != "unknown"):
+            for table, key in places + ([(self.best_by_model, target.model)] if target.model != "unknown" else []):
                 best = table.setdefault((key, inp.task.workload), (inp, result))
                 if statistics.fmean(result.costs) < statistics.fmean(best[1].costs):
                     table[key, inp.task.workload] = inp, result
@@ -135,7 +135,7 @@ class ApplyHistoryBest(DispatchContext):
 
     def update(self, target: Any, workload: Workload, cfg: ConfigSpace) -> None:
         described = describe(target)
-        keys = described.keys + [described.model] * (described.model != "unknown")
+        keys = described.keys + ([described.model] if described.model != "unknown" else [])
         self._given.update({(key, workload): cfg for key in keys})
 
 

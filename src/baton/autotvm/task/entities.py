@@ -122,7 +122,10 @@ def splits(length: int, policy: str, parts: int, options: dict[str, Any]) -> lis
     elif policy in ("factors", "power2", "verbose"):
         if length < 1:
             raise BatonError(f"the policy {policy!r} needs an axis of a known length")
-        factors = {*(get_factors(length) if policy != "power2" else ()), *(get_pow2s(length) * (policy != "factors"))}
+        factors = {
+            *(get_factors(length) if policy != "power2" else ()),
+            *(get_pow2s(length) if policy != "factors" else ()),
+        }
         allowed = sorted(factor for factor in factors if factor <= options.get("max_factor", length))
         whole = options.get("no_tail", policy == "factors")
         inner: list[list[int]] = [[]]

@@ -40,6 +40,8 @@ def tag(name: str, /, *content: Element | str, **attributes: Any) -> Element:
 def table(names: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[object]]) -> Element:
     def row(kind: str, cells: Sequence[object]) -> Element:
         contents = (cell if isinstance(cell, Element) else str(cell) for cell in cells)
-        return tag("tr", *(tag(kind, cell, class_="number" * (i >= len(names))) for i, cell in enumerate(contents)))
+        return tag(
+            "tr", *(tag(kind, cell, class_="number" if i >= len(names) else "") for i, cell in enumerate(contents))
+        )
 
     return tag("table", row("th", [*names, *numbers]), *(row("td", cells) for cells in rows))

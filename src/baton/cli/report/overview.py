@@ -138,7 +138,9 @@ class Overview:
         moved = sum(layer.flops for layer in self.layers if layer.subgraph) / (self.flops or 1)
         text = f"{moved:.1%} of {amount(self.flops, 'FLOP')} is offloaded, in {count(len(self._parts), 'subgraph')}."
         sizes = ", ".join(sorted(self.open_sizes))
-        return text + f" These figures take {_TYPICAL_SIZE} for {sizes}; --input-shapes sets other sizes." * bool(sizes)
+        return text + (
+            f" These figures take {_TYPICAL_SIZE} for {sizes}; --input-shapes sets other sizes." if sizes else ""
+        )
 
     def view(self) -> RenderableType:
         subgraphs, host = table(*self.subgraph_table()), self.host_table()
@@ -156,6 +158,6 @@ def _positions(values: Sequence[Any]) -> list[int]:
 
 def _some(names: list[str]) -> str:
     distinct = list(dict.fromkeys(filter(None, names)))
-    return ", ".join(distinct[:_MOST_NAMED]) + f" and {len(distinct) - _MOST_NAMED} more" * (
-        len(distinct) > _MOST_NAMED
+    return ", ".join(distinct[:_MOST_NAMED]) + (
+        f" and {len(distinct) - _MOST_NAMED} more" if len(distinct) > _MOST_NAMED else ""
     )

@@ -168,14 +168,13 @@ class QuantizationReport:
             f"{self.int8_bytes / (self.float_bytes or 1):.0%}",
             "Speed": f"{duration(self.int8_seconds)} against {duration(self.float_seconds)} in float, "
             f"on {count(self._outcome.threads, 'thread')} of {target.host().cpu}: {verdict}"
-            + f"; int8 is slower in {count(slower, 'layer')}"
-            * (slower > 0 and ratio >= 1),
+            + (f"; int8 is slower in {count(slower, 'layer')}" if slower > 0 and ratio >= 1 else ""),
         }
 
 
 def _named(layers: Sequence[LayerOutcome]) -> str:
     rest = len(layers) - _MOST_NAMED
-    return "\n".join([layer.name for layer in layers[:_MOST_NAMED]] + [f"and {rest} more"] * (rest > 0))
+    return "\n".join([layer.name for layer in layers[:_MOST_NAMED]] + ([f"and {rest} more"] if rest > 0 else []))
 
 
 def _weight_bytes(module: IRModule) -> int:

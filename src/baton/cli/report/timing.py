@@ -40,7 +40,7 @@ def profile(model: CompiledModel, inputs: Mapping[str, Array], runs: int, top: i
     shown = sorted(steps, key=lambda step: -step[2])[:top] if top else steps
     rows = [
         (
-            (step.layers[0] + f" +{len(step.layers) - 1}" * (len(step.layers) > 1)) if step.layers else "",
+            (step.layers[0] + (f" +{len(step.layers) - 1}" if len(step.layers) > 1 else "")) if step.layers else "",
             step.operators[0].rpartition(".")[2],
             duration(seconds),
             f"{seconds / total:.1%}",

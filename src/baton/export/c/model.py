@@ -110,7 +110,7 @@ def generate(
     results = (dtypes.itemsize(run.slots[-1].type.dtype) for run in steps)
     alignment = max([_WORD_BYTES, *results, *(need for callee in used for _, need in callee.scratch)])
     offsets, top = program.plan_arena(plan, lambda run: [size for size, _ in steps[run][0].scratch], alignment)
-    arena_bytes = max(dims.evaluate(top, {}), FAULT_BYTES * any(step.faults for _, step in steps.values()))
+    arena_bytes = max(dims.evaluate(top, {}), FAULT_BYTES if any(step.faults for _, step in steps.values()) else 0)
     runner = Runner(plan, steps, offsets, (*inputs, *outputs))
     interface = Interface(prefix, inputs, outputs, arena_bytes, alignment, runner.weights.bytes)
 
@@ -122,7 +122,7 @@ def generate(
         *kernels,
         *runner.weights.definitions,
         *runner.functions(interface),
-        *[_BACKEND_WARNINGS] * bool(units),
+        *([_BACKEND_WARNINGS] if units else []),
         *(unit.text for unit in units),
     ]
     return CModel(

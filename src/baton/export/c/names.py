@@ -41,7 +41,7 @@ def members(names: Iterable[str]) -> list[str]:
     taken: dict[str, str] = {}
     for number, name in enumerate(names):
         word = re.sub(r"[^A-Za-z0-9]", "_", name)
-        word = "_" * (not word or word[0].isdigit()) + word + "_" * bool(_RESERVED.fullmatch(word))
+        word = ("_" if not word or word[0].isdigit() else "") + word + ("_" if _RESERVED.fullmatch(word) else "")
         while word.upper() in taken:  # The macros are in capitals.
             word += f"_{number}"
         taken[word.upper()] = word

@@ -98,7 +98,8 @@ def _own_names(text: str) -> list[str]:
             is_tag = before in _TAGS and after == "{"
             is_enumerator = brackets[-1:] == ["enum"] and before in "{,"
             is_declared = at_top and is_private and after in ("(", ")", "[", "=", ",", ";")
-            found += [token] * (is_tag or is_enumerator or is_declared)
+            if is_tag or is_enumerator or is_declared:
+                found.append(token)
     return list(dict.fromkeys(found))
 
 

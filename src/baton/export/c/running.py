@@ -68,9 +68,9 @@ class Runner:
         may_fault, mentioned = self._status > MISALIGNED, set(words("\n".join(blocks.render(self._body))))
         misaligned = f"if ((uintptr_t)arena % {interface.macro('arena_alignment')} != 0)"
         start: Block = [
-            *[Line("uint8_t *const memory = arena;")] * ("memory" in mentioned),
-            *[Line("int32_t status;")] * ("status" in mentioned),
-            *[Line("int64_t culprit = 0;")] * ("culprit" in mentioned),
+            *([Line("uint8_t *const memory = arena;")] if "memory" in mentioned else []),
+            *([Line("int32_t status;")] if "status" in mentioned else []),
+            *([Line("int64_t culprit = 0;")] if "culprit" in mentioned else []),
             *(Line(f"(void){name};") for name in self._ports.values() if name not in mentioned),
             Nest(misaligned, [Line(f"return {interface.macro('status_misaligned')};")]),
         ]

@@ -46,7 +46,8 @@ class Callee:
             return blocks.signature(f"static int32_t {self.name}", list(offloaded.PARAMETERS), ";")
         layers = list(dict.fromkeys(label(step) for step in self.steps if step.layers))
         lines = [", ".join(self.steps[0].operators), *(f"for {layer}" for layer in layers[:3])]
-        lines += [f"and {len(layers) - 3} more"] * (len(layers) > 3)
+        if len(layers) > 3:
+            lines.append(f"and {len(layers) - 3} more")
         return "/* " + "\n * ".join(map(names.comment, lines)) + f" */\n{self.code.named(self.name)}"
 
 

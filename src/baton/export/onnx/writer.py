@@ -151,7 +151,7 @@ class Writer:
         try:
             return self._call(node)
         except Inexpressible as error:
-            error.add_note(f"{node.attrs.op.name}{f', in {self._layer!r}' * bool(self._layer)}")
+            error.add_note(f"{node.attrs.op.name}{f', in {self._layer!r}' if self._layer else ''}")
             raise
         finally:
             self._layer = outer

@@ -274,11 +274,11 @@ class Importer:
     ) -> list[Value | None]:
         plan, span = (
             plan_call(function, node, "its function"),
-            caller.name_of(node).rstrip("/") + "/" * (not is_standard),
+            caller.name_of(node).rstrip("/") + ("" if is_standard else "/"),
         )
         values = {name: value for name, value in zip(function.input, inputs, strict=False) if value is not None}
         opsets = opsets_of(function, caller.opsets)
-        self._allowance += _OVERHEAD + len(plan.steps) * is_standard  # The survey has not counted these.
+        self._allowance += _OVERHEAD + (len(plan.steps) if is_standard else 0)  # The survey has not counted these.
         # A subgraph among the attributes may read what is around the call.
         parent = caller if any(attribute.HasField("g") for attribute in node.attribute) else None
         results = iter(self.outputs(_Frame(plan, values, parent, opsets, "its function", caller.depth + 1, span)))

@@ -123,7 +123,7 @@ def adaptive_pool(node: Node, x: Expr, output_size: Sequence[Size]) -> list[Expr
         old, new = number(old, "input's size"), number(new, "size")
         steps = ramp(new, axis, rank, "int64")
         first, last = steps * old / new, ((steps + 1) * old - 1) / new
-        taps.append([binary.Minimum()(first + tap, last) for tap in range(old // new + 2 * bool(old % new))])
+        taps.append([binary.Minimum()(first + tap, last) for tap in range(old // new + (2 if old % new else 0))])
     return [pooled, _where_largest(x, pooled, taps)]
 
 

@@ -126,7 +126,7 @@ def convolution(
     window: dict[str, Any] = {"strides": per_axis(stride, rank), "dilation": per_axis(dilation, rank)}
     if isinstance(padding, str):
         totals = [
-            (taps - 1) * step * (padding == "same") for taps, step in zip(kernel, window["dilation"], strict=True)
+            (taps - 1) * step if padding == "same" else 0 for taps, step in zip(kernel, window["dilation"], strict=True)
         ]
         window["padding"] = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
     else:

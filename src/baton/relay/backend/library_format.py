@@ -103,7 +103,7 @@ static inline void *data_of(void *args, int number) {
 """
         return f"""\
 {self.header}
-{code.header}{helper * (not self.has_structs)}
+{code.header}{"" if self.has_structs else helper}
 #ifdef __GNUC__
 __attribute__((aligned({max(self.alignment, code.arena_alignment)})))
 #endif

@@ -27,7 +27,7 @@ def as_module(program: Any) -> IRModule:
     if isinstance(program, IRModule):
         return program.clone()
     if not isinstance(program, Expr | TupleWrapper):
-        hint = "; unpack it, as in `mod, params = ...`" * isinstance(program, tuple)
+        hint = "; unpack it, as in `mod, params = ...`" if isinstance(program, tuple) else ""
         raise ArgumentError(f"expected an IRModule or a function, not {type(program).__name__}{hint}")
     return IRModule.from_expr(program.astuple() if isinstance(program, TupleWrapper) else program)
 

@@ -105,7 +105,7 @@ def convolution(
         term: Expr = a.astype(result.dtype) * b.astype(result.dtype)
         return te.sum(term, over)
 
-    kind = f"{'depthwise_' if not groups else 'group_' * (groups > 1)}conv{rank}d_{layout.lower()}"
+    kind = f"{'depthwise_' if not groups else 'group_' if groups > 1 else ''}conv{rank}d_{layout.lower()}"
     return te.compute(result.shape, element, kind, tag.own(kind))
 
 

@@ -80,7 +80,8 @@ class _Taper:
                 continue
             dual = self._receive(old)
             block.append(Binding(dual, self._duals.converted(new, type_ := new.checked_type, duals.lifted), None))
-            totals += [self._duals.converted(dual, type_, duals.total_of)] * (position in wanted)
+            if position in wanted:
+                totals.append(self._duals.converted(dual, type_, duals.total_of))
         result = _let(block, ir.drive(self._block(function.body, tape)), self._duals.type(result_type))
         value = _let(block, self._duals.converted(result, result_type, duals.value_of))
         _let(block, self._seed(result, result_type, whole))

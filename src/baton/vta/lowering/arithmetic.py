@@ -52,7 +52,9 @@ def chain_of(store: tir.BufferStore, env: Environment) -> Chain:
                 "each with a constant or an element for one operand"
             )
         spare = env.ACC_WIDTH - np.iinfo(value.dtype).bits
-        wraps = [(Operation.SHR, -spare), (Operation.SHR, spare)] * (spare and value.operation not in ("min", "max"))
+        wraps = (
+            [(Operation.SHR, -spare), (Operation.SHR, spare)] if spare and value.operation not in ("min", "max") else []
+        )
         value, links = peeled[0], [*peeled[1], *wraps, *links]
     if isinstance(start, int):
         start, links = None, [(Operation.ADD, start), *links]
@@ -77,7 +79,7 @@ def _lies_at(element: Any, store: tir.BufferStore) -> bool:
 def _peeled(value: tir.Apply, store: tir.BufferStore) -> tuple[tir.Expr, list[Link]] | None:
     """What the operation starts from, and what it then does."""
     if value.operation in ("cast", "neg"):
-        return value.args[0], [_NEGATE] * (value.operation == "neg")
+        return value.args[0], [_NEGATE] if value.operation == "neg" else []
     match value.args:
         # topi guards a shift against counts outside 0..31. As in C, the hardware leaves those to the program.
         case [

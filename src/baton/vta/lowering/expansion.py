@@ -49,7 +49,7 @@ def _shift(count: int, design: Design) -> list[Move]:
 def _multiply(factor: int, design: Design) -> list[Move]:
     """By Horner's rule: x * 0b1010 -> ((x << 2) + x) << 1"""
     if factor < 0:  # -1 is 2^32 - 1 here, and that is 3 * 5 * 17 * 257 * 65537.
-        factors = [-factor] * (factor != -1) + [2**2**k + 1 for k in range(5)]
+        factors = ([-factor] if factor != -1 else []) + [2**2**k + 1 for k in range(5)]
         return [move for each in factors for move in _multiply(each, design)]
     if factor == 0:
         return _shift(-_BITS, design)
@@ -66,7 +66,7 @@ def shift_by_element(count: Any, design: Design) -> list[Move]:
         return [Move(Register.RESULT, Operation.SHR, count)]
     moves, longest = [], design.shifts[-1]
     for done in range(0, _BITS - 1, longest):
-        rest = [(Operation.ADD, -done), (Operation.MAX, 0)] * bool(done) + [(Operation.MIN, longest)]
+        rest = ([(Operation.ADD, -done), (Operation.MAX, 0)] if done else []) + [(Operation.MIN, longest)]
         moves += [*copied(count, Register.SCRATCH), *(Move(Register.SCRATCH, *each) for each in rest)]
         moves.append(Move(Register.RESULT, Operation.SHR, Register.SCRATCH))
     return moves

@@ -180,7 +180,7 @@ class OffloadedLayer:
         weight = plain(product.call.args[1].data.numpy(), product.layouts[1], weight_order)
         constants = [laid_out(weight, weight_order, product.packed_layouts[1]).astype(env.wgt_dtype)]
         result = compute(*args)
-        for function, values in [*self.operations, *[("right_shift", np.array(shift))] * bool(shift)]:
+        for function, values in [*self.operations, *([("right_shift", np.array(shift))] if shift else [])]:
             is_expanded = function == "multiply" and not env.design.multiplies  # As shifts and sums, of any factor.
             if values.ndim or not (is_expanded or int(values) in IMMEDIATES):
                 block = np.broadcast_to(values, (env.BATCH, product.weight_shape[0]))

@@ -18,13 +18,13 @@ def get_subgraph(
     """
     root = _typed(expr, relay.transform.ToGraphNormalForm())
     nodes = post_order(root)
-    kinds = (relay.Call, relay.Tuple, relay.TupleGetItem, *[relay.Constant] * bool(count_meta))
+    kinds = (relay.Call, relay.Tuple, relay.TupleGetItem, *([relay.Constant] if count_meta else []))
     bindings = [node for node in nodes if isinstance(node, kinds)]
 
     def calls(name: str, index: int | None) -> list[Any]:
         found = {number: node for number, node in enumerate(bindings) if operator_name(node) == name}
         if not found or index not in (None, *found):
-            others = f" at the index {index}; it has one at {', '.join(map(str, found))}" * bool(found)
+            others = f" at the index {index}; it has one at {', '.join(map(str, found))}" if found else ""
             raise BatonError(f"the function has no {name}{others}")
         return list(found.values()) if index is None else [found[index]]
 

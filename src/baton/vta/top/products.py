@@ -67,7 +67,7 @@ def _check(data: Any, kernel: Any, rank: int, groups: int) -> None:
     if (data.ndim, kernel.ndim) != (rank, rank) or not all(isinstance(n, int) for n in (*data.shape, *kernel.shape)):
         raise BatonError(f"packed operands have {rank} axes of fixed sizes, and {shapes}")
     if (data.shape[1], data.shape[-1]) != (kernel.shape[1] * groups, kernel.shape[-1]) or kernel.shape[0] % groups:
-        raise BatonError(f"the channels do not match{f' in {groups} groups' * (groups > 1)}: {shapes}")
+        raise BatonError(f"the channels do not match{f' in {groups} groups' if groups > 1 else ''}: {shapes}")
 
 
 def _staged(data: Any, kernel: Any, groups: int, padding: Pair, spacing: Pair = 1) -> Any:

@@ -20,7 +20,7 @@ def _schedule(cfg: Any, outs: Any) -> te.Schedule:
     sums, finishing, operands, reread = _stages(result)
     if sums is result or result.dtype != env.out_dtype:
         raise BatonError(f"VTA stores only {env.out_dtype}, so the product must be followed by a cast to that")
-    scratch = [sums] * any(may_need_scratch(each.op.body[0], env.design) for each in finishing)
+    scratch = [sums] if any(may_need_scratch(each.op.body[0], env.design) for each in finishing) else []
     tile = _tiling(sums, [*operands, *reread, *scratch]).chosen(cfg)
     staged, kernel = sums.op.input_tensors
     tiles = _tile_result(schedule[result], tile)

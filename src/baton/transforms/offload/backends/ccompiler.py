@@ -58,7 +58,7 @@ class CCompiler(CBackend):
         function = inline_functions(IRModule({"main": subgraph.function}))["main"]
         for call in _calls(function):
             if reason := self.objection(call):
-                raise UnsupportedError(reason + f", in {str(call.span)!r}" * bool(call.span))
+                raise UnsupportedError(reason + (f", in {str(call.span)!r}" if call.span else ""))
         return _Unit(function).source()
 
 

@@ -62,7 +62,7 @@ def _arguments(main: ir.Function, inputs: Mapping[str, Any]) -> list[Any]:
         raise InputError(f"the data must be a dict from name to array, not {type(inputs).__name__}")
     inputs = {getattr(name, "name_hint", name): value for name, value in inputs.items()}
     if missing := [param.name_hint for param in main.params if param.name_hint not in inputs]:
-        listed = ", ".join(map(repr, missing[:5])) + f" and {len(missing) - 5} more" * (len(missing) > 5)
+        listed = ", ".join(map(repr, missing[:5])) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
         raise InputError(f"the data lacks {listed}; it needs every parameter of main, weights too")
     arguments = [from_public(inputs[p.name_hint], layout(p.checked_type), p.name_hint) for p in main.params]
     tensors = [

@@ -38,7 +38,7 @@ def write(
         file.write(f'{json.dumps(head, default=np.generic.item)[:-1]}, "tensors": {{'.encode())
         for number, (name, statistics) in enumerate(tensors.items()):
             entry = json.dumps(_entry(statistics, choice), separators=(",", ":"), allow_nan=False)
-            file.write(f"{',' * bool(number)}\n{json.dumps(name)}: {entry}".encode())
+            file.write(f"{',' if number else ''}\n{json.dumps(name)}: {entry}".encode())
         file.write(b"\n}}\n")
 
 
