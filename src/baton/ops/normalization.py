@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from baton.base import dims, dtypes
-from baton.base.dims import Size
+from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, Tuple, TupleType, const, loops, operator, te
@@ -33,6 +33,67 @@ from baton.ops.slicing import crop
 from baton.ops.unary import Rsqrt, Sqrt
 
 
+@operator("baton.standardize", Fusion.OUT_ELEMWISE_FUSABLE)
+class Standardize(Operator):
+    """`(data - mean) / sqrt(variance + epsilon)` over `axes`: what the compiler makes of every norm.
+
+    Unless it is `centered`, the mean is taken to be 0. One of the axes, `group_axis`, may be cut into `groups` that
+    have statistics of their own.
+    """
+
+    axes: tuple[int, ...]
+    epsilon: float = 1e-5
+    centered: bool = True
+    groups: int = 1
+    group_axis: int = 0
+
+    def infer(self, data: TensorType) -> TensorType:
+        axes, axis = axes_of(self.axes, data.rank), axis_of(self.group_axis, data.rank)
+        if self.groups != 1 and (
+            self.groups < 1 or axis not in axes or not dims.same(data.shape[axis] % self.groups, 0)
+        ):
+            raise OpError(f"axis {axis} must be one of the axes {list(axes)}, and divide into {self.groups} groups")
+        return TensorType(data.shape, common_dtype(data, accepted=dtypes.FLOATS))
+
+    def tiling(self, shape: Shape) -> tuple[Shape, Shape]:
+        """The elements that share statistics make a tile. Along each axis: the number of tiles, and their extent."""
+        cuts = dict.fromkeys(axes_of(self.axes, len(shape)), 1)
+        if self.groups > 1:
+            cuts[self.group_axis % len(shape)] = self.groups
+        counts = tuple(cuts.get(axis, size) for axis, size in enumerate(shape))
+        return counts, tuple(size // cuts[axis] if axis in cuts else 1 for axis, size in enumerate(shape))
+
+    def _ungrouped(self, shape: Shape) -> tuple[Shape, tuple[int, ...]]:
+        """A shape in which the groups have an axis of their own, and the axes to reduce in it."""
+        if self.groups == 1:
+            return shape, self.axes
+        cut = self.group_axis % len(shape)
+        axes = tuple(axis + (axis >= cut) for axis in axes_of(self.axes, len(shape)))
+        return (*shape[:cut], self.groups, shape[cut] // self.groups, *shape[cut + 1 :]), axes
+
+    def decompose(self, data: Expr) -> Expr:
+        type_ = data.tensor_type
+        shape, axes = self._ungrouped(type_.shape)
+        mean, wide = Mean(axes, keepdims=True), reshape(data, shape).astype(dtypes.accumulator(type_.dtype))
+        deviation = wide - mean(wide) if self.centered else wide
+        result = as_type(deviation * Rsqrt()(mean(deviation * deviation) + self.epsilon), type_.dtype)
+        return reshape(result, type_.shape)
+
+    def reference(self, x: Array) -> Array:
+        shape, axes = self._ungrouped(x.shape)
+        wide = x.astype(np.float64).reshape(TensorType(shape, "float64").concrete_shape)
+        count = np.prod([wide.shape[axis] for axis in axes])
+        deviation = wide - wide.sum(axes, keepdims=True) / count if self.centered else wide
+        variance = (deviation**2).sum(axes, keepdims=True) / count
+        return np.reshape(deviation / np.sqrt(variance + self.epsilon), x.shape)
+
+    def flops(self, result: TensorType, data: TensorType) -> Size:
+        return (6 if self.centered else 3) * data.size
+
+    def with_layout(self, move: Relayout) -> Self:
+        return self.replace(axes=tuple(sorted(move.axes(self.axes))), group_axis=move.axis(self.group_axis))
+
+
 class Normalization(Operator):
     fusion = Fusion.OUT_ELEMWISE_FUSABLE
     operations: ClassVar[int] = 8
@@ -51,10 +112,7 @@ class Normalization(Operator):
         return TensorType(data.shape, common_dtype(data, *parameters, accepted=dtypes.FLOATS))
 
     def standardized(self, data: Expr, axes: Iterable[int]) -> Expr:
-        dtype, mean = data.tensor_type.dtype, Mean(tuple(axes), keepdims=True)
-        wide = data.astype(dtypes.accumulator(dtype))
-        centered = wide - mean(wide)
-        return as_type(centered * Rsqrt()(mean(centered * centered) + self.epsilon), dtype)
+        return Standardize(tuple(axes), self.epsilon).decompose(data)
 
     def rescaled(self, data: Expr, gamma: Expr, beta: Expr) -> Expr:
         result = data * along(gamma, self.axis, data) if self.scale else data
@@ -130,9 +188,6 @@ class LayerNorm(Normalization):
     def infer(self, data: TensorType, gamma: TensorType, beta: TensorType) -> TensorType:
         return self._check(data, gamma, beta)
 
-    def affine(self, normalized: loops.Expr, gamma: loops.Expr, beta: loops.Expr) -> loops.Expr:
-        return loops.fma(normalized, widened(gamma) if self.scale else 1, widened(beta) if self.center else 0)
-
     def compute(self, x: te.Tensor, gamma: te.Tensor, beta: te.Tensor) -> te.Tensor:
         axis = axis_of(self.axis, x.ndim)
         j, k, shape = te.reduce_axis((0, x.shape[axis])), te.reduce_axis((0, x.shape[axis])), replaced(x.shape, axis, 1)
@@ -144,7 +199,8 @@ class LayerNorm(Normalization):
 
         def element(*i: Size) -> loops.Expr:
             deviation = loops.apply("sqrt", spread[replaced(i, axis, 0)] / count + self.epsilon)
-            return self.affine(centered[i] / deviation, gamma[i[axis]], beta[i[axis]]).astype(x.dtype)
+            scale, shift = widened(gamma[i[axis]]) if self.scale else 1, widened(beta[i[axis]]) if self.center else 0
+            return loops.fma(centered[i] / deviation, scale, shift).astype(x.dtype)
 
         return te.compute(x.shape, element)
 

@@ -9,13 +9,13 @@ from baton import ir
 from baton.base.dims import Symbol
 from baton.compiler.passes.recognize import recognize_layers
 from baton.ops.activation import Softmax
-from baton.ops.binary import Where
+from baton.ops.binary import Power, Where
 from baton.ops.matmul import matmul
 from baton.ops.reduction import Max, Mean, Sum
 from baton.ops.unary import Erf, Exp, IsNan, Log, Rsqrt, Sqrt, Tanh
 
 X, OTHER = var(Symbol("n"), 8, 8), var(Symbol("n"), 8, 8, name="other")
-ROW_MEAN = Mean((-1,), keepdims=True)
+ROW_MEAN, CHANNEL_MEAN = Mean((-1,), keepdims=True), Mean((1,), keepdims=True)
 
 
 def standardize(mean=ROW_MEAN, second_mean=ROW_MEAN, of=X, epsilon=1e-3, divide=True):
@@ -56,7 +56,15 @@ def filled(fill):
 
 
 PATTERNS = {
-    "nn.layer_norm": [standardize(), standardize(divide=False), weight(8) + standardize() * weight(1, 1, 8)],
+    "baton.standardize": [
+        standardize(),
+        standardize(divide=False),
+        standardize(CHANNEL_MEAN, CHANNEL_MEAN),
+        standardize() * ir.const(np.ones(8), "float32") + ir.const(np.zeros((8, 1)), "float32"),
+        X * (1 / Sqrt()(ROW_MEAN(X * X) + 1e-3)),
+        Power()(1e-3 + CHANNEL_MEAN(X * X), ir.const(-0.5)) * X,
+        X / Sqrt()(ROW_MEAN(X * X)),
+    ],
     "baton.gelu": [X * erf_gate() * 0.5, (0.5 * X) * erf_gate(), X * (erf_gate() / 2), 0.5 * X * tanh_gate()],
     "nn.log_softmax": [log_softmax()],
     "baton.attention": [
@@ -81,9 +89,9 @@ def test_pattern_becomes_one_operator(name, expr):
 
 
 NEAR_MISSES = {
-    "mean of another axis": standardize(mean=Mean((1,), keepdims=True)),
-    "variance of another axis": standardize(second_mean=Mean((1, 2), keepdims=True)),
-    "mean of another tensor": standardize(of=OTHER),
+    "squares of another tensor": X / Sqrt()(ROW_MEAN(OTHER * OTHER) + 1e-3),
+    "times the root": X * Sqrt()(ROW_MEAN(X * X) + 1e-3),
+    "variance is an output": ir.Tuple([X * Rsqrt()((VARIANCE := ROW_MEAN(X * X)) + 1e-3), VARIANCE]),
     "epsilon for each row": standardize(epsilon=weight(8, 1)),
     "epsilon adds an axis": standardize(epsilon=ir.const(np.ones((1, 1, 1, 1)))),
     "gate of another tensor": X * erf_gate(OTHER) * 0.5,
@@ -111,8 +119,9 @@ def test_near_miss_is_left_alone(name):
 
 
 @pytest.mark.parametrize(
-    ("expr", "outside"),
-    [(standardize() * weight(8, 1), "multiply"), ((standardize() + weight(8)) * weight(8), "multiply")],
+    "expr",
+    [standardize(mean=CHANNEL_MEAN), standardize(second_mean=Mean((1, 2), keepdims=True)), standardize(of=OTHER)],
 )
-def test_layer_norm_absorbs_only_a_scale_and_then_a_shift_along_the_row(expr, outside):
-    assert operators(apply(expr, recognize_layers)) == ["nn.layer_norm", outside]
+def test_another_mean_is_still_subtracted(expr):
+    assert operators(apply(expr, recognize_layers)) == ["mean", "subtract", "baton.standardize"]
+    check_against_interpreter(expr, random_inputs(expr))

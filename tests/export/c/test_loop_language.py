@@ -75,7 +75,8 @@ def drawn(operators, seed):
 FAMILIES = {
     "products": "nn.conv1d nn.conv2d nn.conv3d nn.conv2d_transpose nn.dense nn.batch_matmul qnn.conv2d qnn.dense",
     "windows": "nn.max_pool2d nn.avg_pool2d baton.rounded_avg_pool2d image.resize2d nn.pad",
-    "rows": "nn.softmax nn.log_softmax nn.layer_norm baton.attention argmax mean cumsum",
+    "rows": "nn.softmax nn.log_softmax baton.attention argmax mean cumsum",
+    "norms": "nn.layer_norm nn.group_norm nn.instance_norm baton.standardize",
     "functions": "exp log tanh erf sigmoid sin power round maximum isnan where reinterpret qnn.requantize",
     "positions": "take gather_nd scatter_nd argsort topk strided_slice tile one_hot concatenate searchsorted",
 }

@@ -17,6 +17,14 @@ def group_norm(d):
     return d.call(d.tensor(shape), gamma, beta, groups, axis, 0.1, center=d.flag(), scale=d.flag())
 
 
+@case("baton.standardize", dtypes=FLOATS, draws=4)
+def standardize(d):
+    groups, shape = d.integer(1, 3), list(d.integers(d.integer(1, 4), 2, 5))
+    axes = tuple(sorted({d.integer(0, len(shape) - 1) for _ in range(2)}))
+    shape[axis := d.choice(*axes)] *= groups
+    return d.call(d.tensor(shape), axes, 0.1, d.flag(), groups, axis)
+
+
 @case("nn.lrn", dtypes=FLOATS)
 def lrn(d):
     shape = d.shape(1)

@@ -1,6 +1,15 @@
 """Templates for the heavy operators. Importing one registers it."""
 
-from baton.compiler.kernels import attention, histogram, product, recurrence, rows, sliding, weight_gradient
+from baton.compiler.kernels import (
+    attention,
+    histogram,
+    normalization,
+    product,
+    recurrence,
+    rows,
+    sliding,
+    weight_gradient,
+)
 from baton.compiler.kernels.product import Config, choose, default_config, knobs, workload
 from baton.compiler.kernels.registry import template_for
 
@@ -11,6 +20,7 @@ __all__ = [
     "default_config",
     "histogram",
     "knobs",
+    "normalization",
     "product",
     "recurrence",
     "rows",

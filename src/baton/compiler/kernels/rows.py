@@ -1,4 +1,4 @@
-"""Softmax and layer norm along the last axis. A row is read once, and then worked on in the cache."""
+"""Softmax along the last axis. A row is read once, and then worked on in the cache."""
 
 from collections.abc import Callable, Iterator
 
@@ -11,7 +11,6 @@ from baton.ir import Call, loops, te
 from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.activation import LogSoftmax, Softmax
 from baton.ops.base import widened
-from baton.ops.normalization import LayerNorm
 
 _BLOCK_VECTORS = 1024  # A float that adds up many more terms than this, one by one, drifts.
 
@@ -20,11 +19,11 @@ def _along_last_axis(call: Call) -> bool:
     return bool(call.attrs.axis % call.tensor_type.rank == call.tensor_type.rank - 1)
 
 
-def _rowwise(call: Call) -> Rowwise:
+def local_rows(call: Call) -> Rowwise:
     return Rowwise(dims.product(call.tensor_type.shape[:-1]), is_local=True)
 
 
-def _each_row(k: KernelBuilder, data: te.Tensor, compute: Callable[[Shape, te.Tensor], None]) -> Work:
+def each_row(k: KernelBuilder, data: te.Tensor, compute: Callable[[Shape, te.Tensor], None]) -> Work:
     """`compute` takes the position of a row, and memory for one."""
     *outer, length = data.shape
 
@@ -34,13 +33,13 @@ def _each_row(k: KernelBuilder, data: te.Tensor, compute: Callable[[Shape, te.Te
     return Work.by_row(k, dims.product(outer), 4 * length, row)
 
 
-def _wide_lanes(k: KernelBuilder, dtype: str, length: Size) -> int:
+def wide_lanes(k: KernelBuilder, dtype: str, length: Size) -> int:
     """Several vectors at once, so that a running total does not wait on itself."""
     lanes = k.target.lanes(dtype)
     return lanes * (4 if lanes > 1 and estimate(length) >= 4 * lanes else 1)
 
 
-def _row_sum(
+def row_sum(
     k: KernelBuilder, dtype: str, length: Size, lanes: int, plus: Callable[[loops.Expr, Size], loops.Expr]
 ) -> loops.Expr:
     """`plus(total, j)` adds term `j` to a total. A long row is added up in blocks."""
@@ -61,7 +60,7 @@ def _keep_row(
     k: KernelBuilder, row: te.Tensor, prefix: Shape, length: Size, element: Callable[[Size], loops.Expr]
 ) -> loops.Var:
     """Leave `element(j)` in `row[*prefix, j]`, and return the largest."""
-    wide = _wide_lanes(k, row.dtype, length)
+    wide = wide_lanes(k, row.dtype, length)
     tops = k.variable(loops.const(dtypes.lowest(row.dtype), row.dtype), wide)
     for j in k.vectors(length, wide):
         value = k.variable(element(j))
@@ -91,11 +90,11 @@ def exponentiate(
         k.write(row, (*prefix, j), value)
         return total + value
 
-    total = _row_sum(k, row.dtype, length, k.target.lanes(row.dtype), plus)
+    total = row_sum(k, row.dtype, length, k.target.lanes(row.dtype), plus)
     return k.variable(loops.select(total.equal(0), 0, 1 / total) if masking else 1 / total)
 
 
-@template(Softmax, when=_along_last_axis, rowwise=_rowwise)
+@template(Softmax, when=_along_last_axis, rowwise=local_rows)
 def softmax(k: KernelBuilder, attrs: Softmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
     length = data.shape[-1]
 
@@ -104,7 +103,7 @@ def softmax(k: KernelBuilder, attrs: Softmax, sink: Sink, data: te.Tensor) -> It
         for j in k.vectors(length, k.target.lanes(row.dtype)):
             sink((*index, j), row[j] * scale)
 
-    yield _each_row(k, data, compute)
+    yield each_row(k, data, compute)
 
 
 def _log_total(k: KernelBuilder, row: te.Tensor, top: loops.Expr) -> loops.Expr:
@@ -117,11 +116,11 @@ def _log_total(k: KernelBuilder, row: te.Tensor, top: loops.Expr) -> loops.Expr:
         k.assign(maxima, maxima + shifted.equal(0).astype(row.dtype))
         return others + loops.select(shifted.equal(0), 0, loops.apply("exp_of_negative", shifted))
 
-    others = _row_sum(k, row.dtype, row.shape[0], lanes, plus)
+    others = row_sum(k, row.dtype, row.shape[0], lanes, plus)
     return k.variable(loops.apply("log1p", others + (loops.apply("reduce_add", maxima) - 1)))
 
 
-@template(LogSoftmax, when=_along_last_axis, rowwise=_rowwise)
+@template(LogSoftmax, when=_along_last_axis, rowwise=local_rows)
 def log_softmax(k: KernelBuilder, attrs: LogSoftmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
     length = data.shape[-1]
 
@@ -131,38 +130,4 @@ def log_softmax(k: KernelBuilder, attrs: LogSoftmax, sink: Sink, data: te.Tensor
         for j in k.vectors(length, k.target.lanes(row.dtype)):
             sink((*index, j), row[j] - top - logarithm)
 
-    yield _each_row(k, data, compute)
-
-
-def _moments(k: KernelBuilder, row: te.Tensor, data: te.Tensor, index: Shape) -> tuple[loops.Expr, loops.Expr]:
-    """Leave `data[*index]` in `row`, and return its mean and its variance."""
-    [length] = row.shape
-    wide, count = _wide_lanes(k, row.dtype, length), loops.index(length).astype(row.dtype)
-
-    def plus_value(total: loops.Expr, j: Size) -> loops.Expr:
-        value = k.variable(widened(data[(*index, j)]))
-        k.write(row, [j], value)
-        return total + value
-
-    mean = k.variable(_row_sum(k, row.dtype, length, wide, plus_value) / count)
-
-    def plus_square(total: loops.Expr, j: Size) -> loops.Expr:
-        centered = row[j] - mean
-        return loops.fma(centered, centered, total)
-
-    # A second pass, since the mean of squares less the squared mean cancels badly.
-    return mean, _row_sum(k, row.dtype, length, wide, plus_square) / count
-
-
-@template(LayerNorm, when=_along_last_axis, rowwise=_rowwise)
-def layer_norm(
-    k: KernelBuilder, attrs: LayerNorm, sink: Sink, data: te.Tensor, gamma: te.Tensor, beta: te.Tensor
-) -> Iterator[Work]:
-
-    def compute(index: Shape, row: te.Tensor) -> None:
-        mean, variance = _moments(k, row, data, index)
-        scale = k.variable(1 / loops.apply("sqrt", variance + attrs.epsilon))
-        for j in k.vectors(data.shape[-1], k.target.lanes(row.dtype)):
-            sink((*index, j), attrs.affine((row[j] - mean) * scale, gamma[j], beta[j]))
-
-    yield _each_row(k, data, compute)
+    yield each_row(k, data, compute)

@@ -1,16 +1,18 @@
 """Putting the channels last, where the templates want them.
 
 Each convolution is wrapped in transposes. The one after it then sinks through the operators that follow, until it
-cancels against the one before the next convolution.
+cancels against the one before the next convolution. In the rules, `last` and `first` are the transposes that
+put the channels there.
 """
 
+from baton.compiler.passes.matching import is_call
 from baton.compiler.passes.simplify import SHAPE_RULES, permutation
 from baton.ir import Call, Constant, Expr, Rules, Tuple, rewrite, rule
 from baton.ops.activation import AlongAxis
 from baton.ops.convolution import Convolution
 from baton.ops.elementwise import Elementwise
 from baton.ops.histogram import Histogram
-from baton.ops.normalization import LocalResponseNorm
+from baton.ops.normalization import LocalResponseNorm, Standardize
 from baton.ops.padding import Dilate, Pad
 from baton.ops.pooling import Pooling
 from baton.ops.reduction import Reduction
@@ -23,6 +25,7 @@ from baton.ops.window import relayout
 
 @rule(Convolution)
 def put_channels_last(call: Call) -> Expr | None:
+    """conv(x, weight) -> first(conv(last(x), transpose(weight)))"""
     conv: Convolution = call.attrs
     plain = conv.replace(data_layout=conv.plain_data, kernel_layout=conv.plain_kernel, out_layout="")
     if plain == conv:
@@ -57,6 +60,7 @@ def _to_channels_last(expr: Expr, rank: int) -> Expr:
 
 @rule(Elementwise)
 def sink_through_elementwise(call: Call) -> Expr | None:
+    """first(x) + y -> first(x + last(y))"""
     result = call.tensor_type
     moved = [arg for arg in call.args if _was_channels_last(arg, result.rank)]
     stays = [
@@ -70,8 +74,9 @@ def sink_through_elementwise(call: Call) -> Expr | None:
 
 
 # Others could take a transpose too, but would lose the rows that their kernels work on.
-@rule(AlongAxis, Blend, Concatenate, Dilate, LocalResponseNorm, Pad, Pooling, Reduction, StridedSlice)
+@rule(AlongAxis, Blend, Concatenate, Dilate, LocalResponseNorm, Pad, Pooling, Reduction, Standardize, StridedSlice)
 def sink_through_operator(call: Call) -> Expr | None:
+    """pool(first(x)) -> first(pool(x)), with its axes renumbered"""
     if isinstance(call.attrs, StridedSlice) and not call.attrs.axes:
         return None
     data, *rest = call.args
@@ -87,7 +92,10 @@ def sink_through_operator(call: Call) -> Expr | None:
 
 @rule(Reshape)
 def sink_through_flattening(call: Call) -> Expr | None:
-    """Images become sequences of pixels so, on their way into a transformer."""
+    """reshape(first(x), [n, c, h * w]) -> first(reshape(x, [n, h * w, c]))
+
+    Images become sequences of pixels so, on their way into a transformer.
+    """
     [data], shape = call.args, call.tensor_type.shape
     rank = data.tensor_type.rank
     if not _was_channels_last(data, rank) or len(shape) < 3 or shape[:2] != data.tensor_type.shape[:2]:
@@ -95,8 +103,27 @@ def sink_through_flattening(call: Call) -> Expr | None:
     return transpose(reshape(data.children[0], (shape[0], *shape[2:], shape[1])), _channels_first(len(shape)))
 
 
+@rule(Standardize)
+def standardize_in_groups(call: Call) -> Expr | None:
+    """standardize(reshape(x, [n, groups, -1])) -> reshape(standardize(x, groups), [n, groups, -1])
+
+    The reshape would stop a transpose, and hide the channels from the scale and the shift that follow.
+    """
+    [grouped], norm, shape = call.args, call.attrs, call.tensor_type.shape
+    if not is_call(grouped, Reshape) or norm.groups != 1 or norm.axes != tuple(range(2, len(shape))):
+        return None
+    [x] = grouped.children
+    match shape, x.tensor_type.shape:
+        case (samples, int(groups), *_), (batch, int(channels), _, *_) if samples == batch and groups:
+            rank = x.tensor_type.rank
+            if channels % groups == 0 and (groups < channels or _was_channels_last(x, rank)):
+                return reshape(norm.replace(axes=tuple(range(1, rank)), groups=groups, group_axis=1)(x), shape)
+    return None
+
+
 @rule(Histogram)
 def count_in_any_order(call: Call) -> Expr | None:
+    """histogram(transpose(x)) -> histogram(x)"""
     match call.args:
         case [Call(attrs=Transpose(), args=[x]) as moved, histograms]:
             axis = call.attrs.axis
@@ -106,4 +133,4 @@ def count_in_any_order(call: Call) -> Expr | None:
 
 def choose_layouts(body: Expr) -> Expr:
     sinking = (sink_through_elementwise, sink_through_operator, sink_through_flattening, count_in_any_order)
-    return rewrite(body, Rules(*SHAPE_RULES, put_channels_last, *sinking))
+    return rewrite(body, Rules(*SHAPE_RULES, put_channels_last, standardize_in_groups, *sinking))

@@ -1,76 +1,88 @@
-"""Recognising layer norm, GELU, log-softmax and attention in the pieces that exporters cut them into."""
+"""Recognising norms, GELU, log-softmax and attention in the pieces that exporters cut them into."""
 
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
-from baton.base import dims, dtypes
-from baton.compiler.passes.matching import factors, is_about, is_close, operands, scalar
+from baton.base import dtypes
+from baton.compiler.passes.matching import factors, is_about, is_call, is_close, operands, scalar
 from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, const, located, rewrite, rule
 from baton.ops.activation import GELU_CUBIC, GELU_SCALE, Gelu, LogSoftmax, Softmax
 from baton.ops.attention import HIDDEN, Attention
-from baton.ops.binary import Add, Divide, Multiply, Subtract, Where
+from baton.ops.binary import Add, Divide, Multiply, Power, Subtract, Where
 from baton.ops.matmul import BatchMatmul
-from baton.ops.normalization import LayerNorm
+from baton.ops.normalization import LayerNorm, Standardize
 from baton.ops.reduction import Max, Mean, Sum
-from baton.ops.shape import reshape
 from baton.ops.unary import Erf, Exp, IsNan, Log, Rsqrt, Sqrt, Tanh
 
 
-def _row_mean(expr: Expr) -> Expr | None:
-    """`x`, if `expr` is its mean along the last axis."""
+def _mean(expr: Expr) -> tuple[Expr, tuple[int, ...]] | None:
+    """What `expr` is the mean of, and over which axes."""
     match expr:
-        case Call(attrs=Mean(keepdims=True) as mean, args=[x]):
-            return x if mean.axes(x.tensor_type.rank) == (x.tensor_type.rank - 1,) else None
+        case Call(attrs=Mean(keepdims=True) as mean, args=[x]) if x.tensor_type.rank:
+            return x, mean.axes(x.tensor_type.rank)
     return None
 
 
-def _standardized(centered: Expr, shifted_variance: Expr) -> Expr | None:
-    match centered:
-        case Call(attrs=Subtract(), args=[x, mean]) if _row_mean(mean) is x and x.tensor_type.dtype in dtypes.FLOATS:
-            size = x.tensor_type.shape[-1]
-            for variance, epsilon in operands(shifted_variance, Add):
-                squares = _row_mean(variance)
-                fits = (
-                    isinstance(size, int)
-                    and scalar(epsilon) is not None
-                    and epsilon.tensor_type.rank <= x.tensor_type.rank
-                )
-                if fits and squares and (centered, centered) in operands(squares, Multiply):
-                    unused = const(np.zeros(dims.evaluate(size, {})), x.tensor_type.dtype)
-                    return LayerNorm(-1, scalar(epsilon), center=False, scale=False)(x, unused, unused)
-    return None
+def _power(expr: Expr) -> tuple[Expr, float]:
+    """`expr` as a base and an exponent."""
+    match expr:
+        case Call(attrs=Sqrt(), args=[x]):
+            return x, 0.5
+        case Call(attrs=Rsqrt(), args=[x]):
+            return x, -0.5
+        case Call(attrs=Power(), args=[x, exponent]) if scalar(exponent) is not None:
+            return x, scalar(exponent)
+        case Call(attrs=Divide(), args=[one, Call(attrs=Sqrt(), args=[x])]) if scalar(one) == 1:
+            return x, -0.5
+    return expr, 1
 
 
-@rule(Divide, Multiply)
-def recognize_layer_norm(call: Call) -> Expr | None:
-    match call:
-        case Call(attrs=Divide(), args=[centered, Call(attrs=Sqrt(), args=[variance])]):
-            return _standardized(centered, variance)
-    for centered, scale in operands(call, Multiply):
-        if isinstance(scale, Call) and isinstance(scale.attrs, Rsqrt):
-            return _standardized(centered, scale.args[0])
-    return None
+def _without_epsilon(expr: Expr) -> tuple[Expr, float]:
+    terms = ((x, scalar(epsilon)) for x, epsilon in operands(expr, Add) if scalar(epsilon) is not None)
+    return next(terms, (expr, 0.0))
 
 
-def _absorb_affine(sharing: Sharing) -> Rule:
-    @rule(Multiply, Add)
-    def absorb_affine(call: Call) -> Expr | None:
-        for norm, vector in operands(call, type(call.attrs)):
-            if not isinstance(norm, Call) or not isinstance(norm.attrs, LayerNorm) or norm in sharing:
+def _recognize_norm(sharing: Sharing) -> Rule:
+    @rule(Divide, Multiply)
+    def recognize_norm(call: Call) -> Expr | None:
+        """x / sqrt(mean(x * x) + epsilon) -> standardize(x, centered=False)
+
+        The same of `x - mean(x)` -> standardize(x). Group and instance norm arrive so too, from `expand`.
+        """
+        divides = isinstance(call.attrs, Divide)
+        for x, factor in [call.args] if divides else operands(call, Multiply):
+            base, exponent = _power(factor)
+            variance, epsilon = _without_epsilon(base)
+            if exponent != (0.5 if divides else -0.5) or not (found := _mean(variance)):
                 continue
-            (x, gamma, beta), attrs, size = norm.args, norm.attrs, norm.tensor_type.shape[-1]
-            along_row = vector.tensor_type.shape[-1:] == (size,) and vector.tensor_type.size == size
-            if attrs.axis == -1 and not attrs.center and along_row and call.checked_type == norm.checked_type:
-                with located(norm.span):
-                    if isinstance(call.attrs, Add):
-                        return attrs.replace(center=True)(x, gamma, reshape(vector, [size]))
-                    if not attrs.scale:
-                        return attrs.replace(scale=True)(x, reshape(vector, [size]), beta)
+            squares, axes = found
+            fits = x.checked_type == call.checked_type and x.tensor_type.dtype in dtypes.FLOATS
+            # Statistics that are needed elsewhere, as by a gradient, would be computed twice.
+            if fits and (x, x) in operands(squares, Multiply) and not any(y in sharing for y in (factor, variance)):
+                match x:
+                    case Call(attrs=Subtract(), args=[source, mean]) if _mean(mean) == (source, axes):
+                        return Standardize(axes, epsilon)(source)
+                return Standardize(axes, epsilon, centered=False)(x)
         return None
 
-    return absorb_affine
+    return recognize_norm
+
+
+@rule(LayerNorm)
+def split_layer_norm(call: Call) -> Expr:
+    """layer_norm(x, gamma, beta) -> standardize(x) * gamma + beta"""
+    norm: LayerNorm = call.attrs
+    x, gamma, beta = call.args
+    return norm.rescaled(Standardize((norm.axis % x.tensor_type.rank,), norm.epsilon)(x), gamma, beta)
+
+
+@rule(Multiply, Add)
+def drop_neutral_affine(call: Call) -> Expr | None:
+    """standardize(x) * ones + zeros -> standardize(x). PyTorch exports group norm as such an instance norm."""
+    for norm, vector in operands(call, type(call.attrs)):
+        if is_call(norm, Standardize) and isinstance(vector, Constant) and norm.checked_type == call.checked_type:
+            return norm if (vector.value == (1 if isinstance(call.attrs, Multiply) else 0)).all() else None
+    return None
 
 
 def _is_multiple(expr: Expr, number: float, *others: Expr) -> bool:
@@ -98,6 +110,7 @@ def _gelu_gate(gate: Expr) -> tuple[Expr, str] | None:
 
 @rule(Multiply, Divide)
 def recognize_gelu(call: Call) -> Expr | None:
+    """x / 2 * (1 + erf(x / sqrt(2))) -> gelu(x), and likewise its approximation by tanh"""
     for gate in factors(call)[1]:
         if found := _gelu_gate(gate):
             x, kind = found
@@ -108,6 +121,7 @@ def recognize_gelu(call: Call) -> Expr | None:
 
 @rule(Subtract)
 def recognize_log_softmax(call: Call) -> Expr | None:
+    """(x - max(x)) - log(sum(exp(x - max(x)))) -> log_softmax(x)"""
     match call.args:
         case [
             Call(attrs=Subtract(), args=[x, Call(attrs=Max(keepdims=True) as top, args=[source])]) as shifted,
@@ -147,6 +161,7 @@ def _biases(logits: Expr) -> Iterator[tuple[Expr, Expr, bool]]:
 def _recognize_attention(sharing: Sharing) -> Rule:
     @rule(BatchMatmul)
     def recognize_attention(call: Call) -> Expr | None:
+        """softmax(query @ key * scale + bias) @ value -> attention(query, key, value, bias)"""
         given, value = call.args
         weights = _unguarded(given) or given
         if not isinstance(weights, Call) or not isinstance(weights.attrs, Softmax) or given in sharing:
@@ -172,8 +187,9 @@ def _recognize_attention(sharing: Sharing) -> Rule:
 def recognize_layers(body: Expr) -> Expr:
     sharing = Sharing(body)
     rules = Rules(
-        recognize_layer_norm,
-        _absorb_affine(sharing),
+        _recognize_norm(sharing),
+        split_layer_norm,
+        drop_neutral_affine,
         recognize_gelu,
         recognize_log_softmax,
         _recognize_attention(sharing),
