@@ -92,8 +92,8 @@ LAYERS = {
     "wide pool": layer("nn.avg_pool2d", pool, kind="avg", shape=(1, 3, 37, 9), pool_size=(2, 33), padding=1),
     "softmax": layer("nn.softmax", softmax, shape=(3, 37, 131)),
     "short softmax": layer("nn.softmax", softmax, shape=(5, 3)),
-    "layer norm": layer("nn.layer_norm", layer_norm, shape=(3, 37, 131)),
-    "short layer norm": layer("nn.layer_norm", layer_norm, shape=(5, 9)),
+    "layer norm": layer("baton.standardize", layer_norm, shape=(3, 37, 131)),
+    "short layer norm": layer("baton.standardize", layer_norm, shape=(5, 9)),
     "attention": layer("baton.attention", attention, queries=61, features=19, positions=37),
     "attention of one query": layer("baton.attention", attention, queries=1, features=8, positions=521),
 }
