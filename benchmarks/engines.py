@@ -13,12 +13,11 @@ Runner = Callable[[], Arrays]
 Engine = Callable[[Path, Arrays, int], Runner]
 
 
-def baton(model: Path, inputs: Arrays, threads: int, target: str = "llvm") -> Runner:
+def baton(model: Path, inputs: Arrays, threads: int, target: str = "llvm", precision: str = "float32") -> Runner:
     import baton
 
-    compiled = baton.compile(
-        model, target, threads=threads, shapes={name: array.shape for name, array in inputs.items()}
-    )
+    shapes = {name: array.shape for name, array in inputs.items()}
+    compiled = baton.compile(model, target, threads=threads, shapes=shapes, precision=precision)
     return lambda: compiled.run(inputs)
 
 
@@ -39,7 +38,7 @@ def onnxruntime(model: Path, inputs: Arrays, threads: int) -> Runner:
     return lambda: dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def openvino(model: Path, inputs: Arrays, threads: int) -> Runner:
+def openvino(model: Path, inputs: Arrays, threads: int, float32: bool = True) -> Runner:
     import sys
 
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Without it, OpenVINO reports nothing.
@@ -48,13 +47,19 @@ def openvino(model: Path, inputs: Arrays, threads: int) -> Runner:
     core = openvino.Core()
     graph = core.read_model(model)
     graph.reshape({name: list(array.shape) for name, array in inputs.items()})
-    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if float32 else {}
     settings |= {"ENABLE_HYPER_THREADING": True, "ENABLE_CPU_PINNING": False}
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     return lambda: {port.any_name: array for port, array in request.infer(inputs, share_inputs=True).items()}
 
 
-ENGINES = {engine.__name__: engine for engine in (baton, onnxruntime, openvino)}
+def openvino_default(model: Path, inputs: Arrays, threads: int) -> Runner:
+    """Left to choose its precision, which is bfloat16 on a CPU that has it."""
+    return openvino(model, inputs, threads, float32=False)
+
+
+ENGINES = {engine.__name__: engine for engine in (baton, onnxruntime, openvino, openvino_default)}
 
 
 def serve(pipe: Connection, engine: Engine, model: Path, inputs: Arrays, threads: int) -> None:

@@ -32,6 +32,7 @@ MODELS = (
     "piper",
 )
 TOLERANCE = 1e-3  # Of the largest value that onnxruntime gives.
+FAST_TOLERANCE = 5e-2  # For `--precision fast`. OpenVINO's default is held to none: its error is only shown.
 TURN_SECONDS = 0.25
 REST_SECONDS = 0.1  # Long enough for the last engine's threads to stop spinning.
 
@@ -43,9 +44,9 @@ class Entry:
     best: float = np.inf
 
 
-def race(model: Path, threads: int, rounds: int, target: str) -> dict[str, Entry]:
+def race(model: Path, threads: int, rounds: int, target: str, precision: str = "float32") -> dict[str, Entry]:
     inputs = dict(np.load(model.with_suffix(".inputs.npz")))
-    engines = ENGINES | {"baton": partial(ENGINES["baton"], target=target)}
+    engines = ENGINES | {"baton": partial(ENGINES["baton"], target=target, precision=precision)}
     return compete({name: (engine, model) for name, engine in engines.items()}, inputs, threads, rounds)
 
 
@@ -84,6 +85,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", default=MODELS)
     parser.add_argument("--threads", type=int, nargs="+", default=[2])
     parser.add_argument("--target", default="llvm", help="Baton's; the others use all that the CPU has")
+    parser.add_argument("--precision", choices=["float32", "fast"], default="float32", help="Baton's")
     parser.add_argument("--chart", type=Path, help="draw the ratios at the last number of threads in this SVG file")
     parser.add_argument("--rounds", type=int, default=12)
     args = parser.parse_args()
@@ -91,29 +93,41 @@ def main() -> int:
         exporter = Path(__file__).with_name("export_models.py")
         subprocess.run([sys.executable, exporter, args.folder, *missing], check=True, stdout=sys.stderr)
 
-    print("| model | threads | Baton | onnxruntime | OpenVINO | the faster / Baton | error |")
-    print("| --- |" + " ---: |" * 6)
+    engines = [f"Baton, {args.precision}", "onnxruntime", "OpenVINO, float32", "OpenVINO, default"]
+    print("Each time is followed by that engine's error against onnxruntime.\n")
+    print(f"| model | threads | {' | '.join(engines)} | the faster float32 / Baton | OpenVINO's default / Baton |")
+    print("| --- |" + " ---: |" * 7)
+    allowed = dict.fromkeys(("baton", "onnxruntime", "openvino"), TOLERANCE)
+    allowed |= {"baton": FAST_TOLERANCE} if args.precision == "fast" else {}
     agreed = True
     for threads in args.threads:
-        ratios = {}
+        ratios, against_default = {}, {}
         for name in args.names:
-            entries = race(args.folder / f"{name}.onnx", threads, args.rounds, args.target)
+            entries = race(args.folder / f"{name}.onnx", threads, args.rounds, args.target, args.precision)
             if not {"baton", "onnxruntime"} <= entries.keys():
                 agreed = False
                 continue
             errors = {key: error(entry.outputs, entries["onnxruntime"].outputs) for key, entry in entries.items()}
-            for engine in (engine for engine, value in errors.items() if not value <= TOLERANCE):
+            for engine in (engine for engine, most in allowed.items() if not errors.get(engine, 0) <= most):
                 print(f"{engine} differs from onnxruntime on {name} by {errors[engine]:.1e}", file=sys.stderr)
                 agreed = False
-            best = [entries[engine].best if engine in entries else np.nan for engine in ENGINES]
-            ratios[name] = np.nanmin(best[1:]) / best[0]
-            cells = [*(f"{seconds * 1e3:.{1 + (seconds < 0.01)}f} ms" for seconds in best), f"{ratios[name]:.2f}"]
-            print(f"| {name} | {threads} | {' | '.join(cells)} | {errors['baton']:.0e} |", flush=True)
+            best = {engine: entries[engine].best if engine in entries else np.nan for engine in ENGINES}
+            ratios[name] = np.nanmin([best["onnxruntime"], best["openvino"]]) / best["baton"]
+            against_default[name] = best["openvino_default"] / best["baton"]
+            cells = [
+                f"{seconds * 1e3:.{1 + (seconds < 0.01)}f} ms, {errors[engine]:.0e}" if engine in entries else ""
+                for engine, seconds in best.items()
+            ]
+            cells += [f"{ratios[name]:.2f}", f"{against_default[name]:.2f}"]
+            print(f"| {name} | {threads} | {' | '.join(cells)} |", flush=True)
         if ratios:
             ratios["geometric mean"] = statistics.geometric_mean(ratios.values())
-            print(f"| geometric mean | {threads} | | | | {ratios['geometric mean']:.2f} | |")
+            default = np.exp(np.nanmean(np.log(list(against_default.values()))))
+            print(f"| geometric mean | {threads} | | | | | {ratios['geometric mean']:.2f} | {default:.2f} |")
     if args.chart and ratios:
-        title = f"Baton's speed over the faster of ONNX Runtime and OpenVINO, on {threads} threads"
+        title = (
+            f"Baton ({args.precision}) over the faster of ONNX Runtime and OpenVINO in float32, on {threads} threads"
+        )
         args.chart.write_text(bar_chart(title, ratios))
     return 0 if agreed else 1
 

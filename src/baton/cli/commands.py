@@ -152,10 +152,17 @@ def bench(
     fill = fill_mode or (None if inputs else FillMode.random)
     shapes = parse_shapes(input_shapes)
     with opening.compiling(model, target_name, precision_of(exact, precision), tuning_records) as chosen:
-        compiled, arrays, _ = opening.open_with_inputs(model, params, signature, inputs, shapes, fill, threads, chosen)
+        compiled, arrays, source = opening.open_with_inputs(
+            model, params, signature, inputs, shapes, fill, threads, chosen
+        )
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
     console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")
+    if source and source.options.precision == "fast":
+        from baton.cli.check import fast_errors
+
+        for line in fast_errors(source, arrays, compiled.run(arrays), threads):
+            console.say(line)
 
 
 app.command()(partition)

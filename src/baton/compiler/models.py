@@ -22,6 +22,7 @@ from baton.compiler.options import Options
 from baton.compiler.passes.resolve_shapes import depends_on_data
 from baton.compiler.vm import subgraphs
 from baton.compiler.vm.assembly import assemble
+from baton.compiler.vm.decisions import deciding_regions
 from baton.compiler.vm.grouping import tidy
 from baton.compiler.vm.regions import Regions
 from baton.compiler.vm.staging import stage
@@ -75,6 +76,11 @@ def plain_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> 
     return None if any(depends_on_data(node) or shapes.is_open(node.checked_type) for node in nodes) else graph
 
 
+def layers_decide(module: IRModule) -> bool:
+    """Whether a size or a condition in the typed module depends on a layer's result."""
+    return bool(deciding_regions(tidy(list(stage(module, {"main": module["main"]}).values()))))
+
+
 def _signature(main: Function, input_shapes: Mapping[str, Sequence[int]]) -> tuple[Specs, Specs]:
     params, sizes = shapes.specialized_params(main, input_shapes)
     outputs = (replace(s, shape=tuple(dims.substitute(size, sizes) for size in s.shape)) for s in output_specs(main))
@@ -99,7 +105,8 @@ def _plan_program(module: IRModule, entries: Mapping[str, Function], options: Op
 
 def _plan_bodies(named: Mapping[str, Body], options: Options) -> tuple[Program, list[Sources]]:
     bodies = {body: number for number, body in enumerate(tidy(list(named.values())))}
-    regions, constants = Regions(options), dict[int, tuple[int, Array]]()
+    deciding = deciding_regions(bodies) if options.precision == "fast" else set()
+    regions, constants = Regions(options, deciding), dict[int, tuple[int, Array]]()
 
     def number(value: Any) -> Any:
         if isinstance(value, np.ndarray):

@@ -48,10 +48,10 @@ def applying(tuning: Tuning | None) -> Iterator[Chooser | None]:
 def _mismatch(records: TuningRecords, asked: set[tuple[str, str, Precision]]) -> str | None:
     workloads = {workload for workload, _, _ in asked}
     known = {record.setting for record in records if record.workload in workloads}
-    _, target, precision = min(asked)
+    _, target, precision = min(asked, key=lambda each: (each[2] != "fast", each))
     if not known:
         return "they are for other layers or other shapes; fix the same shapes for tuning as for compiling"
-    if known & settings_for(target, precision):
+    if any(known & settings_for(key, each) for _, key, each in asked):
         return None
     if others := {made for key, made in known if (key, made) in settings_for(target, made)}:
         if "fast" in (precision, made := max(others)):

@@ -15,6 +15,7 @@ from baton.base import dims, dtypes
 from baton.base.dims import Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, InputError
+from baton.base.precision import Precision
 from baton.runtime import abi, memory, native, signals
 from baton.runtime.abi import Context
 from baton.runtime.artifact import Artifact, Requirement, TensorSpec
@@ -188,6 +189,7 @@ class Deferred:
     inputs: tuple[TensorSpec, ...]
     build: Callable[[Shapes], Artifact]
     source: Callable[[], str]  # What a file keeps in place of `build`.
+    precision: Precision = "float32"  # That which `build` compiles with.
 
 
 class DeferredRegion:

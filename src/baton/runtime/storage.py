@@ -78,7 +78,7 @@ def _describe(program: Program) -> dict[str, Any]:
         if isinstance(each, Offloaded):
             return offloaded.describe(each)
         if isinstance(each, Deferred):
-            return {"inputs": describe_tensors(each.inputs), "source": each.source()}
+            return {"inputs": describe_tensors(each.inputs), "source": each.source(), **as_keywords(each.precision)}
         return {**artifact.describe(each), "weight_bytes": each.weights.nbytes}
 
     return {
@@ -108,8 +108,9 @@ def _read_program(contents: Contents) -> Program:
         if "backend" in each:
             return offloaded.from_description(each, take_code(each["compiled_bytes"]))
         if "source" in each:
-            build = partial(_build_deferred, each["source"], target, precision)
-            return Deferred(read_tensors(each["inputs"]), build, lambda: each["source"])
+            own = stored_precision(each) if "exact" in each else precision
+            build = partial(_build_deferred, each["source"], target, own)
+            return Deferred(read_tensors(each["inputs"]), build, lambda: each["source"], own)
         return artifact.from_description(each, take_code(sum(each["object_bytes"])), take_bytes(each["weight_bytes"]))
 
     return Program(

@@ -21,7 +21,6 @@ from baton.base import dims
 from baton.base import target as machines
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, UnsupportedError
-from baton.relay.backend.preparation import current_precision
 from baton.runtime import npz
 from baton.runtime.ndarray import NDArray, cpu
 from baton.te import targets
@@ -166,7 +165,7 @@ class LocalRunner(Runner):
         task, start = self.task, time.monotonic()
         layer, default = builtin.layer_of(task.workload), builtin.config_of(task.config_space.get(0))
         footprint = max(task._footprint, self._flush_bytes)
-        conditions = targets.resolve(task.target), current_precision(), machines.available_cores(), footprint
+        conditions = targets.resolve(task.target), task._precision, machines.available_cores(), footprint
         length = self.number * self.repeat, 2e-3 * self.min_repeat_ms * self.repeat
         trials = [Trial(layer, builtin.config_of(inp.config), default, *conditions, *length) for inp in measure_inputs]
         outcomes = []

@@ -18,7 +18,8 @@ from baton.autotvm.task.registry import templates
 from baton.autotvm.task.space import ConfigSpace, FallbackConfigEntity
 from baton.base.errors import ArgumentError
 from baton.compiler.kernels.product.choice import Config
-from baton.compiler.options import scope
+from baton.compiler.options import Options, scope
+from baton.compiler.tuning_records import PRECISION_KEY
 from baton.ir import Call
 from baton.te.targets import Target, describe
 
@@ -42,9 +43,9 @@ class DispatchContext:
     def _query_inside(self, target: Target, workload: Workload | None) -> ConfigSpace | None:
         raise NotImplementedError
 
-    def _choose(self, call: Call, *_: object) -> Config | None:
+    def _choose(self, call: Call, options: Options) -> Config | None:
         workload = builtin.workload_of(call)
-        config = self._query_inside(describe(None), workload) if workload else None
+        config = self._query_inside(describe(None), _keyed(workload, options.precision)) if workload else None
         return None if config is None else builtin.config_of(config)
 
     def __enter__(self) -> Self:
@@ -117,11 +118,12 @@ class ApplyHistoryBest(DispatchContext):
     def load(self, records: Any) -> None:
         for inp, result in _applicable(records):
             target = describe(inp.target)
+            workload = _key_of(inp.task)
             places = [(self.best_by_targetkey, key) for key in target.keys]
             for table, key in places + ([(self.best_by_model, target.model)] if target.model != "unknown" else []):
-                best = table.setdefault((key, inp.task.workload), (inp, result))
+                best = table.setdefault((key, workload), (inp, result))
                 if statistics.fmean(result.costs) < statistics.fmean(best[1].costs):
-                    table[key, inp.task.workload] = inp, result
+                    table[key, workload] = inp, result
 
     def _query_inside(self, target: Target, workload: Workload | None) -> ConfigSpace | None:
         for table, key in [(self.best_by_model, target.model), *((self.best_by_targetkey, key) for key in target.keys)]:
@@ -147,7 +149,7 @@ class ApplyGraphBest(DispatchContext):
         self._configs: defaultdict[Workload | None, list[ConfigSpace]] = defaultdict(list)
         self._asked: Counter[Workload | None] = Counter()
         for inp, _ in _applicable(records):
-            self._configs[inp.task.workload].append(inp.config)
+            self._configs[_key_of(inp.task)].append(inp.config)
 
     def _query_inside(self, target: Target, workload: Workload | None) -> ConfigSpace | None:
         if not (configs := self._configs.get(workload)):
@@ -157,6 +159,15 @@ class ApplyGraphBest(DispatchContext):
 
     def update(self, target: Any, workload: Workload, cfg: ConfigSpace) -> None:
         self._configs[workload] = [cfg]
+
+
+def _keyed(workload: Workload, precision: object) -> Workload:
+    """What a config is filed under: those for "fast" are kept apart."""
+    return (*workload, "fast") if precision == "fast" else workload
+
+
+def _key_of(task: Any) -> Workload:
+    return _keyed(task.workload, task.kwargs.get(PRECISION_KEY))
 
 
 def flattened(records: Any) -> Iterator[tuple[Any, Any]]:

@@ -13,7 +13,8 @@ from baton.autotvm.task.flops import FlopCalculationError, compute_flop
 from baton.autotvm.task.registry import TaskTemplate, args_to_workload, deserialize_args, serialize_args, templates
 from baton.autotvm.task.space import ConfigSpace
 from baton.base.errors import ArgumentError, BatonError, UnsupportedError
-from baton.compiler.tuning_records import WORKLOAD_KEY
+from baton.base.precision import Precision
+from baton.compiler.tuning_records import PRECISION_KEY, WORKLOAD_KEY
 from baton.relay.backend.preparation import current_precision
 from baton.te import targets
 from baton.te.targets import Target
@@ -47,6 +48,13 @@ class Task:
     @property
     def workload(self) -> tuple[Any, ...]:
         return args_to_workload(self.args, self.name)
+
+    @property
+    def _precision(self) -> Precision:
+        """It is made for "fast" or not, and is measured so in any context."""
+        if self.kwargs.get(PRECISION_KEY) == "fast":
+            return "fast"
+        return "exact" if current_precision() == "exact" else "float32"
 
     @property
     def is_built_in(self) -> bool:
@@ -89,6 +97,8 @@ def create(
         layer = builtin.layer_of(task.workload)
         own = tasks.Task.of(layer.call(), layer, targets.resolve(target), current_precision())
         task.config_space, task.flop, task.kwargs = builtin.space_of(own), layer.flops, {WORKLOAD_KEY: own.workload}
+        if current_precision() == "fast":
+            task.kwargs[PRECISION_KEY] = "fast"
     else:
         with task.target:
             task.instantiate(task.config_space)

@@ -11,6 +11,7 @@ from baton import ir
 from baton.base import dtypes
 from baton.base.dtypes import Array
 from baton.base.errors import UnsupportedError
+from baton.base.precision import FAST_TOLERANCE, Precision
 from baton.cli.report.terminal import count
 from baton.compiler.passes.bindings import chained, unchained
 from baton.compiler.passes.inline import inline_functions
@@ -34,20 +35,18 @@ class Verdict:
     lines: Sequence[str]
 
 
-def check(module: IRModule, inputs: Arrays, outputs: Arrays, run: Runner) -> Verdict:
+def check(module: IRModule, inputs: Arrays, outputs: Arrays, run: Runner, precision: Precision = "float32") -> Verdict:
     """`outputs` are what the compiled `module` gave for `inputs`."""
     module, lines = ir.infer_types(module), []
-    nodes = [node for function in module.functions.values() for node in ir.post_order(function)]
-    if keys := [node for node in nodes if isinstance(node, Call) and isinstance(node.attrs, Entropy)]:
+    nodes = _nodes(module)
+    if (repeatable := seeded(module)) is not module:
         lines.append("The model draws random numbers, so the check runs it again with a fixed seed.")
-        seeds = {key: ir.const(np.uint64(number)) for number, key in enumerate(keys)}
-        module = module.clone()
-        for name, function in list(module.functions.items()):
-            module[name] = ir.substitute(function, seeds)
+        module = repeatable
         outputs = run(module)
     # A result is no more precise than the narrowest type that it has been through.
     types = [node.checked_type for node in nodes if isinstance(node, Call)]
     floor = max((TOLERANCES.get(type_.dtype, 0) for type_ in types if isinstance(type_, TensorType)), default=0)
+    floor = max(floor, FAST_TOLERANCE) if precision == "fast" else floor
     expected = _interpreted(module, inputs)
     found = {name: problem for name in expected if (problem := difference(outputs[name], expected[name], floor))}
     if not found:
@@ -55,6 +54,21 @@ def check(module: IRModule, inputs: Arrays, outputs: Arrays, run: Runner) -> Ver
     lines += [f"Output {name!r} differs from the interpreter's: {problem}." for name, problem in found.items()]
     lines += _Search(module, inputs, run, floor).culprit()
     return Verdict(False, lines)
+
+
+def seeded(module: IRModule) -> IRModule:
+    """With fixed seeds for its random numbers; itself if it draws none."""
+    if not (keys := [node for node in _nodes(module) if isinstance(node, Call) and isinstance(node.attrs, Entropy)]):
+        return module
+    seeds = {key: ir.const(np.uint64(number)) for number, key in enumerate(keys)}
+    module = module.clone()
+    for name, function in list(module.functions.items()):
+        module[name] = ir.substitute(function, seeds)
+    return module
+
+
+def _nodes(module: IRModule) -> list[Expr]:
+    return [node for function in module.functions.values() for node in ir.post_order(function)]
 
 
 def _interpreted(module: IRModule, inputs: Arrays) -> Arrays:
@@ -98,6 +112,21 @@ def _agreement(actual: Arrays, expected: Arrays) -> str:
     worst = max((errors.max(initial=0) / scale for errors, scale in floats if scale), default=0)
     extent = f"to within {worst:.1e} of the largest value" if worst else "exactly"
     return f"The compiled model agrees with the interpreter {extent}."
+
+
+def against_float32(fast: Arrays, usual: Arrays) -> list[str]:
+    """A line for each output. The error is the largest difference over the largest value."""
+
+    def error(actual: Array, expected: Array) -> str:
+        if actual.shape != expected.shape:
+            return f"its shape is {list(actual.shape)}, and in float32 {list(expected.shape)}"
+        if expected.dtype.name not in TOLERANCES:
+            return f"{int(np.sum(actual != expected)):,} of {count(expected.size, 'value')} changed"
+        errors, scale = _errors(actual, expected)
+        worst = float(errors.max(initial=0))
+        return f"{worst / scale:.1e} of the largest value" if scale else f"{worst:.1e}, where all values are 0"
+
+    return [f"Error of {name!r} against float32: {error(fast[name], array)}." for name, array in usual.items()]
 
 
 class _Search:

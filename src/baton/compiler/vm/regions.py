@@ -1,6 +1,7 @@
 """Compiling the regions of a program: once for all shapes where that can be done, and otherwise as shapes turn up."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,10 +27,10 @@ _SMALL = 64  # Elements of a constant that is told from others by its value.
 
 
 class Regions:
-    """Plans one region for all the graphs that are the same."""
+    """Plans one region for all the graphs that are the same. Those that are `deciding` stay in float32."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, deciding: Container[Graph] = ()) -> None:
+        self._options, self._deciding = options, deciding
         self._numbers: dict[Hashable, int] = {}
         self.planned: list[Artifact | Deferred | Offloaded] = []
         self.sources: list[Sources] = []
@@ -38,7 +39,9 @@ class Regions:
         if isinstance(graph, Offloaded):
             return self._enter(id(graph), lambda: (graph, {}))
         function = _outline(graph)
-        return self._enter(_fingerprint(function), lambda: self._plan(function, graph.needs_shapes))
+        options = replace(self._options, precision="float32") if graph in self._deciding else self._options
+        key = _fingerprint(function), options.precision
+        return self._enter(key, lambda: self._plan(function, graph.needs_shapes, options))
 
     def _enter(self, key: Hashable, plan: Callable[[], tuple[Artifact | Deferred | Offloaded, Sources]]) -> int:
         number = self._numbers.setdefault(key, len(self.planned))
@@ -48,16 +51,16 @@ class Regions:
             self.sources.append(sources)
         return number
 
-    def _plan(self, function: Function, needs_shapes: bool) -> tuple[Artifact | Deferred, Sources]:
+    def _plan(self, function: Function, needs_shapes: bool, options: Options) -> tuple[Artifact | Deferred, Sources]:
         if not needs_shapes:
             try:
-                return driver.plan_graph(function, self._options)
+                return driver.plan_graph(function, options)
             except OpenSizeError:  # Any rule or template may need a fixed size.
                 symbolic = any(shapes.is_open(param.checked_type, Dim) for param in function.params)
                 if not symbolic or any(map(is_control, ir.post_order(function))):
                     raise
-        build = partial(_build_for, function, self._options.telling(quiet))
-        return Deferred(input_specs(function), build, partial(_source, function)), {}
+        build = partial(_build_for, function, options.telling(quiet))
+        return Deferred(input_specs(function), build, partial(_source, function), options.precision), {}
 
 
 def _outline(graph: Graph) -> Function:

@@ -78,8 +78,10 @@ def extract(
     """In the order of the model. Symbolic layers are measured with these `sizes`."""
     tasks: dict[str, Task] = {}
 
-    def note(call: Call, _: Options) -> None:
+    def note(call: Call, options: Options) -> None:
         progress("Optimizing", 0, 1)
+        if options.precision != precision:  # It decides a size, so these records would not apply to it.
+            return
         if (workload := kernels.workload(call)) not in tasks and (layer := LayerSpec.of(call, sizes)):
             tasks[workload] = Task.of(call, layer, target, precision)
         if workload in tasks:

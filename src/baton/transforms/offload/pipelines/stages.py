@@ -14,6 +14,7 @@ from baton.base.errors import BatonError, UnsupportedError
 from baton.base.files import PathLike
 from baton.base.precision import precision_of
 from baton.compiler import driver, shapes
+from baton.compiler.models import layers_decide
 from baton.compiler.options import Options
 from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.resolve_shapes import depends_on_data
@@ -68,9 +69,11 @@ def pipeline(
         artifacts[0] = replace(artifacts[0], requirements=fused.requirements)
         models = [CompiledModel(artifact, threads) for artifact in artifacts]
     else:
+        # A stage cannot see which of its results a later one decides by.
+        earlier = "float32" if asked == "fast" and layers_decide(module) else precision
         models = [
-            compile(piece.module, target, threads, exact=exact, precision=precision, calibration=calibration)
-            for piece in pieces
+            compile(piece.module, target, threads, exact=exact, precision=each, calibration=calibration)
+            for piece, each in zip(pieces, [*[earlier] * (len(pieces) - 1), precision], strict=True)
         ]
     wired = [
         Stage(
