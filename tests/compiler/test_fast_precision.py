@@ -165,6 +165,7 @@ def small(_, state):
 
 PROGRAMS = {
     "size": (lambda x: dense(positives(dense(x, 5)), 7, 2), {5: "float32", 7: "fast"}),
+    "size from an input": (lambda x: relay.Tuple([dense(x, 5), positives(relay.reshape(x, (4, 4)))]), {5: "fast"}),
     "two sizes": (lambda x: positives(dense(positives(dense(x, 5)), 7, 2)), {5: "float32", 7: "float32"}),
     "condition": (lambda x: relay.If(small(0, dense(x, 5)), x, -x), {5: "float32"}),
     "arm": (lambda x: relay.If(relay.all(x > relay.const(0.0)), dense(x, 8), x), {8: "fast"}),

@@ -15,6 +15,7 @@ from baton.compiler.control import Branch, Exit, Loop, is_control
 from baton.compiler.passes.resolve_shapes import depends_on_data
 from baton.compiler.vm.statements import Body, Graph, Statement
 from baton.ir import Call, Expr, Fusion, TensorType
+from baton.ops.base import Movement
 from baton.ops.creation import NdarraySize, ShapeOf
 
 # What depends on something without being a register. A `Body` stands for its result.
@@ -111,7 +112,7 @@ class _Dependence:
 def _may_hold_products(node: Expr) -> bool:
     if not isinstance(node, Call) or is_control(node) or node.attrs.op.fusion <= Fusion.BROADCAST:
         return False
-    if isinstance(node.attrs, ShapeOf | NdarraySize):
+    if isinstance(node.attrs, Movement | ShapeOf | NdarraySize):
         return False
     types = (leaf.known_type for arg in node.args for leaf in (arg.fields if isinstance(arg, ir.Tuple) else [arg]))
     return any(not isinstance(type_, TensorType) or type_.dtype in dtypes.FLOATS for type_ in types)
