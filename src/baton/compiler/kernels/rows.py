@@ -96,6 +96,11 @@ def exponentiate(
 
 @template(Softmax, when=_along_last_axis, rowwise=local_rows)
 def softmax(k: KernelBuilder, attrs: Softmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
+    """
+    parallel for row in rows:
+        e[:] = exp(x[row, :] - max(x[row, :]))
+        sink(e[:] * (1 / sum(e[:])))
+    """
     length = data.shape[-1]
 
     def compute(index: Shape, row: te.Tensor) -> None:
@@ -122,6 +127,11 @@ def _log_total(k: KernelBuilder, row: te.Tensor, top: loops.Expr) -> loops.Expr:
 
 @template(LogSoftmax, when=_along_last_axis, rowwise=local_rows)
 def log_softmax(k: KernelBuilder, attrs: LogSoftmax, sink: Sink, data: te.Tensor) -> Iterator[Work]:
+    """
+    parallel for row in rows:
+        top = max(x[row, :])
+        sink(x[row, :] - top - log(sum(exp(x[row, :] - top))))
+    """
     length = data.shape[-1]
 
     def compute(index: Shape, row: te.Tensor) -> None:

@@ -7,12 +7,14 @@ from baton.ops.base import Operator
 
 @rule(Operator)
 def expand_operator(call: Call) -> Expr | None:
+    """op(x) -> the operators that define it"""
     expansion: Expr | None = call.attrs.expand(*call.args)
     return expansion
 
 
 @rule(TupleGetItem)
 def take_field(item: TupleGetItem) -> Expr | None:
+    """(a, b)[0] -> a"""
     return item.tuple_value.fields[item.index] if isinstance(item.tuple_value, Tuple) else None
 
 
