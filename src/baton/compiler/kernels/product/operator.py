@@ -42,6 +42,7 @@ class Product(Operator):
     groups: int = 1
     batch: Shape = ()  # The leading axes of a matrix product's weights. They broadcast against those of the data.
     tile: tuple[int, ...] = ()  # The outputs that Winograd's algorithm makes at once.
+    shares_rows: bool = False  # Whether the rows are prepared in a phase of their own, for several tasks to use.
     block_rows: int = 0  # These two are tuned. Zero leaves them to the template.
     chunk: int = 0
 

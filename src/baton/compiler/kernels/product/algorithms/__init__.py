@@ -1,3 +1,11 @@
 """Importing an algorithm registers it."""
 
-from baton.compiler.kernels.product.algorithms import depthwise, direct, integer_winograd, paired, scalar, winograd  # noqa: F401
+from baton.compiler.kernels.product.algorithms import (  # noqa: F401
+    depthwise,
+    direct,
+    integer_winograd,
+    paired,
+    rounded,
+    scalar,
+    winograd,
+)

@@ -8,7 +8,7 @@ import numpy as np
 
 from baton.base.dtypes import Array
 
-BOUND = 1e-3
+BOUND, FAST_BOUND = 1e-3, 1e-2  # The second is for 16-bit products.
 ROUNDOFF = 2.0**-24
 LARGEST_WEIGHT = 2.0**40  # With the inputs that the guard lets pass, nothing overflows on the way.
 
@@ -24,7 +24,7 @@ def blind_spots(sizes: Array, typical: Array) -> int:
 
     `sizes` holds `|weights|` as [..., outputs]; `typical` broadcasts against it. An output of zeros is exact anyway.
     """
-    sizes, counts = sizes.reshape(-1, sizes.shape[-1]), sizes < _NEGLIGIBLE * typical
+    sizes, counts = sizes.reshape(-1, sizes.shape[-1]), sizes < (_NEGLIGIBLE * typical).astype(sizes.dtype)
     return int(counts.reshape(sizes.shape).sum(0)[sizes.any(0)].max(initial=1))
 
 

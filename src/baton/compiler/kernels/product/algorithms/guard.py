@@ -3,16 +3,20 @@
 from collections.abc import Callable, Iterator
 
 from baton.base import dims
-from baton.base.dims import Shape, Size
+from baton.base.dims import Size
 from baton.compiler.kernels.product.operator import Product
+from baton.compiler.kernels.work import Pieces, Range, Work
 from baton.ir import loops, te
 from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.indexing import read_padded
 from baton.ops.window import Window
 
 _ROWS = 8  # That are summed together, so that they share the loads of the weights.
-_TASKS = 64
+BLOCK_ROWS = 32
 _EXPONENT_AND_MORE = range(30, 20, -1)  # The bits of a float32 that give it to within a quarter.
+
+# Takes the windows, how many there are, how much of K to sum over, and memory for the sums.
+Multiply = Callable[[te.Tensor, Size, Size, te.Tensor], None]
 
 
 class Patches:
@@ -75,62 +79,61 @@ def quantile(k: KernelBuilder, sizes: te.Tensor, share: loops.Expr) -> loops.Exp
 
 
 def repair(
-    k: KernelBuilder,
+    k: Kernel, patches: Patches, rows: Range, is_drowned: Callable[[Size], loops.Expr], multiply: Multiply, sink: Sink
+) -> None:
+    """Overwrite each of the `rows` that `is_drowned` with the plain sum.
+
+    for each few rows:
+        copy the windows of the drowned ones
+        sums = windows @ weights        # with K = 0 if the windows are black
+    """
+    lanes, groups = k.target.lanes("float32"), Pieces(rows, _ROWS)
+    windows = k.scratch((_ROWS, patches.depth), "float32")
+    sums = k.scratch((_ROWS, dims.ceildiv(patches.columns, lanes) * lanes), "float32")
+    drowned, found = k.scratch([_ROWS], "int64"), k.counter()
+    for group in groups.each(k):
+        k.assign(found, 0)
+        filled = k.variable(loops.const(0, "int32"), lanes)
+        for row in group.each(k):
+            for _ in k.when(is_drowned(row)):
+                drowned[slot := k.position(found)] = row
+                k.assign(found, found + 1)
+                for step, _channel, element in patches.elements(row):
+                    windows[slot, step] = value = k.variable(element)
+                    k.assign(filled, filled | value.not_equal(0).astype("int32"))
+        height = k.position(found)
+        for _ in k.when(loops.less(0, height)):
+            multiply(
+                windows, height, k.position(loops.apply("reduce_max", filled).astype("int64") * patches.depth), sums
+            )
+            for slot in k.loop(height):
+                pixel = dims.unflatten(k.position(drowned[slot]), patches.pixels)
+                for column in k.vectors(patches.columns, lanes):
+                    sink((*pixel, column), sums[slot, column])
+
+
+def repairing(
+    k: Kernel,
     patches: Patches,
     is_drowned: Callable[[Size], loops.Expr],
     weight: Callable[[Size, Size], loops.Expr],
     sink: Sink,
-) -> None:
-    """Overwrite each row that `is_drowned` with the plain sum. `weight` takes a place along the depth and a column.
+) -> Work:
+    """`repair` of all rows. `weight` takes a place along K and a column."""
+    lanes, columns = k.target.lanes("float32"), patches.columns
 
-    for each group of rows that has a drowned one:
-        copy their windows
-        for n in range(N), a vector at a time:
-            for p in range(K):              # Skipped if the windows are black.
-                acc[:] += window[:, p] * weight(p, n)
-    """
-    lanes, groups = k.target.lanes("float32"), dims.ceildiv(patches.count, _ROWS)
-    per_task = dims.ceildiv(groups, _TASKS)
-    for (task,) in k.tasks([dims.minimum(groups, _TASKS)]):
-        windows, sums = k.scratch((_ROWS, patches.depth), "float32"), k.scratch((_ROWS, lanes), "float32")
-        drowned, found = k.scratch([_ROWS], "int64"), k.counter()
-        for group in k.between(task * per_task, dims.minimum((task + 1) * per_task, groups)):
-            k.assign(found, 0)
-            filled = k.variable(loops.const(0, "int32"), lanes)
-            for offset in k.loop(k.piece(patches.count, _ROWS, group)):
-                for _ in k.when(is_drowned(row := group * _ROWS + offset)):
-                    drowned[slot := k.position(found)] = row
-                    k.assign(found, found + 1)
-                    for step, _channel, element in patches.elements(row):
-                        windows[slot, step] = value = k.variable(element)
-                        k.assign(filled, filled | value.not_equal(0).astype("int32"))
-            height = k.position(found)
-            depth = k.position(loops.apply("reduce_max", filled).astype("int64") * patches.depth)
-            for _ in k.when(loops.less(0, height)):
-                for vector in k.loop(dims.ceildiv(patches.columns, lanes)):
-                    _multiply(k, windows, (height, depth), weight, vector * lanes, patches.columns, sums)
-                    for slot in k.loop(height):
-                        pixel = dims.unflatten(k.position(drowned[slot]), patches.pixels)
-                        for lane in k.vector(lanes, k.piece(patches.columns, lanes, vector)):
-                            sink((*pixel, vector * lanes + lane), sums[slot, lane])
+    def multiply(windows: te.Tensor, height: Size, depth: Size, sums: te.Tensor) -> None:
+        for vector in k.loop(dims.ceildiv(columns, lanes)):
+            accumulators = [k.variable(loops.const(0, "float32"), lanes) for _ in range(_ROWS)]
+            for step in k.loop(depth):
+                active = k.vector(lanes, k.piece(columns, lanes, vector))
+                [weights] = [k.variable(weight(step, vector * lanes + lane).astype("float32")) for lane in active]
+                for slot, accumulator in enumerate(accumulators):
+                    k.assign(
+                        accumulator, loops.fma(windows[dims.minimum(slot, height - 1), step], weights, accumulator)
+                    )
+            for slot, accumulator in enumerate(accumulators):
+                for lane in k.vector(lanes):
+                    k.write(sums, (slot, vector * lanes + lane), accumulator)
 
-
-def _multiply(
-    k: KernelBuilder,
-    windows: te.Tensor,
-    shape: Shape,
-    weight: Callable[[Size, Size], loops.Expr],
-    first: Size,
-    columns: Size,
-    sums: te.Tensor,
-) -> None:
-    (height, depth), lanes = shape, k.target.lanes("float32")
-    accumulators = [k.variable(loops.const(0, "float32"), lanes) for _ in range(_ROWS)]
-    for step in k.loop(depth):
-        active = lanes if columns % lanes == 0 else dims.minimum(lanes, columns - first)
-        [weights] = [k.variable(weight(step, first + lane).astype("float32")) for lane in k.vector(lanes, active)]
-        for slot, accumulator in enumerate(accumulators):
-            k.assign(accumulator, loops.fma(windows[dims.minimum(slot, height - 1), step], weights, accumulator))
-    for slot, accumulator in enumerate(accumulators):
-        for lane in k.vector(lanes):
-            k.write(sums, (slot, lane), accumulator)
+    return Work(patches.count, BLOCK_ROWS, lambda rows: repair(k, patches, rows, is_drowned, multiply, sink))

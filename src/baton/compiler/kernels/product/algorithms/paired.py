@@ -20,7 +20,7 @@ from baton.base.dtypes import Array
 from baton.compiler.kernels.estimates import estimate, typical
 from baton.compiler.kernels.product.algorithms.balancing import Rows
 from baton.compiler.kernels.product.algorithms.bound import BOUND, ROUNDOFF
-from baton.compiler.kernels.product.algorithms.guard import Spread, count, repair
+from baton.compiler.kernels.product.algorithms.guard import Spread, count, repairing
 from baton.compiler.kernels.product.algorithms.paired_weights import balance, paired_operands
 from baton.compiler.kernels.product.blocking import halved
 from baton.compiler.kernels.product.layer import FEWEST_ROWS, Candidate, Knobs, Layer
@@ -90,7 +90,7 @@ class Paired(Algorithm):
         tile = Tile(mr, 1, estimate(panels.shape[-1]), data.dtype, FMA)
         product = _Product(k, tile, Rows(k, attrs, sink, data, scales), in_memory(k, panels), attrs.channels)
         yield from product.work(attrs.block_rows)
-        product.repair()
+        yield from product.repair()
 
 
 class _Product:
@@ -185,7 +185,7 @@ class _Product:
                 for column in k.vectors(k.piece(self._columns, width, group, lanes), lanes, self._group):
                     self._rows.finish(tile.first + done, group * width + column, sums[done, column], scale)
 
-    def repair(self) -> None:
+    def repair(self) -> Iterator[Work]:
         """The scales are powers of two, so the panels give back the plain weights exactly."""
         k, rows, lanes = self._k, self._rows, self._tile.lanes
 
@@ -197,7 +197,7 @@ class _Product:
             return self._drowned[row].equal(1)
 
         for _ in k.when(count(k, rows.count, is_drowned) > 0):
-            repair(k, rows.patches, is_drowned, weight, rows.sink)
+            yield repairing(k, rows.patches, is_drowned, weight, rows.sink)
 
     def _tile_product(self, place: Size, height: int, panel: Size, in_block: Size, tiles: Pieces) -> list[loops.Var]:
         k, lanes, data, depth = self._k, self._tile.lanes, self._data, self._rows.depth

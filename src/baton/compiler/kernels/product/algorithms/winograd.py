@@ -95,7 +95,7 @@ class Winograd(Algorithm):
         guard = WinogradGuard(k, tiling, grid, in_memory(k, profile))
         convolution = _Convolution(k, tiling, cells, before, panels, sink, output, grid, tile, guard)
         yield from convolution.work(attrs.block_rows)
-        guard.repair(attrs, data, filters, sink)
+        yield from guard.repair(attrs, data, filters, sink)
 
 
 def _in_cells(k: KernelBuilder, tiling: Tiling, data: te.Tensor, output: Shape) -> te.Tensor:

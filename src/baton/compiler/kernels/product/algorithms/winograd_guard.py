@@ -4,7 +4,7 @@ Ordinarily no tile needs more mass than the layer's median, and that is all. Oth
 judged by its own window, and those that fail get the plain sum.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import or_
 
@@ -13,6 +13,7 @@ from baton.base.dims import Shape, Size
 from baton.compiler.kernels.product.algorithms import guard
 from baton.compiler.kernels.product.algorithms.winograd_transforms import Profile, Tiling
 from baton.compiler.kernels.product.operator import Product
+from baton.compiler.kernels.work import Work
 from baton.ir import loops, te
 from baton.ir.te.kernel import KernelBuilder, Sink
 
@@ -73,7 +74,7 @@ class WinogradGuard:
         self._sampled[tile] = reduce(loops.minimum, [loops.apply("reduce_add", mass) for mass in masses])
         self._needed[tile] = noise.needed_mass
 
-    def repair(self, attrs: Product, data: te.Tensor, filters: te.Tensor, sink: Sink) -> None:
+    def repair(self, attrs: Product, data: te.Tensor, filters: te.Tensor, sink: Sink) -> Iterator[Work]:
         k, patches = self._k, guard.Patches(self._k, attrs, data)
         median = k.scratch([1], "float32")
         median[0] = guard.quantile(k, self._sampled, self._profile[Profile.PIXELS.value, 0])
@@ -100,7 +101,7 @@ class WinogradGuard:
             return filters[*dims.unflatten(step, filters.shape[:-1]), column]
 
         for _ in k.when(guard.count(k, dims.product(self._grid), is_noisy) > 0):
-            guard.repair(k, patches, is_drowned, weight, sink)
+            yield guard.repairing(k, patches, is_drowned, weight, sink)
 
 
 def _clamped(position: Size, extent: Size) -> Size:

@@ -1,0 +1,228 @@
+"""A float product in int16, which has twice the multiply-adds in an instruction and half the weights to fetch.
+
+    for each row of the range:
+        A16[row, :] = round(A[row, :] * depth_scales / length)      # a convolution's row is its window
+    for each panel:
+        C[rows, panel] = (A16[rows] @ B16[panel]) * column_scales * length
+    for each row that a few huge values would drown:
+        C[row, :] = A[row, :] @ B, in floats
+
+Its weights are the panels of words, the scales, and the starts and the list of `Rounded.small_weights`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from baton.base import dims
+from baton.base.dims import Shape, Size
+from baton.base.dtypes import Array
+from baton.compiler.kernels.estimates import estimate
+from baton.compiler.kernels.product.algorithms import bound, guard
+from baton.compiler.kernels.product.algorithms.rounded_weights import (
+    DATA_LENGTH,
+    DEEPEST,
+    MOST_COLUMNS,
+    NOISE,
+    Rounded,
+    steps_of,
+)
+from baton.compiler.kernels.product.blocking import halved
+from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
+from baton.compiler.kernels.product.microkernels.int16 import INT16
+from baton.compiler.kernels.product.operator import Product
+from baton.compiler.kernels.product.parts import Algorithm, Panel
+from baton.compiler.kernels.product.tile import Tile, TileLoop
+from baton.compiler.kernels.product.weight_formats.panels import PANELS
+from baton.compiler.kernels.registry import Rowwise
+from baton.compiler.kernels.work import Pieces, Range, Work
+from baton.ir import Call, Constant, Expr, loops, te
+from baton.ir.te.autoschedule import in_memory, with_plain_rows
+from baton.ir.te.kernel import Kernel, Sink
+
+_ROUNDER = 1.5 * 2**23  # Adding it leaves a float32 no bits for a fraction, and the integer in its lowest.
+_LEAST_SQUARES, _MOST_SQUARES = 2.0**-100, 2.0**100
+_ROW_CYCLES, _VECTOR_CYCLES = 25, 6  # For rounding a row: besides its elements, and for each vector in multiply-adds.
+_MOST_BLIND = 1 / 64  # The share of its inputs that the guard takes an output to ignore.
+_PEAK_NOISE = 8  # In standard deviations, over the share of a typical weight that the others can be relied on to have.
+_ENOUGH_TASKS, _OWN_ROWS = 8, 48  # With that many rows for a task, it can as well take all the columns.
+_TASK_PRODUCTS = 1 << 19
+
+
+def to_int16(value: loops.Expr, scale: loops.Expr) -> loops.Expr:
+    return loops.fma(value, scale, _ROUNDER).bitcast("int32").astype("int16")
+
+
+def step_size(squares: loops.Expr) -> loops.Expr:
+    """What 1 stands for in a row with this sum of squares."""
+    return loops.apply("sqrt", loops.select(squares > _LEAST_SQUARES, squares, _LEAST_SQUARES)) * (1 / DATA_LENGTH)
+
+
+def may_round(layer: Layer) -> bool:
+    return layer.target.arch == "x86_64" and layer.has_float_matrix and estimate(layer.depth) <= DEEPEST
+
+
+class Rounding(Algorithm):
+    name, precision = "rounded", "fast"
+
+    def candidates(self, layer: Layer) -> Iterator[Candidate]:
+        depth, columns, lanes = estimate(layer.depth), estimate(layer.columns), layer.target.lanes("float32")
+        if may_round(layer) and columns <= MOST_COLUMNS:
+            inputs = estimate(layer.data.tensor_type.shape[-1])
+            vectors = depth // inputs * -(-inputs // lanes) + -(-columns // lanes) / 4
+            rounding = layer.rows * (_ROW_CYCLES + vectors * _VECTOR_CYCLES * layer.target.fma_cycles)
+            cycles = layer.cycles(INT16, layer.rows, -(-depth // 2), 2 * depth * columns) + rounding
+            yield Candidate(self.name, cycles, partial(self._build, layer), INT16.name)
+
+    def _build(self, layer: Layer, knobs: Knobs) -> Expr | None:
+        matrix = layer.float_weights.reshape(estimate(layer.depth), -1)
+        if not bound.in_range(matrix):
+            return None
+        rounded, depth = Rounded.of(matrix), len(matrix)
+        typical = np.sign(rounded.depth_scales)[:, None] * np.float32(DATA_LENGTH / math.sqrt(depth))
+        if (blind := bound.blind_spots(np.abs(rounded.steps), typical)) > depth / 2 + 4:
+            return None  # A filter bank takes a few small values from a row that has large ones too.
+        share = np.float32([1 / min(blind, math.ceil(depth * _MOST_BLIND))])
+        scales = np.concatenate([rounded.depth_scales, rounded.column_scales, share])
+        [panels] = PANELS.pack(Constant(rounded.words), layer.tile(INT16, layer.rows, knobs.vectors).nr, INT16)
+        is_cached = 2 * matrix.size <= layer.target.l2_bytes // 2
+        shares_rows = layer.rows < _ENOUGH_TASKS * (6 if is_cached else _OWN_ROWS)
+        sizes = {"block_rows": knobs.block_rows, "chunk": knobs.chunk, "shares_rows": shares_rows}
+        attrs = layer.attrs(self.name, microkernel=INT16.name, **sizes)
+        return layer.call(attrs, [panels, Constant(scales), *map(Constant, rounded.small_weights())])
+
+    def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
+        steps, scales = steps_of(PANELS.unpack(arrays, attrs.channels))[:depth], arrays[1].astype(np.float64)
+        matrix: Array = steps * scales[:depth, None] * scales[depth:-1]
+        return matrix[None] if attrs.kernel_size else matrix
+
+    def rowwise(self, call: Call) -> Rowwise | None:
+        if call.attrs.shares_rows or call.attrs.block_rows:
+            return None
+        weight_bytes = estimate(call.args[2].children[0].tensor_type.bytes)
+        return Rowwise(dims.product(call.tensor_type.shape[:-1]), not call.attrs.kernel_size, weight_bytes)
+
+    def emit(
+        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+    ) -> Iterator[Work]:
+        patches = guard.Patches(k, attrs, with_plain_rows(k, data))
+        product = _Product(k, attrs, sink, patches, *(in_memory(k, each) for each in weights))
+        yield from product.shared() if attrs.shares_rows else product.private()
+
+
+class _Rows:
+    """Memory for the rounded rows from `first` on."""
+
+    def __init__(self, k: Kernel, first: Size, count: Size, depth: int) -> None:
+        line = k.target.line_bytes // 2
+        self.first, self.steps = first, k.scratch((count, (-(-depth // line) | 1) * line), "int16")  # No shared sets.
+        self.step_sizes, self.drowned = k.scratch([count], "float32"), k.scratch([count], "int32")
+
+    def is_drowned(self, row: Size) -> loops.Expr:
+        return self.drowned[row - self.first].equal(1)
+
+
+class _Product:
+    def __init__(self, k: Kernel, attrs: Product, sink: Sink, patches: guard.Patches, *weights: te.Tensor) -> None:
+        self._k, self._attrs, self._sink, self._patches = k, attrs, sink, patches
+        self._panels, self._scales, self._starts, self._small = weights
+        self._depth, self._count = estimate(patches.depth), estimate(self._panels.shape[0])
+        self._tile = Tile.of_width(k.target, INT16, "int32", self._panels.shape[-1])
+        self._is_cached = 4 * estimate(dims.product(self._panels.shape)) <= k.target.l2_bytes // 2
+
+    def private(self) -> Iterator[Work]:
+        """A task takes its rows from start to finish."""
+        k, mr, size = self._k, self._tile.mr, self._depth * self._count * self._tile.nr
+
+        def compute(rows: Range) -> None:
+            for some in Pieces(rows, 2 * mr).each(k) if self._is_cached else [rows]:
+                rounded = _Rows(k, some.first, some.most, self._depth)
+                for row in some.each(k):
+                    self._round(rounded, row)
+                for panel in k.loop(self._count):
+                    self._multiply(rounded, some, panel)
+                self._repair(rounded, some)
+
+        share = -(-estimate(self._patches.count) // (_ENOUGH_TASKS * mr))
+        wanted = _TASK_PRODUCTS // (size * mr) if self._is_cached else k.target.l2_bytes // 4 // (2 * self._depth * mr)
+        yield Work(
+            self._patches.count,
+            self._attrs.block_rows or max(min(wanted, share), 1 if self._is_cached else 8) * mr,
+            compute,
+        )
+
+    def shared(self) -> Iterator[Work]:
+        """All the rows are rounded first, and the tasks share out the panels."""
+        k, count = self._k, self._patches.count
+        rounded = _Rows(k, 0, count, self._depth)
+        yield Work.by_row(k, count, self._depth, partial(self._round, rounded))
+        block = self._attrs.block_rows or halved(count, self._tile.mr, 256)
+        per_part = max(1, _TASK_PRODUCTS // (min(block, estimate(count)) * self._depth * self._tile.nr))
+
+        def multiply(rows: Range, part: Size) -> None:
+            for panel in k.loop(k.piece(self._count, per_part, part)):
+                self._multiply(rounded, rows, part * per_part + panel)
+
+        yield Work(count, block, multiply, parts=(-(-self._count // per_part),))
+        for _ in k.when(guard.count(k, count, rounded.is_drowned) > 0):
+            yield Work(count, guard.BLOCK_ROWS, partial(self._repair, rounded))
+
+    def _round(self, rounded: _Rows, row: Size) -> None:
+        k, lanes, depth, place = self._k, self._tile.lanes, self._depth, row - rounded.first
+        values, sums = k.scratch([depth], "float32"), k.variable(loops.const(0, "float32"), lanes)
+        for step, _, element in self._patches.elements(row):
+            values[step] = value = k.variable(element * self._scales[step])
+            k.assign(sums, loops.fma(value, value, sums))
+        squares = k.variable(loops.apply("reduce_add", sums))
+        rounded.step_sizes[place] = unit = k.variable(step_size(squares))
+        inverse, spread = k.variable(1 / unit), guard.Spread(k, self._scales[depth + self._patches.columns])
+        worth = k.variable(inverse * (bound.FAST_BOUND / NOISE / _PEAK_NOISE / DATA_LENGTH / math.sqrt(depth)))
+        for step in k.vectors(depth, lanes):
+            value = k.variable(values[step])
+            rounded.steps[place, step] = to_int16(value, inverse)
+            spread.add(value * worth)
+        rounded.drowned[place] = (~(spread.suffices & (squares < _MOST_SQUARES))).astype("int32")
+
+    def _multiply(self, rounded: _Rows, rows: Range, panel: Size) -> None:
+        k = self._k
+
+        def left(row: Size, step: Shape) -> loops.Expr:
+            return INT16.left(k, rounded.steps, (row - rounded.first, 2 * step[0]))
+
+        def finish(row: Size, column: Size, total: loops.Expr) -> None:
+            value = (
+                total.astype("float32") * self._scales[self._depth + column] * rounded.step_sizes[row - rounded.first]
+            )
+            self._sink((*dims.unflatten(row, self._patches.pixels), column), value)
+
+        loop = TileLoop(k, self._tile, (self._panels.shape[1],), self._attrs.chunk)
+        loop.multiply_into(rows, left, Panel(PANELS, [self._panels], (panel,)), self._patches.columns, finish)
+
+    def _repair(self, rounded: _Rows, rows: Range) -> None:
+        k = self._k
+        for _ in k.when(guard.count(k, rows.count, lambda row: rounded.is_drowned(rows.first + row)) > 0):
+            guard.repair(k, self._patches, rows, rounded.is_drowned, self._plainly, self._sink)
+
+    def _plainly(self, windows: te.Tensor, height: Size, depth: Size, sums: te.Tensor) -> None:
+        """One row of the weights at a time is made a float again, with its small weights put right."""
+        k, nr, lanes, columns = self._k, self._tile.nr, self._tile.lanes, self._patches.columns
+        steps = k.scratch([self._count * nr], "float32")
+        for slot in k.loop(height):
+            for column in k.vectors(columns, lanes):
+                k.write(sums, (slot, column), loops.const(0, "float32"))
+        for step in k.loop(depth):
+            shift = k.variable(loops.index(16 - step % 2 * 16).astype("int32"))
+            for panel in k.loop(self._count):
+                for column in k.vectors(nr, lanes):
+                    steps[panel * nr + column] = self._panels[panel, step // 2, column] << shift >> 16
+            for number in k.between(self._starts[step], self._starts[step + 1]):
+                entry = k.variable(self._small[number])
+                steps[entry & 0xFFFF] = (entry & 0xFFFF0000).bitcast("float32")
+            for slot in k.loop(height):
+                for column in k.vectors(columns, lanes):
+                    weight = steps[column] * self._scales[step] * self._scales[self._depth + column]
+                    k.write(sums, (slot, column), loops.fma(windows[slot, step], weight, sums[slot, column]))
