@@ -79,7 +79,12 @@ def quantile(k: KernelBuilder, sizes: te.Tensor, share: loops.Expr) -> loops.Exp
 
 
 def repair(
-    k: Kernel, patches: Patches, rows: Range, is_drowned: Callable[[Size], loops.Expr], multiply: Multiply, sink: Sink
+    k: KernelBuilder,
+    patches: Patches,
+    rows: Range,
+    is_drowned: Callable[[Size], loops.Expr],
+    multiply: Multiply,
+    sink: Sink,
 ) -> None:
     """Overwrite each of the `rows` that `is_drowned` with the plain sum.
 
@@ -113,7 +118,7 @@ def repair(
 
 
 def repairing(
-    k: Kernel,
+    k: KernelBuilder,
     patches: Patches,
     is_drowned: Callable[[Size], loops.Expr],
     weight: Callable[[Size, Size], loops.Expr],

@@ -42,7 +42,7 @@ from baton.compiler.kernels.registry import Rowwise
 from baton.compiler.kernels.work import Pieces, Range, Work
 from baton.ir import Call, Constant, Expr, loops, te
 from baton.ir.te.autoschedule import in_memory, with_plain_rows
-from baton.ir.te.kernel import Kernel, Sink
+from baton.ir.te.kernel import KernelBuilder, Sink
 
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a float32 no bits for a fraction, and the integer in its lowest.
 _LEAST_SQUARES, _MOST_SQUARES = 2.0**-100, 2.0**100
@@ -59,7 +59,7 @@ def to_int16(value: loops.Expr, scale: loops.Expr) -> loops.Expr:
 
 def step_size(squares: loops.Expr) -> loops.Expr:
     """What 1 stands for in a row with this sum of squares."""
-    return loops.apply("sqrt", loops.select(squares > _LEAST_SQUARES, squares, _LEAST_SQUARES)) * (1 / DATA_LENGTH)
+    return loops.apply("sqrt", loops.select(squares < _LEAST_SQUARES, _LEAST_SQUARES, squares)) * (1 / DATA_LENGTH)
 
 
 def may_round(layer: Layer) -> bool:
@@ -107,7 +107,13 @@ class Rounding(Algorithm):
         return Rowwise(dims.product(call.tensor_type.shape[:-1]), not call.attrs.kernel_size, weight_bytes)
 
     def emit(
-        self, k: Kernel, attrs: Product, sink: Sink, data: te.Tensor, fill: te.Tensor, weights: Sequence[te.Tensor]
+        self,
+        k: KernelBuilder,
+        attrs: Product,
+        sink: Sink,
+        data: te.Tensor,
+        fill: te.Tensor,
+        weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
         patches = guard.Patches(k, attrs, with_plain_rows(k, data))
         product = _Product(k, attrs, sink, patches, *(in_memory(k, each) for each in weights))
@@ -117,7 +123,7 @@ class Rounding(Algorithm):
 class _Rows:
     """Memory for the rounded rows from `first` on."""
 
-    def __init__(self, k: Kernel, first: Size, count: Size, depth: int) -> None:
+    def __init__(self, k: KernelBuilder, first: Size, count: Size, depth: int) -> None:
         line = k.target.line_bytes // 2
         self.first, self.steps = first, k.scratch((count, (-(-depth // line) | 1) * line), "int16")  # No shared sets.
         self.step_sizes, self.drowned = k.scratch([count], "float32"), k.scratch([count], "int32")
@@ -127,7 +133,9 @@ class _Rows:
 
 
 class _Product:
-    def __init__(self, k: Kernel, attrs: Product, sink: Sink, patches: guard.Patches, *weights: te.Tensor) -> None:
+    def __init__(
+        self, k: KernelBuilder, attrs: Product, sink: Sink, patches: guard.Patches, *weights: te.Tensor
+    ) -> None:
         self._k, self._attrs, self._sink, self._patches = k, attrs, sink, patches
         self._panels, self._scales, self._starts, self._small = weights
         self._depth, self._count = estimate(patches.depth), estimate(self._panels.shape[0])

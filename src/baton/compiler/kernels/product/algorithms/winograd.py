@@ -9,11 +9,12 @@ Its weights are the panels of U, and for the guard the plain filters and their p
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,13 +23,22 @@ from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.compiler.kernels.estimates import estimate, typical_pixels
 from baton.compiler.kernels.product.algorithms import bound
+from baton.compiler.kernels.product.algorithms.rounded import may_round
+from baton.compiler.kernels.product.algorithms.rounded_weights import NOISE
 from baton.compiler.kernels.product.algorithms.winograd_guard import WinogradGuard
+from baton.compiler.kernels.product.algorithms.winograd_planes import (
+    FloatPlanes,
+    Planes,
+    RoundedPlanes,
+    rounded_operands,
+)
 from baton.compiler.kernels.product.algorithms.winograd_transforms import POINTS, Tiling
 from baton.compiler.kernels.product.blocking import halved, spaced_matrices
 from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
 from baton.compiler.kernels.product.microkernels.fma import FMA
+from baton.compiler.kernels.product.microkernels.int16 import INT16
 from baton.compiler.kernels.product.operator import Product
-from baton.compiler.kernels.product.parts import Algorithm, Panel
+from baton.compiler.kernels.product.parts import Algorithm, MicroKernel, Panel
 from baton.compiler.kernels.product.tile import Tile, TileLoop
 from baton.compiler.kernels.product.weight_formats.panels import PANELS
 from baton.compiler.kernels.work import Range, Work
@@ -40,40 +50,55 @@ _CHANNELS_AT_ONCE = 64  # Keeps a half-transformed patch well inside the L1 cach
 _ENOUGH_TASKS = 8
 _FEW_PATCHES = 32  # Up to these, a thin tile was measured to be the faster.
 _MOST_NOISE = 45  # That keeps the error near 1e-5 of the largest output.
+_MOST_ROUNDED_NOISE, _MOST_ROUNDED_ERROR = 16, 2e-3  # The second is relative to a typical output.
+_ROUNDING_PLANE, _ROUNDING_VECTOR = 14, 4  # In multiply-adds.
 
 
 class Winograd(Algorithm):
     name, precision = "winograd", "float32"
+    microkernel: ClassVar[MicroKernel] = FMA
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
-        window, lanes = layer.window, layer.target.lanes("float32")
+        window, lanes, group = layer.window, layer.target.lanes("float32"), self.microkernel.group
         if window is None or len(window.size) != 2 or max(map(min, window.strides, window.dilation)) > 1:
             return
         if not layer.has_float_matrix or max(taps := Tiling(window).taps) == 1:
             return
         (images, *size, _), channels = layer.result.shape, estimate(layer.data.tensor_type.shape[-1])
-        inputs = channels * math.prod(window.strides)
+        inputs, outputs = channels * math.prod(window.strides), estimate(layer.columns)
         sizes = [[1] if count == 1 else [points - count + 1 for points in POINTS if points > count] for count in taps]
-        for tiling in (Tiling(window, tile) for tile in product(*sizes)):
-            if tiling.noise > _MOST_NOISE:
+        for tiling in (Tiling(window, tile) for tile in itertools.product(*sizes)):
+            if (noise := tiling.noise / self._most_noise(layer, inputs)) > 1:
                 continue
             planes, patches = math.prod(tiling.patch), typical_pixels((images, *tiling.grid(tuple(size))))
-            vectors = planes * patches * estimate(dims.ceildiv(inputs, lanes) + dims.ceildiv(layer.columns, lanes))
-            transforming = vectors * sum(tiling.patch) / 2 * layer.target.fma_cycles
+            vectors = -(-inputs // lanes) + -(-outputs // lanes)
+            transforming = planes * patches * self._plane_cost(tiling, vectors) * layer.target.fma_cycles
             copying = layer.rows * inputs / min(lanes, channels) if max(window.strides) > 1 else 0
-            multiplying = planes * layer.cycles(FMA, patches, inputs, 4 * inputs * estimate(layer.columns))
-            cycles = (multiplying + transforming + copying) * (1 + tiling.noise / _MOST_NOISE / 10)
-            name = f"winograd {tiling.tile[0]}x{tiling.tile[1]}"
-            yield Candidate(name, cycles, partial(self._build, layer, tiling, patches))
+            plane = layer.cycles(self.microkernel, patches, -(-inputs // group), 4 * inputs * outputs / group)
+            cycles = (planes * plane + transforming + copying) * (1 + noise / 10)
+            name = f"{self.name} {tiling.tile[0]}x{tiling.tile[1]}"
+            yield Candidate(name, cycles, partial(self._build, layer, tiling, patches), self.microkernel.name)
+
+    def _most_noise(self, layer: Layer, inputs: int) -> float:
+        return _MOST_NOISE
+
+    def _plane_cost(self, tiling: Tiling, vectors: int) -> float:
+        """Of the transforms, in multiply-adds, for one plane of one patch with these vectors in and out."""
+        return vectors * sum(tiling.patch) / 2
 
     def _build(self, layer: Layer, tiling: Tiling, patches: int, knobs: Knobs) -> Expr | None:
         if not bound.in_range(filters := layer.float_weights):
             return None
         is_thin = layer.may_be_thin(patches) and patches <= _FEW_PATCHES
-        tile = layer.tile(FMA, patches, knobs.vectors or (1 if is_thin else 0))
-        [panels] = PANELS.pack(Constant(tiling.transformed(filters)), tile.nr, FMA)
-        attrs = layer.attrs(self.name, tile=tiling.tile, block_rows=knobs.block_rows)
-        return layer.call(attrs, [panels, layer.weight, Constant(tiling.profile(filters))])
+        tile = layer.tile(self.microkernel, patches, knobs.vectors or (1 if is_thin else 0))
+        matrix, plain, scales = self._operands(layer, tiling, filters, tile.nr)
+        [panels] = PANELS.pack(Constant(matrix), tile.nr, self.microkernel)
+        attrs = layer.attrs(self.name, microkernel=self.microkernel.name, tile=tiling.tile, block_rows=knobs.block_rows)
+        return layer.call(attrs, [panels, plain, *map(Constant, (tiling.profile(filters), *scales))])
+
+    def _operands(self, layer: Layer, tiling: Tiling, filters: Array, nr: int) -> tuple[Array, Expr, list[Array]]:
+        """The matrix to pack, the plain filters, and the scales of the planes."""
+        return tiling.transformed(filters), layer.weight, []
 
     def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
         return arrays[1].reshape(1, depth, -1)
@@ -87,15 +112,41 @@ class Winograd(Algorithm):
         fill: te.Tensor,
         weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
-        (panels, filters, profile), tiling = weights, Tiling(attrs.window, attrs.tile)
-        output, panels, strided = attrs.result_shape(data.shape), in_memory(k, panels), max(attrs.strides) > 1
-        grid, tile = (output[0], *tiling.grid(output[1:3])), Tile.of_width(k.target, FMA, data.dtype, panels.shape[-1])
-        data = data if strided else with_plain_rows(k, data)
+        panels, filters, profile, *scales = (in_memory(k, each) for each in weights)
+        tiling, output, strided = (
+            Tiling(attrs.window, attrs.tile),
+            attrs.result_shape(data.shape),
+            max(attrs.strides) > 1,
+        )
+        tile = Tile.of_width(k.target, self.microkernel, panels.dtype, panels.shape[-1])
+        grid, data = (output[0], *tiling.grid(output[1:3])), data if strided else with_plain_rows(k, data)
         cells, before = (_in_cells(k, tiling, data, output), (0, 0)) if strided else (data, attrs.padding)
-        guard = WinogradGuard(k, tiling, grid, in_memory(k, profile))
+        guard = WinogradGuard(k, tiling, grid, profile)
+
+        def planes(count: Size) -> Planes:
+            if scales:
+                return RoundedPlanes(k, tiling, count, cells.shape[-1], scales)
+            return FloatPlanes(k, tiling, count, cells.shape[-1], profile)
+
         convolution = _Convolution(k, tiling, cells, before, panels, sink, output, grid, tile, guard)
-        yield from convolution.work(attrs.block_rows)
+        yield from convolution.work(planes, attrs.block_rows)
         yield from guard.repair(attrs, data, filters, sink)
+
+
+class RoundedWinograd(Winograd):
+    """The products of the planes are in int16. The guard's plain filters are bfloat16, which is within its bound."""
+
+    name, precision, microkernel = "rounded_winograd", "fast", INT16
+
+    def _most_noise(self, layer: Layer, inputs: int) -> float:
+        return min(_MOST_ROUNDED_NOISE, _MOST_ROUNDED_ERROR / NOISE / math.sqrt(inputs)) if may_round(layer) else 0.1
+
+    def _plane_cost(self, tiling: Tiling, vectors: int) -> float:
+        return super()._plane_cost(tiling, vectors) + _ROUNDING_PLANE + _ROUNDING_VECTOR * vectors
+
+    def _operands(self, layer: Layer, tiling: Tiling, filters: Array, nr: int) -> tuple[Array, Expr, list[Array]]:
+        words, scales = rounded_operands(tiling, filters, nr)
+        return words, Constant(filters.astype(dtypes.to_numpy("bfloat16"))), scales
 
 
 def _in_cells(k: KernelBuilder, tiling: Tiling, data: te.Tensor, output: Shape) -> te.Tensor:
@@ -132,13 +183,13 @@ class _Convolution:
     tile: Tile
     guard: WinogradGuard
 
-    def work(self, block_rows: int) -> Iterator[Work]:
+    def work(self, allocate: Callable[[Size], Planes], block_rows: int) -> Iterator[Work]:
         k, tile, count, inputs = self.k, self.tile, dims.product(self.grid), self.data.shape[-1]
-        patch_bytes = estimate(dims.product(self.tiling.patch) * (inputs + tile.nr)) * dtypes.itemsize(tile.dtype)
+        patch_bytes = estimate(dims.product(self.tiling.patch) * (inputs // tile.microkernel.group + tile.nr)) * 4
         fitting, patches = min(k.target.l2_bytes * 3 // 4 // patch_bytes, 8 * tile.mr), typical_pixels(self.grid)
 
         def whole(rows: Range) -> None:
-            planes = spaced_matrices(k, tile.dtype, self.tiling.patch, rows.most, inputs)
+            planes = allocate(rows.most)
             for patch in rows.each(k):
                 self.transform_input(patch, planes, patch - rows.first)
             for panel in k.loop(self.panels.shape[0]):
@@ -150,7 +201,7 @@ class _Convolution:
             yield Work(count, block_rows or block, whole)
             return
         # The weights outweigh the patches: transform all the patches first, and then share out the panels.
-        shared = spaced_matrices(k, tile.dtype, self.tiling.patch, count, inputs)
+        shared = allocate(count)
         operations = inputs * dims.product(self.tiling.patch)
         yield Work.by_row(k, count, operations, lambda patch: self.transform_input(patch, shared, patch))
         block = block_rows or halved(patches, tile.mr, 10 * tile.mr)
@@ -162,7 +213,7 @@ class _Convolution:
         axes = zip(place, self.tiling.tile, self.tiling.window.dilation, strict=True)
         return image, *(p // step * size * step + p % step for p, size, step in axes)
 
-    def transform_input(self, number: Size, planes: te.Tensor, row: Size) -> None:
+    def transform_input(self, number: Size, planes: Planes, row: Size) -> None:
         k, data, lanes = self.k, self.data, self.tile.lanes
         (height, width), (down, across) = self.tiling.patch, self.tiling.transforms
         (image, top, left), (dy, dx) = self._corner(number), self.tiling.window.dilation
@@ -170,8 +221,8 @@ class _Convolution:
         columns = [left + x * dx for x in range(width)]
         x: Size
         y: Size
-        half = k.scratch((height, width, _CHANNELS_AT_ONCE), self.tile.dtype, stack=True)
-        noise = self.guard.noise()
+        half = k.scratch((height, width, _CHANNELS_AT_ONCE), data.dtype, stack=True)
+        planes.start(row)
 
         def pixel(y: Size, x: Size, channel: Size) -> loops.Expr:
             return te.if_then_else(loops.within(x, data.shape[2]), data[image, y, x, channel], 0)
@@ -183,7 +234,7 @@ class _Convolution:
                 for _ in k.when(inside):
                     for c in k.vectors(length, lanes):
                         seen = [k.variable(pixel(top + y * dy, x, base + c)) for x in columns]
-                        noise.add(seen, base + c)
+                        planes.observe(seen, base + c)
                         for x, value in enumerate(self._spread(across.data, seen)):
                             k.write(half, (y, x, c), value)
                 for _ in k.when(~inside):
@@ -193,10 +244,10 @@ class _Convolution:
             for x in k.loop(width):
                 for c in k.vectors(length, lanes):
                     for y, value in enumerate(self._spread(down.data, [half[y, x, c] for y in range(height)])):
-                        k.write(planes, (y, x, row, base + c), value)
-        self.guard.record(number, noise, data, (image, top, left))
+                        planes.write((y, x), base + c, value)
+        self.guard.record(number, planes.finish(), data, (image, top, left))
 
-    def multiply(self, rows: Range, panel: Size, planes: te.Tensor, skipped: Size) -> None:
+    def multiply(self, rows: Range, panel: Size, planes: Planes, skipped: Size) -> None:
         """Finish one panel of channels for some patches. `planes` starts at patch number `skipped`."""
         k, patch, inputs = self.k, self.tiling.patch, self.panels.shape[1] // dims.product(self.tiling.patch)
         sums = spaced_matrices(k, self.tile.dtype, patch, rows.most, self.tile.nr)
@@ -204,7 +255,7 @@ class _Convolution:
         def plane(y: Size, x: Size) -> None:
             TileLoop(k, self.tile, (inputs,)).multiply(
                 rows,
-                lambda row, step: planes[y, x, row - skipped, step[0]],
+                lambda row, step: planes.left((y, x), row - skipped, step[0]),
                 Panel(PANELS, [self.panels], (panel,), dims.flatten((y, x), patch) * inputs),
                 lambda row, column: sums[y, x, row, column],
             )
@@ -212,17 +263,21 @@ class _Convolution:
         for number in k.loop(dims.product(patch)):
             plane(*dims.unflatten(number, patch))
         for row in rows.each(k):
-            self._transform_output(row, panel, sums, row - rows.first)
 
-    def _transform_output(self, number: Size, panel: Size, sums: te.Tensor, row: Size) -> None:
+            def product(plane: Shape, c: Size, row: Size = row) -> loops.Expr:
+                return planes.result(sums[*plane, row - rows.first, c], plane, row - skipped, panel * self.tile.nr + c)
+
+            self._transform_output(row, panel, product)
+
+    def _transform_output(self, number: Size, panel: Size, product: Callable[[Shape, Size], loops.Expr]) -> None:
         k, tile = self.k, self.tile
         (height, width), (down, across) = self.tiling.patch, self.tiling.transforms
         (image, top, left), (dy, dx) = self._corner(number), self.tiling.window.dilation
         y: Size
-        half = k.scratch((self.tiling.tile[0], width, tile.nr), tile.dtype, stack=True)
+        half = k.scratch((self.tiling.tile[0], width, tile.nr), self.data.dtype, stack=True)
         for x in k.loop(width):
             for c in k.vectors(tile.nr, tile.lanes, tile.vectors):
-                for y, value in enumerate(self._collect(down.result, [sums[y, x, row, c] for y in range(height)])):
+                for y, value in enumerate(self._collect(down.result, [product((y, x), c) for y in range(height)])):
                     k.write(half, (y, x, c), value)
         rows = dims.minimum(self.tiling.tile[0], dims.ceildiv(self.output[1] - top, dy))
         for y in k.loop(self.tiling.tile[0] if self.output[1] % (self.tiling.tile[0] * dy) == 0 else rows):

@@ -4,9 +4,8 @@ Ordinarily no tile needs more mass than the layer's median, and that is all. Oth
 judged by its own window, and those that fail get the plain sum.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import reduce
-from operator import or_
 
 from baton.base import dims
 from baton.base.dims import Shape, Size
@@ -19,31 +18,6 @@ from baton.ir.te.kernel import KernelBuilder, Sink
 
 # Where a tile is sampled, as shares of its height and width. The least counts, so that an outlier does not.
 _SAMPLES = ((0, 0.5), (0.5, 1), (1, 0))
-_UNDERFLOW = 1e-37  # Stands for squares that were too small to count.
-
-
-class Noise:
-    """Sums the weighted squares of a patch. A NaN or an overflow leaves a sum that nothing exceeds."""
-
-    def __init__(self, k: KernelBuilder, profile: te.Tensor) -> None:
-        self._k, self._profile, lanes = k, profile, k.target.lanes("float32")
-        self._squares, self._bits = (k.variable(loops.const(0, dtype), lanes) for dtype in ("float32", "int32"))
-
-    def add(self, values: Sequence[loops.Expr], channel: Size) -> None:
-        squares = reduce(lambda total, value: loops.fma(value, value, total), values[1:], values[0] * values[0])
-        weight = _entry(self._profile, Profile.NOISE, channel)
-        self._k.assign(self._squares, loops.fma(squares, weight, self._squares))
-        self._k.assign(self._bits, self._bits | reduce(or_, (value.bitcast("int32") for value in values)))
-
-    @property
-    def needed_mass(self) -> loops.Expr:
-        squares = self._squares + loops.select((self._bits << 1).equal(0), loops.const(0, "float32"), _UNDERFLOW)
-        return loops.apply("sqrt", loops.apply("reduce_add", squares))
-
-
-def _entry(profile: te.Tensor, field: Profile, channel: Size) -> loops.Expr:
-    """Zero for the channels that only fill a cell's last vector."""
-    return te.if_then_else(loops.less(channel, profile.shape[1]), profile[field.value, channel], 0)
 
 
 class WinogradGuard:
@@ -51,12 +25,10 @@ class WinogradGuard:
         self._k, self._tiling, self._grid, self._profile = k, tiling, grid, profile
         self._needed, self._sampled = (k.scratch([dims.product(grid)], "float32") for _ in range(2))
 
-    def noise(self) -> Noise:
-        return Noise(self._k, self._profile)
-
-    def record(self, tile: Size, noise: Noise, cells: te.Tensor, corner: Shape) -> None:
+    def record(self, tile: Size, needed: loops.Expr, cells: te.Tensor, corner: Shape) -> None:
         """`corner` is the image, and the first row and column of the tile's patch."""
         k, tiling, lanes = self._k, self._tiling, self._k.target.lanes("float32")
+        self._needed[tile] = needed
         axes = list(zip(corner[1:], tiling.tile, tiling.taps, tiling.window.dilation, cells.shape[1:3], strict=True))
         pixels = [
             [
@@ -72,7 +44,6 @@ class WinogradGuard:
                 for mass, pixel in zip(masses, pixels, strict=True):
                     k.assign(mass, loops.fma(loops.apply("abs", cells[corner[0], *pixel, c]), weight, mass))
         self._sampled[tile] = reduce(loops.minimum, [loops.apply("reduce_add", mass) for mass in masses])
-        self._needed[tile] = noise.needed_mass
 
     def repair(self, attrs: Product, data: te.Tensor, filters: te.Tensor, sink: Sink) -> Iterator[Work]:
         k, patches = self._k, guard.Patches(self._k, attrs, data)

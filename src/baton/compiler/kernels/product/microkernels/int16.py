@@ -1,4 +1,4 @@
-"""Dot products of pairs of int16, for floats that an algorithm has rounded: `vpdpwssd`, or `pmaddwd` and an addition."""
+"""Dot products of int16, for floats that an algorithm has rounded: `vpdpwssd`, or `pmaddwd` and an addition."""
 
 from baton.base.target import Target
 from baton.compiler.kernels.product.layer import Layer
