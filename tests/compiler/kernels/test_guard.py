@@ -30,16 +30,16 @@ def plain_sum(x, filters, window):
 def compiled(shape, filters, window, algorithm, machine="llvm", threads=2):
     with scope(lambda *_: {"algorithm": algorithm}):
         module = ir.IRModule.from_expr(convolution(ir.var("x", shape=shape), filters, **window))
-        model = baton.compile(module, machine, threads)
+        model = baton.compile(module, machine, threads, precision="fast" if "rounded" in algorithm else "float32")
     return lambda x: model.run({"x": x})["out0"]
 
 
-def share_of_the_bound(actual, x, filters, window):
+def share_of_the_bound(actual, x, filters, window, algorithm):
     expected, mass = plain_sum(x, filters, window), plain_sum(np.abs(x), np.abs(filters), window)
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     median = np.median(mass[finite]) if finite.any() else 0
-    allowed = 1e-3 * np.maximum(mass[finite], median) + 1e-40
+    allowed = (1e-2 if "rounded" in algorithm else 1e-3) * np.maximum(mass[finite], median) + 1e-40
     return np.max(np.abs(actual[finite] - expected[finite]) / allowed, initial=0)
 
 
@@ -70,9 +70,10 @@ def some_filters(rng, shape, kind):
     return filters
 
 
+@pytest.mark.parametrize("precision", ["float32", "fast"])
 @settings(max_examples=settings().max_examples // 2)
 @given(st.data())
-def test_every_output_is_within_the_bound(data):
+def test_every_output_is_within_the_bound(precision, data):
     def pair(*values):
         return data.draw(st.tuples(st.sampled_from(values), st.sampled_from(values)))
 
@@ -82,14 +83,16 @@ def test_every_output_is_within_the_bound(data):
     window = {"strides": pair(1, 1, 2), "dilation": pair(1, 1, 2), "padding": pair(1, 0, 2)}
     machine = data.draw(st.sampled_from(["llvm", *NARROWER]))
     call = convolution(ir.var("x", shape=shape), filters, **window)
-    offered = kernels.knobs(call, target.parse(machine), "float32")["algorithm"]
-    run = compiled(shape, filters, window, data.draw(st.sampled_from([*offered, "paired"])), machine)
+    offered = kernels.knobs(call, target.parse(machine), precision)["algorithm"]
+    wanted = [name for name in offered if ("rounded" in name) == (precision == "fast")]
+    algorithm = data.draw(st.sampled_from([*wanted, "paired"] if precision == "float32" else wanted or offered))
+    run = compiled(shape, filters, window, algorithm, machine)
     for _ in range(12):
         x = spoiled(rng, shape)
-        assert share_of_the_bound(run(x), x, filters, window) <= 1
+        assert share_of_the_bound(run(x), x, filters, window, algorithm) <= 1
 
 
-@pytest.mark.parametrize("algorithm", ["winograd 4x4", "winograd 6x6", "paired"])
+@pytest.mark.parametrize("algorithm", ["winograd 4x4", "winograd 6x6", "paired", "rounded", "rounded_winograd 2x2"])
 def test_a_fill_value_stays_in_its_windows_at_any_size_and_number_of_threads(algorithm):
     rng, window = np.random.default_rng(0), {"padding": 1}
     filters, shape = random_array(rng, (3, 3, 24, 40)) / 12, (1, dims.Symbol("height"), 33, 24)
@@ -97,7 +100,7 @@ def test_a_fill_value_stays_in_its_windows_at_any_size_and_number_of_threads(alg
     for height, fill in zip([1, 2, 9, 40] * 2, OUTLIERS, strict=True):
         x = random_array(rng, (1, height, 33, 24))
         x[0, height // 2, 20] = fill
-        assert share_of_the_bound(one(x), x, filters, window) <= 1
+        assert share_of_the_bound(one(x), x, filters, window, algorithm) <= 1
         assert one(x).tobytes() == three(x).tobytes()
 
 

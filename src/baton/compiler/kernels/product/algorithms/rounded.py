@@ -86,7 +86,7 @@ class Rounding(Algorithm):
         typical = np.sign(rounded.depth_scales)[:, None] * np.float32(DATA_LENGTH / math.sqrt(depth))
         if (blind := bound.blind_spots(np.abs(rounded.steps), typical)) > depth / 2 + 4:
             return None  # A filter bank takes a few small values from a row that has large ones too.
-        share = np.float32([1 / min(blind, math.ceil(depth * _MOST_BLIND))])
+        share = np.array([1 / min(blind, math.ceil(depth * _MOST_BLIND))], np.float32)
         scales = np.concatenate([rounded.depth_scales, rounded.column_scales, share])
         [panels] = PANELS.pack(Constant(rounded.words), layer.tile(INT16, layer.rows, knobs.vectors).nr, INT16)
         is_cached = 2 * matrix.size <= layer.target.l2_bytes // 2

@@ -21,6 +21,7 @@ import numpy as np
 from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
+from baton.base.precision import Precision
 from baton.compiler.kernels.estimates import estimate, typical_pixels
 from baton.compiler.kernels.product.algorithms import bound
 from baton.compiler.kernels.product.algorithms.rounded import may_round
@@ -55,7 +56,8 @@ _ROUNDING_PLANE, _ROUNDING_VECTOR = 14, 4  # In multiply-adds.
 
 
 class Winograd(Algorithm):
-    name, precision = "winograd", "float32"
+    name = "winograd"
+    precision: ClassVar[Precision] = "float32"
     microkernel: ClassVar[MicroKernel] = FMA
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
