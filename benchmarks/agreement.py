@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from engines import onnxruntime
-from race import TOLERANCE, error
+from race import error
+from race_report import TOLERANCE
 
 
 def baton(*arguments: str | Path, cache: Path) -> float:

@@ -1,10 +1,12 @@
 """The engines in the race. Each lives in a process of its own, so that their thread pools never meet."""
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,13 +40,15 @@ def onnxruntime(model: Path, inputs: Arrays, threads: int) -> Runner:
     return lambda: dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def openvino(model: Path, inputs: Arrays, threads: int, float32: bool = True) -> Runner:
-    import sys
-
+def openvino_core() -> Any:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Without it, OpenVINO reports nothing.
     import openvino
 
-    core = openvino.Core()
+    return openvino.Core()
+
+
+def openvino(model: Path, inputs: Arrays, threads: int, float32: bool = True) -> Runner:
+    core = openvino_core()
     graph = core.read_model(model)
     graph.reshape({name: list(array.shape) for name, array in inputs.items()})
     settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
@@ -57,9 +61,6 @@ def openvino(model: Path, inputs: Arrays, threads: int, float32: bool = True) ->
 def openvino_default(model: Path, inputs: Arrays, threads: int) -> Runner:
     """Left to choose its precision, which is bfloat16 on a CPU that has it."""
     return openvino(model, inputs, threads, float32=False)
-
-
-ENGINES = {engine.__name__: engine for engine in (baton, onnxruntime, openvino, openvino_default)}
 
 
 def serve(pipe: Connection, engine: Engine, model: Path, inputs: Arrays, threads: int) -> None:

@@ -1,0 +1,133 @@
+"""Print the table of a race that race.py saved, and draw its chart. Exits with 1 if an engine missed its tolerance."""
+
+import argparse
+import json
+import statistics
+import sys
+from pathlib import Path
+from typing import TypedDict
+
+from chart import Panel, Series, bar_chart
+
+TOLERANCE = 1e-3  # Of the largest value that onnxruntime gives.
+FAST_TOLERANCE, FAST_TOLERANCES = 5e-3, {"piper": 5e-2}
+MEAN = "geometric mean"
+ENGINES = {  # The name and the colour of each.
+    "baton": ("Baton, float32", "#2f7de1"),
+    "onnxruntime": ("onnxruntime, float32", "#a5adb8"),
+    "openvino": ("OpenVINO, float32", "#9a7fd1"),
+    "baton_fast": ("Baton, fast", "#e8833a"),
+    "openvino_default": ("OpenVINO, default", "#3fa796"),
+}
+FLOAT32_PEERS = ("onnxruntime", "openvino")
+COMPARISONS = {
+    "float32 vs the faster float32 peer": ("baton", FLOAT32_PEERS),
+    "fast vs the faster float32 peer": ("baton_fast", FLOAT32_PEERS),
+    "fast vs OpenVINO's default": ("baton_fast", ("openvino_default",)),
+}
+
+
+class Measurement(TypedDict):
+    seconds: list[float]  # The best of each round.
+    error: float
+
+
+Models = dict[str, dict[str, Measurement]]  # By model, then by engine. One that could not run is left out.
+
+
+class Results(TypedDict):
+    cpu: str
+    target: str
+    openvino_default: str  # The element type that it chooses on this CPU.
+    threads: dict[str, Models]
+
+
+def is_miss(model: str, engine: str, measurement: Measurement | None) -> bool:
+    """OpenVINO need not run every model, and its default is held to no tolerance."""
+    if measurement is None:
+        return not engine.startswith("openvino")
+    tolerance = FAST_TOLERANCES.get(model, FAST_TOLERANCE) if engine == "baton_fast" else TOLERANCE
+    return engine != "openvino_default" and not measurement["error"] <= tolerance
+
+
+def speedups(models: Models, engine: str, peers: tuple[str, ...]) -> dict[str, float]:
+    """The time of the fastest of `peers` over that of `engine`, for each model that has both, and their mean."""
+    ratios = {}
+    for model, row in models.items():
+        if engine in row and (times := [min(row[peer]["seconds"]) for peer in peers if peer in row]):
+            ratios[model] = min(times) / min(row[engine]["seconds"])
+    return ratios | {MEAN: statistics.geometric_mean(ratios.values())} if ratios else {}
+
+
+def table(results: Results) -> str:
+    header = ["model", "threads", *(name for name, _ in ENGINES.values()), *COMPARISONS]
+    rows = [header, ["---", *["---:"] * (len(header) - 1)]]
+    for threads, models in results["threads"].items():
+        columns = [speedups(models, engine, peers) for engine, peers in COMPARISONS.values()]
+        for model in [*models, MEAN]:
+            cells = ["" if model == MEAN else _cell(model, engine, models[model].get(engine)) for engine in ENGINES]
+            rows.append([model, threads, *cells, *(f"{each[model]:.2f}" if model in each else "" for each in columns)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _cell(model: str, engine: str, measurement: Measurement | None) -> str:
+    if measurement is None:
+        return "cannot run"
+    seconds = min(measurement["seconds"])
+    miss = " **miss**" if is_miss(model, engine, measurement) else ""
+    return f"{seconds * 1e3:.{1 + (seconds < 0.01)}f} ms, {measurement['error']:.1e}{miss}"
+
+
+def chart(results: Results) -> str:
+    """Of the last number of threads."""
+    threads, models = list(results["threads"].items())[-1]
+
+    def series(engine: str, remark: str = "") -> Series:
+        notes = {}
+        for model, row in models.items():
+            if (measurement := row.get(engine)) and engine != "onnxruntime":
+                word = "MISS" if is_miss(model, engine, measurement) else "error"
+                notes[model] = f"{word} {measurement['error']:.1e}"
+        ratios = speedups(models, engine, FLOAT32_PEERS)
+        name, colour = ENGINES[engine]
+        return Series(name + remark, colour, {model: (ratio, notes.get(model, "")) for model, ratio in ratios.items()})
+
+    float32 = [series("baton"), series("onnxruntime", " (the reference for errors)"), series("openvino")]
+    reduced = [
+        series("baton_fast", " (int16 products)"),
+        series("openvino_default", f" ({results['openvino_default']})"),
+    ]
+    return bar_chart(
+        f"Speed on {results['cpu']}, {threads} threads. Longer is faster",
+        [
+            "Bars in one panel compare like with like. 1x is the faster of onnxruntime and OpenVINO in float32.",
+            "The error is the largest difference from onnxruntime's output, over that output's largest value.",
+        ],
+        [*models, MEAN],
+        [Panel("Float32 against float32", float32), Panel("Reduced precision against reduced precision", reduced)],
+    )
+
+
+def report(results: Results, chart_path: Path | None) -> int:
+    print(f"{results['cpu']}; target {results['target']}; OpenVINO's default is {results['openvino_default']}.")
+    print(f"Each time is followed by that engine's error against onnxruntime.\n\n{table(results)}")
+    if chart_path:
+        chart_path.write_text(chart(results))
+    misses = [
+        f"{engine} on {model}"
+        for models in results["threads"].values()
+        for model, row in models.items()
+        for engine in ENGINES
+        if is_miss(model, engine, row.get(engine))
+    ]
+    if misses:
+        print(f"failed, or missed the tolerance: {', '.join(misses)}", file=sys.stderr)
+    return 1 if misses else 0
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, help="the JSON file that race.py wrote")
+    parser.add_argument("--chart", type=Path, help="draw the last number of threads in this SVG file")
+    args = parser.parse_args()
+    sys.exit(report(json.loads(args.results.read_text()), args.chart))
