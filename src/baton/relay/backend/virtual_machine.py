@@ -117,13 +117,13 @@ class VirtualMachine(Bound):
             self.set_input(func_name, *args, **kwargs)
         inputs = {name: value for name, value in kwargs.items() if self.get_input_index(name, func_name) >= 0}
 
-        def call() -> None:
-            if end_to_end and (args or inputs):
-                self.set_input(func_name, *args, **inputs)
-            self.invoke(func_name)
+        def set_and_invoke(name: str) -> None:
+            self.set_input(name, *args, **inputs)
+            self.invoke(name)
 
-        timed, timing = Module({func_name: call}), (number, repeat, min_repeat_ms or 0, limit_zero_time_iterations)
-        return timed.time_evaluator(func_name, device, *timing, cooldown_interval_ms, repeats_to_cooldown)()
+        timed = Module({"invoke": set_and_invoke}) if end_to_end and (args or inputs) else self.module
+        timing = number, repeat, min_repeat_ms or 0, limit_zero_time_iterations
+        return timed.time_evaluator("invoke", device, *timing, cooldown_interval_ms, repeats_to_cooldown)(func_name)
 
 
 class VMClosure:
