@@ -32,6 +32,13 @@ class Dot(MicroKernel):
         is_sized = not layer.window or all(isinstance(size, int) and size for size in weight.shape)
         return data.dtype in dtypes.BYTES and (weight.dtype, layer.result.dtype) == ("int8", "int32") and is_sized
 
+    def steps(self, layer: Layer) -> Size:
+        """Each run of a window starts a step, so with few channels much of K is padding."""
+        if not layer.window:
+            return super().steps(layer)
+        *taps, run = runs(layer.window, layer.groups, layer.weight.tensor_type.shape[-2], self.group)
+        return dims.product(taps) * dims.ceildiv(run, self.group)
+
     def adapt(self, layer: Layer, build: Callable[[Layer], Expr | None]) -> Expr | None:
         """For data of the other sign: a @ b -> (a + 128) @ b - 128 * sum(b), or the reverse."""
         shift = {("int8", "uint8"): 128, ("uint8", "int8"): -128}.get((layer.data.tensor_type.dtype, self.dtype), 0)
@@ -99,7 +106,7 @@ class SmallWeights(Dot):
         return target.fma_cycles * 1.5
 
     def steps(self, layer: Layer) -> Size:
-        return dims.ceildiv(layer.depth + 2 * self._risky(layer), self.group)
+        return super().steps(layer) if layer.window else dims.ceildiv(layer.depth + 2 * self._risky(layer), self.group)
 
     def adapt(self, layer: Layer, build: Callable[[Layer], Expr | None]) -> Expr | None:
         def safely(layer: Layer) -> Expr | None:
