@@ -33,13 +33,11 @@ class Rounded:
     @staticmethod
     def of(weights: Array) -> "Rounded":
         """Leading axes share the scales of K."""
-        depth, columns = weights.shape[-2:]
         first = np.sqrt(np.einsum("...kn,...kn->...n", weights, weights, dtype=np.float32))
         first = np.where(first > 2.0**-50, first, np.abs(weights).max(-2))  # Its squares may have underflowed.
         steps = weights * _reciprocal(first)[..., None, :]
-        matrices = steps.reshape(-1, depth, columns)
-        depth_scales = np.sqrt(np.einsum("pkn,pkn->k", matrices, matrices) * (depth / columns / len(matrices)))
-        depth_scales = np.where(depth_scales > 2.0**-50, depth_scales, np.abs(matrices).max((0, 2)))
+        # An input that only the short columns weigh much may well be large, and would cost the long ones their digits.
+        depth_scales = np.minimum(_typical(steps), np.maximum(_typical(weights * _reciprocal(first.max())), 1))
         steps *= _reciprocal(depth_scales)[:, None]
         lengths = np.sqrt(np.einsum("...kn,...kn->...n", steps, steps)) / WEIGHT_LENGTH
         units = np.maximum(lengths, np.maximum(steps.max(-2), -steps.min(-2)) / np.iinfo(np.int16).max)
@@ -73,6 +71,14 @@ def steps_of(words: Array) -> Array:
     *outer, count, columns = words.shape
     pairs = np.ascontiguousarray(words, "<i4").view("<i2").reshape(*outer, count, columns, 2)
     return pairs.swapaxes(-1, -2).reshape(*outer, 2 * count, columns)
+
+
+def _typical(weights: Array) -> Array:
+    """The weight on each input, relative to the others."""
+    matrices = weights.reshape(-1, *weights.shape[-2:])
+    squares = np.einsum("pkn,pkn->k", matrices, matrices)
+    sizes = np.sqrt(squares / squares.mean())
+    return sizes if sizes.min() > 2.0**-50 else np.where(sizes > 2.0**-50, sizes, np.abs(matrices).max((0, 2)))
 
 
 def _reciprocal(scales: Array) -> Array:
