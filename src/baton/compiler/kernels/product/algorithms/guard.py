@@ -1,6 +1,8 @@
 """The guard of the fast algorithms: it finds the outputs that may have drowned, and gives them the plain sum."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import or_
 
 from baton.base import dims
 from baton.base.dims import Size
@@ -15,8 +17,8 @@ _ROWS = 8  # That are summed together, so that they share the loads of the weigh
 BLOCK_ROWS = 32
 _EXPONENT_AND_MORE = range(30, 20, -1)  # The bits of a float32 that give it to within a quarter.
 
-# Takes the windows, how many there are, how much of K to sum over, and memory for the sums.
-Multiply = Callable[[te.Tensor, Size, Size, te.Tensor], None]
+# Takes the windows, how many there are, a loop over the places along K that count, and memory for the sums.
+Multiply = Callable[[te.Tensor, Size, Callable[[], Iterator[Size]], te.Tensor], None]
 
 
 class Patches:
@@ -90,27 +92,35 @@ def repair(
 
     for each few rows:
         copy the windows of the drowned ones
-        sums = windows @ weights        # with K = 0 if the windows are black
+        list the places along K where any has more than a zero      # sparse rows are the likeliest to drown
+        sums = windows[:, places] @ weights[places]
     """
     lanes, groups = k.target.lanes("float32"), Pieces(rows, _ROWS)
     windows = k.scratch((_ROWS, patches.depth), "float32")
     sums = k.scratch((_ROWS, dims.ceildiv(patches.columns, lanes) * lanes), "float32")
     drowned, found = k.scratch([_ROWS], "int64"), k.counter()
+    places, listed = k.scratch([patches.depth], "int64"), k.counter()
+
+    def steps() -> Iterator[Size]:
+        for number in k.loop(k.position(listed)):
+            yield k.position(places[number])
+
     for group in groups.each(k):
         k.assign(found, 0)
-        filled = k.variable(loops.const(0, "int32"), lanes)
         for row in group.each(k):
             for _ in k.when(is_drowned(row)):
                 drowned[slot := k.position(found)] = row
                 k.assign(found, found + 1)
                 for step, _channel, element in patches.elements(row):
-                    windows[slot, step] = value = k.variable(element)
-                    k.assign(filled, filled | value.not_equal(0).astype("int32"))
+                    windows[slot, step] = element
         height = k.position(found)
         for _ in k.when(loops.less(0, height)):
-            multiply(
-                windows, height, k.position(loops.apply("reduce_max", filled).astype("int64") * patches.depth), sums
-            )
+            k.assign(listed, 0)
+            for step in k.loop(patches.depth):
+                k.write(places, (k.position(listed),), loops.index(step))
+                values = (windows[dims.minimum(slot, height - 1), step] for slot in range(_ROWS))
+                k.assign(listed, listed + reduce(or_, (value.not_equal(0) for value in values)).astype("int64"))
+            multiply(windows, height, steps, sums)
             for slot in k.loop(height):
                 pixel = dims.unflatten(k.position(drowned[slot]), patches.pixels)
                 for column in k.vectors(patches.columns, lanes):
@@ -127,10 +137,10 @@ def repairing(
     """`repair` of all rows. `weight` takes a place along K and a column."""
     lanes, columns = k.target.lanes("float32"), patches.columns
 
-    def multiply(windows: te.Tensor, height: Size, depth: Size, sums: te.Tensor) -> None:
+    def multiply(windows: te.Tensor, height: Size, steps: Callable[[], Iterator[Size]], sums: te.Tensor) -> None:
         for vector in k.loop(dims.ceildiv(columns, lanes)):
             accumulators = [k.variable(loops.const(0, "float32"), lanes) for _ in range(_ROWS)]
-            for step in k.loop(depth):
+            for step in steps():
                 active = k.vector(lanes, k.piece(columns, lanes, vector))
                 [weights] = [k.variable(weight(step, vector * lanes + lane).astype("float32")) for lane in active]
                 for slot, accumulator in enumerate(accumulators):

@@ -13,7 +13,7 @@ Its weights are the panels of words, the scales, and the starts and the list of 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -215,14 +215,14 @@ class _Product:
         for _ in k.when(guard.count(k, rows.count, lambda row: rounded.is_drowned(rows.first + row)) > 0):
             guard.repair(k, self._patches, rows, rounded.is_drowned, self._plainly, self._sink)
 
-    def _plainly(self, windows: te.Tensor, height: Size, depth: Size, sums: te.Tensor) -> None:
+    def _plainly(self, windows: te.Tensor, height: Size, places: Callable[[], Iterator[Size]], sums: te.Tensor) -> None:
         """One row of the weights at a time is made a float again, with its small weights put right."""
         k, nr, lanes, columns = self._k, self._tile.nr, self._tile.lanes, self._patches.columns
         steps = k.scratch([self._count * nr], "float32")
         for slot in k.loop(height):
             for column in k.vectors(columns, lanes):
                 k.write(sums, (slot, column), loops.const(0, "float32"))
-        for step in k.loop(depth):
+        for step in places():
             shift = k.variable(loops.index(16 - step % 2 * 16).astype("int32"))
             for panel in k.loop(self._count):
                 for column in k.vectors(nr, lanes):

@@ -33,7 +33,7 @@ from baton.compiler.kernels.product.algorithms.winograd_planes import (
     RoundedPlanes,
     rounded_operands,
 )
-from baton.compiler.kernels.product.algorithms.winograd_transforms import POINTS, Tiling
+from baton.compiler.kernels.product.algorithms.winograd_transforms import POINTS, Profile, Tiling
 from baton.compiler.kernels.product.blocking import halved, spaced_matrices
 from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
 from baton.compiler.kernels.product.microkernels.fma import FMA
@@ -52,13 +52,14 @@ _ENOUGH_TASKS = 8
 _FEW_PATCHES = 32  # Up to these, a thin tile was measured to be the faster.
 _MOST_NOISE = 45  # That keeps the error near 1e-5 of the largest output.
 _MOST_ROUNDED_NOISE, _MOST_ROUNDED_ERROR = 16, 2e-3  # The second is relative to a typical output.
-_ROUNDING_PLANE, _ROUNDING_VECTOR = 14, 4  # In multiply-adds.
+_ROUNDING_PLANE, _ROUNDING_VECTOR = 24, 4  # In multiply-adds.
 
 
 class Winograd(Algorithm):
     name = "winograd"
     precision: ClassVar[Precision] = "float32"
     microkernel: ClassVar[MicroKernel] = FMA
+    most_pixels: ClassVar[float] = math.inf  # Dead filters raise `Profile.PIXELS`, and with it the guard's alarms.
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
         window, lanes, group = layer.window, layer.target.lanes("float32"), self.microkernel.group
@@ -70,7 +71,7 @@ class Winograd(Algorithm):
         inputs, outputs = channels * math.prod(window.strides), estimate(layer.columns)
         sizes = [[1] if count == 1 else [points - count + 1 for points in POINTS if points > count] for count in taps]
         for tiling in (Tiling(window, tile) for tile in itertools.product(*sizes)):
-            if (noise := tiling.noise / self._most_noise(layer, inputs)) > 1:
+            if (noise := tiling.noise / self._most_noise(inputs)) > 1:
                 continue
             planes, patches = math.prod(tiling.patch), typical_pixels((images, *tiling.grid(tuple(size))))
             vectors = -(-inputs // lanes) + -(-outputs // lanes)
@@ -81,7 +82,7 @@ class Winograd(Algorithm):
             name = f"{self.name} {tiling.tile[0]}x{tiling.tile[1]}"
             yield Candidate(name, cycles, partial(self._build, layer, tiling, patches), self.microkernel.name)
 
-    def _most_noise(self, layer: Layer, inputs: int) -> float:
+    def _most_noise(self, inputs: int) -> float:
         return _MOST_NOISE
 
     def _plane_cost(self, tiling: Tiling, vectors: int) -> float:
@@ -91,12 +92,14 @@ class Winograd(Algorithm):
     def _build(self, layer: Layer, tiling: Tiling, patches: int, knobs: Knobs) -> Expr | None:
         if not bound.in_range(filters := layer.float_weights):
             return None
+        if (profile := tiling.profile(filters))[Profile.PIXELS, 0] > self.most_pixels:
+            return None
         is_thin = layer.may_be_thin(patches) and patches <= _FEW_PATCHES
         tile = layer.tile(self.microkernel, patches, knobs.vectors or (1 if is_thin else 0))
         matrix, plain, scales = self._operands(layer, tiling, filters, tile.nr)
         [panels] = PANELS.pack(Constant(matrix), tile.nr, self.microkernel)
         attrs = layer.attrs(self.name, microkernel=self.microkernel.name, tile=tiling.tile, block_rows=knobs.block_rows)
-        return layer.call(attrs, [panels, plain, *map(Constant, (tiling.profile(filters), *scales))])
+        return layer.call(attrs, [panels, plain, *map(Constant, (profile, *scales))])
 
     def _operands(self, layer: Layer, tiling: Tiling, filters: Array, nr: int) -> tuple[Array, Expr, list[Array]]:
         """The matrix to pack, the plain filters, and the scales of the planes."""
@@ -138,10 +141,13 @@ class Winograd(Algorithm):
 class RoundedWinograd(Winograd):
     """The products of the planes are in int16. The guard's plain filters are bfloat16, which is within its bound."""
 
-    name, precision, microkernel = "rounded_winograd", "fast", INT16
+    name, precision, microkernel, most_pixels = "rounded_winograd", "fast", INT16, 0.75
 
-    def _most_noise(self, layer: Layer, inputs: int) -> float:
-        return min(_MOST_ROUNDED_NOISE, _MOST_ROUNDED_ERROR / NOISE / math.sqrt(inputs)) if may_round(layer) else 0.1
+    def candidates(self, layer: Layer) -> Iterator[Candidate]:
+        return super().candidates(layer) if may_round(layer) else iter(())
+
+    def _most_noise(self, inputs: int) -> float:
+        return min(_MOST_ROUNDED_NOISE, _MOST_ROUNDED_ERROR / NOISE / math.sqrt(inputs))
 
     def _plane_cost(self, tiling: Tiling, vectors: int) -> float:
         return super()._plane_cost(tiling, vectors) + _ROUNDING_PLANE + _ROUNDING_VECTOR * vectors
@@ -297,7 +303,7 @@ class _Convolution:
             factor = float(row[-3])
             halves = [self.k.variable(weighted_sum(part, values)) for part in (row * even, row * ~even / factor)]
             results += [weighted_sum([1, factor], halves), weighted_sum([1, -factor], halves)]
-        return results + [weighted_sum(matrix[-1], values)] * (len(matrix) > 1)
+        return [*results, weighted_sum(matrix[-1], values)] if len(matrix) > 1 else results
 
     def _collect(self, matrix: Array, values: Sequence[loops.Expr]) -> list[loops.Expr]:
         """`matrix @ values`, where even rows need only the sums for `p` and `-p`, and odd ones the differences."""
