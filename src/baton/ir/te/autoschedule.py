@@ -12,6 +12,7 @@ from baton.ir.te.tensor import Extern, Read, Reduce, Tensor
 
 _UNROLLED_TERMS = 9  # A reduction this short is written out.
 _ROW_CHUNK = 4096  # A longer row is shared among tasks.
+_FEWEST_TRANSPOSED = 8192  # A smaller tensor stays in the L1 cache in any order.
 _BLOCK_TERMS = 2048  # A float that adds up many more terms than this, one by one, loses most of their digits.
 
 
@@ -169,8 +170,50 @@ def _map(kernel: KernelBuilder, tensor: Tensor, sink: Sink) -> None:
     axes, indices = _probes(tensor.shape)
     sample = kernel.inline(tensor[indices], {})
     work = 2 + sum(isinstance(node, loops.Apply | loops.Load) for node in walk(sample))
-    for point in _points(kernel, _Space(axes, _positions(sample)), kernel.target.lanes(tensor.dtype), work):
+    space, lanes = _Space(axes, _positions(sample)), kernel.target.lanes(tensor.dtype)
+    if (across := _transposed_axis(kernel, tensor, space, lanes)) is not None:
+        _map_squares(kernel, tensor, sink, space, across, lanes, work)
+        return
+    for point in _points(kernel, space, lanes, work):
         sink(point, tensor[point])
+
+
+def _transposed_axis(kernel: KernelBuilder, tensor: Tensor, space: _Space, lanes: int) -> int | None:
+    """The axis of `space` along which all that `tensor` reads is contiguous, if that is not so along the last."""
+    if lanes == 1 or len(space.shape) == 1 or dims.nonnegative(_FEWEST_TRANSPOSED - dims.product(space.shape)):
+        return None
+    axes, point = _probes(space.shape)
+    positions = _positions(kernel.inline(tensor[space.indices(point)], {}))
+    is_plain = [all(dims.coefficient(position, axis) in (-1, 0, 1) for position in positions) for axis in axes]
+    is_long = [not dims.nonnegative(lanes - 1 - size) for size in space.shape]
+    if is_plain[-1] or not is_long[-1]:
+        return None
+    return next((axis for axis in reversed(range(len(axes))) if is_plain[axis] and is_long[axis]), None)
+
+
+def _map_squares(
+    kernel: KernelBuilder, tensor: Tensor, sink: Sink, space: _Space, across: int, lanes: int, work: int
+) -> None:
+    """A transposition reads and writes whole vectors, and turns each square of them in the L1 cache."""
+    counts = [
+        dims.ceildiv(size, lanes) if axis in (across, len(space.shape) - 1) else size
+        for axis, size in enumerate(space.shape)
+    ]
+    for corner in kernel.parallel(counts, work * lanes * lanes // 4):
+
+        def point(row: Size, column: Size, corner: Shape = corner) -> Shape:
+            before, between = corner[:across], corner[across + 1 : -1]
+            return space.indices((*before, corner[across] * lanes + row, *between, corner[-1] * lanes + column))
+
+        height, width = (kernel.piece(space.shape[axis], lanes, corner[axis]) for axis in (across, -1))
+        square = kernel.scratch([lanes, lanes], tensor.dtype, stack=True)
+        for column in kernel.loop(width):
+            for row in kernel.vectors(height, lanes):
+                kernel.write(square, (column, row), tensor[point(row, column)])
+        for row in kernel.loop(height):
+            [turned] = (kernel.variable(square[column, row]) for column in kernel.vector(lanes))  # A mask is slower.
+            for column in kernel.vectors(width, lanes):
+                sink(point(row, column), turned)
 
 
 def _blocks(kernel: KernelBuilder, shape: Shape, lanes: int) -> Iterator[tuple[Shape, Shape]]:
