@@ -47,7 +47,7 @@ from baton.ir.te.kernel import KernelBuilder, Sink
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a float32 no bits for a fraction, and the integer in its lowest.
 _LEAST_SQUARES, _MOST_SQUARES = 2.0**-100, 2.0**100
 _ROW_CYCLES, _VECTOR_CYCLES = 25, 6  # For rounding a row: besides its elements, and for each vector in multiply-adds.
-_MOST_BLIND = 1 / 64  # The share of its inputs that the guard takes an output to ignore.
+_MOST_BLIND = 1 / 12  # The share of its inputs that an output may ignore.
 _PEAK_NOISE = 8  # In standard deviations, over the share of a typical weight that the others can be relied on to have.
 _ENOUGH_TASKS, _OWN_ROWS = 8, 48  # With that many rows for a task, it can as well take all the columns.
 _TASK_PRODUCTS = 1 << 19
@@ -84,10 +84,9 @@ class Rounding(Algorithm):
             return None
         rounded, depth = Rounded.of(matrix), len(matrix)
         typical = np.sign(rounded.depth_scales)[:, None] * np.float32(DATA_LENGTH / math.sqrt(depth))
-        if (blind := bound.blind_spots(np.abs(rounded.steps), typical)) > depth / 2 + 4:
-            return None  # A filter bank takes a few small values from a row that has large ones too.
-        share = np.array([1 / min(blind, math.ceil(depth * _MOST_BLIND))], np.float32)
-        scales = np.concatenate([rounded.depth_scales, rounded.column_scales, share])
+        if (blind := bound.blind_spots(np.abs(rounded.steps), typical)) > depth * _MOST_BLIND + 3:
+            return None  # Pruned weights, or a filter bank: the guard would trust too few rows.
+        scales = np.concatenate([rounded.depth_scales, rounded.column_scales, [1 / blind]], dtype=np.float32)
         [panels] = PANELS.pack(Constant(rounded.words), layer.tile(INT16, layer.rows, knobs.vectors).nr, INT16)
         is_cached = 2 * matrix.size <= layer.target.l2_bytes // 2
         shares_rows = layer.rows < _ENOUGH_TASKS * (6 if is_cached else _OWN_ROWS)

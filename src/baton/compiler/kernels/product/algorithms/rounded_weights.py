@@ -77,8 +77,10 @@ def _typical(weights: Array) -> Array:
     """The weight on each input, relative to the others."""
     matrices = weights.reshape(-1, *weights.shape[-2:])
     squares = np.einsum("pkn,pkn->k", matrices, matrices)
-    sizes = np.sqrt(squares / squares.mean())
-    return sizes if sizes.min() > 2.0**-50 else np.where(sizes > 2.0**-50, sizes, np.abs(matrices).max((0, 2)))
+    sizes: Array = np.sqrt(squares / squares.mean())
+    faint = np.flatnonzero(sizes < 2.0**-50)  # Their squares may have underflowed.
+    sizes[faint] = np.abs(matrices[:, faint]).max((0, 2))
+    return sizes
 
 
 def _reciprocal(scales: Array) -> Array:
