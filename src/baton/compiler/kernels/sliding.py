@@ -1,6 +1,8 @@
 """Depthwise convolution and pooling: windows over channels-last images, with a vector of channels in each register."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import and_
 
 from baton.base import dims
 from baton.base.dims import Shape, Size
@@ -14,14 +16,14 @@ from baton.ops.pooling import Pool
 from baton.ops.window import Window
 
 WIDEST_WINDOW = 32  # A window's row is written out.
-_MOST_PIXELS = 8
+_FEWEST_PIXELS, _MOST_PIXELS = 6, 8  # Of a run. Fewer would wait on their own sums.
 
-# Given a row of the window and a channel, returns how to add to a total what is seen at a column of that row.
-Combiner = Callable[[Size, Size], Callable[[loops.Expr, loops.Expr, int], loops.Expr]]
+# Given a row of the window, a member of a group and a channel, returns how to add what a column sees to a total.
+Combiner = Callable[[Shape, int, Size], Callable[[loops.Expr, loops.Expr, int], loops.Expr]]
 
 
 def by_lines(call: Call) -> Rowwise:
-    return Rowwise(dims.product(call.tensor_type.shape[:2]), is_local=False)
+    return Rowwise(dims.product(call.tensor_type.shape[:-2]), is_local=False)
 
 
 def _pools_channel_vectors(call: Call) -> bool:
@@ -47,8 +49,11 @@ def slide(
     identity: loops.Expr,
     combiner: Combiner,
     sink: Sink,
+    group: int = 1,
 ) -> Work:
     """A run of neighbouring pixels is computed at once, so that each input is loaded once for all that see it.
+
+    A channel sees each member of its `group` of neighbouring channels, which lie in one vector.
 
     for each line of the result, run of pixels, and vector of channels:
         acc[0:pixels] = identity
@@ -56,37 +61,42 @@ def slide(
             acc[pixel] = combine(acc[pixel], data[row, column])     # for each pixel that sees it
     """
     data, lanes = with_plain_rows(k, data), k.target.lanes(identity.dtype)
-    images, height, width, channels = output
+    *lines, width, channels = output
+
+    def add_row(accumulators: list[loops.Var], row: Shape, left: Size, tap: Shape, channel: Size) -> None:
+        uses: dict[int, list[tuple[loops.Var, int]]] = {}
+        for pixel, total in enumerate(accumulators):
+            for x in range(window.size[-1]):
+                uses.setdefault(pixel * window.strides[-1] + x * window.dilation[-1], []).append((total, x))
+        for member in range(group):
+            combine = combiner(tap, member, channel)
+            for column in sorted(uses):
+                for _ in k.when(loops.within(left + column, data.shape[-2])):
+                    loaded = data[(*row, left + column, channel)].astype(identity.dtype)
+                    seen = k.variable(loops.group_member(loaded, group, member))
+                    for total, x in uses[column]:
+                        k.assign(total, combine(total, seen, x))
 
     def line(number: Size) -> None:
-        image, y = dims.unflatten(number, (images, height))
+        image, *place = dims.unflatten(number, lines)
         for first, pixels in _runs(k, window, width):
-            top, left = window.position((y, first), (0, 0))
-            uses: dict[int, list[tuple[int, int]]] = {}
-            for pixel in range(pixels):
-                for x in range(window.size[1]):
-                    uses.setdefault(pixel * window.strides[1] + x * window.dilation[1], []).append((pixel, x))
             for channel in k.vectors(channels, lanes):
                 accumulators = [k.variable(identity, lanes) for _ in range(pixels)]
-                for tap in k.loop(window.size[0]):
-                    row = top + tap * window.dilation[0]
-                    for _ in k.when(loops.within(row, data.shape[1])):
-                        combine = combiner(tap, channel)
-                        for column in sorted(uses):
-                            for _ in k.when(loops.within(left + column, data.shape[2])):
-                                seen = k.variable(data[image, row, left + column, channel].astype(identity.dtype))
-                                for pixel, x in uses[column]:
-                                    k.assign(accumulators[pixel], combine(accumulators[pixel], seen, x))
+                for tap in k.grid(window.size[:-1]):
+                    *row, left = window.position((*place, first), (*tap, 0))
+                    for _ in k.when(reduce(and_, map(loops.within, row, data.shape[1:]))):
+                        add_row(accumulators, (image, *row), left, tap, channel)
                 for pixel, total in enumerate(accumulators):
                     for _ in k.when(loops.less(first + pixel, width)):
-                        sink((image, y, first + pixel, channel), total)
+                        sink((image, *place, first + pixel, channel), total)
 
-    return Work.by_row(k, images * height, width * channels * dims.product(window.size) // lanes, line)
+    return Work.by_row(k, dims.product(lines), width * channels * dims.product(window.size) * group // lanes, line)
 
 
 def _runs(k: KernelBuilder, window: Window, outputs: Size) -> Iterator[tuple[Size, int]]:
     """`(first pixel, length)` of each run in a row. The runs at the two ends get code of their own, without tests."""
-    most = max(1, min(_MOST_PIXELS, k.target.registers - window.size[1] - 2))
+    spare = k.target.registers - window.size[-1] - 2  # Beside a row of weights. One that is too wide stays in memory.
+    most = spare if _FEWEST_PIXELS <= spare < _MOST_PIXELS else _MOST_PIXELS
     if not isinstance(outputs, int):
         yield from ((run * most, most) for run in k.loop(dims.ceildiv(outputs, most)))
         return

@@ -375,6 +375,13 @@ def dot(left: Expr, words: Expr, total: Expr, *, small: bool = False) -> Expr:
     return Apply("int32", total.lanes, "small_dot" if small else "dot", (left, words, total))
 
 
+def group_member(vector: Expr, size: int, member: int) -> Expr:
+    """The lanes in groups of `size`, each of which repeats its lane `member`. Only LLVM's back end has it."""
+    if size == 1:
+        return vector
+    return Apply(vector.dtype, vector.lanes, "group_member", (vector, const(size, "int32"), const(member, "int32")))
+
+
 def minimum(a: Value, b: Value) -> Expr:
     return apply("min", a, b)
 

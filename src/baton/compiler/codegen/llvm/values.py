@@ -166,6 +166,9 @@ class Values:
         self.w.call("void", function, value, pointers, self._mask(scatter.mask, lanes))
 
     def _from_memory(self, raw: Operand, dtype: str, lanes: int) -> Operand:
+        if dtype == "float16" and not {"f16c", "neon"}.isdisjoint(self.w.module.features):
+            halves = self.w.convert("bitcast", raw, vector_of("half", lanes))
+            return self.w.convert("fpext", halves, register_type(dtype, lanes))
         stored = _Ready(memory_dtype(dtype), lanes, raw)
         return self.value(elementary.widen_half(stored, dtype) if dtype in HALVES else stored.astype(dtype))
 
@@ -214,12 +217,19 @@ class Values:
                 return self._checked(expr)
         raise TypeError(f"{type(expr).__name__} is not part of the loop language")
 
+    def _group_member(self, vector: Expr, size: Expr, member: Expr) -> Operand:
+        assert isinstance(size, loops.Const) and isinstance(member, loops.Const)
+        picks = [int(lane - lane % size.value + member.value) for lane in range(vector.lanes)]
+        return self.w.shuffle(self.value(vector), "poison", register_type(vector.dtype), picks)
+
     def _apply(self, expr: loops.Apply) -> Operand:
         operation = expr.operation
         if operation == "clock":
             return self.w.get("i64", f"call i64 {self.w.word(CONTEXT, Context.CLOCK, 'ptr').name}()")
         if operation in ("dot", "small_dot"):
             return dot_product(self.w, expr, *map(self.value, expr.args))
+        if operation == "group_member":
+            return self._group_member(*expr.args)
         dtype, lanes = expr.args[-1].dtype, max(arg.lanes for arg in expr.args)
         args = [self.value(arg, lanes) for arg in expr.args]
         wide = dtypes.accumulator(dtype)

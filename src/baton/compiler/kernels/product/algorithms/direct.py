@@ -76,19 +76,24 @@ class Direct(Algorithm):
         weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
         _, weight_format, microkernel = attrs.parts
-        result, group = attrs.result_shape(data.shape), microkernel.group
-        whole_steps = data.shape[-1] // attrs.groups % group == 0
-        shape: geometry.Geometry
-        if attrs.kernel_size:
-            shape = geometry.Convolution(attrs.window, attrs.groups, data.shape[-1], result, group)
-            data = _padded(k, attrs, data, fill, attrs.window.reach(result[1:-1]), whole_steps)
-        else:
-            shape, data = geometry.Matmul(data.shape, attrs.batch, result, group), _readable(k, data, whole_steps)
+        shape, data = left_operand(k, attrs, data, fill)
         weights = [in_memory(k, each) for each in weights]
         loop = TileLoop(
             k, Tile.of_width(k.target, microkernel, attrs.out_dtype, weights[0].shape[-1]), shape.depth, attrs.chunk
         )
         yield blocked(loop, shape, data, weight_format, weights, sink, attrs.block_rows)
+
+
+def left_operand(
+    k: KernelBuilder, attrs: Product, data: te.Tensor, fill: te.Tensor
+) -> tuple[geometry.Geometry, te.Tensor]:
+    """The layer's geometry, and the data in memory as that reads it."""
+    result, group = attrs.result_shape(data.shape), attrs.parts[2].group
+    whole_steps = data.shape[-1] // attrs.groups % group == 0
+    if not attrs.kernel_size:
+        return geometry.Matmul(data.shape, attrs.batch, result, group), _readable(k, data, whole_steps)
+    padded = _padded(k, attrs, data, fill, attrs.window.reach(result[1:-1]), whole_steps)
+    return geometry.Convolution(attrs.window, attrs.groups, data.shape[-1], result, group), padded
 
 
 def matrices(layer: Layer, group: int) -> Expr:
