@@ -31,6 +31,7 @@ class Attention(Operator):
     softcap: float = 0.0
     masking: bool = False
     zero_rows: str = ""
+    rounded: bool = False  # Whether the products may be in int16.
 
     def infer(self, query: TensorType, key: TensorType, value: TensorType, bias: TensorType) -> TensorType:
         common_dtype(query, key, value, bias, accepted=dtypes.FLOATS)

@@ -6,6 +6,7 @@ from baton.compiler.passes.expand import expand_operator
 from baton.compiler.passes.simplify import SHAPE_RULES
 from baton.compiler.passes.zero_points import merge_offsets
 from baton.ir import Call, Expr, Rules, rewrite, rule
+from baton.ops.attention import Attention
 from baton.ops.convolution import Convolution
 from baton.ops.matmul import BatchMatmul
 from baton.ops.recurrence import Recurrence
@@ -24,4 +25,9 @@ def choose_algorithms(body: Expr, options: Options) -> Expr:
         """recurrence(x, w) -> recurrence(x, pack(w))"""
         return kernels.recurrence.pack_weights(call, target)
 
-    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, merge_offsets, choose, pack_weights))
+    @rule(Attention)
+    def round_attention(call: Call) -> Expr | None:
+        """attention(q, k, v) -> attention(q, k, v, rounded=True)"""
+        return kernels.rounded_attention.choose(call, target) if options.precision == "fast" else None
+
+    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, merge_offsets, choose, pack_weights, round_attention))

@@ -62,6 +62,10 @@ def step_size(squares: loops.Expr) -> loops.Expr:
     return loops.apply("sqrt", loops.select(squares < _LEAST_SQUARES, _LEAST_SQUARES, squares)) * (1 / DATA_LENGTH)
 
 
+def is_in_range(squares: loops.Expr) -> loops.Expr:
+    return squares < _MOST_SQUARES
+
+
 def may_round(layer: Layer) -> bool:
     return layer.target.arch == "x86_64" and layer.has_float_matrix and estimate(layer.depth) <= DEEPEST
 
@@ -192,7 +196,7 @@ class _Product:
             value = k.variable(values[step])
             rounded.steps[place, step] = to_int16(value, inverse)
             spread.add(value * worth)
-        rounded.drowned[place] = (~(spread.suffices & (squares < _MOST_SQUARES))).astype("int32")
+        rounded.drowned[place] = (~(spread.suffices & is_in_range(squares))).astype("int32")
 
     def _multiply(self, rounded: _Rows, rows: Range, panel: Size) -> None:
         k = self._k
