@@ -140,7 +140,8 @@ class Recurrence(Operator):
         require_shape("vectors", vectors, (directions, kind.vectors, hidden))
         require_shape("lengths", lengths, (batch,))
         common_dtype(lengths, accepted=dtypes.INTEGERS)
-        dtype = common_dtype(gates, weights, initial, vectors, accepted=("float32", "float64"))
+        is_halved = self.packed and weights.dtype == "float16"
+        dtype = common_dtype(gates, gates if is_halved else weights, initial, vectors, accepted=("float32", "float64"))
         return TensorType((steps + kind.states, directions, batch, hidden), dtype)
 
     def _activate(self, m: Arithmetic, direction: int, number: int, x: Value) -> Value:

@@ -12,6 +12,7 @@ from baton import ir
 from baton.base import dims, target
 from baton.compiler.options import scope
 from baton.ops import interpreter
+from baton.ops.recurrence import Recurrence
 
 pytestmark = pytest.mark.skipif(target.host().arch != "x86_64", reason="only x86 has int16 products")
 
@@ -88,3 +89,14 @@ def test_a_saved_model_is_half_the_size_and_gives_the_same_bits(tmp_path):
     model.save(path := tmp_path / "fast.baton")
     assert path.stat().st_size < 0.55 * weights.nbytes
     assert baton.load_compiled(path).run(inputs)["out0"].tobytes() == model.run(inputs)["out0"].tobytes()
+
+
+@pytest.mark.parametrize(("scale", "least_error"), [(0.1, 2e-6), (1e-7, 0), (1e5, 0)])
+def test_a_recurrent_layer_has_float16_weights_if_they_are_in_its_range(scale, least_error):
+    rng, hidden = np.random.default_rng(4), 70
+    gates, weights = random_array(rng, (9, 1, 1, 1, hidden)), random_array(rng, (1, 1, hidden, hidden)) * scale
+    layer = Recurrence(cell="rnn")
+    rest = weights, random_array(rng, (1, 1, 1, hidden)) / scale / 10, np.zeros((1, layer.kind.vectors, hidden), "f")
+    rest = [ir.Constant(each) for each in (*rest, np.int64([1]))]
+    actual = rounded(layer(ir.var("x", shape=gates.shape), *rest))(gates)
+    assert least_error <= error(actual, interpreter.evaluate(layer(ir.Constant(gates), *rest))) < 2e-3

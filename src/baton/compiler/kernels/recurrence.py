@@ -8,8 +8,11 @@ for each step, in order:
 
 from collections.abc import Callable, Iterator, Sequence
 
-from baton.base import dims
+import numpy as np
+
+from baton.base import dims, dtypes
 from baton.base.dims import Size
+from baton.base.precision import Precision
 from baton.base.target import Target
 from baton.compiler.kernels.estimates import estimate
 from baton.compiler.kernels.product.microkernels.fma import FMA
@@ -18,7 +21,7 @@ from baton.compiler.kernels.product.tile import Tile, TileLoop
 from baton.compiler.kernels.product.weight_formats.panels import PANELS
 from baton.compiler.kernels.registry import template
 from baton.compiler.kernels.work import Pieces, Range
-from baton.ir import Call, Expr, loops, te
+from baton.ir import Call, Constant, Expr, loops, te
 from baton.ir.te.autoschedule import in_memory
 from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.packed import PackPanels
@@ -26,6 +29,7 @@ from baton.ops.recurrence import BAD_LENGTH, IN_KERNELS, Recurrence
 
 _TYPICAL_BATCH = 2  # Recurrent models mostly serve one request at a time.
 _BLOCK_ROWS = 32
+_LEAST_HALF = 2.0**-10  # Beside a weight this large, float16's subnormal ones are fine enough.
 _TASK_PRODUCTS = 1 << 17  # Multiplications that are worth waking a thread for in every step.
 _RESET_GATE, _NEW_GATE = 1, 2  # Of a GRU.
 
@@ -36,13 +40,24 @@ def _typical(batch: Size) -> int:
     return max(batch, 1) if isinstance(batch, int) else _TYPICAL_BATCH
 
 
-def pack_weights(call: Call, target: Target) -> Expr | None:
+def _halved(weights: Expr, target: Target) -> Expr:
+    """As float16, if that keeps their digits. A step of a small batch does little but wait for its weights."""
+    if not isinstance(weights, Constant) or weights.value.dtype != "float32" or "f16c" not in target.features:
+        return weights
+    largest = np.abs(weights.value).max(-2, initial=0)
+    is_in_range = ((largest == 0) | (largest > _LEAST_HALF) & (largest < np.finfo("float16").max)).all()
+    return Constant(weights.value.astype("float16")) if is_in_range else weights
+
+
+def pack_weights(call: Call, target: Target, precision: Precision) -> Expr | None:
     attrs: Recurrence = call.attrs
     if attrs.packed:
         return None
     gates, weights, *rest = call.args
     _, _, batch, hidden = call.tensor_type.shape
     tile = Tile.choose(target, FMA, call.tensor_type.dtype, _typical(batch), hidden)
+    if precision == "fast" and _typical(batch) <= _TYPICAL_BATCH:
+        weights = _halved(weights, target)
     return attrs.replace(packed=True)(gates, PackPanels(tile.nr)(weights), *rest)
 
 
@@ -53,7 +68,8 @@ class _Loop:
         self.steps, self.batch, _, _, self.hidden = self.gates.shape
         self.panels = in_memory(k, panels)
         self.tile = Tile.of_width(k.target, FMA, self.gates.dtype, panels.shape[-1])
-        self.resident = 4 * estimate(dims.product(panels.shape[1:])) <= 2 * k.target.l2_bytes  # Shared by two threads.
+        weight_bytes = dtypes.itemsize(panels.dtype) * estimate(dims.product(panels.shape[1:]))
+        self.resident = weight_bytes <= 2 * k.target.l2_bytes  # Shared by two threads.
         self.blocks = Pieces(Range.upto(self.batch), _BLOCK_ROWS // self.tile.mr * self.tile.mr, halves=True)
         self.states = k.scratch([2, *self.initial.shape], self.tile.dtype)  # A step reads one, and writes the other.
         self.was_reset = k.scratch(self.initial.shape[1:] if attrs.resets_first else [1], self.tile.dtype)

@@ -23,7 +23,7 @@ def choose_algorithms(body: Expr, options: Options) -> Expr:
     @rule(Recurrence)
     def pack_weights(call: Call) -> Expr | None:
         """recurrence(x, w) -> recurrence(x, pack(w))"""
-        return kernels.recurrence.pack_weights(call, target)
+        return kernels.recurrence.pack_weights(call, target, options.precision)
 
     @rule(Attention)
     def round_attention(call: Call) -> Expr | None:
