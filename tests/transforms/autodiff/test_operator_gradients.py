@@ -18,6 +18,7 @@ WITHOUT_GRADIENT = {
     "only the compiler makes it, after gradients are taken": """
         baton.pack_panels baton.product baton.keep baton.snap_steps
     """,
+    "quantized weights are frozen": "baton.dequantize_blocks",
     "it counts values": "baton.tally baton.probe",
     "it reads bits, not numbers": "reinterpret",
     "it is there to stop one": "baton.detach",

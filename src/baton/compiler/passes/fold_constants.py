@@ -16,6 +16,7 @@ from baton.ops.creation import Sizes, from_sizes
 from baton.ops.interpreter import apply_operator
 from baton.ops.interpreter.static import fold
 from baton.ops.packed import PackPanels
+from baton.ops.quantized_blocks import DequantizeBlocks
 
 _SMALL = 1 << 20  # Elements. A larger result is folded only if it is not much larger than what it is made from.
 _GROWTH = 8
@@ -48,7 +49,7 @@ def fold_call(call: Call) -> Expr | None:
         return None
     if _is_too_large(result.size, operands) and not isinstance(call.attrs, PackPanels):
         return None
-    if (value := fold(call, operands)) is None:
+    if isinstance(call.attrs, DequantizeBlocks) or (value := fold(call, operands)) is None:
         return None
     return from_sizes(value, result.dtype) if value.dtype == object else Constant(value)
 
@@ -63,7 +64,7 @@ def folded(call: Call, *, fold_qnn: bool = False) -> Expr | None:
     # A tensor that is made from nothing, such as zeros, is cheaper to make than to store.
     if not operands or any(operand is None for operand in operands) or call.attrs.symbols():
         return None
-    if not _may_fold(call.op, fold_qnn):
+    if not _may_fold(call.op, fold_qnn) or isinstance(call.attrs, DequantizeBlocks):
         return None
     if _is_static(call.known_type) and _is_too_large(int(np.prod(call.tensor_type.concrete_shape)), operands):
         return None

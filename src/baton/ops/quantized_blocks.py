@@ -1,0 +1,78 @@
+"""Weights of a few bits each, with a scale for each block of a row."""
+
+import numpy as np
+
+from baton.base import dims, dtypes
+from baton.base.dims import Size
+from baton.base.dtypes import Array
+from baton.base.errors import OpError
+from baton.ir import Fusion, TensorType, loops, operator, te
+from baton.ops.base import NUMBERS, Operator, common_dtype, require_rank, require_shape
+
+BITS = (2, 4, 8)
+
+
+@operator("baton.dequantize_blocks", Fusion.INJECTIVE)
+class DequantizeBlocks(Operator):
+    """The matrix `(codes - zero_points) * scales`, of [rows, length]. Constant folding leaves it alone.
+
+    `codes` is uint8 [rows, blocks, bytes]. Each byte holds unsigned numbers of `bits`, the first in its lowest bits.
+    `scales` is [rows, blocks], and so is `zero_points`, unless it is one number for all. A row's last block may reach
+    past `length`. With `rounds_data`, a product with this matrix may round its other operand to 8 bits, by blocks.
+    """
+
+    bits: int
+    length: int
+    rounds_data: bool = False
+
+    def block_size(self, block_bytes: Size) -> int:
+        return dims.evaluate(block_bytes, {}) * 8 // self.bits
+
+    def infer(self, codes: TensorType, scales: TensorType, zero_points: TensorType) -> TensorType:
+        if self.bits not in BITS:
+            raise OpError(f"bits is {self.bits}", fix="pass 2, 4 or 8")
+        require_rank("codes", codes, 3, exactly=True)
+        common_dtype(codes, accepted=["uint8"])
+        common_dtype(zero_points, accepted=NUMBERS)
+        rows, _, block_bytes = codes.shape
+        if not isinstance(block_bytes, int) or block_bytes < 1 or self.length < 0:
+            raise OpError(f"blocks of {block_bytes} bytes cannot hold rows of {self.length} values")
+        blocks = -(-self.length // self.block_size(block_bytes))
+        require_shape("codes", codes, (rows, blocks, block_bytes))
+        require_shape("scales", scales, (rows, blocks))
+        require_shape("zero_points", zero_points, (rows, blocks) if zero_points.rank else ())
+        return TensorType((rows, self.length), common_dtype(scales, accepted=dtypes.FLOATS))
+
+    def compute(self, codes: te.Tensor, scales: te.Tensor, zero_points: te.Tensor) -> te.Tensor:
+        size, per_byte, wide = self.block_size(codes.shape[2]), 8 // self.bits, dtypes.accumulator(scales.dtype)
+
+        def element(row: Size, position: Size) -> loops.Expr:
+            block, byte = position // size, codes[row, position // size, position % size // per_byte]
+            code = (byte >> loops.const(position % per_byte * self.bits, "uint8")) & (2**self.bits - 1)
+            zero_point = zero_points[(row, block)[: zero_points.ndim]]
+            steps = code.astype(wide) - zero_point.astype(wide)
+            return (steps * scales[row, block].astype(wide)).astype(scales.dtype)
+
+        return te.compute((codes.shape[0], self.length), element)
+
+    def reference(self, codes: Array, scales: Array, zero_points: Array) -> Array:
+        wide = dtypes.accumulator(scales.dtype.name)
+        steps = unpack_bits(codes, self.bits).astype(wide) - zero_points.astype(wide)[..., None]
+        values = steps * scales.astype(wide)[..., None]
+        return np.asarray(values.reshape(len(values), values.shape[1] * values.shape[2])[:, : self.length])
+
+
+def unpack_bits(packed: Array, bits: int) -> Array:
+    """Each byte along the last axis as its numbers of `bits`, the lowest first."""
+    parts = [(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
+    return np.stack(parts, -1).reshape(*packed.shape[:-1], packed.shape[-1] * len(parts))
+
+
+def pack_bits(codes: Array, bits: int) -> Array:
+    """The inverse of `unpack_bits`. Zeros fill the last byte."""
+    per_byte, codes = 8 // bits, codes.astype(np.uint8, copy=False)
+    packed = codes[..., ::per_byte].copy()
+    for place in range(1, per_byte):
+        part = codes[..., place::per_byte]
+        packed[..., : part.shape[-1]] |= part << place * bits
+    return packed
