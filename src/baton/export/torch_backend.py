@@ -5,19 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-import xxhash
 from torch._dynamo.backends.common import aot_autograd
 
 from baton import ir
 from baton.base.dims import ANY
 from baton.base.errors import ArgumentError, UnsupportedError
 from baton.export.compiling import compile as compile_module
+from baton.export.torch_weights import Snapshot
 from baton.frontends.torch.graph import Importer, as_tensor, decompositions
 from baton.frontends.torch.sizes import SizeConverter
 from baton.frontends.torch.values import to_array
-from baton.runtime import CompiledModel, dlpack
+from baton.runtime import CompiledModel
 
 _OPTIONS = ("exact", "precision", "target", "threads")
 _NO_GRADIENTS = "it computes no gradients; call the module under torch.no_grad()"
@@ -34,7 +33,8 @@ def backend(graph: Any, examples: Sequence[Any], options: Mapping[str, Any] | No
         return _eager(graph.forward, _NO_GRADIENTS)
 
     def for_inference(functional: Any, _: Sequence[Any]) -> Any:
-        weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        traced = torch._guards.TracingContext.get().fw_metadata
+        weights = [position for position in traced.static_input_indices if not traced.input_info[position].mutates_data]
         return _Compiled(functional, weights, options or {})
 
     def for_training(functional: Any, _: Sequence[Any]) -> Any:
@@ -47,14 +47,6 @@ def backend(graph: Any, examples: Sequence[Any], options: Mapping[str, Any] | No
 def _eager(forward: Callable[..., Any], reason: str) -> Callable[..., Any]:
     warnings.warn(f"Baton leaves this graph to eager PyTorch: {reason}", stacklevel=2)
     return forward
-
-
-def _fingerprint(tensors: Sequence[Any]) -> int:
-    """Of the contents, since PyTorch's version counters miss a change made through `.data` or through NumPy."""
-    digest = xxhash.xxh3_128()
-    for tensor in tensors:
-        digest.update(dlpack.to_numpy(tensor).ravel().view(np.uint8).data)
-    return digest.intdigest()
 
 
 class _Compiled:
@@ -77,16 +69,15 @@ class _Compiled:
 
     def _first_run(self, arguments: Sequence[Any]) -> Sequence[Any]:
         try:
-            model = self._compile({position: arguments[position] for position in self._weights})
-            expected = _fingerprint([arguments[position] for position in self._weights])
-            self._run = partial(self._run_if_unchanged, model, expected)
+            weights = {position: arguments[position] for position in self._weights}
+            self._run = partial(self._run_if_unchanged, Snapshot([*weights.values()]), self._compile(weights))
         except UnsupportedError as error:
             forward = _eager(self._graph.forward, str(error))
             self._run = lambda arguments: forward(*arguments)
         return self._run(arguments)
 
-    def _run_if_unchanged(self, model: CompiledModel, expected: int, arguments: Sequence[Any]) -> Sequence[Any]:
-        if _fingerprint([arguments[position] for position in self._weights]) == expected:
+    def _run_if_unchanged(self, compiled_in: Snapshot, model: CompiledModel, arguments: Sequence[Any]) -> Sequence[Any]:
+        if compiled_in.matches([arguments[position] for position in self._weights]):
             return self._outputs(model, arguments)
         self._weights = []
         return self._first_run(arguments)
