@@ -1,4 +1,7 @@
-"""The engines in the race. Each lives in a process of its own, so that their thread pools never meet."""
+"""The engines in the race. Each lives in a process of its own, so that their thread pools never meet.
+
+With `fixed`, an engine is told the shapes of the inputs.
+"""
 
 import os
 import sys
@@ -15,23 +18,25 @@ Runner = Callable[[], Arrays]
 Engine = Callable[[Path, Arrays, int], Runner]
 
 
-def baton(model: Path, inputs: Arrays, threads: int, target: str = "llvm", precision: str = "float32") -> Runner:
+def baton(
+    model: Path, inputs: Arrays, threads: int, target: str = "llvm", precision: str = "float32", fixed: bool = True
+) -> Runner:
     import baton
 
-    shapes = {name: array.shape for name, array in inputs.items()}
+    shapes = {name: array.shape for name, array in inputs.items()} if fixed else None
     compiled = baton.compile(model, target, threads=threads, shapes=shapes, precision=precision)
     return lambda: compiled.run(inputs)
 
 
-def onnxruntime(model: Path, inputs: Arrays, threads: int) -> Runner:
+def onnxruntime(model: Path, inputs: Arrays, threads: int, fixed: bool = True) -> Runner:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnx
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    for value in onnx.load(model, load_external_data=False).graph.input:  # It is told the shapes, as the others are.
-        if value.name in inputs:
+    for value in onnx.load(model, load_external_data=False).graph.input:
+        if fixed and value.name in inputs:
             for dim, size in zip(value.type.tensor_type.shape.dim, inputs[value.name].shape, strict=True):
                 if dim.dim_param:
                     options.add_free_dimension_override_by_name(dim.dim_param, size)
@@ -47,20 +52,17 @@ def openvino_core() -> Any:
     return openvino.Core()
 
 
-def openvino(model: Path, inputs: Arrays, threads: int, float32: bool = True) -> Runner:
+def openvino(model: Path, inputs: Arrays, threads: int, float32: bool = True, fixed: bool = True) -> Runner:
+    """Unless it is held to `float32`, it chooses its precision, which is bfloat16 on a CPU that has it."""
     core = openvino_core()
     graph = core.read_model(model)
-    graph.reshape({name: list(array.shape) for name, array in inputs.items()})
+    if fixed:
+        graph.reshape({name: list(array.shape) for name, array in inputs.items()})
     settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     settings |= {"INFERENCE_PRECISION_HINT": "f32"} if float32 else {}
     settings |= {"ENABLE_HYPER_THREADING": True, "ENABLE_CPU_PINNING": False}
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     return lambda: {port.any_name: array for port, array in request.infer(inputs, share_inputs=True).items()}
-
-
-def openvino_default(model: Path, inputs: Arrays, threads: int) -> Runner:
-    """Left to choose its precision, which is bfloat16 on a CPU that has it."""
-    return openvino(model, inputs, threads, float32=False)
 
 
 def serve(pipe: Connection, engine: Engine, model: Path, inputs: Arrays, threads: int) -> None:
@@ -72,9 +74,13 @@ def serve(pipe: Connection, engine: Engine, model: Path, inputs: Arrays, threads
         pipe.send(f"{type(error).__name__}: {error}")
         return
     while seconds := pipe.recv():
-        times, deadline = [], time.perf_counter() + seconds
-        while len(times) < 2 or time.perf_counter() < deadline:
-            start = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - start)
-        pipe.send(min(times))
+        pipe.send(best_time(run, seconds))
+
+
+def best_time(run: Runner, seconds: float) -> float:
+    times, deadline = [], time.perf_counter() + seconds
+    while len(times) < 2 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return min(times)

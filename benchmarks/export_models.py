@@ -1,6 +1,6 @@
 """Write the benchmark models (batch 1) as NAME.onnx, with seeded NAME.inputs.npz.
 
-Usage: export_models.py OUT_DIR [NAME...] [--dynamo]
+Usage: export_models.py OUT_DIR [NAME...] [--dynamo | --open]
 
 Needs torch, transformers, safetensors and onnx (and onnxscript for --dynamo).
 Weights come from Hugging Face, except mobilenetv2 and lstm (seeded random).
@@ -9,8 +9,9 @@ minilm and piper are their publishers' ONNX files, unchanged (dynamic shapes).
 
 import argparse
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,12 @@ from torch import Tensor, nn
 
 Inputs = dict[str, Tensor]
 Source = tuple[nn.Module | str, Inputs]  # a module to export, or a ready ONNX file
+SEQUENCE, IMAGE = ("batch", "length"), ("batch", "", "height", "width")
+
+
+class Recipe(NamedTuple):
+    build: Callable[[], Source]
+    open_axes: tuple[str, ...] = ("batch",)  # Their names in every input, with --open. One without a name is fixed.
 
 
 class FirstOutput(nn.Module):
@@ -113,54 +120,57 @@ def piper() -> Source:
     return hf_hub_download("rhasspy/piper-voices", file), inputs
 
 
-MODELS: dict[str, Callable[[], Source]] = {
-    "resnet50": lambda: classifier("microsoft/resnet-50"),
-    "resnet18": resnet18,
-    "mobilenetv2": mobilenetv2,
-    "minilm": minilm,
-    "distilbert": distilbert,
-    "vit": lambda: classifier("google/vit-base-patch16-224"),
-    "whisper_encoder": whisper_encoder,
-    "distilgpt2": distilgpt2,
-    "lstm": lstm,
-    "piper": piper,
+MODELS = {
+    "resnet50": Recipe(lambda: classifier("microsoft/resnet-50"), IMAGE),
+    "resnet18": Recipe(resnet18, IMAGE),
+    "mobilenetv2": Recipe(mobilenetv2, IMAGE),
+    "minilm": Recipe(minilm),
+    "distilbert": Recipe(distilbert, SEQUENCE),
+    "vit": Recipe(lambda: classifier("google/vit-base-patch16-224")),
+    "whisper_encoder": Recipe(whisper_encoder),
+    "distilgpt2": Recipe(distilgpt2, SEQUENCE),
+    "lstm": Recipe(lstm, ("length", "batch")),
+    "piper": Recipe(piper),
 }
 
 
 @torch.no_grad()
-def export(name: str, out_dir: Path, dynamo: bool = False) -> None:
+def export(recipe: Recipe, path: Path, *, dynamo: bool = False, leave_open: bool = False) -> None:
     torch.manual_seed(0)
-    model, inputs = MODELS[name]()
-    path = out_dir / f"{name}.onnx"
+    model, inputs = recipe.build()
     if isinstance(model, str):
         shutil.copyfile(model, path)
     else:
+        open_axes = {axis: name for axis, name in enumerate(recipe.open_axes) if name}
         torch.onnx.export(
             FirstOutput(model, list(inputs)).eval(),
             tuple(inputs.values()),
             path,
             input_names=list(inputs),
             output_names=["output"],
+            dynamic_axes=dict.fromkeys(inputs, open_axes) if leave_open else None,
             dynamo=dynamo,
             opset_version=18 if dynamo else 17,
             external_data=False,
         )
-    np.savez(out_dir / f"{name}.inputs.npz", **{k: v.numpy() for k, v in inputs.items()})
+    np.savez(path.with_suffix(".inputs.npz"), **{k: v.numpy() for k, v in inputs.items()})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Write the benchmark models as ONNX.")
+def main(models: Mapping[str, Recipe]) -> None:
+    parser = argparse.ArgumentParser(description="Write benchmark models as ONNX.")
     parser.add_argument("out_dir", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS))
-    parser.add_argument("--dynamo", action="store_true", help="default: TorchScript exporter")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(models))
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--dynamo", action="store_true", help="default: TorchScript exporter")
+    kinds.add_argument("--open", action="store_true", help="leave the batch, the length or the image's size open")
     args = parser.parse_args()
-    if unknown := set(args.names) - set(MODELS):
+    if unknown := set(args.names) - set(models):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
     args.out_dir.mkdir(parents=True, exist_ok=True)
-    for name in args.names or MODELS:
-        export(name, args.out_dir, args.dynamo)
+    for name in args.names or models:
+        export(models[name], args.out_dir / f"{name}.onnx", dynamo=args.dynamo, leave_open=args.open)
         print("wrote", name, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(MODELS)

@@ -5,7 +5,7 @@ import json
 import statistics
 import sys
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from chart import Panel, Series, bar_chart
 
@@ -38,6 +38,7 @@ Models = dict[str, dict[str, Measurement]]  # By model, then by engine. One that
 class Results(TypedDict):
     cpu: str
     target: str
+    shapes: NotRequired[str]  # "fixed", or "open".
     openvino_default: str  # The element type that it chooses on this CPU.
     threads: dict[str, Models]
 
@@ -75,7 +76,7 @@ def _cell(model: str, engine: str, measurement: Measurement | None) -> str:
         return "cannot run"
     seconds = min(measurement["seconds"])
     miss = " **miss**" if is_miss(model, engine, measurement) else ""
-    return f"{seconds * 1e3:.{1 + (seconds < 0.01)}f} ms, {measurement['error']:.1e}{miss}"
+    return f"{seconds * 1e3:.{1 + (seconds < 0.01) + 2 * (seconds < 1e-4)}f} ms, {measurement['error']:.1e}{miss}"
 
 
 def chart(results: Results) -> str:
@@ -109,7 +110,8 @@ def chart(results: Results) -> str:
 
 
 def report(results: Results, chart_path: Path | None) -> int:
-    print(f"{results['cpu']}; target {results['target']}; OpenVINO's default is {results['openvino_default']}.")
+    setting = f"target {results['target']}; {results.get('shapes', 'fixed')} shapes"
+    print(f"{results['cpu']}; {setting}; OpenVINO's default is {results['openvino_default']}.")
     print(f"Each time is followed by that engine's error against onnxruntime.\n\n{table(results)}")
     if chart_path:
         chart_path.write_text(chart(results))

@@ -32,7 +32,7 @@ def kernels(compiled) -> str:
 @torch.no_grad()
 def check(name: str, exports: Path | None) -> bool:
     torch.manual_seed(0)
-    module, inputs = MODELS[name]()
+    module, inputs = MODELS[name].build()
     net, args = FirstOutput(module, list(inputs)).eval(), tuple(inputs.values())
     model = baton.compile(baton.from_torch(net, args))
     [actual], expected = model.run(dict(zip(model.input_names, args, strict=True))).values(), net(*args).numpy()

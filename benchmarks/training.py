@@ -36,7 +36,7 @@ class WithLoss(nn.Module):
 
 def prepare(name: str, batch: int) -> tuple[nn.Module, Tensor, Tensor]:
     torch.manual_seed(0)
-    model, inputs = MODELS[name]()
+    model, inputs = MODELS[name].build()
     [example] = inputs.values()
     x = torch.cat([torch.randn_like(example) for _ in range(batch)], BATCH_AXES[name])
     with torch.no_grad():
