@@ -16,12 +16,15 @@ from baton.base.target import Target
 from baton.compiler import models
 from baton.compiler.options import Options
 from baton.compiler.shapes import specialized_params
+from baton.compiler.state import plan_state
 from baton.compiler.tuned import Tuning, applying
 from baton.frontends.loading import checked_shapes, fixed_shapes, load_origin, refuse_signature, with_params
 from baton.frontends.parameters import Params
 from baton.frontends.pinning import or_pinned
+from baton.frontends.state import Pairs, declare_state
 from baton.ir import IRModule
 from baton.ir.signature import defaulted_inputs
+from baton.ir.state import state_of, with_state
 from baton.runtime import CompiledModel
 from baton.runtime.model import thread_count
 from baton.runtime.origin import Origin
@@ -39,6 +42,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
     signature: str | None = None,
+    state: Pairs | None = None,
     exact: bool = False,
     precision: str = "float32",
     calibration: Any = None,
@@ -52,6 +56,7 @@ def compile(
     The `precision` "fast" lets products round their operands to 16 bits, except in layers that decide a size.
     `params` holds the weights that the model takes as inputs, as a dict or as the path of a file.
     `signature` names the function of a TFLite model to take in place of "serving_default".
+    `state` maps inputs to the outputs that feed them on the next run, or is "auto" to pair the usual names.
     `calibration` is what `baton.calibrate` gave for a partitioned module; each back end gets its subgraphs' part.
     The `target` "c" builds what `baton.export_c` writes with the system's C compiler, to try it on this machine.
     `tuning` is what `baton.tune` gave, or the path of its records.
@@ -60,7 +65,7 @@ def compile(
     if not isinstance(module, IRModule):
         usual = partial(formats.load, module, shapes, params=params, signature=signature)
         module, shapes, params, signature = or_pinned(usual, module, shapes, params), None, None, None
-    module, fixed = opened(module, shapes, params, calibration, signature)
+    module, fixed = opened(module, shapes, params, calibration, signature, state)
     with applying(tuning) as chooser:
         built = build_model(module, Options(machine, asked).choosing(chooser), fixed, calibration)
     return CompiledModel(built, 1 if machine.scalar else threads)
@@ -72,6 +77,7 @@ def opened(
     params: Params | None,
     calibration: Any,
     signature: str | None = None,
+    state: Pairs | None = None,
 ) -> tuple[IRModule, Mapping[str, Sequence[int]]]:
     """What a user gives to be compiled as a module that holds its weights, and the shapes that are yet to be fixed."""
     if calibration is not None and not hasattr(calibration, "subgraphs"):
@@ -80,23 +86,26 @@ def opened(
         refuse_signature(signature)
     else:
         module, shapes, params = formats.load(module, shapes, params=params, signature=signature), None, None
-    return with_params(module, params), checked_shapes(shapes)
+    return declare_state(with_params(module, params), state), checked_shapes(shapes)
 
 
 def build_model(
     module: IRModule, options: Options, shapes: Mapping[str, Sequence[int]] | None = None, calibration: Any = None
 ) -> Compiled:
     """`main` takes tensors, and gives a tensor or a tuple of them."""
+    state = state_of(module)
     if module.origin and shapes:
         specialized_params(module["main"], shapes)  # These have to suit what the module declares.
-        module, shapes = load_origin(module.origin, {**fixed_shapes(module), **shapes}), None
+        module, shapes = with_state(load_origin(module.origin, {**fixed_shapes(module), **shapes}), state), None
     defaults = defaulted_inputs(module["main"])
     if options.target.scalar:
         from baton.export.c import hosted
 
-        return replace(hosted.build(module, shapes or {}, options.progress, calibration), defaults=defaults)
-    origin = module.origin and replace(module.origin, precision=options.precision)
-    return replace(models.build(module, options, shapes or {}, calibration), origin=origin, defaults=defaults)
+        built: Compiled = hosted.build(with_state(module, ()), shapes or {}, options.progress, calibration)
+    else:
+        origin = module.origin and replace(module.origin, precision=options.precision)
+        built = replace(models.build(module, options, shapes or {}, calibration), origin=origin)
+    return replace(built, defaults=defaults, state=plan_state(built, state))
 
 
 def build_origin(origin: Origin, target: Target, shapes: Mapping[str, Sequence[int]]) -> Compiled:

@@ -18,6 +18,7 @@ from baton.frontends.inputs import Shapes
 from baton.frontends.parameters import Params
 from baton.ir import IRModule, infer_types
 from baton.ir.signature import defaulted_inputs, input_specs
+from baton.ir.state import state_of, with_state
 from baton.runtime import artifact
 from baton.runtime.origin import Origin
 
@@ -105,7 +106,8 @@ def with_params(module: IRModule, params: Params | None) -> IRModule:
     if not weights:
         return module
     if module.origin and weights.keys() & defaulted_inputs(module["main"]):
-        return load_origin(replace(module.origin, params={**module.origin.params, **weights}), fixed_shapes(module))
+        origin = replace(module.origin, params={**module.origin.params, **weights})
+        return with_state(load_origin(origin, fixed_shapes(module)), state_of(module))
     specialized = infer_types(inputs.specialize(module, {}, weights))
     specialized.origin = module.origin and replace(module.origin, params={**module.origin.params, **weights})
     return specialized

@@ -9,7 +9,7 @@ from baton.base.dims import Condition, Shape, Size, Symbol
 from baton.base.dtypes import Array
 from baton.base.target import Target
 from baton.runtime.container import MAGIC
-from baton.runtime.origin import Origin
+from baton.runtime.origin import Origin, describe_array, read_array
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,16 @@ class TensorSpec:
 
     def __str__(self) -> str:
         return f"{self.dtype}{dims.format_shape(self.shape)}"
+
+
+@dataclass(frozen=True, eq=False)
+class StateSpec:
+    """An input of a model that takes, on each call, what one of its outputs gave on the call before."""
+
+    input: str
+    output: str
+    start: Shape  # On the first call. Its symbols are those of the inputs that are not state.
+    initial: Array  # It is broadcast to that shape.
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,7 @@ class Artifact:
     origin: Origin | None = None
     defaults: tuple[str, ...] = ()  # The inputs that were compiled as constants, since they have a default value.
     frozen: Mapping[str, str] = field(default_factory=dict)  # A digest of each parameter that Relay's `params` bound.
+    state: tuple[StateSpec, ...] = ()
 
     @property
     def weight_bytes(self) -> int:
@@ -76,6 +87,25 @@ def describe_tensors(specs: tuple[TensorSpec, ...]) -> list[dict[str, Any]]:
 
 def read_tensors(specs: list[dict[str, Any]]) -> tuple[TensorSpec, ...]:
     return tuple(TensorSpec(s["name"], tuple(map(dims.from_json, s["shape"])), s["dtype"]) for s in specs)
+
+
+def describe_state(state: tuple[StateSpec, ...]) -> list[dict[str, Any]]:
+    return [
+        {
+            "input": s.input,
+            "output": s.output,
+            "start": list(map(dims.to_json, s.start)),
+            "initial": describe_array(s.initial),
+        }
+        for s in state
+    ]
+
+
+def read_state(state: list[dict[str, Any]]) -> tuple[StateSpec, ...]:
+    return tuple(
+        StateSpec(s["input"], s["output"], tuple(map(dims.from_json, s["start"])), read_array(*s["initial"]))
+        for s in state
+    )
 
 
 def describe_requirements(requirements: tuple[Requirement, ...]) -> list[list[Any]]:

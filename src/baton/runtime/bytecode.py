@@ -35,7 +35,7 @@ from baton.base.errors import InputError
 from baton.base.precision import Precision
 from baton.base.target import Target
 from baton.runtime import memory
-from baton.runtime.artifact import Artifact, Step, TensorSpec
+from baton.runtime.artifact import Artifact, StateSpec, Step, TensorSpec
 from baton.runtime.offloaded import Offloaded
 from baton.runtime.origin import Origin
 from baton.runtime.region import Deferred
@@ -84,6 +84,7 @@ class Program:
     origin: Origin | None = None
     defaults: tuple[str, ...] = ()  # As in an `Artifact`.
     frozen: Mapping[str, str] = field(default_factory=dict)  # Likewise.
+    state: tuple[StateSpec, ...] = ()
 
     @property
     def artifacts(self) -> list[Artifact]:

@@ -17,8 +17,9 @@ from baton.base.version import __version__
 from baton.runtime import memory
 
 MAGIC = b"\x89BATON\r\n"
-# The versions: one native call; bytecode that makes several; bytecode that also calls back ends.
-GRAPH, PROGRAM, PARTITIONED = 1, 2, 3
+# The versions: one native call; bytecode that makes several; bytecode that also calls back ends; any of these,
+# with state.
+GRAPH, PROGRAM, PARTITIONED, STATEFUL = 1, 2, 3, 4
 _PREAMBLE = struct.Struct("<8sQQQQ")  # Magic, version, and the lengths of the description, the code and the weights.
 _DIGEST_BYTES = 16
 
@@ -76,9 +77,9 @@ def _read_preamble(file: BinaryIO, path: files.PathLike) -> tuple[bytes, int, li
     if len(preamble) < _PREAMBLE.size:
         raise FormatError(f"{path} is truncated: it has only {actual} bytes")
     _, version, *lengths = _PREAMBLE.unpack(preamble)
-    if version not in (GRAPH, PROGRAM, PARTITIONED):
+    if not GRAPH <= version <= STATEFUL:
         raise FormatError(
-            f"{path} has format version {version}, and Baton {__version__} reads up to version {PARTITIONED}: "
+            f"{path} has format version {version}, and Baton {__version__} reads up to version {STATEFUL}: "
             "it is damaged, or needs a newer Baton"
         )
     if actual != (expected := _PREAMBLE.size + sum(lengths) + _DIGEST_BYTES):

@@ -4,7 +4,7 @@ import io
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -17,13 +17,14 @@ from baton.base.errors import BatonError, InputError
 from baton.runtime import machine, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.bytecode import Program
-from baton.runtime.defaults import replacing
+from baton.runtime.defaults import Run, replacing
 from baton.runtime.dlpack import shareable
 from baton.runtime.inputs import gather, solve
 from baton.runtime.machine import AnyRegion, Caller
 from baton.runtime.offloaded import OffloadedRegion
 from baton.runtime.origin import Shapes, refitting
 from baton.runtime.region import Region, profile
+from baton.runtime.session import Session, Snapshot, given_inputs, returned_outputs
 from baton.runtime.storage import Compiled
 
 _MAX_THREADS = 1024
@@ -31,7 +32,7 @@ _REFITTER = "baton.export.compiling:build_origin"  # Imported only for shapes th
 
 
 class CompiledModel:
-    """Native code and its weights. Any number of threads may call `run` at once.
+    """Native code and its weights. Any number of threads may call `run` at once; on one state, they take turns.
 
     `baton.compile` and `baton.load_compiled` make one. It can be pickled, to send it to another process.
     """
@@ -39,6 +40,9 @@ class CompiledModel:
     def __init__(self, program: Compiled, threads: int | None = None) -> None:
         self._artifact, self._threads_asked = program, threads
         self._threads = thread_count(threads)
+        self._inputs, self._outputs = given_inputs(program), returned_outputs(program)
+        self._output_names = tuple(spec.name for spec in self._outputs)
+        self._session = Session(program) if program.state else None
         # A model for another machine can still be saved.
         self._incompatibility = target.incompatibility(program.target)
         self._defaults = frozenset(() if self._incompatibility else program.defaults)
@@ -51,11 +55,11 @@ class CompiledModel:
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        return tuple(spec.name for spec in self._artifact.inputs)
+        return tuple(spec.name for spec in self._inputs)
 
-    @cached_property
+    @property
     def output_names(self) -> tuple[str, ...]:
-        return tuple(spec.name for spec in self._artifact.outputs)
+        return self._output_names
 
     @property
     def threads(self) -> int:
@@ -65,23 +69,38 @@ class CompiledModel:
         """Compute the outputs, by name and in the model's order. They are new arrays, the caller's to keep.
 
         An ONNX input that has an initializer may be left out. The first run that gives it compiles the model again.
+        A model with state neither takes nor gives it, and a run that fails leaves it as it was.
         """
         if self._replacing and isinstance(inputs, Mapping) and not self._defaults.isdisjoint(inputs):
-            return self._replacing(inputs)
-        return self._call(inputs)
+            return self._run_replacing(self._replacing, inputs)
+        arrays = self._gather(inputs)
+        outputs = self._session.call(self._main, arrays) if self._session else self._main(arrays)
+        return dict(zip(self._output_names, map(shareable, outputs)))  # noqa: B905 (a keyword costs a tenth of a call)
+
+    def reset(self) -> None:
+        """Put the state back to what it was before the first run."""
+        self._restore(None)
+
+    def session(self) -> "CompiledModel":
+        """A model that shares the code and the weights, and has a fresh state of its own."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _session=self._session and Session(self._artifact))
+        return other
 
     def save(self, path: files.PathLike) -> None:
-        """Write a `.baton` file, for `baton.load_compiled`."""
+        """Write a `.baton` file, for `baton.load_compiled`. What that opens has a fresh state."""
         storage.write(self._artifact, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Unless a number of threads was asked for, the process that gets it uses the cores that it has."""
         storage.dump(self._artifact, file := io.BytesIO())
-        return _unpickled, (file.getvalue(), self._threads_asked)
+        return _unpickled, (file.getvalue(), self._threads_asked, self._snapshot())
 
     def __deepcopy__(self, _: object = None) -> "CompiledModel":
-        """The code and the weights never change, so the two share them."""
-        return CompiledModel(self._artifact, self._threads_asked)
+        """The code and the weights never change, so the two share them. Each carries on from the state so far."""
+        other = self.session()
+        other._restore(self._snapshot())
+        return other
 
     __copy__ = __deepcopy__
 
@@ -89,17 +108,40 @@ class CompiledModel:
         def listed(specs: tuple[TensorSpec, ...]) -> str:
             return ", ".join(f"{spec.name}: {spec}" for spec in specs)
 
-        return f"<CompiledModel ({listed(self._artifact.inputs)}) -> ({listed(self._artifact.outputs)})>"
+        return f"<CompiledModel ({listed(self._inputs)}) -> ({listed(self._outputs)})>"
 
-    def _call(self, inputs: Mapping[str, ArrayLike], main: Caller | None = None) -> dict[str, Array]:
+    def _gather(self, inputs: Mapping[str, ArrayLike]) -> list[Array]:
         if self._incompatibility:
             raise BatonError(f"this model cannot run here: {self._incompatibility}")
-        outputs = (main or self._main)(gather(self._artifact.inputs, inputs, self._defaults))
-        return dict(zip(self.output_names, map(shareable, outputs)))  # noqa: B905 (a keyword costs a tenth of a call)
+        if self._session and isinstance(inputs, Mapping) and len(inputs) > len(self._inputs):
+            for state in self._artifact.state:
+                if state.input in inputs:
+                    raise InputError(f"{state.input!r} is state, which the model keeps; leave it out of the inputs")
+        return gather(self._inputs, inputs, self._defaults)
+
+    def _run_replacing(self, run: Run, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        if not self._session:
+            return run(inputs)
+        replaced = {name: value for name, value in inputs.items() if name in self._defaults}
+        arrays = self._gather({name: value for name, value in inputs.items() if name not in replaced})
+        names = [spec.name for spec in self._artifact.inputs]
+        outputs = self._session.call(
+            lambda every: [*run(replaced | dict(zip(names, every, strict=True))).values()], arrays
+        )
+        return dict(zip(self._output_names, outputs, strict=True))
+
+    def _snapshot(self) -> Snapshot | None:
+        return self._session.snapshot() if self._session else None
+
+    def _restore(self, snapshot: Snapshot | None) -> None:
+        if self._session:
+            self._session.restore(snapshot)
 
 
-def _unpickled(content: bytes, threads: int | None) -> CompiledModel:
-    return CompiledModel(storage.load(io.BytesIO(content), "the pickled model"), threads)
+def _unpickled(content: bytes, threads: int | None, snapshot: Snapshot | None = None) -> CompiledModel:
+    model = CompiledModel(storage.load(io.BytesIO(content), "the pickled model"), threads)
+    model._restore(snapshot)
+    return model
 
 
 def _open(compiled: Compiled, threads: int) -> list[AnyRegion]:
@@ -137,12 +179,11 @@ def _refitted_run(compiled: Compiled, threads: int, shapes: Shapes) -> Caller:
     return _refitted(compiled, threads, shapes)._main
 
 
-def _serving(model: CompiledModel, inputs: Mapping[str, ArrayLike]) -> CompiledModel:
+def _serving(model: CompiledModel, arrays: Sequence[Array]) -> CompiledModel:
     """`model`, or what it compiles for these inputs if its own program refuses them."""
     compiled = model._artifact
-    if not (compiled.origin and compiled.origin.refits) or model._incompatibility:
+    if not (compiled.origin and compiled.origin.refits):
         return model
-    arrays = gather(compiled.inputs, inputs, model._defaults)
     try:
         _main(compiled, model._regions)(arrays)
     except InputError:
@@ -186,16 +227,18 @@ def note_frozen(model: CompiledModel, frozen: Mapping[str, str]) -> CompiledMode
 
 
 def unchecked_run(model: CompiledModel) -> Caller:
-    """`run` on a list of arrays that are known to fit."""
+    """`run` on a list of arrays that are known to fit. It takes and gives the state too."""
     return model._main
 
 
 def time_steps(model: CompiledModel, inputs: Mapping[str, ArrayLike], runs: int) -> list[tuple[Step, int, float]]:
     """Each step of `model` that runs, with its floating-point operations and its median time in seconds.
 
-    Both are totals over one run, in which a loop may take a step many times.
+    Both are totals over one run, in which a loop may take a step many times. The state stays as it is.
     """
-    model = _serving(model, inputs)
+    given = model._gather(inputs)
+    arguments = model._session.arguments(given) if model._session else given
+    model = _serving(model, arguments)
     nanoseconds: dict[Region | OffloadedRegion, Array] = {}
     flops: dict[Region | OffloadedRegion, Array] = {}
     ran: set[tuple[Region | OffloadedRegion, int]] = set()
@@ -214,7 +257,7 @@ def time_steps(model: CompiledModel, inputs: Mapping[str, ArrayLike], runs: int)
 
     for run in range(runs):
         callers: list[Callable[..., list[Array]]] = [partial(timed, run, region) for region in model._regions]
-        model._call(inputs, _main(model._artifact, callers))
+        _main(model._artifact, callers)(arguments)
     return [
         (region.artifact.steps[number], int(flops[region][number]), float(time) / 1e9)
         for region, times in nanoseconds.items()

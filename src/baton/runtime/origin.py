@@ -31,21 +31,26 @@ class Origin:
     refits: bool = True  # Whether the program may refuse shapes that the model takes.
 
 
+def describe_array(array: Array) -> list[Any]:
+    return [array.dtype.name, array.shape, b64encode(array.tobytes()).decode()]
+
+
+def read_array(dtype: str, shape: list[int], data: str) -> Array:
+    return np.frombuffer(b64decode(data), dtypes.to_numpy(dtype)).reshape(shape)
+
+
 def describe(origin: Origin | None, start: int) -> dict[str, Any]:
     """What a file's description gains. The ONNX model is the end of the file's code, from `start` on."""
     if origin is None:
         return {}
-    params = {name: [a.dtype.name, a.shape, b64encode(a.tobytes()).decode()] for name, a in origin.params.items()}
+    params = {name: describe_array(array) for name, array in origin.params.items()}
     return {"origin": {"start": start, "params": params, "refits": origin.refits, **as_keywords(origin.precision)}}
 
 
 def read(description: Mapping[str, Any], code: bytes) -> Origin | None:
     if not (stored := description.get("origin")):
         return None
-    params = {
-        name: np.frombuffer(b64decode(data), dtypes.to_numpy(dtype)).reshape(shape)
-        for name, (dtype, shape, data) in stored["params"].items()
-    }
+    params = {name: read_array(*array) for name, array in stored["params"].items()}
     return Origin(code[stored["start"] :], params, stored_precision(stored), stored["refits"])
 
 

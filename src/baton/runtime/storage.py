@@ -39,6 +39,8 @@ def dump(compiled: Compiled, file: BinaryIO) -> None:
         version, description = container.PARTITIONED if compiled.subgraphs else container.PROGRAM, _describe(compiled)
         code, weights = b"".join(unit for region in compiled.regions for unit in _code(region)), list(_padded(compiled))
     description |= {"defaults": compiled.defaults, "frozen": dict(compiled.frozen)}
+    if compiled.state:  # A release that does not know of state must refuse the file.
+        version, description["state"] = container.STATEFUL, artifact.describe_state(compiled.state)
     description |= origin.describe(compiled.origin, len(code))
     container.write(file, version, description, code + (compiled.origin.onnx if compiled.origin else b""), weights)
 
@@ -57,14 +59,15 @@ def read(path: files.PathLike) -> Compiled:
 def load(file: BinaryIO, path: files.PathLike) -> Compiled:
     contents = container.read(file, path)
     with container.interpreting(path):
-        description, is_graph = contents.description, contents.version == container.GRAPH
+        description = contents.description
         compiled = (
-            artifact.from_description(description, contents.code, contents.weights)
-            if is_graph
-            else _read_program(contents)
+            _read_program(contents)
+            if "routines" in description
+            else artifact.from_description(description, contents.code, contents.weights)
         )
         defaults, frozen = tuple(description.get("defaults", ())), dict(description.get("frozen", {}))
-        return replace(compiled, origin=origin.read(description, contents.code), defaults=defaults, frozen=frozen)
+        source, state = origin.read(description, contents.code), artifact.read_state(description.get("state", []))
+        return replace(compiled, origin=source, defaults=defaults, frozen=frozen, state=state)
 
 
 def _padded(program: Program) -> Iterator[Array]:
