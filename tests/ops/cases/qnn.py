@@ -84,13 +84,14 @@ def products(d):
     return d.call(full(d, (*batch, rows, depth), fixed=True), weight, *product_parameters(d, 1, columns), **attributes)
 
 
-@case("qnn.conv2d", "qnn.conv2d_transpose", dtypes=BYTES, draws=2)
+@case("qnn.conv1d", "qnn.conv2d", "qnn.conv3d", "qnn.conv2d_transpose", dtypes=BYTES, draws=2)
 def convolution(d):
     groups, inputs, outputs = d.integers(3, 1, 3)
-    sizes = (groups * outputs, inputs) if d.name == "qnn.conv2d" else (groups * inputs, outputs)
-    weight = ir.Constant(d.array((*sizes, 3, 2), "int8", low=-128, high=127))
-    data = full(d, (1, groups * inputs, 5, 6), fixed=True)
-    window = {"strides": d.integers(2, 1, 2), "padding": d.integers(4, 0, 1), "groups": groups}
+    rank = int(d.name[len("qnn.conv")])
+    sizes = (groups * inputs, outputs) if "transpose" in d.name else (groups * outputs, inputs)
+    weight = ir.Constant(d.array((*sizes, *(3, 2, 2)[:rank]), "int8", low=-128, high=127))
+    data = full(d, (1, groups * inputs, *(5, 6, 3)[:rank]), fixed=True)
+    window = {"strides": d.integers(rank, 1, 2), "padding": d.integers(2 * rank, 0, 1), "groups": groups}
     return d.call(data, weight, *product_parameters(d, groups * inputs, groups * outputs), **window)
 
 

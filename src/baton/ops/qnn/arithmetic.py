@@ -6,9 +6,14 @@ from baton.base.dims import broadcast_shapes
 from baton.base.dtypes import BYTES
 from baton.ir import Expr, Fusion, TensorType, const, operator
 from baton.ops.base import Alignment, Operator, common_dtype
+from baton.ops.binary import RightShift
 from baton.ops.qnn.conversion import Requantize, RequantizeSteps, saturate
 from baton.ops.qnn.parameters import QUANTIZED, centered, require_along, require_parameters, spread, times
 from baton.ops.relayout import Relayout
+from baton.ops.unary import Round
+
+_FRACTION_BITS = 16
+COARSEST_SUMMAND = 60  # For `rounds_once`: an operand's scale over the result's.
 
 
 class QuantizedBinary(Operator):
@@ -41,12 +46,19 @@ class QuantizedBinary(Operator):
 
 
 class QuantizedSum(QuantizedBinary):
-    """Each operand is first rounded to the result's scale, as by `qnn.requantize`."""
+    """Each operand is first rounded to the result's scale, as by `qnn.requantize`.
+
+    With `rounds_once`, only the sum is. That takes bytes, with one scale each, at most 60 times the result's.
+    """
+
+    rounds_once: bool = False
 
     def combine(self, lhs: Expr, rhs: Expr) -> Expr:
         raise NotImplementedError
 
     def expand(self, lhs: Expr, rhs: Expr, *parameters: Expr) -> Expr:
+        if self.rounds_once:
+            return self._rounded_once(lhs, rhs, *parameters)
         *given, scale, zero_point = parameters
         origin = const(0, "int32")
         left = Requantize(self.lhs_axis if lhs.tensor_type.rank > 1 else 0, out_dtype="int32")(
@@ -57,10 +69,21 @@ class QuantizedSum(QuantizedBinary):
         )
         return saturate(self.combine(left, right) + spread(zero_point, lhs, 0, "int32"), lhs.tensor_type.dtype)
 
+    def _rounded_once(self, lhs: Expr, rhs: Expr, *parameters: Expr) -> Expr:
+        """`(lhs * m + rhs * n + offset) >> 16`, with multipliers so short that it all fits an int32."""
+        scales, zero_points = (
+            [spread(each, lhs, 0, dtype) for each in parameters[start::2]]
+            for start, dtype in enumerate(("float64", "int32"))
+        )
+        m, n = (Round()(scale / scales[2] * 2**_FRACTION_BITS).astype("int32") for scale in scales[:2])
+        offset = 2 ** (_FRACTION_BITS - 1) - self.combine(zero_points[0] * m, zero_points[1] * n)
+        total = self.combine(lhs.astype("int32") * m, rhs.astype("int32") * n) + offset
+        return saturate(RightShift()(total, const(_FRACTION_BITS, "int32")) + zero_points[2], lhs.tensor_type.dtype)
+
 
 @operator("qnn.add")
 class QuantizedAdd(QuantizedSum):
-    """`lhs + rhs`, each rounded to the result's scale first."""
+    """`lhs + rhs`."""
 
     def combine(self, lhs: Expr, rhs: Expr) -> Expr:
         return lhs + rhs
@@ -68,7 +91,7 @@ class QuantizedAdd(QuantizedSum):
 
 @operator("qnn.subtract")
 class QuantizedSubtract(QuantizedSum):
-    """`lhs - rhs`, each rounded to the result's scale first."""
+    """`lhs - rhs`."""
 
     def combine(self, lhs: Expr, rhs: Expr) -> Expr:
         return lhs - rhs

@@ -9,7 +9,7 @@ from baton.base import dims
 from baton.base.dims import Shape, Size
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import Operator
-from baton.ops.convolution import Conv2D, Filtering
+from baton.ops.convolution import Conv1D, Conv2D, Conv3D, Filtering
 from baton.ops.layouts import Layout, convert, convert_shape
 from baton.ops.matmul import BatchMatmul, Dense, DensePack
 from baton.ops.qnn.parameters import centered, converted, is_zero, require_dtype, require_parameters
@@ -78,8 +78,9 @@ class QuantizedFiltering(QuantizedProduct):
     out_dtype: str = "int32"
 
     def channel_counts(self, data: TensorType, weight: TensorType, result: TensorType) -> Shape:
-        inputs = convert_shape(data.shape, self.data_layout, "NHWC")[-1]
-        return inputs, convert_shape(result.shape, self.out_layout or self.data_layout, "NHWC")[-1]
+        plain: Filtering = self.plain()
+        inputs = convert_shape(data.shape, self.data_layout, plain.plain_data)[-1]
+        return inputs, convert_shape(result.shape, plain.result_layout, plain.plain_data)[-1]
 
     def per_output(self, vector: Expr, weight: TensorType) -> Expr:
         """A vector of the weight's parameters, shaped to broadcast to its axes I and O."""
@@ -88,25 +89,20 @@ class QuantizedFiltering(QuantizedProduct):
     def expand(self, data: Expr, weight: Expr, zero_point: Expr, weight_zero_point: Expr, *scales: Expr) -> Expr:
         plain: Filtering = self.plain()
         if zero_point.tensor_type.size != 1 and Layout(self.data_layout).is_split:
-            data = convert(data, self.data_layout, "NHWC")
-            plain = plain.replace(data_layout="NHWC", out_layout=plain.result_layout)
+            data = convert(data, self.data_layout, plain.plain_data)
+            plain = plain.replace(data_layout=plain.plain_data, out_layout=plain.result_layout)
         data = self.less(data, zero_point, Layout(plain.data_layout).index("C"))
         if weight_zero_point.tensor_type.size == 1 or is_zero(weight_zero_point):
             return plain(data, self.less(weight, weight_zero_point, 0))
         offsets = self.per_output(converted(weight_zero_point, self.out_dtype), weight.tensor_type)
         weight = plain.plain_weight(weight, plain.plain_weight_shape(weight.tensor_type.shape))
-        return plain.replace(kernel_layout="HWIO")(data, converted(weight, self.out_dtype) - offsets)
+        return plain.replace(kernel_layout=plain.plain_kernel)(data, converted(weight, self.out_dtype) - offsets)
 
     def layouts(self) -> tuple[str, ...]:
         return self.data_layout, self.kernel_layout, "", "", "", "", self.out_layout or self.data_layout
 
 
-@operator("qnn.conv2d")
-class QuantizedConv2D(QuantizedFiltering):
-    """`nn.conv2d` of `data - input_zero_point` and `weight - weight_zero_point`."""
-
-    unquantized = Conv2D
-
+class QuantizedConvolution(QuantizedFiltering):
     def channel_counts(self, data: TensorType, weight: TensorType, result: TensorType) -> Shape:
         """The channels that a depthwise convolution makes of one may share their parameters."""
         return *super().channel_counts(data, weight, result), self.plain().plain_weight_shape(weight.shape)[-1]
@@ -116,6 +112,37 @@ class QuantizedConv2D(QuantizedFiltering):
         if dims.same(vector.tensor_type.size, outputs):
             return vector
         return swap_last_axes(reshape(vector, (outputs, inputs)))  # Depthwise, with the multiplier on the axis I.
+
+
+@operator("qnn.conv1d")
+class QuantizedConv1D(QuantizedConvolution):
+    """`nn.conv1d` of `data - input_zero_point` and `weight - weight_zero_point`."""
+
+    unquantized = Conv1D
+    strides: Any = (1,)
+    padding: Any = (0, 0)
+    dilation: Any = (1,)
+    data_layout: str = "NCW"
+    kernel_layout: str = "OIW"
+
+
+@operator("qnn.conv2d")
+class QuantizedConv2D(QuantizedConvolution):
+    """`nn.conv2d` of `data - input_zero_point` and `weight - weight_zero_point`."""
+
+    unquantized = Conv2D
+
+
+@operator("qnn.conv3d")
+class QuantizedConv3D(QuantizedConvolution):
+    """`nn.conv3d` of `data - input_zero_point` and `weight - weight_zero_point`."""
+
+    unquantized = Conv3D
+    strides: Any = (1, 1, 1)
+    padding: Any = (0, 0, 0, 0, 0, 0)
+    dilation: Any = (1, 1, 1)
+    data_layout: str = "NCDHW"
+    kernel_layout: str = "OIDHW"
 
 
 @operator("qnn.conv2d_transpose")

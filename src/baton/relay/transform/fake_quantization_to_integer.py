@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from baton.compiler.passes.integers.affine import TensorAffineType, TupleAffineType
 from baton.ir import Op
-from baton.relay.passes.fake_quantization import TensorAffineType, TupleAffineType, to_integer
+from baton.relay.passes.fake_quantization import to_integer
 from baton.relay.transform.manager import FunctionPass, on_functions
 
 __all__ = ["FakeQuantizationToInteger", "TensorAffineType", "TupleAffineType"]

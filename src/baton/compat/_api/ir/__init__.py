@@ -5,6 +5,7 @@ import sys
 from baton.compat._api.ir import container, transform
 from baton.compat._api.ir.container import Array, Map
 from baton.compat._api.ir.nodes import make_node
+from baton.compiler.passes.integers.affine import AffineType, TensorAffineType, TupleAffineType
 from baton.ir import (
     Attrs,
     Constructor,
@@ -36,7 +37,6 @@ from baton.ir import RefType as RelayRefType
 from baton.ir.relations import EnvFunc, TypeRelation
 from baton.meta_schedule.stored import load_json, save_json
 from baton.relay.op import register_op_attr
-from baton.relay.passes.fake_quantization import AffineType, TensorAffineType, TupleAffineType
 from baton.relay.transform import instrument
 
 # TVM spreads these names over several modules.

@@ -8,8 +8,8 @@ minds its being rounded and saturated now. A rule that cannot keep the values ri
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from baton.compiler.passes.integers.affine import Held, TensorAffineType
 from baton.ir import Call, Expr, Op
-from baton.relay.passes.fake_quantization.affine import Held, TensorAffineType
 
 Goal: TypeAlias = TensorAffineType | None
 Operand: TypeAlias = Held | list[Held] | Expr
@@ -17,12 +17,14 @@ Rule: TypeAlias = Callable[[Call, Sequence[Any], Goal], Held | list[Held]]
 
 RULES: dict[str, Rule] = {}
 PASSING_GOAL: set[str] = set()  # The operators whose operands may be rounded and saturated in place of their result.
+ROUNDING: set[str] = set()  # Those whose result, if there is no goal, is rounded to a type that nobody asked for.
 
 
-def converts(names: str, *, passes_goal: bool = False) -> Callable[[Rule], Rule]:
+def converts(names: str, *, passes_goal: bool = False, rounds: bool = False) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(names.split(), rule))
         PASSING_GOAL.update(names.split() if passes_goal else ())
+        ROUNDING.update(names.split() if rounds else ())
         return rule
 
     return register

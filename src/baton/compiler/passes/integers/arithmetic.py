@@ -10,13 +10,15 @@ from baton.base import dtypes
 from baton.base.dtypes import BYTES
 from baton.base.errors import UnsupportedError
 from baton.compiler.passes.fold_constants import fold_program
+from baton.compiler.passes.integers.affine import ZERO, Held, TensorAffineType, covering, finest
+from baton.compiler.passes.integers.rules import Goal, Operand, converts, quantized_form
 from baton.compiler.passes.matching import scalar
 from baton.ir import Call, Constant, Expr, const
 from baton.ops.layouts import Layout
+from baton.ops.matmul import Dense
+from baton.ops.qnn.arithmetic import COARSEST_SUMMAND, QuantizedSum
 from baton.ops.qnn.parameters import centered, converted, is_zero, times
-from baton.ops.shape import along, reshape
-from baton.relay.passes.fake_quantization.affine import ZERO, Held, TensorAffineType, covering, finest
-from baton.relay.passes.fake_quantization.rules import Goal, Operand, converts, quantized_form
+from baton.ops.shape import along, reshape, swap_last_axes
 
 
 def _product_axes(call: Call) -> tuple[int | None, int]:
@@ -30,7 +32,21 @@ def _product_axes(call: Call) -> tuple[int | None, int]:
     return kernel.index("O") - len(kernel) if is_whole else None, result.index("C")
 
 
-@converts("nn.conv2d nn.conv2d_transpose nn.dense nn.batch_matmul")
+@converts("nn.matmul")
+def _matmul(call: Call, operands: Sequence[Any], goal: Goal) -> Held | list[Held]:
+    """As `nn.dense`, so that a linear layer has one integer form."""
+    flips = call.attrs.transpose_a, not call.attrs.transpose_b
+    floats = [swap_last_axes(arg) if flip else arg for arg, flip in zip(call.args, flips, strict=True)]
+    held = [_flipped(x) if flip and isinstance(x, Held) else x for x, flip in zip(operands, flips, strict=True)]
+    return _product(Dense.adopt(call.attrs)(*floats), held, goal)
+
+
+def _flipped(x: Held) -> Held:
+    axis = {-1: -2, -2: -1, None: -1}.get(x.channel_axis, x.type.axis)
+    return Held(fold_program(swap_last_axes(x.data)), replace(x.type, axis=axis))
+
+
+@converts("nn.conv1d nn.conv2d nn.conv3d nn.conv2d_transpose nn.dense nn.batch_matmul")
 def _product(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     if not all(isinstance(x, Held) and x.type.dtype in BYTES for x in operands):
         raise UnsupportedError("both of its operands must be quantized to 8 bits")
@@ -58,14 +74,24 @@ def _arithmetic(call: Call, a: Held, b: Held, type_: TensorAffineType) -> Held:
     dtype = type_.dtype if len(given) == 1 or given == {*BYTES} else "int32"
     a, b = a.stored_as(dtype), b.stored_as(dtype)
     operator = quantized_form(call).replace(lhs_axis=a.type.axis, rhs_axis=b.type.axis)
+    if isinstance(operator, QuantizedSum) and dtype in BYTES:
+        ratios = ((scalar(x.type.scale) or np.inf) / (scalar(type_.scale) or np.nan) for x in (a, b))
+        is_near = all(ratio <= COARSEST_SUMMAND for ratio in ratios)
+        operator = operator.replace(rounds_once=is_near and a.channel_axis is b.channel_axis is None)
     result = operator(a.data, b.data, *a.parameters, *b.parameters, type_.scale, type_.zero_point)
     return Held(result, replace(type_, dtype=dtype))
+
+
+def _fits_beside(bias: Constant, sums: Held) -> bool:
+    """Whether it takes no more than about half of an int32, channel by channel."""
+    steps = sums.constant(bias).data if _is_accumulator(sums) and np.isfinite(dtypes.widen(bias.value)).all() else None
+    return isinstance(steps, Constant) and bool((np.abs(steps.value.astype(np.int64)) < 2**30 + 2**28).all())
 
 
 def _magnitude(x: Operand, host: Held) -> float:
     """How large the values of `x` may be, or 0 if that does not matter. Sums are taken to have 24 bits."""
     if isinstance(x, Constant):
-        return float(np.abs(dtypes.widen(x.value)).max(initial=0))
+        return 0.0 if _fits_beside(x, host) else float(np.abs(dtypes.widen(x.value)).max(initial=0))
     if not isinstance(x, Held) or not isinstance(x.type.scale, Constant) or (_is_accumulator(x) and x.is_like(host)):
         return 0.0
     return float(x.type.scale.value.max()) * 2.0 ** min(8 * dtypes.itemsize(x.type.dtype), 24)
@@ -86,7 +112,7 @@ def _summands(operands: Sequence[Any], goal: Goal) -> list[Held]:
     if isinstance(type_.scale, Constant) and (type_.scale.value < least).any():
         type_ = replace(type_, scale=const(np.maximum(type_.scale.value, least), "float32"))
     model = host.to(type_)
-    return [model if x is host else x.like(model) if isinstance(x, Held) else model.constant(x) for x in operands]
+    return [model if x is host else x.like(model) if isinstance(x, Held) else model.quantized(x) for x in operands]
 
 
 def _summed(data: Expr, operands: Sequence[Held]) -> Held:

@@ -9,18 +9,20 @@ from baton.base import dtypes
 from baton.base.errors import BatonError, UnsupportedError
 from baton.compiler.passes.bindings import evaluation_order, is_operator_call, rebuilt
 from baton.compiler.passes.fold_constants import fold_program
-from baton.compiler.passes.matching import is_call
-from baton.ir import Call, Constant, Expr, Op, TensorType, Tuple, TupleGetItem
-from baton.ops.base import fields_of
-from baton.ops.qnn.conversion import UNSET, Dequantize, Quantize
-from baton.relay.passes.fake_quantization.affine import (
+from baton.compiler.passes.integers.affine import (
     AffineType,
     Held,
     TensorAffineType,
     TupleAffineType,
+    held_by,
     is_per_tensor,
+    type_of,
 )
-from baton.relay.passes.fake_quantization.rules import PASSING_GOAL, RULES, Goal, Operand
+from baton.compiler.passes.integers.rules import PASSING_GOAL, RULES, Goal, Operand
+from baton.compiler.passes.matching import is_call
+from baton.ir import Call, Constant, Expr, Op, TensorType, Tuple, TupleGetItem
+from baton.ops.base import fields_of
+from baton.ops.qnn.conversion import UNSET, Dequantize, Quantize
 
 _RULE, _OPTIONAL_RULE = "FTVMFakeQuantizationToInteger", "FTVMOptionalFakeQuantizationToInteger"
 _OPTIONAL = ("nn.softmax",)
@@ -41,24 +43,6 @@ def to_integer(root: Expr, *, hard_fail: bool, use_qat: bool, optional: Collecti
 def _holds_floats(node: Expr) -> bool:
     type_ = node.known_type
     return not isinstance(type_, TensorType) or type_.dtype in dtypes.FLOATS
-
-
-def _type_of(call: Call, dtype: str) -> TensorAffineType:
-    """What a call of quantize or dequantize says of its integers."""
-    scale, zero_point = (fold_program(each) if _is_small(each) else each for each in call.args[1:])
-    if isinstance(scale, Constant) and not (scale.value > 0).all():
-        raise UnsupportedError("a scale is not positive")
-    return TensorAffineType(scale, zero_point, dtype, call.attrs.axis)
-
-
-def _is_small(parameter: Expr) -> bool:
-    """Whether it is arithmetic on constants, and not the end of a long computation."""
-    return all(isinstance(leaf, Constant) for child in parameter.children for leaf in child.children or [child])
-
-
-def _held(dequantize: Expr) -> Held:
-    assert isinstance(dequantize, Call)
-    return Held(dequantize.args[0], _type_of(dequantize, dequantize.args[0].tensor_type.dtype))
 
 
 class _Converter:
@@ -98,7 +82,7 @@ class _Converter:
         if not faked or not all(arg in faked or isinstance(arg, Constant) for arg in call.args):
             return call
         try:
-            result = self._convert(call, [_held(arg) if arg in faked else arg for arg in call.args], None, None)
+            result = self._convert(call, [held_by(arg) if arg in faked else arg for arg in call.args], None, None)
         except UnsupportedError:
             if self._hard_fail:
                 raise
@@ -133,7 +117,7 @@ class _Converter:
         return list(order)
 
     def _region(self, quantize: Call) -> Expr:
-        members, target = self._members(quantize.args[0]), _type_of(quantize, quantize.attrs.out_dtype)
+        members, target = self._members(quantize.args[0]), type_of(quantize, quantize.attrs.out_dtype)
         goal = replace(target, axis=-1) if is_per_tensor(target) else None
         early: set[Expr] = set()  # Those whose users would mind their being saturated to the target's range.
         for node in reversed(members):
@@ -142,7 +126,7 @@ class _Converter:
         done: dict[Expr, Any] = {}
         for node in members:
             if is_call(node, Dequantize):
-                done[node] = _held(node)
+                done[node] = held_by(node)
                 continue
             operands: Any = [
                 done[x] if x in done else fold_program(x) if x in self._constant else x for x in node.children

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from baton.base import dtypes
 from baton.base.dtypes import BYTES
 from baton.base.errors import UnsupportedError
-from baton.compiler.passes.fold_constants import fold_program
+from baton.compiler.passes.integers.affine import ZERO, Held, TensorAffineType, covering, finest
+from baton.compiler.passes.integers.rules import Goal, converts, quantized_form
 from baton.compiler.passes.matching import scalar
 from baton.ir import Call, Constant, Expr, Tuple, TupleGetItem, TupleType, const
 from baton.ops.activation import Clip
@@ -16,8 +19,6 @@ from baton.ops.binary import Maximum, Minimum
 from baton.ops.interpreter import evaluate
 from baton.ops.qnn.functions import every_value
 from baton.ops.qnn.layers import QuantizedAvgPool2D, QuantizedConcatenate, subdivided
-from baton.relay.passes.fake_quantization.affine import ZERO, Held, TensorAffineType, covering, finest
-from baton.relay.passes.fake_quantization.rules import Goal, converts, quantized_form
 
 
 def _per_tensor(x: Held, goal: Goal) -> Held:
@@ -38,7 +39,8 @@ def _alike(operands: Sequence[Held | Expr], goal: Goal) -> list[Held]:
 
 @converts(
     """reshape squeeze expand_dims nn.batch_flatten strided_slice broadcast_to take split topk max min tile repeat
-    reverse copy nn.depth_to_space nn.space_to_depth nn.max_pool1d nn.max_pool2d nn.max_pool3d nn.global_max_pool2d""",
+    reverse copy nn.depth_to_space nn.space_to_depth nn.max_pool1d nn.max_pool2d nn.max_pool3d
+    nn.global_max_pool1d nn.global_max_pool2d nn.adaptive_max_pool1d nn.adaptive_max_pool2d""",
     passes_goal=True,
 )
 def _selection(call: Call, operands: Sequence[Any], goal: Goal) -> Held | list[Held]:
@@ -61,7 +63,7 @@ def _transpose(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
 @converts("nn.pad", passes_goal=True)
 def _pad(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     x, fill = _alike(operands, goal)
-    return Held(call.with_children([x.data, fold_program(fill.data, fold_qnn=True)]), x.type)
+    return Held(call.with_children([x.data, fill.data]), x.type)
 
 
 @converts("nn.relu clip", passes_goal=True)
@@ -71,12 +73,12 @@ def _clip(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     if goal and not is_relu and x.type.dtype != "int32":  # The bounds may lie between two of its steps.
         x = x.to(goal)
     bounds = [0] if is_relu else [call.attrs.a_min, call.attrs.a_max]
-    low, *high = (fold_program(x.constant(const(bound, "float32")).data, fold_qnn=True) for bound in bounds)
-    if is_relu:
-        return Held(Maximum()(x.data, low), x.type)
-    if scalar(low) is not None:
-        return Held(Clip(scalar(low), scalar(high[0]))(x.data), x.type)
-    return Held(Minimum()(Maximum()(x.data, low), *high), x.type)
+    low, *high = (x.constant(const(bound, "float32")).data for bound in bounds)
+    if scalar(low) is None:
+        return Held(reduce(Minimum(), high, Maximum()(x.data, low)), x.type)
+    limits = dtypes.lowest(x.type.dtype), dtypes.highest(x.type.dtype)
+    steps = scalar(low), scalar(high[0]) if high else limits[1]
+    return x if steps == limits else Held(Clip(*steps)(x.data), x.type)
 
 
 @converts("minimum maximum", passes_goal=True)
@@ -110,7 +112,7 @@ def _unary(operator: Any, x: Held, type_: TensorAffineType) -> Held:
     return Held(operator(x.data, *x.parameters, type_.scale, type_.zero_point), replace(type_, dtype=x.type.dtype))
 
 
-@converts("abs erf exp log rsqrt sigmoid sqrt tanh nn.leaky_relu nn.softmax")
+@converts("abs erf exp log rsqrt sigmoid sqrt tanh nn.leaky_relu nn.softmax", rounds=True)
 def _function(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     x = operands[0].per_tensor()
     return _unary(quantized_form(call), x, goal or _range_of(call, x))
@@ -118,7 +120,8 @@ def _function(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
 
 @converts(
     """mean nn.avg_pool1d nn.avg_pool2d nn.avg_pool3d nn.adaptive_avg_pool1d nn.adaptive_avg_pool2d
-    nn.global_avg_pool1d nn.global_avg_pool2d image.resize2d nn.upsampling"""
+    nn.global_avg_pool1d nn.global_avg_pool2d image.resize2d nn.upsampling""",
+    rounds=True,
 )
 def _average(call: Call, operands: Sequence[Any], goal: Goal) -> Held | list[Held]:
     """Without a goal, the result returns to the type of the operand, which holds any mean of its values."""

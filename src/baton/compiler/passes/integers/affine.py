@@ -14,7 +14,7 @@ from baton.base.dims import broadcast_shapes
 from baton.base.dtypes import BYTES, Array
 from baton.base.errors import UnsupportedError
 from baton.compiler.passes.fold_constants import fold_program
-from baton.ir import Constant, Expr, const
+from baton.ir import Call, Constant, Expr, const
 from baton.ops.binary import Maximum
 from baton.ops.qnn.conversion import UNSET, Dequantize, Quantize, Requantize
 from baton.ops.qnn.parameters import converted
@@ -133,6 +133,11 @@ class Held(NamedTuple):
         return Held(converted(self.data, "int32"), replace(self.type, dtype="int32"))
 
     def constant(self, value: Expr) -> Held:
+        """`quantized`, worked out now."""
+        data, type_ = self.quantized(value)
+        return Held(fold_program(data, fold_qnn=True), type_)
+
+    def quantized(self, value: Expr) -> Held:
         """The real `value`, which broadcasts with this tensor, in its type."""
         axis = self.channel_axis or -1
         floats = value if value.tensor_type.dtype in dtypes.FLOATS else converted(value, "float32")
@@ -146,6 +151,24 @@ class Held(NamedTuple):
 
     def dequantized(self, dtype: str) -> Expr:
         return Dequantize(dtype, self.type.axis)(self.data, *self.parameters)
+
+
+def type_of(call: Call, dtype: str) -> TensorAffineType:
+    """What a call of quantize or dequantize says of its integers."""
+    scale, zero_point = (fold_program(each) if _is_small(each) else each for each in call.args[1:])
+    if isinstance(scale, Constant) and not (scale.value > 0).all():
+        raise UnsupportedError("a scale is not positive")
+    return TensorAffineType(scale, zero_point, dtype, call.attrs.axis)
+
+
+def _is_small(parameter: Expr) -> bool:
+    """Whether it is arithmetic on constants, and not the end of a long computation."""
+    return all(isinstance(leaf, Constant) for child in parameter.children for leaf in child.children or [child])
+
+
+def held_by(dequantize: Expr) -> Held:
+    assert isinstance(dequantize, Call)
+    return Held(dequantize.args[0], type_of(dequantize, dequantize.args[0].tensor_type.dtype))
 
 
 def _with_channels(data: Expr, model: Held) -> Expr:

@@ -1,0 +1,173 @@
+"""From a graph of quantize and dequantize pairs to the QNN dialect, in one walk.
+
+Each float that comes from dequantized tensors gets an integer twin, by the rule of its operator. A `qnn.quantize` takes
+the twin, and so the floats fall away.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from baton import ir
+from baton.base import dtypes
+from baton.base.errors import UnsupportedError
+from baton.compiler.passes.bindings import is_operator_call
+from baton.compiler.passes.fold_constants import fold_program
+from baton.compiler.passes.integers.affine import Held, TensorAffineType, held_by, is_per_tensor, type_of
+from baton.compiler.passes.integers.rules import PASSING_GOAL, ROUNDING, RULES, Goal
+from baton.compiler.passes.integers.tables import argument_of, tabulated
+from baton.compiler.passes.matching import is_call
+from baton.ir import Call, Constant, Expr, IRModule, TensorType, Tuple, TupleGetItem
+from baton.ops.qnn.conversion import Dequantize, Quantize
+from baton.ops.reduction import ArgMax, ArgMin
+
+Wanted = Callable[[Call], bool]
+
+
+def to_integers(module: IRModule, wanted: Wanted | None = None) -> IRModule:
+    """`in_integers` of each function."""
+    module = ir.infer_types(module)
+    return ir.infer_types(module.map_functions(lambda function: function.with_body(in_integers(function.body, wanted))))
+
+
+def in_integers(root: Expr, wanted: Wanted | None = None) -> Expr:
+    """The `wanted` float calls of a typed expression become integer ones, as far as they can.
+
+    Without `wanted`, all of them must: a float that is left is an error that names its layer.
+    """
+    converter = _Converter(root, wanted or (lambda call: True))
+    result = converter.run()
+    if wanted is None:
+        converter.require_integers(result)
+    return result
+
+
+@ir.rule(Quantize)
+def quantize_constant(call: Call) -> Expr | None:
+    """quantize(constant) -> constant"""
+    return fold_program(call, fold_qnn=True) if all(isinstance(arg, Constant) for arg in call.args) else None
+
+
+def is_float(node: Expr) -> bool:
+    return isinstance(node.known_type, TensorType) and node.known_type.dtype in dtypes.FLOATS
+
+
+def no_integer_form(call: Call, reason: str) -> UnsupportedError:
+    layer = f"the layer {str(call.span)!r} ({call.attrs.op.name})" if call.span else call.attrs.op.name
+    return UnsupportedError(f"{layer} cannot be computed in integers: {reason}")
+
+
+class _Converter:
+    def __init__(self, root: Expr, wanted: Wanted) -> None:
+        self._nodes, self._wanted = ir.post_order(root), wanted
+        self._goals = self._find_goals()
+        self._done: dict[Expr, Expr] = {}
+        self._twins: dict[Expr, Any] = {}  # `Held`, or a list of operands for a tuple.
+        self._arguments: dict[Expr, Expr] = {}  # Of the nodes that a table can stand for.
+        self._reasons: dict[Expr, str] = {}  # Why a new node is a float one.
+
+    def run(self) -> Expr:
+        for node in self._nodes:
+            self._done[node] = new = node.with_children([self._done[child] for child in node.children])
+            with ir.located(node.span):
+                try:
+                    self._done[node] = self._converted(node, new)
+                except UnsupportedError as error:
+                    self._reasons[new] = str(error)
+        return ir.rewrite(self._done[self._nodes[-1]], ir.Rules(quantize_constant))
+
+    def require_integers(self, result: Expr) -> None:
+        calls = [node for node in ir.post_order(result) if isinstance(node, Call) and is_operator_call(node)]
+        culprits = [call for call in calls if call in self._reasons] or list(filter(is_float, calls))
+        if culprits:
+            raise no_integer_form(culprits[0], self._reasons.get(culprits[0], "its result is a float"))
+
+    def _find_goals(self) -> dict[Expr, Goal]:
+        """The type that each node is quantized to, if all of its users lead to the same."""
+        asked, goals = defaultdict[Expr, list[Goal]](list), dict[Expr, Goal]()
+        for node in reversed(self._nodes):
+            first, *others = asked[node] or [None]
+            goal = goals[node] = first if all(other == first for other in others) else None
+            if isinstance(node, Call) and isinstance(node.attrs, Quantize):
+                goal = _goal_of(node)
+            elif not (isinstance(node, Tuple) or (self._is_wanted(node) and _name(node) in PASSING_GOAL)):
+                goal = None
+            for child in node.children:
+                asked[child].append(goal)
+        return goals
+
+    def _is_wanted(self, node: Expr) -> bool:
+        return isinstance(node, Call) and is_operator_call(node) and bool(node.known_type) and self._wanted(node)
+
+    def _converted(self, node: Expr, new: Expr) -> Expr:
+        """Records the twin of `node`, and gives what its float users read."""
+        twins = self._twins
+        if is_call(new, Dequantize):
+            twins[node] = held_by(new)
+        elif not any(child in twins or child in self._arguments for child in node.children):
+            pass
+        elif isinstance(node, Tuple):
+            twins[node] = [twins.get(field) or self._done[field] for field in node.fields]
+        elif isinstance(node, TupleGetItem) and isinstance(field := twins[node.tuple_value][node.index], Held):
+            twins[node] = field
+        elif isinstance(new, Call) and isinstance(new.attrs, Quantize) and node.children[0] in twins:
+            return _requantized(twins[node.children[0]], type_of(new, new.attrs.out_dtype)).data
+        elif isinstance(node, Call) and self._is_wanted(node):
+            return self._call(node) or new
+        return new
+
+    def _call(self, call: Call) -> Expr | None:
+        if isinstance(call.attrs, ArgMax | ArgMin) and call.args[0] in self._twins:
+            return call.with_children([self._twins[call.args[0]].per_tensor().data])
+        twin = self._twins[call] = self._twin(call, self._goals[call])
+        if isinstance(twin, Held):
+            return twin.dequantized(call.tensor_type.dtype)
+        return Tuple(x.dequantized(call.args[0].tensor_type.dtype) for x in twin)
+
+    def _twin(self, call: Call, goal: Goal) -> Held | list[Held]:
+        name, argument = _name(call), argument_of(call, self._arguments)
+        if argument and _is_key(self._twins.get(argument)):
+            is_chain = any(arg in self._arguments for arg in call.args)
+            if goal and is_float(call) and (is_chain or name not in RULES):
+                return tabulated(call, argument, self._twins[argument], goal)
+            if not goal:
+                self._arguments[call] = argument
+        if name not in RULES:
+            raise UnsupportedError("it has no integer form")
+        if name in ROUNDING and not goal:
+            raise UnsupportedError("the range of its result is not known")
+        result = RULES[name](call.attrs(*(self._done[arg] for arg in call.args)), self._operands(call), goal)
+        return _requantized(result, goal) if goal and isinstance(result, Held) else result
+
+    def _operands(self, call: Call) -> Sequence[Any]:
+        operands = [self._twins.get(arg) or self._done[arg] for arg in call.args]
+        for operand in (part for each in operands for part in (each if isinstance(each, list) else [each])):
+            if isinstance(operand, Expr) and is_float(operand) and not isinstance(operand, Constant):
+                raise UnsupportedError("an operand is not quantized")
+        return operands
+
+
+def _requantized(x: Held, type_: TensorAffineType) -> Held:
+    """Sums round as in TFLite, so that the same kernels serve both. Its two roundings would bias a ratio near 1."""
+    return x.to(type_, "TFLITE" if x.type.dtype == "int32" else "UPWARD")
+
+
+def _name(call: Any) -> str:
+    return str(call.attrs.op.name)
+
+
+def _goal_of(quantize: Call) -> Goal:
+    if not all(isinstance(each, Constant) for each in quantize.args[1:]):
+        return None
+    try:
+        type_ = type_of(quantize, quantize.attrs.out_dtype)
+    except UnsupportedError:
+        return None
+    return replace(type_, axis=-1) if is_per_tensor(type_) else None
+
+
+def _is_key(x: Any) -> bool:
+    """Whether all of its values can be listed."""
+    is_bytes = isinstance(x, Held) and x.type.dtype in dtypes.BYTES and x.channel_axis is None
+    return is_bytes and all(isinstance(each, Constant) for each in x.parameters)
