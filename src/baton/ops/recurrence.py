@@ -90,6 +90,7 @@ class Recurrence(Operator):
     input_forget: bool = False
     packed: bool = False
     shown: int = 0  # Which state is a step's output. A gradient needs an LSTM's cell too.
+    cell_clip: float | None = None  # The bound of an LSTM's cell, where `clip` is that of its gates.
 
     @property
     def kind(self) -> _Kind:
@@ -127,8 +128,9 @@ class Recurrence(Operator):
             require_choice("activation", name, ACTIVATIONS)
         if not 0 <= self.shown < kind.states:
             raise OpError(f"shown is {self.shown}, and there are {kind.states} states")
-        if self.clip is not None and not self.clip > 0:
-            raise OpError(f"clip is {self.clip}, and must be positive")
+        for name, bound in (("clip", self.clip), ("cell_clip", self.cell_clip)):
+            if bound is not None and not bound > 0:
+                raise OpError(f"{name} is {bound}, and must be positive")
         require_rank("gates", gates, 5, exactly=True)
         require_rank("weights", weights, 4)
         steps, batch, _, _, hidden = gates.shape
@@ -175,6 +177,7 @@ class Recurrence(Operator):
         admit = gate(0, products[0] + vectors[0] * states[1])
         keep = 1 - admit if self.input_forget else gate(2, products[2] + vectors[2] * states[1])
         cell = keep * states[1] + admit * gate(3, products[3], 1)
+        cell = m.clip(cell, -self.cell_clip, self.cell_clip) if self.cell_clip else cell
         return [gate(1, products[1] + vectors[1] * cell) * self._activate(m, direction, 2, cell), cell]
 
     def reference(self, gates: Array, weights: Array, initial: Array, vectors: Array, lengths: Array) -> Array:

@@ -46,12 +46,13 @@ class Op:
     intermediates: list = field(default_factory=list)
 
 
-def build(*operators, outputs=None):
-    numbers = {t: None for op in operators for t in (*op.inputs, *op.outputs, *op.intermediates) if t}
+def build(*operators, outputs=None, inputs=()):
+    numbers = {t: None for op in operators for t in (*inputs, *op.inputs, *op.outputs, *op.intermediates) if t}
     numbers = {t: number for number, t in enumerate(numbers)}
     made = {t for op in operators for t in (*op.outputs, *op.intermediates)}
     graph = schema.SubGraphT()
     graph.inputs = [n for t, n in numbers.items() if t.data is None and t not in made and not t.variable]
+    graph.inputs = [numbers[t] for t in inputs] or graph.inputs
     graph.outputs = [numbers[t] for t in outputs or operators[-1].outputs]
     graph.tensors = [_tensor(t, number) for t, number in numbers.items()]
     graph.operators = [_operator(op, number, numbers) for number, op in enumerate(operators)]
@@ -151,7 +152,6 @@ class Reference:
         return {e["name"]: draw(rng, tuple(e["shape"]), np.dtype(e["dtype"]).name) for e in entries}
 
     def run(self, inputs):
-        self.engine.reset_all_variables()
         for entry in self.engine.get_input_details():
             self.engine.set_tensor(entry["index"], inputs[entry["name"]])
         self.engine.invoke()

@@ -151,22 +151,6 @@ def test_recurrent_weights_may_be_diagonal(rng):
     agree(op)
 
 
-def test_a_state_in_a_loop_is_refused():
-    layer, x = float_lstm(0), T((2, 6, 5))
-    loop = Op("WHILE", [x], [T()], ("While", {"condSubgraphIndex": 1, "bodySubgraphIndex": 1}))
-    with pytest.raises(errors.UnsupportedError, match="keep its state from one iteration to the next"):
-        imported(with_subgraphs(build(loop), build(layer)))
-
-
-def test_another_batch_size_suits_the_state(rng):
-    op = float_lstm(0)
-    op.options[1]["timeMajor"], x = False, draw(rng, (2, 6, 5), "float32")
-    op.inputs[0] = T(x.shape, name="x", signature=(-1, 6, 5))
-    [expected] = Reference(content := build(op)).run({"x": x}).values()
-    module = tflite.from_tflite(tflite.parse(content, "model"), {"x": (1, 6, 5)}, None, "model")
-    np.testing.assert_allclose(*interpreter.run(module, {"x": x[:1]}).values(), expected[:1], atol=1e-5)
-
-
 def test_a_branch_that_a_constant_rules_out_need_not_fit():
     arms = build(Op("RESHAPE", [T((4,)), fixed([2, 2])], [T()])), build(Op("NEG", [T((3,))], [T()]))
     op = Op(

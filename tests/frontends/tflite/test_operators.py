@@ -3,6 +3,7 @@
 import os
 import zlib
 
+import numpy as np
 import pytest
 from frontends.tflite.building import Op, Reference, build
 from frontends.tflite.cases import CASES, Maker
@@ -11,6 +12,8 @@ from support import assert_close
 import baton
 from baton import ir
 from baton.frontends import tflite
+from baton.ir.signature import input_specs
+from baton.ir.state import state_of
 from baton.ops import interpreter
 
 DRAWS = 40 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 3
@@ -24,6 +27,19 @@ def model_of(key, draw):
     return tflite.from_tflite(tflite.parse(content, key), {}, None, key), Reference(content), maker.rng
 
 
+def calls(module):
+    return 3 if state_of(module) else 1
+
+
+def interpreted(module, sequence):
+    shapes, state = {spec.name: spec.shape for spec in input_specs(module["main"])}, state_of(module)
+    kept = {each.input: np.full(shapes[each.input], each.initial) for each in state}
+    for inputs in sequence:
+        outputs = interpreter.run(module, inputs | kept)
+        kept = {each.input: outputs.pop(each.output) for each in state}
+        yield inputs, outputs
+
+
 def compare(actual, expected):
     assert list(actual) == list(expected)
     for ours, theirs in zip(actual.values(), expected.values(), strict=True):
@@ -34,8 +50,8 @@ def compare(actual, expected):
 def test_the_graph_gives_the_reference_kernels_answer(key):
     for draw in range(DRAWS):
         module, reference, rng = model_of(key, draw)
-        inputs = reference.random_inputs(rng)
-        compare(interpreter.run(module, inputs), reference.run(inputs))
+        for inputs, outputs in interpreted(module, [reference.random_inputs(rng) for _ in range(calls(module))]):
+            compare(outputs, reference.run(inputs))
 
 
 @pytest.mark.parametrize(
@@ -43,8 +59,9 @@ def test_the_graph_gives_the_reference_kernels_answer(key):
 )
 def test_compiled_code_gives_it_too(key):
     module, reference, rng = model_of(key, DRAWS)
-    inputs = reference.random_inputs(rng)
-    compare(baton.compile(module, threads=1).run(inputs), reference.run(inputs))
+    model = baton.compile(module, threads=1)
+    for _ in range(calls(module)):
+        compare(model.run(inputs := reference.random_inputs(rng)), reference.run(inputs))
 
 
 def test_quantized_operators_need_no_floats():
@@ -55,5 +72,6 @@ def test_quantized_operators_need_no_floats():
 
 
 def test_every_operator_has_a_case():
-    tested = {name for name, _, _ in CASES.values()} | {"DENSIFY", "IF", "WHILE"}  # These are in test_files.py.
+    tested = {name for name, _, _ in CASES.values()} | {"DENSIFY", "IF", "WHILE"}  # These are in test_files.py,
+    tested |= {"ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"}  # and these in test_variables.py.
     assert {name.removesuffix(" (custom)") for name in tflite.registry.CONVERTERS} == tested

@@ -2,22 +2,27 @@
 
 import inspect
 import warnings
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from itertools import takewhile
+from operator import is_not
 
 import numpy as np
 
 from baton import ir
 from baton.base import dtypes, limits
 from baton.base.dims import Symbol
+from baton.base.dtypes import Array
 from baton.base.errors import BatonError, FormatError, InputError, LimitError, TypeCheckError, UnsupportedError
 from baton.frontends import refusal
 from baton.frontends.inputs import Shapes
 from baton.frontends.tflite.reader import Graph, Model, Operation, Tensor
 from baton.frontends.tflite.registry import CONVERTERS, Converter, EncodedTensor, Node
+from baton.frontends.tflite.variables import RESOURCE, Kept, Variable, Variables, uses_variables
 from baton.ir import Expr
 from baton.ir.signature import OUTPUT_NAMES
-from baton.ops.creation import Full
+from baton.ir.state import State, with_state
 from baton.ops.interpreter import StaticValues
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, missing_inputs, solve
@@ -28,10 +33,10 @@ def from_tflite(
 ) -> ir.IRModule:
     """An input has the shape in `shapes`, or else that in `examples` if the model allows it, or else the file's own."""
     graphs, entry = model.graphs, model.entry(signature, source)
-    _refuse_unknown_operators(_reached(graphs, entry), source)
+    _refuse_unknown_operators(_reached(graphs, [entry]), source)
     if not (main := graphs[entry]).outputs:
         raise FormatError(f"{source} is damaged: the graph that it is to run has no outputs")
-    inputs = dict(zip(distinct_names(main.inputs), main.inputs, strict=True))
+    inputs = dict(zip(_distinct(tensor.name for tensor in main.inputs), main.inputs, strict=True))
     check_names(shapes, inputs)
     specs = [_declared(name, tensor, shapes.get(name), source) for name, tensor in inputs.items()]
     if examples is not None:
@@ -40,17 +45,26 @@ def from_tflite(
         solve(specs, [tuple(examples[spec.name]) for spec in specs])
     resolved = {name: tensor.shape for name, tensor in inputs.items()} | dict(examples or shapes)
     params = [ir.var(spec.name, shape=resolved[spec.name], dtype=spec.dtype) for spec in specs]
-    results = _Importer(graphs, source).convert(entry, params)
-    body = results[0] if len(results) == 1 else ir.Tuple(results)
-    function = ir.Function(params, body, body.checked_type, attrs={OUTPUT_NAMES: distinct_names(main.outputs)})
-    return ir.IRModule({"main": function})
+    return _module(params, main.outputs, *_Importer(graphs, entry, source).run(params))
 
 
-def distinct_names(tensors: Sequence[Tensor]) -> tuple[str, ...]:
+def _module(params: list[ir.Var], outputs: Sequence[Tensor], results: list[Expr], kept: list[Kept]) -> ir.IRModule:
+    """The state follows the model's own inputs and outputs."""
+    before = _distinct([*(param.name_hint for param in params), *(each.name for each in kept)])[len(params) :]
+    names = _distinct([*(tensor.name for tensor in outputs), *(f"{name}.next" for name in before)])
+    renamed = {each.param: ir.Var(name, each.param.checked_type) for each, name in zip(kept, before, strict=True)}
+    fields = [*results, *(each.last for each in kept)]
+    body = fields[0] if len(fields) == 1 else ir.Tuple(fields)
+    body = ir.substitute(body, renamed) if kept else body
+    function = ir.Function([*params, *renamed.values()], body, body.checked_type, attrs={OUTPUT_NAMES: names})
+    state = map(State, before, names[len(outputs) :], (each.initial for each in kept))
+    return with_state(ir.IRModule({"main": function}), state)
+
+
+def _distinct(wanted: Iterable[str]) -> tuple[str, ...]:
     """TFLite finds tensors by number, and lets them share a name."""
     names: dict[str, None] = {}
-    for number, tensor in enumerate(tensors):
-        name = tensor.name
+    for number, name in enumerate(wanted):
         while name in names:
             name += f"_{number}"
         names[name] = None
@@ -71,20 +85,19 @@ def _declared(name: str, tensor: Tensor, given: Sequence[int] | None, source: st
     return TensorSpec(name, tuple(given), tensor.dtype)
 
 
-def _reached(graphs: Sequence[Graph], entry: int) -> list[Graph]:
+def _subgraphs(operation: Operation) -> list[int]:
+    return [value for name, value in operation.options.items() if name.endswith("subgraph_index")]
+
+
+def _reached(graphs: Sequence[Graph], entries: Iterable[int], *, initializers: bool = True) -> list[Graph]:
     """What other signatures alone use, such as the operators of training, is no obstacle."""
-    reached, waiting = dict[int, Graph](), [entry]
+    reached, waiting = dict[int, Graph](), list(entries)
     while waiting:
         if (number := waiting.pop()) not in reached and 0 <= number < len(graphs):
             reached[number] = graphs[number]
             for operation in graphs[number].operations:
-                waiting += [value for name, value in operation.options.items() if name.endswith("subgraph_index")]
+                waiting += _subgraphs(operation) if initializers or operation.operator != "CALL_ONCE" else []
     return list(reached.values())
-
-
-def _has_variables(graphs: Sequence[Graph], entry: int) -> bool:
-    operations = (operation for graph in _reached(graphs, entry) for operation in graph.operations)
-    return any(tensor and tensor.is_variable for operation in operations for tensor in operation.inputs)
 
 
 def _refuse_unknown_operators(graphs: Sequence[Graph], source: str) -> None:
@@ -97,11 +110,35 @@ def _refuse_unknown_operators(graphs: Sequence[Graph], source: str) -> None:
 
 
 class _Importer:
-    def __init__(self, graphs: Sequence[Graph], source: str) -> None:
-        self._graphs, self._source = graphs, source
+    def __init__(self, graphs: Sequence[Graph], entry: int, source: str) -> None:
+        self._graphs, self._entry, self._source = graphs, entry, source
+        self._each_run = _reached(graphs, [entry], initializers=False)
+        self._variables = Variables(self._each_run)
         self._known = StaticValues()
         self._entered: list[int] = []
         self._allowance = limits.ONNX_NODES
+
+    def run(self, params: Sequence[Expr]) -> tuple[list[Expr], list[Kept]]:
+        """The results of one run, and the variables that it needs from the run before."""
+        self._variables.begin(self._initial_values())
+        results = self.convert(self._entry, params)
+        try:
+            return results, self._variables.kept(results)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{self._source} is not supported: {error}") from None
+
+    def _initial_values(self) -> dict[Variable, Array]:
+        operations = [operation for graph in self._each_run for operation in graph.operations]
+        calls = {op.options["init_subgraph_index"]: op for op in reversed(operations) if op.operator == "CALL_ONCE"}
+        for number, call in reversed(calls.items()):
+            with self._blaming(call):
+                if any(op.operator == "ASSIGN_VARIABLE" for op in takewhile(partial(is_not, call), operations)):
+                    raise UnsupportedError("a variable is assigned before it")
+                self.convert(number, [])
+        values = {variable: self._known(value) for variable, value in self._variables.values.items()}
+        if unknown := [variable.name for variable, value in values.items() if value is None]:
+            raise UnsupportedError(f"{self._source} starts its variable {unknown[0]!r} from what is not a constant")
+        return {variable: np.asarray(value) for variable, value in values.items()}
 
     def convert(self, number: int, inputs: Sequence[Expr]) -> list[Expr]:
         if number in self._entered or not 0 <= number < len(self._graphs):
@@ -113,18 +150,20 @@ class _Importer:
         self._entered.append(number)
         values = dict(zip(graph.inputs, inputs, strict=True))
         for operation in graph.operations:
-            self._apply(operation, values)
+            with self._blaming(operation):
+                values.update(zip(operation.outputs, self._results(operation, values), strict=True))
         self._entered.pop()
         try:
-            return [_operand(tensor, values).expr for tensor in graph.outputs]
+            return [self._operand(tensor, values).expr for tensor in graph.outputs]
         except FormatError as error:
             raise FormatError(f"{self._source} is damaged: {error}") from None
 
-    def _apply(self, operation: Operation, values: dict[Tensor, Expr]) -> None:
+    @contextmanager
+    def _blaming(self, operation: Operation) -> Iterator[None]:
         place = f"node {operation.label!r} ({operation.operator}) of {self._source}"
         try:
             with ir.located(ir.Span(ir.SourceName(operation.label))), np.errstate(all="ignore"):
-                values.update(zip(operation.outputs, self._results(operation, values), strict=True))
+                yield
         except TypeCheckError as error:
             raise TypeCheckError(f"{place} is not valid\n{error}") from None
         except UnsupportedError as error:
@@ -135,10 +174,9 @@ class _Importer:
     def _results(self, operation: Operation, values: dict[Tensor, Expr]) -> list[Expr]:
         if operation.unknown_options:
             raise UnsupportedError(f"it sets its option number {operation.unknown_options[0]}, which is unknown")
-        if operation.operator == "WHILE" and _has_variables(self._graphs, operation.options["body_subgraph_index"]):
-            raise UnsupportedError("a recurrent layer in its body would keep its state from one iteration to the next")
-        converter, node = CONVERTERS[operation.operator], Node(operation, self._known, self.convert, values)
-        operands = [_operand(tensor, values) if tensor else None for tensor in operation.inputs]
+        converter, inner = CONVERTERS[operation.operator], _reached(self._graphs, _subgraphs(operation))
+        node = Node(operation, self._known, self.convert, values, self._variables, uses_variables(inner))
+        operands = [self._operand(tensor, values) if tensor else None for tensor in operation.inputs]
         for number, operand in enumerate(operands, 1):
             if operand is None and _needs_input(converter, number):
                 raise FormatError(f"its input {number} is omitted")
@@ -147,24 +185,21 @@ class _Importer:
         if len(results) != len(operation.outputs):
             raise FormatError(f"it gives {len(results)} results, and lists {len(operation.outputs)}")
         for result, tensor in zip(results, operation.outputs, strict=True):
-            if result.tensor_type.dtype != tensor.dtype:
+            if tensor.dtype not in (result.tensor_type.dtype, RESOURCE):
                 raise UnsupportedError(f"its result is declared as {tensor.dtype}, and is {result.tensor_type.dtype}")
         is_fixed = all(operand is None or isinstance(operand.expr, ir.Constant) for operand in operands)
         return list(map(node.folded, results)) if is_fixed else results
 
-
-def _operand(tensor: Tensor, values: dict[Tensor, Expr]) -> EncodedTensor:
-    if tensor not in values:
-        if tensor.dtype not in dtypes.ALL:
-            raise UnsupportedError(f"tensor {tensor.name!r} holds {tensor.dtype} values")
-        if tensor.data is not None:
+    def _operand(self, tensor: Tensor, values: dict[Tensor, Expr]) -> EncodedTensor:
+        if tensor in self._variables.values:
+            return EncodedTensor(tensor.dtype, tensor.quantization, self._variables.values[tensor])
+        if tensor not in values:
+            if tensor.dtype not in dtypes.ALL:
+                raise UnsupportedError(f"tensor {tensor.name!r} holds {tensor.dtype} values")
+            if tensor.data is None:
+                raise FormatError(f"nothing produces the tensor {tensor.name!r}")
             values[tensor] = ir.Constant(tensor.data)
-        elif tensor.is_variable:
-            zero = tensor.quantization.zero_points[0] if tensor.quantization else 0
-            values[tensor] = Full(tensor.shape)(ir.const(zero, tensor.dtype))
-        else:
-            raise FormatError(f"nothing produces the tensor {tensor.name!r}")
-    return EncodedTensor(tensor.dtype, tensor.quantization, values[tensor])
+        return EncodedTensor(tensor.dtype, tensor.quantization, values[tensor])
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Recurrent layers. Their state starts afresh with each run of the model."""
+"""Recurrent layers. Their state is in variable tensors, which last from one run to the next."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -73,13 +73,8 @@ def _weighted(node: Node, x: Expr, weight: EncodedTensor) -> Expr:
     return Dense()(x, _constant(node, weight))
 
 
-def _is_blank(node: Node, state: EncodedTensor) -> bool:
-    return (value := node.known(state.expr)) is not None and bool((value == state.zero).all())
-
-
 def _initial(node: Node, state: EncodedTensor, *shape: int) -> Expr:
-    """A state that nothing has written suits any batch, not only the one that the file declares."""
-    return const(np.full(shape, state.zero), state.dtype) if _is_blank(node, state) else reshape(state.expr, shape)
+    return reshape(node.variables.resized(state.expr, shape), shape)
 
 
 def _scanned(x: Expr, initial: Sequence[Expr], step: Callable[..., Sequence[Expr]]) -> tuple[Expr, list[Expr]]:
@@ -139,14 +134,15 @@ def lstm(node: Node, x: EncodedTensor, *rest: EncodedTensor | None) -> Expr:
     if not hidden or not cell or not gates.keys() >= {_FORGET, _CELL, _OUTPUT}:
         raise FormatError("it lacks a weight, a bias or a state")
     layer, sequence = _Lstm(node, gates, projection, projection_bias, hidden, cell), _time_first(node, x.expr)
-    steps, batch, _ = sequence.tensor_type.concrete_shape
+    batch = sequence.tensor_type.concrete_shape[1]
     sizes = gates[_CELL].recurrent.shape[-1], gates[_CELL].weight.shape[0]
     initial = [_initial(node, state, batch, size) for state, size in zip((hidden, cell), sizes, strict=True)]
-    if _is_usual(layer, steps):
+    if _is_usual(layer):
         order = [gates[number] for number in (_INPUT, _OUTPUT, _FORGET, _CELL)]
         stacks = zip(*((gate.weight.plain, gate.recurrent.plain, gate.bias.plain) for gate in order), strict=True)
         weights = [node.folded(concatenate(parts, 0)) for parts in stacks]
-        outputs, last = _fused(Recurrence("lstm"), sequence, weights, initial)
+        bound = node.options["cell_clip"]
+        outputs, last = _fused(Recurrence("lstm", cell_clip=bound if bound > 0 else None), sequence, weights, initial)
     else:
         step = _integer_step if x.is_quantized else _float_step
         outputs, last = _scanned(sequence, initial, lambda row, *states: step(layer, x.holding(row), *states))
@@ -155,14 +151,12 @@ def lstm(node: Node, x: EncodedTensor, *rest: EncodedTensor | None) -> Expr:
     return _time_first(node, outputs)
 
 
-def _is_usual(layer: _Lstm, steps: int) -> bool:
+def _is_usual(layer: _Lstm) -> bool:
     """Whether the fused kernel can run it."""
     node, gates = layer.node, layer.gates.values()
     if any(gate.weight.is_quantized or gate.peephole or len(gate.recurrent.shape) == 1 for gate in gates):
         return False
-    # A cell grows by less than 1 in a step, so a clip does nothing to a sequence that is no longer than it.
-    is_clipped = 0 < node.options["cell_clip"] < (steps if _is_blank(node, layer.cell) else math.inf)
-    return len(gates) == 4 and not layer.projection and not is_clipped and _activation(node) == "tanh"
+    return len(gates) == 4 and not layer.projection and _activation(node) == "tanh"
 
 
 def _float_step(layer: _Lstm, x: EncodedTensor, hidden: Expr, cell: Expr) -> tuple[Expr, Expr]:

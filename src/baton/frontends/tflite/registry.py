@@ -10,8 +10,10 @@ from baton import ir
 from baton.base.dtypes import Array
 from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.tflite.reader import Operation, Options, Quantization, Tensor
+from baton.frontends.tflite.variables import Variables
 from baton.ir import Expr
 from baton.ops.interpreter import StaticValues
+from baton.ops.shape import reshape
 
 Converter = Callable[..., Expr | Sequence[Expr]]
 Function = TypeVar("Function", bound=Converter)
@@ -103,6 +105,8 @@ class Node:
     known: StaticValues
     subgraph: Callable[[int, Sequence[Expr]], list[Expr]]  # Converts the graph of that number, on these inputs.
     values: dict[Tensor, Expr]  # Those of the graph so far.
+    variables: Variables
+    reaches_variables: bool  # Whether its subgraphs use any.
 
     @property
     def operator(self) -> str:
@@ -121,7 +125,9 @@ class Node:
         """Give a new value to the input of that number, which is a variable, for the operators that follow."""
         if (tensor := self.operation.inputs[number]) is None or not tensor.is_variable:
             raise FormatError("its state is not a variable")
-        self.values[tensor] = value
+        holder = self.variables.values if tensor in self.variables.values else self.values
+        old = holder[tensor].tensor_type
+        holder[tensor] = value if old.shape == value.tensor_type.shape else reshape(value, old.shape)
 
     def folded(self, expr: Expr) -> Expr:
         """A constant in place of `expr`, if it follows from constants and shapes."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 from baton.base import dims
@@ -124,10 +125,17 @@ class Executable:
         return list(self._routine(func_name).params)
 
     def _routine(self, name: str) -> Routine:
+        """As a caller sees it, without the state."""
         program = self._content.program
         if name not in program.entries:
             raise BatonError(f"the executable has no function named {name!r}; it has {', '.join(program.entries)}")
-        return program.routines[program.entries[name]]
+        routine, kept = program.routines[program.entries[name]], {state.input for state in program.state}
+        if name != "main" or not kept:
+            return routine
+        given = [param not in kept for param in routine.params]
+        return replace(
+            routine, params=tuple(compress(routine.params, given)), layouts=tuple(compress(routine.layouts, given))
+        )
 
     def move_late_bound_consts(self, path: PathLike, byte_limit: int) -> None:
         """Move the constants of at least `byte_limit` bytes to a file, for `load_late_bound_consts`."""

@@ -9,9 +9,11 @@ from typing import Any
 from baton import ir
 from baton.base.errors import InputError, UnsupportedError
 from baton.ir import Expr, Function, GlobalVar, IRModule, TensorType, TupleType, Type
+from baton.ir.state import state_of
 from baton.ops import interpreter
 from baton.ops.interpreter.evaluate import Closure
 from baton.relay.backend.preparation import compile_graph, with_entry
+from baton.relay.backend.virtual_machine import run_in_order
 from baton.relay.expr import TupleWrapper
 from baton.relay.passes.lower_qnn import as_configured
 from baton.runtime import values
@@ -40,16 +42,23 @@ class Executor:
             expr = ir.Let(variable, value if isinstance(value, Expr) else ir.Constant(values.from_public(value)), expr)
         is_function = isinstance(expr, Function | GlobalVar)
         module = ir.infer_types(with_entry(self.mod, expr if is_function else Function([], expr)))
-        run, main = self._prepare(module), module["main"]
+        kept = {state.input for state in state_of(module)}
+        params = [param for param in module["main"].params if param.name_hint not in kept]
+        run = self._keeping_state(module) if kept else self._prepare(module)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            return run(self._arguments(main.params, args, kwargs))
+            return run(self._arguments(params, args, kwargs))
 
         return call if is_function else call()
 
     def _prepare(self, module: IRModule) -> Callable[[list[Any]], Any]:
         """A function from the internal values of the arguments of `main` to its public result."""
         raise NotImplementedError
+
+    def _keeping_state(self, module: IRModule) -> Callable[[list[Any]], Any]:
+        """Only a compiled model has a session, so every kind of executor uses one."""
+        model = compile_graph(module, self.target)
+        return lambda arguments: run_in_order(model, arguments)
 
     def _arguments(self, params: Sequence[ir.Var], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         names = [param.name_hint for param in params]

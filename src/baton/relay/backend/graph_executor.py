@@ -23,6 +23,7 @@ from baton.runtime.artifact import Step, TensorSpec
 from baton.runtime.inputs import checked
 from baton.runtime.model import program_of, time_steps
 from baton.runtime.ndarray import Device, NDArray, require_cpu
+from baton.runtime.session import given_inputs, returned_outputs
 from baton.te.module import Module
 from baton.te.targets import Target
 from baton.te.timing import BenchmarkResult
@@ -32,8 +33,8 @@ class _Session:
     """The inputs and outputs that an executor holds between calls."""
 
     def __init__(self, model: CompiledModel) -> None:
-        self._model = model
-        self._specs = {spec.name: spec for spec in program_of(model).inputs}
+        self._model = model.session()
+        self._specs = {spec.name: spec for spec in given_inputs(program_of(model))}
         self._inputs: dict[str, Array] = {}
         self._outputs: list[Array] = []
         self._destinations: dict[int, NDArray] = {}
@@ -91,7 +92,8 @@ class _Session:
 
     def get_output(self, key: int | str, out: NDArray | None = None) -> NDArray:
         position = self._position(key)
-        array = self._outputs[position] if self._outputs else _zeros(program_of(self._model).outputs[position])
+        specs = returned_outputs(program_of(self._model))
+        array = self._outputs[position] if self._outputs else _zeros(specs[position])
         return _delivered(NDArray(array), out)
 
     def check_frozen(self, params: Mapping[str, Any]) -> None:
@@ -112,6 +114,9 @@ class _Session:
         self._outputs = list(self._model.run(self._inputs).values())
         for position, destination in self._destinations.items():
             destination.copyfrom(self._outputs[position])
+
+    def reset(self) -> None:
+        self._model.reset()
 
     def time_steps(self, runs: int) -> list[tuple[Step, int, float]]:
         return time_steps(self._model, {name: np.asarray(self.get_input(name)) for name in self._specs}, runs)
@@ -222,6 +227,10 @@ class GraphModule:
     def run(self, **input_dict: ArrayLike) -> None:
         self._set("set_input", None, None, input_dict)
         self.module["run"]()
+
+    def reset(self) -> None:
+        """Put the model's state, if it has one, back to what it was before the first run."""
+        self.module["reset"]()
 
     def get_num_inputs(self) -> int:
         return int(self.module["get_num_inputs"]())

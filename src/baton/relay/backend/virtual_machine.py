@@ -12,7 +12,7 @@ from baton.relay.backend.frozen import check_given
 from baton.runtime import machine, values
 from baton.runtime.bytecode import Routine
 from baton.runtime.machine import Closure
-from baton.runtime.model import thread_count
+from baton.runtime.model import CompiledModel, thread_count
 from baton.runtime.native import Bound
 from baton.runtime.ndarray import Device, NDArray, require_cpu
 from baton.runtime.values import ADT
@@ -33,6 +33,7 @@ class VirtualMachine(Bound):
         self._executable = exe if isinstance(exe, Executable) else Executable(exe)
         program = self._executable._content.program
         self._entries = machine.link(program, machine.open_regions(program, thread_count(None)))
+        self._stateful = CompiledModel(program) if program.state else None
         self._inputs: dict[str, dict[int, Any]] = {}
         self._result: Any = None
         methods = (self.invoke, self.invoke_stateful, self.set_input, self.set_one_input, self.get_input_index)
@@ -72,6 +73,8 @@ class VirtualMachine(Bound):
             inputs = self._inputs[func_name] = self._given(func_name, args, kwargs, copy=False)
         if missing := [name for position, name in enumerate(routine.params) if position not in inputs]:
             raise InputError(f"{func_name} has not been given {', '.join(map(repr, missing))}")
+        if self._stateful and func_name == "main":
+            return run_in_order(self._stateful, [inputs[position] for position in range(len(inputs))])
         return _call(self._entries[func_name], inputs)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
@@ -134,6 +137,12 @@ class VMClosure:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return _call(self._closure, _arguments(self._closure.linked.routine, args, kwargs, copy=False))
+
+
+def run_in_order(model: CompiledModel, arguments: Sequence[Any]) -> Any:
+    """The one output, or a tuple of them."""
+    outputs = tuple(model.run(dict(zip(model.input_names, arguments, strict=True))).values())
+    return values.to_public(outputs[0] if len(outputs) == 1 else outputs)
 
 
 def _arguments(routine: Routine, args: Sequence[Any], kwargs: Mapping[str, Any], copy: bool) -> dict[int, Any]:

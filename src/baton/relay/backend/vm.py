@@ -8,7 +8,9 @@ from baton import ir
 from baton.base.errors import BatonError
 from baton.compiler.models import build_program
 from baton.compiler.options import Options
+from baton.compiler.state import plan_state
 from baton.ir import Function, GlobalVar, IRModule
+from baton.ir.state import state_of
 from baton.relay.backend.executable import Executable
 from baton.relay.backend.executors import VMExecutor
 from baton.relay.backend.frozen import digests
@@ -28,7 +30,8 @@ def compile(
     machine, module = targets.resolve(targets.for_bytecode(target)), offloaded(_prepared(mod, target, params), target)
     entries = {name.name_hint: f for name, f in module.functions.items() if _is_entry(name, f)}
     program = build_program(module, entries, Options(machine, current_precision()))
-    return Executable(replace(program, frozen=digests(as_module(mod), params)))
+    state = plan_state(program, state_of(module)) if "main" in module else ()
+    return Executable(replace(program, frozen=digests(as_module(mod), params), state=state))
 
 
 def _prepared(mod: IRModule | Function, target: Any, params: Mapping[str, Any] | None) -> IRModule:

@@ -11,6 +11,7 @@ from baton.compiler.passes.call_graph import unused_name
 from baton.compiler.passes.inline import Inliner
 from baton.ir import Expr, Function, IRModule, TensorType, Var
 from baton.ir.signature import OUTPUT_NAMES, output_names
+from baton.ir.state import state_of, with_state
 from baton.ir.weights import named_weights, unknown_name
 from baton.ops.like import OnesLike
 from baton.transforms.autodiff.tape import taped
@@ -78,7 +79,8 @@ def value_and_grad(module: IRModule, wrt: str | Iterable[str], *, loss: Loss | N
     if strangers := [name for name in names if not isinstance(name, str)]:
         raise unknown_name(strangers[0], [param.name_hint for param in module["main"].params])
     module, names = ir.infer_types(module).clone(), list(dict.fromkeys(names))
-    main, outputs = _with_loss(_with_inputs(module["main"], names), loss)
+    state = state_of(module)
+    main, outputs = _with_loss(_with_inputs(module["main"], names), loss, [each.output for each in state])
     positions = {param.name_hint: position for position, param in enumerate(main.params)}
     if not names:
         raise InputError("wrt names nothing; pass the names of inputs, or of baton.weights(module)")
@@ -95,7 +97,7 @@ def value_and_grad(module: IRModule, wrt: str | Iterable[str], *, loss: Loss | N
     by_position = dict(zip(wanted, _fields(gradients, len(wanted)), strict=True))
     body = ir.Tuple([*_fields(values, len(outputs)), *(by_position[positions[name]] for name in names)])
     module["main"] = Function(both.params, body, attrs={OUTPUT_NAMES: (*outputs, *(f"{name}.grad" for name in names))})
-    return ir.infer_types(module)
+    return ir.infer_types(with_state(module, state))
 
 
 def _fields(value: Expr, count: int) -> list[Expr]:
@@ -127,11 +129,11 @@ def _losses(loss: Loss, outputs: Mapping[str, Expr]) -> Mapping[str, Expr]:
     raise ArgumentError("loss must give a Relay expression for a tensor, or a dict of them by name")
 
 
-def _with_loss(main: Function, loss: Loss | None) -> tuple[Function, list[str]]:
-    """A function that gives a flat tuple, and the names of its fields."""
-    outputs: Mapping[str, Expr] = dict(zip(output_names(main), leaves(split(main.body)), strict=True))
-    if loss is not None:
-        outputs = _losses(loss, outputs)
+def _with_loss(main: Function, loss: Loss | None, state: Collection[str]) -> tuple[Function, list[str]]:
+    """A function that gives a flat tuple, and the names of its fields. The outputs that are `state` come last."""
+    outputs: dict[str, Expr] = dict(zip(output_names(main), leaves(split(main.body)), strict=True))
+    kept = {name: outputs.pop(name) for name in dict.fromkeys(state)}
+    outputs = {**(outputs if loss is None else _losses(loss, outputs)), **kept}
     name, first = next(iter(outputs.items()))
     if not is_real(first.checked_type):
         raise InputError(f"the first output, {name!r}, has type {first.checked_type}, and only floats have gradients")
