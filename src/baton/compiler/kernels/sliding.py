@@ -9,6 +9,7 @@ from baton.base.dims import Shape, Size
 from baton.compiler.kernels.registry import Rowwise, template
 from baton.compiler.kernels.work import Work
 from baton.ir import Call, loops, te
+from baton.ir.loops.shuffles import group_member
 from baton.ir.te.autoschedule import with_plain_rows
 from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.base import type_of
@@ -72,8 +73,8 @@ def slide(
             combine = combiner(tap, member, channel)
             for column in sorted(uses):
                 for _ in k.when(loops.within(left + column, data.shape[-2])):
-                    loaded = data[(*row, left + column, channel)].astype(identity.dtype)
-                    seen = k.variable(loops.group_member(loaded, group, member))
+                    loaded = k.variable(data[(*row, left + column, channel)].astype(identity.dtype))
+                    seen = k.variable(group_member(loaded, group, member)) if group > 1 else loaded
                     for total, x in uses[column]:
                         k.assign(total, combine(total, seen, x))
 

@@ -23,12 +23,12 @@ from baton.ir.loops.expr import (
     const,
     dot,
     fma,
-    group_member,
     index,
     less,
     maximum,
     minimum,
     select,
+    shuffle,
     within,
 )
 from baton.ir.loops.stmt import (
@@ -83,11 +83,11 @@ __all__ = [
     "const",
     "dot",
     "fma",
-    "group_member",
     "index",
     "less",
     "maximum",
     "minimum",
     "select",
+    "shuffle",
     "within",
 ]

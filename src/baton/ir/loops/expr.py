@@ -6,7 +6,7 @@ a scalar applies the scalar to every lane.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import reduce
@@ -375,11 +375,9 @@ def dot(left: Expr, words: Expr, total: Expr, *, small: bool = False) -> Expr:
     return Apply("int32", total.lanes, "small_dot" if small else "dot", (left, words, total))
 
 
-def group_member(vector: Expr, size: int, member: int) -> Expr:
-    """The lanes in groups of `size`, each of which repeats its lane `member`. Only LLVM's back end has it."""
-    if size == 1:
-        return vector
-    return Apply(vector.dtype, vector.lanes, "group_member", (vector, const(size, "int32"), const(member, "int32")))
+def shuffle(a: Expr, b: Expr, picks: Sequence[int]) -> Expr:
+    """Lanes of `a`, and after them of `b`, by number. Both have a lane for each pick. Only LLVM's back end has it."""
+    return Apply(a.dtype, len(picks), "shuffle", (a, b, *(const(pick, "int32") for pick in picks)))
 
 
 def minimum(a: Value, b: Value) -> Expr:

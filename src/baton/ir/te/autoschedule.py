@@ -1,11 +1,12 @@
 """Loops for any tensor expression, parallel and vectorized, with no schedule from the operator's author."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size, Symbol
 from baton.ir import loops
 from baton.ir.loops import Expr
+from baton.ir.loops.shuffles import transposed
 from baton.ir.te.kernel import KernelBuilder, Memory, Sink
 from baton.ir.te.rewriting import walk
 from baton.ir.te.tensor import Extern, Read, Reduce, Tensor
@@ -194,7 +195,7 @@ def _transposed_axis(kernel: KernelBuilder, tensor: Tensor, space: _Space, lanes
 def _map_squares(
     kernel: KernelBuilder, tensor: Tensor, sink: Sink, space: _Space, across: int, lanes: int, work: int
 ) -> None:
-    """A transposition reads and writes whole vectors, and turns each square of them in the L1 cache."""
+    """A transposition reads and writes whole vectors, and turns each square of them in registers."""
     counts = [
         dims.ceildiv(size, lanes) if axis in (across, len(space.shape) - 1) else size
         for axis, size in enumerate(space.shape)
@@ -206,14 +207,25 @@ def _map_squares(
             return space.indices((*before, corner[across] * lanes + row, *between, corner[-1] * lanes + column))
 
         height, width = (kernel.piece(space.shape[axis], lanes, corner[axis]) for axis in (across, -1))
-        square = kernel.scratch([lanes, lanes], tensor.dtype, stack=True)
-        for column in kernel.loop(width):
-            for row in kernel.vectors(height, lanes):
-                kernel.write(square, (column, row), tensor[point(row, column)])
-        for row in kernel.loop(height):
-            [turned] = (kernel.variable(square[column, row]) for column in kernel.vector(lanes))  # A mask is slower.
-            for column in kernel.vectors(width, lanes):
-                sink(point(row, column), turned)
+        turn_square(kernel, tensor.dtype, height, width, lambda *i: tensor[point(*i)], lambda i, x: sink(point(*i), x))
+
+
+def turn_square(
+    kernel: KernelBuilder, dtype: str, height: Size, width: Size, element: Callable[[Size, Size], Expr], sink: Sink
+) -> None:
+    """Reads `element(row, column)` in vectors down the columns, and hands it to `sink` in vectors along the rows."""
+    lanes = kernel.target.lanes(dtype)
+    square = kernel.scratch([lanes, lanes], dtype, stack=True)
+    for column in kernel.loop(width):
+        for row in kernel.vectors(height, lanes):
+            square[column, row] = element(row, column)
+    columns = [kernel.variable(square[column, row]) for column in range(lanes) for row in kernel.vector(lanes)]
+    for row, turned in enumerate(transposed(kernel, columns)):
+        for column in kernel.vector(lanes):
+            square[row, column] = turned
+    for row in kernel.loop(height):
+        for column in kernel.vectors(width, lanes):
+            sink((row, column), square[row, column])
 
 
 def _blocks(kernel: KernelBuilder, shape: Shape, lanes: int) -> Iterator[tuple[Shape, Shape]]:

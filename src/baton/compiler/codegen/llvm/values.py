@@ -217,10 +217,9 @@ class Values:
                 return self._checked(expr)
         raise TypeError(f"{type(expr).__name__} is not part of the loop language")
 
-    def _group_member(self, vector: Expr, size: Expr, member: Expr) -> Operand:
-        assert isinstance(size, loops.Const) and isinstance(member, loops.Const)
-        picks = [int(lane - lane % size.value + member.value) for lane in range(vector.lanes)]
-        return self.w.shuffle(self.value(vector), "poison", register_type(vector.dtype), picks)
+    def _shuffle(self, a: Expr, b: Expr, *picks: Expr) -> Operand:
+        order = [int(pick.value) for pick in picks if isinstance(pick, loops.Const)]
+        return self.w.shuffle(self.value(a, len(order)), self.value(b, len(order)).name, register_type(a.dtype), order)
 
     def _apply(self, expr: loops.Apply) -> Operand:
         operation = expr.operation
@@ -228,8 +227,8 @@ class Values:
             return self.w.get("i64", f"call i64 {self.w.word(CONTEXT, Context.CLOCK, 'ptr').name}()")
         if operation in ("dot", "small_dot"):
             return dot_product(self.w, expr, *map(self.value, expr.args))
-        if operation == "group_member":
-            return self._group_member(*expr.args)
+        if operation == "shuffle":
+            return self._shuffle(*expr.args)
         dtype, lanes = expr.args[-1].dtype, max(arg.lanes for arg in expr.args)
         args = [self.value(arg, lanes) for arg in expr.args]
         wide = dtypes.accumulator(dtype)
