@@ -22,6 +22,7 @@ from baton.compiler.passes.fuse import fuse
 from baton.compiler.passes.integer_products import recognize_integer_products
 from baton.compiler.passes.lift_attributes import lift_attributes
 from baton.compiler.passes.merge_columns import merge_columns
+from baton.compiler.passes.merge_products import merge_products
 from baton.compiler.passes.narrow_weights import narrow_weights, weight_dtypes
 from baton.compiler.passes.recognize import recognize_layers
 from baton.compiler.passes.requantization import resolve_requantization
@@ -49,6 +50,7 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
         fold_scales,
         fold_float_padding,
         choose_layouts,
+        *([] if target.scalar else [merge_products]),
         partial(narrow_weights, halves=halves),
         partial(separate_zero_points, target=target),
         partial(choose_algorithms, options=options),
