@@ -13,9 +13,14 @@ from baton.cli.report.terminal import amount
 
 def quantize(
     model: options.SourceModel,
-    data: options.Data,
+    data: Annotated[
+        Path | None, typer.Option(help="A folder of .npz or .npy files, or one such file. Optional with --weights.")
+    ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The int8 model: QDQ .onnx, compiled .baton, .relay or .json.")
+        Path | None, typer.Option("--output", "-o", help="The new model: .onnx, compiled .baton, .relay or .json.")
+    ] = None,
+    weights: Annotated[
+        int | None, typer.Option(metavar="4|8", help="Only the weights, to so many bits, as for a language model.")
     ] = None,
     tolerance: Annotated[
         float | None, typer.Option(min=0, help="The error that the outputs may have, as a share of their spread.")
@@ -41,7 +46,11 @@ def quantize(
     suffix = output.suffix.lower() if output else ""
     if output and suffix not in (".onnx", ".baton", ".relay", ".json"):
         raise typer.BadParameter("its name must end in .onnx, .baton, .relay or .json", param_hint="--output")
-    with paths.reserving(output, report, read_elsewhere=opening.sample_files(data)):
+    if weights not in (None, 4, 8):
+        raise typer.BadParameter("it must be 4 or 8", param_hint="--weights")
+    if not data and not weights:
+        raise typer.BadParameter("int8 needs samples; without any, give --weights 4 or 8", param_hint="--data")
+    with paths.reserving(output, report, read_elsewhere=opening.sample_files(data) if data else []):
         module = opening.load(model, shapes, params, signature)
     if suffix == ".onnx":
         try:
@@ -52,6 +61,7 @@ def quantize(
         result = quantize_and_report(
             module,
             data,
+            weights=weights,
             tolerance=tolerance,
             keep_float=keep_float or (),
             backend=backend,

@@ -12,6 +12,7 @@ import platform
 import threading
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 _USERFAULTFD = {("Linux", "x86_64"): 323, ("Linux", "aarch64"): 282}
 _USER_MODE_ONLY, _API, _WP_UNPOPULATED, _WP_ASYNC, _REGISTER_MODE_WP = 1, 0xAA, 1 << 13, 1 << 15, 2
@@ -88,8 +89,7 @@ def _kernel(process: int) -> _Kernel | None:
 
 def _shared_mappings() -> list[range]:
     """Other processes, and other mappings, write to these without going through this one's page table."""
-    with open("/proc/self/maps", "rb") as file:
-        entries = [line.split()[:2] for line in file]
+    entries = [line.split()[:2] for line in Path("/proc/self/maps").read_bytes().splitlines()]
     return [range(*(int(end, 16) for end in span.split(b"-"))) for span, flags in entries if flags.endswith(b"s")]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from baton.runtime import CompiledModel
 from baton.runtime.model import time_steps
 from baton.transforms.offload.calibration.probing import on_host
 from baton.transforms.offload.calibration.samples import Samples
+from baton.transforms.quantization.observing import Sample
 from baton.transforms.quantization.outcome import LayerOutcome, Outcome
 from baton.transforms.quantization.quantize import Settings, quantized
 
@@ -34,11 +36,12 @@ _SHOWN = 12  # Layers, in the terminal.
 _MOST_NAMED = 3
 _ROUNDS = 3  # Of timing one model and then the other, so that a busy machine slows both.
 _SLOWER = 1.1  # A layer's time is too noisy to tell less than this.
+_UNMEASURED = "not measured, for want of samples"
 _INT8_COLOUR, _FLOAT_COLOUR = "#0072b2", "#e69f00"
 
 
 def quantize_and_report(
-    module: IRModule | PathLike | ModelProto, samples: Samples, **options: Unpack[Settings]
+    module: IRModule | PathLike | ModelProto, samples: Samples | None = None, **options: Unpack[Settings]
 ) -> QuantizationReport:
     """As `baton.quantize`, and then compile and time both models. The report holds the new one as `module`."""
     return QuantizationReport(quantized(module, samples, options), options.get("progress") or quiet)
@@ -55,12 +58,17 @@ class QuantizationReport:
         self.int8_share = sum(layer.multiply_adds for layer in self.layers if layer.is_int8) / (self._work or 1)
         modules = outcome.original, outcome.module
         self.float_bytes, self.int8_bytes = map(_weight_bytes, modules)
+        self._kind = f"{outcome.bits}-bit" if outcome.bits else "int8"
+        self.float_seconds = self.int8_seconds = math.nan
+        self._layer_seconds: list[dict[str, float]] = [{}, {}]
+        if outcome.example is None:
+            return
         hosted = (ir.infer_types(module.map_functions(on_host)) for module in modules)
         models = [
             CompiledModel(build_model(m, Options(target.host(), progress=progress)), outcome.threads) for m in hosted
         ]
-        self.float_seconds, self.int8_seconds, runs = self._timed(models)
-        self._layer_seconds = [self._profile(model, runs) for model in models]
+        self.float_seconds, self.int8_seconds, runs = self._timed(models, outcome.example)
+        self._layer_seconds = [self._profile(model, outcome.example, runs) for model in models]
 
     def save(self, path: PathLike, title: str = "Quantization") -> None:
         """One HTML page, which needs no network or script."""
@@ -79,7 +87,7 @@ class QuantizationReport:
         ]
         sections = {"Left in float": [html.table(*self._float_table("Layers"))]} if self._float_table()[-1] else {}
         sections["Error by layer"] = [
-            html.tag("p", "The error of the model's outputs when only that layer is in int8."),
+            html.tag("p", "The error of the model's outputs when only that layer is quantized."),
             html.table([*_HEADINGS[:2], ""], _HEADINGS[2:], map(row, self.layers)),
         ]
         html.write_document(path, title, [html.tag("dl", *facts)], sections)
@@ -104,19 +112,19 @@ class QuantizationReport:
         return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
     def __repr__(self) -> str:
-        return f"<QuantizationReport: {self.int8_share:.0%} of the multiply-adds in int8, error {self.error:.1%}>"
+        error = "" if self.error is None else f", error {self.error:.1%}"
+        return f"<QuantizationReport: {self._kind} in {self._extent()}{error}>"
 
-    def _timed(self, models: Sequence[CompiledModel]) -> tuple[float, float, int]:
+    def _timed(self, models: Sequence[CompiledModel], example: Sample) -> tuple[float, float, int]:
         """Both medians, and how many runs make a fair measurement."""
-        example = self._outcome.example
         runs = min(max(int(0.1 / min(timing.measure(models[0], example, 1))), 1), 100)
         rounds = [[timing.measure(model, example, runs) for model in models] for _ in range(_ROUNDS)]
         before, after = (statistics.median(t for times in each for t in times) for each in zip(*rounds, strict=True))
         return before, after, runs
 
-    def _profile(self, model: CompiledModel, runs: int) -> dict[str, float]:
+    def _profile(self, model: CompiledModel, example: Sample, runs: int) -> dict[str, float]:
         """A kernel counts for the first of its layers. Layers that share a name cannot be told apart."""
-        rounds = [time_steps(model, self._outcome.example, runs) for _ in range(2 * _ROUNDS)]
+        rounds = [time_steps(model, example, runs) for _ in range(2 * _ROUNDS)]
         seconds = defaultdict[str, float](float)
         for (step, _, time), *again in zip(*rounds, strict=True):
             seconds[step.layers[0] if step.layers else ""] += min(time, *(each[-1] for each in again))
@@ -128,12 +136,12 @@ class QuantizationReport:
         return bool(layer.is_int8 and layer.multiply_adds and before and after and after > _SLOWER * before)
 
     def _row(self, layer: LayerOutcome) -> list[str]:
-        kind = "float" if not layer.is_int8 else "int8, slower" if self._is_slower(layer) else "int8"
+        kind = "float" if not layer.is_int8 else f"{self._kind}, slower" if self._is_slower(layer) else self._kind
         times = (duration(each[layer.name]) if layer.name in each else "" for each in self._layer_seconds)
         return [layer.name, kind, "" if layer.error is None else f"{layer.error:.2%}", self._share([layer]), *times]
 
     def _share(self, layers: Sequence[LayerOutcome]) -> str:
-        return f"{sum(layer.multiply_adds for layer in layers) / (self._work or 1):.1%}"
+        return f"{sum(layer.multiply_adds for layer in layers) / self._work:.1%}" if self._work else ""
 
     def _float_table(self, heading: str = "Left in float") -> tuple[list[str], list[str], list[list[str]]]:
         groups = defaultdict[str, list[LayerOutcome]](list)
@@ -144,7 +152,21 @@ class QuantizationReport:
         return [heading, "Because"], ["Multiply-adds"], rows
 
     def _facts(self) -> dict[str, str]:
+        weights = f"{amount(self.int8_bytes, 'B')} against {amount(self.float_bytes, 'B')} in float"
+        return {
+            self._kind.capitalize(): self._extent(),
+            "Accuracy": self._accuracy(),
+            "Weights": f"{weights}: {self.int8_bytes / (self.float_bytes or 1):.0%}",
+            "Speed": self._speed(),
+        }
+
+    def _extent(self) -> str:
         layers = f"{sum(layer.is_int8 for layer in self.layers)} of {count(len(self.layers), 'layer')}"
+        return f"{layers}, with {self.int8_share:.1%} of the multiply-adds" if self._work else layers
+
+    def _accuracy(self) -> str:
+        if self.error is None:
+            return _UNMEASURED
         accuracy = (
             f"the outputs are off by {self.error:.1%} of their spread, on {count(self._outcome.samples, 'sample')}"
         )
@@ -157,19 +179,20 @@ class QuantizationReport:
             accuracy += f"; the goal is {self.tolerance:.1%}"
             if self.error > self.tolerance:
                 accuracy += ", which would cost much of the speed: give it as the tolerance to insist"
+        return accuracy
+
+    def _speed(self) -> str:
+        if self._outcome.example is None:
+            return _UNMEASURED
         ratio = self.float_seconds / self.int8_seconds
         is_slower = round(1 / ratio, 2) > 1
-        verdict = f"int8 is SLOWER on this CPU, by {1 / ratio:.2f}x" if is_slower else f"{ratio:.2f}x as fast"
+        verdict = f"{self._kind} is SLOWER on this CPU, by {1 / ratio:.2f}x" if is_slower else f"{ratio:.2f}x as fast"
         slower = sum(map(self._is_slower, self.layers))
-        return {
-            "Int8": f"{layers}, with {self.int8_share:.1%} of the multiply-adds",
-            "Accuracy": accuracy,
-            "Weights": f"{amount(self.int8_bytes, 'B')} against {amount(self.float_bytes, 'B')} in float: "
-            f"{self.int8_bytes / (self.float_bytes or 1):.0%}",
-            "Speed": f"{duration(self.int8_seconds)} against {duration(self.float_seconds)} in float, "
+        return (
+            f"{duration(self.int8_seconds)} against {duration(self.float_seconds)} in float, "
             f"on {count(self._outcome.threads, 'thread')} of {target.host().cpu}: {verdict}"
-            + (f"; int8 is slower in {count(slower, 'layer')}" if slower > 0 and ratio >= 1 else ""),
-        }
+            + (f"; {self._kind} is slower in {count(slower, 'layer')}" if slower > 0 and ratio >= 1 else "")
+        )
 
 
 def _named(layers: Sequence[LayerOutcome]) -> str:

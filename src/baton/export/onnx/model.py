@@ -51,7 +51,7 @@ def to_onnx(program: IRModule | Function) -> onnx.ModelProto:
 def save_onnx(module: IRModule, path: files.PathLike) -> None:
     """Write a module as an ONNX file, with the names and symbolic sizes of its inputs and outputs.
 
-    A quantized one is written as QDQ, with 8-bit weights.
+    A quantized one is written as QDQ, or with ONNX Runtime's MatMulNBits if only its weights are quantized.
     """
     if not isinstance(module, IRModule):
         raise ArgumentError(f"save_onnx takes an IRModule, not {type(module).__name__}")
@@ -124,7 +124,9 @@ def _outline(module: IRModule) -> Outline:
         [_declare(spec.name, spec.shape, spec.dtype) for spec in outputs],
         [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in weights],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)
+    versions = {"": OPSET} | {node.domain: 1 for node in nodes if node.domain}
+    opsets = [helper.make_opsetid(*each) for each in versions.items()]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
     model.producer_name, model.producer_version = "baton", __version__
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)

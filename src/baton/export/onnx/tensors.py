@@ -3,6 +3,7 @@
 import numpy as np
 
 from baton.base import dims, dtypes
+from baton.export.onnx import blocks
 from baton.export.onnx.writer import Inexpressible, Writer, exports, integers
 from baton.ir import Call, Expr, const
 from baton.ops.base import axis_of, fields_of
@@ -131,6 +132,8 @@ def take(writer: Writer, call: Call) -> str:
         indices = Minimum()(Maximum()(indices, const(0, "int64")), size_value(size - 1))
     elif attrs.mode == "wrap":
         indices = FloorMod()(indices, size_value(dims.maximum(size, 1)))
+    if axis == 0 and blocks.is_plain(x):
+        return blocks.take_rows(writer, x, indices)
     return writer.add("Gather", x, indices, axis=axis)
 
 

@@ -24,6 +24,7 @@ Operand: TypeAlias = "str | Expr | Array"  # An ONNX value's name, or something 
 Converter: TypeAlias = "Callable[[Writer, Any], str | tuple[str, ...] | Expr | None]"
 C = TypeVar("C", bound=Callable[..., Any])
 
+MICROSOFT = "com.microsoft"  # The domain of ONNX Runtime's own operators.
 _CONVERTERS: dict[type[Attrs], Converter] = {}
 
 

@@ -30,7 +30,7 @@ class Goal(NamedTuple):
 class Choice(NamedTuple):
     setting: Setting
     sensitivities: Mapping[FloatLayer, float]
-    error: float
+    error: float | None
     scores: tuple[float, float] | None
     tolerance: float
 

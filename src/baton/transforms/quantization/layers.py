@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -27,7 +27,9 @@ from baton.ops.matmul import BatchMatmul, Dense, DensePack, Matmul
 from baton.ops.normalization import BatchNorm
 from baton.ops.qnn.conversion import Dequantize
 from baton.ops.qnn.products import QuantizedProduct
+from baton.ops.quantized_blocks import DequantizeBlocks
 from baton.ops.recurrence import Recurrence
+from baton.ops.shape import reshape
 from baton.ops.window import relayout
 from baton.transforms.offload.partitioning.dataflow import host_functions
 from baton.transforms.offload.partitioning.preparation import folded
@@ -37,6 +39,7 @@ Users = Mapping[Expr, Sequence[Expr]]
 ALREADY_QUANTIZED = "it was quantized already"
 _PRODUCTS = Convolution | Dense | Matmul | BatchMatmul
 _HEAVY = _PRODUCTS | Filtering | Attention | Recurrence | QuantizedProduct
+_DEQUANTIZED = Dequantize | DequantizeBlocks
 _SMALLEST_TABLE = 4096  # Elements.
 
 
@@ -54,8 +57,24 @@ class FloatLayer:
         return isinstance(self.call.attrs, Take)
 
     @property
+    def is_convolution(self) -> bool:
+        return isinstance(self.call.attrs, Convolution)
+
+    @property
+    def matrix(self) -> Array:
+        """Of a table, or of a matrix product as [outputs, inputs]."""
+        stored = self.call.args[0 if self.is_table else 1]
+        assert isinstance(stored, Constant)
+        matrix = stored.value.reshape(stored.value.shape[-2:])
+        return matrix if getattr(self.call.attrs, "transpose_b", True) else matrix.T
+
+    @property
     def data(self) -> Expr:
         return next((arg for arg in self.call.args if not isinstance(arg, Constant)), self.call.args[0])
+
+    def with_own_rank(self, sums: Expr) -> Expr:
+        """A product with `matrix`, and the leading axes of 1 that the stored weight may add."""
+        return reshape(sums, (1,) * (self.call.tensor_type.rank - sums.tensor_type.rank) + sums.tensor_type.shape)
 
 
 def prepared(module: IRModule) -> IRModule:
@@ -113,6 +132,18 @@ def find_layers(module: IRModule) -> list[FloatLayer]:
     return layers
 
 
+def by_matrix(layers: Iterable[FloatLayer]) -> list[list[FloatLayer]]:
+    """Tables and matrix products, grouped by their matrix's values: a file may hold a tied table twice."""
+    alike = defaultdict[bytes, list[list[FloatLayer]]](list)
+    for layer in layers:
+        groups = alike[layer.matrix[0].tobytes()]
+        if group := next((each for each in groups if np.array_equal(each[0].matrix, layer.matrix)), None):
+            group.append(layer)
+        else:
+            groups.append([layer])
+    return [group for groups in alike.values() for group in groups]
+
+
 def _is_layer(call: Call) -> bool:
     match call:
         case Call(attrs=Take(axis=0 | -2, batch_dims=0), args=[Constant(table), _]):
@@ -124,7 +155,7 @@ def _unsupported_reason(call: Call) -> str:
     attrs, (data, weight, *_) = call.attrs, call.args
     if isinstance(attrs, Take):
         weight = data
-    elif call.tensor_type.dtype not in dtypes.FLOATS or isinstance(getattr(weight, "attrs", None), Dequantize):
+    elif call.tensor_type.dtype not in dtypes.FLOATS or isinstance(getattr(weight, "attrs", None), _DEQUANTIZED):
         return ALREADY_QUANTIZED
     elif not isinstance(attrs, _PRODUCTS):
         return f"{attrs.op.name} has no int8 form"
@@ -152,7 +183,7 @@ class Product:
         self.layer, call = layer, layer.call
         attrs, stored = call.attrs, call.args[1]
         assert isinstance(stored, Constant)
-        self.is_convolution = isinstance(attrs, Convolution)
+        self.is_convolution = layer.is_convolution
         rank = stored.value.ndim
         if self.is_convolution:
             self.axis, self._groups = attrs.result_layout.index("C"), attrs.groups
@@ -163,15 +194,15 @@ class Product:
             self._order = (outputs, *(axis for axis in range(rank) if axis != outputs))
         self.weight_axis = self._order[0]
         self._rows = stored.value.transpose(self._order)
-        self._factor, self.bias = np.ones(len(self._rows)), np.zeros(len(self._rows))
+        self.factor, self.bias = np.ones(len(self._rows)), np.zeros(len(self._rows))
         self.result: Expr = call
         while step := self._next_step(users):
             self.result, factor, shift = step
-            self._factor, self.bias = self._factor * factor, self.bias * factor + shift
+            self.factor, self.bias = self.factor * factor, self.bias * factor + shift
 
     @property
     def weight(self) -> Array:
-        rows = self._rows.reshape(len(self._rows), -1).astype(np.float32) * self._factor.astype(np.float32)[:, None]
+        rows = self._rows.reshape(len(self._rows), -1).astype(np.float32) * self.factor.astype(np.float32)[:, None]
         return rows.reshape(self._groups, -1, rows.shape[1]).swapaxes(1, 2)
 
     def stored(self, weight: Array) -> Array:

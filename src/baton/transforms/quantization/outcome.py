@@ -12,7 +12,7 @@ class LayerOutcome:
 
     name: str
     operator: str
-    is_int8: bool
+    is_int8: bool  # With `weights`, whether they are quantized, to whichever width.
     error: float | None  # Of the model's outputs, with this layer alone in int8. None if it was not tried.
     reason: str  # Why it stayed float.
     multiply_adds: float  # For an average sample.
@@ -23,9 +23,10 @@ class Outcome:
     original: IRModule
     module: IRModule
     layers: tuple[LayerOutcome, ...]
-    error: float
+    bits: int | None  # If the weights alone are quantized.
+    error: float | None  # None if it was not measured.
     scores: tuple[float, float] | None  # By the user's metric: of the float model, and of this one.
     tolerance: float
     samples: int  # That the error was measured on.
-    example: Sample
+    example: Sample | None
     threads: int

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from baton.base.errors import ArgumentError, BatonError
 from baton.base.files import PathLike
 from baton.base.progress import Progress, quiet
 from baton.frontends.loading import as_module
 from baton.frontends.parameters import Params
-from baton.ir import IRModule
+from baton.ir import Expr, IRModule
 from baton.ir.signature import input_specs
 from baton.runtime.backends import Backend
 from baton.runtime.model import thread_count
-from baton.transforms.offload.calibration import calibrate_nodes
+from baton.transforms.offload.calibration import Statistics, calibrate_nodes
 from baton.transforms.offload.calibration.samples import Samples, read
+from baton.transforms.quantization import weight_only
 from baton.transforms.quantization.building import with_setting
 from baton.transforms.quantization.goal import Choice, Goal, choose
 from baton.transforms.quantization.layers import (
@@ -31,7 +33,7 @@ from baton.transforms.quantization.layers import (
 )
 from baton.transforms.quantization.observing import Moments, Reservoir, observe
 from baton.transforms.quantization.outcome import LayerOutcome, Outcome
-from baton.transforms.quantization.recipes import Recipe, has_row_scales, product_recipes, rectified, table_recipe
+from baton.transforms.quantization.recipes import Recipe, has_row_scales, product_recipes, rectified, with_tables
 from baton.transforms.quantization.selection import Selection, warn_of_objections
 from baton.transforms.quantization.sensitivity import Bench
 
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 
 
 class Settings(TypedDict, total=False):
+    weights: int | None
     backend: str | Backend | None
     metric: Callable[[Any], float] | None
     tolerance: float | None
@@ -52,22 +55,30 @@ class Settings(TypedDict, total=False):
     progress: Progress | None
 
 
-def quantize(module: IRModule | PathLike | ModelProto, samples: Samples, **options: Unpack[Settings]) -> IRModule:
+def quantize(
+    module: IRModule | PathLike | ModelProto, samples: Samples | None = None, **options: Unpack[Settings]
+) -> IRModule:
     """The model with its convolutions, matrix products and embedding tables in int8, as far as its accuracy allows.
 
     `samples` are as in `baton.calibrate`, and are read once. The most sensitive layers stay float, until the error
     of each output is within `tolerance` of its standard deviation. With a `metric`, which takes a model and gives its
     score, `tolerance` is how far that may fall instead: by default, 1% of the float model's.
 
+    With `weights` of 4 or 8, only the weights of matrix products and tables are quantized, to so many bits, by blocks.
+    Samples then make that more accurate, and are needed only for a goal. Without a goal, every such layer is taken.
+
     `keep_float` names layers or operators to leave alone. Of a partitioned module only the subgraphs are quantized,
     unless `every_layer` is set. With a `backend`, only the layers that it takes are, in the `Arithmetic` that it
     declares. `shapes`, `params`, `signature`, `threads` and `progress` are as in `baton.calibrate`.
     """
-    return quantized(module, samples, options).module
+    return quantized(module, samples, options, measure=False).module
 
 
-def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options: Settings) -> Outcome:
-    _check(options)
+def quantized(
+    model: IRModule | PathLike | ModelProto, samples: Samples | None, options: Settings, measure: bool = True
+) -> Outcome:
+    """Without `measure`, the error is found only if a goal depends on it."""
+    _check(samples, options)
     threads, progress = thread_count(options.get("threads")), options.get("progress") or quiet
     original = as_module(model, options.get("shapes"), options.get("params"), options.get("signature"))
     module = prepared(original)
@@ -75,14 +86,30 @@ def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options
     selection = Selection(
         module, layers, options.get("backend"), options.get("keep_float", ()), options.get("every_layer", False)
     )
-    recipes, work = _fitted(module, users, selection, samples, kept, threads, progress)
+    if bits := options.get("weights"):
+        for layer in list(selection.arithmetics):
+            if reason := weight_only.objection(layer):
+                selection.leave(layer, reason)
+    seen = _Seen([], {}, {}, dict.fromkeys(layers, 0.0))
+    if samples is not None:
+        seen = _observed(module, users, selection, samples, kept, threads, progress)
+    if bits:
+        rounding = weight_only.block_recipes(selection.arithmetics, bits, seen.moments)
+        recipes = list(_counted(rounding, len(selection.arithmetics), progress))
+    else:
+        recipes = _int8_recipes(users, selection, seen, progress)
 
-    goal = Goal(options.get("metric"), options.get("tolerance"), selection.tolerance)
-    choice = Choice({}, {}, 0.0, None, goal.tolerance or goal.default)
-    if recipes:
-        choice = choose(Bench(module, users, recipes, kept.samples, threads, progress), goal, work, progress)
+    goal = Goal(options.get("metric"), options.get("tolerance"), math.inf if bits else selection.tolerance)
+    has_goal = not bits or goal.metric or goal.tolerance not in (None, math.inf)
+    choice = Choice(dict.fromkeys(recipes, 1), {}, None if recipes else 0.0, None, goal.tolerance or goal.default)
+    if recipes and kept.samples and (has_goal or measure):
+        bench = Bench(module, users, recipes, kept.samples, threads, progress)
+        if has_goal:
+            choice = choose(bench, goal, seen.work, progress)
+        else:
+            choice = choice._replace(error=bench.error(choice.setting))
     given_up = [recipe.layer for recipe in recipes if recipe not in choice.setting]
-    selection.reasons.update(dict.fromkeys(given_up, "in int8, the goal is missed"))
+    selection.reasons.update(dict.fromkeys(given_up, f"in {f'{bits} bits' if bits else 'int8'}, the goal is missed"))
 
     result = with_setting(module, users, choice.setting)
     warn_of_objections(result)
@@ -92,17 +119,25 @@ def quantized(model: IRModule | PathLike | ModelProto, samples: Samples, options
     return Outcome(
         original=original,
         module=result,
-        layers=tuple(_outcome(each, selection.reasons.get(each, ""), choice, work[each]) for each in layers),
+        layers=tuple(_outcome(each, selection.reasons.get(each, ""), choice, seen.work[each]) for each in layers),
+        bits=bits,
         error=choice.error,
         scores=choice.scores,
         tolerance=choice.tolerance,
         samples=len(kept.samples),
-        example=kept.samples[0],
+        example=kept.samples[0] if kept.samples else None,
         threads=threads,
     )
 
 
-def _fitted(
+class _Seen(NamedTuple):
+    products: list[Product]
+    statistics: Mapping[Expr, Statistics]
+    moments: Mapping[FloatLayer, Moments]
+    work: Mapping[FloatLayer, float]  # The multiply-adds of all layers.
+
+
+def _observed(
     module: IRModule,
     users: Users,
     selection: Selection,
@@ -110,8 +145,7 @@ def _fitted(
     kept: Reservoir,
     threads: int,
     progress: Progress,
-) -> tuple[list[Recipe], dict[FloatLayer, float]]:
-    """A recipe for each layer that can have one, and the multiply-adds of all layers."""
+) -> _Seen:
     arithmetics, specs = selection.arithmetics, input_specs(module["main"])
     products = [Product(layer, users) for layer in arithmetics if not layer.is_table]
     watched = [product.layer.data for product in products]
@@ -121,7 +155,11 @@ def _fitted(
     statistics = calibrate_nodes(module, watched or module["main"].params, stream, threads=threads)
     moments = {each.layer: Moments(each, statistics[each.layer.data], len(kept.samples)) for each in products}
     work = observe(module, selection.layers, moments, kept.samples, threads, progress)
+    return _Seen(products, statistics, moments, work)
 
+
+def _int8_recipes(users: Users, selection: Selection, observed: _Seen, progress: Progress) -> list[Recipe]:
+    (products, statistics, moments, _), arithmetics = observed, selection.arithmetics
     for product in products:
         seen = statistics[product.layer.data]
         if not moments[product.layer].count:
@@ -129,14 +167,17 @@ def _fitted(
         elif seen.min == seen.max == 0 and not has_row_scales(product, arithmetics[product.layer]):
             selection.reasons[product.layer] = "its data was always zero, so the samples tell nothing of its range"
     products = [product for product in products if product.layer not in selection.reasons]
-    recipes = [table_recipe(layer) for layer in arithmetics if layer.is_table]
-    for number, recipe in enumerate(product_recipes(products, arithmetics, statistics, moments, users), 1):
-        recipes.append(recipe)
-        progress("Rounding", number, len(products))
-    return recipes, work
+    recipes = _counted(product_recipes(products, arithmetics, statistics, moments, users), len(products), progress)
+    return with_tables([layer for layer in arithmetics if layer.is_table], recipes)
 
 
-def _check(options: Settings) -> None:
+def _counted(recipes: Iterable[Recipe], total: int, progress: Progress) -> Iterator[Recipe]:
+    for number, recipe in enumerate(recipes, 1):
+        yield recipe
+        progress("Rounding", number, total)
+
+
+def _check(samples: Samples | None, options: Settings) -> None:
     if unknown := options.keys() - Settings.__optional_keys__:
         raise ArgumentError(
             f"there is no option {min(unknown)!r}; the options are {', '.join(Settings.__annotations__)}"
@@ -145,6 +186,14 @@ def _check(options: Settings) -> None:
         raise BatonError(f"tolerance must be a number, 0 or more, not {tolerance!r}")
     if (metric := options.get("metric")) is not None and not callable(metric):
         raise ArgumentError(f"metric must be a function from a model to its score, not {type(metric).__name__}")
+    if (bits := options.get("weights")) is not None and not (isinstance(bits, int) and bits in (4, 8)):
+        raise ArgumentError(f"weights must be 4 or 8, not {bits!r}")
+    if bits and options.get("backend"):
+        raise ArgumentError("weights is for the CPU; a back end declares its own arithmetic, so leave one of them out")
+    if samples is None and not bits:
+        raise ArgumentError("int8 needs samples; to quantize the weights alone without any, give weights as 4 or 8")
+    if samples is None and (metric or tolerance not in (None, math.inf)):
+        raise ArgumentError("a tolerance or a metric needs samples, on which to find the most sensitive layers")
 
 
 def _outcome(layer: FloatLayer, reason: str, choice: Choice, work: float) -> LayerOutcome:

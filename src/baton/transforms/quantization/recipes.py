@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -15,15 +16,18 @@ from baton.ir import Call, Constant, Expr, const, var
 from baton.ops.activation import Clip, Relu
 from baton.ops.binary import RightShift
 from baton.ops.convolution import BiasAdd
+from baton.ops.matmul import Matmul
 from baton.ops.qnn.conversion import Dequantize
+from baton.ops.shape import transpose
 from baton.runtime.backends import Arithmetic
 from baton.transforms.offload.calibration import Statistics
 from baton.transforms.quantization.activations import BinaryGrid, Grid, RowScales, fixed_grid, row_scales
-from baton.transforms.quantization.layers import FloatLayer, Product, Users
+from baton.transforms.quantization.layers import FloatLayer, Product, Users, by_matrix
 from baton.transforms.quantization.observing import Moments
 from baton.transforms.quantization.weights import LIMIT, Rounded, round_rows, round_weight
 
 _LONGEST_SHIFT = 30
+_MIDDLE = 128
 
 
 class Tensors(Protocol):
@@ -48,12 +52,12 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class Table(Recipe):
-    steps: Array
-    scales: Array
+    steps: Constant
+    scales: Constant
 
     def build(self, data: Expr, tensors: Tensors) -> Expr:
         take = self.layer.call.attrs
-        rows: Expr = take(Constant(self.steps), data).astype("float32") * take(Constant(self.scales), data)
+        rows: Expr = take(self.steps, data).astype("float32") * take(self.scales, data)
         return rows
 
 
@@ -66,12 +70,46 @@ class Dequantized(Recipe):
     rounded: Rounded
 
     def build(self, data: Expr, tensors: Tensors) -> Expr:
-        product, (steps, scales, bias), peaks = self.product, self.rounded, None
+        peaks = None
         if isinstance(grid := self.coding, RowScales):
             (data, peaks), grid = tensors.normalized(data, grid), grid.grid
+        sums = self.sums(tensors.floats(tensors.steps(data, grid), grid))
+        return BiasAdd(self.product.axis)(sums if peaks is None else sums * peaks, const(self.rounded.bias))
+
+    def sums(self, data: Expr) -> Expr:
+        product, (steps, scales, _) = self.product, self.rounded
         weight = Dequantize(axis=product.weight_axis)(Constant(product.stored(steps)), const(scales), const(0))
-        sums = self.layer.call.attrs.replace(out_dtype="")(tensors.floats(tensors.steps(data, grid), grid), weight)
-        return BiasAdd(product.axis)(sums if peaks is None else sums * peaks, const(bias))
+        sums: Expr = self.layer.call.attrs.replace(out_dtype="")(data, weight)
+        return sums
+
+
+@dataclass(frozen=True, eq=False)
+class TiedProduct(Dequantized):
+    """Its matrix is also a table. So that both read the same bytes in an ONNX file, it is as that has it."""
+
+    @cached_property
+    def codes(self) -> Constant:
+        """Unsigned, and [inputs, outputs]."""
+        return Constant(np.ascontiguousarray(self.rounded.steps[0]).view(np.uint8) ^ np.uint8(_MIDDLE))
+
+    def sums(self, data: Expr) -> Expr:
+        weight = Dequantize(axis=1)(self.codes, const(self.rounded.scales), const(_MIDDLE))
+        return self.layer.with_own_rank(Matmul()(data, weight))
+
+
+@dataclass(frozen=True, eq=False)
+class TiedTable(Recipe):
+    """It takes out what the product folded into their matrix."""
+
+    twin: TiedProduct
+    factors: Array  # Of the smoothing.
+
+    def build(self, data: Expr, tensors: Tensors) -> Expr:
+        take, scales = self.layer.call.attrs, self.twin.rounded.scales / self.twin.product.factor
+        columns = take.replace(axis=1)(self.twin.codes, data)
+        steps = transpose(columns, (*range(1, columns.tensor_type.rank), 0)).astype("float32") - float(_MIDDLE)
+        rows: Expr = steps * take(const(scales[:, None], "float32"), data) * const(self.factors)
+        return rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +155,21 @@ def rectified(product: Product, users: Users) -> Expr:
     return product.result
 
 
-def table_recipe(layer: FloatLayer) -> Recipe:
-    table = layer.call.args[0]
-    assert isinstance(table, Constant)
-    return Table(layer, layer.call, *round_rows(table.value))
+def with_tables(tables: Sequence[FloatLayer], recipes: Iterable[Recipe]) -> list[Recipe]:
+    """The products' recipes, after one for each table. A table that is tied to a product reads its weight."""
+    products, twins, own = {recipe.layer: recipe for recipe in recipes}, {}, dict[FloatLayer, Recipe]()
+    for layer, recipe in products.items():
+        match recipe:
+            case Dequantized(coding=RowScales(factors)) if recipe.rounded.scales.ndim and recipe.product.factor.all():
+                twins[layer] = TiedProduct(**vars(recipe)), factors
+    for first, *others in by_matrix([*twins, *tables]):
+        if first.is_table:
+            steps, scales = map(Constant, round_rows(first.matrix))
+            own |= {layer: Table(layer, layer.call, steps, scales) for layer in (first, *others)}
+        elif tied := [layer for layer in others if layer.is_table]:
+            products[first] = twins[first][0]
+            own |= {layer: TiedTable(layer, layer.call, *twins[first]) for layer in tied}
+    return [*map(own.__getitem__, tables), *products.values()]
 
 
 def product_recipes(

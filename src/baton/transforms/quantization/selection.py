@@ -50,6 +50,10 @@ class Selection:
             else:
                 self.arithmetics[layer] = arithmetic
 
+    def leave(self, layer: FloatLayer, reason: str) -> None:
+        self.reasons[layer] = reason
+        del self.arithmetics[layer]
+
     @property
     def tolerance(self) -> float:
         return max((arithmetic.tolerance for arithmetic in self.arithmetics.values()), default=_HOST.tolerance)

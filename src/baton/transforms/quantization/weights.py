@@ -1,5 +1,6 @@
 """Rounding weights to 8 bits, so that the layer's results change as little as they can."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ def round_weight(
     least = np.abs(bias).reshape(len(weight), 1, -1) / (data_scale * _LARGEST_BIAS)
     scales = _scales(weight, np.maximum(least, SMALLEST_SCALE), products, arithmetic)
     exact = weight / scales
-    steps = _compensated(in_blocks(exact), products, moments.count)
+    steps = compensated(in_blocks(exact), products, moments.count, lambda x, _: np.clip(np.rint(x), -LIMIT, LIMIT))
     steps = steps.reshape(len(weight), -1, weight.shape[2])[:, : weight.shape[1]]
     mean = (moments.sums * factors / moments.count).astype(np.float32)
     drift = (mean[:, None] @ (exact - steps)).astype(np.float64) * scales * moments.unit
@@ -63,11 +64,12 @@ def _scales(weight: Array, least: Array, products: Array, arithmetic: Arithmetic
     return np.asarray(np.choose(np.argmin(errors if arithmetic.per_channel else list(map(np.sum, errors)), 0), choices))
 
 
-def _compensated(exact: Array, products: Array, rows: int) -> Array:
+def compensated(exact: Array, products: Array, rows: int, nearest: Callable[[Array, int], Array]) -> Array:
     """Round one input's weights at a time, and let the inputs that are correlated with it make up for the error.
 
     With the data's second moments factored as L D L', the error of the results is the sum of D (L' e)^2 over the
-    inputs. Each term can be brought within half a step by the last weight in it that is still open.
+    inputs. Each term can be brought within half a step by the last weight in it that is still open. `nearest(x, k)`
+    rounds the weights of input k.
     """
     depth = exact.shape[1]
     power = products.diagonal(axis1=1, axis2=2).astype(np.float64)
@@ -81,6 +83,6 @@ def _compensated(exact: Array, products: Array, rows: int) -> Array:
         wanted = exact[:, start:stop] + shares[:, start:stop, stop:] @ errors[:, stop:]
         for k in reversed(range(start, stop)):
             nearby = (shares[:, k, None, k + 1 : stop] @ errors[:, k + 1 : stop])[:, 0]
-            steps[:, k] = np.clip(np.rint(wanted[:, k - start] + nearby), -LIMIT, LIMIT)
+            steps[:, k] = nearest(wanted[:, k - start] + nearby, k)
             errors[:, k] = exact[:, k] - steps[:, k]
     return steps
