@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from baton.base import dims
+from baton.base.dims import ANY, Size, Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import FormatError, InputError, UnsupportedError
 from baton.ir.expr import Constant
@@ -40,6 +41,13 @@ class State:
 def can_feed(output: TensorSpec, input_: TensorSpec) -> bool:
     alike = (output.dtype, len(output.shape)) == (input_.dtype, len(input_.shape))
     return alike and all(map(dims.same, output.shape, input_.shape))
+
+
+def grows(old: Size, new: Size) -> bool:
+    """As `past + new` does, and `min(past + new, window)`, but not a broadcast."""
+    if not isinstance(old, Symbol) or new is ANY or old not in dims.symbols(new):
+        return False
+    return dims.evaluate(new, dict.fromkeys(dims.symbols(new), 1)) > 1
 
 
 def _named(specs: Iterable[TensorSpec], name: str, role: str) -> TensorSpec:

@@ -10,6 +10,7 @@ from baton.base.files import PathLike
 from baton.export.c.model import generate
 from baton.export.compiling import opened
 from baton.frontends.parameters import Params
+from baton.frontends.state import Pairs
 from baton.ir import IRModule
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def export_c(
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
     signature: str | None = None,
+    state: Pairs | None = None,
     calibration: Any = None,
 ) -> dict[str, Any]:
     """Write a model as `model.c`, `model.h` and `model.json` in `folder`, and give what `model.json` holds.
@@ -32,7 +34,7 @@ def export_c(
     Every external name starts with `prefix`. `with_main` adds a `main.c` that reads the inputs' bytes from standard
     input and writes the outputs' to standard output. The other arguments are those of `baton.compile`.
     """
-    module, fixed = opened(module, shapes, params, calibration, signature)
+    module, fixed = opened(module, shapes, params, calibration, signature, state)
     code = generate(module, prefix, fixed, calibration)
     code.write(Path(folder), with_main)
     return code.description

@@ -11,7 +11,8 @@ from baton.compiler.vm.grouping import tidy
 from baton.compiler.vm.staging import stage
 from baton.compiler.vm.statements import Block, Graph, Statement
 from baton.ir import Expr, Function, FuncType, IRModule, TensorType, TupleType, Type
-from baton.ir.signature import input_specs
+from baton.ir.signature import input_specs, output_specs
+from baton.ir.state import grows, state_of
 
 _CLOSURES, _DATA_TYPES, _REFERENCES = "closures", "algebraic data types", "references"
 _UNBOUNDED, _NO_LOOP = "unbounded shapes", "is not a loop over tensors of fixed shapes"
@@ -43,6 +44,9 @@ def static_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) ->
     for type_ in (*(param.checked_type for param in main.params), main.body.checked_type):
         _check_signature(type_)
     params, _ = shapes.specialized_params(main, input_shapes)
+    for old, new in (each.check(input_specs(main), output_specs(main)) for each in state_of(module)):
+        if any(map(grows, old.shape, new.shape)):
+            raise _refusal(f"{_UNBOUNDED}: its state {old.name!r} grows from {old} to {new}")
     for spec in input_specs(Function(params, main.body)):
         if not dims.is_fixed(spec.shape):
             example = f"{spec.name}:{[size if isinstance(size, int) else 1 for size in spec.shape]}".replace(", ", ",")

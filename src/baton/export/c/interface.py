@@ -1,7 +1,8 @@
 """What a model's C shows to the firmware: its header, and a `main.c` to try it with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from textwrap import indent
 
 from baton.base import dims, dtypes, files
 from baton.base.errors import BatonError
@@ -33,6 +34,10 @@ class Port:
     @property
     def c_type(self) -> str:
         return element_type(self.dtype)
+
+    @property
+    def caption(self) -> str:
+        return f"{names.comment(repr(self.name))}: {self.dtype}{dims.format_shape(self.shape)}"
 
     @property
     def count(self) -> int:
@@ -74,6 +79,7 @@ class Interface:
     arena_bytes: int
     arena_alignment: int
     weight_bytes: int
+    state: tuple[Port, ...] = field(default=(), kw_only=True)  # The members of its struct.
 
     def macro(self, *parts: str) -> str:
         return "_".join([self.prefix, *parts]).upper()
@@ -81,14 +87,31 @@ class Interface:
     @property
     def tensor_parameters(self) -> list[str]:
         inputs = (f"const {port.c_type} *{port.c_name}" for port in self.inputs)
-        return [*inputs, *(f"{port.c_type} *{port.c_name}" for port in self.outputs)]
+        state = [f"{self.prefix}_state *state"] if self.state else []
+        return [*inputs, *(f"{port.c_type} *{port.c_name}" for port in self.outputs), *state]
+
+    @property
+    def state_declarations(self) -> str:
+        members = "".join(
+            f"    {port.c_type} {port.c_name}[{port.count or 1}]; /* {port.caption} */\n" for port in self.state
+        )
+        text = f"""\
+/* What the model keeps from one run to the next. A run that fails leaves it as it was. */
+typedef struct {{
+{members}}} {self.prefix}_state;
+
+/* Give the state its initial value, as it needs before the first run. */
+void {self.prefix}_reset({self.prefix}_state *state);
+
+"""
+        return text if self.state else ""
 
     def run_signature(self, end: str) -> str:
         return blocks.signature(f"int32_t {self.prefix}_run", [*self.tensor_parameters, "void *arena"], end)
 
     def tensor_macros(self, port: Port) -> str:
         return (
-            f"/* {names.comment(repr(port.name))}: {port.dtype}{dims.format_shape(port.shape)} */\n"
+            f"/* {port.caption} */\n"
             f"#define {self.macro(port.role, 'count')} {port.count}\n"
             f"#define {self.macro(port.role, 'bytes')} {port.bytes}\n"
         )
@@ -120,7 +143,7 @@ extern "C" {{
     def header(self) -> str:
         macro, prefix = self.macro, self.prefix
         return self.framed(f"""\
-{"".join(map(self.tensor_macros, (*self.inputs, *self.outputs)))}
+{self.state_declarations}{"".join(map(self.tensor_macros, (*self.inputs, *self.outputs)))}
 #define {macro("weight_bytes")} {self.weight_bytes}
 #define {macro("arena_bytes")} {self.arena_bytes}
 #define {macro("arena_alignment")} {self.arena_alignment}
@@ -156,13 +179,27 @@ int64_t {prefix}_fault_value(const void *arena);""")
             for port in self.inputs
             if port.bytes
         )
-        if total := sum(port.bytes for port in self.inputs):  # More is a sign of a wrong shape or element type.
+        total = sum(port.bytes for port in self.inputs)
+        if total and not self.state:  # More is a sign of a wrong shape or element type.
             reads += (
                 "    if (getchar() != EOF)\n"
                 f'        return stop("standard input goes on after the {total} bytes of the inputs");\n'
             )
         writes = "".join(f"    fwrite({port.role}, 1, {macro(port.role, 'bytes')}, stdout);\n" for port in self.outputs)
-        arguments = [*(port.role for port in every), "&memory"]
+        arguments = [*(port.role for port in every), *["&state"] * bool(self.state), "&memory"]
+        run = f"""\
+{reads}    const int32_t status = {prefix}_run({", ".join(arguments)});
+    if (status != {macro("status_ok")})
+        return stop({prefix}_status_text(status));
+{writes}"""
+        if self.state:
+            arrays += f"static {prefix}_state state;\n"
+            goes_on = "fflush(stdout) == 0 && ungetc(getchar(), stdin) != EOF" if total else "0"
+            run = f"""\
+    {prefix}_reset(&state);
+    do {{ /* This model keeps state, so it runs again for as long as there are inputs. */
+{indent(run, blocks.INDENT)}    }} while ({goes_on});
+"""
         return f"""\
 {MAIN_COMMENT}
 #include <stdio.h>
@@ -183,9 +220,6 @@ static int stop(const char *text) {{
 }}
 
 int main(void) {{
-{reads}    const int32_t status = {prefix}_run({", ".join(arguments)});
-    if (status != {macro("status_ok")})
-        return stop({prefix}_status_text(status));
-{writes}    return fflush(stdout) || ferror(stdout) ? stop("cannot write to standard output") : 0;
+{run}    return fflush(stdout) || ferror(stdout) ? stop("cannot write to standard output") : 0;
 }}
 """

@@ -20,12 +20,15 @@ from baton.export.c.graph import static_graph
 from baton.export.c.interface import HEADER_FILE, INCLUDE, Interface, Port, ports, spare_users_file
 from baton.export.c.offloaded import Unit
 from baton.export.c.running import FAULT_BYTES, Runner, statuses
+from baton.export.c.state import Placement, members_of, without
 from baton.export.c.steps import Callees
 from baton.ir import IRModule
 from baton.ir.signature import input_specs, output_specs
+from baton.ir.state import state_of
 from baton.runtime.artifact import Step
 
 _FORMAT, _VERSION = "baton-c-model", 1
+_WITH_STATE = 2  # The function that runs the model takes one more argument.
 _WORD_BYTES = 4  # Even bytes are copied quicker from the start of a word.
 _BACKEND_WARNINGS = """\
 /* The interface gives a back end's function parameters that it may not need. */
@@ -48,10 +51,11 @@ class CModel(Interface):
     def description(self) -> dict[str, Any]:
         return {
             "format": _FORMAT,
-            "version": _VERSION,
+            "version": _WITH_STATE if self.state else _VERSION,
             "prefix": self.prefix,
             "inputs": list(map(_describe, self.inputs)),
             "outputs": list(map(_describe, self.outputs)),
+            "state": list(map(_describe, self.state)),
             "arena_bytes": self.arena_bytes,
             "arena_alignment": self.arena_alignment,
             "weight_bytes": self.weight_bytes,
@@ -99,7 +103,8 @@ def generate(
     progress("Optimizing", 0, 1)
     main, callees = static_graph(module, shapes or {}), Callees(calibration)
     check_sizes(main)
-    inputs, outputs = ports(input_specs(main), "in"), ports(output_specs(main), "out")
+    members = members_of(state_of(module), input_specs(main), output_specs(main))
+    inputs, outputs = map(ports, without(members, input_specs(main), output_specs(main)), ("in", "out"))
     plan = ExecutionPlan(optimize(main, Options(target.C)), callees.may_fault)
     steps = {}
     for number, run in enumerate(plan.runs):
@@ -110,9 +115,13 @@ def generate(
     results = (dtypes.itemsize(run.slots[-1].type.dtype) for run in steps)
     alignment = max([_WORD_BYTES, *results, *(need for callee in used for _, need in callee.scratch)])
     offsets, top = program.plan_arena(plan, lambda run: [size for size, _ in steps[run][0].scratch], alignment)
+    state = Placement(members, main, plan, {run for run, (_, step) in steps.items() if step.faults})
+    top = state.stack(offsets, top, alignment)
     arena_bytes = max(dims.evaluate(top, {}), FAULT_BYTES if any(step.faults for _, step in steps.values()) else 0)
-    runner = Runner(plan, steps, offsets, (*inputs, *outputs))
-    interface = Interface(prefix, inputs, outputs, arena_bytes, alignment, runner.weights.bytes)
+    given = [slot for slot in (*plan.inputs, *plan.outputs) if slot not in state.slots]
+    runner = Runner(plan, steps, offsets, dict(zip(given, (*inputs, *outputs), strict=True)), state)
+    kept = tuple(member.port for member in members)
+    interface = Interface(prefix, inputs, outputs, arena_bytes, alignment, runner.weights.bytes, state=kept)
 
     kernels, units = [callee.definition for callee in used], [x.code for x in used if isinstance(x.code, Unit)]
     prelude, math_functions = callees.support.prelude("\n".join(kernels), infinities=runner.weights.has_infinities)

@@ -12,6 +12,7 @@ from baton.compiler.native.plan import Break, Code, ExecutionPlan, If, Loop, Run
 from baton.export.c import names
 from baton.export.c.interface import MISALIGNED, Interface, Port
 from baton.export.c.offloaded import Unit
+from baton.export.c.state import Placement, reset_statements
 from baton.export.c.steps import Callee, label
 from baton.export.c.weights import Weights
 from baton.runtime.artifact import Step
@@ -29,6 +30,11 @@ static int32_t fail(int32_t status, int64_t culprit, uint8_t *memory) {
     for (int i = 0; i < 8; i++)
         memory[i] = (uint8_t)((uint64_t)culprit >> (8 * i));
     return status;
+}"""
+_COPY = """\
+static void keep(void *restrict member, const void *restrict value, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++)
+        ((unsigned char *)member)[i] = ((const unsigned char *)value)[i];
 }"""
 _FAULT_VALUE = """\
     uint64_t value = 0;
@@ -54,13 +60,16 @@ class Runner:
         plan: ExecutionPlan,
         steps: Mapping[Run, tuple[Callee, Step]],
         offsets: Mapping[object, Size],
-        ports: Sequence[Port],
+        ports: Mapping[Slot, Port],
+        state: Placement,
     ) -> None:
         self._steps, self._offsets, self.weights = steps, offsets, Weights()
-        self._ports = dict(zip([*plan.inputs, *plan.outputs], (port.c_name for port in ports), strict=True))
+        self._ports = {slot: port.c_name for slot, port in ports.items()}
+        self._state = state
         self._constants = {slot: constant.value for constant, slot in plan.constants.items()}
         self._number, self._status = 0, MISALIGNED  # The next step, and the last status that has a meaning.
-        self._body = self._block(plan.code)
+        self._body = [*self._block(plan.code), *self._commit()]
+        self._reset = reset_statements(state.members, self.weights)
 
     def functions(self, interface: Interface) -> list[str]:
         """All that the header declares."""
@@ -78,9 +87,12 @@ class Runner:
         cases = [f"    case {status}: return {names.string(text)};" for status, text in enumerate(texts)]
         unknown = '    default: return "unknown status";'
         value = _FAULT_VALUE if may_fault else "    (void)arena;\n    return 0;"
+        reset = "\n".join(blocks.render([*map(Line, self._reset)]))
         return [
             _HOOK_DEFINITION,
             *[_FAIL] * may_fault,
+            *[_COPY] * bool(self._state.waiting),
+            *[f"void {prefix}_reset({prefix}_state *state) {{\n{reset}\n}}"] * bool(reset),
             "\n".join([interface.run_signature(" {"), *body, "}"]),
             "\n".join(
                 [
@@ -94,6 +106,13 @@ class Runner:
             ),
             f"int64_t {prefix}_fault_value(const void *arena) {{\n{value}\n}}",
         ]
+
+    def _commit(self) -> Block:
+        copies = [
+            Line(f"keep(state->{member.port.c_name}, {self._in_arena(slot)}, {member.port.bytes});")
+            for member, slot in self._state.waiting
+        ]
+        return [Line(""), *copies] if copies else []
 
     def _block(self, code: Code) -> Block:
         lines: Block = []
@@ -113,7 +132,7 @@ class Runner:
     def _place(self, slot: Slot) -> str:
         if (slot := slot.actual) in self._constants:
             return self.weights.name(self._constants[slot])
-        return self._ports.get(slot) or self._in_arena(slot)
+        return self._ports.get(slot) or self._state.places.get(slot) or self._in_arena(slot)
 
     def _in_arena(self, owner: object) -> str:
         return f"(void *)(memory + {self._offsets[owner]})"

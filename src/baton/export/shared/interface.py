@@ -1,7 +1,7 @@
 """The C of a shared library: its header, and the functions between that and the compiled code."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from string import Template
@@ -12,13 +12,17 @@ from baton.compiler.codegen.c.blocks import Block, Line
 from baton.compiler.codegen.c.sizes import SizeWriter
 from baton.compiler.codegen.c.support import Support
 from baton.compiler.codegen.c.text import Operand
+from baton.compiler.state import plan_state
 from baton.export.c import names
-from baton.export.c.interface import Interface, Port, ports
+from baton.export.c.interface import Interface, Port
 from baton.export.c.running import fault_texts
+from baton.export.c.state import fixed_ports, members_of, without
+from baton.export.shared.state import LARGEST_SIZE, FixedState, OpenState
+from baton.ir.state import State
 from baton.runtime import abi, pool
 from baton.runtime.artifact import Artifact, TensorSpec
 
-_LARGEST_SIZE, _MOST_THREADS = 2**31 - 1, 1024
+_MOST_THREADS = 1024
 _STATUSES = "ok", "no_memory", "wrong_cpu", "bad_size"
 _CPU_CHECKS = {
     "avxvnni": "cpuid_bit(7, 1, 0, 4)",
@@ -35,32 +39,41 @@ class _Function:
     name: str
     parameters: Sequence[str]
     body: Callable[[SizeWriter], list[str]]
+    changes_state: bool = False
 
     def signature(self, end: str) -> str:
         return blocks.signature(f"{self.returns} {self.name}", list(self.parameters) or ["void"], end)
 
 
 class SharedInterface:
-    def __init__(self, artifact: Artifact, prefix: str) -> None:
+    def __init__(self, artifact: Artifact, state: Sequence[State], prefix: str) -> None:
         self._artifact, self._prefix = artifact, prefix
-        inputs, outputs = (
-            ports(tuple(spec if dims.is_fixed(spec.shape) else replace(spec, shape=()) for spec in specs), side)
-            for specs, side in ((artifact.inputs, "in"), (artifact.outputs, "out"))
-        )
-        self._interface = Interface(prefix, inputs, outputs, 0, abi.ALIGNMENT, artifact.weight_bytes)
-        self._tensors = list(zip((*inputs, *outputs), (*artifact.inputs, *artifact.outputs), strict=True))
-        self._sizes = [f"size_{word}" for word in names.identifiers(symbol.name for symbol in artifact.symbols)]
+        members = members_of(state, artifact.inputs, artifact.outputs)
+        given, returned = without(members, artifact.inputs, artifact.outputs)
+        inputs, outputs, kept = fixed_ports(given, "in"), fixed_ports(returned, "out"), tuple(m.port for m in members)
+        self._interface = Interface(prefix, inputs, outputs, 0, abi.ALIGNMENT, artifact.weight_bytes, state=kept)
+        self._tensors = list(zip((*inputs, *outputs), (*given, *returned), strict=True))
+        self._state = FixedState(members, self._interface)
+        if not all(dims.is_fixed(member.old.shape + member.new.shape) for member in members):
+            self._state = OpenState(members, self._interface, {s.input: s.start for s in plan_state(artifact, state)})
+        symbols = [symbol for symbol in artifact.symbols if symbol not in self._state.symbols]
+        words = names.identifiers(symbol.name for symbol in symbols)
+        self._sizes = {symbol: f"size_{word}" for symbol, word in zip(symbols, words, strict=True)}
+        self._statuses = [*_STATUSES, *["other_state"] * isinstance(self._state, OpenState)]
 
     @property
     def exports(self) -> list[str]:
         measures = (function.name for port, spec in self._tensors for function in self._measures(port, spec))
-        return [*(f"{self._prefix}_{name}" for name in ("run", "set_threads", "status_text", "fault_value")), *measures]
+        own = ["run", "set_threads", "status_text", "fault_value", *["reset"] * bool(self._state.members)]
+        return [*(f"{self._prefix}_{name}" for name in own), *measures]
 
     def _measures(self, port: Port, spec: TensorSpec) -> list[_Function]:
         """What stands for the macros of a tensor whose shape follows from the sizes."""
         if dims.is_fixed(spec.shape):
             return []
-        name, sizes = f"{self._prefix}_{port.role}", [f"int64_t {size}" for size in self._sizes]
+        name, sizes = f"{self._prefix}_{port.role}", [f"int64_t {size}" for size in self._sizes.values()]
+        if any(dims.symbols(size) & self._state.symbols.keys() for size in spec.shape):
+            sizes.insert(0, f"const {self._prefix}_state *state")
         return [
             _Function("int64_t", f"{name}_count", sizes, lambda c: [f"return {c[dims.product(spec.shape)]};"]),
             _Function(
@@ -73,20 +86,33 @@ class SharedInterface:
 
     @property
     def _run(self) -> _Function:
-        artifact = self._artifact
+        artifact, state = self._artifact, self._state
 
         def body(c: SizeWriter) -> list[str]:
             bad_size = self._interface.macro("status_bad_size")
-            lines = [f"if ({size} < 0 || {size} > {_LARGEST_SIZE}) return {bad_size};" for size in self._sizes]
-            for status, requirement in enumerate(artifact.requirements, len(_STATUSES)):
+            lines = [f"if ({size} < 0 || {size} > {LARGEST_SIZE}) return {bad_size};" for size in self._sizes.values()]
+            for status, requirement in enumerate(artifact.requirements, len(self._statuses)):
                 left, relation, right = vars(requirement.condition).values()
                 lines.append(f"if (!(({c[left]}) {relation} ({c[right]}))) return {status};")
-            words = [*(f"(intptr_t){port.c_name}" for port, _ in self._tensors), "0", "0", "0", *self._sizes, "0"]
-            lines.append(f"int64_t words[] = {{{', '.join(words)}}};")
-            return [*lines, f"return run(words, {c[artifact.arena_bytes]}, {c[artifact.thread_bytes]});"]
+            own, sides = (port.c_name for port, _ in self._tensors), (artifact.inputs, artifact.outputs)
+            tensors = [
+                kept.get(spec) or next(own) for kept, specs in zip(state.places(), sides, strict=True) for spec in specs
+            ]
+            sizes = (str(c[symbol]) for symbol in artifact.symbols)
+            words = [*(f"(intptr_t){tensor}" for tensor in tensors), "0", "0", "0", *sizes, "0"]
+            before, after = (state.before(c), state.after(c)) if state.members else ([], [])
+            call = f"const int32_t status = run(words, {c[artifact.arena_bytes]}, {c[artifact.thread_bytes]});"
+            return [*lines, *before, f"int64_t words[] = {{{', '.join(words)}}};", call, *after, "return status;"]
 
-        parameters = [*self._interface.tensor_parameters, *(f"int64_t {size}" for size in self._sizes)]
-        return _Function("int32_t", f"{self._prefix}_run", parameters, body)
+        parameters = [*self._interface.tensor_parameters, *(f"int64_t {size}" for size in self._sizes.values())]
+        return _Function("int32_t", f"{self._prefix}_run", parameters, body, bool(state.members))
+
+    @property
+    def _reset(self) -> list[_Function]:
+        parameters = [f"{self._prefix}_state *state"]
+        return [_Function("void", f"{self._prefix}_reset", parameters, lambda _: self._state.reset(), True)] * bool(
+            self._state.members
+        )
 
     @property
     def header(self) -> str:
@@ -98,9 +124,9 @@ class SharedInterface:
             + "".join(function.signature(";\n") for function in self._measures(port, spec))
             for port, spec in self._tensors
         )
-        statuses = "\n".join(f"#define {interface.macro('status', name)} {n}" for n, name in enumerate(_STATUSES))
+        statuses = "\n".join(f"#define {interface.macro('status', name)} {n}" for n, name in enumerate(self._statuses))
         return interface.framed(f"""\
-{tensors}
+{self._state.declarations}{tensors}
 #define {interface.macro("weight_bytes")} {interface.weight_bytes}
 
 {statuses}
@@ -121,14 +147,16 @@ int64_t {prefix}_fault_value(void);""")
     def source(self, weights: Path) -> str:
         """It takes the weights from that file as it is assembled."""
         artifact, support = self._artifact, Support()
-        functions = [self._run, *(function for tensor in self._tensors for function in self._measures(*tensor))]
-        definitions = "\n\n".join(self._definition(function, support) for function in functions)
+        measures = (function for tensor in self._tensors for function in self._measures(*tensor))
+        functions = [self._definition(function, support) for function in (self._run, *self._reset, *measures)]
+        definitions = "\n\n".join([*self._state.weights.definitions, *functions])
         features = artifact.target.features
         texts = [
             "success",
             "there is not enough memory",
             f"the library needs a CPU with {', '.join(features)}",
-            f"a size is negative, or more than {_LARGEST_SIZE}",
+            f"a size is negative, or more than {LARGEST_SIZE}",
+            *["the sizes are not those of the state that earlier runs left"] * ("other_state" in self._statuses),
             *(f"the sizes do not suit {each.layer}: it needs {each.condition}" for each in artifact.requirements),
         ]
         firsts = accumulate((len(step.faults) for step in artifact.steps), initial=len(texts) - 1)
@@ -141,7 +169,7 @@ int64_t {prefix}_fault_value(void);""")
             SHARE_BYTES=pool.SHARE_BYTES,
             CPU_CHECK=" && ".join(checks) or "1",
             FIRST_STATUSES=", ".join(map(str, firsts)),
-            TENSORS=len(self._tensors),
+            TENSORS=len(artifact.inputs) + len(artifact.outputs),
             PREFIX=self._prefix,
             MOST_THREADS=_MOST_THREADS,
             STATUS_TEXTS=", ".join(map(names.string, [*texts, *fault_texts(artifact.steps)])),
@@ -151,8 +179,11 @@ int64_t {prefix}_fault_value(void);""")
     def _definition(self, function: _Function, support: Support) -> str:
         body: Block = []
         sizes = SizeWriter(support, body)
-        for symbol, name in zip(self._artifact.symbols, self._sizes, strict=True):
-            sizes.bind(symbol, Operand(name, "int64", known_bounds=(0, _LARGEST_SIZE)))
+        if function.changes_state:
+            body.append(Line("TAKE_TURN(state);"))
+        for symbol, name in self._sizes.items():
+            sizes.bind(symbol, Operand(name, "int64", known_bounds=(0, LARGEST_SIZE)))
+        self._state.bind_sizes(sizes)
         statements = function.body(sizes)
         return "\n".join(
             [function.signature(" {"), *blocks.render(blocks.tidied([*body, *map(Line, statements)])), "}"]

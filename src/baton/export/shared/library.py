@@ -25,8 +25,10 @@ from baton.export.c.interface import spare_users_file
 from baton.export.compiling import opened
 from baton.export.shared.interface import SharedInterface
 from baton.frontends.parameters import Params
+from baton.frontends.state import Pairs
 from baton.ir import IRModule, infer_types
 from baton.ir.signature import input_specs, output_specs
+from baton.ir.state import state_of
 from baton.runtime import pool
 from baton.runtime.artifact import Artifact
 
@@ -47,6 +49,7 @@ def export_shared_library(
     shapes: Mapping[str, Sequence[int]] | None = None,
     params: Params | None = None,
     signature: str | None = None,
+    state: Pairs | None = None,
     exact: bool = False,
     precision: str = "float32",
     tuning: Tuning | None = None,
@@ -58,7 +61,7 @@ def export_shared_library(
     """
     machine, asked = targets.parse(target), precision_of(exact, precision)
     command = linker(machine, cross_compiler, cross_compiler_options)
-    module, fixed = opened(module, shapes, params, None, signature)
+    module, fixed = opened(module, shapes, params, None, signature, state)
     with applying(tuning) as chooser:
         write_library(module, Path(path), Options(machine, asked).choosing(chooser), command, prefix, fixed)
 
@@ -103,7 +106,7 @@ def write_library(
     if path.is_dir() or path.suffix == ".h":
         raise BatonError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'the name of its header'}")
     artifact = _one_call(infer_types(module), options, shapes)
-    interface = SharedInterface(artifact, prefix)
+    interface = SharedInterface(artifact, state_of(module), prefix)
     spare_users_file(header_of(path), interface.header)
     library = _linked(artifact, interface, options.target, command, path.name)
     files.write_together({path: library, header_of(path): interface.header.encode()})

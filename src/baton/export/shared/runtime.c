@@ -31,6 +31,11 @@ struct workspace {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct workspace *idle;
+static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
+static struct turn {
+    const void *state;
+    struct turn *next;
+} *turns; /* The calls that are using a state now. */
 static int32_t wanted_threads;
 static __thread int64_t fault_value;
 
@@ -44,6 +49,8 @@ static void let_go(void) {
 
 static void forget_workers(void) {
     idle = NULL;
+    turns = NULL;
+    turn_ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     let_go();
 }
 
@@ -135,6 +142,53 @@ static void release(struct workspace *workspace) {
     workspace->next = idle;
     idle = workspace;
     let_go();
+}
+
+static inline struct turn **turn_of(const void *state) {
+    struct turn **link = &turns;
+    while (*link && (*link)->state != state)
+        link = &(*link)->next;
+    return link;
+}
+
+static inline void take_turn(struct turn *turn) {
+    hold();
+    while (*turn_of(turn->state))
+        pthread_cond_wait(&turn_ended, &lock);
+    *turn_of(turn->state) = turn;
+    let_go();
+}
+
+static inline void end_turn(struct turn *turn) {
+    hold();
+    *turn_of(turn->state) = turn->next;
+    pthread_cond_broadcast(&turn_ended);
+    let_go();
+}
+
+/* Calls on one state take turns. This one's lasts until its function returns. */
+#define TAKE_TURN(state) __attribute__((cleanup(end_turn))) struct turn turn = {state, NULL}; take_turn(&turn)
+
+/* Puts tensors of these sizes one after the other in a block. One that is too small is replaced, with room to grow. */
+static inline int lay_out(void **block, int64_t *bytes, const int64_t *sizes, int count, void **tensors) {
+    int64_t total = 0;
+    for (int i = 0; i < count; i++)
+        total += (sizes[i] + $ALIGNMENT - 1) / $ALIGNMENT * $ALIGNMENT;
+    if (!*block || *bytes < total) {
+        free(*block);
+        if (!(*block = allocate(*bytes = total + total / 4)))
+            return 0;
+    }
+    for (int64_t i = 0, start = 0; i < count; start += (sizes[i++] + $ALIGNMENT - 1) / $ALIGNMENT * $ALIGNMENT)
+        tensors[i] = (char *)*block + start;
+    return 1;
+}
+
+static inline void exchange(void *blocks[2], int64_t bytes[2]) {
+    void *const block = blocks[0];
+    const int64_t size = bytes[0];
+    blocks[0] = blocks[1], blocks[1] = block;
+    bytes[0] = bytes[1], bytes[1] = size;
 }
 
 #if defined(__x86_64__)

@@ -11,6 +11,7 @@ from baton.base.errors import BatonError, UnsupportedError
 from baton.base.files import PathLike
 from baton.export import c as embedded
 from baton.ir.signature import OUTPUT_NAMES
+from baton.ir.state import STATE
 from baton.relay.backend import library_format
 from baton.relay.backend.graph_executor import GraphModule, start
 from baton.relay.backend.options import Executor, Runtime
@@ -26,7 +27,9 @@ __all__ = ["AOTExecutorFactoryModule", "AotModule", "export_model_library_format
 
 def output_names(main: ir.Function, count: int) -> list[str]:
     """The model's own, or else those that this executor makes up."""
-    return list(main.attrs.get(OUTPUT_NAMES) or (["output"] if count == 1 else (f"output{n}" for n in range(count))))
+    kept = {entry[1] for entry in main.attrs.get(STATE, ())}
+    own = [name for name in main.attrs.get(OUTPUT_NAMES, ()) if name not in kept]
+    return own or (["output"] if count == 1 else [f"output{n}" for n in range(count)])
 
 
 class AOTExecutorFactoryModule:

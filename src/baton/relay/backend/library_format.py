@@ -67,6 +67,8 @@ class Library:
         parts.append(
             f"/* Gives 0 on success. The workspace is static, so one call runs at a time. */\n{self._run_signature};"
         )
+        if code.state:
+            parts.append(f"/* Put the state back to what it was before the first run. */\nvoid {prefix}_reset(void);")
         return replace(code, prefix=prefix).framed("\n\n".join(parts))
 
     @property
@@ -101,6 +103,18 @@ static inline void *data_of(void *args, int number) {
     return *((union { int64_t integer; void **tensor; } *)args)[number].tensor;
 }
 """
+        state = f"""
+static {code.prefix}_state state;
+static int has_started;
+
+void {prefix}_reset(void) {{
+    {code.prefix}_reset(&state);
+    has_started = 1;
+}}
+"""
+        if code.state:
+            main_head += f"    if (!has_started)\n        {prefix}_reset();\n"
+            tensors = [*tensors, "&state"]
         return f"""\
 {self.header}
 {code.header}{"" if self.has_structs else helper}
@@ -108,7 +122,7 @@ static inline void *data_of(void *args, int number) {
 __attribute__((aligned({max(self.alignment, code.arena_alignment)})))
 #endif
 static {code.prefix}_arena workspace;
-
+{state if code.state else ""}
 {main_head}    return {code.prefix}_run({", ".join([*tensors, "&workspace"])});
 }}
 
