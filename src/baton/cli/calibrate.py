@@ -32,9 +32,7 @@ def calibrate(
     model: options.SourceModel,
     data: options.Data,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The JSON file to write.")] = None,
-    backends: Annotated[
-        list[str] | None, typer.Option("--backend", metavar="NAME", help="Partition first, and take the boundaries.")
-    ] = None,
+    backends: options.Backends = None,
     withhold: options.Withhold = None,
     every_layer: Annotated[bool, typer.Option("--every-layer", help="Even if the model has subgraphs.")] = False,
     method: Annotated[Method, typer.Option(help="How to choose the ranges.")] = Method.minmax,

@@ -62,6 +62,7 @@ def run(
     ] = False,
     tuning_records: options.TuningRecords = None,
     target_name: options.Target = "llvm",
+    backends: options.Backends = None,
     print_top: Annotated[
         int | None, typer.Option(min=1, help="Show the first output's so many largest values.")
     ] = None,
@@ -83,7 +84,7 @@ def run(
         opening.compiling(model, target_name, precision_of(exact, precision), tuning_records) as chosen,
     ):
         compiled, arrays, source = opening.open_with_inputs(
-            model, params, signature, inputs, shapes, fill_mode, threads, chosen
+            model, params, signature, inputs, shapes, fill_mode, threads, chosen, backends
         )
     results = compiled.run(arrays)
     if output:
@@ -147,13 +148,14 @@ def bench(
     signature: options.Signature = None,
     tuning_records: options.TuningRecords = None,
     target_name: options.Target = "llvm",
+    backends: options.Backends = None,
 ) -> None:
     """Time a model, whole and layer by layer. Without --inputs, they are random."""
     fill = fill_mode or (None if inputs else FillMode.random)
     shapes = parse_shapes(input_shapes)
     with opening.compiling(model, target_name, precision_of(exact, precision), tuning_records) as chosen:
         compiled, arrays, source = opening.open_with_inputs(
-            model, params, signature, inputs, shapes, fill, threads, chosen
+            model, params, signature, inputs, shapes, fill, threads, chosen, backends
         )
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))

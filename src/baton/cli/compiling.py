@@ -39,6 +39,7 @@ def compile_(
     precision: options.Precision = options.PrecisionName.float32,
     params: options.Params = None,
     signature: options.Signature = None,
+    backends: options.Backends = None,
     calibration: options.CalibrationFile = None,
     tuning_records: options.TuningRecords = None,
     prefix: options.Prefix = None,
@@ -102,7 +103,7 @@ def compile_(
             module = load() if machine.scalar or is_library else or_pinned(load, model, shapes, params)
             ranges = opening.read_calibration(calibration)
         assert chosen, "a compiled model does not load"
-        listings = {}
+        module, listings = opening.offloaded(module, backends), {}
         if dump_code:
             from baton.relay.backend.dumps import dumps
 

@@ -100,6 +100,19 @@ def load(
     return load_for(path, shapes, examples, params, signature)
 
 
+def offloaded(module: IRModule, backends: Sequence[str] | None) -> IRModule:
+    """Partitioned among the `backends`, unless it is partitioned already."""
+    from baton.compiler.vm.subgraphs import has_subgraphs
+
+    if not backends or has_subgraphs(module):
+        return module
+    from baton.transforms.offload.partitioning.partition import partition
+
+    if not has_subgraphs(parts := partition(module, backends)):
+        raise BatonError(f"no operator of this model goes to {' or '.join(backends)}; `baton partition` says why")
+    return parts
+
+
 def sample_files(data: Path) -> list[Path]:
     from baton.transforms.offload.calibration.samples import files_in
 
@@ -115,6 +128,7 @@ def open_with_inputs(
     fill: FillMode | None,
     threads: int | None,
     options: Options | None,
+    backends: Sequence[str] | None = None,
 ) -> tuple[CompiledModel, dict[str, Array], Source | None]:
     """A model that is not compiled yet is compiled for the shapes of its inputs."""
     given = npz.read(inputs) if inputs else {}
@@ -124,7 +138,7 @@ def open_with_inputs(
         from baton.ir.signature import input_specs
 
         examples = {name: array.shape for name, array in given.items()}
-        module = load(path, shapes, params, signature, None if fill else examples)
+        module = offloaded(load(path, shapes, params, signature, None if fill else examples), backends)
         specs = input_specs(module["main"])
         if not fill and (missing := [spec for spec in specs if spec.name not in given]):
             hint = "; weights may be given with --params" if given and not params else ""

@@ -1,6 +1,8 @@
 """The arguments and options that commands share. Those that `tvmc` had keep its spelling."""
 
+import pkgutil
 import re
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +25,21 @@ class PrecisionName(StrEnum):
 
 class Device(StrEnum):
     cpu = "cpu"
+
+
+def backend_name(text: str) -> str:
+    """`module:Class` is imported and registered. Only the command line may name code to import; a file never does."""
+    from baton.runtime.backends import find_backend, register_backend
+
+    if ":" not in text:
+        return text
+    sys.path.append(str(Path.cwd()))
+    try:
+        backend = find_backend(pkgutil.resolve_name(text))
+    except Exception as error:
+        raise typer.BadParameter(f"cannot load {text}: {error}") from error
+    register_backend(backend)
+    return backend.name
 
 
 Model = Annotated[
@@ -54,6 +71,15 @@ Prefix = Annotated[
 ]
 WithMain = Annotated[bool, typer.Option("--with-main", help="Add a main.c that runs the C on standard input.")]
 Repeat = Annotated[int | None, typer.Option(min=1, help="How many runs to time; by default, a second's worth.")]
+Backends = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--backend",
+        metavar="NAME",
+        parser=backend_name,
+        help="A back end's name, or module:Class. Repeat it, in order of priority.",
+    ),
+]
 Withhold = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An operator or layer to keep on the host.")]
 CalibrationFile = Annotated[Path | None, typer.Option("--calibration", help="What `baton calibrate` wrote.")]
 TuningRecords = Annotated[Path | None, typer.Option("--tuning-records", help="What `baton tune` wrote.")]

@@ -11,7 +11,7 @@ from baton.cli import console, opening, options, paths
 
 def partition(
     model: options.SourceModel,
-    backends: Annotated[list[str], typer.Option("--backend", metavar="NAME", help="Repeat it, in order of priority.")],
+    backends: options.Backends,
     withhold: options.Withhold = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the result: a compiled .baton, .relay text, or JSON.")
@@ -30,7 +30,7 @@ def partition(
     shapes = options.parse_shapes(input_shapes)
     with paths.reserving(output, report):
         module, statistics = opening.load(model, shapes, params, signature), opening.read_calibration(calibration)
-    explanation = explain(module, backends, withhold=withhold or ())
+    explanation = explain(module, backends or (), withhold=withhold or ())
     parts, overview = explanation.module, Overview(explanation.module, explanation.reasons)
     console.show(overview.view())
     console.say(f"\n{overview.headline()}")

@@ -27,7 +27,9 @@ class Subgraph:
     function: Any
     inputs: tuple[TensorSpec, ...]  # Each has a name, a shape and a dtype. A size is an int, or symbolic.
     outputs: tuple[TensorSpec, ...]
-    calibration: Any  # Statistics as `.inputs` and `.outputs`, in the same order; None if the user gave none.
+    # Statistics as `.inputs` and `.outputs`, in the same order, and `.of(tensor)` for any node of `function`. None if
+    # the user gave none.
+    calibration: Any
     target: Target  # The host's processor.
 
 

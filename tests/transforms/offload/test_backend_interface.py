@@ -11,10 +11,11 @@ import pytest
 from support import ROOT
 
 import baton
-from baton import relay
+from baton import ir, relay
 from baton.base import dims
 from baton.base.errors import BackendError, InputError
 from baton.relay.backend import vm
+from baton.relay.dataflow_pattern import is_op, wildcard
 from baton.runtime import backends
 from baton.runtime.ndarray import cpu
 
@@ -161,6 +162,34 @@ def test_each_subgraph_gets_its_own_calibration():
         baton.compile(parts, calibration="ranges.json")
 
 
+def test_a_back_end_can_ask_for_the_range_of_any_tensor_inside(tmp_path):
+    class Grouping(Negator):
+        operators = ("split", "multiply")
+
+        def patterns(self):
+            return [("negator.pair", is_op("exp")(is_op("negative")(wildcard())))]
+
+    baton.register_backend(backend := Grouping())
+    with ir.located(ir.Span(ir.SourceName("one layer"))):
+        top, bottom = relay.split(relay.exp(-relay.var("x", shape=(2, relay.Any()))), 2)
+        parts = baton.partition(baton.IRModule.from_expr(top * bottom * 2.0), ["negator"])
+    shards = [baton.calibrate(parts, [{"x": x}], every_layer=True) for x in np.split(X, [1], axis=1)]
+    shards[0].merge(shards[1]).save(tmp_path / "ranges.json")
+    baton.compile(parts, calibration=baton.Calibration.load(tmp_path / "ranges.json"), shapes={"x": X.shape})
+    [subgraph] = backend.seen
+    nodes = [node for node in ir.post_order(subgraph.function) if isinstance(node.checked_type, ir.TensorType)]
+    found = [subgraph.calibration.of(node).range() for node in nodes if not isinstance(node, ir.Constant)]
+    y = np.exp(-X)
+    expected = [X, X, -X, y, y, y[0], y[1], y[0] * y[1], y[0] * y[1] * 2]
+    np.testing.assert_allclose(found, [(each.min(), each.max()) for each in expected], rtol=1e-6)
+
+    baton.compile(parts, calibration=baton.calibrate(parts, [{"x": X}]))
+    function, ranges = backend.seen[1].function, backend.seen[1].calibration
+    assert ranges.of(function.params[0]).max == 3
+    with pytest.raises(baton.BatonError, match="calibrate with every_layer"):
+        ranges.of(function.body.args[0])
+
+
 @pytest.mark.parametrize(
     ("run", "message"),
     [
@@ -237,6 +266,22 @@ def test_commands_work_on_a_saved_model(command_line, tmp_path):
     assert "1 subgraph to negator" in command_line("inspect model.baton")[1]
     status, _, errors = command_line("run model.baton")
     assert (status, "negator" in errors) == (1, True)
+
+
+def test_commands_import_a_back_end_that_has_no_entry_point(command_line, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "my_device.py").write_text(f"from {__name__} import Negator")
+    (tmp_path / "model.relay").write_text(baton.IRModule.from_expr(-relay.exp(relay.var("x", shape=(2, 3)))).astext())
+    np.savez(tmp_path / "in.npz", x=X)
+    assert "negator_0" in command_line("partition model.relay --backend my_device:Negator -o model.baton")[1]
+    for model in ("model.baton", "model.relay"):
+        backends._registered.clear(), backends._met.clear()
+        assert command_line(f"run {model} --backend my_device:Negator -i in.npz -o out.npz")[0] == 0
+        np.testing.assert_allclose(np.load(tmp_path / "out.npz")["out0"], -np.exp(X), rtol=1e-6)
+        assert backends.find_backend("negator").context.name == "negator_0"
+    assert "has no attribute 'Other'" in command_line("run model.baton --backend my_device:Other")[2]
+    with pytest.raises(baton.BatonError, match="there is no back end named"):  # A file cannot ask for an import.
+        baton.compile(marked(backend="my_device:Negator"))
 
 
 def test_example_runs():

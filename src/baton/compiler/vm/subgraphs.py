@@ -12,6 +12,7 @@ from baton.base.dims import Size, Symbol
 from baton.base.errors import BatonError, UnsupportedError
 from baton.base.target import Target
 from baton.compiler import shapes
+from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.inline import Inliner, inline_functions
 from baton.ir import Call, Expr, Function, IRModule, Steps, TensorType, TupleType, Type, Var
 from baton.ir.signature import OUTPUT_NAMES, input_specs, output_specs
@@ -25,6 +26,7 @@ class Planned(Offloaded):
     """A subgraph that its back end has yet to see."""
 
     function: Function
+    places: Mapping[Expr, int]  # Of each tensor in `function`, among the inputs and then the `inner_tensors`.
 
 
 def is_subgraph(node: Expr) -> bool:
@@ -35,6 +37,43 @@ def has_subgraphs(module: IRModule) -> bool:
     return any(is_subgraph(node) for function in module.functions.values() for node in ir.post_order(function))
 
 
+def inner_tensors(function: Function) -> list[tuple[Expr, tuple[int, ...]]]:
+    """What the operators of a subgraph give, in the order in which a calibration lists it: a call, and its field."""
+    calls = filter(is_operator_call, ir.post_order(function))
+    return [(call, path) for call in calls for path in _paths(call.known_type)]
+
+
+def _paths(type_: Type | None) -> list[tuple[int, ...]]:
+    if isinstance(type_, TupleType):
+        return [(index, *path) for index, field in enumerate(type_.fields) for path in _paths(field)]
+    return [()] if isinstance(type_, TensorType) else []
+
+
+def _places(flat: Function, original: Function, origins: Mapping[Expr, Expr]) -> dict[Expr, int]:
+    """A composite's parameters and result are the tensors that they stand for."""
+    numbers = {tensor: number for number, tensor in enumerate(inner_tensors(original), len(flat.params))}
+    found: dict[Expr, dict[tuple[int, ...], int]] = {param: {(): number} for number, param in enumerate(flat.params)}
+
+    def visit(body: Expr) -> None:
+        for node in ir.post_order(body, found, enter_functions=False):
+            match node:
+                case Call(op=Function() as composite):
+                    found.update(zip(composite.params, (found.get(arg, {}) for arg in node.args), strict=True))
+                    visit(composite.body)
+                    found[node] = found.get(composite.body, {})
+                case Call():
+                    keys = ((origins[node], path) for path in _paths(node.checked_type))
+                    found[node] = {key[1]: numbers[key] for key in keys if key in numbers}
+                case ir.Tuple():
+                    fields = enumerate(found.get(field, {}) for field in node.fields)
+                    found[node] = {(index, *path): n for index, field in fields for path, n in field.items()}
+                case ir.TupleGetItem():
+                    found[node] = {path[1:]: n for path, n in found[node.tuple_value].items() if path[0] == node.index}
+
+    visit(flat.body)
+    return {node: paths[()] for node, paths in found.items() if () in paths}
+
+
 def plan(module: IRModule, name: str, function: Function, given: Sequence[Any]) -> tuple[Planned, dict[Symbol, Size]]:
     """`function` for arguments whose tensors have the `given` types, and what its symbols are in the caller's terms."""
     try:
@@ -42,7 +81,8 @@ def plan(module: IRModule, name: str, function: Function, given: Sequence[Any]) 
         params, fixed, outer = _parameters(declared, given)
         leaves = iter(params)
         scope: dict[Expr, Any] = {param: _gathered(param.checked_type, leaves) for param in function.params}
-        results = _tensors(ir.drive(_Flattener(module, fixed).value(function.body, scope)))
+        flattener = _Flattener(module, fixed)
+        results = _tensors(ir.drive(flattener.value(function.body, scope)))
         attrs = {key: value for key, value in function.attrs.items() if key != OUTPUT_NAMES}
         flat = Function(params, results[0] if len(results) == 1 else ir.Tuple(results), attrs=attrs)
         outputs, operators = output_specs(flat), inline_functions(IRModule({"main": flat}))["main"]
@@ -53,8 +93,8 @@ def plan(module: IRModule, name: str, function: Function, given: Sequence[Any]) 
         raise UnsupportedError(f"subgraph {name!r} cannot go to a back end: {error}") from error
     flops = sum(call.attrs.flops(call.checked_type, *call.type_args) for call in calls)
     backend, known_flops = str(function.attrs["Compiler"]), 0 if flops is dims.ANY else flops
-    requirements = shapes.requirements(operators)
-    return Planned(name, backend, input_specs(flat), outputs, requirements, known_flops, b"", flat), outer
+    requirements, places = shapes.requirements(operators), _places(flat, function, flattener.origins)
+    return Planned(name, backend, input_specs(flat), outputs, requirements, known_flops, b"", flat, places), outer
 
 
 def _named_leaves(name: str, type_: Type) -> list[tuple[str, TensorType]]:
@@ -116,6 +156,7 @@ class _Flattener(Inliner):
     def __init__(self, module: IRModule, sizes: Mapping[Symbol, Size]) -> None:
         super().__init__(module)
         self._sizes = sizes
+        self.origins: dict[Expr, Expr] = {}  # Of each call of an operator.
 
     def bound(self, variable: Var, value: Any) -> Any:
         return value
@@ -125,7 +166,9 @@ class _Flattener(Inliner):
             case Var():
                 raise UnsupportedError(f"it uses %{node.name_hint}, which is not among its parameters")
             case Call():
-                return Call(node.op, children, node.attrs.substitute(self._sizes), span=node.span)
+                call = Call(node.op, children, node.attrs.substitute(self._sizes), span=node.span)
+                self.origins[call] = node
+                return call
             case ir.TupleGetItem():
                 return _field(children[0], node.index)
         return node.with_children(children)
@@ -162,7 +205,7 @@ def _compile(planned: Planned, program: Program, calibration: Any) -> Offloaded:
     with planned.blamed("compile"):
         if not isinstance(compiled := backend.compile(subgraph), bytes | bytearray | memoryview):
             raise BatonError(f"compile() must give bytes, and gave {type(compiled).__name__}")
-    fields = {name: value for name, value in vars(planned).items() if name != "function"}
+    fields = {name: value for name, value in vars(planned).items() if name not in ("function", "places")}
     return replace(Offloaded(**fields), compiled=bytes(compiled))
 
 
@@ -173,4 +216,4 @@ def _entry(planned: Planned, calibration: Any) -> Any:
             f"the calibration {'has nothing for' if entry is None else 'does not fit'} subgraph {planned.name!r}; "
             "calibrate the partitioned module that is compiled"
         )
-    return entry
+    return entry.at(planned.places)

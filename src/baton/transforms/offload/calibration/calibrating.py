@@ -13,6 +13,7 @@ from baton.base import dtypes
 from baton.base.errors import BatonError, InputError
 from baton.base.files import PathLike
 from baton.base.progress import Progress, quiet
+from baton.compiler.vm.subgraphs import inner_tensors
 from baton.frontends.loading import as_module
 from baton.frontends.parameters import Params
 from baton.ir import Call, Expr, IRModule
@@ -72,13 +73,19 @@ def calibrate(
         raise BatonError("only the tensors at the boundaries of subgraphs are saved; partition the model first")
     wanted = {*survey.boundary_sites, *(survey.layers if every_layer or not survey.boundaries else ())}
     sites = [site for site in survey.names if site in wanted]
-    axes = _channel_axes(survey.module, sites, channel_axis) if per_channel or channel_axis is not None else {}
-    statistics, count = _observe(survey, sites, axes, samples, settings)
+    inner = {
+        name.name_hint: [Site(name, *tensor) for tensor in inner_tensors(survey.module[name])]
+        for name in (survey.boundaries if every_layer else ())
+    }
+    watched = list(dict.fromkeys(itertools.chain(sites, *inner.values())))
+    axes = _channel_axes(survey.module, watched, channel_axis) if per_channel or channel_axis is not None else {}
+    statistics, count = _observe(survey, watched, axes, samples, settings)
     names = {
         name.name_hint: ([survey.names[site] for site in entering], [survey.names[site] for site in leaving])
         for name, (entering, leaving) in survey.boundaries.items()
     }
-    return Calibration({survey.names[site]: statistics[site] for site in sites}, names, count)
+    inside = {name: [statistics[site] for site in found] for name, found in inner.items()}
+    return Calibration({survey.names[site]: statistics[site] for site in sites}, names, count, inside)
 
 
 def calibrate_nodes(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from baton.base.errors import BatonError
 from baton.base.files import PathLike
+from baton.ir import Constant, Expr
 from baton.transforms.offload.calibration import storage
 from baton.transforms.offload.calibration.statistics import Statistics
 
@@ -20,6 +21,26 @@ class Boundary:
     outputs: tuple[Statistics, ...]
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
+    inside: tuple[Statistics, ...] = ()  # With `every_layer`: what each of its operators gives.
+    _places: Mapping[Expr, int] = field(default_factory=dict, repr=False, compare=False)
+
+    def at(self, places: Mapping[Expr, int]) -> Boundary:
+        """For the function whose tensors have these places among `inputs` and `inside`."""
+        return replace(self, _places=places)
+
+    def of(self, tensor: Expr) -> Statistics:
+        """The statistics of any tensor of the function that `Backend.compile` is given."""
+        if isinstance(tensor, Constant):
+            raise BatonError("a constant is not calibrated; its values are `constant.data.numpy()`")
+        if not isinstance(tensor, Expr) or tensor not in self._places:
+            raise BatonError("only the tensors of `subgraph.function` itself have statistics, not those of a copy")
+        known = self.inputs + self.inside
+        if self._places[tensor] >= len(self.inputs):
+            if not self.inside:
+                raise BatonError("for the tensors inside a subgraph, calibrate with every_layer (--every-layer)")
+            if max(self._places.values()) >= len(known):
+                raise BatonError("the calibration does not fit; calibrate the partitioned module that is compiled")
+        return known[self._places[tensor]]
 
 
 class Calibration:
@@ -30,13 +51,17 @@ class Calibration:
         tensors: Mapping[str, Statistics],
         subgraphs: Mapping[str, tuple[Sequence[str], Sequence[str]]],
         samples: int,
+        inside: Mapping[str, Sequence[Statistics]] | None = None,
     ) -> None:
         self.tensors = dict(tensors)  # In the order in which the model computes them.
         self.samples = samples
         self._names = {name: (tuple(inputs), tuple(outputs)) for name, (inputs, outputs) in subgraphs.items()}
+        self._inside = {name: tuple((inside or {}).get(name, ())) for name in subgraphs}
         self.subgraphs = {
-            name: Boundary(tuple(tensors[x] for x in inputs), tuple(tensors[x] for x in outputs), inputs, outputs)
-            for name, (inputs, outputs) in self._names.items()
+            name: Boundary(
+                tuple(tensors[x] for x in ins), tuple(tensors[x] for x in outs), ins, outs, self._inside[name]
+            )
+            for name, (ins, outs) in self._names.items()
         }
 
     def ranges(
@@ -59,7 +84,9 @@ class Calibration:
             name: reduce(Statistics.merge, (other.tensors[name] for other in others), statistics)
             for name, statistics in self.tensors.items()
         }
-        return Calibration(tensors, self._names, sum(each.samples for each in (self, *others)))
+        shards = {name: zip(*(each._inside[name] for each in (self, *others)), strict=False) for name in self._inside}
+        inside = {name: [reduce(Statistics.merge, tensor) for tensor in each] for name, each in shards.items()}
+        return Calibration(tensors, self._names, sum(each.samples for each in (self, *others)), inside)
 
     def save(
         self,
@@ -72,7 +99,7 @@ class Calibration:
     ) -> None:
         """Write JSON with all the statistics, and for other tools to read, each tensor's range by `method`."""
         choice = {"method": method, "percentile": percentile, "bits": bits, "symmetric": symmetric}
-        storage.write(path, self.tensors, self._names, self.samples, choice)
+        storage.write(path, self.tensors, self._names, self.samples, self._inside, choice)
 
     @staticmethod
     def load(path: PathLike) -> Calibration:
@@ -81,7 +108,7 @@ class Calibration:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Calibration):
             return NotImplemented
-        return (self.samples, self._names, self.tensors) == (other.samples, other._names, other.tensors)
+        return (self.samples, self.subgraphs, self.tensors) == (other.samples, other.subgraphs, other.tensors)
 
     def __repr__(self) -> str:
         return (

@@ -6,7 +6,8 @@
                           "bins": 4096, "bin_width": 0.001953125, "first_bin": -768, "counts": [1, 0, ...]}}}
 
 `counts[i]` values lie from `(first_bin + i) * bin_width` up to the next edge; the `zeros` are among them. A tensor may
-also have an "axis", and "channels" that each look like a tensor.
+also have an "axis", and "channels" that each look like a tensor. "inside", if it is there, lists for a subgraph's name
+what each of its operators gives, and each of those looks like a tensor too.
 """
 
 import json
@@ -23,13 +24,19 @@ from baton.ops import histogram
 from baton.transforms.offload.calibration.statistics import Statistics
 
 Names = Mapping[str, tuple[Sequence[str], Sequence[str]]]
+Inside = Mapping[str, Sequence[Statistics]]
 
 _FORMAT, _VERSION = "baton.calibration", 1
 _COUNTERS = {"zeros": histogram.ZEROS, "masked": histogram.MASKED, "non_finite": histogram.NON_FINITE}
 
 
 def write(
-    path: files.PathLike, tensors: Mapping[str, Statistics], subgraphs: Names, samples: int, choice: Mapping[str, Any]
+    path: files.PathLike,
+    tensors: Mapping[str, Statistics],
+    subgraphs: Names,
+    samples: int,
+    inside: Inside,
+    choice: Mapping[str, Any],
 ) -> None:
     """A tensor takes a line, so that the file can be searched."""
     boundaries = {name: {"inputs": inputs, "outputs": outputs} for name, (inputs, outputs) in subgraphs.items()}
@@ -39,7 +46,10 @@ def write(
         for number, (name, statistics) in enumerate(tensors.items()):
             entry = json.dumps(_entry(statistics, choice), separators=(",", ":"), allow_nan=False)
             file.write(f"{',' if number else ''}\n{json.dumps(name)}: {entry}".encode())
-        file.write(b"\n}}\n")
+        file.write(b"\n}")
+        if lists := {name: [_entry(each, choice) for each in found] for name, found in inside.items() if found}:
+            file.write(f',\n"inside": {json.dumps(lists, separators=(",", ":"), allow_nan=False)}'.encode())
+        file.write(b"}\n")
 
 
 def _entry(statistics: Statistics, choice: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,7 +68,7 @@ def _bin_width(row: Array) -> float:
     return math.ldexp(2 / (len(row) - histogram.FIELDS), int(histogram.exponents(row)))
 
 
-def read(path: files.PathLike) -> tuple[dict[str, Statistics], Names, int]:
+def read(path: files.PathLike) -> tuple[dict[str, Statistics], Names, int, Inside]:
     stored = files.read_json(path, _FORMAT, _VERSION, "a calibration")
     place = "it"
     try:
@@ -72,11 +82,13 @@ def read(path: files.PathLike) -> tuple[dict[str, Statistics], Names, int]:
             subgraphs[name] = entry["inputs"], entry["outputs"]
             if missing := {*entry["inputs"], *entry["outputs"]} - tensors.keys():
                 raise ValueError(f"there is no tensor {missing.pop()!r}")
+        place = "what is inside a subgraph"
+        inside = {name: list(map(_statistics, entries)) for name, entries in stored.get("inside", {}).items()}
     except KeyError as error:
         raise FormatError(f"{path} is damaged: {place} lacks {error}") from error
     except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise FormatError(f"{path} is damaged: {place} is malformed ({error})") from error
-    return tensors, subgraphs, samples
+    return tensors, subgraphs, samples, inside
 
 
 def _natural(value: Any) -> int:
