@@ -84,7 +84,7 @@ def products(d):
     return d.call(full(d, (*batch, rows, depth), fixed=True), weight, *product_parameters(d, 1, columns), **attributes)
 
 
-@case("qnn.conv1d", "qnn.conv2d", "qnn.conv3d", "qnn.conv2d_transpose", dtypes=BYTES, draws=2)
+@case("qnn.conv1d", "qnn.conv2d", "qnn.conv3d", "qnn.conv1d_transpose", "qnn.conv2d_transpose", dtypes=BYTES, draws=2)
 def convolution(d):
     groups, inputs, outputs = d.integers(3, 1, 3)
     rank = int(d.name[len("qnn.conv")])
@@ -130,6 +130,11 @@ def simulation(d):
 @case("relay.op.annotation.simulated_quantize", dtypes=("float32",), draws=1)
 def simulated_rounding(d):
     return d.call(d.tensor(), ir.const(0.25), ir.const(-7.0), ir.const(7.0), kind=1)
+
+
+@case("baton.coarsen", dtypes=("float32",), draws=1)
+def coarsen(d):
+    return d.call(d.tensor((3, 5), fixed=True), axes=(1,), asymmetric=bool(d.integers(1, 0, 1)[0]))
 
 
 @case("qnn.requantize_steps", dtypes=("int32",), draws=1)

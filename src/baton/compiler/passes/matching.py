@@ -1,6 +1,7 @@
 """Small questions that rules ask about nodes."""
 
 from collections.abc import Iterator
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def is_close(found: float, wanted: float, dtype: str) -> bool:
     return bool(np.isclose(found, wanted, rtol={"float64": 1e-14, "float32": 1e-6}.get(dtype, 1e-3), atol=0))
 
 
-def is_call(node: Expr, operator: type) -> bool:
+def is_call(node: Expr, operator: type | UnionType) -> bool:
     return isinstance(node, Call) and isinstance(node.attrs, operator)
 
 
@@ -46,7 +47,7 @@ def with_trailing_axes(vector: Expr, count: int) -> Expr:
     return ExpandDims(1, count)(vector) if count else vector
 
 
-def operands(expr: Expr, operator: type) -> Iterator[tuple[Expr, Expr]]:
+def operands(expr: Expr, operator: type | UnionType) -> Iterator[tuple[Expr, Expr]]:
     """Both orders of the operands, if `expr` calls the commutative `operator`."""
     if isinstance(expr, Call) and isinstance(expr.attrs, operator):
         a, b = expr.args

@@ -14,7 +14,7 @@ from baton.ops.layouts import Layout, convert, convert_shape
 from baton.ops.matmul import BatchMatmul, Dense, DensePack
 from baton.ops.qnn.parameters import centered, converted, is_zero, require_dtype, require_parameters
 from baton.ops.shape import BroadcastTo, reshape, swap_last_axes
-from baton.ops.transposed import Conv2DTranspose
+from baton.ops.transposed import Conv1DTranspose, Conv2DTranspose
 
 
 class QuantizedProduct(Operator):
@@ -145,18 +145,33 @@ class QuantizedConv3D(QuantizedConvolution):
     kernel_layout: str = "OIDHW"
 
 
+class QuantizedTransposedConvolution(QuantizedFiltering):
+    def per_output(self, vector: Expr, weight: TensorType) -> Expr:
+        *_, inputs, outputs = self.plain().plain_weight_shape(weight.shape)
+        groups = reshape(vector, (self.groups, 1, outputs))
+        return reshape(BroadcastTo((self.groups, inputs // self.groups, outputs))(groups), (inputs, outputs))
+
+
+@operator("qnn.conv1d_transpose")
+class QuantizedConv1DTranspose(QuantizedTransposedConvolution):
+    """`nn.conv1d_transpose` of `data - input_zero_point` and `weight - weight_zero_point`."""
+
+    unquantized = Conv1DTranspose
+    strides: Any = (1,)
+    padding: Any = (0, 0)
+    dilation: Any = (1,)
+    data_layout: str = "NCW"
+    kernel_layout: str = "IOW"
+    output_padding: Any = (0,)
+
+
 @operator("qnn.conv2d_transpose")
-class QuantizedConv2DTranspose(QuantizedFiltering):
+class QuantizedConv2DTranspose(QuantizedTransposedConvolution):
     """`nn.conv2d_transpose` of `data - input_zero_point` and `weight - weight_zero_point`."""
 
     unquantized = Conv2DTranspose
     kernel_layout: str = "IOHW"
     output_padding: Any = (0, 0)
-
-    def per_output(self, vector: Expr, weight: TensorType) -> Expr:
-        *_, inputs, outputs = self.plain().plain_weight_shape(weight.shape)
-        groups = reshape(vector, (self.groups, 1, outputs))
-        return reshape(BroadcastTo((self.groups, inputs // self.groups, outputs))(groups), (inputs, outputs))
 
 
 @operator("qnn.dense")

@@ -7,10 +7,12 @@ import numpy as np
 from baton.base import dtypes
 from baton.base.errors import OpError
 from baton.ir import Constant, Expr, Fusion, TensorType, const, operator
-from baton.ops.base import Operator, common_dtype, require_choice, require_scalars
+from baton.ops.activation import Clip
+from baton.ops.base import Operator, axes_of, common_dtype, require_choice, require_scalars
 from baton.ops.binary import Equal, Maximum, Minimum, Where
 from baton.ops.indexing import Take
 from baton.ops.qnn.parameters import require_along, require_dtype, spread
+from baton.ops.reduction import Max, Min
 from baton.ops.relayout import Relayout
 from baton.ops.shape import reshape
 from baton.ops.unary import Round
@@ -88,3 +90,33 @@ class SimulatedRounding(Operator):
 
     def with_layout(self, move: Relayout) -> Self:
         return self
+
+
+@operator("baton.coarsen")
+class Coarsen(Operator):
+    """The nearest of 8-bit steps, whose range is that of the data over `axes`, and of 0."""
+
+    axes: tuple[int, ...]
+    asymmetric: bool = False
+
+    def infer(self, data: TensorType) -> TensorType:
+        axes_of(self.axes, data.rank)
+        require_dtype("data", data.dtype, ("float32",))
+        return data
+
+    def expand(self, x: Expr) -> Expr:
+        zero = const(0, "float32")
+        low, high = Minimum()(Min(self.axes, True)(x), zero), Maximum()(Max(self.axes, True)(x), zero)
+        if not self.asymmetric:
+            reach = _or_one(Maximum()(high, -low))
+            return Clip(-127, 127)(Round()(x * (127 / reach))) * (reach / 127)
+        # In double precision, as in TFLite: the zero point of a range such as [-1, 1] is at a tie.
+        step = _or_one((high - low).astype("float64") / 255)
+        below, above = -low.astype("float64") / step, high.astype("float64") / step
+        offset = Round()(Where()(below + 1 < above, below - 128, 127 - above)).astype("float32")
+        scale = step.astype("float32")
+        return (Clip(-128, 127)(Round()(x * (1 / scale)) + offset) - offset) * scale
+
+
+def _or_one(size: Expr) -> Expr:
+    return Where()(size > 0, size, const(1, size.tensor_type.dtype))

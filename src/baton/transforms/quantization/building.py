@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,9 +19,18 @@ from baton.transforms.quantization.extra_input import with_extra_input
 from baton.transforms.quantization.layers import Users
 from baton.transforms.quantization.recipes import Dequantized, Recipe
 
-# A recipe is on (1) or off (0, or missing). So is a shortcut: a tensor that additions read in its quantized form, which
-# saves storing it as floats too. A grid's number is its gain.
-Knob = Recipe | Grid | Expr
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A tensor that is held in 8 bits alone, so that all of its users read it rounded."""
+
+    node: Expr
+    grid: Grid
+
+
+# A recipe is on (1) or off (0, or missing). So is a stored tensor, and a shortcut: a tensor that additions read in its
+# quantized form, which saves storing it as floats too. A grid's number is its gain.
+Knob = Recipe | Stored | Grid | Expr
 Setting = Mapping[Knob, float]
 
 
@@ -35,8 +45,7 @@ def shortcuts(recipes: Collection[Recipe], users: Users) -> dict[Expr, Grid]:
 
 
 def with_setting(module: IRModule, users: Users, setting: Setting) -> IRModule:
-    recipes = [knob for knob, value in setting.items() if isinstance(knob, Recipe) and value]
-    return ir.infer_types(module.map_functions(_Fixed(users, recipes, setting).function))
+    return ir.infer_types(module.map_functions(_Fixed(users, setting).function))
 
 
 def with_knobs(module: IRModule, users: Users, knobs: Sequence[Knob]) -> IRModule:
@@ -48,9 +57,10 @@ def with_knobs(module: IRModule, users: Users, knobs: Sequence[Knob]) -> IRModul
 
 
 class _Builder:
-    def __init__(self, users: Users, recipes: Collection[Recipe]) -> None:
-        self._recipes = {recipe.result: recipe for recipe in recipes}
-        self._shortcuts = shortcuts(recipes, users)
+    def __init__(self, users: Users, knobs: Collection[Knob]) -> None:
+        self._recipes = {knob.result: knob for knob in knobs if isinstance(knob, Recipe)}
+        self._stored = {knob.node: knob for knob in knobs if isinstance(knob, Stored)}
+        self._shortcuts = {x: grid for x, grid in shortcuts(self._recipes.values(), users).items() if x in knobs}
         self._pools: dict[Expr, Grid] = {}  # Those that can take their maximum among bytes.
         self._steps: dict[tuple[Expr, Grid], Expr] = {}
         self._floats: dict[tuple[Expr, Grid], Expr] = {}
@@ -71,6 +81,9 @@ class _Builder:
                 with ir.located(recipe.layer.call.span):
                     result = recipe.build(done[recipe.layer.data], self)
                     new = self.choose(recipe, converted(result, node.tensor_type.dtype), new)
+            if stored := self._stored.get(node):
+                with ir.located(node.span):
+                    new = self.choose(stored, self._rounded(new, stored.grid), new)
             done[node] = new
         return function.with_body(done[function.body])
 
@@ -102,12 +115,12 @@ class _Builder:
 
 
 class _Fixed(_Builder):
-    def __init__(self, users: Users, recipes: Collection[Recipe], setting: Setting) -> None:
-        super().__init__(users, recipes)
+    def __init__(self, users: Users, setting: Setting) -> None:
+        super().__init__(users, dict.fromkeys(knob for knob, value in setting.items() if value))
         self._setting = setting
-        grids = {recipe.layer.call: grid for recipe in recipes if (grid := grid_of(recipe))}
+        grids = {recipe.layer.call: grid for recipe in self._recipes.values() if (grid := grid_of(recipe))}
         for call, grid in grids.items():
-            if is_call(pool := call.args[0], MaxPool):
+            if is_call(pool := call.args[0], MaxPool) and not self._stored:
                 others = [user for user in users[pool] if not (setting.get(pool) and is_call(user, Add))]
                 if all(isinstance(user, Call) and grids.get(user) is grid for user in others):
                     self._pools[pool] = grid
@@ -121,7 +134,7 @@ class _Fixed(_Builder):
 
 class _Adjustable(_Builder):
     def __init__(self, users: Users, numbers: Mapping[Knob, Expr]) -> None:
-        super().__init__(users, [knob for knob in numbers if isinstance(knob, Recipe)])
+        super().__init__(users, numbers)
         self._numbers = numbers
 
     def choose(self, knob: Knob, on: Expr, off: Expr) -> Expr:

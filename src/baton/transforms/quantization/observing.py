@@ -84,22 +84,29 @@ def observe(
     samples: Sequence[Sample],
     threads: int,
     progress: Progress,
+    peaks: Mapping[Expr, list[float]] | None = None,
 ) -> dict[FloatLayer, float]:
-    """Fills the `moments`, and gives each layer's multiply-adds for an average sample."""
+    """Fills the `moments`, and gives each layer's multiply-adds for an average sample.
+
+    The lists in `peaks` get their tensor's largest magnitude in each sample.
+    """
     survey, readers = Survey(module), defaultdict[Site, list[FloatLayer]](list)
     for layer in layers:
         if not layer.is_table and (site := survey.site_of(layer.data)):
             readers[site].append(layer)
-    work, specs, groups = dict.fromkeys(layers, 0.0), input_specs(module["main"]), list(readers.values())
+    watched = {site: found for node, found in (peaks or {}).items() if (site := survey.site_of(node))}
+    work, specs, sites = dict.fromkeys(layers, 0.0), input_specs(module["main"]), list({**readers, **watched})
     sizes: dict[dims.Symbol, int] = {}
 
     def receive(number: int, data: Array) -> None:
-        for layer in groups[number]:
+        if sites[number] in watched:
+            watched[sites[number]].append(float(np.abs(data).max(initial=0, where=np.abs(data) < 2.0**64)))
+        for layer in readers[sites[number]]:
             work[layer] += _multiply_adds(layer, data, sizes) / len(samples)
             if layer in moments:
                 moments[layer].add(data)
 
-    run = _tapped(module, list(readers), receive, threads, progress) if readers else lambda arrays: None
+    run = _tapped(module, sites, receive, threads, progress) if sites else lambda arrays: None
     for number, sample in enumerate(samples):
         sizes = solve(specs, [array.shape for array in sample.values()])
         run(list(sample.values()))

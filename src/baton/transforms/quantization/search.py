@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from baton.base.progress import Progress
 from baton.transforms.quantization.activations import Grid
-from baton.transforms.quantization.building import Knob, Setting, grid_of
+from baton.transforms.quantization.building import Knob, Setting, Stored, grid_of
 from baton.transforms.quantization.recipes import Recipe
 from baton.transforms.quantization.sensitivity import Bench
 
@@ -20,9 +20,12 @@ class Search:
 
     def __init__(self, bench: Bench, multiply_adds: float, tolerance: float, progress: Progress) -> None:
         self._bench, self._base = bench, dict[Knob, float]()
-        self._samples = min(max(int(_WORK / (len(bench.recipes) * multiply_adds + 1)), 1), _MOST_SAMPLES)
+        count = len(bench.recipes) + len(bench.stored)
+        self._samples = min(max(int(_WORK / (count * multiply_adds + 1)), 1), _MOST_SAMPLES)
         self._errors: dict[frozenset[tuple[Knob, float]], float] = {}
-        readers = defaultdict[Grid, list[Recipe]](list)
+        readers = defaultdict[Grid, list[Knob]](list)
+        for stored in bench.stored:
+            readers[stored.grid].append(stored)
         for recipe in bench.recipes:
             if grid := grid_of(recipe):
                 readers[grid].append(recipe)
@@ -45,7 +48,10 @@ class Search:
         """A shortcut is of use only while some layer needs its tensor quantized."""
         read = {recipe.layer.data for recipe in recipes if grid_of(recipe)}
         needed = {knob: value for knob, value in self._base.items() if isinstance(knob, Grid) or knob in read}
-        return needed | dict.fromkeys(recipes, 1)
+        return needed | dict.fromkeys([*recipes, *self._bench.stored], 1)
+
+    def rounding_error(self, stored: Stored) -> float:
+        return self._error({stored: 1, stored.grid: self._base[stored.grid]})
 
     def _error(self, setting: Setting) -> float:
         if (key := frozenset(setting.items())) not in self._errors:
@@ -54,6 +60,8 @@ class Search:
 
     def _gain(self, grid: Grid, readers: Setting, spare: float) -> float:
         """Room for unseen inputs costs precision, and one layer feels that far more than another."""
+        if grid.most_gain == 1:
+            return 1.0
         if (wide := self._error({**readers, grid: grid.most_gain}) ** 2) <= spare:
             return grid.most_gain
         cost = wide - self._error(readers) ** 2

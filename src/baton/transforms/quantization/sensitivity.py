@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,12 +17,16 @@ from baton.export.compiling import build_model
 from baton.ir import IRModule
 from baton.runtime import CompiledModel
 from baton.transforms.quantization.activations import Grid
-from baton.transforms.quantization.building import Knob, Setting, grid_of, shortcuts, with_knobs
+from baton.transforms.quantization.building import Knob, Setting, Stored, grid_of, shortcuts, with_knobs
 from baton.transforms.quantization.layers import Users
 from baton.transforms.quantization.observing import Sample
 from baton.transforms.quantization.recipes import Recipe
 
 _COMPARED = 1 << 16  # Elements of an output. A larger one is compared at this many places.
+
+
+class Runnable(Protocol):
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]: ...
 
 
 class Trial:
@@ -47,9 +51,13 @@ class Bench:
         samples: Sequence[Sample],
         threads: int,
         progress: Progress,
+        stored: Sequence[Stored] = (),
     ) -> None:
-        self.recipes, self.shortcuts = recipes, shortcuts(recipes, users)
-        self._knobs: list[Knob] = [*recipes, *dict.fromkeys(filter(None, map(grid_of, recipes))), *self.shortcuts]
+        grids = dict.fromkeys([*filter(None, map(grid_of, recipes)), *(each.grid for each in stored)])
+        rounded = {each.node for each in stored}
+        self.recipes, self.stored = recipes, stored
+        self.shortcuts = {data: grid for data, grid in shortcuts(recipes, users).items() if data not in rounded}
+        self._knobs: list[Knob] = [*recipes, *stored, *grids, *self.shortcuts]
         built = build_model(with_knobs(module, users, self._knobs), Options(target.host(), progress=progress))
         self._model, self._samples = CompiledModel(built, threads), samples
         self._expected = [self._outputs(self.trial({}), sample) for sample in samples]
@@ -60,14 +68,17 @@ class Bench:
 
     def error(self, setting: Setting, samples: int | None = None) -> float:
         """That of the worst output, over all the samples or over so many."""
-        count, trial = min(samples or math.inf, len(self._samples)), self.trial(setting)
+        return self.error_of(self.trial(setting), samples)
+
+    def error_of(self, trial: Runnable, samples: int | None = None) -> float:
+        count = min(samples or math.inf, len(self._samples))
         numbers = np.linspace(0, len(self._samples) - 1, int(count)).astype(int)
         actual = [self._outputs(trial, self._samples[number]) for number in numbers]
         pairs = zip(zip(*actual, strict=True), zip(*(self._expected[n] for n in numbers), strict=True), strict=True)
         return max((_error(*pair, spread) for pair, spread in zip(pairs, self._spreads, strict=True)), default=0.0)
 
     @staticmethod
-    def _outputs(trial: Trial, sample: Sample) -> list[tuple[tuple[int, ...], Array]]:
+    def _outputs(trial: Runnable, sample: Sample) -> list[tuple[tuple[int, ...], Array]]:
         return [(array.shape, array.ravel()[_places(array.size)]) for array in trial.run(sample).values()]
 
 

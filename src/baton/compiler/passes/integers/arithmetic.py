@@ -46,7 +46,7 @@ def _flipped(x: Held) -> Held:
     return Held(fold_program(swap_last_axes(x.data)), replace(x.type, axis=axis))
 
 
-@converts("nn.conv1d nn.conv2d nn.conv3d nn.conv2d_transpose nn.dense nn.batch_matmul")
+@converts("nn.conv1d nn.conv2d nn.conv3d nn.conv1d_transpose nn.conv2d_transpose nn.dense nn.batch_matmul")
 def _product(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     if not all(isinstance(x, Held) and x.type.dtype in BYTES for x in operands):
         raise UnsupportedError("both of its operands must be quantized to 8 bits")

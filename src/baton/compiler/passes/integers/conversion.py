@@ -15,10 +15,12 @@ from baton.base.errors import UnsupportedError
 from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.fold_constants import fold_program
 from baton.compiler.passes.integers.affine import Held, TensorAffineType, held_by, is_per_tensor, type_of
+from baton.compiler.passes.integers.functions import decision
 from baton.compiler.passes.integers.rules import PASSING_GOAL, ROUNDING, RULES, Goal
 from baton.compiler.passes.integers.tables import argument_of, tabulated
 from baton.compiler.passes.matching import is_call
 from baton.ir import Call, Constant, Expr, IRModule, TensorType, Tuple, TupleGetItem
+from baton.ops.binary import Comparison
 from baton.ops.qnn.conversion import Dequantize, Quantize
 from baton.ops.reduction import ArgMax, ArgMin
 
@@ -118,22 +120,27 @@ class _Converter:
         return new
 
     def _call(self, call: Call) -> Expr | None:
-        if isinstance(call.attrs, ArgMax | ArgMin) and call.args[0] in self._twins:
-            return call.with_children([self._twins[call.args[0]].per_tensor().data])
+        if table := self._table(call, self._goals[call]):
+            self._twins[call] = table
+            return table.dequantized(call.tensor_type.dtype)
+        if isinstance(call.attrs, ArgMax | ArgMin | Comparison):
+            return decision(call, self._operands(call))
         twin = self._twins[call] = self._twin(call, self._goals[call])
         if isinstance(twin, Held):
             return twin.dequantized(call.tensor_type.dtype)
         return Tuple(x.dequantized(call.args[0].tensor_type.dtype) for x in twin)
 
-    def _twin(self, call: Call, goal: Goal) -> Held | list[Held]:
-        name, argument = _name(call), argument_of(call, self._arguments)
-        if argument and _is_key(self._twins.get(argument)):
-            is_chain = any(arg in self._arguments for arg in call.args)
-            if goal and is_float(call) and (is_chain or name not in RULES):
-                return tabulated(call, argument, self._twins[argument], goal)
-            if not goal:
+    def _table(self, call: Call, goal: Goal) -> Held | None:
+        """If it ends an elementwise function of one 8-bit tensor, which no single rule covers."""
+        if (argument := argument_of(call, self._arguments)) and _is_key(self._twins.get(argument)):
+            if not (goal and is_float(call)):
                 self._arguments[call] = argument
-        if name not in RULES:
+            elif _name(call) not in RULES or any(arg in self._arguments for arg in call.args):
+                return tabulated(call, argument, self._twins[argument], goal)
+        return None
+
+    def _twin(self, call: Call, goal: Goal) -> Held | list[Held]:
+        if (name := _name(call)) not in RULES:
             raise UnsupportedError("it has no integer form")
         if name in ROUNDING and not goal:
             raise UnsupportedError("the range of its result is not known")

@@ -1,5 +1,6 @@
 """The integer forms of the operators that select, average, or apply a function to each element."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -14,11 +15,13 @@ from baton.compiler.passes.integers.affine import ZERO, Held, TensorAffineType, 
 from baton.compiler.passes.integers.rules import Goal, converts, quantized_form
 from baton.compiler.passes.matching import scalar
 from baton.ir import Call, Constant, Expr, Tuple, TupleGetItem, TupleType, const
-from baton.ops.activation import Clip
+from baton.ops.activation import Clip, Softmax
 from baton.ops.binary import Maximum, Minimum
 from baton.ops.interpreter import evaluate
 from baton.ops.qnn.functions import every_value
 from baton.ops.qnn.layers import QuantizedAvgPool2D, QuantizedConcatenate, subdivided
+from baton.ops.qnn.parameters import centered
+from baton.ops.reduction import Max
 
 
 def _per_tensor(x: Held, goal: Goal) -> Held:
@@ -40,7 +43,8 @@ def _alike(operands: Sequence[Held | Expr], goal: Goal) -> list[Held]:
 @converts(
     """reshape squeeze expand_dims nn.batch_flatten strided_slice broadcast_to take split topk max min tile repeat
     reverse copy nn.depth_to_space nn.space_to_depth nn.max_pool1d nn.max_pool2d nn.max_pool3d
-    nn.global_max_pool1d nn.global_max_pool2d nn.adaptive_max_pool1d nn.adaptive_max_pool2d""",
+    nn.global_max_pool1d nn.global_max_pool2d nn.adaptive_max_pool1d nn.adaptive_max_pool2d gather gather_nd
+    sliding_window baton.assume baton.crop""",
     passes_goal=True,
 )
 def _selection(call: Call, operands: Sequence[Any], goal: Goal) -> Held | list[Held]:
@@ -87,6 +91,19 @@ def _extreme(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     return Held(call.with_children([a.data, b.data]), a.type)
 
 
+@converts("where", passes_goal=True)
+def _where(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
+    if not any(isinstance(x, Held) for x in operands[1:]):
+        raise UnsupportedError("it has no quantized operand")
+    a, b = _alike(operands[1:], goal)
+    return Held(call.with_children([operands[0], a.data, b.data]), a.type)
+
+
+def decision(call: Call, operands: Sequence[Any]) -> Expr:
+    """A comparison or the position of an extreme, which the integers give as the floats would."""
+    return call.with_children([x.data for x in _alike(operands, None)])
+
+
 @converts("concatenate", passes_goal=True)
 def _concatenate(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     [parts] = operands
@@ -115,7 +132,27 @@ def _unary(operator: Any, x: Held, type_: TensorAffineType) -> Held:
 @converts("abs erf exp log rsqrt sigmoid sqrt tanh nn.leaky_relu nn.softmax", rounds=True)
 def _function(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     x = operands[0].per_tensor()
+    if isinstance(call.attrs, Softmax) and x.type.dtype == "int32" and goal and goal.dtype in BYTES:
+        x = _below_maximum(x, call.attrs.axis)
     return _unary(quantized_form(call), x, goal or _range_of(call, x))
+
+
+def _below_maximum(x: Held, axis: int) -> Held:
+    """Logits as bytes that reach only as far down as matters: all that lie further add up to less than 1/512."""
+    count = x.data.tensor_type.shape[axis]
+    reach = math.log(512 * (max(count, 1) if isinstance(count, int) else 1024))
+    distances = Held(x.data - Max((axis,), keepdims=True)(x.data), replace(x.type, zero_point=ZERO))
+    return distances.to(TensorAffineType(const(reach / 255, "float32"), const(127, "int32"), "int8"), "UPWARD")
+
+
+@converts("sum")
+def _total(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
+    [x] = operands
+    if x.type.dtype not in BYTES or x.channel_axis is not None:
+        raise UnsupportedError("its operand must be quantized to 8 bits, with one scale")
+    return Held(
+        call.with_children([centered(x.data, x.type.zero_point)]), TensorAffineType(x.type.scale, ZERO, "int32")
+    )
 
 
 @converts(
