@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import dropwhile
 
 from baton import ir
 from baton.base import dims
@@ -16,6 +17,7 @@ from baton.compiler.native import cache, program
 from baton.compiler.native.kernel import Kernel, Kernels
 from baton.compiler.native.plan import ExecutionPlan
 from baton.compiler.options import Options
+from baton.compiler.passes.caches import grow_in_place
 from baton.compiler.passes.fuse import is_anchor
 from baton.compiler.passes.inline import inline_functions
 from baton.compiler.passes.resolve_shapes import resolve_shapes
@@ -23,6 +25,8 @@ from baton.compiler.passes.unwinding import without_references
 from baton.compiler.pipeline import optimize
 from baton.ir import Call, Function, IRModule
 from baton.ir.signature import input_specs, output_specs
+from baton.ir.state import State
+from baton.ops.caches import Overwrite
 from baton.runtime import abi
 from baton.runtime.artifact import Artifact, Step
 
@@ -44,12 +48,17 @@ def finish(artifact: Artifact, sources: Sources, progress: Progress) -> Artifact
     return replace(artifact, objects=tuple(objects))
 
 
-def plan_graph(main: Function, options: Options) -> tuple[Artifact, Sources]:
-    """All of a compiled graph but its machine code."""
+def plan_graph(main: Function, options: Options, state: Sequence[State] = ()) -> tuple[Artifact, Sources]:
+    """All of a compiled graph but its machine code. What of the `state` is a cache grows in place."""
     shapes.check_sizes(main)
     symbols, requirements = shapes.input_symbols(main), shapes.requirements(main)
-    artifact, sources = plan_kernels(optimize(main, options), symbols, options)
-    return replace(artifact, outputs=output_specs(main), requirements=requirements), sources
+    growing, caches = grow_in_place(main, state)
+    artifact, sources = plan_kernels(optimize(growing, options), symbols, options)
+    later = dropwhile(lambda step: Overwrite.op.name not in step.operators, artifact.steps)
+    if not any(step.faults for step in later):
+        caches = tuple(replace(cache, risks_loss=False) for cache in caches)
+    inputs, outputs = input_specs(main), output_specs(main)
+    return replace(artifact, inputs=inputs, outputs=outputs, requirements=requirements, caches=caches), sources
 
 
 def plan_kernels(main: Function, symbols: tuple[dims.Symbol, ...], options: Options) -> tuple[Artifact, Sources]:

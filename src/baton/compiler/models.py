@@ -29,6 +29,7 @@ from baton.compiler.vm.staging import stage
 from baton.compiler.vm.statements import Body, Graph
 from baton.ir import Function, IRModule
 from baton.ir.signature import input_specs, output_specs
+from baton.ir.state import state_of
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.bytecode import Program
 from baton.runtime.offloaded import Offloaded
@@ -54,7 +55,7 @@ def plan_model(
     inputs, outputs = _signature(main, input_shapes)
     if graph := plain_graph(module, input_shapes):
         try:
-            artifact, code = driver.plan_graph(graph, options)
+            artifact, code = driver.plan_graph(graph, options, state_of(module))
             return artifact, [code]
         except OpenSizeError:  # An operator may need a fixed size, which only the machine can wait for.
             if not any(shapes.is_open(param.checked_type, dims.Dim) for param in graph.params):

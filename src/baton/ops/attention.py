@@ -6,13 +6,13 @@ from baton.base import dims, dtypes
 from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.base.errors import OpError
-from baton.ir import Expr, Fusion, TensorType, const, operator
+from baton.ir import Expr, Fusion, TensorType, const, loops, operator
 from baton.ops.activation import Softmax
 from baton.ops.base import Operator, common_dtype, require_choice
 from baton.ops.binary import Equal, Where
 from baton.ops.matmul import BatchMatmul, exact, matmul
 from baton.ops.reduction import All
-from baton.ops.shape import BroadcastTo
+from baton.ops.shape import BroadcastTo, reshape
 from baton.ops.unary import IsNan, Tanh
 
 HIDDEN = -(2.0**100)  # Exporters mask with minus infinity, or with the lowest finite number.
@@ -52,6 +52,26 @@ class Attention(Operator):
         weights, blind = Softmax().reference(logits), (logits == -np.inf).all(-1, keepdims=True)
         zeroed = {"": False, "blind": blind, "all": np.isnan(weights)}[self.zero_rows]
         return np.asarray(np.where(zeroed, 0, weights) @ exact(value))
+
+    def logit(self, product: loops.Expr, bias: loops.Expr) -> loops.Expr:
+        """What a kernel takes the softmax of."""
+        if self.softcap:
+            logit = loops.fma(loops.apply("tanh", product * (self.scale / self.softcap)), self.softcap, bias)
+        else:
+            logit = loops.fma(product, self.scale, bias)
+        return loops.select(bias <= HIDDEN, bias, logit) if self.masking else logit
+
+    def grouped(self, query: Expr, key: Expr, value: Expr, bias: Expr) -> Expr:
+        """For fewer heads, on axis -3, in `key` and `value` than in `query`. A group broadcasts over its one head."""
+        heads, groups = query.tensor_type.shape[-3], key.tensor_type.shape[-3]
+
+        def split(x: Expr) -> Expr:
+            *outer, count, rows, columns = (1,) * (query.tensor_type.rank - x.tensor_type.rank) + x.tensor_type.shape
+            return reshape(x, (*outer, *((1, 1) if count == 1 else (groups, count // groups)), rows, columns))
+
+        result = self(*map(split, (query, key, value, bias)))
+        *outer, _, _, queries, outputs = result.tensor_type.shape
+        return reshape(result, (*outer, heads, queries, outputs))
 
     def stages(self, query: Expr, key: Expr, bias: Expr) -> list[Expr]:
         """What the kernel keeps to itself: the scaled products, and those after the cap, the bias and the softmax."""

@@ -103,19 +103,9 @@ class Heads:
         return result if ahead < 0 else result.where(distance <= ahead)
 
     def output(self) -> Expr:
-        (batch, heads, queries, size), groups = self.query.tensor_type.shape, self.key.tensor_type.shape[1]
-        key, bias = swap_last_axes(self.key), self._bias
-        if groups == heads:
-            return self._kernel()(self.query, key, self.value, bias)
-        # The heads of a group broadcast over their keys and values, which are not copied.
-        samples, own, *matrix = (1,) * (4 - bias.tensor_type.rank) + bias.tensor_type.shape
-        grouped = self._kernel()(
-            reshape(self.query, (batch, groups, heads // groups, queries, size)),
-            ExpandDims(2)(key),
-            ExpandDims(2)(self.value),
-            reshape(bias, (samples, *((1, 1) if own == 1 else (groups, heads // groups)), *matrix)),
-        )
-        return reshape(grouped, (batch, heads, queries, self.value.tensor_type.shape[-1]))
+        kernel, alike = self._kernel(), self.query.tensor_type.shape[1] == self.key.tensor_type.shape[1]
+        operands = self.query, swap_last_axes(self.key), self.value, self._bias
+        return kernel(*operands) if alike else kernel.grouped(*operands)
 
     def stages(self) -> list[Expr]:
         """See `Attention.stages`."""

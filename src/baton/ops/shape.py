@@ -101,11 +101,11 @@ class Reshape(Rearrangement):
         return shape
 
     def destination(self, data: TensorType, indices: Shape) -> Shape:
-        return dims.unflatten(dims.flatten(indices, data.shape), self.infer(data).shape)
+        return dims.reshaped(indices, data.shape, self.infer(data).shape)
 
     def compute(self, x: te.Tensor) -> te.Tensor:
         shape = self.infer(type_of(x)).shape
-        return te.compute(shape, lambda *i: x[dims.unflatten(dims.flatten(i, shape), x.shape)])
+        return te.compute(shape, lambda *i: x[dims.reshaped(i, shape, x.shape)])
 
     def reference(self, x: Array) -> Array:
         return x.reshape(self.infer(type_of(x)).concrete_shape)

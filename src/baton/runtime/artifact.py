@@ -1,7 +1,7 @@
 """One compiled graph of operators, as data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from baton.base import dims, files
@@ -32,6 +32,19 @@ class StateSpec:
     output: str
     start: Shape  # On the first call. Its symbols are those of the inputs that are not state.
     initial: Array  # It is broadcast to that shape.
+
+
+@dataclass(frozen=True)
+class CacheSpec:
+    """State that grows along `axis`. The code has that axis first, and takes one address for the input and the output.
+
+    The caches come before the other inputs among the code's arguments, and before the other outputs.
+    """
+
+    input: int
+    output: int
+    axis: int
+    risks_loss: bool = False  # Whether the code may fail after it has written over old positions.
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,7 @@ class Artifact:
     defaults: tuple[str, ...] = ()  # The inputs that were compiled as constants, since they have a default value.
     frozen: Mapping[str, str] = field(default_factory=dict)  # A digest of each parameter that Relay's `params` bound.
     state: tuple[StateSpec, ...] = ()
+    caches: tuple[CacheSpec, ...] = ()
 
     @property
     def weight_bytes(self) -> int:
@@ -146,6 +160,7 @@ def describe(artifact: Artifact) -> dict[str, Any]:
         "object_bytes": [len(code) for code in artifact.objects],
         "branches": artifact.branches,
         "linked_weight_bytes": artifact.linked_weight_bytes,
+        **({"caches": list(map(asdict, artifact.caches))} if artifact.caches else {}),
     }
 
 
@@ -170,4 +185,5 @@ def from_description(description: dict[str, Any], code: bytes, weights: Array) -
         weights=weights,
         branches=description.get("branches", False),
         linked_weight_bytes=description.get("linked_weight_bytes", 0),
+        caches=tuple(CacheSpec(**cache) for cache in description.get("caches", ())),
     )

@@ -17,6 +17,7 @@ from baton.base.errors import BatonError, InputError
 from baton.runtime import machine, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.bytecode import Program
+from baton.runtime.caches import CachingRegion
 from baton.runtime.defaults import Run, replacing
 from baton.runtime.dlpack import shareable
 from baton.runtime.inputs import gather, solve
@@ -50,6 +51,7 @@ class CompiledModel:
         if not self._incompatibility:
             self._regions = _open(program, self._threads)
             self._main = _main(program, self._regions)
+            self._caching = self._main if isinstance(self._main, CachingRegion) else None
             if program.origin and program.origin.refits:
                 self._main = refitting(self._main, partial(_refitted_run, program, self._threads))
 
@@ -74,7 +76,7 @@ class CompiledModel:
         if self._replacing and isinstance(inputs, Mapping) and not self._defaults.isdisjoint(inputs):
             return self._run_replacing(self._replacing, inputs)
         arrays = self._gather(inputs)
-        outputs = self._session.call(self._main, arrays) if self._session else self._main(arrays)
+        outputs = self._session.call(self._main, arrays, self._caching) if self._session else self._main(arrays)
         return dict(zip(self._output_names, map(shareable, outputs)))  # noqa: B905 (a keyword costs a tenth of a call)
 
     def reset(self) -> None:
@@ -147,7 +149,7 @@ def _unpickled(content: bytes, threads: int | None, snapshot: Snapshot | None = 
 def _open(compiled: Compiled, threads: int) -> list[AnyRegion]:
     if isinstance(compiled, Program):
         return machine.open_regions(compiled, threads)
-    region = Region(compiled, threads)
+    region = (CachingRegion if compiled.caches else Region)(compiled, threads)
     _ = region.entry  # So that the first run is as quick as the rest.
     return [region]
 

@@ -4,7 +4,7 @@ import copy
 import ctypes
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -29,8 +29,16 @@ _MAX_VARIANTS = 64
 _SET_CONTEXT = struct.Struct(f"{Context.EXCEPTION}q").pack_into
 
 
+class Fault(InputError):
+    """The code met a `value` that it cannot use, such as an index that is out of range."""
+
+    def __init__(self, message: str, value: int = 0) -> None:
+        super().__init__(message)
+        self.value = value
+
+
 @dataclass(frozen=True)
-class _Plan:
+class Plan:
     """All that follows from the shapes of the inputs."""
 
     sizes: dict[Symbol, int]
@@ -55,7 +63,7 @@ class Region:
 
     def __init__(self, artifact: Artifact, threads: int) -> None:
         self.artifact, self._threads = artifact, threads
-        self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._plans: dict[tuple[Any, ...], Plan] = {}
         self._workspaces: list[_Workspace] = []
         self._weights = artifact.weights.ctypes.data
         self._pool = shared_pool()
@@ -81,9 +89,14 @@ class Region:
         return self.plan(arrays).sizes
 
     def __call__(self, arrays: Sequence[Array], times: Array | None = None) -> list[Array]:
-        pool, threads, plan, entry = self._pool, self._threads, self.plan(arrays), self.entry
+        plan = self.plan(arrays)
+        outputs = self.new_outputs(plan)
+        self.enter(plan, map(address, (*arrays, *outputs)), times)
+        return outputs
+
+    def new_outputs(self, plan: Plan, first: int = 0) -> list[Array]:
         try:
-            outputs = [np.empty(shape, dtype) for shape, dtype in plan.outputs]
+            return [np.empty(shape, dtype) for shape, dtype in plan.outputs[first:]]
         except (MemoryError, ValueError) as error:
             spec, (shape, _) = max(
                 zip(self.artifact.outputs, plan.outputs, strict=True), key=lambda pair: math.prod(pair[1][0])
@@ -91,7 +104,10 @@ class Region:
             raise BatonError(
                 f"output {spec.name!r}, of shape {dims.format_shape(shape)}, is too large for memory"
             ) from error
-        addresses = map(_address, (*arrays, *outputs))
+
+    def enter(self, plan: Plan, addresses: Iterable[int], times: Array | None) -> None:
+        """Run the code on the inputs and outputs at these `addresses`."""
+        pool, threads, entry = self._pool, self._threads, self.entry
         workspace = self._workspace(plan.arena_bytes + threads * plan.thread_bytes)
         timing = 0 if times is None else times.ctypes.data
         workspace.set_words(*addresses, self._weights, workspace.address, timing, *plan.sizes.values(), timing != 0)
@@ -104,13 +120,13 @@ class Region:
                     raise signals.raised(context)
                 step = self.artifact.steps[context[Context.FAULT_STEP]]
                 fault = step.faults[status - 1].format(context[Context.FAULT_VALUE])
-                raise InputError(f"{fault}, in {', '.join(map(repr, step.layers or step.operators))}")
+                layers = ", ".join(map(repr, step.layers or step.operators))
+                raise Fault(f"{fault}, in {layers}", context[Context.FAULT_VALUE])
         finally:
             self._teams.release(team)
             self._workspaces.append(workspace)
-        return outputs
 
-    def plan(self, arrays: Sequence[Array]) -> _Plan:
+    def plan(self, arrays: Sequence[Array]) -> Plan:
         """Also the check that no kernel is given an array of another type than it was compiled for."""
         try:
             key = tuple([(array.shape, array.dtype) for array in arrays])
@@ -122,7 +138,7 @@ class Region:
         sizes = checked_sizes(program.inputs, program.requirements, arrays)
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
-        plan = self._plans[key] = _Plan(
+        plan = self._plans[key] = Plan(
             sizes={symbol: sizes[symbol] for symbol in program.symbols},
             outputs=[
                 (tuple(dims.evaluate(size, sizes) for size in spec.shape), dtypes.to_numpy(spec.dtype))
@@ -138,6 +154,7 @@ class Region:
             workspace = self._workspaces.pop()
             if workspace.arena.size >= size:
                 return workspace
+            size = max(size, workspace.arena.size * 5 // 4)  # A decoder needs a little more for each token.
         except IndexError:
             pass
         program = self.artifact
@@ -167,7 +184,7 @@ def checked_sizes(
     return sizes
 
 
-def _address(array: Any) -> int:
+def address(array: Any) -> int:
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # Several times quicker than `array.ctypes`.
     except (TypeError, ValueError):  # It is read-only or empty, or its type has no buffer format.

@@ -7,6 +7,7 @@ takes it out of the outputs again.
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from baton.base import dims
 from baton.base.dims import Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, InputError
-from baton.runtime.artifact import StateSpec, TensorSpec
+from baton.runtime.artifact import Artifact, StateSpec, TensorSpec
+from baton.runtime.caches import CachingRegion, ContextError, Family, Held
 from baton.runtime.inputs import solve
 from baton.runtime.machine import Caller
 from baton.runtime.storage import Compiled
@@ -40,6 +42,8 @@ class _Slot:
     def start(self, sizes: Mapping[Symbol, int]) -> Array:
         spec, shape = self.spec, tuple(dims.evaluate(size, sizes) for size in self.spec.start)
         try:
+            if not any(spec.initial.tobytes()):  # The system gives zeros for nothing.
+                return np.zeros(shape, spec.initial.dtype)
             return np.full(shape, spec.initial, spec.initial.dtype)
         except (ValueError, MemoryError) as error:
             raise BatonError(f"the state {spec.input!r} cannot start with shape {list(shape)}: {error}") from error
@@ -49,7 +53,7 @@ class _Slot:
 class Snapshot:
     """The state between two calls. No call writes to these arrays, so sessions may share them."""
 
-    values: Sequence[Array]
+    values: Sequence[Any]  # Arrays. Only the session's own snapshot has caches that are `Held`.
     sizes: Mapping[Symbol, int]  # Those that it took from the first call's inputs, such as the batch.
 
 
@@ -65,19 +69,41 @@ class Session:
         places = [*(inputs[spec.name] for spec in self._specs), *(slot.input for slot in self._slots)]
         self._order = sorted(range(len(places)), key=places.__getitem__)
         self._returned = [outputs[spec.name] for spec in returned_outputs(program)]
+        self._caches = {cache.input: cache for cache in (program.caches if isinstance(program, Artifact) else ())}
+        self._risks_loss = any(cache.risks_loss for cache in self._caches.values())
+        self._memory: list[Family] = []  # Of the caches. It outlasts a reset.
         self._lock = threading.Lock()
         self._now: Snapshot | None = None  # None until a call has given the sizes.
 
-    def call(self, main: Caller, given: Sequence[Array]) -> list[Array]:
+    def call(self, main: Caller, given: Sequence[Array], region: CachingRegion | None = None) -> list[Array]:
+        """`region` is what `main` runs, if that can leave the caches in place."""
         with self._lock:
             now = self._now or self._start(given)
+            if self._risks_loss or not region:
+                now = self._plain(now)
+                self._now = self._now and now
             try:
-                outputs = main(self._merged(given, now))
+                outputs = self._extend(main, region, given, now) if region else main(self._merged(given, now))
             except InputError as error:
                 self._explain(error, given, now)
                 raise
             self._now = Snapshot([outputs[slot.output] for slot in self._slots], now.sizes)
         return [outputs[number] for number in self._returned]
+
+    def _extend(self, main: Caller, region: CachingRegion, given: Sequence[Array], now: Snapshot) -> list[Array]:
+        self._memory = self._memory or region.new_memory()
+        try:
+            return region.extend(self._merged(given, now), self._memory)
+        except InputError as error:
+            if main is region or isinstance(error, ContextError):
+                raise
+        return main(self._merged(given, self._plain(now)))  # It may compile the model again for these shapes.
+
+    def _plain(self, now: Snapshot) -> Snapshot:
+        """With a copy of each cache that is held."""
+        pairs = zip(self._slots, now.values, strict=True)
+        values = [value.array(self._caches[slot.input]) if isinstance(value, Held) else value for slot, value in pairs]
+        return Snapshot(values, now.sizes)
 
     def arguments(self, given: Sequence[Array]) -> list[Array]:
         """All that the next call would pass to the program."""
@@ -85,7 +111,7 @@ class Session:
 
     def snapshot(self) -> Snapshot | None:
         with self._lock:
-            return self._now
+            return self._now and self._plain(self._now)
 
     def restore(self, snapshot: Snapshot | None) -> None:
         """None starts afresh."""

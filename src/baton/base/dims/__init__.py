@@ -25,7 +25,7 @@ from baton.base.dims.algebra import (
 from baton.base.dims.broadcasting import broadcast, broadcast_indices, broadcast_shapes, stretches
 from baton.base.dims.conditions import Condition, at_least, recording, same
 from baton.base.dims.immediate import IntImm, immediate
-from baton.base.dims.indexing import flatten, format_shape, is_fixed, unflatten
+from baton.base.dims.indexing import flatten, format_shape, is_fixed, reshaped, unflatten
 from baton.base.dims.storage import from_json, to_json
 
 __all__ = [
@@ -58,6 +58,7 @@ __all__ = [
     "nonnegative",
     "product",
     "recording",
+    "reshaped",
     "same",
     "stretches",
     "substitute",

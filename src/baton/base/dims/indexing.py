@@ -22,6 +22,18 @@ def unflatten(offset: Size, shape: Sequence[Size]) -> Shape:
     return tuple(indices)
 
 
+def reshaped(indices: Sequence[Size], old: Sequence[Size], new: Sequence[Size]) -> Shape:
+    """Where an element goes in a reshape. Axes that are neither split nor joined keep their index, with no division."""
+    result: list[Size] = []
+    while old and new:
+        tails = {product(new[axis:]): axis for axis in range(len(new)) if new[axis] != 1}
+        cuts = ((axis, tails[size]) for axis in reversed(range(len(old))) if (size := product(old[axis:])) in tails)
+        before, after = next(cuts, (0, 0))
+        result[:0] = unflatten(flatten(indices[before:], old[before:]), new[after:])
+        indices, old, new = indices[:before], old[:before], new[:after]
+    return (*[0] * len(new), *result)
+
+
 def is_fixed(shape: Iterable[Size]) -> bool:
     return all(isinstance(size, int) for size in shape)
 

@@ -2,6 +2,7 @@
 
 from baton.compiler.kernels import (
     attention,
+    decode_attention,
     histogram,
     normalization,
     product,
@@ -18,6 +19,7 @@ __all__ = [
     "Config",
     "attention",
     "choose",
+    "decode_attention",
     "default_config",
     "histogram",
     "knobs",

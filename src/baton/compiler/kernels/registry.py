@@ -30,6 +30,7 @@ class Template:
     when: Callable[[Call], bool]
     rowwise: Callable[[Call], Rowwise | None]
     scalar: bool
+    preferred: bool
 
 
 _TEMPLATES: list[Template] = []
@@ -41,11 +42,12 @@ def template(
     *,
     rowwise: Callable[[Call], Rowwise | None] = lambda call: None,
     scalar: bool = False,
+    preferred: bool = False,
 ) -> Callable[[Function], Function]:
-    """A `scalar` template comes first on a scalar target, and last on any other."""
+    """A `scalar` template comes first on a scalar target, and last on any other. Then comes a `preferred` one."""
 
     def register(build: Any) -> Any:
-        _TEMPLATES.append(Template(definition, build, when, rowwise, scalar))
+        _TEMPLATES.append(Template(definition, build, when, rowwise, scalar, preferred))
         return build
 
     return register
@@ -53,4 +55,4 @@ def template(
 
 def template_for(call: Call, scalar: bool = False) -> Template | None:
     fitting = [each for each in _TEMPLATES if isinstance(call.attrs, each.definition) and each.when(call)]
-    return min(fitting, key=lambda each: each.scalar != scalar, default=None)
+    return min(fitting, key=lambda each: (each.scalar != scalar, not each.preferred), default=None)

@@ -16,8 +16,10 @@ from baton.compiler import control
 from baton.compiler.control import Arm, Exit
 from baton.compiler.native.lower import IN_PLACE, replaceable_params
 from baton.compiler.passes.effects import is_stateful
+from baton.compiler.passes.matching import is_call
 from baton.ir import Call, Constant, Expr, Function, TensorType
 from baton.ops.base import tensor_types
+from baton.ops.caches import Overwrite
 from baton.ops.shape import Reshape
 from baton.ops.unary import Copy
 
@@ -101,6 +103,16 @@ def _nearest_first(body: Expr) -> Expr:
     return ir.Tuple(sorted(_leaves(body), key=depths.__getitem__))
 
 
+def _after_overwriting(nodes: Sequence[Expr]) -> set[Expr]:
+    """What writes over a cache, or depends on that. It runs last, so that a fault in the rest loses nothing."""
+    found = set[Expr]()
+    for node in nodes:
+        overwrites = isinstance(node, Call) and isinstance(node.op, Function) and is_call(node.op.body, Overwrite)
+        if overwrites or not found.isdisjoint(node.children):
+            found.add(node)
+    return found
+
+
 class _Block:
     """One graph on its way into `code`."""
 
@@ -109,6 +121,7 @@ class _Block:
         self.floor = floor  # Its kernels stay inside this many loops.
         nodes = ir.post_order(body, enter_functions=False)
         self.calls = [node for node in nodes if isinstance(node, Call) and _storage(node) is node]
+        self.calls.sort(key=_after_overwriting(nodes).__contains__)
         self.reads = {call: [_storage(leaf) for arg in call.args for leaf in _leaves(arg)] for call in self.calls}
         self._last_read = {node: index for index, call in enumerate(self.calls) for node in self.reads[call]}
         self._last_read.update((_storage(leaf), len(self.calls)) for leaf in _leaves(body))

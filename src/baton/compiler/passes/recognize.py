@@ -1,18 +1,16 @@
-"""Recognising norms, GELU, log-softmax and attention in the pieces that exporters cut them into."""
+"""Recognising norms, GELU and log-softmax in the pieces that exporters cut them into."""
 
 import math
-from collections.abc import Iterator
 
 from baton.base import dtypes
 from baton.compiler.passes.matching import factors, is_about, is_call, is_close, operands, scalar
-from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, const, located, rewrite, rule
-from baton.ops.activation import GELU_CUBIC, GELU_SCALE, Gelu, LogSoftmax, Softmax
-from baton.ops.attention import HIDDEN, Attention
-from baton.ops.binary import Add, Divide, Multiply, Power, Subtract, Where
-from baton.ops.matmul import BatchMatmul
+from baton.compiler.passes.recognize_attention import group_heads, recognize_attention
+from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, rewrite, rule
+from baton.ops.activation import GELU_CUBIC, GELU_SCALE, Gelu, LogSoftmax
+from baton.ops.binary import Add, Divide, Multiply, Power, Subtract
 from baton.ops.normalization import LayerNorm, Standardize
 from baton.ops.reduction import Max, Mean, Sum
-from baton.ops.unary import Erf, Exp, IsNan, Log, Rsqrt, Sqrt, Tanh
+from baton.ops.unary import Erf, Exp, Log, Rsqrt, Sqrt, Tanh
 
 
 def _mean(expr: Expr) -> tuple[Expr, tuple[int, ...]] | None:
@@ -133,57 +131,6 @@ def recognize_log_softmax(call: Call) -> Expr | None:
     return None
 
 
-def _unscaled(expr: Expr) -> tuple[float, Expr]:
-    scale, rest = factors(expr)
-    return (scale, rest[0]) if len(rest) == 1 and rest[0].checked_type == expr.checked_type else (1.0, expr)
-
-
-def _unguarded(weights: Expr) -> Expr | None:
-    """`x`, if `weights` is `x` with zeros for its NaNs. PyTorch's exporters put that after a masked softmax."""
-    match weights:
-        case Call(attrs=Where(), args=[Call(attrs=IsNan(), args=[tested]), zero, x]) if tested is x:
-            return x if scalar(zero) == 0 and x.checked_type == weights.checked_type else None
-    return None
-
-
-def _biases(logits: Expr) -> Iterator[tuple[Expr, Expr, bool]]:
-    """Each way to read `logits` as scores and a bias, and whether that bias masks."""
-    zero = const(0, logits.tensor_type.dtype)
-    yield logits, zero, False
-    yield from ((scores, bias, False) for scores, bias in operands(logits, Add))
-    if isinstance(logits, Call) and isinstance(logits.attrs, Where):
-        condition, *sides = logits.args
-        for scores, fill in (sides, sides[::-1]):
-            if (number := scalar(fill)) is not None and number <= HIDDEN:
-                yield scores, Where()(condition, *(zero if side is scores else fill for side in sides)), True
-
-
-def _recognize_attention(sharing: Sharing) -> Rule:
-    @rule(BatchMatmul)
-    def recognize_attention(call: Call) -> Expr | None:
-        """softmax(query @ key * scale + bias) @ value -> attention(query, key, value, bias)"""
-        given, value = call.args
-        weights = _unguarded(given) or given
-        if not isinstance(weights, Call) or not isinstance(weights.attrs, Softmax) or given in sharing:
-            return None
-        [logits], type_ = weights.args, weights.tensor_type
-        if weights.attrs.axis % type_.rank != type_.rank - 1 or call.attrs.out_dtype or isinstance(value, Constant):
-            return None
-        for scaled, bias, masking in _biases(logits):
-            scale, scores = _unscaled(scaled)
-            if not isinstance(scores, Call) or not isinstance(scores.attrs, BatchMatmul) or scores.attrs.out_dtype:
-                continue
-            alone = not any(node in sharing for node in (logits, scaled, scores))
-            if alone and scores.checked_type == type_ and call.tensor_type.shape[:-2] == type_.shape[:-2]:
-                (query_scale, query), (key_scale, key) = map(_unscaled, scores.args)
-                attrs = Attention(scale * query_scale * key_scale, 0.0, masking, "" if weights is given else "all")
-                with located(weights.span):
-                    return attrs(query, key, value, bias)
-        return None
-
-    return recognize_attention
-
-
 def recognize_layers(body: Expr) -> Expr:
     sharing = Sharing(body)
     rules = Rules(
@@ -192,6 +139,7 @@ def recognize_layers(body: Expr) -> Expr:
         drop_neutral_affine,
         recognize_gelu,
         recognize_log_softmax,
-        _recognize_attention(sharing),
+        recognize_attention(sharing),
+        group_heads,
     )
     return rewrite(body, rules, sharing)

@@ -10,6 +10,7 @@ from functools import cache
 from baton import ir
 from baton.base.dtypes import HALVES
 from baton.base.errors import BatonError
+from baton.compiler.passes.matching import is_call
 from baton.ir import Call, Expr, Function, FuncType, GlobalVar, IRModule, TensorType, TupleType, Type, Var
 from baton.ops.base import fields_of
 from baton.ops.like import CastLike
@@ -19,6 +20,7 @@ from baton.ops.unary import Cast
 
 # These depend on the very type: its bits, its range, or which values it can draw.
 _KEEP_THEIR_TYPES = {"reinterpret", "baton.tally", "baton.probe", "baton.uniform", "baton.twister"}
+_KEEP_THEIR_TYPES |= {"baton.append", "baton.overwrite"}  # And these write into the memory of a cache.
 
 
 class _Unreachable(Exception):
@@ -74,6 +76,8 @@ def _converted(value: Expr, type_: Type) -> Expr:
         case have, _ if _wide(have) == have and _wide(type_) == type_:
             return value
         case TensorType(dtype=dtype), TensorType():
+            if is_call(value, ImplicitCast) and value.children[0].checked_type == type_ and _wide(type_) != type_:
+                return value.children[0]
             with ir.located(value.span):
                 return value if dtype == type_.dtype else ImplicitCast(type_.dtype)(value)
         case TupleType(), TupleType():

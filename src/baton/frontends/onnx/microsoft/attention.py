@@ -11,6 +11,7 @@ from baton.frontends.onnx.registry import Node, converts, like
 from baton.ir import Expr, const
 from baton.ops.base import require_rank, require_shape
 from baton.ops.binary import Maximum, Where
+from baton.ops.caches import UpdateCache
 from baton.ops.creation import Iota, size_value
 from baton.ops.heads import Heads, merge_heads, per_sample, rotate, split_heads
 from baton.ops.indexing import Take
@@ -162,12 +163,7 @@ def _with_spare_position(x: Expr) -> Expr:
 
 
 def _updated_cache(past: Expr | None, new: Expr, kept: Expr, length: Size) -> Expr:
-    """For each sample, `kept` of the old positions, then the new ones, and zeros up to `length`."""
-    old = 0 if past is None else past.tensor_type.shape[2]
-    source = _with_spare_position(new if past is None else concatenate([past, new], 2))
-    position = Iota(length)()
-    indices = Where()(position < kept, position, position - kept + size_value(old))
-    return Take(2, batch_dims=1, mode="clip")(source, indices)
+    return UpdateCache(length)(crop(new, 2, 0, 0) if past is None else past, new, kept)
 
 
 def _with_sink(heads: Heads, sink: Expr) -> Heads:
