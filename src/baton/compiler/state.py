@@ -6,7 +6,7 @@ import numpy as np
 
 from baton.base import dims, dtypes
 from baton.base.dims import ANY, Size, Symbol
-from baton.ir.state import State
+from baton.ir.state import State, grows
 from baton.runtime.artifact import Artifact, StateSpec
 from baton.runtime.storage import Compiled
 
@@ -21,7 +21,7 @@ def plan_state(compiled: Compiled, state: Sequence[State]) -> tuple[StateSpec, .
         for condition in (r.condition for r in artifact.requirements if r.condition.relation == "=="):
             starts = _solution(condition.left - condition.right, given) | starts
     axes = [list(zip(old.shape, new.shape, strict=True)) for old, new in pairs]
-    starts |= {old: 0 for sizes in axes for old, new in sizes if isinstance(old, Symbol) and _grows(old, new)}
+    starts |= {old: 0 for sizes in axes for old, new in sizes if isinstance(old, Symbol) and grows(old, new)}
     for sizes in axes:
         _settle(sizes, starts, batch=next((shape[0] for shape in data if shape), 1))
     return tuple(
@@ -43,11 +43,6 @@ def _solution(difference: Size, given: Set[Symbol]) -> dict[Symbol, Size]:
     slope = dims.coefficient(difference, symbol)
     value = -dims.substitute(difference, {symbol: 0}) // slope if slope else ANY
     return {symbol: value} if value in given or isinstance(value, int) else {}
-
-
-def _grows(old: Symbol, new: Size) -> bool:
-    """As `past + new` does, and `min(past + new, window)`, but not a broadcast."""
-    return new is not ANY and old in dims.symbols(new) and dims.evaluate(new, dict.fromkeys(dims.symbols(new), 1)) > 1
 
 
 def _settle(sizes: Sequence[tuple[Size, Size]], starts: dict[Symbol, Size], batch: Size) -> None:
