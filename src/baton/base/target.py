@@ -58,6 +58,10 @@ class Target:
         return 32 if "avx512f" in self.features or self.arch == "aarch64" else 16
 
     @property
+    def converts_float16(self) -> bool:
+        return not {"f16c", "neon"}.isdisjoint(self.features)
+
+    @property
     def core(self) -> cores.Core:
         return cores.core(self.arch, self.cpu, self.features)
 

@@ -51,7 +51,7 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
         fold_float_padding,
         choose_layouts,
         *([] if target.scalar else [merge_products]),
-        partial(narrow_weights, halves=halves),
+        partial(narrow_weights, options=options, halves=halves),
         partial(separate_zero_points, target=target),
         partial(choose_algorithms, options=options),
         lift_attributes,

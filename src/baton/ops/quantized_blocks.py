@@ -1,13 +1,19 @@
 """Weights of a few bits each, with a scale for each block of a row."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+
 import numpy as np
 
 from baton.base import dims, dtypes
 from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.base.errors import OpError
-from baton.ir import Fusion, TensorType, loops, operator, te
+from baton.base.narrowing import narrowed
+from baton.ir import Call, Constant, Expr, Fusion, TensorType, loops, operator, te
 from baton.ops.base import NUMBERS, Operator, common_dtype, require_rank, require_shape
+from baton.ops.shape import Transpose
 
 BITS = (2, 4, 8)
 
@@ -48,7 +54,7 @@ class DequantizeBlocks(Operator):
 
         def element(row: Size, position: Size) -> loops.Expr:
             block, byte = position // size, codes[row, position // size, position % size // per_byte]
-            code = (byte >> loops.const(position % per_byte * self.bits, "uint8")) & (2**self.bits - 1)
+            code: loops.Expr = (byte >> loops.const(position % per_byte * self.bits, "uint8")) & (2**self.bits - 1)
             zero_point = zero_points[(row, block)[: zero_points.ndim]]
             steps = code.astype(wide) - zero_point.astype(wide)
             return (steps * scales[row, block].astype(wide)).astype(scales.dtype)
@@ -60,6 +66,78 @@ class DequantizeBlocks(Operator):
         steps = unpack_bits(codes, self.bits).astype(wide) - zero_points.astype(wide)[..., None]
         values = steps * scales.astype(wide)[..., None]
         return np.asarray(values.reshape(len(values), values.shape[1] * values.shape[2])[:, : self.length])
+
+
+@dataclass(frozen=True)
+class BlockMatrix:
+    """The constant operands of a `DequantizeBlocks` in float32, whose blocks are whole 32-bit words."""
+
+    attrs: DequantizeBlocks
+    codes: Array
+    scales: Array
+    zero_points: Array
+
+    @staticmethod
+    def of(expr: Expr) -> BlockMatrix | None:
+        match expr:
+            case Call(DequantizeBlocks() as attrs, [Constant(codes), Constant(scales), Constant(zero_points)]):
+                if codes.size and codes.shape[2] % 4 == 0 and scales.dtype == np.float32:
+                    return BlockMatrix(attrs, codes, scales, zero_points)
+        return None
+
+    @staticmethod
+    def of_transpose(expr: Expr) -> BlockMatrix | None:
+        match expr:
+            case Call(Transpose() as attrs, [inner]) if attrs.permutation(inner.tensor_type.rank) == (1, 0):
+                return BlockMatrix.of(inner)
+        return None
+
+    @property
+    def bits(self) -> int:
+        return self.attrs.bits
+
+    @property
+    def rounds_data(self) -> bool:
+        return self.attrs.rounds_data
+
+    @property
+    def block_size(self) -> int:
+        return self.attrs.block_size(self.codes.shape[2])
+
+    @property
+    def operands(self) -> tuple[Array, Array, Array]:
+        return self.codes, self.scales, self.zero_points
+
+    @property
+    def parameters(self) -> tuple[Array, Array]:
+        """The scales and the zero points, in as little memory as holds them."""
+        zero_points = narrowed(_collapsed(self.zero_points), ("uint8", *dtypes.HALVES))
+        return narrowed(self.scales, ("bfloat16", "float16")), zero_points
+
+    def values(self) -> Array:
+        return self.attrs.reference(*self.operands)
+
+
+def _collapsed(zero_points: Array) -> Array:
+    """A scalar, if they are all equal."""
+    return np.asarray(zero_points.flat[0]) if zero_points.min() == zero_points.max() else zero_points
+
+
+def from_steps(steps: Array, scales: Array, zero_points: Array, block_size: int) -> Expr | None:
+    """`(steps - zero_points) * scales`, for a matrix of bytes whose parameters broadcast to [rows, blocks].
+
+    The codes have as few bits as the steps need. None if the blocks would not be whole words.
+    """
+    (rows, length), low, high = steps.shape, int(steps.min()), int(steps.max())
+    block_size, blocks = (-(-length // 16) * 16, 1) if block_size >= length else (block_size, -(-length // block_size))
+    for bits in BITS:
+        offset = 2 ** (bits - 1) if low < 0 else 0
+        if low + offset >= 0 and high + offset < 2**bits and block_size * bits % 32 == 0:
+            codes = np.pad(steps.view(np.uint8) + np.uint8(offset), ((0, 0), (0, blocks * block_size - length)))
+            zeros = narrowed(np.broadcast_to(zero_points, (rows, blocks)).astype(np.float32) + offset, ["uint8"])
+            operands = pack_bits(codes, bits).reshape(rows, blocks, -1), np.broadcast_to(scales, (rows, blocks))
+            return DequantizeBlocks(bits, length)(*map(Constant, (*operands, _collapsed(zeros))))
+    return None
 
 
 def unpack_bits(packed: Array, bits: int) -> Array:

@@ -48,6 +48,19 @@ def convolution(d):
     return chosen(d, conv(x, weight(d, (*size, inputs, groups * d.integer(1, 20)))))
 
 
+@case("baton.take_columns", dtypes=("float32",), draws=2, symbolic=False)
+def take_columns(d):
+    depth, columns = d.integer(1, 70), d.integer(1, 70)
+    product = kernels.choose(
+        matmul(ir.var("x", shape=(1, depth)), d.weight((depth, columns))),
+        target.host(),
+        "exact",
+        {"algorithm": "direct"},
+    )
+    indices = d.tensor((d.size(),), "int32")
+    return d.call(indices, product.args[2], columns, depth, "float32", "wrap", "direct", "fma", "panels")
+
+
 @case("baton.keep", draws=1)
 def keep(d):
     return d.call(d.tensor())

@@ -10,10 +10,13 @@ def estimate(size: Size) -> int:
     return max(1, dims.evaluate(size, dict.fromkeys(dims.symbols(size), _TYPICAL_SIZE)))
 
 
+def fewest(rows: Size) -> int:
+    return max(1, dims.evaluate(rows, dict.fromkeys(dims.symbols(rows), 1)))
+
+
 def typical(rows: Size) -> int:
     """For a number of rows. Of the symbols in `batch * length` or `batch * 49`, the batch is most often 1."""
-    fewest = max(1, dims.evaluate(rows, dict.fromkeys(dims.symbols(rows), 1)))
-    return fewest if isinstance(rows, int) or fewest >= _TYPICAL_SIZE // 4 else _TYPICAL_SIZE
+    return fewest(rows) if isinstance(rows, int) or fewest(rows) >= _TYPICAL_SIZE // 4 else _TYPICAL_SIZE
 
 
 def typical_pixels(shape: Shape) -> int:

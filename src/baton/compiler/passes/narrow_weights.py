@@ -1,15 +1,25 @@
-"""Weights that came in half precision go back to it once their scales are folded in, if that changes no value."""
+"""Which weights are stored narrower than float32. No value changes.
+
+Those that came in half precision go back to it once their scales are folded in. Others take a narrower type that holds
+them exactly where memory binds. Those that are quantized by blocks stay so for the layers that can read them.
+"""
 
 from collections.abc import Collection
-
-import numpy as np
+from functools import cache
 
 from baton import ir
 from baton.base import dtypes
+from baton.base.narrowing import narrowed
+from baton.compiler.kernels.product.layer import Layer
+from baton.compiler.options import Options
+from baton.compiler.passes.fold_constants import fold_call
 from baton.ir import Call, Constant, Expr, Rules, rewrite, rule
+from baton.ops.base import Operator
 from baton.ops.convolution import Convolution
 from baton.ops.indexing import Take
 from baton.ops.matmul import BatchMatmul
+from baton.ops.quantized_blocks import BlockMatrix
+from baton.ops.shape import Transpose
 from baton.ops.unary import Cast
 
 
@@ -20,25 +30,59 @@ def weight_dtypes(body: Expr) -> frozenset[str]:
     return frozenset(found.intersection(dtypes.HALVES))
 
 
-def narrow_weights(body: Expr, halves: Collection[str]) -> Expr:
-    def narrowed(weight: Expr) -> Expr | None:
-        for dtype in sorted(halves) if isinstance(weight, Constant) and weight.value.dtype == np.float32 else ():
-            assert isinstance(weight, Constant)
-            with np.errstate(over="ignore"):
-                if np.array_equal(value := weight.value.astype(dtypes.to_numpy(dtype)), weight.value):
-                    return Constant(value, weight.span)
-        return None
+def takes_rows(call: Call) -> bool:
+    """Whether it looks up whole rows of a matrix."""
+    is_matrix = isinstance(call.attrs, Take) and call.args[0].tensor_type.rank == 2
+    return is_matrix and call.attrs.axis in (0, -2) and not call.attrs.batch_dims
+
+
+def narrow_weights(body: Expr, options: Options, halves: Collection[str]) -> Expr:
+    target = options.target
+    quick = ("int8", "bfloat16", *["float16"] * target.converts_float16)  # To widen.
+
+    @cache
+    def narrow(weight: Expr, is_streamed: bool) -> Expr:
+        if not isinstance(weight, Constant):
+            return weight
+        is_large = not target.scalar and weight.value.nbytes > target.l1_bytes
+        value = narrowed(weight.value, dict.fromkeys([*(quick if is_streamed and is_large else ()), *sorted(halves)]))
+        return weight if value is weight.value else Constant(value, weight.span)
 
     @rule(BatchMatmul, Convolution)
     def narrow_matrix(call: Call) -> Expr | None:
         """x @ float32(w) -> x @ w"""
-        weight = narrowed(call.args[1])
-        return weight and call.with_children([call.args[0], weight])
+        data, weight = call.args
+        if call.tensor_type.dtype != "float32" or data.tensor_type.dtype != "float32":
+            return None
+        stored = narrow(weight, isinstance(call.attrs, BatchMatmul) and Layer.of(call, target).may_wait_on_memory)
+        return None if stored is weight else call.attrs.replace(out_dtype="float32")(data, stored)
 
     @rule(Take)
     def narrow_table(call: Call) -> Expr | None:
         """take(float32(table), i) -> float32(take(table, i))"""
-        table = narrowed(call.args[0])
-        return table and call.attrs(table, call.args[1]).astype("float32")
+        table = narrow(call.args[0], takes_rows(call))
+        return None if table is call.args[0] else call.attrs(table, call.args[1]).astype("float32")
 
-    return rewrite(body, Rules(narrow_matrix, narrow_table)) if halves else body
+    def reads_blocks(call: Call, position: int) -> bool:
+        if isinstance(call.attrs, BatchMatmul) and position == 1 and (layer := Layer.of(call, target)).blocks:
+            # Many rows gain more from 16-bit products.
+            return options.precision != "fast" or layer.may_wait_on_memory or layer.blocks.rounds_data
+        return position == 0 and takes_rows(call) and BlockMatrix.of(call.args[0]) is not None
+
+    @cache
+    def dequantized(weight: Expr) -> Expr:
+        if matrix := BlockMatrix.of(weight):
+            return Constant(matrix.values(), weight.span)
+        return Constant(matrix.values().T, weight.span) if (matrix := BlockMatrix.of_transpose(weight)) else weight
+
+    @rule(Operator)
+    def dequantize_ahead(call: Call) -> Expr | None:
+        """op(dequantize_blocks(constants)) -> op(constant), if it would otherwise be done on every run"""
+        if isinstance(call.attrs, Transpose):
+            return None
+        args = [x if reads_blocks(call, position) else dequantized(x) for position, x in enumerate(call.args)]
+        return None if (new := call.with_children(args)) is call else new
+
+    if any(map(BlockMatrix.of, ir.post_order(body))):
+        body = rewrite(body, Rules(dequantize_ahead, fold_call))
+    return rewrite(body, Rules(narrow_matrix, narrow_table))

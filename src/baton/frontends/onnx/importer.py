@@ -28,7 +28,15 @@ from baton.frontends.onnx.functions import Key, defining_schema, key_of, opsets_
 from baton.frontends.onnx.naming import Naming
 from baton.frontends.onnx.plans import Plan, PlannedNode, label
 from baton.frontends.onnx.reader import Stored, element_type, to_array
-from baton.frontends.onnx.registry import DEFAULT_DOMAINS, TAKE_CONTAINERS, Axes, Converter, Node, converter_for
+from baton.frontends.onnx.registry import (
+    DEFAULT_DOMAINS,
+    TAKE_CONTAINERS,
+    Axes,
+    Converter,
+    Node,
+    converter_for,
+    full_name,
+)
 from baton.frontends.onnx.survey import check_depth
 from baton.frontends.onnx.values import MisfitError, RanksDifferError, Value, kind_of, mapped, tensor
 from baton.ops.interpreter import StaticValues, known_value
@@ -38,7 +46,7 @@ from baton.ops.shape import reshape
 _REPEATS, _SLACK = 16, 20_000
 _OVERHEAD = 8  # What entering a subgraph or a function costs, in nodes.
 # These make ordinary numbers of their inputs, so they can read weights of types that Baton does not compute in.
-_WIDENING = ("Cast", "DequantizeLinear")
+_WIDENING = ("Cast", "DequantizeLinear", "com.microsoft.GatherBlockQuantized")
 
 
 class _TooMuchWorkError(Exception):
@@ -195,7 +203,7 @@ class Importer:
 
     def _convert(self, step: PlannedNode, frame: _Frame) -> None:
         node = step.node
-        widen = node.op_type in _WIDENING and node.domain in DEFAULT_DOMAINS
+        widen = full_name(node.op_type, node.domain) in _WIDENING
         inputs = [frame.value(name, widen) if name else None for name in node.input]
         place = f"node {label(node)!r} ({node.op_type}) of {frame.where}"
         try:

@@ -16,8 +16,9 @@ from baton.ops.indexing import Take
 from baton.ops.qnn.conversion import Dequantize, Quantize
 from baton.ops.qnn.parameters import converted
 from baton.ops.qnn.rounding import RoundToInteger
+from baton.ops.quantized_blocks import from_steps
 from baton.ops.reduction import Max, Min
-from baton.ops.shape import ExpandDims, Reshape, along, reshape
+from baton.ops.shape import ExpandDims, Reshape, along, reshape, swap_last_axes
 
 _QUANTIZED = ("int8", "uint8", "int16", "uint16")
 
@@ -106,7 +107,20 @@ def dequantize_linear(
         parameters = map(_as_vector, (converted(scale, "float32"), _as_int32(zero_point)))
         return as_type(Dequantize("float32", axis)(x, *parameters), dtype)
     steps = _centered(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
-    return as_type(steps.astype("float32") * as_type(_spread(scale, x, axis, block_size), "float32"), dtype)
+    real = steps.astype("float32") * as_type(_spread(scale, x, axis, block_size), "float32")
+    is_narrow = block_size > 0 and dtype == scale.tensor_type.dtype
+    return (is_narrow and _narrow_matrix(x, scale, zero_point, axis, block_size)) or as_type(real, dtype)
+
+
+def _narrow_matrix(x: Expr, scale: Expr, zero_point: Expr | None, axis: int, block_size: int) -> Expr | None:
+    """Weights that can stay quantized by blocks."""
+    match x, scale, zero_point or const(0):
+        case Constant(steps), Constant(scales), Constant(zeros) if steps.ndim == scales.ndim == 2 and steps.size:
+            if steps.dtype.name in dtypes.BYTES and scales.dtype.name in dtypes.FLOATS:
+                if axis_of(axis, 2) == 1:
+                    return from_steps(steps, scales, zeros, block_size)
+                return (matrix := from_steps(steps.T, scales.T, zeros.T, block_size)) and swap_last_axes(matrix)
+    return None
 
 
 @converts("DynamicQuantizeLinear", since=11)

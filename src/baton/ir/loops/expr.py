@@ -370,9 +370,15 @@ def dot(left: Expr, words: Expr, total: Expr, *, small: bool = False) -> Expr:
     """Each lane of the int32 `total`, plus the dot product of `left` with the signed integers in that lane of `words`.
 
     `left` is four lanes of 8 bits, or two of int16. A word holds as many integers, the first in its lowest bits.
+    Unsigned words hold unsigned bytes, for a signed `left`.
     `small` promises that the sum of two neighbouring products fits int16.
     """
     return Apply("int32", total.lanes, "small_dot" if small else "dot", (left, words, total))
+
+
+def dot_in_halves(left: Expr, words: Expr, total: Expr) -> Expr:
+    """`pmaddubsw`: as `dot` with unsigned words, but each half of a lane adds up two of the products, in int16."""
+    return Apply("int32", total.lanes, "dot_in_halves", (left, words, total))
 
 
 def shuffle(a: Expr, b: Expr, picks: Sequence[int]) -> Expr:

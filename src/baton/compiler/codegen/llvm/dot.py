@@ -21,12 +21,18 @@ def dot_product(w: Writer, dot: loops.Apply, left: Operand, words: Operand, tota
     right = arithmetic.cast(w, right, part, "int16", group * lanes) if dtype == "int16" else right
     repeated = w.splat(w.convert("bitcast", left, "i32"), lanes)
     left = w.convert("bitcast", repeated, right.type)
+    if dot.args[1].dtype in dtypes.UNSIGNED:  # The instructions take the unsigned operand first.
+        left, right, repeated, dtype = right, left, words, "uint8"
+    needed, add_halves, add_bytes = _PAIRWISE[bits]
+    if dot.operation == "dot_in_halves":
+        products = w.call(register_type("int16", 2 * lanes), add_bytes, left, right)
+        halves = w.binary("add", w.convert("bitcast", total, products.type), products)
+        return _kept_apart(w, w.convert("bitcast", halves, total.type))
     if dtype != "int8" and ("avx512vnni" in features or ("avxvnni" in features and bits < 512)):
         name = f"llvm.x86.avx512.vpdp{'bus' if dtype == 'uint8' else 'wss'}d.{bits}"
         return w.call(total.type, name, total, repeated, w.convert("bitcast", right, total.type))
     if dtype == "int8" and "dotprod" in features and bits == 128:
         return w.call(total.type, "llvm.aarch64.neon.sdot.v4i32.v16i8", total, right, left)
-    needed, add_halves, add_bytes = _PAIRWISE[bits]
     if dot.operation == "small_dot" and dtype == "uint8" and {needed, "ssse3"} <= {*features}:
         left = w.call(register_type("int16", 2 * lanes), add_bytes, left, right)
         dtype, right = "int16", literal(1, "int16", 2 * lanes)
@@ -36,10 +42,12 @@ def dot_product(w: Writer, dot: loops.Apply, left: Operand, words: Operand, tota
         wide = arithmetic.cast(w, left, dtype, "int32", group * lanes)
         products = _add_groups(w, w.binary("mul", wide, w.convert("sext", right, wide.type)), group, lanes)
     total = w.binary("add", total, products)
-    if needed not in features and "neon" not in features:
-        return total
-    # LLVM would regroup a run of these additions, and spill the totals. It cannot see through empty assembly.
-    barrier = f'asm sideeffect "", "={"w" if "neon" in features else "v"},0"({total})'
+    return _kept_apart(w, total) if needed in features or "neon" in features else total
+
+
+def _kept_apart(w: Writer, total: Operand) -> Operand:
+    """LLVM would regroup a run of additions, and spill the totals. It cannot see through empty assembly."""
+    barrier = f'asm sideeffect "", "={"w" if "neon" in w.module.features else "v"},0"({total})'
     return w.get(total.type, f"call {total.type} {barrier} nounwind memory(inaccessiblemem: readwrite)")
 
 

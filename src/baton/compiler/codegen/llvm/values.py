@@ -225,8 +225,11 @@ class Values:
         operation = expr.operation
         if operation == "clock":
             return self.w.get("i64", f"call i64 {self.w.word(CONTEXT, Context.CLOCK, 'ptr').name}()")
-        if operation in ("dot", "small_dot"):
-            return dot_product(self.w, expr, *map(self.value, expr.args))
+        if operation in ("dot", "small_dot", "dot_in_halves"):
+            left, words, total = expr.args
+            return dot_product(
+                self.w, expr, self.value(left, left.lanes), self.value(words), self.value(total, expr.lanes)
+            )
         if operation == "shuffle":
             return self._shuffle(*expr.args)
         dtype, lanes = expr.args[-1].dtype, max(arg.lanes for arg in expr.args)

@@ -5,11 +5,12 @@ if all the panels fit the L2 cache:         otherwise:
         for each panel:                             for each tile of the range:     # stays in the L2 cache
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
-from baton.compiler.kernels.estimates import estimate, typical
+from baton.compiler.kernels.estimates import estimate, fewest, typical
 from baton.compiler.kernels.product.geometry import Geometry
 from baton.compiler.kernels.product.parts import Panel, WeightFormat
 from baton.compiler.kernels.product.tile import TileLoop
@@ -19,6 +20,7 @@ from baton.ir.te.kernel import KernelBuilder, Sink
 
 _TASK_PRODUCTS = 1 << 18  # Multiply-adds that make a task worth handing out.
 _FEWEST_OWN_ROWS = 20  # That pay for a thread's fetching all the weights.
+_FEW_ROWS = 4
 _FEWEST_TILES, _MOST_ROWS = 8, 256  # Of a block that panels stream past.
 
 
@@ -44,7 +46,9 @@ def blocked(
     k, tile, panels = loop.k, loop.tile, weights[0].shape[-3]
     panel_size = estimate(dims.product(geometry.depth)) * tile.nr
     weight_bytes = estimate(dims.product(weights[0].shape[-3:])) * dtypes.itemsize(weights[0].dtype)
-    if weight_bytes <= k.target.l2_bytes // 2:
+    # With a few rows there is nothing to share out but the panels, and they may come from as far as memory.
+    streams = fewest(geometry.rows) <= _FEW_ROWS and weight_bytes > k.target.l1_bytes and len(geometry.depth) == 1
+    if weight_bytes <= k.target.l2_bytes // 2 and not streams:
         inner, per_part = block_rows or tile.mr, estimate(panels)
         block = inner * max(1, _TASK_PRODUCTS // (inner * per_part * panel_size))
     else:
@@ -62,12 +66,22 @@ def blocked(
         def finish(row: Size, column: Size, value: loops.Expr) -> None:
             sink(geometry.result(index, row, column), value)
 
-        for some in [rows] if dims.nonnegative(inner - rows.most) else Pieces(rows, inner).each(k):
+        whole = _few_apart(k, rows) if streams else [rows]
+        for some in whole if dims.nonnegative(inner - rows.most) else Pieces(rows, inner).each(k):
             for number in k.loop(k.piece(panels, per_part, part)):
                 panel = Panel(weight_format, weights, (*geometry.weights(index), part * per_part + number))
                 loop.multiply_into(some, left, panel, geometry.columns, finish)
 
     return Work(geometry.rows, block, compute, geometry.batch, (dims.ceildiv(panels, per_part),))
+
+
+def _few_apart(k: KernelBuilder, rows: Range) -> Iterator[Range]:
+    """A few rows get code of their own, whose one tile fetches ahead all that it will read, and decodes it itself."""
+    if not estimate(rows.least) <= _FEW_ROWS < estimate(rows.most):
+        yield rows
+        return
+    for are_few in k.either(loops.less(rows.count, _FEW_ROWS + 1)):
+        yield replace(rows, most=_FEW_ROWS) if are_few else rows
 
 
 def spaced_matrices(k: KernelBuilder, dtype: str, outer: Shape, rows: Size, columns: Size) -> te.Tensor:

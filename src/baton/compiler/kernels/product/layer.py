@@ -12,13 +12,14 @@ from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.base.target import Target
-from baton.compiler.kernels.estimates import estimate, typical, typical_pixels
+from baton.compiler.kernels.estimates import estimate, fewest, typical, typical_pixels
 from baton.compiler.kernels.product.operator import Product
 from baton.compiler.kernels.product.parts import MicroKernel
 from baton.compiler.kernels.product.tile import Tile
 from baton.ir import Call, Constant, Expr, TensorType, Tuple, const
 from baton.ops.convolution import Convolution
 from baton.ops.padding import Pad
+from baton.ops.quantized_blocks import BlockMatrix
 from baton.ops.shape import reshape
 from baton.ops.window import Window
 
@@ -117,6 +118,18 @@ class Layer:
     def values(self) -> Array | None:
         """Of the weights, if they are constant."""
         return self.weight.value if isinstance(self.weight, Constant) else None
+
+    @property
+    def blocks(self) -> BlockMatrix | None:
+        """The weights, if they are quantized by blocks along K."""
+        is_float = {self.data.tensor_type.dtype, self.result.dtype} == {"float32"}
+        return BlockMatrix.of_transpose(self.weight) if is_float and not self.window else None
+
+    @property
+    def may_wait_on_memory(self) -> bool:
+        """Whether it may have so few rows that fetching float32 weights takes half as long as using them, or more."""
+        computing = fewest(dims.product(self.result.shape[:-1])) * self.target.fma_cycles / self.target.lanes("float32")
+        return computing <= 2 * dtypes.itemsize("float32") / self.target.core.bandwidth
 
     @property
     def has_float_matrix(self) -> bool:

@@ -94,6 +94,15 @@ class WeightFormat:
         """`B[step, column]`, inside a vector loop over the columns."""
         return panel.tensors[0][(*panel.index, self.row(step), column)]
 
+    def element(self, panel: Panel, position: Size, column: Size) -> loops.Expr:
+        """One weight, at a position along K."""
+        return self.load(panel, position, column)
+
+    def columns(self, tensors: Sequence[te.Tensor], count: Size, depth: int) -> te.Tensor:
+        """One matrix as [N, K]."""
+        nr = tensors[0].shape[-1]
+        return te.compute((count, depth), lambda j, p: self.element(Panel(self, tensors, (j // nr,)), p, j % nr))
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -112,6 +121,7 @@ class Algorithm:
     knobs: ClassVar[tuple[str, ...]] = ("vectors", "block_rows", "chunk")
     precision: ClassVar[Precision] = "exact"  # The strictest under which it may be used.
     is_scalar: ClassVar[bool] = False  # Whether it is for the scalar target, which takes no other.
+    keeps_weights: ClassVar[bool] = False  # Whether `columns` can read them back unchanged.
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -123,6 +133,10 @@ class Algorithm:
     def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
         """What the operator's weights stand for, as [..., K, N]: a matrix for each group of a convolution."""
         raise NotImplementedError
+
+    def columns(self, attrs: Product, weights: Sequence[te.Tensor], depth: int) -> te.Tensor:
+        """The matrix of a matrix product, as [N, K]."""
+        return attrs.parts[1].columns(weights, attrs.channels, depth)
 
     def rowwise(self, call: Call) -> Rowwise | None:
         return None

@@ -28,10 +28,12 @@ _MOST_ROWS = 8  # Each row takes an address register.
 _UNROLL = 4
 _SHORT_DEPTH = 32  # Inner axes of K that are this short together are written out.
 _FEWEST_STEPS = 128  # In a chunk.
+_FEWEST_SHARING = 3  # Tiles that pay for widening a chunk in memory.
 # In multiply-adds, for each step: a load; a vector of B, which comes from further away than A; a row of part lines.
 _LOAD_COST, _VECTOR_COST, _RAGGED_COST = 0.1, 0.2, 0.5
 
 Left = Callable[[Size, Shape], loops.Expr]  # `A[row, step]`. K may have several axes.
+Right = Callable[[Size, Size], loops.Expr]  # `B[step, column]`.
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,14 @@ class TileLoop:
         chunks, inner, length = self._chunks()
         for chunk in k.grid(chunks):
             position = dims.flatten(chunk, chunks)
+            right = self._right(panel, (chunk, inner, length), tiles)
             for tile in tiles.each(k):
                 for members in tile.written_out(k):
                     zero, lanes = loops.const(0, self.tile.dtype), self.tile.lanes
                     accumulators = [[k.variable(zero, lanes) for _ in range(self.tile.vectors)] for _ in members]
-                    self._accumulate(accumulators, members, left, panel, (chunk, inner, length), tile.number, tiles)
+                    self._accumulate(
+                        accumulators, members, left, right, panel, (chunk, inner, length), tile.number, tiles
+                    )
                     # Each chunk starts from zero. Added one by one, the terms of a long sum would lose their digits.
                     for _ in k.when(loops.less(0, position)):
                         for accumulator, row, column in self._cells(accumulators):
@@ -145,11 +150,39 @@ class TileLoop:
         split = next(i for i in range(len(self.depth)) if estimate(dims.product(self.depth[i:])) <= limit * 3 // 2)
         return (*outer[:split], 1), tuple(outer[split:]), max(last, 1)
 
+    def _extent(self, chunk: tuple[Shape, Shape, int]) -> tuple[Size, Size]:
+        """A chunk's first step, and how far it reaches along the last axis."""
+        (*outer, piece), inner, length = chunk
+        count = self.k.piece(self.depth[-1], length, piece, _UNROLL)
+        if count == length:  # An empty K still has one chunk, which stores the zeros.
+            count *= dims.minimum(self.depth[-1], 1)
+        return dims.flatten((*outer, *[0] * len(inner), piece * length), self.depth), count
+
+    def _right(self, panel: Panel, chunk: tuple[Shape, Shape, int], tiles: Pieces) -> Right:
+        """One tile widens narrow floats in its registers. For several, the chunk is widened once, into the L1 cache."""
+        k, tile, (_, inner, length) = self.k, self.tile, chunk
+
+        def stored(step: Size, column: Size) -> loops.Expr:
+            return panel.format.load(panel, panel.first + step, column)
+
+        if (
+            tiles.most_count < _FEWEST_SHARING
+            or tile.dtype not in dtypes.FLOATS
+            or panel.tensors[0].dtype == tile.dtype
+        ):
+            return stored
+        (begin, count), wide = self._extent(chunk), k.scratch([dims.product(inner) * length, tile.nr], tile.dtype)
+        for _, (step,) in self._steps((), dims.product(inner) * count):
+            for column in k.vectors(tile.nr, tile.lanes, tile.vectors):
+                wide[step, column] = stored(begin + step, column)
+        return lambda step, column: wide[step - begin, column]
+
     def _accumulate(
         self,
         accumulators: list[list[loops.Var]],
         rows: Sequence[Size],
         left: Left,
+        right: Right,
         panel: Panel,
         chunk: tuple[Shape, Shape, int],
         number: Size,
@@ -157,18 +190,16 @@ class TileLoop:
     ) -> None:
         k, tile, microkernel = self.k, self.tile, self.tile.microkernel
         (*outer, piece), inner, length = chunk
-        begin = dims.flatten((*outer, *[0] * len(inner), piece * length), self.depth)
-        prefetcher = _Prefetcher(k, panel, begin, dims.product(inner) * length, number, tiles.most_count)
-        count = k.piece(self.depth[-1], length, piece, _UNROLL)
-        if count == length:  # An empty K still has one chunk, which stores the zeros.
-            count *= dims.minimum(self.depth[-1], 1)
+        begin, count = self._extent(chunk)
+        steps = dims.product(inner) * length
+        prefetcher = None if self.resident else _Prefetcher(k, panel, begin, steps, number, tiles.most_count)
         for copy, position in self._steps(inner, count):
             step = (*outer, *position[:-1], piece * length + position[-1])
             offset = dims.flatten(step, self.depth)
-            if not self.resident:
+            if prefetcher:
                 prefetcher.fetch(offset - begin - copy, copy)
             loaded = (
-                panel.format.load(panel, panel.first + offset, vector * tile.lanes + lane)
+                right(offset, vector * tile.lanes + lane)
                 for vector in range(tile.vectors)
                 for lane in k.vector(tile.lanes)
             )
@@ -203,7 +234,7 @@ class _Prefetcher:
         stored: te.Tensor = panel.tensors[0]
         self._k, self._fetched = k, 0
         self._buffer, following = k.address(stored, (*panel.index, panel.format.row(panel.first + begin + steps), 0))
-        self._share = -(-estimate(stored.shape[-1] * panel.format.row(_UNROLL)) // (_UNROLL * tiles))
+        self._share = -(-estimate(stored.shape[-1] * panel.format.row(_FEWEST_STEPS)) // (_FEWEST_STEPS * tiles))
         self._start = following + number * steps * self._share
         self._line = k.target.line_bytes // dtypes.itemsize(stored.dtype)
 

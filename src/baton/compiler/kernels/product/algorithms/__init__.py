@@ -7,6 +7,8 @@ from baton.compiler.kernels.product.algorithms import (  # noqa: F401
     integer_winograd,
     paired,
     rounded,
+    rounded_blocks,
     scalar,
+    scalar_blocks,
     winograd,
 )

@@ -27,7 +27,7 @@ _FEW_CHANNELS = 4
 
 
 class Direct(Algorithm):
-    name = "direct"
+    name, keeps_weights = "direct", True
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
         for microkernel in (each for each in MICROKERNELS.values() if each.suits(layer)):
@@ -77,7 +77,7 @@ class Direct(Algorithm):
     ) -> Iterator[Work]:
         _, weight_format, microkernel = attrs.parts
         shape, data = left_operand(k, attrs, data, fill)
-        weights = [in_memory(k, each) for each in weights]
+        weights = [in_memory(k, each) if each.ndim else each for each in weights]
         loop = TileLoop(
             k, Tile.of_width(k.target, microkernel, attrs.out_dtype, weights[0].shape[-1]), shape.depth, attrs.chunk
         )

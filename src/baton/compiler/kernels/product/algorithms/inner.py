@@ -34,14 +34,14 @@ _SUM_CYCLES = 4  # To add up the lanes of one vector, and store that.
 
 
 class Inner(Direct):
-    name, knobs = "inner", ()
+    name, knobs, keeps_weights = "inner", (), False
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
         target, inputs, columns = layer.target, layer.weight.tensor_type.shape[-2], layer.columns
         if {layer.data.tensor_type.dtype, layer.result.dtype} != {"float32"} or not isinstance(inputs, int):
             return
         lanes = target.lanes("float32")
-        if not inputs or not isinstance(columns, int) or not 0 < columns <= lanes // 2:
+        if layer.blocks or not inputs or not isinstance(columns, int) or not 0 < columns <= lanes // 2:
             return
         rows = min(_height(target, columns), layer.rows)
         step = max(rows * columns * target.fma_cycles, (rows + columns) / target.core.loads, target.core.fma_latency)

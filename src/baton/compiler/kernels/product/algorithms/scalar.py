@@ -41,6 +41,7 @@ class Scalar(Algorithm):
     """The weights of each output lie together, unpadded and in their own type, since they have to fit a small flash."""
 
     name, knobs, is_scalar = "scalar", (), True
+    keeps_weights = True
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
         rank, attrs = layer.weight.tensor_type.rank, layer.attrs(self.name)
@@ -50,6 +51,9 @@ class Scalar(Algorithm):
     def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
         outputs = dims.evaluate(attrs.channels // attrs.groups, {})
         return (arrays[0].reshape(attrs.groups, outputs, depth) if attrs.kernel_size else arrays[0]).swapaxes(-1, -2)
+
+    def columns(self, attrs: Product, weights: Sequence[te.Tensor], depth: int) -> te.Tensor:
+        return weights[0]
 
     def emit(
         self,

@@ -14,7 +14,7 @@ class Panels(WeightFormat):
     name = "panels"
 
     def suits(self, layer: Layer, microkernel: MicroKernel) -> bool:
-        return microkernel.group == 1
+        return microkernel.group == 1 and not layer.blocks
 
     def pack(self, matrices: Expr, nr: int, microkernel: MicroKernel) -> Sequence[Expr]:
         return [PackPanels(nr)(matrices)]

@@ -6,11 +6,11 @@ from operator import or_
 
 import numpy as np
 
-from baton.base import dims
+from baton.base import dims, dtypes
 from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.compiler.kernels.product.layer import Layer
-from baton.compiler.kernels.product.parts import WEIGHT_FORMATS, MicroKernel, WeightFormat
+from baton.compiler.kernels.product.parts import WEIGHT_FORMATS, MicroKernel, Panel, WeightFormat
 from baton.ir import Expr, Fusion, TensorType, loops, operator, te
 from baton.ops.base import Operator, common_dtype, type_of
 from baton.ops.indexing import read_padded
@@ -59,6 +59,10 @@ class Words(WeightFormat):
         parts = words.astype(words.dtype.newbyteorder("<"), order="C").view(np.int8)
         parts = parts.reshape(*batch, count, width, words.itemsize).swapaxes(-1, -2)
         return parts.reshape(*batch, count * words.itemsize, width)
+
+    def element(self, panel: Panel, position: Size, column: Size) -> loops.Expr:
+        group = dtypes.itemsize(panel.tensors[0].dtype)
+        return (self.load(panel, position // group, column) >> position % group * 8).astype("int8")
 
 
 WORDS = WEIGHT_FORMATS[Words.name]
