@@ -1,4 +1,4 @@
-"""The cases of operators.py: ONNX operators that are not products, each on small, large and awkward shapes."""
+"""The cases of operators.py: ONNX operators, each on small, large and awkward shapes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,14 +18,21 @@ class Indices:
     bound: int
 
 
+@dataclass(frozen=True)
+class Weights:
+    """A float32 constant."""
+
+    shape: Shape
+
+
 class Case:
-    """An operand is a shape, for a float32 input; `Indices`; a list or a number, for a constant; or None."""
+    """An operand is a shape, for a float32 input; `Indices`; `Weights`; a list or a number, for a constant; or None."""
 
     def __init__(self, operator: str, *operands: Any, outputs: int = 1, **attributes: Any) -> None:
         self.operator, self.operands, self.outputs, self.attributes = operator, operands, outputs, attributes
 
     def __str__(self) -> str:
-        shapes = [getattr(each, "shape", each) for each in self.operands if isinstance(each, tuple | Indices)]
+        shapes = [getattr(each, "shape", each) for each in self.operands if isinstance(each, tuple | Indices | Weights)]
         constants = [each for each in self.operands if isinstance(each, list | int | float) and np.size(each) <= 8]
         settings = [f"{name}={value}" for name, value in self.attributes.items()]
         words = ["x".join(map(str, shape)) for shape in shapes] + [*map(str, constants), *settings]
@@ -44,9 +51,9 @@ class Case:
     def model(self) -> onnx.ModelProto:
         names = ["" if each is None else f"x{i}" for i, each in enumerate(self.operands)]
         constants = [
-            numpy_helper.from_array(np.array(each, "int64" if np.array(each).dtype.kind == "i" else "float32"), name)
+            numpy_helper.from_array(_constant(each), name)
             for name, each in zip(names, self.operands, strict=True)
-            if isinstance(each, list | int | float)
+            if isinstance(each, Weights | list | int | float)
         ]
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
@@ -57,6 +64,17 @@ class Case:
         graph = helper.make_graph([node], "case", inputs, outputs, constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
         return onnx.shape_inference.infer_shapes(model)
+
+
+def _constant(operand: Any) -> np.ndarray:
+    if isinstance(operand, Weights):
+        return np.random.default_rng(1).standard_normal(operand.shape, np.float32)
+    return np.array(operand, "int64" if np.array(operand).dtype.kind == "i" else "float32")
+
+
+def _conv(shape: Shape, outputs: int, size: int, stride: int = 1, groups: int = 1) -> Case:
+    rank, weights = len(shape) - 2, Weights((outputs, shape[1] // groups, *[size] * (len(shape) - 2)))
+    return Case("Conv", shape, weights, strides=[stride] * rank, pads=[(size - 1) // 2] * 2 * rank, group=groups)
 
 
 def _pool(operator: str, shape: Shape, size: int, stride: int) -> Case:
@@ -73,8 +91,20 @@ PERMUTATIONS = [(SMALL, [1, 0]), (LARGE, [1, 0]), (IMAGE, [0, 2, 3, 1]), (PHOTO,
 PERMUTATIONS += [((1, 360, 480, 3), [0, 3, 1, 2]), ((4, 128, 12, 64), [0, 2, 1, 3]), ((4, 128, 12, 64), [0, 2, 3, 1])]
 PERMUTATIONS += [((4000, 7, 7), [0, 2, 1]), ((1, 84, 8400), [0, 2, 1])]
 FUNCTIONS = "Relu", "Sigmoid", "Tanh", "Exp", "Log", "Sqrt", "Erf", "Gelu", "Softplus", "Mish", "Sin", "Atan", "Round"
+PRODUCTS = [(1, 64, 256), (1, 1024, 1024), (4, 128, 50_000), (12, 384, 1536), (64, 64, 64), (128, 768, 768)]
+PRODUCTS += [(20_000, 3, 64), (20_000, 16, 16), (4000, 256, 1), (4000, 512, 10), (32, 8192, 32)]
+BATCHED = [(12, 128, 64, 128), (4000, 4, 4, 4), (256, 16, 32, 16), (32, 1, 64, 512), (1, 512, 512, 1)]
+CONVOLUTIONS = [(IMAGE, 64, 3), (IMAGE, 128, 3, 2), (IMAGE, 256, 1), (IMAGE, 4, 1), (IMAGE, 3, 9), (IMAGE, 128, 1, 2)]
+CONVOLUTIONS += [(IMAGE, 64, 3, 1, 64), (IMAGE, 64, 7, 1, 64), (IMAGE, 64, 3, 1, 16), (IMAGE, 64, 3, 1, 4)]
+CONVOLUTIONS += [(PHOTO, 16, 3, 2), (PHOTO, 3, 5, 1, 3), ((1, 1, 28, 28), 8, 5), ((1, 512, 7, 7), 512, 3)]
+CONVOLUTIONS += [((1, 64, 4000), 64, 7), ((1, 1, 16_000), 256, 10, 5), ((1, 256, 200), 256, 31, 1, 256)]
+CONVOLUTIONS += [((1, 1, 32, 48, 48), 16, 3), ((1, 16, 16, 32, 32), 16, 3), ((1, 32, 16, 32, 32), 32, 3, 1, 32)]
 
 CASES = [
+    *(Case("MatMul", (m, k), Weights((k, n))) for m, k, n in PRODUCTS),
+    *(Case("MatMul", (batch, m, k), (batch, k, n)) for batch, m, k, n in BATCHED),
+    *(_conv(*convolution) for convolution in CONVOLUTIONS),
+    *(Case("ConvTranspose", IMAGE, Weights((64, n, size, size)), strides=[2, 2]) for n, size in [(32, 2), (3, 4)]),
     *(Case(name, shape) for name in FUNCTIONS for shape in [(16, 1024), LARGE]),
     *(Case("Add", a, b) for a, b in [(SMALL, SMALL), (LARGE, LARGE), (LARGE, (512, 1)), (IMAGE, (64, 1, 1))]),
     *(Case("Mul", a, b) for a, b in [((100_000, 3), (3,)), ((100_000, 3), (100_000, 1)), ((700, 1, 2), (200, 2))]),
