@@ -16,6 +16,7 @@ from baton.base.errors import FormatError, InputError
 from baton.frontends import inputs, parameters, relay_files
 from baton.frontends.inputs import Shapes
 from baton.frontends.parameters import Params
+from baton.frontends.state import Pairs, declare_state
 from baton.ir import IRModule, infer_types
 from baton.ir.signature import defaulted_inputs, input_specs
 from baton.ir.state import state_of, with_state
@@ -32,14 +33,16 @@ def load(
     *,
     params: Params | None = None,
     signature: str | None = None,
+    state: Pairs | None = None,
 ) -> IRModule:
     """Read an ONNX or TFLite model, a PyTorch .pt2 file, Relay text or Relay JSON, with its weights as constants.
 
     `shapes` gives inputs other shapes than the model declares. Sizes that neither fixes stay symbolic. `params` holds
     the weights that the model takes as inputs: a dict, or the path of a .params, .safetensors or .npz file.
     `signature` names the function of a TFLite model to take in place of "serving_default".
+    `state` maps inputs to the outputs that feed them on the next run, or is "auto" to pair the usual names.
     """
-    return load_for(model, shapes, None, params, signature)
+    return declare_state(load_for(model, shapes, None, params, signature), state)
 
 
 def load_for(

@@ -13,6 +13,7 @@ from baton.base.errors import FormatError, InputError, UnsupportedError
 from baton.ir.expr import Constant
 from baton.ir.functional import Function
 from baton.ir.module import IRModule
+from baton.ir.signature import input_specs
 from baton.runtime.artifact import TensorSpec
 
 STATE = "state"  # Its entries are `[input, output]` or `[input, output, initial]`.
@@ -68,6 +69,12 @@ def state_of(module: IRModule) -> tuple[State, ...]:
 
     entries = module["main"].attrs.get(STATE, ())
     return tuple(map(read, entries if isinstance(entries, tuple | list) else [entries]))
+
+
+def given_specs(module: IRModule) -> tuple[TensorSpec, ...]:
+    """The inputs that a caller gives: all but the state."""
+    kept = {state.input for state in state_of(module)}
+    return tuple(spec for spec in input_specs(module["main"]) if spec.name not in kept)
 
 
 def with_state(module: IRModule, state: Iterable[State]) -> IRModule:

@@ -20,6 +20,7 @@ from baton.cli.report.terminal import amount, count, duration, plain, table
 from baton.compiler.options import Options
 from baton.export.compiling import build_model
 from baton.ir import IRModule
+from baton.ir.state import with_state
 from baton.runtime import CompiledModel
 from baton.runtime.model import time_steps
 from baton.transforms.offload.calibration.probing import on_host
@@ -63,7 +64,7 @@ class QuantizationReport:
         self._layer_seconds: list[dict[str, float]] = [{}, {}]
         if outcome.example is None:
             return
-        hosted = (ir.infer_types(module.map_functions(on_host)) for module in modules)
+        hosted = (ir.infer_types(with_state(module, ()).map_functions(on_host)) for module in modules)
         models = [
             CompiledModel(build_model(m, Options(target.host(), progress=progress)), outcome.threads) for m in hosted
         ]

@@ -9,15 +9,21 @@ from baton import ir
 from baton.base import dims
 from baton.base.dims import Size
 from baton.cli.report.terminal import amount, count, plain, table
+from baton.ir.state import state_of
 from baton.runtime.bytecode import Program
 from baton.runtime.storage import Compiled
 
 
 def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
     """The operators are those of `module`, as its author wrote them; without it, the fused kernels."""
+    kept = {each.input: each.output for each in (state_of(module) if module else compiled.state)}
     tensors = [
         (role, spec.name, spec.dtype, dims.format_shape(spec.shape))
-        for role, specs in (("input", compiled.inputs), ("output", compiled.outputs))
+        for role, specs in (
+            ("input", [spec for spec in compiled.inputs if spec.name not in kept]),
+            ("output", [spec for spec in compiled.outputs if spec.name not in kept.values()]),
+            ("state", [spec for spec in compiled.inputs if spec.name in kept]),
+        )
         for spec in specs
     ]
     work = _operators(module) if module else [(" + ".join(step.operators), step.flops) for step in compiled.steps]

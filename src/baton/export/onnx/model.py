@@ -1,5 +1,6 @@
 """From a function to a whole ONNX model, and telling beforehand whether a call can be part of one."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from baton.compiler.passes.resolve_shapes import resolve_shapes
 from baton.export.onnx.writer import Inexpressible, Writer, element_code
 from baton.ir import Call, Constant, Expr, Function, IRModule, TensorType, TupleType, Type, Var
 from baton.ir.signature import input_specs, output_specs
+from baton.ir.state import state_of
 
 OPSET, _IR_VERSION = 20, 9
 _SMALL = 256  # Elements of a constant whose value may decide a shape or a converter's choice.
@@ -51,10 +53,13 @@ def to_onnx(program: IRModule | Function) -> onnx.ModelProto:
 def save_onnx(module: IRModule, path: files.PathLike) -> None:
     """Write a module as an ONNX file, with the names and symbolic sizes of its inputs and outputs.
 
-    A quantized one is written as QDQ, or with ONNX Runtime's MatMulNBits if only its weights are quantized.
+    A quantized one is written as QDQ, or with ONNX Runtime's MatMulNBits if only its weights are quantized. State
+    becomes inputs and outputs.
     """
     if not isinstance(module, IRModule):
         raise ArgumentError(f"save_onnx takes an IRModule, not {type(module).__name__}")
+    if lost := [each.input for each in state_of(module) if each.initial is not None and each.initial.any()]:
+        warnings.warn(f"ONNX has no place for the initial value of the state {lost[0]!r}, which is not 0", stacklevel=2)
     content = to_onnx(module).SerializeToString()
     with files.writing(path) as file:
         file.write(content)

@@ -19,6 +19,7 @@ from baton.runtime.backends import Backend
 from baton.runtime.model import thread_count
 from baton.transforms.offload.calibration import Statistics, calibrate_nodes
 from baton.transforms.offload.calibration.samples import Samples, read
+from baton.transforms.offload.calibration.sequences import with_state_values
 from baton.transforms.quantization import weight_only
 from baton.transforms.quantization.building import with_setting
 from baton.transforms.quantization.goal import Choice, Goal, choose
@@ -150,7 +151,7 @@ def _observed(
     products = [Product(layer, users) for layer in arithmetics if not layer.is_table]
     watched = [product.layer.data for product in products]
     watched += [rectified(product, users) for product in products if arithmetics[product.layer].shifts]
-    names = [spec.name for spec in specs]
+    names, samples = [spec.name for spec in specs], with_state_values(module, samples, threads)
     stream = kept.passing(dict(zip(names, arrays, strict=True)) for _, arrays in read(samples, specs, progress))
     statistics = calibrate_nodes(module, watched or module["main"].params, stream, threads=threads)
     moments = {each.layer: Moments(each, statistics[each.layer.data], len(kept.samples)) for each in products}

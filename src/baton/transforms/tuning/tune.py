@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,8 +28,10 @@ from baton.frontends.loading import as_module
 from baton.frontends.parameters import Params
 from baton.ir import IRModule
 from baton.ir.signature import input_specs
+from baton.ir.state import state_of, with_state
 from baton.runtime.inputs import gather, solve
 from baton.runtime.model import thread_count
+from baton.transforms.offload.calibration.sequences import with_state_values
 from baton.transforms.tuning import remote
 from baton.transforms.tuning.layer import random_array
 from baton.transforms.tuning.processes import Measurer, Processes
@@ -83,6 +85,9 @@ def tune(
         else:
             measurer = remote.Cluster(stack.enter_context(cluster.connected(scheduler)), machine, timeout)
         module = ir.infer_types(as_module(module, shapes, params, signature))
+        if inputs is not None and state_of(module):
+            [inputs] = cast(Iterable[Any], with_state_values(module, [inputs], threads))
+        module = with_state(module, ())
         example, sizes = _example(module, inputs)
         # Made-up inputs could keep a loop going for ever.
         confirmable = remote.suits(targets.host(), machine) or scheduler is None

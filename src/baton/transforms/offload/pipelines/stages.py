@@ -24,6 +24,7 @@ from baton.frontends.loading import as_module
 from baton.frontends.parameters import Params
 from baton.ir import Call, Expr, Function, IRModule
 from baton.ir.signature import input_specs
+from baton.ir.state import refuse_state
 from baton.runtime.model import CompiledModel, thread_count
 from baton.runtime.pipeline import Pipeline, Stage
 from baton.transforms.offload.pipelines.balancing import Fused, Sample, share_out
@@ -58,6 +59,7 @@ def pipeline(
     machine, stages, threads = targets.parse(target), _stage_count(stages), thread_count(threads)
     asked = precision_of(exact, precision)
     module = ir.infer_types(as_module(module, shapes, params, signature))
+    refuse_state(module, "make a pipeline of")
     fused = _fused(module, Options(machine, asked))
     flow = fused.flow if fused else Flow(module)
     stage_of = share_out(flow, stages, fused.measure(sample, threads) if fused else None)
