@@ -119,11 +119,19 @@ def solve(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dic
     """The values of the symbolic sizes that give the inputs these shapes."""
     values: dict[Symbol, int] = {}
     sources: dict[Symbol, str] = {}
+    doubtful: list[tuple[TensorSpec, tuple[int, ...]]] = []
     for spec, shape in zip(specs, shapes, strict=True):
-        for declared, actual in zip(spec.shape, shape, strict=False):
-            if isinstance(declared, Symbol) and declared not in values and len(shape) == len(spec.shape):
+        fits = len(shape) == len(spec.shape)
+        for declared, actual in zip(spec.shape, shape, strict=True) if fits else ():
+            if not isinstance(declared, Symbol):
+                fits &= isinstance(declared, int) and declared == actual
+            elif (known := values.get(declared)) is None:
                 values[declared], sources[declared] = actual, spec.name
-    for spec, shape in zip(specs, shapes, strict=True):
+            else:
+                fits &= known == actual
+        if not fits:
+            doubtful.append((spec, shape))
+    for spec, shape in doubtful:
         expected = tuple(dims.substitute(size, values) for size in spec.shape)
         if len(shape) != len(expected) or any(
             b is not dims.ANY and a != b for a, b in zip(shape, expected, strict=True)

@@ -68,6 +68,7 @@ class Session:
         self._symbols = {symbol for spec in program.state for size in spec.start for symbol in dims.symbols(size)}
         places = [*(inputs[spec.name] for spec in self._specs), *(slot.input for slot in self._slots)]
         self._order = sorted(range(len(places)), key=places.__getitem__)
+        self._kept = [slot.output for slot in self._slots]
         self._returned = [outputs[spec.name] for spec in returned_outputs(program)]
         self._caches = {cache.input: cache for cache in (program.caches if isinstance(program, Artifact) else ())}
         self._risks_loss = any(cache.risks_loss for cache in self._caches.values())
@@ -87,7 +88,7 @@ class Session:
             except InputError as error:
                 self._explain(error, given, now)
                 raise
-            self._now = Snapshot([outputs[slot.output] for slot in self._slots], now.sizes)
+            self._now = Snapshot([outputs[number] for number in self._kept], now.sizes)
         return [outputs[number] for number in self._returned]
 
     def _extend(self, main: Caller, region: CachingRegion, given: Sequence[Array], now: Snapshot) -> list[Array]:

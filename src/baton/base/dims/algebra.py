@@ -149,6 +149,15 @@ class Dim:
                 total[new_atoms] = total.get(new_atoms, 0) + factor * scale
         return _normalize(total)
 
+    def _evaluate(self, values: Mapping[Symbol, int]) -> int:
+        """Many times quicker than `_substitute`. A decoder meets new sizes with every token."""
+        total = 0
+        for atoms, term in self.terms.items():
+            for atom in atoms:
+                term *= atom._evaluate(values)
+            total += term
+        return total
+
 
 Size: TypeAlias = int | Dim
 Shape: TypeAlias = tuple[Size, ...]
@@ -198,6 +207,9 @@ class Symbol(Atom):
     def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
         return values[self]
 
+    def _evaluate(self, values: Mapping[Symbol, int]) -> int:
+        return values[self]
+
 
 class FloorDiv(Atom):
     """`numerator // divisor`, for a positive divisor."""
@@ -224,6 +236,9 @@ class FloorDiv(Atom):
         # Native code takes 1 for a divisor below that too. The two must agree, or buffers would lie outside the arena.
         return _floordiv(substitute(self.numerator, values), max(divisor, 1) if isinstance(divisor, int) else divisor)
 
+    def _evaluate(self, values: Mapping[Symbol, int]) -> int:
+        return evaluate(self.numerator, values) // max(evaluate(self.divisor, values), 1)
+
 
 class Extreme(Atom):
     """The smaller (`kind` "min") or the larger ("max") of two values."""
@@ -246,6 +261,10 @@ class Extreme(Atom):
     def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
         return (minimum if self.kind == "min" else maximum)(*(substitute(x, values) for x in self.operands))
 
+    def _evaluate(self, values: Mapping[Symbol, int]) -> int:
+        a, b = self.operands
+        return (min if self.kind == "min" else max)(evaluate(a, values), evaluate(b, values))
+
 
 class Unknown(Atom):
     """Relay's `Any`: a size with no name. Two of them need not be equal, so nothing follows from one."""
@@ -264,6 +283,9 @@ class Unknown(Atom):
 
     def __repr__(self) -> str:
         return "?"
+
+    def _evaluate(self, values: Mapping[Symbol, int]) -> int:
+        raise KeyError(self)
 
 
 def _as_data(name: str, left: Any, right: Any) -> Any:
@@ -337,8 +359,11 @@ def substitute(x: Size, values: Mapping[Symbol, Size]) -> Size:
     return x._substitute(values) if isinstance(x, Dim) and any(s in values for s in x.symbols) else x
 
 
-def evaluate(x: Size, values: Mapping[Symbol, Size]) -> int:
-    result = substitute(x, values)
+def evaluate(x: Size, values: Mapping[Symbol, int]) -> int:
+    try:
+        return x._evaluate(values) if isinstance(x, Dim) else x
+    except KeyError:  # A symbol that has no value may not matter.
+        result = substitute(x, values)
     if isinstance(result, Dim):
         raise ValueError(f"{result} has no value")
     return result

@@ -18,7 +18,7 @@ class Condition:
     right: Size
 
     def holds(self, values: Mapping[Symbol, int]) -> bool:
-        difference = evaluate(self.left - self.right, values)
+        difference = evaluate(self.left, values) - evaluate(self.right, values)
         return difference == 0 if self.relation == "==" else difference >= 0
 
     def __str__(self) -> str:
