@@ -9,7 +9,8 @@ for each query:
     result = sum(partial * exp(top - max(top))) / sum(total * exp(top - max(top)))
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import add, or_
 
@@ -28,8 +29,40 @@ from baton.ops.base import read_broadcast, type_of, widened
 
 _SPANS = 16  # Enough to share out evenly, and few enough to be merged quickly.
 _SHORTEST_SPAN, _LONGEST_SPAN = 32, 256
+_AHEAD = 16  # Positions.
 _MOST_HEADS = 32  # In one task. A cache keeps the heads of a position side by side.
 _MOST_QUERIES = 8  # On any target.
+
+
+class _Stream:
+    """Fetches the next block of positions in the order of memory, a little in each step of the work on this one.
+
+    The work goes head by head, which the hardware does not foresee; and a burst of prefetches would stall it.
+    """
+
+    def __init__(self, decoder: "_Decoder", element: Callable[[Size, Size, Size], loops.Expr], width: Size) -> None:
+        self._k, self._block, self._width = decoder.k, decoder.lanes, estimate(width)
+        self._axes = head, position, feature = [
+            Symbol.fresh("axis", size) for size in (decoder.heads, decoder.positions, width)
+        ]
+        load = self._k.inline(element(head, position, feature), {})
+        while isinstance(load, loops.Apply) and load.operation == "cast":
+            [load] = load.args
+        self._load, self._heads = None, 1
+        if isinstance(load, loops.Load) and isinstance(width, int) and dims.coefficient(load.offset, feature) == 1:
+            self._load, self._heads = load, decoder.heads if dims.coefficient(load.offset, head) == width else 1
+
+    def fetch(self, head: Size, first: Size, step: Shape, steps: tuple[int, ...]) -> None:
+        """At `step` of the `steps` that a head takes for the block at `first`."""
+        if not (load := self._load):
+            return
+        line, share = self._k.target.line_bytes // dtypes.itemsize(load.dtype), self._block * self._width
+        lines, row = -(-share // (math.prod(steps) * line)), self._heads * self._width
+        done = head % self._heads * share + dims.flatten(step, steps) * share // math.prod(steps)
+        place = head - head % self._heads, first + _AHEAD + done // row, done % row
+        start = dims.substitute(load.offset, dict(zip(self._axes, place, strict=True)))
+        for number in range(lines):
+            self._k.prefetch(load.buffer, start + number * line, near=True)
 
 
 class _Decoder:
@@ -50,13 +83,10 @@ class _Decoder:
         if self.samples and isinstance(self.samples[-1], int) and self.samples[-1] <= _MOST_HEADS:
             self.heads = estimate(self.samples.pop())
 
-        position_bytes = self.heads * estimate(self.features + self.outputs) * dtypes.itemsize(self.dtype)
-        fitting = k.target.l2_bytes // 2 // position_bytes // _SHORTEST_SPAN * _SHORTEST_SPAN
-        self.longest = min(max(fitting, _SHORTEST_SPAN), _LONGEST_SPAN)
         even = dims.ceildiv(self.positions, _SPANS * self.lanes) * self.lanes
-        self.length = self.named(dims.minimum(dims.maximum(even, _SHORTEST_SPAN), self.longest))
+        self.length = self.named(dims.minimum(dims.maximum(even, _SHORTEST_SPAN), _LONGEST_SPAN))
         # Scratch is sized before the kernel runs, and so by the shapes alone.
-        most = dims.maximum(dims.ceildiv(self.positions, self.longest), _SPANS)
+        most = dims.maximum(dims.ceildiv(self.positions, _LONGEST_SPAN), _SPANS)
         self.spans = self.named(dims.ceildiv(self.positions, self.length))
         shape = (*self.samples, dims.minimum(self.queries, _MOST_QUERIES), most)
         self.partials = k.scratch((*shape, self.heads, self.group, self.outputs), self.dtype)
@@ -81,32 +111,15 @@ class _Decoder:
         shape = (*self.batch, self.queries, self.positions)
         return widened(read_broadcast(self.bias, shape, (*index, query, position)))
 
-    def loads(self, element: loops.Expr) -> list[loops.Load]:
-        return [node for node in walk(self.k.inline(element, {})) if isinstance(node, loops.Load)]
-
-    def prefetch(self, tensor: te.Tensor, index: Shape, position: Size) -> None:
-        """A head's features at one position, if they lie in memory as they are read."""
-        is_key, feature = tensor is self.key, Symbol.fresh("feature", size := self.width(tensor))
-        element = self.k.inline(self.read(tensor, index, *((feature, position) if is_key else (position, feature))), {})
-        while isinstance(element, loops.Apply) and element.operation == "cast":
-            [element] = element.args
-        if isinstance(element, loops.Load) and dims.coefficient(element.offset, feature) == 1:
-            line = self.k.target.line_bytes // dtypes.itemsize(element.dtype)
-            for (i,) in self.k.grid([dims.ceildiv(size, line)], unroll=16):
-                self.k.prefetch(element.buffer, dims.substitute(element.offset, {feature: i * line}))
-
-    def width(self, tensor: te.Tensor) -> Size:
-        return self.features if tensor is self.key else self.outputs
-
     def has_positions_in_a_row(self) -> bool:
         """Whether the keys lie in memory as [features, positions]."""
         position = Symbol.fresh("position", self.positions)
-        loads = self.loads(self.read(self.key, (0,) * len(self.batch), 0, position))
-        return any(dims.coefficient(load.offset, position) == 1 for load in loads)
+        nodes = walk(self.k.inline(self.read(self.key, (0,) * len(self.batch), 0, position), {}))
+        return any(isinstance(node, loops.Load) and dims.coefficient(node.offset, position) == 1 for node in nodes)
 
-    def products(self, query: Memory, index: Shape, row: Shape, first: Size, count: Size) -> loops.Expr:
+    def products(self, query: Memory, sample: Shape, row: Shape, first: Size, count: Size) -> loops.Expr:
         """Those of `query[row]` with `count` keys, one in each lane."""
-        k, zero = self.k, loops.const(0, self.dtype)
+        k, zero, index = self.k, loops.const(0, self.dtype), self.index(sample, *row)
         if self.has_positions_in_a_row():
             total = k.variable(zero, self.lanes)
             for feature in k.loop(self.features):
@@ -118,14 +131,17 @@ class _Decoder:
         places = [
             first + (j if count == self.lanes else self.named(dims.minimum(j, count - 1))) for j in range(self.lanes)
         ]
+        stream = _Stream(self, lambda head, j, i: self.read(self.key, self.index(sample, head), i, j), self.features)
+        steps = self.group, -(-estimate(self.features) // self.lanes)
         for feature in k.vectors(self.features, self.lanes):
+            stream.fetch(row[0], first, (row[1], feature // self.lanes), steps)
             factor = k.variable(query[*row, feature])
             for total, place in zip(totals, places, strict=True):
                 k.assign(total, loops.fma(factor, self.read(self.key, index, feature, place), total))
         return reduced(k, totals, self.lanes, add)
 
     def score(self, sample: Shape, number: Size, span: Range, logits: Memory) -> None:
-        """The lanes past the end of the span get minus infinity. The values are fetched meanwhile."""
+        """The lanes past the end of the span get minus infinity."""
         k, lanes = self.k, self.lanes
         query = k.scratch((self.heads, self.group, self.features), self.dtype)
         for head, member in k.grid((self.heads, self.group)):
@@ -136,11 +152,9 @@ class _Decoder:
             for whole in k.either(loops.less(lanes - 1, left)):
                 count = lanes if whole else left
                 for head in k.loop(self.heads):
-                    for j in k.loop(count):
-                        self.prefetch(self.value, self.index(sample, head), first + j)
                     for member in k.loop(self.group):
                         index = self.index(sample, head, member)
-                        products = self.products(query, index, (head, member), first, count)
+                        products = self.products(query, sample, (head, member), first, count)
                         logit = k.variable(self.lowest, lanes)
                         for lane in k.vector(lanes, count):
                             k.assign(logit, self.attrs.logit(products, self.read_bias(index, number, first + lane)))
@@ -164,20 +178,23 @@ class _Decoder:
             k.assign_element(self.statistic(1, place, head, member), loops.apply("reduce_add", totals))
 
     def weigh(self, sample: Shape, place: Shape, span: Range, weights: Memory) -> None:
-        """A register tile is some of a group's queries by some vectors of features. The next keys are fetched."""
+        """A register tile is some of a group's queries by some vectors of features."""
         k, registers = self.k, self.k.target.registers
         rows = max(rows for rows in range(1, registers // 4 + 1) if self.group % rows == 0)
         vectors = min((registers - 2) // (rows + 1), -(-estimate(self.outputs) // self.lanes), 8)
         width = self.lanes << vectors.bit_length() - 1
-        for head, tile in k.grid((self.heads, self.group // rows)):
-            index, members = self.index(sample, head), [tile * rows + row for row in range(rows)]
+        tiles = (self.group // rows, -(-estimate(self.outputs) // width))
+        stream = _Stream(self, lambda head, j, i: self.read(self.value, self.index(sample, head), j, i), self.outputs)
+        for block, head, tile in k.grid((dims.ceildiv(span.count, self.lanes), self.heads, tiles[0])):
+            first, count = block * self.lanes, self.named(k.piece(span.count, self.lanes, block))
+            members = [tile * rows + row for row in range(rows)]
             for output in k.vectors(self.outputs, width):
-                totals = [k.variable(loops.const(0, self.dtype), width) for _ in members]
-                for j in k.loop(span.count):
-                    self.prefetch(self.key, index, span.first + self.length + j)
-                    value = k.variable(self.read(self.value, index, span.first + j, output))
+                totals = [k.variable(self.partials[*place, head, member, output], width) for member in members]
+                for j in k.loop(count):
+                    stream.fetch(head, span.first + first, (tile, output // width, j), (*tiles, self.lanes))
+                    value = k.variable(self.read(self.value, self.index(sample, head), span.first + first + j, output))
                     for total, member in zip(totals, members, strict=True):
-                        k.assign(total, loops.fma(weights[head, member, j], value, total))
+                        k.assign(total, loops.fma(weights[head, member, first + j], value, total))
                 for total, member in zip(totals, members, strict=True):
                     self.partials[*place, head, member, output] = total
 
@@ -201,19 +218,17 @@ class _Decoder:
 
     def attend(self, sample: Shape, part: Size) -> None:
         k, first = self.k, self.named(part * self.length)
-        span = Range(first, self.named(dims.minimum(self.length, self.positions - first)), 1, self.longest)
-        logits = k.scratch((self.heads, self.group, self.longest), self.dtype)
+        span = Range(first, self.named(dims.minimum(self.length, self.positions - first)), 1, _LONGEST_SPAN)
+        logits = k.scratch((self.heads, self.group, _LONGEST_SPAN), self.dtype)
         for number in k.loop(self.queries):
             place = (*sample, number, part)
-            for hidden in k.either(self.is_hidden(sample, number, span)):
-                if hidden:
-                    self.skip(place)
-                else:
-                    self.score(sample, number, span, logits)
-                    self.exponentiate(place, span, logits)
-                    self.weigh(sample, place, span, logits)
+            self.clear(place)
+            for _ in k.when(~self.is_hidden(sample, number, span)):
+                self.score(sample, number, span, logits)
+                self.exponentiate(place, span, logits)
+                self.weigh(sample, place, span, logits)
 
-    def skip(self, place: Shape) -> None:
+    def clear(self, place: Shape) -> None:
         k = self.k
         for head, member in k.grid((self.heads, self.group)):
             k.assign_element(self.statistic(0, place, head, member), self.lowest)
