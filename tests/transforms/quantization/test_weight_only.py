@@ -13,6 +13,8 @@ from baton.ops import interpreter
 from baton.ops.quantized_blocks import DequantizeBlocks
 from baton.transforms.quantization.block_rounding import round_blocks
 
+UINT8 = onnx.TensorProto.UINT8
+
 
 def tied(width=72, dtype="float32"):
     """The output layer is the table, and a constant scales its result."""
@@ -41,7 +43,13 @@ def test_onnxruntime_and_baton_run_the_same_small_model(bits, width, dtype, most
     assert error(own, run_onnxruntime(model, inputs)["logits"]) < most and own.dtype == dtype
     assert error(run_onnxruntime(saved, inputs)["logits"], own) < 0.02
     assert [node.op_type for node in saved.graph.node if node.domain] == ["GatherBlockQuantized", *["MatMulNBits"] * 2]
-    assert [tensor.dims[0] for tensor in saved.graph.initializer if len(tensor.dims) == 3] == [400, width]
+    assert [tensor.dims[0] for tensor in saved.graph.initializer if tensor.data_type == UINT8] == [400, width]
+
+
+def test_a_tied_table_has_4_bits_only_if_there_are_enough_samples():
+    for samples, bits in ((None, 8), (texts(2), 8), (texts(32), 4)):
+        matrices = calls(baton.quantize(tied(), samples, weights=4)["main"], "baton.dequantize_blocks")
+        assert [matrix.attrs.bits for matrix in matrices] == [bits, 4]
 
 
 def test_int8_stores_a_tied_table_once():

@@ -52,7 +52,7 @@ def take_rows(writer: Writer, matrix: Call, indices: Expr) -> str:
     """From the initializers that a product with the same matrix reads."""
     (codes, scales, _), length = matrix.args, matrix.attrs.length
     rows, blocks, block_bytes = codes.tensor_type.shape
-    operands = reshape(codes, (rows, blocks * block_bytes)), indices, scales
+    operands = writer.reshape(codes, (rows, blocks * block_bytes)), indices, scales
     taken = writer.add("GatherBlockQuantized", *operands, domain=MICROSOFT, quantize_axis=1, **_format(matrix))
     if length == blocks * matrix.attrs.block_size(block_bytes):
         return taken
