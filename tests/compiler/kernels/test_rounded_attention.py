@@ -37,7 +37,7 @@ def error(actual, attention, inputs):
 
 
 @settings(max_examples=settings().max_examples // 2)
-@given(st.integers(192, 260), st.integers(48, 99), st.integers(1, 191), st.integers(1, 70), st.sampled_from(MACHINES))
+@given(st.integers(48, 210), st.integers(32, 99), st.integers(1, 191), st.integers(1, 70), st.sampled_from(MACHINES))
 def test_it_is_near_numpy(queries, features, positions, outputs, machine):
     rng = np.random.default_rng([queries, features, positions, outputs])
     inputs = operands(rng, queries, features, positions, outputs)

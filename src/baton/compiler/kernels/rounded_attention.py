@@ -4,9 +4,9 @@ round each key, and each channel of the values
 for each head, and block of queries:
     round each query
     if the logits would be too noisy, or a few values outweigh the rest:  attend in floats
-    scores = Q16[block] @ K16
-    P16 = round(exp(logits - max) + dither), row by row
-    result[block] = P16 @ V16
+    logits = K16 @ Q16[block].T
+    P16 = round(exp(logits - max) + dither)
+    result[block] = P16.T @ V16
 """
 
 import math
@@ -15,157 +15,171 @@ from collections.abc import Callable, Iterator
 from baton.base import dims
 from baton.base.dims import Shape, Size
 from baton.base.target import Target
-from baton.compiler.kernels.attention import Heads
+from baton.compiler.kernels.attention import Block, Heads
 from baton.compiler.kernels.estimates import estimate
 from baton.compiler.kernels.product.algorithms.rounded import is_in_range, step_size, to_int16
 from baton.compiler.kernels.product.algorithms.rounded_weights import DATA_LENGTH
 from baton.compiler.kernels.product.microkernels.int16 import INT16
 from baton.compiler.kernels.product.tile import Tile
 from baton.compiler.kernels.registry import template
-from baton.compiler.kernels.work import Range, Work
+from baton.compiler.kernels.work import Work
 from baton.ir import Call, Expr, loops, te
 from baton.ir.te.kernel import KernelBuilder, Memory, Sink
 from baton.ops.attention import Attention
 
-_FEWEST_QUERIES, _FEWEST_FEATURES = 192, 48  # That pay for rounding the keys, the values and the weights.
+_FEWEST_QUERIES, _FEWEST_FEATURES = 48, 32  # That pay for rounding the keys, the values and the weights.
 _LARGEST_LOGIT = 200  # As the lengths of query and key bound it. Four standard deviations of its noise are then 1e-2.
 _TYPICAL_STEPS = 128  # That half of a channel's values must have, for the noise to be 1e-2 of them.
 _GOLDEN = 40503  # Over 2**16, the fraction whose multiples are spread the most evenly.
 
 
 def choose(call: Call, target: Target) -> Expr | None:
-    *_, queries, features = call.args[0].tensor_type.shape
-    gains = isinstance(queries, int) and queries >= _FEWEST_QUERIES and estimate(features) >= _FEWEST_FEATURES
+    *_, queries, features = map(estimate, call.args[0].tensor_type.shape)
+    gains = queries >= _FEWEST_QUERIES and features >= _FEWEST_FEATURES
     suits = target.arch == "x86_64" and not target.scalar and call.tensor_type.dtype == "float32"
     return call.attrs.replace(rounded=True)(*call.args) if gains and suits and not call.attrs.rounded else None
 
 
-def _squares(k: KernelBuilder, steps: Iterator[Size], element: Callable[[Size], loops.Expr]) -> loops.Expr:
+def _squares(k: KernelBuilder, values: Iterator[loops.Expr]) -> loops.Expr:
     total = k.variable(loops.const(0, "float32"), k.target.lanes("float32"))
-    for step in steps:
-        value = k.variable(element(step))
+    for value in map(k.variable, values):
         k.assign(total, loops.fma(value, value, total))
     return total
 
 
-class _RoundedPanels:
-    """Float panels as words of two steps. `risk` judges a column by its step size, and whether it is spread."""
+def _pairs(k: KernelBuilder, count: Size) -> Iterator[tuple[Size, list[Size]]]:
+    """The number of each word, and the one or two steps in it."""
+    for pair in k.loop(count // 2):
+        yield pair, [2 * pair, 2 * pair + 1]
+    for _ in k.when(loops.less(0, count % 2)):
+        yield count // 2, [count - 1]
 
-    def __init__(self, k: KernelBuilder, panels: te.Tensor, risk: Callable[[loops.Expr, loops.Expr], loops.Expr]):
-        *outer, depth, nr = panels.shape
-        self._k, self._panels, self.tile = k, panels, Tile.of_width(k.target, INT16, "int32", nr)
-        self.words = k.scratch((*outer, dims.ceildiv(depth, 2), nr), "int32")
-        self.step_sizes, self._risks = (k.scratch((*outer[:-1], outer[-1] * nr), "float32") for _ in range(2))
-        for *matrix, panel in k.parallel(outer, 4 * depth * nr):
-            for vector in k.loop(self.tile.vectors):
-                self._round(tuple(matrix), panel, vector * self.tile.lanes, risk)
 
-    def _round(
-        self, matrix: Shape, panel: Size, first: Size, risk: Callable[[loops.Expr, loops.Expr], loops.Expr]
-    ) -> None:
-        k, lanes, depth = self._k, self.tile.lanes, self._panels.shape[-2]
+def _word(steps: list[loops.Expr]) -> loops.Expr:
+    low, *high = (each.astype("int32") for each in steps)
+    return low & 0xFFFF | high[0] << 16 if high else low & 0xFFFF
 
-        def load(step: Size) -> loops.Expr:
-            [value] = [k.variable(self._panels[*matrix, panel, step, first + lane]) for lane in k.vector(lanes)]
-            return value
 
-        squares = _squares(k, k.loop(depth), load)
-        unit = k.variable(step_size(squares))
-        inverse, faint = k.variable(1 / unit), k.variable(loops.const(0, "int32"), lanes)
-        sizes = k.variable(loops.const(0, "float32"), lanes)  # Its squares may underflow.
-        for pair in k.loop(dims.ceildiv(depth, 2)):
-            values = load(2 * pair), load(dims.minimum(2 * pair + 1, depth - 1))
-            low, high = (k.variable(to_int16(value, inverse).astype("int32")) for value in values)
-            word = low & 0xFFFF | loops.select(loops.less(2 * pair + 1, depth), high << 16, 0)
-            for lane in k.vector(lanes):
-                self.words[*matrix, panel, pair, first + lane] = word
-            for steps, value in zip((low, high), values, strict=True):
-                k.assign(sizes, sizes + loops.apply("abs", value))
-                k.assign(faint, faint + (loops.apply("abs", steps) < _TYPICAL_STEPS).astype("int32"))
-        is_spread = (2 * faint <= loops.index(depth).astype("int32")) | sizes.equal(0)
-        for lane in k.vector(lanes):
-            place = (*matrix, panel * self.tile.nr + first + lane)
-            self.step_sizes[place] = unit
-            self._risks[place] = loops.select(is_in_range(squares), risk(unit, is_spread), math.inf)
-
-    def risk(self, matrix: Shape) -> loops.Expr:
-        k, worst = self._k, self._k.variable(loops.const(0, "float32"), self.tile.lanes)
-        for column in k.vectors(self._risks.shape[-1], self.tile.lanes):
-            k.assign(worst, loops.maximum(worst, self._risks[*matrix, column]))
-        return k.variable(loops.apply("reduce_max", worst))
+def _worst(k: KernelBuilder, count: Size, risk: Callable[[Size], loops.Expr]) -> loops.Expr:
+    lanes = k.target.lanes("float32")
+    worst = k.variable(loops.const(0, "float32"), lanes)
+    for i in k.vectors(count, lanes):
+        k.assign(worst, loops.maximum(worst, risk(i)))
+    return k.variable(loops.apply("reduce_max", worst))
 
 
 class _Rounded:
+    """The step size of a key or of a channel of the values is infinite if it must not be rounded."""
+
     def __init__(self, heads: Heads) -> None:
-        k, self._heads = heads.k, heads
-        self._keys = _RoundedPanels(k, heads.keys, lambda unit, _: unit * (abs(heads.attrs.scale) * DATA_LENGTH**2))
-        self._values = _RoundedPanels(k, heads.values, lambda _, is_spread: (~is_spread).astype("float32"))
-        # Without it, a long tail of small weights would all be rounded down.
-        self._dither = k.scratch([heads.positions], "float32")
-        for j in k.vectors(heads.positions, k.target.lanes("float32")):
-            fraction = (loops.index(j) * _GOLDEN & 0xFFFF).astype("int32").astype("float32")
-            self._dither[j] = fraction * 2.0**-16 - 0.5
+        k = self._k = heads.k
+        (*outer, positions, features), (*matrices, panels, _, nr) = heads.keys.shape, heads.values.shape
+        self._heads, self._lanes = heads, k.target.lanes("float32")
+        self._keys = k.scratch((*outer, positions, features + features % 2), "int16")
+        self._values = k.scratch((*matrices, panels, dims.ceildiv(positions, 2), nr), "int32")
+        self._key_units = k.scratch((*outer, positions), "float32")
+        self._value_units = k.scratch((*matrices, panels * nr), "float32")
+        self._dither = k.scratch([positions], "float32")  # Else a long tail of small weights is all rounded down.
+        self._pays = loops.less(_FEWEST_QUERIES - 1, heads.queries)
+        for _ in k.when(self._pays):
+            for place in k.parallel((*outer, positions), features):
+                self._round_key(place)
+            for *matrix, panel, vector in k.parallel((*matrices, panels, nr // self._lanes), positions * self._lanes):
+                self._round_values(tuple(matrix), panel, vector * self._lanes)
+            for j in k.vectors(positions, self._lanes):
+                fraction = (loops.index(j) * _GOLDEN & 0xFFFF).astype("int32").astype("float32")
+                self._dither[j] = fraction * 2.0**-16 - 0.5
 
-    def _rows(self, rows: Range, length: Size) -> tuple[Memory, Memory]:
-        """Memory for their steps, and for their step sizes."""
-        k = self._heads.k
-        return k.scratch((rows.most, dims.ceildiv(length, 32) * 32), "int16"), k.scratch([rows.most], "float32")
+    def _round_key(self, place: Shape) -> None:
+        k, keys, features = self._k, self._heads.keys, self._heads.features
+        squares = _squares(k, (keys[*place, j] for j in k.vectors(features, self._lanes)))
+        total = k.variable(loops.apply("reduce_add", squares))
+        unit = k.variable(step_size(total))
+        self._key_units[place], inverse = loops.select(is_in_range(total), unit, math.inf), k.variable(1 / unit)
+        for j in k.vectors(features, self._lanes):
+            self._keys[*place, j] = to_int16(keys[*place, j], inverse)
 
-    def attend(self, rows: Range, head: Shape) -> None:
-        heads, k = self._heads, self._heads.k
-        lanes, own = k.target.lanes("float32"), heads.within(heads.query, 2, head)
-        keys, values = heads.within(heads.keys, 3, head), heads.within(heads.values, 3, head)
-        (steps, units), risk = self._rows(rows, heads.features), self._keys.risk(keys)
-        is_safe = k.variable(self._values.risk(values).equal(0))
+    def _round_values(self, matrix: Shape, panel: Size, first: Size) -> None:
+        k, lanes, values, positions = self._k, self._lanes, self._heads.values, self._heads.positions
 
-        def round_query(row: Size) -> None:
-            def element(j: Size) -> loops.Expr:
-                return heads.query[*own, rows.first + row, j]
+        def columns(rows: Iterator[Size]) -> Iterator[loops.Expr]:
+            return (values[*matrix, panel, row, first + lane] for row in rows for lane in k.vector(lanes))
 
-            squares = k.variable(loops.apply("reduce_add", _squares(k, k.vectors(heads.features, lanes), element)))
-            units[row] = unit = k.variable(step_size(squares))
-            k.assign(is_safe, is_safe & (unit * risk <= _LARGEST_LOGIT))
-            inverse = k.variable(1 / unit)
-            for j in k.vectors(heads.features, lanes):
-                steps[row, j] = to_int16(element(j), inverse)
+        squares = _squares(k, columns(k.loop(positions)))
+        unit = k.variable(step_size(squares))
+        inverse, faint = k.variable(1 / unit), k.variable(loops.const(0, "int32"), lanes)
+        sizes = k.variable(loops.const(0, "float32"), lanes)  # Its squares may underflow.
+        for pair, rows in _pairs(k, positions):
+            loaded = list(map(k.variable, columns(iter(rows))))
+            for lane in k.vector(lanes):
+                self._values[*matrix, panel, pair, first + lane] = _word([to_int16(x, inverse) for x in loaded])
+            for size in (k.variable(loops.apply("abs", value)) for value in loaded):
+                k.assign(sizes, sizes + size)
+                k.assign(faint, faint + (size < unit * _TYPICAL_STEPS).astype("int32"))
+        is_spread = (2 * faint <= loops.index(positions).astype("int32")) | sizes.equal(0)
+        for lane in k.vector(lanes):
+            place = (*matrix, panel * values.shape[-1] + first + lane)
+            self._value_units[place] = loops.select(is_in_range(squares) & is_spread, unit, math.inf)
 
-        for row in k.loop(rows.count):
-            round_query(row)
+    def attend(self, block: Block) -> None:
+        k, heads, nr = self._k, self._heads, block.tile.nr
+        words, units = k.scratch((dims.ceildiv(heads.features, 2), nr), "int32"), k.scratch([nr], "float32")
+        is_safe = k.variable(self._pays)
+        for _ in k.when(self._pays):
+            self._round_queries(block, words, units)
+            k.assign(is_safe, self._is_safe(block, units))
         for rounded in k.either(is_safe):
             if rounded:
-                self._multiply(rows, head, steps, units)
+                self._multiply(block, words, units)
             else:
-                heads.attend(rows, head)
+                block.attend()
 
-    def _multiply(self, rows: Range, head: Shape, queries: Memory, units: Memory) -> None:
-        heads, keys, values, k, first = self._heads, self._keys, self._values, self._heads.k, rows.first
+    def _is_safe(self, block: Block, units: Memory) -> loops.Expr:
+        k, heads, keys, values = self._k, self._heads, block.within(self._keys, 2), block.within(self._values, 3)
+        query = _worst(k, block.tile.nr, lambda j: units[j])
+        key = _worst(k, heads.positions, lambda j: self._key_units[*keys, j])
+        is_spread = _worst(k, heads.outputs, lambda j: self._value_units[*values, j]) < math.inf
+        return is_spread & (query * key * (abs(heads.attrs.scale) * DATA_LENGTH**2) <= _LARGEST_LOGIT)
 
-        def left(steps: Memory) -> Callable[[Size, Shape], loops.Expr]:
-            return lambda row, step: INT16.left(k, steps, (row - first, 2 * step[0]))
+    def _round_queries(self, block: Block, words: Memory, units: Memory) -> None:
+        k, features, squares = self._k, self._heads.features, block.filled(0)
+        for row in k.loop(features):
+            for vector, column in block.columns():
+                value = k.variable(block.queries[row, column])
+                k.assign(squares[vector], loops.fma(value, value, squares[vector]))
+        for vector, column in block.columns():
+            units[column] = step_size(squares[vector])
+        inverses = [k.variable(1 / units[column]) for _, column in block.columns()]
+        for pair, rows in _pairs(k, features):
+            for vector, column in block.columns():
+                words[pair, column] = _word([to_int16(block.queries[row, column], inverses[vector]) for row in rows])
 
-        scores = heads.score(keys.tile, rows, left(queries), keys.words, head)
-        (steps, factors), weights = self._rows(rows, heads.positions), k.scratch([heads.positions], "float32")
-
-        def normalize(row: Size) -> None:
-            unit, own = k.variable(units[row]), heads.within(keys.words, 3, head)
-
-            def product(j: Size) -> loops.Expr:
-                return scores[row, j].astype("float32") * (keys.step_sizes[*own, j] * unit)
-
-            # No weight is over 1, so their length is at most the root of their sum.
-            root = k.variable(loops.apply("sqrt", heads.normalize((*head, first + row), product, weights, ())))
-            factors[row] = root * (1 / DATA_LENGTH)
-            for j in k.vectors(heads.positions, k.target.lanes("float32")):
-                dithered = loops.fma(weights[j], root * DATA_LENGTH, self._dither[j])
-                steps[row, j] = to_int16(dithered, loops.const(1, "float32"))
-
-        def scaled(row: Size, column: Size, total: loops.Expr) -> loops.Expr:
-            unit = values.step_sizes[*heads.within(values.words, 3, head), column]
-            return total.astype("float32") * unit * factors[row - first]
-
-        for row in k.loop(rows.count):
-            normalize(row)
-        heads.weigh(values.tile, rows, left(steps), values.words, head, scaled)
+    def _multiply(self, block: Block, queries: Memory, units: Memory) -> None:
+        k, nr = self._k, block.tile.nr
+        keys, values = block.within(self._keys, 2), block.within(self._values, 3)
+        weights = block.softmax(
+            Tile.of_width(k.target, INT16, "int32", nr),
+            lambda row, step: INT16.left(k, self._keys, (*keys, row, 2 * step[0])),
+            queries,
+            lambda row, query, total: total.astype("float32") * self._key_units[*keys, row] * units[query],
+        )
+        # No weight is over 1, so their length is at most the root of their sum.
+        roots = [k.variable(loops.apply("sqrt", weights.factors[column])) for _, column in block.columns()]
+        words, one = k.scratch((dims.ceildiv(self._heads.positions, 2), nr), "int32"), loops.const(1, "float32")
+        for pair, rows in _pairs(k, weights.count):
+            for vector, column in block.columns():
+                scale = roots[vector] * DATA_LENGTH
+                dithered = (loops.fma(weights.exponentials[row, column], scale, self._dither[row]) for row in rows)
+                words[pair, column] = _word([to_int16(each, one) for each in dithered])
+        for vector, column in block.columns():
+            weights.factors[column] = roots[vector] * (1 / DATA_LENGTH)
+        block.weigh(
+            Tile.of_width(k.target, INT16, "int32", self._values.shape[-1]),
+            lambda query, step: k.variable(words[*step, query]).bitcast("int16"),
+            self._values,
+            (weights.first // 2, dims.ceildiv(weights.count, 2)),
+            lambda query, j, total: total.astype("float32") * self._value_units[*values, j] * weights.factors[query],
+        )
 
 
 @template(Attention, when=lambda call: call.attrs.rounded)

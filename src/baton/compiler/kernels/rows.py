@@ -56,42 +56,28 @@ def row_sum(
     return k.variable(loops.apply("reduce_add", totals))
 
 
-def _keep_row(
-    k: KernelBuilder, row: te.Tensor, prefix: Shape, length: Size, element: Callable[[Size], loops.Expr]
-) -> loops.Var:
-    """Leave `element(j)` in `row[*prefix, j]`, and return the largest."""
+def _keep_row(k: KernelBuilder, row: te.Tensor, element: Callable[[Size], loops.Expr]) -> loops.Var:
+    """Leave `element(j)` in `row[j]`, and return the largest."""
+    [length] = row.shape
     wide = wide_lanes(k, row.dtype, length)
     tops = k.variable(loops.const(dtypes.lowest(row.dtype), row.dtype), wide)
     for j in k.vectors(length, wide):
         value = k.variable(element(j))
-        k.write(row, (*prefix, j), value)
+        k.write(row, (j,), value)
         k.assign(tops, loops.select(value > tops, value, tops))  # A NaN passes this by, and spoils the sum instead.
     return k.variable(loops.apply("reduce_max", tops))
 
 
-def exponentiate(
-    k: KernelBuilder,
-    row: te.Tensor,
-    prefix: Shape,
-    length: Size,
-    element: Callable[[Size], loops.Expr],
-    masking: bool = False,
-) -> loops.Expr:
-    """Leave `exp(element(j) - max)` in `row[*prefix, j]`, and return the reciprocal of their sum.
-
-    With `masking`, a row that is all minus infinity leaves zeros, and returns zero.
-    """
-    top = _keep_row(k, row, prefix, length, element)
-    if masking:
-        k.assign(top, loops.select(top.equal(dtypes.lowest(row.dtype)), 0, top))
+def _exponentiate(k: KernelBuilder, row: te.Tensor, element: Callable[[Size], loops.Expr]) -> loops.Expr:
+    """Leave `exp(element(j) - max)` in `row[j]`, and return the reciprocal of their sum."""
+    top = _keep_row(k, row, element)
 
     def plus(total: loops.Expr, j: Size) -> loops.Expr:
-        value = k.variable(loops.apply("exp_of_negative", row[(*prefix, j)] - top))
-        k.write(row, (*prefix, j), value)
+        value = k.variable(loops.apply("exp_of_negative", row[j] - top))
+        k.write(row, (j,), value)
         return total + value
 
-    total = row_sum(k, row.dtype, length, k.target.lanes(row.dtype), plus)
-    return k.variable(loops.select(total.equal(0), 0, 1 / total) if masking else 1 / total)
+    return k.variable(1 / row_sum(k, row.dtype, row.shape[0], k.target.lanes(row.dtype), plus))
 
 
 @template(Softmax, when=_along_last_axis, rowwise=local_rows)
@@ -104,7 +90,7 @@ def softmax(k: KernelBuilder, attrs: Softmax, sink: Sink, data: te.Tensor) -> It
     length = data.shape[-1]
 
     def compute(index: Shape, row: te.Tensor) -> None:
-        scale = exponentiate(k, row, (), length, lambda j: widened(data[(*index, j)]))
+        scale = _exponentiate(k, row, lambda j: widened(data[(*index, j)]))
         for j in k.vectors(length, k.target.lanes(row.dtype)):
             sink((*index, j), row[j] * scale)
 
@@ -135,7 +121,7 @@ def log_softmax(k: KernelBuilder, attrs: LogSoftmax, sink: Sink, data: te.Tensor
     length = data.shape[-1]
 
     def compute(index: Shape, row: te.Tensor) -> None:
-        top = _keep_row(k, row, (), length, lambda j: widened(data[(*index, j)]))
+        top = _keep_row(k, row, lambda j: widened(data[(*index, j)]))
         logarithm = _log_total(k, row, top)
         for j in k.vectors(length, k.target.lanes(row.dtype)):
             sink((*index, j), row[j] - top - logarithm)

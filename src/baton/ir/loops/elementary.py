@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 
 from baton.ir.loops.expr import Expr, apply, const, fma, maximum, minimum, select
 
-_ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float32's low bits.
-_ROUNDER_BITS = 0x4B400000
+_ROUNDER = 1.5 * 2**23 + 127  # Adding this leaves the nearest integer in a float32's low bits, as a biased exponent.
+_ROUNDER_BITS = 0x4B400000 + 127
 _LN2_HIGH = 0.693359375  # Has few bits, so that its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 

@@ -207,7 +207,14 @@ def _map_squares(
             return space.indices((*before, corner[across] * lanes + row, *between, corner[-1] * lanes + column))
 
         height, width = (kernel.piece(space.shape[axis], lanes, corner[axis]) for axis in (across, -1))
-        turn_square(kernel, tensor.dtype, height, width, lambda *i: tensor[point(*i)], lambda i, x: sink(point(*i), x))
+        turn_square(
+            kernel,
+            tensor.dtype,
+            height,
+            width,
+            lambda i, j: tensor[point(i, j)],
+            lambda i, x: sink(point(i[0], i[1]), x),
+        )
 
 
 def turn_square(
