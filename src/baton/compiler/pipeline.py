@@ -25,9 +25,11 @@ from baton.compiler.passes.merge_columns import merge_columns
 from baton.compiler.passes.merge_products import merge_products
 from baton.compiler.passes.narrow_weights import narrow_weights, weight_dtypes
 from baton.compiler.passes.recognize import recognize_layers
+from baton.compiler.passes.regroup_products import regroup_products
 from baton.compiler.passes.requantization import resolve_requantization
 from baton.compiler.passes.simplify import simplify, simplify_shapes
 from baton.compiler.passes.tabulate import tabulate
+from baton.compiler.passes.unread_rows import drop_unread_rows
 from baton.compiler.passes.widen_halves import widen_halves
 from baton.compiler.passes.zero_points import separate_zero_points
 from baton.ir import Call, Expr, Function
@@ -50,6 +52,8 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
         fold_scales,
         fold_float_padding,
         choose_layouts,
+        drop_unread_rows,
+        *([] if options.precision == "exact" else [regroup_products]),
         *([] if target.scalar else [merge_products]),
         partial(narrow_weights, options=options, halves=halves),
         partial(separate_zero_points, target=target),

@@ -28,7 +28,8 @@ def _projection(product: Expr, users: dict[Expr, list[Expr]]) -> _Projection | N
     """Only if the result is just reshaped: any other work is better left in an epilogue of its own."""
     if not isinstance(product, Call) or not isinstance(product.attrs, BatchMatmul):
         return None
-    weight, result, bias = product.args[1], product, None
+    result: Expr = product
+    weight, bias = product.args[1], None
     if not isinstance(weight, Constant) or weight.value.ndim != 2 or len(users[weight]) > 1:
         return None
     for user in users[product] if len(users[product]) == 1 else ():
