@@ -51,6 +51,16 @@ ACTIVATIONS: dict[str, Callable[[Arithmetic, Value, float, float], Value]] = {
     "tanh": lambda m, x, a, b: m.apply("tanh", x),
     "thresholdedrelu": lambda m, x, a, b: m.select(x > a, x, 0),
 }
+# The activations that take an alpha or a beta, and the default of ONNX's operator of that name.
+DEFAULT_ALPHAS = {
+    "hardsigmoid": 0.2,
+    "leakyrelu": 0.01,
+    "affine": 1.0,
+    "elu": 1.0,
+    "scaledtanh": 1.0,
+    "thresholdedrelu": 1.0,
+}
+DEFAULT_BETAS = {"affine": 0.0, "hardsigmoid": 0.5, "scaledtanh": 1.0}
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from compiler.passes.graphs import conv, var, weight
+from frontends.onnx.cases import recurrent
 from ops.drawing import Draw, all_cases
 from support import assert_close, random_array, run_onnxruntime
 
@@ -31,7 +32,7 @@ COMMON = """
     reshape transpose expand_dims squeeze nn.batch_flatten broadcast_to tile repeat concatenate stack split
     strided_slice reverse take gather gather_nd scatter_elements one_hot sum mean prod max min all any variance argmax
     argmin cumsum sort argsort topk zeros full shape_of zeros_like layout_transform nn.depth_to_space
-    adv_index baton.log1p baton.expm1
+    baton.recurrence adv_index baton.log1p baton.expm1
 """.split()  # noqa: SIM905
 IGNORES_NAN = {"max", "min", "argmax", "argmin"}  # ONNX leaves it open, and ONNX Runtime passes over it.
 
@@ -105,6 +106,18 @@ def test_baton_reads_what_it_writes():
     inputs = {"x": random_array(np.random.default_rng(0), (2, 3, 4, 4))}
     again = interpreter.run(baton.load(check(expr, inputs)), inputs)
     assert_close(again["out0"], interpreter.run(ir.IRModule.from_expr(expr), inputs)["out0"])
+
+
+@pytest.mark.parametrize("case", recurrent.CASES[1:])
+def test_a_recurrent_layer_is_written_as_the_one_node_that_it_came_from(case):
+    original, inputs = case.build(14)
+    model = to_onnx(baton.load(original))
+    heavy = [node.op_type for node in model.graph.node if node.op_type in ("MatMul", "RNN", "GRU", "LSTM")]
+    assert heavy == [original.graph.node[0].op_type]
+    expected = run_onnxruntime(original, inputs)
+    for actual in (run_onnxruntime(model, inputs), interpreter.run(baton.load(model), inputs)):
+        for name in expected:
+            assert_close(actual[name], expected[name])
 
 
 def test_outputs_may_be_inputs_constants_and_one_another():

@@ -9,12 +9,8 @@ from baton.frontends.onnx.registry import Node, converts, like
 from baton.ir import Expr
 from baton.ops.base import require_rank
 from baton.ops.binary import Where
-from baton.ops.recurrence import Recurrence, recurrent_layer
+from baton.ops.recurrence import DEFAULT_ALPHAS, DEFAULT_BETAS, Recurrence, recurrent_layer
 from baton.ops.shape import ExpandDims, transpose
-
-# The activations that take an alpha or a beta, and the default of the operator of that name.
-_ALPHAS = {"affine": 1.0, "elu": 1.0, "hardsigmoid": 0.2, "leakyrelu": 0.01, "scaledtanh": 1.0, "thresholdedrelu": 1.0}
-_BETAS = {"affine": 0.0, "hardsigmoid": 0.5, "scaledtanh": 1.0}
 
 
 def _dealt(values: Sequence[float], names: Sequence[str], defaults: dict[str, float]) -> tuple[float, ...]:
@@ -57,7 +53,7 @@ def recurrent(
     names = tuple(_text(name).lower() for name in activations)
     if node.op_type == "RNN" and len(names) == 2 and direction != "bidirectional":  # The schema's default names two.
         names = names[:1]
-    alphas, betas = _dealt(activation_alpha, names, _ALPHAS), _dealt(activation_beta, names, _BETAS)
+    alphas, betas = _dealt(activation_alpha, names, DEFAULT_ALPHAS), _dealt(activation_beta, names, DEFAULT_BETAS)
     loop = Recurrence(
         node.op_type.lower(), direction, names, alphas, betas, clip, bool(linear_before_reset), bool(input_forget)
     )
