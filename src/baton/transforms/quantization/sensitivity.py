@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,7 @@ from baton.transforms.quantization.activations import Grid
 from baton.transforms.quantization.building import Knob, Setting, Stored, grid_of, shortcuts, with_knobs
 from baton.transforms.quantization.layers import Users
 from baton.transforms.quantization.observing import Sample
+from baton.transforms.quantization.output_parts import Part, Seen, parts_of
 from baton.transforms.quantization.recipes import Recipe
 
 _COMPARED = 1 << 16  # Elements of an output. A larger one is compared at this many places.
@@ -61,13 +63,13 @@ class Bench:
         built = build_model(with_knobs(module, users, self._knobs), Options(target.host(), progress=progress))
         self._model, self._samples = CompiledModel(built, threads), samples
         self._expected = [self._outputs(self.trial({}), sample) for sample in samples]
-        self._spreads = [_spread([values for _, values in column]) for column in zip(*self._expected, strict=True)]
+        self._parts = [parts_of(column) for column in zip(*self._expected, strict=True)]
 
     def trial(self, setting: Setting) -> Trial:
         return Trial(self._model, np.array([setting.get(knob, isinstance(knob, Grid)) for knob in self._knobs], "f"))
 
     def error(self, setting: Setting, samples: int | None = None) -> float:
-        """That of the worst output, over all the samples or over so many."""
+        """That of the worst part of any output, over all the samples or over so many."""
         return self.error_of(self.trial(setting), samples)
 
     def error_of(self, trial: Runnable, samples: int | None = None) -> float:
@@ -75,39 +77,36 @@ class Bench:
         numbers = np.linspace(0, len(self._samples) - 1, int(count)).astype(int)
         actual = [self._outputs(trial, self._samples[number]) for number in numbers]
         pairs = zip(zip(*actual, strict=True), zip(*(self._expected[n] for n in numbers), strict=True), strict=True)
-        return max((_error(*pair, spread) for pair, spread in zip(pairs, self._spreads, strict=True)), default=0.0)
+        return max((_error(*pair, parts) for pair, parts in zip(pairs, self._parts, strict=True)), default=0.0)
 
     @staticmethod
-    def _outputs(trial: Runnable, sample: Sample) -> list[tuple[tuple[int, ...], Array]]:
-        return [(array.shape, array.ravel()[_places(array.size)]) for array in trial.run(sample).values()]
+    def _outputs(trial: Runnable, sample: Sample) -> list[Seen]:
+        return [Seen(x.shape, _places(x.size), x.ravel()[_places(x.size)]) for x in trial.run(sample).values()]
 
 
-def _places(size: int) -> Any:
-    return slice(None) if size <= _COMPARED else np.random.default_rng(0).integers(size, size=_COMPARED)
+@lru_cache(64)
+def _places(size: int) -> Array:
+    return np.arange(size) if size <= _COMPARED else np.random.default_rng(0).integers(size, size=_COMPARED)
 
 
-def _spread(expected: Sequence[Array]) -> float:
-    """The standard deviation of an output's values; if they are all the same, their size."""
-    values = np.concatenate(expected).astype(np.float64)
-    values = values[np.abs(values) < 2.0**64]  # Not masks.
-    return float(values.std() or np.abs(values).max() or 1) if values.size else 1.0
+def _error(actual: Sequence[Seen], expected: Sequence[Seen], parts: Sequence[Part]) -> float:
+    """Of floats, the worst part's root mean square as a share of its spread. Of integers, the share that differs."""
+    if expected[0].values.dtype.name not in dtypes.FLOATS:
+        return _mean(actual, expected, parts[0])
+    return math.sqrt(max(_mean(actual, expected, part) for part in parts))
 
 
-def _error(
-    actual: Sequence[tuple[tuple[int, ...], Array]], expected: Sequence[tuple[tuple[int, ...], Array]], spread: float
-) -> float:
-    """Of floats, the root mean square as a share of `spread`. Of integers, the share that differs."""
-    is_float, squares = expected[0][1].dtype.name in dtypes.FLOATS, []
-    for (shape, new), (old_shape, old) in zip(actual, expected, strict=True):
-        if shape != old_shape:
-            squares.append(np.ones(max(old.size, 1)))
-        elif is_float:
-            new, old = new.astype(np.float64), old.astype(np.float64)
+def _mean(actual: Sequence[Seen], expected: Sequence[Seen], part: Part) -> float:
+    squares = []
+    for found, wanted in zip(actual, expected, strict=True):
+        if found.shape != wanted.shape:
+            squares.append(np.ones(max(wanted.values.size, 1)))
+        elif wanted.values.dtype.name in dtypes.FLOATS:
+            new, old = (seen.values[part.of(wanted)].astype(np.float64) for seen in (found, wanted))
             with np.errstate(all="ignore"):
-                differences = np.where((new == old) | np.isnan(old), 0, (new - old) / spread) ** 2
+                differences = np.where((new == old) | np.isnan(old), 0, (new - old) / part.spread) ** 2
             squares.append(np.where(np.isfinite(differences), differences, old.size))
         else:
-            squares.append(new != old)
+            squares.append(found.values != wanted.values)
     joined = np.concatenate(squares)
-    mean = float(joined.mean()) if joined.size else 0.0
-    return math.sqrt(mean) if is_float else mean
+    return float(joined.mean()) if joined.size else 0.0
