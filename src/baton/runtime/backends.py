@@ -45,15 +45,27 @@ class LoadContext:
 
 @dataclass(frozen=True, kw_only=True)
 class Arithmetic:
-    """The int8 arithmetic of a back end, which `baton.quantize` obeys. Weights are always symmetric int8."""
+    """The integer arithmetic of a back end. `baton.quantize` obeys it, and `baton.partition` hands layers over in it.
 
-    symmetric: bool = False  # Data is int8 with the zero point 0. Otherwise it is uint8, with any zero point.
+    Weights are symmetric int8, and biases int32. Data is uint8 with any zero point, unless it is symmetric or signed.
+    """
+
+    symmetric: bool = False  # Data is int8 with the zero point 0.
+    signed: bool = False  # Data is int8 with any zero point, as in TFLite.
+    int16: bool = False  # Where 8 bits miss the goal, a layer gets symmetric int16 data and weights.
     per_channel: bool = True  # A weight has a scale for each output channel. Otherwise it has one.
     row_scales: bool = False  # Each row of a matrix product's data gets its own scale, as the model runs.
     # All scales are powers of two, and a layer is integer operators alone: the product of int8 data and weights into
     # int32, then add, right_shift, clip and cast to int8. It is symmetric, and has no row scales.
     shifts: bool = False
+    # It gets no integer operators, but float ones between qnn.dequantize and qnn.quantize, as an ONNX engine does.
+    qdq: bool = False
     tolerance: float = 0.035  # The default for `baton.quantize`.
+
+    @property
+    def data_types(self) -> tuple[str, ...]:
+        narrow = "int8" if self.symmetric or self.signed or self.shifts else "uint8"
+        return (narrow, "int16") if self.int16 else (narrow,)
 
 
 @dataclass(frozen=True)
@@ -82,7 +94,7 @@ class Backend:
     name: str = ""
     operators: Collection[str] = ()  # Relay's names, such as "nn.conv2d".
     thread_safe: bool = False  # Unless it is, Baton runs only one of its subgraphs at a time.
-    arithmetic: Arithmetic = Arithmetic()
+    arithmetic: Arithmetic = Arithmetic(qdq=True)
 
     def objection(self, call: Any) -> str | None:
         """Why it does not take this typed call of an operator or of a composite function; None if it does."""

@@ -125,7 +125,10 @@ def test_patterns_become_composites_only_where_they_are_offloaded():
     x = var(3)
     result, fusing = nn.relu(x + x), Toy(patterns=[ADD_RELU])
     assert checked(baton.partition(as_module(result), fusing), as_module(result))["toy_0"].body.op.attrs["Composite"]
-    assert reasons(result, fusing, withhold=["add"]) == ["add is withheld", "toy: nn.relu is not among its operators"]
+    assert reasons(result, fusing, withhold=["add"]) == [
+        "add is withheld",
+        "toy: it matches the pattern add_relu, but add is withheld",
+    ]
     assert contents(baton.partition(as_module(result), [Toy("add", name="first"), fusing])) == [["add"]]
 
     fusing.objection = lambda call: "it is busy"

@@ -27,13 +27,13 @@ def partition(
     done: dict[Expr, Expr] = {}
     for node in graph.position:
         if node in groups and groups[node].inner and (check is None or check(node)):
-            done[node] = _outlined(groups[node], graph, done, f"FunctionVar_{numbers[node]}", attrs or {})
+            done[node] = outlined(groups[node], graph, done, f"FunctionVar_{numbers[node]}", attrs or {})
         else:
             done[node] = node.with_children([done[child] for child in node.children])
     return done[graph.root]
 
 
-def _outlined(group: Group, graph: Graph, done: dict[Expr, Expr], prefix: str, attrs: Mapping[str, Any]) -> Call:
+def outlined(group: Group, graph: Graph, done: dict[Expr, Expr], prefix: str, attrs: Mapping[str, Any]) -> Call:
     root, inner = group.root, _with_bodies(group, graph)
     operands = {child for node in inner for child in node.children} - inner
     members = post_order(root, operands)

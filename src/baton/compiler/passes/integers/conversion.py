@@ -38,17 +38,10 @@ def in_integers(root: Expr, wanted: Wanted | None = None) -> Expr:
 
     Without `wanted`, all of them must: a float that is left is an error that names its layer.
     """
-    converter = _Converter(root, wanted or (lambda call: True))
-    result = converter.run()
+    conversion = Conversion(root, wanted or (lambda call: True))
     if wanted is None:
-        converter.require_integers(result)
-    return result
-
-
-@ir.rule(Quantize)
-def quantize_constant(call: Call) -> Expr | None:
-    """quantize(constant) -> constant"""
-    return fold_program(call, fold_qnn=True) if all(isinstance(arg, Constant) for arg in call.args) else None
+        conversion.require_integers()
+    return conversion.result
 
 
 def is_float(node: Expr) -> bool:
@@ -60,30 +53,42 @@ def no_integer_form(call: Call, reason: str) -> UnsupportedError:
     return UnsupportedError(f"{layer} cannot be computed in integers: {reason}")
 
 
-class _Converter:
+class Conversion:
+    """`in_integers`, with an account of it in terms of the old nodes.
+
+    `converted` are the wanted calls whose float operator is gone, and `reasons` explains some of the others. `made`
+    gives the integer calls that stand for a float one, or for a `qnn.quantize`.
+    """
+
     def __init__(self, root: Expr, wanted: Wanted) -> None:
         self._nodes, self._wanted = ir.post_order(root), wanted
         self._goals = self._find_goals()
         self._done: dict[Expr, Expr] = {}
         self._twins: dict[Expr, Any] = {}  # `Held`, or a list of operands for a tuple.
         self._arguments: dict[Expr, Expr] = {}  # Of the nodes that a table can stand for.
-        self._reasons: dict[Expr, str] = {}  # Why a new node is a float one.
-
-    def run(self) -> Expr:
+        self.reasons: dict[Expr, str] = {}
+        origins, unchanged = dict[Expr, Expr](), dict[Expr, Expr]()
         for node in self._nodes:
-            self._done[node] = new = node.with_children([self._done[child] for child in node.children])
+            self._done[node] = unchanged[node] = new = node.with_children([self._done[x] for x in node.children])
             with ir.located(node.span):
                 try:
                     self._done[node] = self._converted(node, new)
                 except UnsupportedError as error:
-                    self._reasons[new] = str(error)
-        return ir.rewrite(self._done[self._nodes[-1]], ir.Rules(quantize_constant))
+                    self.reasons[node] = str(error)
+            origins.update(dict.fromkeys(ir.post_order(self._done[node], origins), node))
+        self.result = self._done[root]
+        self._calls = {call: origins[call] for call in ir.post_order(self.result) if is_operator_call(call)}
+        self.converted = {node for node in filter(self._is_wanted, self._nodes) if unchanged[node] not in self._calls}
+        self.made = defaultdict[Expr, list[Call]](list)
+        for call, origin in self._calls.items():
+            if isinstance(call, Call) and call is not unchanged[origin] and not is_call(call, Dequantize):
+                self.made[origin].append(call)
 
-    def require_integers(self, result: Expr) -> None:
-        calls = [node for node in ir.post_order(result) if isinstance(node, Call) and is_operator_call(node)]
-        culprits = [call for call in calls if call in self._reasons] or list(filter(is_float, calls))
-        if culprits:
-            raise no_integer_form(culprits[0], self._reasons.get(culprits[0], "its result is a float"))
+    def require_integers(self) -> None:
+        culprits = [call for call, origin in self._calls.items() if origin in self.reasons]
+        for call in culprits or filter(is_float, self._calls):
+            assert isinstance(call, Call)
+            raise no_integer_form(call, self.reasons.get(self._calls[call], "its result is a float"))
 
     def _find_goals(self) -> dict[Expr, Goal]:
         """The type that each node is quantized to, if all of its users lead to the same."""
@@ -105,6 +110,8 @@ class _Converter:
     def _converted(self, node: Expr, new: Expr) -> Expr:
         """Records the twin of `node`, and gives what its float users read."""
         twins = self._twins
+        if is_call(new, Quantize) and all(isinstance(arg, Constant) for arg in new.children):
+            return fold_program(new, fold_qnn=True)
         if is_call(new, Dequantize):
             twins[node] = held_by(new)
         elif not any(child in twins or child in self._arguments for child in node.children):

@@ -16,7 +16,7 @@ _MOST_ANSWERS = 4096
 class OnnxRuntime(Backend):
     name = "onnxruntime"
     thread_safe = True
-    arithmetic = Arithmetic(row_scales=True)
+    arithmetic = Arithmetic(row_scales=True, qdq=True)
 
     def __init__(self) -> None:
         self._answers: dict[Hashable, str | None] = {}

@@ -10,9 +10,11 @@ from baton.compiler.passes.effects import Effects
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule
 from baton.runtime.backends import Backend
 from baton.transforms.offload.partitioning.dataflow import Dataflow, host_functions
+from baton.transforms.offload.partitioning.handoff import is_quantized, keep_floats_from, unwrapped
+from baton.transforms.offload.partitioning.linear import with_linear_layers
 from baton.transforms.offload.partitioning.outlining import Outliner, add_subgraph, identifier
 from baton.transforms.offload.partitioning.partition_graph import optimized
-from baton.transforms.offload.partitioning.placement import Placement, with_composites
+from baton.transforms.offload.partitioning.placement import Placement, with_offers_taken
 from baton.transforms.offload.partitioning.preparation import folded, with_open_tuples
 from baton.transforms.offload.partitioning.regions import Region, Regions, contracted
 from baton.transforms.offload.partitioning.support import Candidate, Withheld, listed
@@ -31,17 +33,25 @@ def partition(module: IRModule, backends: Backends, *, withhold: Iterable[str] =
 
     `backends` are names or `Backend` objects, and the first that takes an operator gets it. `withhold` names operators
     ("nn.softmax") or layers of the model that stay on the host. Weights become constants inside the subgraphs.
+    A back end that declares an `arithmetic` gets the quantized layers that it takes in integers.
     """
-    return explain(module, backends, withhold=withhold).module
+    return _shared_out(module, backends, withhold, with_reasons=False).module
 
 
 def explain(module: IRModule, backends: Backends, *, withhold: Iterable[str] = ()) -> Explanation:
     """What `partition` gives, and why each remaining operator stayed on the host."""
+    return _shared_out(module, backends, withhold, with_reasons=True)
+
+
+def _shared_out(module: IRModule, backends: Backends, withhold: Iterable[str], *, with_reasons: bool) -> Explanation:
     if not isinstance(module, IRModule):
         raise BatonError(f"partitioning takes an IRModule, not {type(module).__name__}; baton.load gives one")
     candidates = _candidates(backends)
     withheld = Withheld(listed(withhold, "withhold"), module)
-    module = _prepared(module, candidates, withheld)
+    module, handed = _prepared(module, candidates, withheld), dict[Expr, str]()
+    for name, function in host_functions(module):
+        module[name], takers = unwrapped(function)
+        handed |= takers
 
     result, effects, numbers = module.clone(), Effects(module), Counter[str]()
 
@@ -52,11 +62,12 @@ def explain(module: IRModule, backends: Backends, *, withhold: Iterable[str] = (
 
     reasons: dict[Expr, str] = {}
     for name, function in host_functions(module):
-        placement = Placement(function, candidates, withheld, effects)
+        placement = Placement(function, candidates, withheld, effects, handed)
         regions = _numbered(placement, numbers)
         done = Outliner(placement.graph, regions, function.params, bind_constants=True).outline(publish)
         result[name] = function.with_body(done[function.body])
-        reasons.update({done[call]: reason for call, reason in placement.reasons.items()})
+        if with_reasons:
+            reasons.update({done[call]: reason for call, reason in placement.reasons().items()})
     return _typed(result, reasons)
 
 
@@ -74,10 +85,13 @@ def _candidates(backends: Backends) -> list[Candidate]:
 def _prepared(module: IRModule, candidates: list[Candidate], withheld: Withheld) -> IRModule:
     module = folded(ir.infer_types(module))
     result = module.clone()
+    if any(is_quantized(function) for _, function in host_functions(module)):
+        for candidate in candidates:
+            keep_floats_from(candidate)
     for name, function in host_functions(module):
-        body = with_composites(function, candidates, withheld, module).body
+        body = with_offers_taken(with_linear_layers(function, candidates, withheld), candidates, withheld, module).body
         result[name] = function.with_body(with_open_tuples(Dataflow(body)))
-    return ir.infer_types(result)
+    return ir.infer_types(result).clone()
 
 
 def _numbered(placement: Placement, numbers: Counter[str]) -> Regions:

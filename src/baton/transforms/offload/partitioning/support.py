@@ -7,14 +7,21 @@ from baton import ir
 from baton.base.dims import Symbol
 from baton.base.errors import ArgumentError, BatonError
 from baton.compiler.passes.bindings import is_operator_call
+from baton.compiler.passes.integers.conversion import is_float
 from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, TupleType, Type
+from baton.ir.patterns.nodes import ExprPattern, parts_of
 from baton.ops.assumption import Assume
-from baton.runtime.backends import Backend, backend_names, find_backend
+from baton.ops.convolution import Filtering
+from baton.ops.matmul import Dense, Matmul
+from baton.ops.qnn.products import QuantizedProduct
+from baton.runtime.backends import Arithmetic, Backend, backend_names, find_backend
 from baton.transforms.offload.partitioning import sizes
 from baton.transforms.offload.partitioning.annotate_target import takes
 from baton.transforms.offload.partitioning.composites import entries
 from baton.transforms.offload.partitioning.dataflow import name_of
 from baton.transforms.offload.partitioning.registry import PatternTable, pattern_tables
+
+NOT_QUANTIZED = "it gets only integers, and this is not quantized"
 
 
 class _Declared(Backend):
@@ -44,8 +51,31 @@ class Candidate:
         self.name = self._backend.name
         self.patterns = entries(self._backend.patterns())
         self._composites = {name for name, _, _ in self.patterns}
+        parts = (part for _, pattern, _ in self.patterns for part in parts_of(pattern))
+        self.in_patterns = {p.expr.name for p in parts if isinstance(p, ExprPattern) and isinstance(p.expr, Op)}
+        self.arithmetic = arithmetic_of(self._backend)
+        self.takes_floats = True
+
+    @property
+    def gets_integers(self) -> bool:
+        """Whether quantized layers are converted for it. With shifts, the quantizer makes integer ones itself."""
+        return not (self.arithmetic.qdq or self.arithmetic.shifts)
+
+    @property
+    def names_integers(self) -> bool:
+        """Whether it names products by their integer operators alone. Then its `add` is not a quantized one."""
+        named = (Op.registry.get(name) for name in (*self._backend.operators, *self.in_patterns))
+        kinds = (op.definition for op in named if op)
+        products = [kind for kind in kinds if issubclass(kind, QuantizedProduct | Filtering | Dense | Matmul)]
+        return bool(products) and all(issubclass(each, QuantizedProduct) for each in products)
 
     def objection(self, operation: Call) -> str | None:
+        objection = self.own_objection(operation)
+        if not self.takes_floats and not objection and any(map(reads_floats, operator_calls(operation))):
+            return NOT_QUANTIZED
+        return objection
+
+    def own_objection(self, operation: Call) -> str | None:
         if isinstance(operation.op, Function) and not self.knows(operation):
             return f"{name_of(operation)} is not among its patterns"
         try:
@@ -56,10 +86,23 @@ class Candidate:
             raise BatonError(f"the back end {self.name!r} failed on {name_of(operation)}{place}: {cause}") from error
         if not isinstance(objection, str | None):
             raise BatonError(f"objection() of the back end {self.name!r} gave {objection!r}, not a reason or None")
+        if self.is_stock(objection) and name_of(operation) in self.in_patterns:
+            return f"{objection}, and no pattern matches here"
         return objection if objection is None else objection or "it gives no reason"
+
+    @staticmethod
+    def is_stock(objection: str | None) -> bool:
+        """Whether it says only that the back end never names the operator."""
+        return bool(objection and " is not among its operators" in objection)
 
     def knows(self, composite: Call) -> bool:
         return name_of(composite) in self._composites or takes(self.name, composite)
+
+
+def arithmetic_of(backend: Backend) -> Arithmetic:
+    if not isinstance(backend.arithmetic, Arithmetic):
+        raise BatonError(f"the arithmetic of {backend.name!r} must be a baton.Arithmetic, not {backend.arithmetic!r}")
+    return backend.arithmetic
 
 
 def _is_declared(name: str) -> bool:
@@ -104,6 +147,15 @@ def operator_calls(operation: Call) -> list[Call]:
     """The operation itself, or the calls in its function."""
     nodes = ir.post_order(operation.op) if isinstance(operation.op, Function) else [operation]
     return [node for node in nodes if isinstance(node, Call) and is_operator_call(node)]
+
+
+def tensors_of(call: Call) -> list[Expr]:
+    return [each for arg in call.args for each in (arg.fields if isinstance(arg, ir.Tuple) else [arg])]
+
+
+def reads_floats(call: Call) -> bool:
+    """Whether it is an operator that computes with floats. A scale does not count."""
+    return is_operator_call(call) and not name_of(call).startswith("qnn.") and any(map(is_float, tensors_of(call)))
 
 
 def unsupported_reason(operation: Call, told: dict[Symbol, Expr]) -> str | None:
