@@ -1,13 +1,18 @@
-# Firmware for Arm's MPS2 board with a Cortex-M4, around an int8 model of one input and one output.
+# Firmware for Arm's MPS boards with a Cortex-M4, or another core, around an int8 model of one input and one output.
 #
 #     make MODEL=kws_ref_model.tflite
 #     make run < inputs.bin
+#
+# CORE=cortex-m7 or CORE=cortex-m55, with a BUILD folder of its own, takes another board.
 
 BUILD ?= build
 BATON ?= baton
 APP ?= app.c
-CFLAGS = -mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16 -O2 -std=c99 -Wall -Wextra -Werror \
-	-ffunction-sections -fdata-sections
+CORE ?= cortex-m4
+BOARD_cortex-m4 = mps2-an386
+BOARD_cortex-m7 = mps2-an500
+BOARD_cortex-m55 = mps3-an547
+CFLAGS = -mcpu=$(CORE) -mthumb -mfloat-abi=hard -O2 -std=c99 -Wall -Wextra -Werror -ffunction-sections -fdata-sections
 LDFLAGS = -T board.ld -nostartfiles --specs=nano.specs -Wl,--gc-sections
 
 $(BUILD)/firmware.elf: $(APP) board.c $(BUILD)/model.c board.h board.ld
@@ -15,10 +20,11 @@ $(BUILD)/firmware.elf: $(APP) board.c $(BUILD)/model.c board.h board.ld
 	arm-none-eabi-size $@
 
 $(BUILD)/model.c: $(MODEL)
-	$(BATON) compile $(or $(MODEL),$(error name a model, as in: make MODEL=model.tflite)) --target c --output $(BUILD)
+	$(BATON) compile $(or $(MODEL),$(error name a model, as in: make MODEL=model.tflite)) \
+		--target "c -mcpu=$(CORE)" --output $(BUILD)
 
 run: $(BUILD)/firmware.elf
-	@qemu-system-arm -machine mps2-an386 -display none -monitor none -serial none -nic user,restrict=on \
-		-semihosting -kernel $<
+	@qemu-system-arm -machine $(BOARD_$(CORE)) -display none -monitor none -serial none -nic user,restrict=on \
+		-semihosting $(QEMU_FLAGS) -kernel $<
 
 .PHONY: run

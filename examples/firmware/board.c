@@ -1,4 +1,4 @@
-/* Start-up code for a Cortex-M4, with input and output through a debug probe or an emulator (semihosting).
+/* Start-up code for a Cortex-M, with input and output through a debug probe or an emulator (semihosting).
  * A product would read its sensor here. */
 #include "board.h"
 
@@ -42,7 +42,7 @@ static void fault(void) {
 }
 
 void reset(void) {
-    COPROCESSOR_ACCESS |= 0xF << 20; /* The floating-point unit. */
+    COPROCESSOR_ACCESS |= 0xF << 20; /* The floating-point unit, and Helium. */
     __asm__ volatile("dsb\n isb");
     memcpy(data_start, data_image, (uintptr_t)data_end - (uintptr_t)data_start);
     memset(bss_start, 0, (uintptr_t)bss_end - (uintptr_t)bss_start);

@@ -71,6 +71,11 @@ _AARCH64 = {
     "apple-m2 apple-m3 apple-m4":             Core(_DOTPROD,      16,   4,   0,       4,     3, 128, 4096, 8),
 }
 # fmt: on
+# Microcontrollers take C. Those with no such features, and all others, take the plain kind.
+CORTEX_M = {
+    **dict.fromkeys(("cortex-m4", "cortex-m7", "cortex-m33", "cortex-m35p", "star-mc1"), ("dsp",)),
+    **dict.fromkeys(("cortex-m52", "cortex-m55", "cortex-m85"), ("dsp", "mve")),
+}
 CORES = {
     arch: {name: core for names, core in table.items() for name in names.split()}
     for arch, table in {"x86_64": _X86, "aarch64": _AARCH64}.items()

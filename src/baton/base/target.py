@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ _BUILDS_ON = {
     "avxvnni": ("avx2",),
     "avx512vnni": ("avx512bw", "avx512dq", "avx512vl"),
     "dotprod": ("neon",),
+    "mve": ("dsp",),
 }
 
 
@@ -106,13 +108,13 @@ def _cache_bytes(level: int) -> int | None:
 
 
 def parse(text: str) -> Target:
-    """Read a target as TVM spells it: `llvm`, with optional `-mtriple=`, `-mcpu=` and `-mattr=`; or `c`."""
+    """Read a target as TVM spells it: `llvm`, with optional `-mtriple=`, `-mcpu=` and `-mattr=`; or `c`, likewise."""
     try:
         kind, *flags = shlex.split(text)
     except ValueError:
         kind, flags = text, []
-    if kind == "c" and all(flag.startswith("-") for flag in flags):  # The same C suits every CPU.
-        return C
+    if kind == "c" and all(flag.startswith("-") for flag in flags):
+        return _for_c({name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)})
     if kind != "llvm":
         raise BatonError(f"unknown target {text!r}; use 'c' or 'llvm', optionally with -mtriple=, -mcpu= or -mattr=")
     options = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
@@ -133,6 +135,18 @@ def parse(text: str) -> Target:
     for change in filter(None, options.get("mattr", "").split(",")):
         target = _change_feature(target, change)
     return target
+
+
+def _for_c(options: dict[str, str]) -> Target:
+    """Any C builds for every CPU, so nothing here is an error. A core's name takes GCC's suffixes, as in `+nomve`."""
+    cpu, *suffixes = options.get("mcpu", "").lower().split("+")
+    features = set(cores.CORTEX_M.get(cpu, ()))
+    for change in [*(re.sub("^no", "-", suffix) for suffix in suffixes), *options.get("mattr", "").split(",")]:
+        if change.startswith("-"):
+            features = {feature for feature in features if change[1:] not in _implied(feature)}
+        elif (name := change.lstrip("+").removesuffix(".fp")) in ("dsp", "mve"):
+            features |= _implied(name)
+    return replace(C, cpu=cpu or C.cpu, features=tuple(sorted(features))) if features else C
 
 
 def _known_features(arch: str) -> tuple[str, ...]:

@@ -109,7 +109,7 @@ def compile_(
 
             listings = dumps(module, target_name, dump_code, output)
         if is_folder:
-            embedded.write_c(module, output, ranges, prefix, with_main)
+            embedded.write_c(module, output, machine, ranges, prefix, with_main)
         elif is_archive:
             interface = {"interface-api": executor_aot_interface_api, "unpacked-api": executor_aot_unpacked_api}
             interface |= {"workspace-byte-alignment": executor_aot_workspace_byte_alignment}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from baton.base.target import Target
 from baton.cli import console
 from baton.cli.report.terminal import amount, count
 from baton.runtime.storage import Compiled
@@ -14,11 +15,11 @@ if TYPE_CHECKING:
     from baton.ir import IRModule
 
 
-def write_c(module: IRModule, folder: Path, calibration: Any, prefix: str, with_main: bool) -> None:
+def write_c(module: IRModule, folder: Path, machine: Target, calibration: Any, prefix: str, with_main: bool) -> None:
     from baton.export.c import generate
 
     with console.progress_bar() as progress:
-        code = generate(module, prefix, calibration=calibration, progress=progress)
+        code = generate(module, prefix, calibration=calibration, progress=progress, machine=machine)
     *first, last = code.write(folder, with_main)
     console.note(
         f"Wrote {', '.join(first)} and {last} in {folder}: {count(len(code.steps), 'step')}, "

@@ -101,7 +101,7 @@ def build_model(
     if options.target.scalar:
         from baton.export.c import hosted
 
-        built: Compiled = hosted.build(with_state(module, ()), shapes or {}, options.progress, calibration)
+        built: Compiled = hosted.build(with_state(module, ()), shapes or {}, options, calibration)
     else:
         origin = module.origin and replace(module.origin, precision=options.precision)
         built = replace(models.build(module, options, shapes or {}, calibration), origin=origin)

@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import assert_close
+from support import ROOT, assert_close
 
 import baton
 from baton.base import dtypes
@@ -14,6 +14,7 @@ from baton.ops import interpreter
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic")
 SANITIZED = ("-O0", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 CORTEX_M4 = ("-mcpu=cortex-m4", "-mthumb")
+FIRMWARE = ROOT / "examples/firmware"
 
 
 def tool(name):
@@ -55,3 +56,11 @@ def check(module, inputs, folder, *flags, tolerance=None, **options):
     assert list(actual) == list(expected)
     for name in expected:
         assert_close(actual[name], expected[name], tolerance)
+
+
+def on_the_board(folder, data, *settings):
+    for name in ("arm-none-eabi-gcc", "qemu-system-arm"):
+        tool(name)
+    make = (tool("make"), "--silent", "-C", FIRMWARE, f"BUILD={folder}", *settings)
+    call(*make)
+    return call(*make, "run", stdin=data).stdout

@@ -1,17 +1,16 @@
-"""The models of MLPerf Tiny as C: on this machine, and as the example's firmware on an emulated Cortex-M4."""
+"""The models of MLPerf Tiny as C: on this machine, and as the example's firmware on emulated Cortex-M cores."""
 
 import json
 
 import numpy as np
 import pytest
-from export.c.building import CORTEX_M4, STRICT, build, call, run, tool
-from support import ROOT, assert_close
+from export.c.building import CORTEX_M4, STRICT, build, call, on_the_board, run, tool
+from support import assert_close
 
 import baton
 from baton import ir, relay
 from baton.ops import interpreter
 
-FIRMWARE = ROOT / "examples/firmware"
 ARENAS = {"ad01_int8": 1000, "kws_ref_model": 17_600, "pretrainedResnet_quant": 54_100, "vww_96_int8": 60_900}
 
 
@@ -28,14 +27,6 @@ def network(request, test_data, tmp_path_factory):
     return path, folder, samples, list(map(reference.run, samples))
 
 
-def on_the_board(folder, data, *settings):
-    for name in ("arm-none-eabi-gcc", "qemu-system-arm"):
-        tool(name)
-    make = (tool("make"), "--silent", "-C", FIRMWARE, f"BUILD={folder}", *settings)
-    call(*make)
-    return call(*make, "run", stdin=data).stdout
-
-
 def test_it_gives_the_reference_bits_under_the_sanitizers(network):
     path, folder, samples, expected = network
     description, program = json.loads((folder / "model.json").read_text()), build(folder)
@@ -43,12 +34,15 @@ def test_it_gives_the_reference_bits_under_the_sanitizers(network):
     assert description["arena_bytes"] <= ARENAS[path.stem]
 
 
-def test_it_fits_a_cortex_m4_and_gives_the_reference_bits_there(network):
-    path, folder, samples, expected = network
-    lines = on_the_board(folder, b"".join(x.tobytes() for inputs in samples for x in inputs.values())).decode()
+@pytest.mark.parametrize("core", ["cortex-m4", "cortex-m55"])
+def test_it_fits_a_core_and_gives_the_reference_bits_there(network, core, tmp_path):
+    path, _, samples, expected = network
+    assert baton.export_c(path, tmp_path, target=f"c -mcpu={core}")["arena_bytes"] <= ARENAS[path.stem]
+    data = b"".join(x.tobytes() for inputs in samples for x in inputs.values())
+    lines = on_the_board(tmp_path, data, f"CORE={core}").decode()
     scores = [array.ravel() for outputs in expected for array in outputs.values()]
     assert lines.splitlines() == [f"class {row.argmax()}, scores {' '.join(map(str, row))}" for row in scores]
-    flash, data = map(int, call(tool("arm-none-eabi-size"), folder / "firmware.elf").stdout.split()[6:8])
+    flash, data = map(int, call(tool("arm-none-eabi-size"), tmp_path / "firmware.elf").stdout.split()[6:8])
     assert flash + data <= path.stat().st_size + 24_000
 
 

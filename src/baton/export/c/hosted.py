@@ -6,7 +6,7 @@ from typing import Any
 
 from baton.base import target
 from baton.base.errors import BatonError
-from baton.base.progress import Progress
+from baton.compiler.options import Options
 from baton.export.c import toolchain
 from baton.export.c.interface import INCLUDE, MISALIGNED, Port
 from baton.export.c.model import CModel, generate
@@ -17,13 +17,13 @@ from baton.runtime.abi import Context
 from baton.runtime.artifact import Artifact, TensorSpec
 
 
-def build(module: IRModule, shapes: Mapping[str, Sequence[int]], progress: Progress, calibration: Any) -> Artifact:
-    code = generate(module, shapes=shapes, calibration=calibration, progress=progress)
+def build(module: IRModule, shapes: Mapping[str, Sequence[int]], options: Options, calibration: Any) -> Artifact:
+    code = generate(module, shapes=shapes, calibration=calibration, progress=options.progress, machine=options.target)
     try:
         compiler = toolchain.compiler()
     except BatonError as error:
         raise BatonError(f"the target 'c' cannot run here: {error}") from None
-    progress("Compiling", 0, 1)
+    options.progress("Compiling", 0, 1)
     flags = ["-O2", "-ffp-contract=off", *code.flags, *toolchain.user_flags()]
     text = code.source.replace(INCLUDE, f"{code.header}\n{_entry(code)}", 1)
     return Artifact(

@@ -97,15 +97,16 @@ def generate(
     shapes: Mapping[str, Sequence[int]] | None = None,
     calibration: Any = None,
     progress: Progress = quiet,
+    machine: target.Target = target.C,
 ) -> CModel:
     """Every external name starts with `prefix`."""
     prefix = names.checked_prefix(prefix)
     progress("Optimizing", 0, 1)
-    main, callees = static_graph(module, shapes or {}), Callees(calibration)
+    main, callees = static_graph(module, shapes or {}), Callees(calibration, machine)
     check_sizes(main)
     members = members_of(state_of(module), input_specs(main), output_specs(main))
     inputs, outputs = map(ports, without(members, input_specs(main), output_specs(main)), ("in", "out"))
-    plan = ExecutionPlan(optimize(main, Options(target.C)), callees.may_fault)
+    plan = ExecutionPlan(optimize(main, Options(machine)), callees.may_fault)
     steps = {}
     for number, run in enumerate(plan.runs):
         progress("Lowering", number, len(plan.runs))

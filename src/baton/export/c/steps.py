@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from baton.base import dims, dtypes, target
+from baton.base import dims, dtypes
+from baton.base.target import Target
 from baton.compiler import driver
 from baton.compiler.codegen.c import blocks
 from baton.compiler.codegen.c.emit import Source, emit
@@ -52,8 +53,8 @@ class Callee:
 
 
 class Callees:
-    def __init__(self, calibration: Any) -> None:
-        self._calibration, self.support = calibration, Support()
+    def __init__(self, calibration: Any, machine: Target) -> None:
+        self._calibration, self._machine, self.support = calibration, machine, Support()
         self.distinct: dict[Hashable, Callee] = {}
         self._known: dict[Function, Callee] = {}
 
@@ -61,7 +62,8 @@ class Callees:
         if group not in self._known:
             if (key := structure(group)) not in self.distinct:
                 buffers = [*(f"in{number}" for number in range(len(group.params))), "out"]
-                self.distinct[key] = Callee("", emit(lower(group, target.C), buffers, self.support))
+                source = emit(lower(group, self._machine), buffers, self.support, self._machine)
+                self.distinct[key] = Callee("", source)
             self._known[group] = self.distinct[key]
         return self._known[group]
 

@@ -41,6 +41,13 @@ class Builder:
         yield
         self._blocks.pop()
 
+    @contextmanager
+    def trial(self) -> Iterator[Block]:
+        """What is emitted inside goes to a block that is no part of the function."""
+        block: Block = []
+        with self._inside(block):
+            yield block
+
     # Control flow.
 
     def loop(self, extent: Size) -> Iterator[Size]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size, Symbol
 from baton.ir import loops
-from baton.ir.loops import Expr
+from baton.ir.loops import Expr, dsp
 from baton.ir.loops.shuffles import transposed
 from baton.ir.te.kernel import KernelBuilder, Memory, Sink
 from baton.ir.te.rewriting import walk
@@ -167,11 +167,20 @@ def _points(kernel: KernelBuilder, space: _Space, lanes: int, work: Size) -> Ite
             yield space.indices((*start, part * chunk + column))
 
 
+def lanes_along(kernel: KernelBuilder, sample: Expr, axis: Symbol | None) -> int:
+    """The lanes to compute an element in. In C, Helium pays only for narrow integers that are neighbours in memory."""
+    if "mve" not in kernel.target.features or axis is None:
+        return kernel.target.lanes(sample.dtype)
+    is_plain = all(dims.coefficient(position, axis) in (0, 1) for position in _positions(sample))
+    return dsp.LANES if is_plain and all(node.dtype in dsp.IN_LANES for node in walk(sample)) else 1
+
+
 def _map(kernel: KernelBuilder, tensor: Tensor, sink: Sink) -> None:
     axes, indices = _probes(tensor.shape)
     sample = kernel.inline(tensor[indices], {})
     work = 2 + sum(isinstance(node, loops.Apply | loops.Load) for node in walk(sample))
-    space, lanes = _Space(axes, _positions(sample)), kernel.target.lanes(tensor.dtype)
+    space = _Space(axes, _positions(sample))
+    lanes = lanes_along(kernel, sample, space.last)
     if (across := _transposed_axis(kernel, tensor, space, lanes)) is not None:
         _map_squares(kernel, tensor, sink, space, across, lanes, work)
         return

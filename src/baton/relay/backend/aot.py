@@ -62,7 +62,7 @@ class AOTExecutorFactoryModule:
 
     def _generate(self, target: targets.Target) -> library_format.Library:
         prefix = library_format.mangled(self.libmod_name)
-        code = embedded.generate(for_compiler(self.ir_mod, target), f"{prefix}_model")
+        code = embedded.generate(for_compiler(self.ir_mod, target), f"{prefix}_model", machine=targets.resolve(target))
         return library_format.Library(
             self.libmod_name,
             code,

@@ -70,7 +70,9 @@ def graph_lister(module: IRModule, target: Any) -> Callable[[str], str]:
 
 def _listed(module: IRModule, target: Any, options: Options, language: str) -> str:
     prepared = for_compiler(module, target)
-    return embedded.generate(prepared).whole_source if options.target.scalar else listing(prepared, options, language)
+    if options.target.scalar:
+        return embedded.generate(prepared, machine=options.target).whole_source
+    return listing(prepared, options, language)
 
 
 def options_for(target: Any) -> Options:

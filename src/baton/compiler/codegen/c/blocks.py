@@ -48,7 +48,7 @@ def tidied(body: Block) -> Block:
     for name, (setter, _) in first.items():
         if name not in escaping and isinstance(setter, Line):
             setter.text = f"{'const ' * (assignments[name] == 1)}{types[name]} {setter.text}"
-    return [*(Line(f"{types[name]} {name} = 0;") for name in escaping), *body]
+    return [*(Line(f"{types[name]} {name} = {{0}};") for name in escaping), *body]
 
 
 def _walk(

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from baton.base import dims, dtypes
-from baton.compiler.codegen.c import arithmetic, blocks
+from baton.base.target import Target
+from baton.compiler.codegen.c import arithmetic, blocks, dsp, helium
 from baton.compiler.codegen.c.blocks import Line, Nest
 from baton.compiler.codegen.c.lanes import scalarize
 from baton.compiler.codegen.c.sizes import index_type
@@ -16,6 +17,7 @@ from baton.ir import loops
 from baton.ir.loops import Block, Buffer, Stmt
 
 LARGEST_LOCAL = 64  # Bytes of an array on the stack. The caller lends the memory of a larger one.
+_OF_REGISTER_TILES = {"dot_halves", "fma_bb", "dot_bytes", "mul_i32x4"}
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,16 @@ class Source:
     scratch: tuple[Buffer, ...]
     stack_bytes: int  # Of its local arrays.
     faults: tuple[str, ...]  # The status `n` means `faults[n - 1]`.
+    attributes: tuple[str, ...] = ()
 
     def named(self, name: str) -> str:
-        start = f"{KERNEL} {'int32_t' if self.faults else 'void'} {name}"
+        start = " ".join([KERNEL, *self.attributes, "int32_t" if self.faults else "void", name])
         return "\n".join([blocks.signature(start, list(self.parameters) or ["void"], " {"), *self.lines, "}"])
 
 
-def emit(function: loops.Function, names: Sequence[str], support: Support) -> Source:
+def emit(function: loops.Function, names: Sequence[str], support: Support, target: Target) -> Source:
     """`names` are those of the function's buffers."""
-    body = scalarize(function.body)
+    body = (helium.legalize if "mve" in target.features else scalarize)(function.body)
     statements = list(_all_statements(body))
     allocations = [each for each in statements if isinstance(each, loops.Allocate)]
     scratch = (*function.scratch, *(each.buffer for each in allocations if not _is_local(each)))
@@ -56,7 +59,8 @@ def emit(function: loops.Function, names: Sequence[str], support: Support) -> So
     }
     faults = tuple(writer.values.faults)
     declared = (*parameters.values(), *[f"int64_t *{CULPRIT}"] * bool(faults))
-    return Source(declared, tuple(lines), tuple(parameters), scratch, stack_bytes, faults)
+    attributes = (dsp.in_order(support),) if mentioned & _OF_REGISTER_TILES else ()
+    return Source(declared, tuple(lines), tuple(parameters), scratch, stack_bytes, faults, attributes)
 
 
 def _is_local(allocation: loops.Allocate) -> bool:
@@ -97,9 +101,7 @@ class _Writer:
         values, lines = self.values, self._sizes.lines
         match statement:
             case loops.Store(buffer=buffer):
-                value = values.to_memory(values.evaluate(statement.value))
-                text = f"{values.element(buffer, statement.offset)} = {value};"
-                lines.append(Line(text, values.buffers[buffer] if buffer in self._locals else None))
+                lines.append(Line(values.store(statement), values.buffers[buffer] if buffer in self._locals else None))
             case loops.Assign():
                 self._assign(statement.variable, values.evaluate(statement.value))
             case loops.Let():
@@ -126,9 +128,10 @@ class _Writer:
         if variable not in variables:
             settled = self._assignments[variable] == 1 and variable.dtype not in dtypes.FLOATS
             bounds = value.known_bounds if settled else None
-            variables[variable] = Operand(self._sizes.fresh("v"), variable.dtype, known_bounds=bounds)
+            dtype = value.dtype if variable.lanes > 1 else variable.dtype
+            variables[variable] = Operand(self._sizes.fresh("v"), dtype, known_bounds=bounds)
         if (name := variables[variable].text) != value.text:
-            self._sizes.lines.append(Line(f"{name} = {value};", name, value_type(variable.dtype)))
+            self._sizes.lines.append(Line(f"{name} = {value};", name, value_type(variables[variable].dtype)))
 
     def _for(self, loop: loops.For) -> None:
         extent, name = self._sizes[loop.extent], f"i{self._depth}"

@@ -11,11 +11,21 @@ from baton.ir.loops.expr import REDUCTIONS
 
 
 def scalarize(body: Block) -> Block:
-    """The result has no vector, mask, gather or scatter."""
-    return _Scalarizer().block(body)
+    """The result has no vector, mask, gather or scatter, but for narrow neighbours that move as one word."""
+    return Scalarizer().block(body)
 
 
-class _Scalarizer:
+def is_word(expr: Expr) -> bool:
+    """Whether it is an int32 as narrow integers, or a load of those as an int32."""
+    match expr:
+        case loops.Apply(operation="bitcast", args=[loops.Load(mask=None) as load], dtype="int32", lanes=1):
+            return load.dtype in ("int8", "int16")
+        case loops.Apply(operation="bitcast", args=[Expr(dtype="int32", lanes=1)]):
+            return expr.dtype in ("int8", "int16")
+    return False
+
+
+class Scalarizer:
     def __init__(self) -> None:
         self._done: dict[tuple[Expr, int], Expr] = {}
 
@@ -24,6 +34,8 @@ class _Scalarizer:
 
     def _statement(self, statement: Stmt) -> Block:
         match statement:
+            case loops.Store(value=loops.Apply(args=[word]) as value, mask=None) if is_word(value) and value.lanes > 1:
+                return [replace(statement, value=self._lane(word, 0))]
             case loops.Store():
                 return self._stores(statement, statement.lanes)
             case loops.Scatter():
@@ -96,6 +108,8 @@ class _Scalarizer:
                 return self._lane(vector, 0)
             case loops.Apply(operation="dot" | "small_dot", args=[left, words, total]):
                 return self._dot(left, of(words), of(total))
+            case loops.Apply(lanes=1) if is_word(expr):
+                return expr
             case loops.Apply(operation="bitcast", args=[vector]) if vector.lanes != expr.lanes:
                 return self._recut(vector, dtype, lane)
             case loops.Apply(operation=operation, args=[vector]) if operation in REDUCTIONS:

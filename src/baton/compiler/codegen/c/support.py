@@ -37,6 +37,11 @@ class Support:
         self._definitions.setdefault(name, "\n".join([f"static inline {returns} {name}({parameters}) {{", *lines, "}"]))
         return name
 
+    def define(self, name: str, text: str) -> str:
+        """`text` defines the macro `name`, and is written if that is used."""
+        self._definitions.setdefault(name, text)
+        return name
+
     def pointee(self, dtype: str) -> str:
         """The type through which a kernel reaches memory."""
         if dtypes.itemsize(dtype) == 1:

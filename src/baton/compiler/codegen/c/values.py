@@ -1,4 +1,4 @@
-"""C for scalar expressions. One that is shared or long gets a name, and the rest are written in place."""
+"""C for expressions. One that is shared or long gets a name, and the rest are written in place."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -8,13 +8,16 @@ from dataclasses import replace
 from baton.base import dtypes
 from baton.base.dims import Size
 from baton.base.dtypes import HALVES, memory_dtype
-from baton.compiler.codegen.c import arithmetic, blocks
+from baton.compiler.codegen.c import arithmetic, blocks, dsp
 from baton.compiler.codegen.c.blocks import Block, Line, Nest
+from baton.compiler.codegen.c.helium import Vectors
+from baton.compiler.codegen.c.lanes import is_word
 from baton.compiler.codegen.c.sizes import SizeWriter
 from baton.compiler.codegen.c.support import Support
 from baton.compiler.codegen.c.text import Operand, call, literal, suffix, value_type
 from baton.ir import loops
 from baton.ir.loops import Buffer, Expr, Var, elementary
+from baton.ir.loops.dsp import DEFINITIONS
 
 CULPRIT = "culprit"  # Where a kernel leaves the value that made it fail.
 _LONGEST = 64  # Characters of an expression that stays inside another.
@@ -32,6 +35,7 @@ class Values:
 
     def __init__(self, support: Support, body: Block) -> None:
         self._support, self.sizes = support, SizeWriter(support, body)
+        self._vectors = Vectors(support, self._apply)
         self.buffers: dict[Buffer, str] = {}
         self.variables: dict[Var, Operand] = {}
         self.faults: list[str] = []  # A kernel that returns the status `n` means `faults[n - 1]`.
@@ -51,28 +55,39 @@ class Values:
     def element(self, buffer: Buffer, offset: Size) -> str:
         return f"{self.buffers[buffer]}[{self.sizes[offset]}]"
 
-    def to_memory(self, x: Operand) -> Operand:
+    def store(self, store: loops.Store) -> str:
+        value, dtype = self.evaluate(store.value), store.buffer.dtype
+        if store.lanes == 1:
+            return f"{self.element(store.buffer, store.offset)} = {self._to_memory(value)};"
+        if store.value.lanes == 1:
+            return dsp.store_word(self._support, dtype, self.element(store.buffer, store.offset), value)
+        return self._vectors.store(dtype, self.element(store.buffer, store.offset), value)
+
+    def _to_memory(self, x: Operand) -> Operand:
         if x.dtype not in HALVES:
             return arithmetic.cast(self._support, x, memory_dtype(x.dtype))
         name = f"f32_to_{suffix(x.dtype)}"
-        return self._expansion(name, lambda a: elementary.narrow_to_half(a, x.dtype), x, "float32", "uint16")
+        return self._expansion(name, lambda a: elementary.narrow_to_half(a, x.dtype), [x], "float32", "uint16")
 
     def _from_memory(self, raw: Operand, dtype: str) -> Operand:
         if dtype not in HALVES:
             return arithmetic.cast(self._support, raw, dtype)
         name = f"{suffix(dtype)}_to_f32"
-        return self._expansion(name, lambda a: elementary.widen_half(a, dtype), raw, "uint16", dtype)
+        return self._expansion(name, lambda a: elementary.widen_half(a, dtype), [raw], "uint16", dtype)
 
-    def _expansion(self, name: str, build: Callable[[Expr], Expr], x: Operand, takes: str, gives: str) -> Operand:
+    def _expansion(self, name: str, build: Callable[..., Expr], args: list[Operand], takes: str, gives: str) -> Operand:
         """Call a function that is itself written in the loop language."""
         if name not in self._support:
             body: Block = []
-            inner, parameter = Values(self._support, body), Var(takes, 1)
-            inner.variables[parameter] = Operand("a", takes)
-            result = inner.evaluate(build(parameter))
+            inner = Values(self._support, body)
+            inner.variables = {Var(takes, 1): Operand(letter, takes) for letter in "abc"[: len(args)]}
+            result = inner.evaluate(build(*inner.variables))
             lines = blocks.render(blocks.tidied([*body, Line(f"return {result};")]))
-            self._support.function(name, value_type(gives), f"{value_type(takes)} a", lines)
-        return call(name, [x], gives)
+            parameters = ", ".join(f"{value_type(takes)} {letter}" for letter in inner.variables.values())
+            self._support.function(
+                name, value_type(gives), parameters, dsp.with_instruction(self._support, name, lines)
+            )
+        return call(name, args, gives)
 
     @contextmanager
     def _scope(self, lines: Block) -> Iterator[None]:
@@ -87,8 +102,8 @@ class Values:
             is_plain = isinstance(expr, loops.Const) or result.text.isidentifier() or result.constant is not None
             if not is_plain and (self._uses[expr] > 1 or len(result.text) > _LONGEST):
                 name = self.sizes.fresh("t")
-                self.sizes.lines.append(Line(f"{name} = {result};", name, value_type(expr.dtype)))
-                result = Operand(name, expr.dtype, known_bounds=result.known_bounds)
+                self.sizes.lines.append(Line(f"{name} = {result};", name, value_type(result.dtype)))
+                result = Operand(name, result.dtype, known_bounds=result.known_bounds)
             self._done[expr] = result
         return self._done[expr]
 
@@ -102,6 +117,12 @@ class Values:
                 return arithmetic.cast(self._support, self.sizes[expr.value], "int64")
             case loops.NonNegative():
                 return self.sizes.nonnegative(expr.value)
+            case loops.Apply(args=[loops.Load() as load]) if is_word(expr):
+                return dsp.load_word(self._support, load.dtype, self.element(load.buffer, load.offset))
+            case loops.Load() if expr.lanes > 1:
+                return self._vectors.load(expr.dtype, expr.lanes, self.element(expr.buffer, expr.offset))
+            case loops.Apply() if any(each.lanes > 1 for each in (expr, *expr.args)):
+                return self._vectors.apply(expr, list(map(self._value, expr.args)))
             case loops.Load():
                 raw = Operand(self.element(expr.buffer, expr.offset), memory_dtype(expr.dtype))
                 return self._from_memory(raw, expr.dtype)
@@ -123,14 +144,16 @@ class Values:
     def _apply(self, operation: str, args: list[Operand], dtype: str) -> Operand:
         x, wide = args[-1], dtypes.accumulator(args[-1].dtype)
         if operation == "bitcast":
-            return self._from_memory(arithmetic.bitcast(self._support, self.to_memory(x), memory_dtype(dtype)), dtype)
+            return self._from_memory(arithmetic.bitcast(self._support, self._to_memory(x), memory_dtype(dtype)), dtype)
         if operation == "cast":
             if (x.dtype, dtype) == ("float64", "float16"):
-                x = self._expansion("f64_to_odd_f32", elementary.narrow_to_odd, x, "float64", "float32")
+                x = self._expansion("f64_to_odd_f32", elementary.narrow_to_odd, [x], "float64", "float32")
             result = replace(arithmetic.cast(self._support, x, dtypes.accumulator(dtype)), dtype=dtype)
-            return self._from_memory(self.to_memory(result), dtype) if dtype in HALVES else result
+            return self._from_memory(self._to_memory(result), dtype) if dtype in HALVES else result
         if expansion := (elementary.FLOAT32 if wide == "float32" else elementary.FLOAT64).get(operation):
-            return self._expansion(f"{operation}_{suffix(wide)}", expansion, x, wide, dtype)
+            return self._expansion(f"{operation}_{suffix(wide)}", expansion, [x], wide, dtype)
+        if operation in DEFINITIONS:
+            return self._expansion(operation, DEFINITIONS[operation], args, "int32", dtype)
         return arithmetic.compute(self._support, operation, args)
 
     def _branch(self, branch: loops.Branch) -> Operand:

@@ -6,6 +6,8 @@ from baton.compiler.kernels.product.algorithms import (  # noqa: F401
     inner,
     integer_winograd,
     paired,
+    patches,
+    planes,
     rounded,
     rounded_blocks,
     scalar,

@@ -9,14 +9,14 @@ from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size, broadcast_indices
 from baton.base.dtypes import Array
 from baton.compiler.kernels.estimates import estimate
+from baton.compiler.kernels.product.algorithms.windows import channel_lanes, readable
 from baton.compiler.kernels.product.layer import Candidate, Layer
 from baton.compiler.kernels.product.operator import Product
 from baton.compiler.kernels.product.parts import Algorithm
 from baton.compiler.kernels.registry import template
 from baton.ir import TensorType, loops, te
-from baton.ir.te.autoschedule import materialize
+from baton.ir.loops import dsp
 from baton.ir.te.kernel import KernelBuilder, Sink
-from baton.ir.te.rewriting import walk
 from baton.ops.base import type_of
 from baton.ops.integer import DEEPEST_SUM
 from baton.ops.pooling import Pool
@@ -30,7 +30,8 @@ _ROWS, _COLUMNS = (
 _CHANNELS = 4
 _VECTOR_BYTES = 16
 _LONGEST_WIDENED = 1024  # Elements of a row that is copied only to make it int16.
-_CHEAP_OPERATIONS = 3
+_SPILL_CYCLES = 8
+_SMALL_WINDOW = 9
 _BLOCK_TERMS = 4096  # A float that adds up many more terms than this, one by one, loses most of their digits.
 
 # Emits loops over a row of the left operand, and yields each element's place along the depth, and its value.
@@ -46,7 +47,9 @@ class Scalar(Algorithm):
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
         rank, attrs = layer.weight.tensor_type.rank, layer.attrs(self.name)
         weight = transpose(layer.weight, (rank - 1, *range(rank - 1))) if layer.window else swap_last_axes(layer.weight)
-        yield Candidate(self.name, _cycles(layer, 1 / _ROWS + 1 / _COLUMNS), lambda _: layer.call(attrs, [weight]))
+        columns = estimate(layer.columns)
+        cycles = _cycles(layer, 1 / _ROWS + 1 / min(columns, _COLUMNS) + (2 + _reading(layer)) / columns)
+        yield Candidate(self.name, cycles, lambda _: layer.call(attrs, [weight]))
 
     def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
         outputs = dims.evaluate(attrs.channels // attrs.groups, {})
@@ -77,7 +80,8 @@ class ScalarDepthwise(Algorithm):
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
         if layer.groups > 1 and layer.weight.tensor_type.shape[-2] == 1:
-            yield Candidate(self.name, _cycles(layer, 0), lambda _: layer.call(layer.attrs(self.name), [layer.weight]))
+            cycles = _cycles(layer, 1 + _reading(layer))
+            yield Candidate(self.name, cycles, lambda _: layer.call(layer.attrs(self.name), [layer.weight]))
 
     def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
         return arrays[0].reshape(depth, attrs.groups, -1).swapaxes(0, 1)
@@ -94,24 +98,21 @@ class ScalarDepthwise(Algorithm):
         _depthwise_conv(k, attrs, sink, data, weights[0], fill)
 
 
-def _cycles(layer: Layer, copies: float) -> float:
-    """A cycle for each multiply-add, and as many for each as it has `copies` of operands to make."""
-    return layer.rows * estimate(layer.depth * layer.result.shape[-1]) * (1 + copies)
+def _cycles(layer: Layer, loading: float) -> float:
+    """A cycle for each multiply-add, `loading` for its operands, and a few for each sum to pass through memory."""
+    return layer.rows * estimate(layer.result.shape[-1]) * (estimate(layer.depth) * (1 + loading) + _SPILL_CYCLES)
 
 
-def _readable(k: KernelBuilder, data: te.Tensor, window: Window) -> te.Tensor:
-    """`data`, in memory if it is costly to compute and the windows overlap."""
-    if all(stride >= span for stride, span in zip(window.strides, window.span, strict=True)):
-        return data
-    element = k.inline(data[[dims.Symbol.fresh("probe", size) for size in data.shape]], {})
-    steps = [node.operation for node in walk(element) if isinstance(node, loops.Apply) and node.operation != "cast"]
-    is_cheap = len(steps) <= _CHEAP_OPERATIONS and {*steps} <= {"add", "sub", "mul", "min", "max", "and", "xor"}
-    return data if is_cheap else materialize(k, data)
+def _reading(layer: Layer) -> int:
+    """The cycles to read an element of the data, with the test for padding."""
+    return 4 if layer.window and any(layer.window.padding) else 1
 
 
-def _taps(k: KernelBuilder, window: Window, output: Shape, data: te.Tensor) -> Iterator[tuple[Shape, Shape | None]]:
+def _taps(
+    k: KernelBuilder, window: Window, output: Shape, data: te.Tensor, unroll: int = 0
+) -> Iterator[tuple[Shape, Shape | None]]:
     """Each place in the window at `output`, with the position that it sees, or None where that is padding."""
-    for tap in k.grid(window.size):
+    for tap in k.grid(window.size, unroll):
         position, inside = window.position(output, tap), loops.const(0 not in data.shape, "bool")
         for index, size in zip(position, data.shape[1:-1], strict=True):
             inside &= loops.within(index, size)
@@ -151,9 +152,11 @@ def _steps(k: KernelBuilder, depth: Size, multiple: int, accumulators: list[loop
 
 def _spilled(k: KernelBuilder, accumulators: list[loops.Var]) -> te.Tensor:
     """The accumulators in memory, so that what follows them is one loop and not many copies."""
-    memory = k.scratch([len(accumulators)], accumulators[0].dtype, stack=True)
+    lanes = accumulators[0].lanes
+    memory = k.scratch([len(accumulators) * lanes], accumulators[0].dtype, stack=True)
     for i, total in enumerate(accumulators):
-        memory[i] = total
+        for lane in k.vector(lanes):
+            memory[i * lanes + lane] = total
     return memory
 
 
@@ -221,7 +224,7 @@ def _matmul(k: KernelBuilder, attrs: Product, sink: Sink, data: te.Tensor, weigh
 
 def _conv(k: KernelBuilder, attrs: Product, sink: Sink, data: te.Tensor, weight: te.Tensor, fill: te.Tensor) -> None:
     result, window = TensorType(attrs.result_shape(data.shape), attrs.out_dtype), attrs.window
-    data, pixels, depth = _readable(k, data, window), result.shape[:-1], weight.shape[1:]
+    data, pixels, depth = readable(k, data, window), result.shape[:-1], weight.shape[1:]
     inputs, outputs = depth[-1], attrs.channels // attrs.groups
     is_pointwise = {*window.size} == {1} and not any(window.padding) and k.is_stored(data)
 
@@ -263,17 +266,21 @@ def _slide(
     sink: Sink,
 ) -> None:
     """A few channels of a pixel at a time. `combine` takes a total, what is seen, the place and the channel."""
-    data, copies = _readable(k, data, window), shape[-1] // data.shape[-1]
+    data, copies = readable(k, data, window), shape[-1] // data.shape[-1]
+    is_whole = copies == 1 and shape[-1] % _CHANNELS == 0 and identity.dtype in dsp.IN_LANES
+    lanes = channel_lanes(k, data) if is_whole else 1
+    unroll = _SMALL_WINDOW if is_whole and "dsp" in k.target.features and not any(window.padding) else 0
     for image, *output in k.grid(shape[:-1]):
         for first, count, channels in _runs(k, shape[-1], _CHANNELS):
-            accumulators = [k.variable(identity) for _ in channels]
-            for tap, position in _taps(k, window, tuple(output), data):
-                for total, channel in zip(accumulators, channels, strict=True):
-                    seen = fill if position is None else data[(image, *position, channel // copies)]
-                    if seen is not None:
-                        k.assign(total, combine(total, seen.astype(identity.dtype), tap, channel))
+            accumulators = [k.variable(identity, lanes) for _ in channels[::lanes]]
+            for tap, position in _taps(k, window, tuple(output), data, unroll):
+                for total, channel in zip(accumulators, channels[::lanes], strict=True):
+                    for lane in k.vector(lanes):
+                        seen = fill if position is None else data[(image, *position, (channel + lane) // copies)]
+                        if seen is not None:
+                            k.assign(total, combine(total, seen.astype(identity.dtype), tap, channel + lane))
             memory = _spilled(k, accumulators)
-            for i in k.loop(count):
+            for i in k.vectors(count, lanes, unroll if identity.dtype == data.dtype else 0):
                 sink((image, *output, first + i), memory[i])
 
 
