@@ -9,6 +9,7 @@ from ops.test_operators import tensors_of
 import baton
 from baton import ir, relay
 from baton.base import dtypes, target
+from baton.export.c import generate
 
 
 def module_of(results):
@@ -89,7 +90,8 @@ def test_operators_match_the_reference(family, tmp_path):
 
 
 def test_vector_code_runs_lane_by_lane(tmp_path, monkeypatch):
-    monkeypatch.setattr(target, "C", target.parse("llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a76"))
+    neon = target.parse("llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a76")
+    monkeypatch.setattr("baton.export.c.export.generate", lambda *args, machine: generate(*args, machine=neon))
     check(*drawn(["nn.softmax", "take", "transpose", "sum", "nn.pad", "qnn.dense", "divide"], 1), tmp_path)
 
 

@@ -166,8 +166,8 @@ class _Template:
     def _finish(self, sums: list[list[loops.Var]], group: Size, first: Size, panel: Size) -> None:
         k, lanes = self.k, self.microkernel.lanes
         memory = k.scratch([self.mr, self.nr], "int32", stack=True)
-        for i, j in product(range(self.mr), range(self.nr)):
-            memory[i, j] = sums[i][j]
+        for row, column in product(range(self.mr), range(self.nr)):
+            memory[row, column] = sums[row][column]
 
         def give(i: Size, j: Size, total: loops.Expr) -> None:
             self.sink((*dims.unflatten(first + i, self.pixels), group * self.columns + panel * self.nr + j), total)
