@@ -22,3 +22,12 @@ def look_up(d):
 @case("baton.pack_words", dtypes=("int8",), draws=2)
 def pack_words(d):
     return d.call(d.tensor(d.shape(2)), d.choice(2, 4))
+
+
+@case("baton.shrink", dtypes=("int8", "uint8", "int16", "int32"), draws=4)
+def shrink(d):
+    shape, doubles = d.shape(), d.flag()
+    data = d.tensor(shape, "int32", low=-(2**29), high=2**29)
+    multiplier = d.tensor(d.shrunk(shape), "int32", low=2**30, high=2**31 - 1)
+    shift = d.tensor(d.shrunk(shape), "int8", low=-32, high=-1)
+    return d.call(data, multiplier, shift, d.tensor((), "int32"), d.dtype, d.flag(), d.flag(), d.flag(), doubles)

@@ -3,6 +3,7 @@
 from baton.compiler import kernels
 from baton.compiler.options import Options
 from baton.compiler.passes.expand import expand_operator
+from baton.compiler.passes.high_products import shrink
 from baton.compiler.passes.simplify import SHAPE_RULES
 from baton.compiler.passes.tables import share_tables
 from baton.compiler.passes.zero_points import merge_offsets
@@ -32,4 +33,5 @@ def choose_algorithms(body: Expr, options: Options) -> Expr:
         return kernels.rounded_attention.choose(call, target) if options.precision == "fast" else None
 
     body = share_tables(body, options)
-    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, merge_offsets, choose, pack_weights, round_attention))
+    choices = (choose, pack_weights, round_attention, *[shrink] * ("dsp" in target.features))
+    return rewrite(body, Rules(*SHAPE_RULES, expand_operator, merge_offsets, *choices))

@@ -13,7 +13,7 @@ from baton.compiler.codegen.llvm import arithmetic
 from baton.compiler.codegen.llvm.dot import dot_product
 from baton.compiler.codegen.llvm.text import Operand, Writer, i64, literal, register_type, suffix, vector_of
 from baton.ir import loops
-from baton.ir.loops import Buffer, Expr, Var, elementary
+from baton.ir.loops import Buffer, Expr, Var, dsp, elementary
 from baton.runtime.abi import Context
 
 CONTEXT = Operand("ptr", "%context")
@@ -249,6 +249,8 @@ class Values:
             return self._from_memory(
                 self.w.convert("bitcast", raw, register_type(memory_dtype(expr.dtype), lanes)), expr.dtype, lanes
             )
+        if operation in dsp.DEFINITIONS:
+            return self.value(dsp.DEFINITIONS[operation](*(_Ready(dtype, lanes, arg) for arg in args)))
         if expansion := (elementary.FLOAT32 if wide == "float32" else elementary.FLOAT64).get(operation):
             return self.value(expansion(_Ready(wide, lanes, args[0])))
         return arithmetic.compute(self.w, operation, dtype, lanes, args)
