@@ -5,6 +5,11 @@ from frontends.tflite.building import RELU, RELU6, RELU_N1_TO_1, SAME, TANH, VAL
 
 FLOAT, SIGNED, ALL = ("float32",), ("float32", "int8"), ("float32", "int8", "uint8")
 WEIGHTED = (*ALL, "dynamic")  # That is, floats with int8 weights.
+NO_INT16 = {  # LiteRT has no kernel for these in int16, or one that is at fault. See test_int16.py for some.
+    *("ARG_MAX", "ARG_MIN", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "ELU", "HARD_SWISH", "RELU_0_TO_1", "RELU_N1_TO_1"),
+    *("L2_NORMALIZATION", "LOG_SOFTMAX", "SQUARED_DIFFERENCE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "PRELU", "QUANTIZE"),
+    *("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "SQRT", "RSQRT", "SVDF"),
+}
 CASES = {}
 
 
@@ -20,6 +25,8 @@ class Maker:
     def t(self, *shape, scale=0.04, zero=None, exactly=False):
         if self.is_float:
             return T(shape)
+        if self.kind == "int16":  # The same range, and no zero point.
+            return T(shape, "int16", np.float32(scale / 256 if exactly else scale / 256 * self.rng.uniform(0.7, 1.4)))
         zero = self.rng.integers(-40, 40) if zero is None else zero
         scale = np.float32(scale if exactly else scale * self.rng.uniform(0.7, 1.4))
         return T(shape, self.dtype, scale, self.middle + zero)
@@ -35,9 +42,11 @@ class Maker:
         scale = np.float32(self.rng.uniform(0.002, 0.005, () if axis is None else shape[axis]))
         return fixed(self.rng.integers(-127, 128, shape), "int8", scale=scale, axis=axis or 0)
 
-    def bias(self, count, x, weight):
+    def bias(self, count, x, weight, wide=("int32", "int64")):
         if self.is_float:
             return fixed(draw(self.rng, count, "float32"), "float32")
+        if self.kind == "int16":
+            return fixed(self.rng.integers(-(10**6), 10**6, count), self.pick(*wide), scale=x.scale * weight.scale)
         return fixed(self.rng.integers(-3000, 3000, count), scale=x.scale * weight.scale)
 
     def activation(self):
@@ -50,7 +59,7 @@ class Maker:
 def case(names, kinds=ALL):
     def register(function):
         for name in names.split():
-            for kind in kinds:
+            for kind in (*kinds, *["int16"] * ("int8" in kinds and name not in NO_INT16)):
                 CASES[f"{name}-{function.__name__}-{kind}"] = name, kind, function
         return function
 
@@ -65,7 +74,7 @@ def convolution(m, name):
         return Op(name, [x, w, m.bias(6, x, w)], [m.t(scale=0.08)], ("Conv2D", options))
     w = m.weight(1, 3, 2, 4 * (multiplier := m.pick(1, 2)), axis=3)
     options["depthMultiplier"] = multiplier
-    return Op(name, [x, w, m.bias(w.shape[3], x, w)], [m.t()], ("DepthwiseConv2D", options))
+    return Op(name, [x, w, m.bias(w.shape[3], x, w, ["int64"])], [m.t()], ("DepthwiseConv2D", options))
 
 
 @case("CONV_3D", FLOAT)
@@ -175,7 +184,7 @@ def of_positives(m, name):
 @case("LOG_SOFTMAX")
 def normalized(m, name):
     scale, zero = {"LOG_SOFTMAX": (1 / 16, 127), "TANH": (1 / 128, 0), "L2_NORMALIZATION": (1 / 128, 0)}.get(
-        name, (1 / 256, -128)
+        name, (1 / 128 if m.kind == "int16" else 1 / 256, -128)
     )
     x = m.t(50, m.pick(2, 10, 37), scale=m.pick(0.004, 0.04, 0.4))
     options = {"SOFTMAX": ("Softmax", {"beta": m.pick(1, 0.6)}), "L2_NORMALIZATION": ("L2Norm", {})}.get(name, ())
@@ -374,6 +383,19 @@ def rnn(m, name):
     inputs = [m.t(2, 4, 3), m.weight(5, 3), m.weight(5, 5), m.bias(5, None, None), T((2, 5), variable=True)]
     options = {"fusedActivationFunction": m.pick(TANH, RELU), "asymmetricQuantizeInputs": m.pick(False, True)}
     return Op(name, inputs, [m.t()], ("SequenceRNN", options))
+
+
+@case("SVDF", (*SIGNED, "dynamic"))
+def svdf(m, name):
+    rank, x, w = m.pick(1, 2, 3), m.t(2, 7), m.weight(12, 7)
+    options = {"rank": rank, "fusedActivationFunction": RELU, "asymmetricQuantizeInputs": m.pick(False, True)}
+    if m.is_float:
+        by_time, state = m.weight(12, 3), T((2, 36), variable=True)
+        options["fusedActivationFunction"] = m.pick(0, RELU, RELU6, TANH)
+    else:
+        by_time = fixed(m.rng.integers(-999, 999, (12, 3)), "int16", scale=np.float32(1e-3))
+        state = T((2, 36), "int16", np.float32(m.pick(1e-4, 1e-3)), variable=True)
+    return Op(name, [x, w, by_time, m.bias(12 // rank, state, by_time), state], [m.t()], ("SVDF", options))
 
 
 @case("TFLite_Detection_PostProcess", ("float32", "uint8"))

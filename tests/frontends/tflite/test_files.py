@@ -146,11 +146,6 @@ def test_all_unsupported_operators_are_named_at_once(load):
     ]
 
 
-def test_sixteen_bit_activations_are_refused(load):
-    with pytest.raises(errors.UnsupportedError, match=r"node 'y' \(TANH\).*quantized int16"):
-        load(build(Op("TANH", [T((4,), "int16", 0.1)], [T((4,), "int16", 0.1, name="y")])))
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [

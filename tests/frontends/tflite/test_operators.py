@@ -28,7 +28,7 @@ def model_of(key, draw):
 
 
 def calls(module):
-    return 3 if state_of(module) else 1
+    return 4 if state_of(module) else 1
 
 
 def interpreted(module, sequence):
@@ -66,7 +66,7 @@ def test_compiled_code_gives_it_too(key):
 
 def test_quantized_operators_need_no_floats():
     for key, (name, kind, _) in CASES.items():
-        if kind == "int8" and name != "DEQUANTIZE":
+        if kind in ("int8", "int16") and name != "DEQUANTIZE":
             calls = [node for node in ir.post_order(model_of(key, 0)[0]["main"]) if isinstance(node, ir.Call)]
             assert not any("float" in str(call.checked_type) for call in calls), key
 

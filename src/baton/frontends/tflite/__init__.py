@@ -19,6 +19,7 @@ from baton.frontends.tflite import (  # noqa: F401  Importing a family registers
     layers,
     recurrent,
     reductions,
+    svdf,
     tensors,
 )
 from baton.frontends.tflite.graph import from_tflite

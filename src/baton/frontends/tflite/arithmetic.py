@@ -2,6 +2,8 @@
 
 from functools import reduce
 
+import numpy as np
+
 from baton.base import dtypes
 from baton.frontends.tflite import fractions
 from baton.frontends.tflite.registry import EncodedTensor, Node, converts
@@ -53,7 +55,7 @@ def right_shift(node: Node, x: EncodedTensor, counts: EncodedTensor) -> Expr:
 def _on_one_scale(a: EncodedTensor, b: EncodedTensor, bits: int) -> tuple[Expr, Expr, float]:
     """Both in steps that are about `bits` bits finer than the coarser one's, and the size of those steps."""
     shared = 2 * float(max(a.scale, b.scale))
-    first, second = (rescaled(x.centered * (1 << bits), float(x.scale) / shared) for x in (a, b))
+    first, second = (rescaled(x.centered * (1 << bits), x.step / shared) for x in (a, b))
     return first, second, shared / (1 << bits)
 
 
@@ -62,8 +64,13 @@ def add(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     combine = binary.Add() if node.operator == "ADD" else binary.Subtract()
     if not a.is_quantized:
         return activated(node, combine(a.expr, b.plain))
-    first, second, step = _on_one_scale(a, b, 20)
-    return activated(node, rescaled(combine(first, second), step / float(node.result.scale), node.result))
+    powers = np.log2([a.scale, b.scale, node.result.scale])
+    if a.dtype == "int16" and node.options["pot_scale_int16"] and (abs(powers - powers.round()) < 1e-3).all():
+        shifts = (powers[2].round() - powers[:2].round()).astype(int).tolist()
+        if min(shifts) == 0:  # An older kernel, for scales that are powers of two, rounds before it adds.
+            return activated(node, stored(combine(*map(fractions.halved, (a.expr, b.expr), shifts)), node.result))
+    first, second, step = _on_one_scale(a, b, 15 if a.dtype == "int16" else 20)
+    return activated(node, rescaled(combine(first, second), step / node.result.step, node.result))
 
 
 @converts("ADD_N")
@@ -73,27 +80,32 @@ def add_all(node: Node, *terms: EncodedTensor) -> Expr:
 
 @converts("SQUARED_DIFFERENCE")
 def squared_difference(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
-    first, second, step = _on_one_scale(a, b, 7) if a.is_quantized else (a.expr, b.plain, 1)
+    first, second, step = (
+        _on_one_scale(a, b, 0 if a.dtype == "int16" else 7) if a.is_quantized else (a.expr, b.plain, 1)
+    )
     difference = first - second
     square = difference * difference
-    return rescaled(square, step * step / float(node.result.scale), node.result) if a.is_quantized else square
+    return rescaled(square, step * step / node.result.step, node.result) if a.is_quantized else square
 
 
 @converts("MUL")
 def multiply(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     if not a.is_quantized:
         return activated(node, a.expr * b.plain)
-    return activated(node, rescaled(a.centered * b.centered, a.scale * b.scale / node.result.scale, node.result))
+    if a.dtype == "int16" and a.scale * b.scale / node.result.scale == 2**-23 and node.result.dtype != "int16":
+        byte = fractions.halved(fractions.product(a.centered, b.centered, 15), 8)  # An LSTM's output, rounded twice.
+        return activated(node, stored(byte, node.result))
+    return activated(node, rescaled(a.centered * b.centered, a.step * b.step / node.result.step, node.result))
 
 
 @converts("DIV")
 def divide(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     if not a.is_quantized:
         return activated(node, a.expr / b.plain)
-    multiplier, shift = map(int, fixed_point(float(a.scale / (b.scale * node.result.scale))))
+    multiplier, shift = map(int, fixed_point(a.step / (b.step * node.result.step)))
     above, below = fractions.wide(a.centered), fractions.wide(b.centered)
     above = binary.Where()(below < 0, -above, above)
-    inverse, place = fractions.reciprocal(fractions.within(Abs()(below), 1, 255))
+    inverse, place = fractions.reciprocal(fractions.within(Abs()(below), 1, 1 << 16))
     room = 31 - fractions.highest_bit(binary.Where()(above < 0, -2 * above - 1, 2 * above))
     quotient = fractions.product(fractions.product(fractions.left(above, room), inverse), multiplier)
     return activated(
@@ -108,6 +120,8 @@ def extreme(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
 
 @converts(*_COMPARISONS)
 def compare(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
+    if a.is_quantized and a.dtype == "int16" and node.operator not in ("EQUAL", "NOT_EQUAL"):
+        return _COMPARISONS[node.operator]()(*_on_one_scale(a, b, 15)[:2])
     sides = [rescaled(x.centered * 256, x.scale) if a.is_quantized else x.plain for x in (a, b)]
     return _COMPARISONS[node.operator]()(*sides)
 

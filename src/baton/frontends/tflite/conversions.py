@@ -21,7 +21,7 @@ from baton.ops.unary import Reinterpret, Round
 def quantize(node: Node, x: EncodedTensor) -> Expr:
     if x.dtype in dtypes.FLOATS:
         return quantized(x.expr, node.result)
-    return rescaled(x.expr.astype("int32") - x.zero, float(x.scale) / float(node.result.scale), node.result)
+    return rescaled(x.expr.astype("int32") - x.zero, x.step / node.result.step, node.result)
 
 
 @converts("DEQUANTIZE")

@@ -21,6 +21,7 @@ from baton.ops.resize import Resize2D
 from baton.ops.unary import Sqrt
 
 _WEIGHT_BITS = 10
+_FIXED_POINT = {"int8": "int32", "int16": "int64"}  # The types that are resized in integers, and those of their sums.
 
 
 def _window(node: Node, x: EncodedTensor) -> dict[str, Any]:
@@ -85,8 +86,8 @@ def _fixed_places(node: Node, old: int, new: int) -> Array:
 
 
 def _neighbours(node: Node, dtype: str, old: int, new: int) -> list[tuple[Array, Array]]:
-    """The old pixel before each new one with its weight, and then the one after. Only int8 has a fixed-point kernel."""
-    if dtype == "int8":
+    """The old pixel before each new one with its weight, and then the one after."""
+    if dtype in _FIXED_POINT:
         first, part = np.divmod(_fixed_places(node, old, new).clip(0).astype(np.int32), 1 << _WEIGHT_BITS)
         return [(first, (1 << _WEIGHT_BITS) - part), (first + 1, part)]
     places = (_centers(node, old, new) - 0.5 * node.options["half_pixel_centers"]).astype(np.float32)
@@ -107,12 +108,12 @@ def resize_bilinear(node: Node, x: EncodedTensor, size: EncodedTensor) -> Expr:
         raise FormatError("it has both align_corners and half_pixel_centers")
     axes = list(zip(x.shape[1:3], sizes, strict=True))
     if x.dtype != "float32":
-        x.require_bytes()
+        x.require_narrow()
     elif all(_is_exact(node, *axis) for axis in axes):
         mode = "align_corners" if is_aligned else "half_pixel" if node.options["half_pixel_centers"] else "asymmetric"
         return Resize2D(sizes, layout="NHWC", coordinate_transformation_mode=mode)(x.expr)
     vertical, horizontal = (_neighbours(node, x.dtype, *axis) for axis in axes)
-    dtype = "int32" if x.dtype == "int8" else "float32"
+    dtype = _FIXED_POINT.get(x.dtype, "float32")
     corners = [
         as_type(Take(2)(Take(1)(x.expr, const(rows, "int32")), const(columns, "int32")), dtype)
         * const(down[:, None, None], dtype)
@@ -121,7 +122,7 @@ def resize_bilinear(node: Node, x: EncodedTensor, size: EncodedTensor) -> Expr:
         for rows, down in vertical
     ]
     total = sum(corners[1:], corners[0])
-    if x.dtype == "int8":
+    if x.dtype in _FIXED_POINT:
         return fractions.halved(total, 2 * _WEIGHT_BITS).astype(x.dtype)
     return (total + 0.5).astype(x.dtype) if x.dtype == "uint8" else total
 

@@ -1,23 +1,30 @@
 """Convolutions and matrix products: in floats, in integers, or with only the weights quantized."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from baton.base import dims
 from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends.tflite import fractions
 from baton.frontends.tflite.hybrid import coarsened, real_weight
+from baton.frontends.tflite.reader import Quantization
 from baton.frontends.tflite.registry import EncodedTensor, Node, converts
-from baton.frontends.tflite.scaling import activated, parameters, real, rescaled
-from baton.ir import Expr
+from baton.frontends.tflite.scaling import activated, parameters, real, rescaled, rescaled_coarsely, rescaled_finely
+from baton.ir import Expr, const
+from baton.ops.binary import Equal, RightShift
 from baton.ops.convolution import BiasAdd, Conv2D, Conv3D
+from baton.ops.dynamic import required
 from baton.ops.matmul import BatchMatmul, Dense
 from baton.ops.qnn.products import QuantizedBatchMatmul, QuantizedConv2D, QuantizedDense, QuantizedProduct
+from baton.ops.reduction import Min
 from baton.ops.shape import reshape, transpose
 from baton.ops.transposed import Conv2DTranspose
 
 _VALID = 1
+_INT32 = 2  # Its number among the element types.
 
 
 def padding(node: Node, spatial: Sequence[int], window: Sequence[int], strides: Sequence[int]) -> list[int]:
@@ -41,8 +48,23 @@ def _sliding(node: Node, x: EncodedTensor, size: Sequence[int], axes: str = "hw"
     return {"strides": strides, "dilation": dilation, "padding": pads, "kernel_size": size}
 
 
-def _products(product: QuantizedProduct, x: EncodedTensor, weight: EncodedTensor) -> Expr:
+def _by_bytes(product: Callable[[EncodedTensor], Expr], x: EncodedTensor) -> Expr:
+    """A product of int16 values, in int64, from those of their high and their low bytes. Neither overflows int32."""
+
+    def part(values: Expr, zero: int) -> Expr:
+        encoding = Quantization(np.float32([1]), np.int32([zero]))
+        return fractions.wide(product(EncodedTensor("uint8", encoding, values.astype("uint8"))))
+
+    high, low = divmod(x.zero, 256)
+    return part(RightShift()(x.expr, const(8, "int16")) + 128, high + 128) * 256 + part(x.expr, low)
+
+
+def integer_product(product: QuantizedProduct, x: EncodedTensor, weight: EncodedTensor) -> Expr:
+    if x.dtype == "int16":
+        return _by_bytes(partial(integer_product, product, weight=weight), x)
     x.require_bytes()
+    if weight.dtype == "int16":
+        return _by_bytes(partial(integer_product, product, x), weight)
     (scale, zero_point), (weight_scale, weight_zero_point) = parameters(x), parameters(weight)
     return product(x.expr, weight.expr, zero_point, weight_zero_point, scale, weight_scale)
 
@@ -55,14 +77,29 @@ def _finished(
     bias: EncodedTensor | None,
     rounding: str = "TFLITE",
 ) -> Expr:
+    if x.is_quantized and x.dtype == "int16":
+        return activated(node, _finished_wide(node, total, x, weight, bias))
     if bias is not None:
         total = BiasAdd(total.tensor_type.rank - 1)(total, bias.expr if x.is_quantized else node.folded(real(bias)))
     if x.is_quantized:
-        steps = float(x.scale) * weight.channels.scales.astype(np.float64)
+        steps = x.step * weight.channels.scales.astype(np.float64)
         if rounding == "TFLITE" and (x.dtype == "uint8" or node.operator == "BATCH_MATMUL"):
             steps = steps.astype(np.float32).astype(np.float64)  # As these older kernels do.
-        total = rescaled(total, steps / float(node.result.scale), node.result, rounding)
+        total = rescaled(total, steps / node.result.step, node.result, rounding)
     return activated(node, total)
+
+
+def _finished_wide(
+    node: Node, total: Expr, x: EncodedTensor, weight: EncodedTensor, bias: EncodedTensor | None
+) -> Expr:
+    """For int16 data. How it is rounded depends on the kernel, and on whether that sums in 32 bits or in 64."""
+    total = total if bias is None else total + node.folded(fractions.wide(bias.expr))
+    ratio = x.step * weight.channels.scales.astype(np.float64) / node.result.step
+    if node.operator == "FULLY_CONNECTED" and weight.dtype != "int16":
+        return rescaled_finely(total, ratio, node.result)
+    if bias.dtype == "int32" if bias else node.options["quantized_bias_type"] == _INT32:
+        return rescaled(total.astype("int32"), ratio, node.result)
+    return rescaled_coarsely(total, ratio, node.result)
 
 
 def _require_channels(weight: EncodedTensor, axis: int) -> None:
@@ -82,7 +119,7 @@ def convolution(node: Node, x: EncodedTensor, weight: EncodedTensor, bias: Encod
     taps = weight.expr if x.is_quantized else real_weight(weight)
     taps = node.folded(transpose(taps, (1, 2, 0, 3) if is_depthwise else (1, 2, 3, 0)))
     if x.is_quantized:
-        return _finished(node, _products(QuantizedConv2D(**attributes), x, weight.holding(taps)), x, weight, bias)
+        return _finished(node, integer_product(QuantizedConv2D(**attributes), x, weight.holding(taps)), x, weight, bias)
     data = x.expr
     if weight.is_quantized:
         by_channel = is_depthwise or attributes["groups"] > 1 or len(set(weight.channels.scales.tolist())) > 1
@@ -96,12 +133,27 @@ def volume_convolution(node: Node, x: EncodedTensor, weight: EncodedTensor, bias
     return _finished(node, convolve(x.plain, weight.plain), x, weight, bias)
 
 
+def _with_declared_shape(node: Node, x: EncodedTensor, shape: EncodedTensor) -> EncodedTensor:
+    """`x`, behind a check that a `shape` which is an input of the model is the one that the file gives the result."""
+    declared = node.operation.outputs[0].shape
+    if shape.shape != (len(declared),):
+        raise UnsupportedError("its output shape depends on the values of the inputs, and the file declares none")
+    sizes = fractions.wide(shape.expr)
+    fault = f"the output shape of a TRANSPOSE_CONV holds {{}}, and must be {list(declared)} as the file declares"
+    checked = required(sizes, Equal()(sizes, const(declared, "int64")), fault)
+    return x.holding(x.expr + Min()(checked - sizes).astype(x.dtype))
+
+
 @converts("TRANSPOSE_CONV")
 def transposed_convolution(
     node: Node, shape: EncodedTensor, weight: EncodedTensor, x: EncodedTensor, bias: EncodedTensor | None = None
 ) -> Expr:
     _require_channels(weight, 0)
-    size, window = node.integers(shape, "output shape")[1:3], weight.shape[1:3]
+    if node.known(shape.expr) is None:
+        x, size = _with_declared_shape(node, x, shape), list(node.operation.outputs[0].shape[1:3])
+    else:
+        size = node.integers(shape, "output shape")[1:3]
+    window = weight.shape[1:3]
     strides = node.options["stride_h"], node.options["stride_w"]
     before = padding(node, size, window, strides)[:2]
     reach = (np.array(x.shape[1:3]) - 1) * strides + window
@@ -115,7 +167,11 @@ def transposed_convolution(
     )
     if x.is_quantized:
         taps = weight.centered if weight.zero else weight.expr
-        return _finished(node, convolve.replace(out_dtype="int32")(x.centered, taps), x, weight, bias)
+
+        def product(data: EncodedTensor) -> Expr:
+            return convolve.replace(out_dtype="int32")(data.centered, taps)
+
+        return _finished(node, _by_bytes(product, x) if x.dtype == "int16" else product(x), x, weight, bias)
     data = coarsened(x.expr, (1, 2, 3), asymmetric=True) if weight.is_quantized else x.expr
     return _finished(node, convolve(data, node.folded(real_weight(weight))), x, weight, bias)
 
@@ -130,7 +186,7 @@ def fully_connected(node: Node, x: EncodedTensor, weight: EncodedTensor, bias: E
     units, features = weight.shape
     rows = reshape(x.expr, (dims.product(x.shape) // features, features))
     if x.is_quantized:
-        total = _products(QuantizedDense(units), x.holding(rows), weight)
+        total = integer_product(QuantizedDense(units), x.holding(rows), weight)
     else:
         if weight.is_quantized:
             rows = coarsened(rows, (1,), asymmetric=node.options["asymmetric_quantize_inputs"])
@@ -144,7 +200,7 @@ def batch_matmul(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
     flips = bool(node.options["adj_x"]), bool(node.options["adj_y"])
     if a.is_quantized:
         _require_channels(b, len(b.shape) - 1 - flips[1])
-        total = _products(QuantizedBatchMatmul("int32", *flips), a, b)
+        total = integer_product(QuantizedBatchMatmul("int32", *flips), a, b)
         return total if node.result.dtype == "int32" else _finished(node, total, a, b, None)
     rows = a.expr
     if b.is_quantized:

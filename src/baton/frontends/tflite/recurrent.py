@@ -185,6 +185,7 @@ def _float_step(layer: _Lstm, x: EncodedTensor, hidden: Expr, cell: Expr) -> tup
 
 def _integer_step(layer: _Lstm, x: EncodedTensor, hidden: Expr, cell: Expr) -> tuple[Expr, Expr]:
     """Gates and the cell are words of 16 bits, and the cell's scale is a power of two."""
+    x.require_bytes()
     if layer.projection or any(gate.peephole for gate in layer.gates.values()) or layer.cell.dtype != "int16":
         raise UnsupportedError("it is quantized, and has peepholes, a projection or a cell that is not int16")
     node, point = layer.node, -round(math.log2(layer.cell.scale))

@@ -33,8 +33,8 @@ def reduce(node: Node, x: EncodedTensor, axes: EncodedTensor) -> Expr:
 
     if not x.is_quantized or node.operator not in ("MEAN", "SUM"):
         return over(_REDUCTIONS[node.operator], x.plain if node.operator == "REDUCE_PROD" else x.like(node.result))
-    x.require_bytes()
-    count, ratio = math.prod(x.shape[axis] for axis in chosen), float(x.scale) / float(node.result.scale)
+    x.require_narrow()
+    count, ratio = math.prod(x.shape[axis] for axis in chosen), x.step / node.result.step
     total = over(reduction.Sum, x.expr.astype("int32")) - count * x.zero
     if node.operator == "SUM" or count == 0:
         return rescaled(total, ratio, node.result)

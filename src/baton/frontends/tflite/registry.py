@@ -48,10 +48,15 @@ class Encoding:
 
     @property
     def scale(self) -> np.float32:
-        """In single precision, so that a formula of scales rounds as it does in TFLite."""
+        """In single precision, for the kernels whose formulas round at each operation."""
         if self.channels.scales.size > 1:
             raise UnsupportedError("it has a scale for each channel where one for the whole tensor is needed")
         return np.float32(self.channels.scales[0])
+
+    @property
+    def step(self) -> float:
+        """The scale in double precision, in which most kernels work out their multipliers."""
+        return float(self.scale)
 
     @property
     def zero(self) -> int:
@@ -65,6 +70,10 @@ class Encoding:
     def require_bytes(self) -> None:
         if self.dtype not in ("int8", "uint8"):
             raise UnsupportedError(f"it computes on quantized {self.dtype}, and only int8 and uint8 are covered")
+
+    def require_narrow(self) -> None:
+        if self.dtype not in ("int8", "uint8", "int16"):
+            raise UnsupportedError(f"it computes on quantized {self.dtype}, and only 8 bits and int16 are covered")
 
 
 @dataclass(frozen=True)
@@ -85,7 +94,7 @@ class EncodedTensor(Encoding):
     @property
     def centered(self) -> Expr:
         """In int32, less the zero point."""
-        self.require_bytes()
+        self.require_narrow()
         wide = self.expr.astype("int32")
         return wide - self.zero if self.zero else wide
 

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 
 from baton.base import dtypes
+from baton.base.dtypes import Array
 from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends.tflite import fractions
 from baton.frontends.tflite.registry import EncodedTensor, Encoding, Node
 from baton.ir import Constant, Expr, const
 from baton.ops.activation import Clip, Relu
+from baton.ops.binary import Maximum, Minimum
 from baton.ops.indexing import Take
 from baton.ops.qnn.conversion import Dequantize, Quantize, Requantize, saturate
-from baton.ops.unary import Round, Tanh
+from baton.ops.qnn.rounding import fixed_point
+from baton.ops.unary import Tanh
 
 INT32 = Encoding("int32", None)
 _RANGES = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}  # By the number of an activation function.
@@ -38,13 +42,37 @@ def quantized(x: Expr, result: Encoding) -> Expr:
     return Quantize(result.dtype, result.channels.axis)(x, *parameters(result))
 
 
-def rescaled(steps: Expr, ratio: Any, result: Encoding = INT32, rounding: str = "TFLITE") -> Expr:
-    """`steps * ratio`, plus the result's zero point. A vector of ratios runs along the last axis."""
+def _finite(ratio: Any) -> Array:
     if not np.isfinite(ratio).all():
         raise FormatError("the ratio of its scales is not finite")
-    source = Constant(np.asarray(ratio, np.float64).squeeze()), const(0, "int32")
+    return np.asarray(ratio, np.float64).squeeze()
+
+
+def rescaled(steps: Expr, ratio: Any, result: Encoding = INT32, rounding: str = "TFLITE") -> Expr:
+    """`steps * ratio`, plus the result's zero point. A vector of ratios runs along the last axis."""
+    source = Constant(_finite(ratio)), const(0, "int32")
     requantize = Requantize(rounding=rounding, compute_dtype="int64", out_dtype=result.dtype)
     return requantize(steps, *source, const(1, "float32"), const(result.zero, "int32"))
+
+
+def rescaled_coarsely(total: Expr, ratio: Any, result: Encoding) -> Expr:
+    """For a sum of 64 bits, TFLite keeps 16 bits of the multiplier, and rounds once and upwards."""
+    multiplier, shift = (part.astype(np.int64).squeeze() for part in fixed_point(_finite(ratio)))
+    if (shift > 14).any():
+        raise FormatError("its result's scale is too small for those of its inputs")
+    short = np.minimum(multiplier + (1 << 15) >> 16, (1 << 15) - 1)
+    scaled = total * const(short, "int64") + const(1 << 14 - shift, "int64")
+    return stored(fractions.right(scaled, const(15 - shift, "int64")), result)
+
+
+def rescaled_finely(total: Expr, ratio: Any, result: Encoding) -> Expr:
+    """As a product in double precision would be, rounded once. The ratio is taken in two parts, with 66 bits in all."""
+    ratio = np.minimum(_finite(ratio), 2.0**16)
+    reach = const(np.ceil(2**16 / np.maximum(ratio, 2.0**-25)), "int64")  # It saturates before anything overflows.
+    rest, whole = np.modf(np.ldexp(ratio, 45))
+    total = Minimum()(Maximum()(total, -reach), reach)
+    product = total * const(whole, "int64") + fractions.right(total * const(np.ldexp(rest, 21), "int64"), 21)
+    return stored(fractions.halved(product, 45), result)
 
 
 def stored(steps: Expr, result: Encoding) -> Expr:
@@ -81,9 +109,6 @@ def looked_up(node: Node, x: EncodedTensor, function: Callable[[EncodedTensor], 
     return Take(axis=0)(node.folded(table), x.expr.astype("int32") - low)
 
 
-def mapped(node: Node, x: EncodedTensor, function: Callable[[Expr], Expr]) -> Expr:
-    """An elementwise function of real numbers, whether or not `x` is quantized."""
-    if not x.is_quantized:
-        return function(x.expr)
-    inverse = float(1 / node.result.scale)
-    return looked_up(node, x, lambda every: stored(Round()(function(real(every)) * inverse), node.result))
+def elementwise(node: Node, x: EncodedTensor, function: Callable[[EncodedTensor], Expr]) -> Expr:
+    """By a table, where there are few enough values for one."""
+    return function(x) if x.dtype == "int16" else looked_up(node, x, function)

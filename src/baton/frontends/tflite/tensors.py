@@ -9,7 +9,7 @@ from baton.base import dtypes, limits
 from baton.base.errors import FormatError, UnsupportedError
 from baton.frontends.tflite.hybrid import real_weight
 from baton.frontends.tflite.registry import EncodedTensor, Node, converts
-from baton.frontends.tflite.scaling import looked_up, stored
+from baton.frontends.tflite.scaling import elementwise, stored
 from baton.ir import Expr, const
 from baton.ops import dynamic
 from baton.ops.base import as_type, axis_of, fields_of
@@ -62,7 +62,7 @@ def concatenation(node: Node, *parts: EncodedTensor) -> Expr:
     def alike(part: EncodedTensor) -> Expr:
         if not part.is_quantized or (part.scale, part.zero) == (node.result.scale, node.result.zero):
             return part.expr
-        return looked_up(node, part, moved)
+        return elementwise(node, part, moved)
 
     def moved(every: EncodedTensor) -> Expr:
         ratio = every.scale * (1 / node.result.scale)
