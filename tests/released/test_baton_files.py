@@ -41,3 +41,9 @@ def test_version_2_runs():
 def test_a_native_loop_runs():
     model = baton.load_compiled(VERSION_1.with_name("collatz_v2.baton"))  # A branch in a loop, which calls the runtime.
     assert [model.run({"n": n})["out0"] for n in (1, 6, 27)] == [0, 8, 111]
+
+
+@pytest.mark.skipif(target.host().arch != "x86_64", reason="the file holds x86-64 code")
+def test_version_4_keeps_its_state():
+    model = baton.load_compiled(VERSION_1.with_name("state_v4.baton"))  # The total so far, which starts as [3, 4].
+    assert [model.run({"x": [10, 20]})["out0"].tolist() for _ in range(3)] == [[3, 4], [13, 24], [23, 44]]

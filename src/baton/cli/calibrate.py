@@ -48,6 +48,7 @@ def calibrate(
     input_shapes: options.InputShapes = None,
     params: options.Params = None,
     signature: options.Signature = None,
+    state: options.State = None,
     threads: options.Threads = None,
     scheduler: options.Scheduler = None,
 ) -> None:
@@ -64,7 +65,7 @@ def calibrate(
     if save_tensors:
         _check_tensor_folder(save_tensors, data, list(filter(None, (output, report))))
     with paths.reserving(output, report, read_elsewhere=opening.sample_files(data)):
-        module = opening.load(model, shapes, params, signature)
+        module = opening.load(model, shapes, params, signature, state=state)
     reasons = None
     if backends:
         explanation = _partitioned(module, backends, withhold or [])

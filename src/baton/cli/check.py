@@ -1,6 +1,7 @@
 """`baton run --check`, and the error of `--precision fast`."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import typer
@@ -10,7 +11,20 @@ from baton.cli import console, opening
 from baton.cli.report.check import against_float32, check, seeded
 from baton.compiler.options import Options
 from baton.ir import IRModule
+from baton.ir.state import state_of, with_state
 from baton.runtime import CompiledModel
+from baton.transforms.offload.calibration.sequences import unrolled
+
+
+def last_call(
+    source: opening.Source, calls: Sequence[Mapping[str, Array]], outputs: Mapping[str, Array], threads: int | None
+) -> tuple[opening.Source, Mapping[str, Array], Mapping[str, Array]]:
+    """The last of the `calls`, which gave `outputs`, as one of a pure function: with the state on both sides."""
+    if not state_of(source.module):
+        return source, calls[-1], outputs
+    [inputs], pure = deque(unrolled(source.module, calls, threads), 1), with_state(source.module, ())
+    every = CompiledModel(opening.compile_module(pure, source.options, source.shapes), threads).run(inputs)
+    return source._replace(module=pure), inputs, {**every, **outputs}
 
 
 def fast_errors(

@@ -9,7 +9,7 @@ from baton.base import dims, target
 from baton.base.errors import FormatError
 from baton.base.precision import precision_of
 from baton.base.version import __version__
-from baton.cli import console, opening, options, paths
+from baton.cli import console, opening, options, paths, sequences
 from baton.cli.calibrate import calibrate
 from baton.cli.compiling import compile_
 from baton.cli.options import FillMode, parse_shapes
@@ -48,7 +48,15 @@ def demo(threads: options.Threads = None) -> None:
 @app.command()
 def run(
     model: options.Model,
-    inputs: options.Inputs = None,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--inputs", "-i", help="An .npz file with an array for each input. Several, or a folder, run in turn."
+        ),
+    ] = None,
+    sequence: Annotated[
+        bool, typer.Option("--sequence", help="Run once for each place along the first axis of the arrays.")
+    ] = False,
     output: Annotated[Path | None, typer.Option("--output", "--outputs", "-o", help="The .npz file to write.")] = None,
     input_shapes: options.InputShapes = None,
     fill_mode: options.Fill = None,
@@ -57,6 +65,7 @@ def run(
     precision: options.Precision = options.PrecisionName.float32,
     params: options.Params = None,
     signature: options.Signature = None,
+    state: options.State = None,
     check: Annotated[
         bool, typer.Option("--check", help="Compare with the interpreter, and name the first layer that differs.")
     ] = False,
@@ -72,10 +81,12 @@ def run(
     number: Annotated[int, typer.Option(min=1, hidden=True)] = 1,
     device: Annotated[options.Device, typer.Option(hidden=True)] = options.Device.cpu,
 ) -> None:
-    """Run a model once. With neither --inputs nor --output, try it on random inputs."""
+    """Run a model, once or on a sequence of inputs. With neither --inputs nor --output, try it on random inputs."""
     shapes = parse_shapes(input_shapes)
     if check and paths.is_compiled(model):
         raise FormatError(f"{model} is compiled, and holds no graph to check against; use the model it was made from")
+    if sequence and not inputs:
+        raise typer.BadParameter("it needs --inputs", param_hint="--sequence")
     if not (inputs or output or fill_mode):
         console.note("No --inputs are given, so they are random.")
         fill_mode = FillMode.random
@@ -83,10 +94,21 @@ def run(
         paths.reserving(output),
         opening.compiling(model, target_name, precision_of(exact, precision), tuning_records) as chosen,
     ):
-        compiled, arrays, source = opening.open_with_inputs(
-            model, params, signature, inputs, shapes, fill_mode, threads, chosen, backends
+        compiled, calls, source = opening.open_with_inputs(
+            model,
+            params,
+            signature,
+            sequences.read(inputs or [], sequence),
+            shapes,
+            fill_mode,
+            threads,
+            chosen,
+            backends,
+            state,
         )
-    results = compiled.run(arrays)
+    each_call = sequences.run(compiled, calls)
+    is_sequence = sequence or len(calls) > 1 or any(path.is_dir() for path in inputs or [])
+    results = sequences.joined(each_call) if is_sequence else each_call[0]
     if output:
         npz.write(output, results)
     report = console.note if output and not output.is_file() else console.say  # The arrays may be going to a pipe.
@@ -94,18 +116,18 @@ def run(
         values = " ".join(f"{value!s}" for value in array.ravel()[:6]) + (" ..." if array.size > 6 else "")
         report(f"{name}: {array.dtype}{dims.format_shape(array.shape)} = {values}")
     if print_top and results:
-        scores = next(iter(results.values())).ravel()
+        scores = next(iter(each_call[-1].values())).ravel()
         for place in (-scores.astype(float)).argsort(kind="stable")[:print_top]:
             report(f"{place}: {scores[place]!s}")
     if print_time or profile:
-        times = timing.measure(compiled, arrays, repeat and repeat * number)
+        times = timing.measure(compiled, calls[0], repeat and repeat * number)
         if profile:
-            console.show(timing.profile(compiled, arrays, min(len(times), 100), None))
+            console.show(timing.profile(compiled, calls[0], min(len(times), 100), None))
         report(f"Latency: {timing.latency(times, compiled.threads)}")
     if check and source:
-        from baton.cli.check import run_check
+        from baton.cli.check import last_call, run_check
 
-        run_check(source, arrays, results, threads)
+        run_check(*last_call(source, calls, each_call[-1], threads), threads)
 
 
 app.command("compile")(compile_)
@@ -117,6 +139,7 @@ def inspect(
     input_shapes: options.InputShapes = None,
     params: options.Params = None,
     signature: options.Signature = None,
+    state: options.State = None,
 ) -> None:
     """Show a model's inputs, outputs, operators, arithmetic and memory."""
     from baton.cli.report.summary import summary
@@ -124,10 +147,10 @@ def inspect(
     from baton.compiler.options import Options
 
     shapes = parse_shapes(input_shapes)
-    if opening.is_compiled(model, params, signature):
+    if opening.is_compiled(model, params, signature, state):
         console.show(summary(storage.read(model), None))
         return
-    module = opening.load(model, shapes, params, signature)
+    module = opening.load(model, shapes, params, signature, state=state)
     with console.progress_bar() as progress:
         planned, _ = plan_model(module, Options(target.host(), progress=progress), {})
     console.show(summary(planned, module))
@@ -146,6 +169,7 @@ def bench(
     top: Annotated[int | None, typer.Option(min=1, help="Show only this many of the slowest layers.")] = None,
     params: options.Params = None,
     signature: options.Signature = None,
+    state: options.State = None,
     tuning_records: options.TuningRecords = None,
     target_name: options.Target = "llvm",
     backends: options.Backends = None,
@@ -154,8 +178,9 @@ def bench(
     fill = fill_mode or (None if inputs else FillMode.random)
     shapes = parse_shapes(input_shapes)
     with opening.compiling(model, target_name, precision_of(exact, precision), tuning_records) as chosen:
-        compiled, arrays, source = opening.open_with_inputs(
-            model, params, signature, inputs, shapes, fill, threads, chosen, backends
+        calls = [npz.read(inputs)] if inputs else []
+        compiled, [arrays], source = opening.open_with_inputs(
+            model, params, signature, calls, shapes, fill, threads, chosen, backends, state
         )
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))

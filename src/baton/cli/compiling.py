@@ -39,6 +39,7 @@ def compile_(
     precision: options.Precision = options.PrecisionName.float32,
     params: options.Params = None,
     signature: options.Signature = None,
+    state: options.State = None,
     backends: options.Backends = None,
     calibration: options.CalibrationFile = None,
     tuning_records: options.TuningRecords = None,
@@ -69,6 +70,7 @@ def compile_(
     """Compile a model to a .baton file or a .so library, where sizes may stay open; or, with --target c, to C."""
     from baton.export.shared import library as shared
     from baton.frontends.pinning import or_pinned
+    from baton.frontends.state import declare_state
 
     if pass_config or disabled_pass or desired_layout:
         from baton.te.ignored import warn_ignored
@@ -101,6 +103,7 @@ def compile_(
                 paths.check_native_output(output)
             load = partial(opening.load, model, shapes, params, signature)
             module = load() if machine.scalar or is_library else or_pinned(load, model, shapes, params)
+            module = declare_state(module, options.parse_state(state))
             ranges = opening.read_calibration(calibration)
         assert chosen, "a compiled model does not load"
         module, listings = opening.offloaded(module, backends), {}

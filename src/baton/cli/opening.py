@@ -14,11 +14,12 @@ from baton.base.dtypes import Array
 from baton.base.errors import BatonError, FormatError, InputError
 from baton.base.precision import Precision
 from baton.cli import console, paths
-from baton.cli.options import FillMode, Shapes
-from baton.runtime import CompiledModel, load_compiled, npz, storage
+from baton.cli.options import FillMode, Shapes, parse_state
+from baton.runtime import CompiledModel, load_compiled, storage
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, filled, missing_inputs, solve
 from baton.runtime.model import program_of
+from baton.runtime.session import given_inputs
 from baton.runtime.storage import Compiled
 
 if TYPE_CHECKING:
@@ -82,22 +83,29 @@ def compiling(path: Path, target_name: str, precision: Precision, records: Path 
         yield Options(machine, precision).choosing(chooser)
 
 
-def is_compiled(path: Path, params: Path | None, signature: str | None) -> bool:
+def is_compiled(path: Path, params: Path | None, signature: str | None, state: list[str] | None = None) -> bool:
     if (compiled := paths.is_compiled(path)) and params:
         raise BatonError(f"{path} is already compiled, and holds its weights; give --params to `baton compile`")
-    if compiled and signature is not None:
-        raise BatonError(f"{path} is already compiled; give --signature to `baton compile`")
+    if compiled and (signature is not None or state):
+        raise BatonError(f"{path} is already compiled; give --{'state' if state else 'signature'} to `baton compile`")
     return compiled
 
 
 def load(
-    path: Path, shapes: Shapes, params: Path | None, signature: str | None, examples: Shapes | None = None
+    path: Path,
+    shapes: Shapes,
+    params: Path | None,
+    signature: str | None,
+    examples: Shapes | None = None,
+    state: list[str] | None = None,
 ) -> IRModule:
     from baton.frontends.loading import load_for
+    from baton.frontends.state import declare_state
 
     if paths.is_compiled(path):
         raise FormatError(f"{path} is already compiled; give this command the model that it was made from")
-    return load_for(path, shapes, examples, params, signature)
+    pairs = parse_state(state)  # The examples have no shapes for the state.
+    return declare_state(load_for(path, shapes, None if pairs else examples, params, signature), pairs)
 
 
 def offloaded(module: IRModule, backends: Sequence[str] | None) -> IRModule:
@@ -123,39 +131,44 @@ def open_with_inputs(
     path: Path,
     params: Path | None,
     signature: str | None,
-    inputs: Path | None,
+    calls: Sequence[dict[str, Array]],
     shapes: Shapes,
     fill: FillMode | None,
     threads: int | None,
     options: Options | None,
     backends: Sequence[str] | None = None,
-) -> tuple[CompiledModel, dict[str, Array], Source | None]:
-    """A model that is not compiled yet is compiled for the shapes of its inputs."""
-    given = npz.read(inputs) if inputs else {}
-    if is_compiled(path, params, signature) or options is None:
+    state: list[str] | None = None,
+) -> tuple[CompiledModel, list[dict[str, Array]], Source | None]:
+    """A model that is not compiled yet is compiled for the shapes of its inputs, if all the `calls` agree on them."""
+    given, *later = calls or [{}]
+    if is_compiled(path, params, signature, state) or options is None:
         model, source = load_compiled(path, threads), None
     else:
-        from baton.ir.signature import input_specs
+        from baton.ir.state import given_specs
 
         examples = {name: array.shape for name, array in given.items()}
-        module = offloaded(load(path, shapes, params, signature, None if fill else examples), backends)
-        specs = input_specs(module["main"])
+        if any({name: array.shape for name, array in call.items()} != examples for call in later):
+            examples = {}
+        is_known = not fill and examples.keys() == given.keys()
+        module = offloaded(load(path, shapes, params, signature, examples if is_known else None, state), backends)
+        specs = given_specs(module)
         if not fill and (missing := [spec for spec in specs if spec.name not in given]):
             hint = "; weights may be given with --params" if given and not params else ""
             raise InputError(f"{missing_inputs(missing, given)}{hint}")
         to_fix = {s.name: examples[s.name] for s in specs if examples.get(s.name, s.shape) != s.shape}
         if options.target.scalar and fill:  # C needs all its shapes, so the inputs that are made up come first.
-            given |= _made_up(specs, given, shapes, fill)
+            given = given | _made_up(specs, given, shapes, fill)
             to_fix = {spec.name: given[spec.name].shape for spec in specs if given[spec.name].shape != spec.shape}
         model = CompiledModel(compile_module(module, options, to_fix), 1 if options.target.scalar else threads)
         source = Source(module, to_fix, options)
-    return model, given | _made_up(program_of(model).inputs, given, shapes, fill) if fill else given, source
+    specs = given_inputs(program_of(model))
+    check_names(sorted(shapes) if fill else (), [spec.name for spec in program_of(model).inputs])
+    return model, [call | _made_up(specs, call, shapes, fill) if fill else call for call in (given, *later)], source
 
 
 def _made_up(
     specs: Sequence[TensorSpec], given: Mapping[str, Array], shapes: Shapes, fill: FillMode
 ) -> dict[str, Array]:
-    check_names(sorted(shapes), [spec.name for spec in specs])
     known = shapes | {name: array.shape for name, array in given.items()}
     sized = [spec for spec in specs if spec.name in known]
     sizes = solve(sized, [known[spec.name] for spec in sized])

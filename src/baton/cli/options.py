@@ -55,6 +55,12 @@ Params = Annotated[
 Signature = Annotated[
     str | None, typer.Option(metavar="NAME", help='Of a TFLite model: the one to take in place of "serving_default".')
 ]
+State = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="IN=OUT", help='An input that an output feeds on the next run; or "auto", for the usual names.'
+    ),
+]
 Inputs = Annotated[Path | None, typer.Option("--inputs", "-i", help="An .npz file with an array for each input.")]
 InputShapes = Annotated[
     str | None, typer.Option("--input-shapes", metavar="SHAPES", help='Such as "x:[1,3,224,224] mask:[1,128]".')
@@ -100,3 +106,12 @@ def parse_shapes(text: str | None) -> Shapes:
         shapes[found["name"]] = tuple(map(int, re.findall(r"\d+", found["sizes"])))
         position = found.end()
     return shapes
+
+
+def parse_state(texts: list[str] | None) -> dict[str, str] | str | None:
+    if not texts or texts == ["auto"]:
+        return "auto" if texts else None
+    pairs = [text.partition("=") for text in texts]
+    if not all(map(all, pairs)) or len({name for name, _, _ in pairs}) < len(pairs):
+        raise typer.BadParameter('give "auto" alone, or each input once, as INPUT=OUTPUT', param_hint="--state")
+    return {name: output for name, _, output in pairs}

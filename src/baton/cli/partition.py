@@ -21,6 +21,7 @@ def partition(
     input_shapes: options.InputShapes = None,
     params: options.Params = None,
     signature: options.Signature = None,
+    state: options.State = None,
 ) -> None:
     """Share a model out among back ends, and show what each takes and why the rest stays on the host."""
     from baton.cli.report.offload_page import write_page
@@ -29,7 +30,10 @@ def partition(
 
     shapes = options.parse_shapes(input_shapes)
     with paths.reserving(output, report):
-        module, statistics = opening.load(model, shapes, params, signature), opening.read_calibration(calibration)
+        module, statistics = (
+            opening.load(model, shapes, params, signature, state=state),
+            opening.read_calibration(calibration),
+        )
     explanation = explain(module, backends or (), withhold=withhold or ())
     parts, overview = explanation.module, Overview(explanation.module, explanation.reasons)
     console.show(overview.view())

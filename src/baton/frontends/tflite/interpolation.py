@@ -35,7 +35,7 @@ def _between(table: Array, x: Expr, bits: int) -> tuple[Expr, Expr]:
 
 
 def _nearest(x: Array) -> Array:
-    return np.trunc(x + np.copysign(0.5, x, dtype=np.float64)).astype(x.dtype)
+    return np.asarray(np.trunc(x + np.copysign(0.5, x, dtype=np.float64)), x.dtype)
 
 
 def correctly_rounded(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
@@ -51,7 +51,7 @@ def _table(function: Callable[[Array], Array], domain: Array, image: Array) -> A
     ends, middles, last = (function(at) * gain for at in (places, places[:-1] + step / 2, domain[1:]))
     own = _nearest(ends[:-1])
     errors = _nearest((ends[1:] + own) / 2) - _nearest(middles)
-    return np.fmin(np.fmax(np.append(own - _nearest(errors / 2), _nearest(last)), _LOW), _HIGH)
+    return np.asarray(np.fmin(np.fmax(np.append(own - _nearest(errors / 2), _nearest(last)), _LOW), _HIGH))
 
 
 def _read(table: Array, x: Expr) -> Expr:
@@ -61,7 +61,7 @@ def _read(table: Array, x: Expr) -> Expr:
 
 
 def interpolated(node: Node, x: EncodedTensor, function: Callable[[Expr], Expr]) -> Expr:
-    domain, image = (each.scale * np.float32([_LOW - each.zero, _HIGH - each.zero]) for each in (x, node.result))
+    domain, image = (each.scale * np.array([_LOW - each.zero, _HIGH - each.zero], "f") for each in (x, node.result))
     return _read(_table(lambda at: node.known(function(Constant(at))), domain, image), x.expr).astype("int16")
 
 

@@ -52,7 +52,7 @@ def _by_bytes(product: Callable[[EncodedTensor], Expr], x: EncodedTensor) -> Exp
     """A product of int16 values, in int64, from those of their high and their low bytes. Neither overflows int32."""
 
     def part(values: Expr, zero: int) -> Expr:
-        encoding = Quantization(np.float32([1]), np.int32([zero]))
+        encoding = Quantization(np.ones(1, np.float32), np.full(1, zero, np.int32))
         return fractions.wide(product(EncodedTensor("uint8", encoding, values.astype("uint8"))))
 
     high, low = divmod(x.zero, 256)

@@ -35,7 +35,7 @@ def svdf(
         terms = state.holding(history).centered * node.folded(by_time.expr.astype("int32"))
     else:
         terms = history * node.folded(real_weight(by_time))
-    total = Sum((2,))(reshape(terms, (batch, filters // rank, rank * memory)))
+    total: Expr = Sum((2,))(reshape(terms, (batch, filters // rank, rank * memory)))
     total = total if bias is None else total + bias.expr
     if x.is_quantized:  # The kernel leaves the activation to the result's range.
         return rescaled(total, state.scale * by_time.scale / node.result.scale, node.result)

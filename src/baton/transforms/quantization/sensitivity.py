@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Protocol
 
@@ -14,8 +15,10 @@ from baton.base import dtypes, target
 from baton.base.dtypes import Array
 from baton.base.progress import Progress
 from baton.compiler.options import Options
+from baton.compiler.state import plan_state
 from baton.export.compiling import build_model
 from baton.ir import IRModule
+from baton.ir.state import state_of, with_state
 from baton.runtime import CompiledModel
 from baton.transforms.quantization.activations import Grid
 from baton.transforms.quantization.building import Knob, Setting, Stored, grid_of, shortcuts, with_knobs
@@ -41,6 +44,12 @@ class Trial:
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         return self._model.run({**inputs, self._model.input_names[-1]: self._numbers})
 
+    def reset(self) -> None:
+        self._model.reset()
+
+    def session(self) -> Trial:
+        return Trial(self._model.session(), self._numbers)
+
 
 class Bench:
     """Tries settings on the samples, against the float model."""
@@ -60,17 +69,25 @@ class Bench:
         self.recipes, self.stored = recipes, stored
         self.shortcuts = {data: grid for data, grid in shortcuts(recipes, users).items() if data not in rounded}
         self._knobs: list[Knob] = [*recipes, *stored, *grids, *self.shortcuts]
-        built = build_model(with_knobs(module, users, self._knobs), Options(target.host(), progress=progress))
-        self._model, self._samples = CompiledModel(built, threads), samples
-        self._expected = [self._outputs(self.trial({}), sample) for sample in samples]
+        pure = with_state(with_knobs(module, users, self._knobs), ())  # Each sample brings the state that it finds.
+        built = build_model(pure, Options(target.host(), progress=progress))
+        self._model = self._keeping = CompiledModel(built, threads)
+        if state := plan_state(built, state_of(module)):
+            self._keeping = CompiledModel(replace(built, state=state), threads)
+        self._samples = samples
+        self._expected = [self._outputs(self._trial(self._model, {}), sample) for sample in samples]
         self._parts = [parts_of(column) for column in zip(*self._expected, strict=True)]
 
     def trial(self, setting: Setting) -> Trial:
-        return Trial(self._model, np.array([setting.get(knob, isinstance(knob, Grid)) for knob in self._knobs], "f"))
+        """For a metric. It has a fresh state of its own."""
+        return self._trial(self._keeping.session(), setting)
+
+    def _trial(self, model: CompiledModel, setting: Setting) -> Trial:
+        return Trial(model, np.array([setting.get(knob, isinstance(knob, Grid)) for knob in self._knobs], "f"))
 
     def error(self, setting: Setting, samples: int | None = None) -> float:
         """That of the worst part of any output, over all the samples or over so many."""
-        return self.error_of(self.trial(setting), samples)
+        return self.error_of(self._trial(self._model, setting), samples)
 
     def error_of(self, trial: Runnable, samples: int | None = None) -> float:
         count = min(samples or math.inf, len(self._samples))

@@ -25,6 +25,7 @@ from baton.transforms.offload.calibration import counting, masks, recording, sha
 from baton.transforms.offload.calibration.counting import Watch
 from baton.transforms.offload.calibration.result import Calibration
 from baton.transforms.offload.calibration.samples import Samples, blaming, read
+from baton.transforms.offload.calibration.sequences import with_state_values
 from baton.transforms.offload.calibration.statistics import Statistics
 from baton.transforms.offload.calibration.survey import Site, Survey
 
@@ -130,6 +131,7 @@ def _observe(
     def named(site: Site) -> str:
         return repr(survey.names.get(site) or str(site.node.span or "a tensor"))
 
+    samples = with_state_values(survey.module, samples, settings.threads)
     stream = read(samples, input_specs(survey.module["main"]), settings.progress)
     first = next(stream)  # Bad data is reported before the wait for the compiler.
     folder = None if settings.save_tensors is None else recording.Folder(settings.save_tensors)
