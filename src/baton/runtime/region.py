@@ -65,6 +65,9 @@ class Region:
         self.artifact, self._threads = artifact, threads
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._workspaces: list[_Workspace] = []
+        self._allocators: list[Callable[..., Array]] = [
+            np.empty if dims.is_fixed(spec.shape) else memory.Recycler().empty for spec in artifact.outputs
+        ]
         self._weights = artifact.weights.ctypes.data
         self._pool = shared_pool()
         self._teams = self._pool.teams(threads)
@@ -96,7 +99,7 @@ class Region:
 
     def new_outputs(self, plan: Plan, first: int = 0) -> list[Array]:
         try:
-            return [np.empty(shape, dtype) for shape, dtype in plan.outputs[first:]]
+            return [empty(*type_) for empty, type_ in zip(self._allocators[first:], plan.outputs[first:])]  # noqa: B905
         except (MemoryError, ValueError) as error:
             spec, (shape, _) = max(
                 zip(self.artifact.outputs, plan.outputs, strict=True), key=lambda pair: math.prod(pair[1][0])
@@ -141,7 +144,7 @@ class Region:
         plan = self._plans[key] = Plan(
             sizes={symbol: sizes[symbol] for symbol in program.symbols},
             outputs=[
-                (tuple(dims.evaluate(size, sizes) for size in spec.shape), dtypes.to_numpy(spec.dtype))
+                (tuple([dims.evaluate(size, sizes) for size in spec.shape]), dtypes.to_numpy(spec.dtype))
                 for spec in program.outputs
             ],
             arena_bytes=dims.evaluate(program.arena_bytes, sizes),

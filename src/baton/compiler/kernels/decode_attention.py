@@ -19,6 +19,7 @@ from baton.base.dims import Shape, Size, Symbol
 from baton.compiler.kernels.attention import attention
 from baton.compiler.kernels.estimates import estimate
 from baton.compiler.kernels.registry import template
+from baton.compiler.kernels.rounded_attention import rounded_attention
 from baton.compiler.kernels.work import Range, Work
 from baton.ir import Call, loops, te
 from baton.ir.loops.shuffles import reduced
@@ -275,7 +276,7 @@ class _Decoder:
 def _may_be_few(call: Call) -> bool:
     """Queries that attend to themselves alone are little work when they are few."""
     queries, positions = call.tensor_type.shape[-2], call.args[1].tensor_type.shape[-1]
-    return not call.attrs.rounded and queries != positions and not dims.nonnegative(queries - _MOST_QUERIES - 1)
+    return queries != positions and not dims.nonnegative(queries - _MOST_QUERIES - 1)
 
 
 @template(Attention, when=_may_be_few, preferred=True)
@@ -286,4 +287,4 @@ def decode_attention(k: KernelBuilder, attrs: Attention, sink: Sink, *inputs: te
         if few and most:
             _Decoder(k, attrs, *inputs).run(sink)
         elif not few:
-            yield from attention(k, attrs, sink, *inputs)
+            yield from (rounded_attention if attrs.rounded else attention)(k, attrs, sink, *inputs)
