@@ -39,6 +39,9 @@ def samples():
         ("log", np.log),
         ("tanh", np.tanh),
         ("erf", erf),
+        ("sin", np.sin),
+        ("cos", np.cos),
+        ("atan", np.arctan),
         ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
         ("baton.expm1", np.expm1),
         ("baton.softplus", lambda x: np.logaddexp(x, 0)),
@@ -53,6 +56,26 @@ def test_accuracy(name, exact, machine):
     np.testing.assert_array_equal(np.signbit(actual[finite]), np.signbit(rounded[finite]))
     measured = finite & ~((name == "sigmoid") & (actual == 0) & (expected < 1.3e-37))
     assert (np.abs(actual - expected) / np.spacing(np.abs(rounded)))[measured].max() <= ULPS
+
+
+@pytest.mark.parametrize("machine", TARGETS)
+def test_power_is_the_c_librarys(machine):
+    edges = np.float32([0, 1, 2, 3, 0.5, 10, 2**24 - 1, 1e-45, 3e38, np.inf, np.nan])
+    edges, rng = np.concatenate([edges, -edges]), np.random.default_rng(0)
+    x = np.concatenate([np.repeat(edges, edges.size), samples()])
+    y = np.concatenate([np.tile(edges, edges.size), rng.uniform(-30, 30, samples().size).round(1)], dtype="float32")
+    call = ir.Op.get("power").build(ir.var("x", shape=x.shape), ir.var("y", shape=y.shape))
+    actual = baton.compile(ir.IRModule.from_expr(call), machine).run({"x": x, "y": y})["out0"]
+    expected = np.power(x, y, dtype=np.float64).astype(np.float32)
+    assert_same_values(actual[: edges.size**2], expected[: edges.size**2])
+    np.testing.assert_allclose(actual, expected, rtol=2**-23, atol=2e-45)
+
+
+def test_mish_keeps_its_tail():
+    x = samples()
+    softplus = ir.Op.get("baton.softplus").build(ir.var("x", shape=x.shape))
+    actual = baton.compile(ir.IRModule.from_expr(ir.Op.get("tanh").build(softplus))).run({"x": x})["out0"]
+    np.testing.assert_allclose(actual, np.tanh(np.logaddexp(x.astype(np.float64), 0)), rtol=5e-7, atol=3e-45)
 
 
 def test_accuracy_of_gelu():

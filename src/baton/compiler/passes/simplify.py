@@ -1,13 +1,17 @@
 """Algebraic identities. Each holds for NaN and infinity too."""
 
+from baton.base import dtypes
 from baton.compiler.passes.fold_constants import fold_call
 from baton.compiler.passes.matching import same_type, scalar
-from baton.ir import Call, Constant, Expr, Rules, rewrite, rule
-from baton.ops.binary import Add, Divide, Multiply, Power, Subtract, Where
+from baton.ir import Call, Constant, Expr, Rules, const, rewrite, rule
+from baton.ops.activation import Softplus
+from baton.ops.binary import Add, Divide, Minimum, Multiply, Power, Subtract, Where
 from baton.ops.padding import Pad
 from baton.ops.shape import BroadcastTo, Reshape, Transpose, reshape, transpose
 from baton.ops.slicing import Concatenate, StridedSlice
-from baton.ops.unary import Cast, Copy
+from baton.ops.unary import Cast, Copy, Exp, Tanh
+
+_SATURATED = 20.0  # From here on, tanh rounds to 1 even in float64.
 
 
 def permutation(call: Call) -> tuple[int, ...]:
@@ -92,6 +96,16 @@ def multiply_for_small_power(call: Call) -> Expr | None:
     return x * x if scalar(exponent) == 2 else x * x * x
 
 
+@rule(Tanh)
+def shorten_mish(call: Call) -> Expr | None:
+    """tanh(softplus(x)) -> n / (n + 2), where n is exp(x) * (exp(x) + 2)"""
+    match call.args:
+        case [Call(attrs=Softplus(), args=[x])] if x.tensor_type.dtype not in dtypes.HALVES:
+            e = Exp()(Minimum()(x, const(_SATURATED, x.tensor_type.dtype)))
+            return (n := e * (e + 2)) / (n + 2)
+    return None
+
+
 @rule(Where)
 def choose_known_side(call: Call) -> Expr | None:
     """where(True, x, y) -> x, and where(False, x, y) -> y"""
@@ -113,6 +127,7 @@ def simplify(body: Expr) -> Expr:
         drop_lone_concatenation,
         drop_neutral_operand,
         multiply_for_small_power,
+        shorten_mish,
         choose_known_side,
     )
     return rewrite(body, rules)

@@ -26,7 +26,7 @@ _LOG = (-0.49999982, 0.33333933, -0.25002584, 0.19963478, -0.16551788, 0.1488368
 _LOG1P = (1.0, -0.49999648, 0.33321324, -0.24857163, 0.19153653, -0.13753799, 0.0792045, -0.03006577, 0.0053648185)
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """Lowest power first."""
     total = const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
@@ -48,19 +48,19 @@ def _power_of_two(n: Expr) -> Expr:
 def exp(x: Expr) -> Expr:
     r, n = _reduced(minimum(maximum(x, -104.0), 89.0))
     half = n >> 1  # Two steps reach both the subnormal numbers and infinity.
-    return _polynomial(r, _EXP) * _power_of_two(half) * _power_of_two(n - half)
+    return polynomial(r, _EXP) * _power_of_two(half) * _power_of_two(n - half)
 
 
 def expm1(x: Expr) -> Expr:
     r, n = _reduced(minimum(maximum(x, -20.0), 89.0))
     half = _power_of_two(n - 1)  # 2**n may be infinite where the result is not.
-    return apply("copysign", fma(half, r * _polynomial(r, _EXPM1), half - 0.5) * 2, x)
+    return apply("copysign", fma(half, r * polynomial(r, _EXPM1), half - 0.5) * 2, x)
 
 
 def exp_of_negative(x: Expr) -> Expr:
     """`exp` for `x <= 0`, giving zero for results below 1.2e-37: subnormals would slow what uses them."""
     r, n = _reduced(maximum(x, -88.0))
-    return select(x < -85.0, 0.0, _polynomial(r, _EXP)) * _power_of_two(n)
+    return select(x < -85.0, 0.0, polynomial(r, _EXP)) * _power_of_two(n)
 
 
 def sigmoid(x: Expr) -> Expr:
@@ -70,27 +70,27 @@ def sigmoid(x: Expr) -> Expr:
 
 def softplus(x: Expr) -> Expr:
     e = exp(-apply("abs", x))
-    return fma(e, _polynomial(e, _LOG1P), maximum(x, 0.0))
+    return fma(e, polynomial(e, _LOG1P), maximum(x, 0.0))
 
 
 def tanh(x: Expr) -> Expr:
     size = apply("abs", x)
     e = exp_of_negative(size * -2)
-    return apply("copysign", select(size < 0.625, size * _polynomial(x * x, _TANH), (1 - e) / (1 + e)), x)
+    return apply("copysign", select(size < 0.625, size * polynomial(x * x, _TANH), (1 - e) / (1 + e)), x)
 
 
 def erf(x: Expr) -> Expr:
     size = minimum(apply("abs", x), 4.0)
-    far = 1 - exp_of_negative(_polynomial(size, _ERF_FAR))
-    return apply("copysign", select(size < 1, size * _polynomial(x * x, _ERF_NEAR), far), x)
+    far = 1 - exp_of_negative(polynomial(size, _ERF_FAR))
+    return apply("copysign", select(size < 1, size * polynomial(x * x, _ERF_NEAR), far), x)
 
 
 def normal_cdf(x: Expr) -> Expr:
     """`(1 + erf(x / sqrt(2))) / 2` to an absolute error of 3e-7, at half the cost of going through `erf`."""
     size = apply("abs", x)
-    exponent = _polynomial(minimum(size, 6.0), _NORMAL_TAIL)  # In base 2.
+    exponent = polynomial(minimum(size, 6.0), _NORMAL_TAIL)  # In base 2.
     rounded = exponent + _ROUNDER
-    tail = _polynomial(exponent - (rounded - _ROUNDER), _EXP2) * _power_of_two(rounded.bitcast("int32") - _ROUNDER_BITS)
+    tail = polynomial(exponent - (rounded - _ROUNDER), _EXP2) * _power_of_two(rounded.bitcast("int32") - _ROUNDER_BITS)
     return select(x < 0, select(size > 6, 0.0, tail), 1 - tail)
 
 
@@ -99,7 +99,7 @@ def log(x: Expr) -> Expr:
     bits = select(tiny, x * 2.0**23, x).bitcast("int32") - 0x3F3504F3  # From sqrt(1/2), so that m straddles 1.
     n = (bits >> 23).astype("float32") - select(tiny, const(23, "float32"), 0)
     r = ((bits & 0x7FFFFF) + 0x3F3504F3).bitcast("float32") - 1
-    finite = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, fma(r * r, _polynomial(r, _LOG), r)))
+    finite = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, fma(r * r, polynomial(r, _LOG), r)))
     return select(x > 0, select(x < math.inf, finite, x), select(x.equal(0), const(-math.inf, "float32"), math.nan))
 
 

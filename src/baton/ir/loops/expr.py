@@ -225,7 +225,7 @@ class Gather(Expr):
     buffer: Buffer
     offsets: Expr
     mask: Expr | None = None
-    spacing: tuple[Size, Size] | None = None  # The first offset and the step to the next, if they are evenly spaced.
+    places: tuple[Size, ...] = ()  # The offset of each active lane, if those are evenly spaced or a fixed way apart.
 
 
 @dataclass(frozen=True, eq=False, repr=False)

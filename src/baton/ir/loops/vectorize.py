@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import takewhile
 from operator import add, mul
 
 from baton.base import dims, dtypes
@@ -67,7 +68,7 @@ class Vectorizer:
             case Load(buffer=buffer, offset=offset) if self._varies(offset):
                 if (first := self._contiguous(offset)) is not None:
                     return Load(expr.dtype, count, buffer, first, mask)
-                return Gather(expr.dtype, count, buffer, self._size(offset), mask, self._spacing(offset))
+                return Gather(expr.dtype, count, buffer, self._size(offset), mask, self._places(offset))
             case Index(value=size):
                 return self._size(size)
             case NonNegative(value=size) if self._varies(size):
@@ -109,11 +110,17 @@ class Vectorizer:
         first = offset - self._lanes.symbol
         return None if self._varies(first) else first
 
-    def _spacing(self, offset: Size) -> tuple[Size, Size] | None:
-        step = dims.coefficient(offset, self._lanes.symbol)
-        if step is None or self._varies(step) or self._varies(first := offset - step * self._lanes.symbol):
-            return None
-        return first, step
+    def _places(self, offset: Size) -> tuple[Size, ...]:
+        lane, mask = self._lanes.symbol, self._lanes.mask
+        count = self._lanes.count if mask is None else getattr(mask, "count", None)
+        if not isinstance(count, int) or dims.symbols(offset) & self._varying.keys() != {lane}:
+            return ()
+        first = dims.substitute(offset, {lane: 0})
+        if (step := dims.coefficient(offset, lane)) is not None:
+            return tuple(first + number * step for number in range(count))
+        places = (dims.substitute(offset, {lane: number}) for number in range(count))
+        fixed = tuple(takewhile(lambda place: isinstance(place - first, int), places))
+        return fixed if len(fixed) == count else ()
 
     def _first_lane(self, value: Expr) -> Expr:
         return value if value.lanes == 1 else Apply(value.dtype, 1, "first_lane", (value,))

@@ -13,7 +13,7 @@ from baton.compiler.codegen.llvm import arithmetic
 from baton.compiler.codegen.llvm.dot import dot_product
 from baton.compiler.codegen.llvm.text import Operand, Writer, i64, literal, register_type, suffix, vector_of
 from baton.ir import loops
-from baton.ir.loops import Buffer, Expr, Var, dsp, elementary
+from baton.ir.loops import Buffer, Expr, Var, dsp, elementary, transcendental
 from baton.runtime.abi import Context
 
 CONTEXT = Operand("ptr", "%context")
@@ -24,6 +24,16 @@ class _Ready(Expr):
     """A value that is already in a register, as the argument of an elementary function."""
 
     operand: Operand
+
+
+def _windows(offsets: list[int], lanes: int) -> tuple[int, list[int]]:
+    """The width and the starts of the fewest loads that cover `offsets`, and reach neither below nor above them."""
+    width = min(lanes, max(offsets) - min(offsets) + 1)
+    starts: list[int] = []
+    for offset in sorted(offsets):
+        if not starts or offset >= starts[-1] + width:
+            starts.append(min(offset, max(offsets) + 1 - width))
+    return width, starts
 
 
 class Values:
@@ -132,15 +142,28 @@ class Values:
         mask, zero = self._mask(load.mask, load.lanes), Operand(type_, "zeroinitializer")
         return w.call(type_, f"llvm.masked.load.{suffix(type_)}.p0", pointer, mask, zero)
 
-    def _gather(self, gather: loops.Gather) -> Operand:
-        type_ = register_type(memory_dtype(gather.dtype), gather.lanes)
-        count = gather.lanes if gather.mask is None else getattr(gather.mask, "count", None)
-        if gather.spacing and isinstance(count, int):  # Single loads are several times faster than a gather.
-            (first, step), result = gather.spacing, Operand(type_, "zeroinitializer")
-            for lane in range(count):
-                element = self._load(loops.Load(gather.dtype, 1, gather.buffer, first + lane * step))
-                result = self.w.get(type_, f"insertelement {result}, {element}, i32 {lane}")
+    def _pick(self, gather: loops.Gather) -> Operand:
+        """Whole vectors and shuffles if the places lie close together, or else single loads. A gather is slower."""
+        element, lanes, first = register_type(memory_dtype(gather.dtype)), gather.lanes, gather.places[0]
+        result = Operand(vector_of(element, lanes), "zeroinitializer")
+        shifts = [shift for place in gather.places if isinstance(shift := place - first, int)]
+        width, starts = _windows(shifts, lanes)
+        if len(shifts) < len(gather.places) or 2 * len(starts) > len(shifts):
+            for lane, place in enumerate(gather.places):
+                loaded = self._load(loops.Load(gather.dtype, 1, gather.buffer, place))
+                result = self.w.get(result.type, f"insertelement {result}, {loaded}, i32 {lane}")
             return result
+        mask = loops.FirstLanes("bool", lanes, width) if width < lanes else None
+        for start in starts:
+            window = self._load(loops.Load(gather.dtype, lanes, gather.buffer, first + start, mask))
+            taken = {lane: lanes + shift - start for lane, shift in enumerate(shifts) if 0 <= shift - start < width}
+            result = self.w.shuffle(result, window.name, element, [taken.get(lane, lane) for lane in range(lanes)])
+        return result
+
+    def _gather(self, gather: loops.Gather) -> Operand:
+        if gather.places:
+            return self._pick(gather)
+        type_ = register_type(memory_dtype(gather.dtype), gather.lanes)
         pointers, mask = self._addresses(gather.buffer, gather.offsets), self._mask(gather.mask, gather.lanes)
         function = f"llvm.masked.gather.{suffix(type_)}.{suffix(pointers.type)}"
         return self.w.call(type_, function, pointers, mask, Operand(type_, "zeroinitializer"))
@@ -253,6 +276,8 @@ class Values:
             return self.value(dsp.DEFINITIONS[operation](*(_Ready(dtype, lanes, arg) for arg in args)))
         if expansion := (elementary.FLOAT32 if wide == "float32" else elementary.FLOAT64).get(operation):
             return self.value(expansion(_Ready(wide, lanes, args[0])))
+        if wide == "float32" and (function := transcendental.FLOAT32.get(operation)):
+            return self.value(function(*(_Ready(wide, lanes, arg) for arg in args)))
         return arithmetic.compute(self.w, operation, dtype, lanes, args)
 
     def _branch(self, branch: loops.Branch) -> Operand:
