@@ -46,16 +46,21 @@ class Pad(Movement):
             return index
         if self.pad_mode in ("reflect", "symmetric"):
             repeats_edge = int(self.pad_mode == "symmetric")
-            phase = index % dims.maximum(2 * (size - 1 + repeats_edge), 1)
+            phase = dims.maximum(index, -index - repeats_edge)  # The image is even, and one period needs no division.
+            if not all(dims.nonnegative(2 * size - 2 + repeats_edge - side) for side in (index, -index - repeats_edge)):
+                phase = index % dims.maximum(2 * (size - 1 + repeats_edge), 1)
             return dims.minimum(phase, 2 * size - 2 + repeats_edge - phase)
         return index % size if self.pad_mode == "wrap" else dims.minimum(dims.maximum(index, 0), size - 1)
 
     def compute(self, x: te.Tensor, fill: te.Tensor) -> te.Tensor:
         def element(*i: Size) -> loops.Expr:
             shifted = [index - before for index, (before, _) in zip(i, self.pad_width, strict=True)]
-            if self.pad_mode != "constant":
-                return x[list(map(self._source, shifted, x.shape))]
-            return read_padded(x, shifted, fill[(0,) * fill.ndim].astype(x.dtype))
+            if self.pad_mode == "constant":
+                return read_padded(x, shifted, fill[(0,) * fill.ndim].astype(x.dtype))
+            sources = list(map(self._source, shifted, x.shape))
+            if sources[-1:] == shifted[-1:]:
+                return x[sources]
+            return te.if_then_else(loops.within(shifted[-1], x.shape[-1]), x[*sources[:-1], shifted[-1]], x[sources])
 
         return te.compute(self.infer(type_of(x), type_of(fill)).shape, element)
 

@@ -9,6 +9,8 @@ from baton.base import dims, dtypes
 from baton.base.dims import Shape
 from baton.base.dtypes import Array
 from baton.ir import Expr, Fusion, TensorType, const, loops, operator, te
+from baton.ir.te.lines import WIDE_VECTORS
+from baton.ir.te.spaces import is_below
 from baton.ops.base import Gradients, Operator, axis_of, cast_to, common_dtype, replaced
 from baton.ops.binary import Equal, Where, count_zeros, is_zero, masked, zeros_to_ones
 from baton.ops.relayout import Relayout
@@ -50,7 +52,8 @@ class Scan(Operator):
         wide = "float64" if dtype in dtypes.FLOATS else dtype  # In float32, a long total drifts, and then stalls.
 
         def fill(b: te.KernelBuilder, out: te.Memory) -> None:
-            lanes = 1 if axis == x.ndim - 1 or x.shape[-1] == 1 else b.target.lanes(wide)
+            lanes = 1 if axis == x.ndim - 1 or x.shape[-1] == 1 else b.target.lanes(x.dtype)
+            lanes *= WIDE_VECTORS if lanes > 1 and not is_below(x.shape[-1], 2 * WIDE_VECTORS * lanes) else 1
             for start in _lines(b, x.shape, axis, lanes):
                 total = b.variable(loops.const(self.identity, wide), lanes)
                 for step in b.loop(x.shape[axis]):

@@ -2,6 +2,7 @@
 
 from baton.compiler.kernels import (
     attention,
+    columns,
     decode_attention,
     histogram,
     normalization,
@@ -9,6 +10,7 @@ from baton.compiler.kernels import (
     recurrence,
     rounded_attention,
     rows,
+    separable,
     sliding,
     weight_gradient,
 )
@@ -19,6 +21,7 @@ __all__ = [
     "Config",
     "attention",
     "choose",
+    "columns",
     "decode_attention",
     "default_config",
     "histogram",
@@ -28,6 +31,7 @@ __all__ = [
     "recurrence",
     "rounded_attention",
     "rows",
+    "separable",
     "sliding",
     "template_for",
     "weight_gradient",

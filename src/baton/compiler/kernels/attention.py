@@ -24,8 +24,9 @@ from baton.compiler.kernels.product.weight_formats.panels import PANELS
 from baton.compiler.kernels.registry import template
 from baton.compiler.kernels.work import Range, Work
 from baton.ir import loops, te
-from baton.ir.te.autoschedule import materialize, turn_square, with_plain_rows
+from baton.ir.te.autoschedule import materialize, with_plain_rows
 from baton.ir.te.kernel import KernelBuilder, Memory, Sink
+from baton.ir.te.lines import turn_square
 from baton.ops.attention import HIDDEN, Attention
 from baton.ops.base import read_broadcast, type_of, widened
 from baton.ops.indexing import read_padded

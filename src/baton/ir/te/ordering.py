@@ -9,10 +9,14 @@ from baton.ir import loops
 from baton.ir.loops import Expr, Var
 from baton.ir.te.filling import extern
 from baton.ir.te.kernel import KernelBuilder, Memory
+from baton.ir.te.lines import Lines
+from baton.ir.te.spaces import is_below
 from baton.ir.te.tensor import Tensor
 
 LONGEST_AXIS = 2**32  # A position shares 64 bits with its key.
 _SPARE_CANDIDATES = 8
+_MOST_INSERTED = 32  # Each element may move all of them.
+_STEPS_AT_ONCE, _UNROLLED_SLOTS = 128, 4
 
 
 def sort_key(value: Expr) -> Expr:
@@ -39,7 +43,8 @@ def ranking(
     Given `among`, only the elements where it is true take part, and -1 stands for any that are lacking.
 
     It gathers about twice `count` candidates, sorts them and drops the worst, over and over. So it takes O(n log count)
-    steps at worst, and when `count` is small it passes over most elements a vector at a time.
+    steps at worst, and when `count` is small it passes over most elements a vector at a time. The first few of many
+    lines are found side by side instead.
     """
     length, others = x.shape[axis], (*x.shape[:axis], *x.shape[axis + 1 :])
     capacity = dims.minimum(length, 2 * count + _SPARE_CANDIDATES)
@@ -82,11 +87,47 @@ def ranking(
             out[at(i)] = loops.select(held > i, columns[-1][side, i] & position_bits, -1)
 
     def fill(b: KernelBuilder, out: Memory) -> None:
-        for row in b.parallel(others, work=length * (32 if capacity == length else 1)):
-            fill_row(b, out, partial(_inserted, row, axis))
+        lanes, is_few = b.target.lanes(x.dtype), is_below(count, _MOST_INSERTED + 1)
+        may_insert = packed and among is None and is_few and lanes > 1 and 0 not in x.shape
+        inner = dims.product(x.shape[axis + 1 :])
+        neighbours = dims.product(others) if inner == 1 else inner
+        for side_by_side in b.either(loops.less(lanes // 4, neighbours) & may_insert):
+            if side_by_side:
+                _rank_lines(b, x, axis, out, ascending)
+                continue
+            for row in b.parallel(others, work=length * (32 if capacity == length else 1)):
+                fill_row(b, out, partial(_inserted, row, axis))
 
     inputs = [x] if among is None else [x, among]
     return extern((*others[:axis], count, *others[axis:]), inputs, fill, dtype=dtype)
+
+
+def _rank_lines(b: KernelBuilder, x: Tensor, axis: int, out: Memory, ascending: bool) -> None:
+    """Each lane keeps the best of its line in order. An element that beats the last of them sinks to its place."""
+    lines, length, count = Lines(b, x, axis), x.shape[axis], out.shape[axis]
+    for block in b.parallel(lines.blocks, (length + count) * lines.lanes * 2):
+        best, values = b.scratch([count, lines.lanes], "int64"), b.scratch([_STEPS_AT_ONCE, lines.lanes], x.dtype)
+        for place in b.vectors(count * lines.lanes, lines.lanes):
+            best[dims.unflatten(place, best.shape)] = dtypes.highest("int64")
+        for part in b.loop(dims.ceildiv(length, _STEPS_AT_ONCE)):
+            first, steps = part * _STEPS_AT_ONCE, b.piece(length, _STEPS_AT_ONCE, part)
+            lines.read(block, first, steps, values)
+            for step in b.loop(steps):
+                for lane in b.vector(lines.lanes):
+                    key = sort_key(values[step, lane])
+                    entry = b.variable(((key if ascending else ~key) << 32) | (first + step))
+                    beats = b.variable(entry < best[count - 1, lane])
+                for _ in b.when(loops.apply("reduce_or", beats) | is_below(count, _UNROLLED_SLOTS + 1)):
+                    for (slot,) in b.grid([count], _UNROLLED_SLOTS):
+                        for lane in b.vector(lines.lanes):
+                            held = b.variable(best[slot, lane])
+                            best[slot, lane] = loops.minimum(held, entry)
+                            b.assign(entry, loops.maximum(held, entry))
+        lines.write(block, count, "uint32", partial(_position, best), b.sink(out))
+
+
+def _position(best: Memory, slot: Size, lane: Size) -> Expr:
+    return best[slot, lane].astype("uint32")
 
 
 def _inserted(row: Shape, axis: int, index: Size | Expr) -> tuple[Size | Expr, ...]:
