@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from baton.base.dims import Size
-from baton.compiler.kernels.work import Work
+from baton.compiler.kernels.work import Halo, Work
 from baton.ir import Call
 
 # Takes the kernel, the attributes, the sink for the result, and the input tensors. It yields its work, phase by phase,
@@ -21,6 +21,7 @@ class Rowwise:
     rows: Size  # Each is one or more of the result's rows along its last axis.
     is_local: bool  # Whether a row needs just the same row of the first input, so that it can follow another template.
     weight_bytes: int = 0  # What each range of rows reads besides.
+    halo: Halo | None = None  # If its rows are lines, and it reads its first input where that lies.
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from baton.base.dims import Shape, Size
 from baton.compiler.kernels.estimates import estimate
 from baton.ir import loops
 from baton.ir.te.kernel import KernelBuilder
+from baton.ops.window import Window
 
 TASK_OPERATIONS = 16_384  # That outweigh the cost of handing a task to another thread.
 
@@ -71,11 +72,42 @@ class Pieces:
             start = number * whole.count // self.count
             count = short if short == self.most else (number + 1) * whole.count // self.count - start
         else:
-            start, count = number * self.most, dims.minimum(self.most, whole.count - number * self.most)
-        return Range(_named(k, whole.first + start), _named(k, count), short or 1, self.most, number)
+            start, count = number * self.most, k.piece(whole.count, self.most, number)
+            short = self.most if count == self.most else 1
+        return Range(_named(k, whole.first + start), _named(k, count), short, self.most, number)
 
     def each(self, k: KernelBuilder) -> Iterator[Range]:
         return (self.at(k, number) for number in k.loop(self.count))
+
+
+@dataclass(frozen=True)
+class Halo:
+    """The lines of some images that a window reads, for a range of the lines of its result."""
+
+    window: Window
+    images: Size
+    height: Size
+    output_height: Size
+
+    @property
+    def lines(self) -> Size:
+        return self.images * self.height
+
+    def most(self, count: Size) -> Size:
+        """From one image to the next, the window may move further than its stride."""
+        stride, span, padding = self.window.strides[0], self.window.span[0], self.window.padding[::2]
+        step = stride if self.images == 1 else dims.maximum(stride, stride + span - 1 - sum(padding))
+        return (count - 1) * step + span
+
+    def around(self, k: KernelBuilder, rows: Range) -> Range:
+        def edge(line: Size, tap: int) -> Size:
+            image, y = dims.unflatten(line, (self.images, self.output_height))
+            position = y * self.window.strides[0] - self.window.before[0] + tap
+            return image * self.height + dims.minimum(dims.maximum(position, 0), self.height)
+
+        first = _named(k, edge(rows.first, 0))
+        count = _named(k, edge(rows.first + rows.count - 1, self.window.span[0]) - first)
+        return Range(first, count, 0, self.most(rows.most))
 
 
 def _named(k: KernelBuilder, size: Size) -> Size:

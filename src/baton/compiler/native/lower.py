@@ -10,7 +10,7 @@ from baton.base.target import Target
 from baton.compiler import kernels
 from baton.compiler.kernels.product import Product
 from baton.compiler.kernels.work import Pieces, Range, Work
-from baton.compiler.passes.chain import BLOCK_ROWS, Keep
+from baton.compiler.passes.chain import BLOCK_ROWS, Keep, rowwise_of, stages_of
 from baton.compiler.passes.fuse import is_anchor, read_elsewhere
 from baton.compiler.passes.matching import is_call
 from baton.ir import Call, Expr, Function, TensorType, loops, te
@@ -80,32 +80,34 @@ def _chain(kernel: KernelBuilder, group: Function, tensors: dict[Expr, Any], out
     """
     parallel for block in rows:
         for each link:
-            compute(block)      # Into memory of the thread's own, unless it is a result.
+            compute(block)      # With its halo, before a window. Into memory of the thread's own, unless it is a result.
     """
-    nodes, first_row = ir.post_order(group.body), Symbol.fresh("first_row")
+    nodes = ir.post_order(group.body)
     ends = [*(node for node in nodes if is_call(node, Keep)), list(outputs)[-1]]
-    head = next(node for node in nodes if isinstance(node, Call) and is_anchor(node))
-    template = kernels.template_for(head)
-    rowwise = template and template.rowwise(head)
-    assert rowwise
-    blocks = Pieces(Range.upto(rowwise.rows), int(group.attrs[BLOCK_ROWS]), halves=True)
+    links = [rowwise_of(node) for node in nodes if isinstance(node, Call) and is_anchor(node)]
+    stages = stages_of([link for link in links if link])
+    blocks = Pieces(Range.upto(stages[-1].rows), int(group.attrs[BLOCK_ROWS]), halves=True)
+    first_rows = [Symbol.fresh("first_row") for _ in stages]
     private: list[loops.Buffer] = []
-    works: list[Work] = []
-    for end in ends:
+    works: list[tuple[int, Work]] = []
+    for number, (end, stage) in enumerate(zip(ends, stages, strict=True)):
         if (memory := outputs.get(end)) is None:
-            row = end.tensor_type.size // rowwise.rows
-            private.append(loops.Buffer("kept", end.tensor_type.dtype, blocks.most * row))
-            memory = kernel.view(private[-1], end.tensor_type.shape, origin=-first_row * row)
-        works += _link(kernel, end.children[0] if is_call(end, Keep) else end, tensors, memory)
+            row = end.tensor_type.size // stage.rows
+            private.append(loops.Buffer("kept", end.tensor_type.dtype, stage.most(blocks.most) * row))
+            memory = kernel.view(private[-1], end.tensor_type.shape, origin=-first_rows[number] * row)
+        root = end.children[0] if is_call(end, Keep) else end
+        works += ((number, work) for work in _link(kernel, root, tensors, memory))
         tensors[end] = memory
-    for (number,) in kernel.tasks([blocks.count]):
-        block = blocks.at(kernel, number)
-        kernel.emit(loops.Let(first_row, loops.index(block.first)))
+    for (task,) in kernel.tasks([blocks.count]):
+        block = blocks.at(kernel, task)
+        ranges = [stage.range(kernel, block) for stage in stages]
+        for first_row, rows in zip(first_rows, ranges, strict=True):
+            kernel.emit(loops.Let(first_row, loops.index(rows.first)))
         for buffer in private:
             kernel.provide(buffer)
-        for work in works:
+        for number, work in works:
             for index in kernel.grid((*work.batch, *work.parts)):
-                work.compute(block.scaled(work.rows // rowwise.rows), *index)
+                work.compute(ranges[number].scaled(work.rows // stages[number].rows), *index)
 
 
 def _link(kernel: KernelBuilder, root: Expr, tensors: dict[Expr, Any], output: Memory) -> Iterator[Work]:

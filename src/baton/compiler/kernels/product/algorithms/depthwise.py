@@ -20,7 +20,7 @@ from baton.compiler.kernels.product.operator import Product
 from baton.compiler.kernels.product.parts import Algorithm
 from baton.compiler.kernels.registry import Rowwise
 from baton.compiler.kernels.sliding import WIDEST_WINDOW, by_lines, slide
-from baton.compiler.kernels.work import Work
+from baton.compiler.kernels.work import Halo, Work
 from baton.ir import Call, Expr, loops, te
 from baton.ir.te.autoschedule import with_plain_rows
 from baton.ir.te.kernel import KernelBuilder, Sink
@@ -73,7 +73,9 @@ class Depthwise(Algorithm):
         return arrays[0].reshape(depth, attrs.groups, -1).swapaxes(0, 1)
 
     def rowwise(self, call: Call) -> Rowwise:
-        return by_lines(call)
+        data, result = call.args[0].tensor_type.shape, call.tensor_type.shape
+        is_plain = len(data) == 4 and not call.attrs.window.may_see_nothing
+        return replace(by_lines(call), halo=Halo(call.attrs.window, data[0], data[1], result[1]) if is_plain else None)
 
     def emit(
         self,
