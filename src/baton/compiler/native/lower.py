@@ -80,7 +80,7 @@ def _chain(kernel: KernelBuilder, group: Function, tensors: dict[Expr, Any], out
     """
     parallel for block in rows:
         for each link:
-            compute(block)      # With its halo, before a window. Into memory of the thread's own, unless it is a result.
+            compute(block)      # And its halo. Into memory of the thread's own, unless it is a result.
     """
     nodes = ir.post_order(group.body)
     ends = [*(node for node in nodes if is_call(node, Keep)), list(outputs)[-1]]

@@ -16,7 +16,7 @@ from functools import reduce
 from itertools import pairwise
 
 from baton import ir
-from baton.base import dims, dtypes
+from baton.base import dims
 from baton.base.dims import Size
 from baton.base.target import Target
 from baton.compiler import kernels

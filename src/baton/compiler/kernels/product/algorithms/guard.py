@@ -15,6 +15,7 @@ from baton.ops.window import Window
 
 _ROWS = 8  # That are summed together, so that they share the loads of the weights.
 BLOCK_ROWS = 32
+ENOUGH = 2  # Of a `Spread`: 1 for the inputs that an output ignores, and 1 for the rest.
 _EXPONENT_AND_MORE = range(30, 20, -1)  # The bits of a float32 that give it to within a quarter.
 
 # Takes the windows, how many there are, a loop over the places along K that count, and memory for the sums.
@@ -50,15 +51,15 @@ class Spread:
 
     def __init__(self, k: KernelBuilder, share: loops.Expr) -> None:
         self._k, self._share = k, k.variable(share)
-        self._totals = k.variable(loops.const(0, "float32"), k.target.lanes("float32"))
+        self.totals = k.variable(loops.const(0, "float32"), k.target.lanes("float32"))
 
     def add(self, term: loops.Expr) -> None:
         size = self._k.variable(loops.apply("abs", term))
-        self._k.assign(self._totals, self._totals + loops.select(size > self._share, self._share, size))
+        self._k.assign(self.totals, self.totals + loops.select(size > self._share, self._share, size))
 
     @property
     def suffices(self) -> loops.Expr:
-        return loops.apply("reduce_add", self._totals) >= 2
+        return loops.apply("reduce_add", self.totals) >= ENOUGH
 
 
 def count(k: KernelBuilder, length: Size, holds: Callable[[Size], loops.Expr]) -> loops.Expr:

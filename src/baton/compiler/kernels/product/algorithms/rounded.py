@@ -15,6 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import add
 
 import numpy as np
 
@@ -39,18 +40,20 @@ from baton.compiler.kernels.product.parts import Algorithm, Panel
 from baton.compiler.kernels.product.tile import Tile, TileLoop
 from baton.compiler.kernels.product.weight_formats.panels import PANELS
 from baton.compiler.kernels.registry import Rowwise
-from baton.compiler.kernels.work import Pieces, Range, Work
+from baton.compiler.kernels.work import TASK_OPERATIONS, Pieces, Range, Work
 from baton.ir import Call, Constant, Expr, loops, te
+from baton.ir.loops.shuffles import reduced
 from baton.ir.te.autoschedule import in_memory, with_plain_rows
 from baton.ir.te.kernel import KernelBuilder, Sink
 
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a float32 no bits for a fraction, and the integer in its lowest.
 _LEAST_SQUARES, _MOST_SQUARES = 2.0**-100, 2.0**100
-_ROW_CYCLES, _VECTOR_CYCLES = 25, 6  # For rounding a row: besides its elements, and for each vector in multiply-adds.
+_ROW_CYCLES, _VECTOR_CYCLES = 12, 6  # For rounding a row: besides its elements, and for each vector in multiply-adds.
 _MOST_BLIND = 1 / 12  # The share of its inputs that an output may ignore.
 _PEAK_NOISE = 8  # In standard deviations, over the share of a typical weight that the others can be relied on to have.
 _ENOUGH_TASKS, _OWN_ROWS = 8, 48  # With that many rows for a task, it can as well take all the columns.
 _TASK_PRODUCTS = 1 << 19
+_WRITTEN_OUT = 4  # Vectors of a short row.
 
 
 def to_int16(value: loops.Expr, scale: loops.Expr) -> loops.Expr:
@@ -64,6 +67,23 @@ def step_size(squares: loops.Expr) -> loops.Expr:
 
 def is_in_range(squares: loops.Expr) -> loops.Expr:
     return squares < _MOST_SQUARES
+
+
+class RowSums:
+    """The sums of up to a vector's worth of rows, each of which is given as a vector of partial sums."""
+
+    def __init__(self, k: KernelBuilder, count: int) -> None:
+        self._k, self._count, self._lanes = k, count, k.target.lanes("float32")
+        self._partial = k.scratch([count, self._lanes], "float32", stack=True)
+
+    def put(self, row: Size, partial_sums: loops.Expr) -> None:
+        for lane in self._k.vector(self._lanes):
+            self._partial[row, lane] = partial_sums
+
+    def sums(self) -> loops.Expr:
+        k, lanes = self._k, self._lanes
+        rows = [k.variable(self._partial[row, lane]) for row in range(self._count) for lane in k.vector(lanes)]
+        return reduced(k, rows, lanes, add)
 
 
 def may_round(layer: Layer) -> bool:
@@ -129,7 +149,7 @@ class _Rows:
     def __init__(self, k: KernelBuilder, first: Size, count: Size, depth: int) -> None:
         line = k.target.line_bytes // 2
         self.first, self.steps = first, k.scratch((count, (-(-depth // line) | 1) * line), "int16")  # No shared sets.
-        self.step_sizes, self.drowned = k.scratch([count], "float32"), k.scratch([count], "int32")
+        self.step_sizes, self.drowned = (k.scratch([count], "float32") for _ in range(2))
 
     def is_drowned(self, row: Size) -> loops.Expr:
         return self.drowned[row - self.first].equal(1)
@@ -152,8 +172,7 @@ class _Product:
         def compute(rows: Range) -> None:
             for some in Pieces(rows, 2 * mr).each(k) if self._is_cached else [rows]:
                 rounded = _Rows(k, some.first, some.most, self._depth)
-                for row in some.each(k):
-                    self._round(rounded, row)
+                self._round(rounded, some)
                 for panel in k.loop(self._count):
                     self._multiply(rounded, some, panel)
                 self._repair(rounded, some)
@@ -170,7 +189,7 @@ class _Product:
         """All the rows are rounded first, and the tasks share out the panels."""
         k, count = self._k, self._patches.count
         rounded = _Rows(k, 0, count, self._depth)
-        yield Work.by_row(k, count, self._depth, partial(self._round, rounded))
+        yield Work(count, max(1, TASK_OPERATIONS // self._depth), partial(self._round, rounded))
         block = self._attrs.block_rows or halved(count, self._tile.mr, 256)
         per_part = max(1, _TASK_PRODUCTS // (min(block, estimate(count)) * self._depth * self._tile.nr))
 
@@ -182,21 +201,38 @@ class _Product:
         for _ in k.when(guard.count(k, count, rounded.is_drowned) > 0):
             yield Work(count, guard.BLOCK_ROWS, partial(self._repair, rounded))
 
-    def _round(self, rounded: _Rows, row: Size) -> None:
-        k, lanes, depth, place = self._k, self._tile.lanes, self._depth, row - rounded.first
-        values, sums = k.scratch([depth], "float32"), k.variable(loops.const(0, "float32"), lanes)
-        for step, _, element in self._patches.elements(row):
-            values[step] = value = k.variable(element * self._scales[step])
-            k.assign(sums, loops.fma(value, value, sums))
-        squares = k.variable(loops.apply("reduce_add", sums))
-        rounded.step_sizes[place] = unit = k.variable(step_size(squares))
-        inverse, spread = k.variable(1 / unit), guard.Spread(k, self._scales[depth + self._patches.columns])
-        worth = k.variable(inverse * (bound.FAST_BOUND / NOISE / _PEAK_NOISE / DATA_LENGTH / math.sqrt(depth)))
-        for step in k.vectors(depth, lanes):
-            value = k.variable(values[step])
-            rounded.steps[place, step] = to_int16(value, inverse)
-            spread.add(value * worth)
-        rounded.drowned[place] = (~(spread.suffices & is_in_range(squares))).astype("int32")
+    def _round(self, rounded: _Rows, rows: Range) -> None:
+        """Several rows at a time, so that what is worked out once for each takes a lane, and not a vector."""
+        k, lanes, depth = self._k, self._tile.lanes, self._depth
+        groups = Pieces(rows, max(1, min(lanes, k.target.l1_bytes // 4 // (4 * depth))))
+        values, totals = k.scratch([groups.most, depth], "float32"), RowSums(k, groups.most)
+        units, inverses, shares, verdicts = (k.scratch([lanes], "float32", stack=True) for _ in range(4))
+        for group in groups.each(k):
+            for slot in k.loop(group.count):
+                sums = k.variable(loops.const(0, "float32"), lanes)
+                for step, _, element in self._patches.elements(group.first + slot):
+                    values[slot, step] = value = k.variable(element * self._scales[step])
+                    k.assign(sums, loops.fma(value, value, sums))
+                totals.put(slot, sums)
+            squares = totals.sums()
+            unit = k.variable(step_size(squares))
+            drowning = k.variable(unit * (NOISE * _PEAK_NOISE * DATA_LENGTH * math.sqrt(depth) / bound.FAST_BOUND))
+            for lane in k.vector(lanes):
+                units[lane], inverses[lane] = unit, 1 / unit
+                shares[lane] = drowning * self._scales[depth + self._patches.columns]
+            for slot in k.loop(group.count):
+                inverse, spread = k.variable(inverses[slot]), guard.Spread(k, shares[slot])
+                for step in k.vectors(depth, lanes, _WRITTEN_OUT):
+                    value = k.variable(values[slot, step])
+                    rounded.steps[group.first + slot - rounded.first, step] = to_int16(value, inverse)
+                    spread.add(value)
+                totals.put(slot, spread.totals)
+            is_safe = k.variable((totals.sums() >= drowning * guard.ENOUGH) & is_in_range(squares))
+            for lane in k.vector(lanes):
+                verdicts[lane] = (~is_safe).astype("float32")
+            for slot in k.loop(group.count):
+                place = group.first + slot - rounded.first
+                rounded.step_sizes[place], rounded.drowned[place] = units[slot], verdicts[slot]
 
     def _multiply(self, rounded: _Rows, rows: Range, panel: Size) -> None:
         k = self._k

@@ -16,7 +16,7 @@ from baton.base import dims
 from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.compiler.kernels.product.algorithms import bound
-from baton.compiler.kernels.product.algorithms.rounded import step_size, to_int16
+from baton.compiler.kernels.product.algorithms.rounded import RowSums, step_size, to_int16
 from baton.compiler.kernels.product.algorithms.rounded_weights import DATA_LENGTH, NOISE, WEIGHT_LENGTH, Rounded
 from baton.compiler.kernels.product.algorithms.winograd_transforms import Profile, Tiling
 from baton.compiler.kernels.product.blocking import spaced_matrices
@@ -84,13 +84,18 @@ class RoundedPlanes:
 
     def finish(self) -> loops.Expr:
         k, row, lanes = self._k, self._row, self._k.target.lanes("float32")
-        sizes, noise = k.scratch([self._count], "float32"), k.variable(loops.const(0, "float32"), lanes)
-        for plane in k.loop(self._count):
-            squares = k.variable(loops.const(0, "float32"), lanes)
-            for channel in k.vectors(self._inputs, lanes, 4):
-                value = k.variable(self._values[plane, 0, channel])
-                k.assign(squares, loops.fma(value, value, squares))
-            sizes[plane] = loops.apply("reduce_add", squares)
+        sizes, noise = k.scratch([self._count + lanes], "float32"), k.variable(loops.const(0, "float32"), lanes)
+        totals = RowSums(k, min(self._count, lanes))
+        for group in k.loop(-(-self._count // lanes)):
+            for slot in k.loop(k.piece(self._count, lanes, group)):
+                squares = k.variable(loops.const(0, "float32"), lanes)
+                for channel in k.vectors(self._inputs, lanes, 4):
+                    value = k.variable(self._values[group * lanes + slot, 0, channel])
+                    k.assign(squares, loops.fma(value, value, squares))
+                totals.put(slot, squares)
+            sums = totals.sums()
+            for lane in k.vector(lanes):
+                sizes[group * lanes + lane] = sums
         for plane in k.vectors(self._count, lanes, 4):
             self._step_sizes[row, plane] = unit = k.variable(step_size(sizes[plane]))
             sizes[plane] = 1 / unit
