@@ -35,6 +35,13 @@ def conv(d, shape, filters, **attributes):
     return op("nn.relu", op("nn.bias_add", result, constant(d, filters[:1])))
 
 
+def conv_of_parts(d, shape, filters, **attributes):
+    """Its input is a concatenation, which it computes as it reads."""
+    parts = [d.tensor(shape), op("nn.leaky_relu", d.tensor(shape), alpha=0.5)]
+    joined = op("concatenate", ir.Tuple(parts), axis=-1)
+    return op("nn.conv2d", joined, constant(d, filters), data_layout="NHWC", kernel_layout="HWIO", **attributes)
+
+
 def pool(d, kind, shape, **attributes):
     return op(f"nn.{kind}_pool2d", d.tensor(shape), layout="NHWC", **attributes)
 
@@ -74,7 +81,7 @@ LAYERS = {
     "1x1 with strides": layer(DIRECT, conv, shape=(1, 16, 11, 13), filters=(9, 16, 1, 1), strides=2),
     "grouped": layer(DIRECT, conv, shape=(2, 15, 9, 7), filters=(21, 5, 3, 2), groups=3, padding=1),
     "signal": layer(DIRECT, conv, shape=(2, 5, 41), filters=(7, 5, 4), strides=3, padding=(2, 1)),
-    "volume": layer(DIRECT, conv, shape=(1, 9, 5, 6, 7), filters=(11, 9, 2, 3, 2), padding=1),
+    "volume": layer(DIRECT, conv, shape=(1, 9, 5, 6, 7), filters=(11, 9, 2, 3, 2), strides=(2, 1, 1), padding=1),
     "depthwise": layer(DEPTHWISE, conv, shape=(2, 37, 43, 29), filters=(37, 1, 3, 3), groups=37, padding=1),
     "depthwise with copies": layer(
         DEPTHWISE, conv, shape=(1, 5, 13, 11), filters=(15, 1, 5, 3), groups=5, strides=2, dilation=2, padding=3
@@ -85,6 +92,14 @@ LAYERS = {
     "winograd 1x3": layer(WINOGRAD, conv, shape=(1, 96, 19, 23), filters=(96, 96, 1, 3)),
     "winograd on colours": layer(WINOGRAD, conv, shape=(1, 3, 29, 31), filters=(17, 3, 7, 7), strides=2, padding=3),
     "winograd, dilated": layer(WINOGRAD, conv, shape=(2, 35, 301), filters=(33, 35, 7), dilation=3, padding=(9, 4)),
+    "winograd on a volume": layer(
+        WINOGRAD, conv, shape=(2, 16, 4, 17, 19), filters=(33, 16, 3, 3, 3), dilation=(2, 1, 1), padding=1
+    ),
+    "winograd of parts": layer(WINOGRAD, conv_of_parts, shape=(1, 19, 23, 21), filters=(3, 3, 42, 35), padding=1),
+    "winograd of parts, with strides": layer(
+        WINOGRAD, conv_of_parts, shape=(1, 39, 41, 16), filters=(5, 5, 32, 48), strides=2, padding=(1, 2, 0, 3)
+    ),
+    "1x1 of parts": layer(MATMUL, conv_of_parts, shape=(2, 11, 13, 21), filters=(1, 1, 42, 35)),
     "max pool": layer(
         "nn.max_pool2d", pool, kind="max", shape=(2, 54, 52, 19), pool_size=3, strides=2, padding=1, ceil_mode=True
     ),

@@ -65,3 +65,37 @@ def test_a_layer_that_needs_all_rows_of_the_one_before_is_not_chained_to_it():
         module = ir.IRModule.from_expr(second + other)
         assert not chains(module)
         check(module, [(400, 24)])
+
+
+def inverted_residual(x, inputs, **window):
+    wide = op("nn.relu", op("nn.conv2d", x, constant(1, 1, inputs, 96), data_layout="NHWC", kernel_layout="HWIO"))
+    filters = constant(*window.pop("size"), 1, 96)
+    spread = op("nn.conv2d", wide, filters, groups=96, data_layout="NHWC", kernel_layout="HWIO", **window)
+    return op("nn.conv2d", spread, constant(1, 1, 96, inputs), data_layout="NHWC", kernel_layout="HWIO"), wide
+
+
+def windows_inside(module):
+    """How many depthwise convolutions read what their own chain computes."""
+    nodes = ir.post_order(optimize(ir.infer_types(module)["main"], Options(target.host(), "exact")))
+    depthwise = [x for x in nodes if isinstance(x, ir.Call) and getattr(x.attrs, "algorithm", "") == "depthwise"]
+    return sum(isinstance(call.args[0], ir.Call) for call in depthwise)
+
+
+@pytest.mark.parametrize(
+    ("batch", "window"),
+    [
+        (1, {"size": (3, 3), "padding": 1}),
+        (3, {"size": (3, 3), "strides": 2, "padding": (0, 0, 1, 1)}),
+        (dims.Symbol("batch"), {"size": (3, 2), "dilation": 2}),
+        (2, {"size": (2, 2), "strides": 3}),
+    ],
+)
+def test_the_layer_before_a_window_computes_its_halo(batch, window):
+    module = ir.IRModule.from_expr(inverted_residual(ir.var("x", shape=(batch, 131, 47, 4)), 4, **window)[0])
+    assert windows_inside(module) == 1
+    check(module, [(size, 131, 47, 4) for size in ([batch] if isinstance(batch, int) else [0, 2])])
+
+
+def test_lines_that_tasks_would_repeat_are_never_a_result():
+    results = inverted_residual(ir.var("x", shape=(1, 131, 47, 4)), 4, size=(3, 3), padding=1)
+    assert windows_inside(ir.IRModule.from_expr(ir.Tuple(results))) == 0

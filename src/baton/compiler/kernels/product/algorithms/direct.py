@@ -1,12 +1,14 @@
 """The plain sum, on the register tile. A convolution reads its windows where they lie, in a padded copy of the data."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from baton.base import dims
 from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.compiler.kernels.estimates import estimate
+from baton.compiler.kernels.operands import operations, rows_in_memory
 from baton.compiler.kernels.product import geometry
 from baton.compiler.kernels.product.blocking import blocked
 from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
@@ -14,7 +16,7 @@ from baton.compiler.kernels.product.operator import Product
 from baton.compiler.kernels.product.parts import MICROKERNELS, WEIGHT_FORMATS, Algorithm, MicroKernel, WeightFormat
 from baton.compiler.kernels.product.tile import Tile, TileLoop
 from baton.compiler.kernels.registry import Rowwise
-from baton.compiler.kernels.work import Work
+from baton.compiler.kernels.work import Range, Work
 from baton.ir import Call, Expr, const, loops, te
 from baton.ir.te.autoschedule import in_memory, materialize, store, with_plain_rows
 from baton.ir.te.kernel import KernelBuilder, Memory, Sink
@@ -76,24 +78,40 @@ class Direct(Algorithm):
         weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
         _, weight_format, microkernel = attrs.parts
-        shape, data = left_operand(k, attrs, data, fill)
-        weights = [in_memory(k, each) if each.ndim else each for each in weights]
-        loop = TileLoop(
-            k, Tile.of_width(k.target, microkernel, attrs.out_dtype, weights[0].shape[-1]), shape.depth, attrs.chunk
-        )
-        yield blocked(loop, shape, data, weight_format, weights, sink, attrs.block_rows)
+        shape, weights = geometry_of(attrs, data), [in_memory(k, each) if each.ndim else each for each in weights]
+        tile = Tile.of_width(k.target, microkernel, attrs.out_dtype, weights[0].shape[-1])
+
+        def work(left: te.Tensor) -> Work:
+            loop = TileLoop(k, tile, shape.depth, attrs.chunk)
+            return blocked(loop, shape, left, weight_format, weights, sink, attrs.block_rows)
+
+        def computing_rows(rows: Range, *index: Size) -> None:
+            work(rows_in_memory(k, data, rows)).compute(rows, *index)
+
+        has_own_rows = not shape.batch and work(data).parts == (1,) and _has_whole_steps(attrs, data)
+        if has_own_rows and operations(k, data):
+            yield replace(work(data), compute=computing_rows)
+        else:
+            yield work(left_operand(k, attrs, data, fill))
 
 
-def left_operand(
-    k: KernelBuilder, attrs: Product, data: te.Tensor, fill: te.Tensor
-) -> tuple[geometry.Geometry, te.Tensor]:
-    """The layer's geometry, and the data in memory as that reads it."""
+def geometry_of(attrs: Product, data: te.Tensor) -> geometry.Geometry:
     result, group = attrs.result_shape(data.shape), attrs.parts[2].group
-    whole_steps = data.shape[-1] // attrs.groups % group == 0
+    if attrs.kernel_size:
+        return geometry.Convolution(attrs.window, attrs.groups, data.shape[-1], result, group)
+    return geometry.Matmul(data.shape, attrs.batch, result, group)
+
+
+def _has_whole_steps(attrs: Product, data: te.Tensor) -> bool:
+    return data.shape[-1] // attrs.groups % attrs.parts[2].group == 0
+
+
+def left_operand(k: KernelBuilder, attrs: Product, data: te.Tensor, fill: te.Tensor) -> te.Tensor:
+    """The data in memory, as the layer's geometry reads it."""
     if not attrs.kernel_size:
-        return geometry.Matmul(data.shape, attrs.batch, result, group), _readable(k, data, whole_steps)
-    padded = _padded(k, attrs, data, fill, attrs.window.reach(result[1:-1]), whole_steps)
-    return geometry.Convolution(attrs.window, attrs.groups, data.shape[-1], result, group), padded
+        return _readable(k, data, _has_whole_steps(attrs, data))
+    reach = attrs.window.reach(attrs.result_shape(data.shape)[1:-1])
+    return _padded(k, attrs, data, fill, reach, _has_whole_steps(attrs, data))
 
 
 def matrices(layer: Layer, group: int) -> Expr:

@@ -23,6 +23,7 @@ from baton.base import dims
 from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.compiler.kernels.estimates import estimate
+from baton.compiler.kernels.operands import readable
 from baton.compiler.kernels.product.algorithms import bound, guard
 from baton.compiler.kernels.product.algorithms.rounded_weights import (
     DATA_LENGTH,
@@ -43,7 +44,7 @@ from baton.compiler.kernels.registry import Rowwise
 from baton.compiler.kernels.work import TASK_OPERATIONS, Pieces, Range, Work
 from baton.ir import Call, Constant, Expr, loops, te
 from baton.ir.loops.shuffles import reduced
-from baton.ir.te.autoschedule import in_memory, with_plain_rows
+from baton.ir.te.autoschedule import in_memory
 from baton.ir.te.kernel import KernelBuilder, Sink
 
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a float32 no bits for a fraction, and the integer in its lowest.
@@ -138,7 +139,7 @@ class Rounding(Algorithm):
         fill: te.Tensor,
         weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
-        patches = guard.Patches(k, attrs, with_plain_rows(k, data))
+        patches = guard.Patches(k, attrs, readable(k, data, math.prod(attrs.kernel_size) / math.prod(attrs.strides)))
         product = _Product(k, attrs, sink, patches, *(in_memory(k, each) for each in weights))
         yield from product.shared() if attrs.shares_rows else product.private()
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -23,6 +23,7 @@ from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.base.precision import Precision
 from baton.compiler.kernels.estimates import estimate, typical_pixels
+from baton.compiler.kernels.operands import operations, readable
 from baton.compiler.kernels.product.algorithms import bound
 from baton.compiler.kernels.product.algorithms.rounded import may_round
 from baton.compiler.kernels.product.algorithms.rounded_weights import NOISE
@@ -43,9 +44,14 @@ from baton.compiler.kernels.product.parts import Algorithm, MicroKernel, Panel
 from baton.compiler.kernels.product.tile import Tile, TileLoop
 from baton.compiler.kernels.product.weight_formats.panels import PANELS
 from baton.compiler.kernels.work import Range, Work
-from baton.ir import Constant, Expr, loops, te
-from baton.ir.te.autoschedule import in_memory, with_plain_rows
+from baton.ir import Constant, Expr, TensorType, loops, te
+from baton.ir.te.autoschedule import in_memory
 from baton.ir.te.kernel import KernelBuilder, Sink
+from baton.ops.indexing import read_padded
+from baton.ops.padding import Pad
+from baton.ops.shape import reshape
+from baton.ops.slicing import concatenate
+from baton.ops.window import Window
 
 _CHANNELS_AT_ONCE = 64  # Keeps a half-transformed patch well inside the L1 cache.
 _ENOUGH_TASKS = 8
@@ -62,6 +68,7 @@ class Winograd(Algorithm):
     most_pixels: ClassVar[float] = math.inf  # Dead filters raise `Profile.PIXELS`, and with it the guard's alarms.
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
+        layer = _in_slices(layer) if layer.has_float_matrix else layer
         window, lanes, group = layer.window, layer.target.lanes("float32"), self.microkernel.group
         if window is None or len(window.size) != 2 or max(map(min, window.strides, window.dilation)) > 1:
             return
@@ -124,7 +131,8 @@ class Winograd(Algorithm):
             max(attrs.strides) > 1,
         )
         tile = Tile.of_width(k.target, self.microkernel, panels.dtype, panels.shape[-1])
-        grid, data = (output[0], *tiling.grid(output[1:3])), data if strided else with_plain_rows(k, data)
+        grid, overlap = (output[0], *tiling.grid(output[1:3])), math.prod(tiling.patch) / math.prod(tiling.tile)
+        data = data if strided else readable(k, data, overlap)
         cells, before = (_in_cells(k, tiling, data, output), (0, 0)) if strided else (data, attrs.padding)
         guard = WinogradGuard(k, tiling, grid, profile)
 
@@ -157,12 +165,37 @@ class RoundedWinograd(Winograd):
         return words, Constant(filters.astype(dtypes.to_numpy("bfloat16"))), scales
 
 
+def _in_slices(layer: Layer) -> Layer:
+    """A volume as a batch of images, each of which has the channels of all the slices that its window takes."""
+    if not (window := layer.window) or len(window.size) != 3 or window.strides[0] > 1:
+        return layer
+    (images, count, *result), weights = layer.result.shape, np.moveaxis(layer.float_weights, 0, 2)
+    shifts = [window.before[0] - start for start in range(0, window.span[0], window.dilation[0])]
+    _, slices, *image = layer.data.tensor_type.shape
+    taps = (Pad(((0, 0), (shift, count - slices - shift), *[(0, 0)] * 3))(layer.data, layer.fill) for shift in shifts)
+    return replace(
+        layer,
+        data=concatenate([reshape(tap, (images * count, *image)) for tap in taps], 3),
+        weight=Constant(weights.reshape(*window.size[1:], -1, weights.shape[-1])),
+        result=TensorType((images * count, *result), layer.result.dtype),
+        window=Window(window.size[1:], window.strides[1:], window.dilation[1:], window.before[1:] + window.after[1:]),
+    )
+
+
 def _in_cells(k: KernelBuilder, tiling: Tiling, data: te.Tensor, output: Shape) -> te.Tensor:
     """The padded image, with a pixel for each cell of the strides. Zeros make its channels whole vectors."""
     window = tiling.window
     lanes, channels, zero = k.target.lanes(data.dtype), data.shape[-1], loops.const(0, data.dtype)
     size = [n + (taps - 1) * step for n, taps, step in zip(output[1:3], tiling.taps, window.dilation, strict=True)]
     depth = dims.ceildiv(dims.product(window.strides) * channels, lanes) * lanes
+
+    def element(image: Size, y: Size, x: Size, c: Size) -> loops.Expr:
+        *place, channel = dims.unflatten(c, (*window.strides, channels))
+        axes = zip((y, x), window.strides, place, window.before, strict=True)
+        return read_padded(data, (image, *(i * stride + j - before for i, stride, j, before in axes), channel), 0)
+
+    if channels % lanes == 0 and operations(k, data) is not None:
+        return te.compute((output[0], *size, depth), element)
     cells, few = k.scratch((output[0], *size, depth), data.dtype), estimate(channels) < lanes
     for image, y in k.parallel([output[0], size[0]], size[1] * depth):
         for x in k.loop(size[1]):
