@@ -28,6 +28,7 @@ from baton.compiler.passes.recognize import recognize_layers
 from baton.compiler.passes.regroup_products import regroup_products
 from baton.compiler.passes.requantization import resolve_requantization
 from baton.compiler.passes.simplify import simplify, simplify_shapes
+from baton.compiler.passes.skip_widening import skip_widening
 from baton.compiler.passes.tabulate import tabulate
 from baton.compiler.passes.unread_rows import drop_unread_rows
 from baton.compiler.passes.widen_halves import widen_halves
@@ -44,6 +45,7 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
     return (
         partial(resolve_requantization, defaults=options.requantization),
         widen_halves,
+        partial(skip_widening, target=target),
         partial(recognize_integer_products, target=target),
         expand_composites,
         simplify,

@@ -165,10 +165,11 @@ def _import_onnx(
 ) -> IRModule:
     import onnx  # Slow to import, and of no use to other formats.
 
-    from baton.frontends.onnx import from_onnx, read
+    from baton.frontends.onnx import from_onnx, read_apart
 
     if isinstance(model, str | os.PathLike):
-        return from_onnx(read(model), shapes, examples, os.fspath(model), params=params)
+        proto, apart = read_apart(model)
+        return from_onnx(proto, shapes, examples, os.fspath(model), params=params, apart=apart)
     if isinstance(model, onnx.ModelProto):
         return from_onnx(model, shapes, examples, "the model", params=params)
     raise FormatError(f"a model is a file's path or an onnx.ModelProto, not {type(model).__name__}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -121,6 +122,13 @@ class BlockMatrix:
 def _collapsed(zero_points: Array) -> Array:
     """A scalar, if they are all equal."""
     return np.asarray(zero_points.flat[0]) if zero_points.min() == zero_points.max() else zero_points
+
+
+def stacked(matrices: Sequence[BlockMatrix]) -> Expr:
+    """The rows of matrices with the same attributes and blocks, one after another."""
+    operands = [(each.codes, each.scales, np.broadcast_to(each.zero_points, each.scales.shape)) for each in matrices]
+    codes, scales, zero_points = map(np.concatenate, zip(*operands, strict=True))
+    return matrices[0].attrs(Constant(codes), Constant(scales), Constant(_collapsed(zero_points)))
 
 
 def from_steps(steps: Array, scales: Array, zero_points: Array, block_size: int) -> Expr | None:

@@ -1,6 +1,8 @@
 """Products and tables whose weights are narrower than float32, and stay so."""
 
 import shutil
+import tracemalloc
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +19,7 @@ from baton.compiler.pipeline import optimize
 from baton.ops.indexing import Take
 from baton.ops.matmul import Dense
 from baton.ops.quantized_blocks import DequantizeBlocks, pack_bits
+from baton.ops.shape import reshape
 
 RNG = np.random.default_rng(0)
 ROWS = dims.Symbol("rows")
@@ -135,7 +138,7 @@ def test_float32_weights_take_the_narrowest_type_that_holds_them(dtype, size, tm
     wide = values.copy()
     wide[-1, -1] = np.pi  # Its last column of results differs, and no other by as much as a bit.
     reference = baton.compile(dense(ir.const(wide)), exact=True)
-    for rows in (1, 4, 5, 70):
+    for rows in (1, 12, 13, 70):
         inputs = {"x": RNG.standard_normal((rows, 531), np.float32)}
         np.testing.assert_array_equal(model.run(inputs)["out0"][:, :-1], reference.run(inputs)["out0"][:, :-1])
 
@@ -179,3 +182,37 @@ def test_a_table_of_bytes_is_stored_once():
     assert sum(x.value.nbytes for x in ir.post_order(body) if isinstance(x, ir.Constant)) < 1.2 * values.size
     rows = np.int64([1000, 0, 77])
     assert_close(baton.compile(module).run({"ids": rows})["out0"], np.int32(values[rows]) @ values.T)
+
+
+def test_projections_of_one_input_are_one_product():
+    x, (a, left), (b, right) = ir.var("x", shape=(5, 64)), quantized(16, 64), quantized(48, 64, zero_points="whole")
+    module = ir.IRModule.from_expr(
+        ir.Tuple([reshape(Dense()(x, w), (5, w.tensor_type.shape[0] // 8, 8)) for w in (a, b)])
+    )
+    assert len(algorithms(module)) == 1
+    data = on_the_grid(5, 64)
+    for actual, values in zip(baton.compile(module).run({"x": data}).values(), (left, right), strict=True):
+        assert_rows_close(actual.reshape(5, -1), data @ values.T)
+
+
+def test_a_core_without_spare_ports_widens_chunks(monkeypatch):
+    monkeypatch.setattr(target.Target, "core", replace(target.host().core, add_ports=0))
+    values, x = RNG.standard_normal((70, 531)).astype("float16"), RNG.standard_normal((45, 531), np.float32)
+    model = baton.compile(dense(ir.const(values).astype("float32"), 45), exact=True)
+    assert_rows_close(model.run({"x": x})["out0"], x @ np.float64(values).T)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "data", "stored"),
+    [("y = MatMulInteger(x, w)", "uint8", "int8"), ("t = Transpose(w) y = MatMul(x, t)", "float16", "float16")],
+)
+def test_compiling_makes_no_wide_copy_of_narrow_weights(nodes, data, stored):
+    weight, x = RNG.integers(-9, 9, (2048, 2048)).astype(stored), np.ones((1, 2048), data)
+    module = baton.load(model := onnx_model(nodes, {"x": x}, ["y"], {"w": weight}))
+    tracemalloc.start()
+    try:
+        optimize(module["main"], Options(target.host()))
+        assert tracemalloc.get_traced_memory()[1] < 4 * weight.size
+    finally:
+        tracemalloc.stop()
+    assert_close(baton.compile(module).run({"x": x})["y"], run_onnxruntime(model, {"x": x})["y"])

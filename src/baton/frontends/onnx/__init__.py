@@ -20,7 +20,7 @@ from baton.frontends.onnx import (
     windows,
 )
 from baton.frontends.onnx.graph import from_onnx
-from baton.frontends.onnx.reader import read
+from baton.frontends.onnx.reader import read, read_apart
 
 __all__ = [
     "attention",
@@ -32,6 +32,7 @@ __all__ = [
     "microsoft",
     "quantization",
     "read",
+    "read_apart",
     "recurrent",
     "reductions",
     "resizing",

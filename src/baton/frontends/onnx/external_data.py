@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from onnx import TensorProto, helper
@@ -14,8 +14,11 @@ from baton.base.errors import FormatError
 _SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
 
 
-def load(tensors: Iterable[TensorProto], model: Path) -> None:
-    """Give each of the external `tensors` its data. The model names the files, so it must not reach any other's."""
+def contents(tensors: Iterable[TensorProto], model: Path) -> Iterator[tuple[TensorProto, bytes]]:
+    """Each of the external `tensors`, made an ordinary one that lacks only its data, and that data.
+
+    The model names the files, so it must not reach any other's.
+    """
     folders = _own_folders(model)
     for tensor in tensors:
         if tensor.data_location != TensorProto.EXTERNAL:
@@ -31,9 +34,10 @@ def load(tensors: Iterable[TensorProto], model: Path) -> None:
                 f"{stored}, which leads by a link to {real}, outside the model's folder; "
                 "if that file is the model's, put it or a hard link to it there"
             )
-        tensor.raw_data = _read(tensor, path, fields)
+        data = _read(tensor, path, fields)
         tensor.data_location = TensorProto.DEFAULT
         del tensor.external_data[:]
+        yield tensor, data
 
 
 def _own_folders(model: Path) -> list[Path]:

@@ -25,6 +25,7 @@ from baton.frontends.onnx.registry import DEFAULT_DOMAINS, OLDEST_OPSET
 from baton.frontends.onnx.survey import survey
 from baton.frontends.onnx.values import Value, kind_of, leaves
 from baton.ir.signature import DEFAULTS, OUTPUT_NAMES
+from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, missing_inputs, solve
 
@@ -39,14 +40,16 @@ def from_onnx(
     source: str,
     constants: dict[str, ir.Constant] | None = None,
     params: Mapping[str, Array] | None = None,
+    apart: Mapping[str, Array] | None = None,
 ) -> ir.IRModule:
     """`constants` is given the node that each weight became, if anything read it.
 
     `params` are constants from the start, so they can decide a branch, an axis or a shape. An input that has an
-    initializer is a constant too, unless it is given a shape or an example.
+    initializer is a constant too, unless it is given a shape or an example. `apart` is from `read_apart`.
     """
-    params = params or {}
+    params, apart = params or {}, apart or {}
     whole = ModelImport(model, source, {*params, *shapes, *(examples or ())})
+    whole.plan.constants.update((name, named_weight(array, name)) for name, array in apart.items())
     inputs = {value.name: value for value in whole.plan.inputs}
     warn_of_unused(params, inputs)
     bound = {name: _parameter(inputs[name], array) for name, array in params.items() if name in inputs}
@@ -59,7 +62,7 @@ def from_onnx(
     if whole.defaults:
         imported.module["main"] = imported.module["main"].with_attr(DEFAULTS, whole.defaults)
     values = {name: constant.value for name, constant in bound.items()}
-    imported.module.origin = origin_of(model, values, imported.presumed, bool(whole.defaults))
+    imported.module.origin = origin_of(model, apart, values, imported.presumed, bool(whole.defaults))
     return imported.module
 
 

@@ -1,5 +1,6 @@
 """What converters take for granted of symbolic sizes, though ONNX does not. See `runtime/origin.py` for the rest."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
@@ -10,6 +11,7 @@ from google.protobuf.message import EncodeError
 from baton.base import dims
 from baton.base.dims import Size
 from baton.base.dtypes import Array
+from baton.frontends.onnx.reader import restored
 from baton.runtime.origin import Origin
 
 _SMALL_BYTES = 16 << 20
@@ -22,17 +24,27 @@ class Presumed(Enum):
 
 
 def origin_of(
-    model: onnx.ModelProto, params: Mapping[str, Array], presumed: set[Presumed], has_defaults: bool
+    model: onnx.ModelProto,
+    apart: Mapping[str, Array],
+    params: Mapping[str, Array],
+    presumed: set[Presumed],
+    has_defaults: bool,
 ) -> Origin | None:
     """It holds the weights a second time, which for a large model is too much to pay for empty tensors."""
     with suppress(EncodeError, ValueError):  # Protocol buffers end at 2 GiB.
         if (
             Presumed.NOT_ONE in presumed
             or (has_defaults and model.ir_version >= _FIRST_WITH_DEFAULTS)
-            or (presumed and model.ByteSize() + sum(a.nbytes for a in params.values()) <= _SMALL_BYTES)
+            or (presumed and _is_small(model, sum(a.nbytes for a in (*apart.values(), *params.values()))))
         ):
-            return Origin(model.SerializeToString(), params, refits=bool(presumed))
+            return Origin(restored(model, dict(apart)).SerializeToString(), params, refits=bool(presumed))
     return None
+
+
+def _is_small(model: onnx.ModelProto, other_bytes: int) -> bool:
+    """`ByteSize` makes a copy, so a large model is told by its shapes."""
+    elements = sum(math.prod(tensor.dims) for tensor in model.graph.initializer)
+    return elements <= _SMALL_BYTES and model.ByteSize() + other_bytes <= _SMALL_BYTES
 
 
 def positive_unless_empty(size: Size) -> bool:

@@ -1,6 +1,7 @@
 """Reading ONNX files and the tensors in them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from onnx import numpy_helper
 
 from baton.base import dtypes, files
 from baton.base.dtypes import Array
-from baton.base.errors import FormatError, UnsupportedError
+from baton.base.errors import BatonError, FormatError, UnsupportedError
 from baton.frontends.onnx import external_data
 
 Stored = onnx.TensorProto | onnx.SparseTensorProto
@@ -19,6 +20,11 @@ Stored = onnx.TensorProto | onnx.SparseTensorProto
 
 def read(path: files.PathLike) -> onnx.ModelProto:
     """The model, with the tensors that it keeps in side files."""
+    return restored(*read_apart(path))
+
+
+def read_apart(path: files.PathLike) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """The model, and apart from it the main graph's weights from side files. Inside, they would be in memory twice."""
     with files.reading(path) as file:
         content = file.read()
     files.reject_impostor(path, content[:256])
@@ -28,7 +34,26 @@ def read(path: files.PathLike) -> onnx.ModelProto:
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeError) as error:
         raise FormatError(f"{path} cannot be read as ONNX: it is truncated, damaged or of another format") from error
-    external_data.load(_tensors(model), Path(path))
+    apart, names = {}, Counter(tensor.name for tensor in model.graph.initializer)
+    for tensor, data in external_data.contents((t for t in model.graph.initializer if names[t.name] == 1), Path(path)):
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("a size is negative")
+            apart[tensor.name] = np.frombuffer(data, dtypes.to_numpy(element_type(tensor.data_type))).reshape(
+                tensor.dims
+            )
+        except (BatonError, ValueError):  # It is packed, or is for `to_array` to refuse if anything reads it.
+            tensor.raw_data = data
+    for tensor, data in external_data.contents(_tensors(model), Path(path)):
+        tensor.raw_data = data
+    return model, apart
+
+
+def restored(model: onnx.ModelProto, apart: dict[str, Array]) -> onnx.ModelProto:
+    """`model`, to which the weights have moved."""
+    for tensor in model.graph.initializer:
+        if tensor.name in apart:
+            tensor.raw_data = apart.pop(tensor.name).tobytes()
     return model
 
 

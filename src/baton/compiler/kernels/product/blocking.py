@@ -5,7 +5,7 @@ if all the panels fit the L2 cache:         otherwise:
         for each panel:                             for each tile of the range:     # stays in the L2 cache
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from baton.base import dims, dtypes
@@ -20,7 +20,7 @@ from baton.ir.te.kernel import KernelBuilder, Sink
 
 _TASK_PRODUCTS = 1 << 18  # Multiply-adds that make a task worth handing out.
 _FEWEST_OWN_ROWS = 20  # That pay for a thread's fetching all the weights.
-_FEW_ROWS = 4
+_FEW_TILES, _WIDENING_TILES = 2, 6
 _FEWEST_TILES, _MOST_ROWS = 8, 256  # Of a block that panels stream past.
 
 
@@ -47,15 +47,21 @@ def blocked(
     panel_size = estimate(dims.product(geometry.depth)) * tile.nr
     weight_bytes = estimate(dims.product(weights[0].shape[-3:])) * dtypes.itemsize(weights[0].dtype)
     # With a few rows there is nothing to share out but the panels, and they may come from as far as memory.
-    streams = fewest(geometry.rows) <= _FEW_ROWS and weight_bytes > k.target.l1_bytes and len(geometry.depth) == 1
+    streams = fewest(geometry.rows) <= tile.mr and weight_bytes > k.target.l1_bytes and len(geometry.depth) == 1
     if weight_bytes <= k.target.l2_bytes // 2 and not streams:
-        inner, per_part = block_rows or tile.mr, estimate(panels)
+        tiles = _WIDENING_TILES if loop.widens_ahead(weight_format, weights) else 1
+        inner, per_part = block_rows or tiles * tile.mr, estimate(panels)
         block = inner * max(1, _TASK_PRODUCTS // (inner * per_part * panel_size))
     else:
         step_bytes = dtypes.itemsize(data.dtype) * tile.microkernel.group
         fitting = k.target.l2_bytes // 2 // (estimate(geometry.fresh) * step_bytes)
         block = block_rows or halved(geometry.rows, tile.mr, min(max(fitting, _FEWEST_TILES * tile.mr), _MOST_ROWS))
         inner, per_part = _MOST_ROWS, max(1, _TASK_PRODUCTS // (min(block, estimate(geometry.rows)) * panel_size))
+
+    def ranges(rows: Range) -> Iterable[tuple[Range, TileLoop]]:
+        if not dims.nonnegative(inner - rows.most):
+            return ((some, loop) for some in Pieces(rows, inner).each(k))
+        return _few_apart(loop, rows) if streams else [(rows, loop)]
 
     def compute(rows: Range, *position: Size) -> None:
         index, part = position[:-1], position[-1]
@@ -66,22 +72,22 @@ def blocked(
         def finish(row: Size, column: Size, value: loops.Expr) -> None:
             sink(geometry.result(index, row, column), value)
 
-        whole = _few_apart(k, rows) if streams else [rows]
-        for some in whole if dims.nonnegative(inner - rows.most) else Pieces(rows, inner).each(k):
+        for some, its_loop in ranges(rows):
             for number in k.loop(k.piece(panels, per_part, part)):
                 panel = Panel(weight_format, weights, (*geometry.weights(index), part * per_part + number))
-                loop.multiply_into(some, left, panel, geometry.columns, finish)
+                its_loop.multiply_into(some, left, panel, geometry.columns, finish)
 
     return Work(geometry.rows, block, compute, geometry.batch, (dims.ceildiv(panels, per_part),))
 
 
-def _few_apart(k: KernelBuilder, rows: Range) -> Iterator[Range]:
-    """A few rows get code of their own, whose one tile fetches ahead all that it will read, and decodes it itself."""
-    if not estimate(rows.least) <= _FEW_ROWS < estimate(rows.most):
-        yield rows
+def _few_apart(loop: TileLoop, rows: Range) -> Iterator[tuple[Range, TileLoop]]:
+    """A few rows get code of their own, in which each tile fetches ahead all that it will read, and decodes it."""
+    few = _FEW_TILES * loop.tile.mr
+    if not estimate(rows.least) <= loop.tile.mr < few < estimate(rows.most):
+        yield rows, loop
         return
-    for are_few in k.either(loops.less(rows.count, _FEW_ROWS + 1)):
-        yield replace(rows, most=_FEW_ROWS) if are_few else rows
+    for are_few in loop.k.either(loops.less(rows.count, few + 1)):
+        yield replace(rows, most=few) if are_few else rows, replace(loop, fetching=1 if are_few else _FEW_TILES + 1)
 
 
 def spaced_matrices(k: KernelBuilder, dtype: str, outer: Shape, rows: Size, columns: Size) -> te.Tensor:

@@ -67,6 +67,8 @@ class WeightFormat:
     """Weights in panels of NR columns. The first tensor is [..., panels, rows, NR], and is read from start to end."""
 
     name: ClassVar[str]
+    unroll: ClassVar[int] = 4  # The steps that are written out together.
+    decoding: ClassVar[int] = 2  # The instructions that make a vector of floats out of narrower weights.
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -19,13 +19,12 @@ from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
 from baton.base.target import Target
 from baton.compiler.kernels.estimates import estimate
-from baton.compiler.kernels.product.parts import MicroKernel, Panel
+from baton.compiler.kernels.product.parts import MicroKernel, Panel, WeightFormat
 from baton.compiler.kernels.work import Pieces, Range
 from baton.ir import loops, te
 from baton.ir.te.kernel import KernelBuilder
 
 _MOST_ROWS = 8  # Each row takes an address register.
-_UNROLL = 4
 _SHORT_DEPTH = 32  # Inner axes of K that are this short together are written out.
 _FEWEST_STEPS = 128  # In a chunk.
 _FEWEST_SHARING = 3  # Tiles that pay for widening a chunk in memory.
@@ -81,6 +80,8 @@ class TileLoop:
     depth: Shape
     kc: int = 0  # Zero is what suits the L1 cache.
     resident: bool = False  # Whether the panels stay in the L2 cache, where prefetching only gets in the way.
+    fetching: int = 0  # The tiles that share the prefetching, for a range that may have fewer than its most.
+    unroll: int = WeightFormat.unroll
 
     def multiply(
         self,
@@ -130,6 +131,11 @@ class TileLoop:
 
         self.multiply(rows, left, panel, sums, finish)
 
+    def widens_ahead(self, weight_format: WeightFormat, weights: Sequence[te.Tensor]) -> bool:
+        """Whether tiles should share the widening of narrow floats. Ports that do not multiply may do it for free."""
+        is_narrow = self.tile.dtype in dtypes.FLOATS and weights[0].dtype != self.tile.dtype
+        return is_narrow and weight_format.decoding > self.k.target.core.add_ports
+
     def _cells(self, accumulators: list[list[loops.Var]]) -> Iterator[tuple[loops.Var, int, Size]]:
         for row, vectors in enumerate(accumulators):
             for vector, accumulator in enumerate(vectors):
@@ -145,7 +151,7 @@ class TileLoop:
             return (*outer, dims.maximum(dims.ceildiv(last, limit), 1)), (), limit
         if last > limit * 3 // 2:
             pieces = -(-last // limit)
-            length = -(-last // (pieces * _UNROLL)) * _UNROLL
+            length = -(-last // (pieces * self.unroll)) * self.unroll
             return (*outer, -(-last // length)), (), length
         split = next(i for i in range(len(self.depth)) if estimate(dims.product(self.depth[i:])) <= limit * 3 // 2)
         return (*outer[:split], 1), tuple(outer[split:]), max(last, 1)
@@ -153,23 +159,19 @@ class TileLoop:
     def _extent(self, chunk: tuple[Shape, Shape, int]) -> tuple[Size, Size]:
         """A chunk's first step, and how far it reaches along the last axis."""
         (*outer, piece), inner, length = chunk
-        count = self.k.piece(self.depth[-1], length, piece, _UNROLL)
+        count = self.k.piece(self.depth[-1], length, piece, self.unroll)
         if count == length:  # An empty K still has one chunk, which stores the zeros.
             count *= dims.minimum(self.depth[-1], 1)
         return dims.flatten((*outer, *[0] * len(inner), piece * length), self.depth), count
 
     def _right(self, panel: Panel, chunk: tuple[Shape, Shape, int], tiles: Pieces) -> Right:
-        """One tile widens narrow floats in its registers. For several, the chunk is widened once, into the L1 cache."""
+        """What the tiles read: the panel, or a chunk of it that has been widened into the L1 cache."""
         k, tile, (_, inner, length) = self.k, self.tile, chunk
 
         def stored(step: Size, column: Size) -> loops.Expr:
             return panel.format.load(panel, panel.first + step, column)
 
-        if (
-            tiles.most_count < _FEWEST_SHARING
-            or tile.dtype not in dtypes.FLOATS
-            or panel.tensors[0].dtype == tile.dtype
-        ):
+        if tiles.most_count < _FEWEST_SHARING or not self.widens_ahead(panel.format, panel.tensors):
             return stored
         (begin, count), wide = self._extent(chunk), k.scratch([dims.product(inner) * length, tile.nr], tile.dtype)
         for _, (step,) in self._steps((), dims.product(inner) * count):
@@ -192,7 +194,8 @@ class TileLoop:
         (*outer, piece), inner, length = chunk
         begin, count = self._extent(chunk)
         steps = dims.product(inner) * length
-        prefetcher = None if self.resident else _Prefetcher(k, panel, begin, steps, number, tiles.most_count)
+        share = (number % self.fetching, self.fetching) if self.fetching else (number, tiles.most_count)
+        prefetcher = None if self.resident else _Prefetcher(k, panel, begin, steps, *share)
         for copy, position in self._steps(inner, count):
             step = (*outer, *position[:-1], piece * length + position[-1])
             offset = dims.flatten(step, self.depth)
@@ -211,8 +214,8 @@ class TileLoop:
 
     def _steps(self, inner: Shape, length: Size) -> Iterator[tuple[int, Shape]]:
         """Loops over a chunk. Yields each step's position, after its number among those that are written out."""
-        k = self.k
-        if isinstance(length, int) and length < 2 * _UNROLL:
+        k, unroll = self.k, self.unroll
+        if isinstance(length, int) and length < 2 * unroll:
             is_short = estimate(dims.product(inner[-1:]) * length) <= _SHORT_DEPTH
             written = (*inner[-1:], length) if is_short else (length,)
             for outer in k.grid(inner[: len(inner) + 1 - len(written)]):
@@ -220,11 +223,11 @@ class TileLoop:
                     yield copy, (*outer, *rest)
             return
         for outer in k.grid(inner):
-            for group in k.loop(length // _UNROLL):
-                for copy in range(_UNROLL):
-                    yield copy, (*outer, group * _UNROLL + copy)
-            for rest_step in k.loop(length % _UNROLL):
-                yield 0, (*outer, length // _UNROLL * _UNROLL + rest_step)
+            for group in k.loop(length // unroll):
+                for copy in range(unroll):
+                    yield copy, (*outer, group * unroll + copy)
+            for rest_step in k.loop(length % unroll):
+                yield 0, (*outer, length // unroll * unroll + rest_step)
 
 
 class _Prefetcher:

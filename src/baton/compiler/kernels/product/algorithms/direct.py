@@ -82,7 +82,7 @@ class Direct(Algorithm):
         tile = Tile.of_width(k.target, microkernel, attrs.out_dtype, weights[0].shape[-1])
 
         def work(left: te.Tensor) -> Work:
-            loop = TileLoop(k, tile, shape.depth, attrs.chunk)
+            loop = TileLoop(k, tile, shape.depth, attrs.chunk, unroll=weight_format.unroll)
             return blocked(loop, shape, left, weight_format, weights, sink, attrs.block_rows)
 
         def computing_rows(rows: Range, *index: Size) -> None:

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from baton.base import dtypes
+from baton.base import dims, dtypes
 from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.compiler.kernels.estimates import estimate
@@ -28,6 +28,8 @@ _QUAD = 4  # The steps that one shift and mask give.
 
 class Blocks(WeightFormat):
     bits: ClassVar[int]
+    decoding = 5
+    unroll = 8  # So that the shifts within a word are constants.
 
     @staticmethod
     def of(matrix: BlockMatrix) -> "Blocks":
@@ -62,7 +64,7 @@ class Blocks(WeightFormat):
         """From words whose codes lie in order."""
         result = np.zeros_like(words)
         for step in range(self.per_word) if self.bits < 8 else ():
-            result |= (words >> step * self.bits & self._mask) << self._shift(step)
+            result |= (words >> step * self.bits & self._mask) << dims.evaluate(self._shift(step), {})
         return result if self.bits < 8 else words
 
     def _shift(self, step: Size) -> Size:
