@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from baton.frontends import from_torch, load
     from baton.frontends.weights import weights, with_weights
     from baton.ir import IRModule
+    from baton.ir.scales import TensorScale, tensor_scales
     from baton.runtime import CompiledModel, load_compiled
     from baton.runtime.backends import Arithmetic, Backend, CSource, LoadContext, Subgraph, register_backend
     from baton.runtime.pipeline import Pipeline
@@ -44,6 +45,7 @@ __all__ = [
     "Pipeline",
     "QuantizationReport",
     "Subgraph",
+    "TensorScale",
     "TuningRecords",
     "__version__",
     "calibrate",
@@ -59,6 +61,7 @@ __all__ = [
     "quantize_and_report",
     "register_backend",
     "save_onnx",
+    "tensor_scales",
     "tune",
     "value_and_grad",
     "weights",
@@ -72,6 +75,8 @@ _HOMES = {
     "quantize": "baton.transforms.quantization.quantize",
     "quantize_and_report": "baton.cli.report.quantization",
     "QuantizationReport": "baton.cli.report.quantization",
+    "TensorScale": "baton.ir.scales",
+    "tensor_scales": "baton.ir.scales",
     "save_onnx": "baton.export.onnx",
     "Arithmetic": "baton.runtime.backends",
     "Backend": "baton.runtime.backends",

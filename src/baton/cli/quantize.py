@@ -22,6 +22,9 @@ def quantize(
     weights: Annotated[
         int | None, typer.Option(metavar="4|8", help="Only the weights, to so many bits, as for a language model.")
     ] = None,
+    integer_only: Annotated[
+        bool, typer.Option("--integer-only", help="No floats at all, with int8 inputs and outputs: for firmware.")
+    ] = False,
     tolerance: Annotated[
         float | None, typer.Option(min=0, help="The error that the outputs may have, as a share of their spread.")
     ] = None,
@@ -52,7 +55,7 @@ def quantize(
         raise typer.BadParameter("int8 needs samples; without any, give --weights 4 or 8", param_hint="--data")
     with paths.reserving(output, report, read_elsewhere=opening.sample_files(data) if data else []):
         module = opening.load(model, shapes, params, signature)
-    if suffix == ".onnx":
+    if suffix == ".onnx" and not integer_only:
         try:
             to_onnx(prepared(module))  # Find out before the work.
         except UnsupportedError as error:
@@ -62,6 +65,7 @@ def quantize(
             module,
             data,
             weights=weights,
+            integer_only=integer_only,
             tolerance=tolerance,
             keep_float=keep_float or (),
             backend=backend,

@@ -2,12 +2,16 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from baton.base.errors import InputError
-from baton.ir import IRModule, infer_types
-from baton.ir.signature import defaulted_inputs, input_specs, output_specs
+from baton.ir import Function, IRModule, Tuple, const, infer_types
+from baton.ir.scales import Scales, scales_of, with_scales
+from baton.ir.signature import defaulted_inputs, input_specs, output_names, output_specs
 from baton.ir.state import State, can_feed, state_of, with_state
+from baton.ops.base import leaves_of
+from baton.ops.qnn.conversion import Requantize
 from baton.runtime.artifact import TensorSpec
 
 Pairs = Mapping[str, str] | str  # From each input to the output that feeds it, or "auto".
@@ -39,7 +43,28 @@ def declare_state(module: IRModule, pairs: Pairs | None) -> IRModule:
             raise InputError(f"the input {name!r} has an initializer, and so is a constant; give it a shape in shapes")
         own[name] = State(name, output, own[name].initial if name in own else None)
         own[name].check(inputs, outputs)
-    return with_state(module, own.values())
+    return with_scaled_state(module, own.values())
+
+
+def with_scaled_state(module: IRModule, state: Iterable[State]) -> IRModule:
+    """Quantized state starts from what stands for 0, and an output that feeds it is brought to the input's scale."""
+    inputs, outputs = scales_of(module["main"])
+    state = list(state)
+    if not (scaled := [each for each in state if each.input in inputs and each.output in outputs]):
+        return with_state(module, state)
+    main, outputs = infer_types(module)["main"], dict(outputs)
+    results = dict(zip(output_names(main), leaves_of(main.body), strict=True))
+    for each in scaled:
+        old, new, dtype = outputs[each.output], inputs[each.input], results[each.output].tensor_type.dtype
+        if old != new:
+            requantize = Requantize(rounding="UPWARD", compute_dtype="int64", out_dtype=dtype)
+            results[each.output], outputs[each.output] = requantize(results[each.output], *map(const, old + new)), new
+        if each.initial is None:
+            state[state.index(each)] = replace(each, initial=new.quantize(0, dtype))
+    body = Tuple(results.values()) if len(results) > 1 else results.popitem()[1]
+    result = module.clone()
+    result["main"] = with_scales(Function(main.params, body, attrs=main.attrs), Scales(inputs, outputs))
+    return with_state(infer_types(result), state)
 
 
 def _guessed(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> dict[str, str]:

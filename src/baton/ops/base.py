@@ -130,6 +130,13 @@ def fields_of(data: Expr) -> list[Expr]:
     return [TupleGetItem(data, number) for number in range(len(data.checked_type.children))]
 
 
+def leaves_of(value: Expr) -> list[Expr]:
+    """The tensors of a value, however its tuples are nested."""
+    if isinstance(value.checked_type, TupleType):
+        return [leaf for field in fields_of(value) for leaf in leaves_of(field)]
+    return [value]
+
+
 def axis_of(axis: int, rank: int) -> int:
     """`axis` counted from the front."""
     if not -rank <= axis < rank:

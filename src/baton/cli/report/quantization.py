@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Unpack
 
+import numpy as np
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
@@ -20,6 +21,7 @@ from baton.cli.report.terminal import amount, count, duration, plain, table
 from baton.compiler.options import Options
 from baton.export.compiling import build_model
 from baton.ir import IRModule
+from baton.ir.scales import INTEGER_ONLY, TensorScale, tensor_scales
 from baton.ir.state import with_state
 from baton.runtime import CompiledModel
 from baton.runtime.model import time_steps
@@ -55,6 +57,8 @@ class QuantizationReport:
         self._outcome = outcome
         self.module, self.layers = outcome.module, outcome.layers
         self.error, self.scores, self.tolerance = outcome.error, outcome.scores, outcome.tolerance
+        self.scales = tensor_scales(self.module)
+        self._is_whole = bool(self.module["main"].attrs.get(INTEGER_ONLY))
         self._work = sum(layer.multiply_adds for layer in self.layers)
         self.int8_share = sum(layer.multiply_adds for layer in self.layers if layer.is_int8) / (self._work or 1)
         modules = outcome.original, outcome.module
@@ -68,8 +72,10 @@ class QuantizationReport:
         models = [
             CompiledModel(build_model(m, Options(target.host(), progress=progress)), outcome.threads) for m in hosted
         ]
-        self.float_seconds, self.int8_seconds, runs = self._timed(models, outcome.example)
-        self._layer_seconds = [self._profile(model, outcome.example, runs) for model in models]
+        floats = {name: x for name, x in outcome.example.items() if x.dtype.kind == "f"}
+        trials = list(zip(models, (outcome.example, outcome.example | self.scales.quantize(floats)), strict=True))
+        self.float_seconds, self.int8_seconds, runs = self._timed(trials)
+        self._layer_seconds = [self._profile(model, example, runs) for model, example in trials]
 
     def save(self, path: PathLike, title: str = "Quantization") -> None:
         """One HTML page, which needs no network or script."""
@@ -116,10 +122,10 @@ class QuantizationReport:
         error = "" if self.error is None else f", error {self.error:.1%}"
         return f"<QuantizationReport: {self._kind} in {self._extent()}{error}>"
 
-    def _timed(self, models: Sequence[CompiledModel], example: Sample) -> tuple[float, float, int]:
+    def _timed(self, trials: Sequence[tuple[CompiledModel, Sample]]) -> tuple[float, float, int]:
         """Both medians, and how many runs make a fair measurement."""
-        runs = min(max(int(0.1 / min(timing.measure(models[0], example, 1))), 1), 100)
-        rounds = [[timing.measure(model, example, runs) for model in models] for _ in range(_ROUNDS)]
+        runs = min(max(int(0.1 / min(timing.measure(*trials[0], 1))), 1), 100)
+        rounds = [[timing.measure(model, example, runs) for model, example in trials] for _ in range(_ROUNDS)]
         before, after = (statistics.median(t for times in each for t in times) for each in zip(*rounds, strict=True))
         return before, after, runs
 
@@ -159,7 +165,7 @@ class QuantizationReport:
             "Accuracy": self._accuracy(),
             "Weights": f"{weights}: {self.int8_bytes / (self.float_bytes or 1):.0%}",
             "Speed": self._speed(),
-        }
+        } | {label: _scales(table) for label, table in zip(("Inputs", "Outputs"), self.scales, strict=True) if table}
 
     def _extent(self) -> str:
         layers = f"{sum(layer.is_int8 for layer in self.layers)} of {count(len(self.layers), 'layer')}"
@@ -178,7 +184,7 @@ class QuantizationReport:
             )
         elif self.tolerance < float("inf"):
             accuracy += f"; the goal is {self.tolerance:.1%}"
-            if self.error > self.tolerance:
+            if self.error > self.tolerance and not self._is_whole:
                 accuracy += ", which would cost much of the speed: give it as the tolerance to insist"
         return accuracy
 
@@ -194,6 +200,12 @@ class QuantizationReport:
             f"on {count(self._outcome.threads, 'thread')} of {target.host().cpu}: {verdict}"
             + (f"; {self._kind} is slower in {count(slower, 'layer')}" if slower > 0 and ratio >= 1 else "")
         )
+
+
+def _scales(table: Mapping[str, TensorScale]) -> str:
+    return "; ".join(
+        f"{name} has the scale {np.float32(x.scale)!s} and the zero point {x.zero_point}" for name, x in table.items()
+    )
 
 
 def _named(layers: Sequence[LayerOutcome]) -> str:

@@ -1,14 +1,18 @@
 """What a model's C shows to the firmware: its header, and a `main.c` to try it with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from textwrap import indent
+
+import numpy as np
 
 from baton.base import dims, dtypes, files
 from baton.base.errors import BatonError
 from baton.compiler.codegen.c import blocks
 from baton.compiler.codegen.c.text import element_type
 from baton.export.c import names
+from baton.ir.scales import TensorScale
 from baton.runtime.artifact import TensorSpec
 
 MISALIGNED = 1  # The statuses of faults follow this one.
@@ -30,6 +34,7 @@ class Port:
     dtype: str
     c_name: str  # That of its parameter.
     role: str  # Such as `input_0`, for the names of its macros, which outlast a change of the model.
+    scale: TensorScale | None = None  # If it is quantized.
 
     @property
     def c_type(self) -> str:
@@ -48,7 +53,9 @@ class Port:
         return self.count * dtypes.itemsize(self.dtype)
 
 
-def ports(specs: tuple[TensorSpec, ...], side: str) -> tuple[Port, ...]:
+def ports(
+    specs: tuple[TensorSpec, ...], side: str, scales: Mapping[str, TensorScale] | None = None
+) -> tuple[Port, ...]:
     words = names.identifiers(spec.name for spec in specs)
     return tuple(
         Port(
@@ -57,6 +64,7 @@ def ports(specs: tuple[TensorSpec, ...], side: str) -> tuple[Port, ...]:
             spec.dtype,
             f"{side}_{word}",
             f"{side}put_{i}",
+            (scales or {}).get(spec.name),
         )
         for i, (spec, word) in enumerate(zip(specs, words, strict=True))
     )
@@ -110,11 +118,12 @@ void {self.prefix}_reset({self.prefix}_state *state);
         return blocks.signature(f"int32_t {self.prefix}_run", [*self.tensor_parameters, "void *arena"], end)
 
     def tensor_macros(self, port: Port) -> str:
-        return (
-            f"/* {port.caption} */\n"
-            f"#define {self.macro(port.role, 'count')} {port.count}\n"
-            f"#define {self.macro(port.role, 'bytes')} {port.bytes}\n"
-        )
+        caption, values = port.caption, dict[str, object](count=port.count, bytes=port.bytes)
+        if port.scale:
+            caption += ", whose value q stands for SCALE * (q - ZERO_POINT)"
+            values |= {"scale": f"{np.float32(port.scale.scale)!s}f", "zero_point": f"({port.scale.zero_point})"}
+        macros = (f"#define {self.macro(port.role, name)} {value}\n" for name, value in values.items())
+        return f"/* {caption} */\n{''.join(macros)}"
 
     def framed(self, declarations: str) -> str:
         """As a header, for C and C++."""

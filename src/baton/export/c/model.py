@@ -23,6 +23,7 @@ from baton.export.c.running import FAULT_BYTES, Runner, statuses
 from baton.export.c.state import Placement, members_of, without
 from baton.export.c.steps import Callees
 from baton.ir import IRModule
+from baton.ir.scales import scales_of
 from baton.ir.signature import input_specs, output_specs
 from baton.ir.state import state_of
 from baton.runtime.artifact import Step
@@ -88,7 +89,7 @@ class CModel(Interface):
 
 def _describe(port: Port) -> dict[str, Any]:
     tensor = {"name": port.name, "shape": list(port.shape), "dtype": port.dtype, "bytes": port.bytes}
-    return tensor | {"c_name": port.c_name, "c_type": port.c_type}
+    return tensor | {"c_name": port.c_name, "c_type": port.c_type} | (port.scale._asdict() if port.scale else {})
 
 
 def generate(
@@ -105,7 +106,8 @@ def generate(
     main, callees = static_graph(module, shapes or {}), Callees(calibration, machine)
     check_sizes(main)
     members = members_of(state_of(module), input_specs(main), output_specs(main))
-    inputs, outputs = map(ports, without(members, input_specs(main), output_specs(main)), ("in", "out"))
+    specs = without(members, input_specs(main), output_specs(main))
+    inputs, outputs = map(ports, specs, ("in", "out"), scales_of(module["main"]))
     plan = ExecutionPlan(optimize(main, Options(machine)), callees.may_fault)
     steps = {}
     for number, run in enumerate(plan.runs):

@@ -1,5 +1,6 @@
 """From a function to a whole ONNX model, and telling beforehand whether a call can be part of one."""
 
+import json
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -16,8 +17,10 @@ from baton.base.errors import ArgumentError, BatonError, UnsupportedError
 from baton.base.version import __version__
 from baton.compiler.passes.inline import inline_functions
 from baton.compiler.passes.resolve_shapes import resolve_shapes
+from baton.export.onnx.qdq import as_qdq
 from baton.export.onnx.writer import Inexpressible, Writer, element_code
 from baton.ir import Call, Constant, Expr, Function, IRModule, TensorType, TupleType, Type, Var
+from baton.ir.scales import INTEGER_ONLY, SCALES
 from baton.ir.signature import input_specs, output_specs
 from baton.ir.state import state_of
 
@@ -109,8 +112,9 @@ def _symbols(node: Expr) -> set[Symbol]:
 def _outline(module: IRModule) -> Outline:
     main = _with_named_sizes(inline_functions(module)["main"])
     inputs, outputs = input_specs(main), output_specs(main)
-    writer = Writer(main.params, [spec.name for spec in outputs])
-    results = _leaves(writer.value(main.body))
+    is_whole = bool(main.attrs.get(INTEGER_ONLY))
+    writer = Writer(main.params, [spec.name for spec in outputs], is_signed=is_whole)
+    results = _leaves(writer.value(as_qdq(main) if is_whole else main.body))
     nodes, names = list(writer.nodes), {spec.name for spec in inputs}
     for spec, result in zip(outputs, results, strict=True):
         if result != spec.name:
@@ -133,6 +137,8 @@ def _outline(module: IRModule) -> Outline:
     opsets = [helper.make_opsetid(*each) for each in versions.items()]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
     model.producer_name, model.producer_version = "baton", __version__
+    if is_whole:
+        helper.set_model_props(model, {INTEGER_ONLY: json.dumps({key: main.attrs.get(key, ()) for key in SCALES})})
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:

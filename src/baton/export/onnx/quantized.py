@@ -11,6 +11,7 @@ from baton.ops.activation import Clip
 from baton.ops.base import axis_of
 from baton.ops.binary import Where
 from baton.ops.convolution import BiasAdd, Convolution
+from baton.ops.integer import LookUp
 from baton.ops.qnn.conversion import Dequantize, Quantize
 from baton.ops.qnn.parameters import converted, is_zero, known
 from baton.ops.qnn.rounding import RoundToInteger
@@ -58,7 +59,12 @@ def dequantize(writer: Writer, call: Call) -> str | None:
     fits = _holds(dtype, zero_point) if dtype in BYTES else dtype == "int32" and is_zero(zero_point)
     if not fits or call.attrs.out_dtype != "float32":
         return None
-    if dtype == "int8" and (weight := writer.known(x)) is not None and (offset := known(zero_point)) is not None:
+    if (
+        dtype == "int8"
+        and not writer.is_signed
+        and (weight := writer.known(x)) is not None
+        and (offset := known(zero_point)) is not None
+    ):
         x, zero_point = (Constant(np.asarray(each.astype(np.int16) + 128, np.uint8)) for each in (weight, offset))
     return _linear(writer, "DequantizeLinear", call, x, zero_point, x.tensor_type.dtype)
 
@@ -73,6 +79,12 @@ def round_to_integer(writer: Writer, call: Call) -> Expr:
     low, high = dtypes.lowest(attrs.out_dtype), dtypes.highest(attrs.out_dtype)
     moved = Clip(low, high)(whole.astype("float64") + zero_point.astype("float64"))
     return Where()(IsNan()(steps), const(low, "float64"), moved).astype(attrs.out_dtype)
+
+
+@exports(LookUp)
+def look_up(writer: Writer, call: Call) -> str:
+    keys, table = call.args
+    return writer.add("Gather", table, keys.astype("int32") - call.attrs.low)
 
 
 @exports(BiasAdd)

@@ -51,7 +51,8 @@ def integers(*values: int) -> Array:
 
 
 class Writer:
-    def __init__(self, params: Sequence[Var], reserved: Iterable[str] = ()) -> None:
+    def __init__(self, params: Sequence[Var], reserved: Iterable[str] = (), is_signed: bool = False) -> None:
+        self.is_signed = is_signed  # Whether int8 weights stay so, as tools for microcontrollers expect.
         self.nodes: list[onnx.NodeProto] = []
         self.arrays: dict[str, Array] = {}
         self.caveats: list[str] = []  # What Baton reports as an error, and ONNX leaves undefined.

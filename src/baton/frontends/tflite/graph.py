@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import takewhile
@@ -21,6 +21,7 @@ from baton.frontends.tflite.reader import Graph, Model, Operation, Tensor
 from baton.frontends.tflite.registry import CONVERTERS, Converter, EncodedTensor, Node
 from baton.frontends.tflite.variables import RESOURCE, Kept, Variable, Variables, uses_variables
 from baton.ir import Expr
+from baton.ir.scales import Scales, TensorScale, with_scales
 from baton.ir.signature import OUTPUT_NAMES
 from baton.ir.state import State, with_state
 from baton.ops.interpreter import StaticValues
@@ -45,7 +46,17 @@ def from_tflite(
         solve(specs, [tuple(examples[spec.name]) for spec in specs])
     resolved = {name: tensor.shape for name, tensor in inputs.items()} | dict(examples or shapes)
     params = [ir.var(spec.name, shape=resolved[spec.name], dtype=spec.dtype) for spec in specs]
-    return _module(params, main.outputs, *_Importer(graphs, entry, source).run(params))
+    module = _module(params, main.outputs, *_Importer(graphs, entry, source).run(params))
+    outputs = dict(zip(module["main"].attrs[OUTPUT_NAMES], main.outputs, strict=False))
+    module["main"] = with_scales(module["main"], Scales(_scales(inputs), _scales(outputs)))
+    return module
+
+
+def _scales(tensors: Mapping[str, Tensor]) -> dict[str, TensorScale]:
+    given = {name: x.quantization for name, x in tensors.items() if x.quantization and x.quantization.scales.size == 1}
+    return {
+        name: TensorScale(x.scales.item(), x.zero_points.item()) for name, x in given.items() if 0 < x.scales < np.inf
+    }
 
 
 def _module(params: list[ir.Var], outputs: Sequence[Tensor], results: list[Expr], kept: list[Kept]) -> ir.IRModule:

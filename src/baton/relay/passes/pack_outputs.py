@@ -8,7 +8,7 @@ from baton.base import dims, dtypes
 from baton.base.errors import UnsupportedError
 from baton.compiler.passes.bindings import fresh, rebuilt
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, TensorType, Tuple, TupleGetItem, TupleType, Type
-from baton.ops.base import fields_of
+from baton.ops.base import leaves_of
 from baton.ops.shape import reshape
 from baton.ops.slicing import Concatenate, Split
 from baton.ops.unary import Cast, Reinterpret
@@ -30,7 +30,7 @@ def pack_outputs(module: IRModule, compiler: str = "") -> IRModule:
     result = module.clone()
     for name, function in packed.items():
         carrier = _carrier(_leaf_types(name, function.body.checked_type))
-        parts = [_converted(reshape(leaf, [leaf.tensor_type.size]), carrier) for leaf in _leaves(function.body)]
+        parts = [_converted(reshape(leaf, [leaf.tensor_type.size]), carrier) for leaf in leaves_of(function.body)]
         result[name] = Function(
             function.params, Concatenate(0)(Tuple(parts)), None, None, function.attrs, function.span
         )
@@ -44,12 +44,6 @@ def _leaf_types(name: GlobalVar, type_: Type) -> list[TensorType]:
     if not isinstance(type_, TensorType) or dims.ANY in type_.shape:
         raise UnsupportedError(f"the outputs of @{name.name_hint} cannot be packed: {type_} has no known size")
     return [type_]
-
-
-def _leaves(value: Expr) -> list[Expr]:
-    if isinstance(value.checked_type, TupleType):
-        return [leaf for field in fields_of(value) for leaf in _leaves(field)]
-    return [value]
 
 
 def _integer(dtype: str) -> str:

@@ -65,12 +65,12 @@ class RowScales:
         return smooth * (const(1.0) / peaks), peaks
 
 
-def fixed_grid(statistics: Statistics, peaks: Sequence[float], arithmetic: Arithmetic) -> Grid:
+def fixed_grid(statistics: Statistics, peaks: Sequence[float], arithmetic: Arithmetic, method: str = "mse") -> Grid:
     """The range with the least squared error, and how far it is worth widening for the inputs that are yet to come.
 
     A tensor whose `peaks` vary from sample to sample will also go beyond the largest of them.
     """
-    low, high = statistics.range("mse", symmetric=arithmetic.symmetric or arithmetic.shifts)
+    low, high = statistics.range(method, symmetric=arithmetic.symmetric or arithmetic.shifts)
     if arithmetic.shifts:  # The nearest power of two, leaning towards more room.
         return BinaryGrid(float(power_of_two(max(0.8 * high / LIMIT, SMALLEST_SCALE))), 0, "int8")
     low, high = min(low, 0), max(high, 0)

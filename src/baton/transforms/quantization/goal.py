@@ -45,12 +45,11 @@ def choose(bench: Bench, goal: Goal, work: Mapping[FloatLayer, float], progress:
     def score(given_up: int) -> float:
         progress("Choosing", given_up, len(ranked))
         setting = search.setting(ranked[given_up:])
-        return _number(metric(bench.trial(setting))) if metric else -bench.error(setting)
+        return as_score(metric(bench.trial(setting))) if metric else -bench.error(setting)
 
-    if not math.isfinite(best := score(len(ranked)) if metric else 0.0):
-        raise BatonError(f"the metric gives {best} for the float model")
+    best = score(len(ranked)) if metric else 0.0
     if metric:
-        tolerance = _METRIC_TOLERANCE * abs(best) if goal.tolerance is None else goal.tolerance
+        tolerance = allowed_fall(goal, best)
 
     def is_enough(given_up: int) -> bool:
         loss = best - score(given_up)
@@ -70,6 +69,13 @@ def choose(bench: Bench, goal: Goal, work: Mapping[FloatLayer, float], progress:
     return Choice(setting, sensitivities, abs(score(given_up)), None, tolerance)
 
 
+def allowed_fall(goal: Goal, best: float) -> float:
+    """Of the metric, from the float model's score."""
+    if not math.isfinite(best):
+        raise BatonError(f"the metric gives {best} for the float model")
+    return _METRIC_TOLERANCE * abs(best) if goal.tolerance is None else goal.tolerance
+
+
 def _least(most: int, is_enough: Callable[[int], bool]) -> int:
     """It is mostly small, so the search starts from that end."""
     low = high = 0
@@ -84,7 +90,7 @@ def _share(layers: Sequence[FloatLayer], work: Mapping[FloatLayer, float]) -> fl
     return max(sum(sizes[layer] for layer in layers) / (sum(sizes.values()) or 1) for sizes in (work, weights))
 
 
-def _number(score: Any) -> float:
+def as_score(score: Any) -> float:
     try:
         return float(score)
     except (TypeError, ValueError):

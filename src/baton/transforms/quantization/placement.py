@@ -45,7 +45,7 @@ class _Placer:
         self._users = defaultdict[Expr, list[Expr | None]](list)  # None stands for the caller.
         self._sums: set[Expr] = set()  # Exact int32 results, which need no grid to be computed.
         self.sources: dict[Expr, Expr] = {}
-        for result in _tensors(body):
+        for result in tensors_of(body):
             self._users[result].append(None)
         nodes = []
         for node in reversed(ir.post_order(body)):
@@ -66,7 +66,7 @@ class _Placer:
         """A product's bias and batch norm are part of it."""
         if layer := self._layers.get(node):
             return [layer.data]
-        return [tensor for child in node.children for tensor in _tensors(child)]
+        return [tensor for child in node.children for tensor in tensors_of(child)]
 
     def _maker(self, node: Expr) -> Expr:
         """The call that computes a tensor."""
@@ -129,8 +129,8 @@ class _Placer:
         return isinstance(user.attrs, ArgReduction)
 
 
-def _tensors(value: Expr) -> list[Expr]:
-    return [tensor for field in value.fields for tensor in _tensors(field)] if isinstance(value, Tuple) else [value]
+def tensors_of(value: Expr) -> list[Expr]:
+    return [tensor for field in value.fields for tensor in tensors_of(field)] if isinstance(value, Tuple) else [value]
 
 
 def _keeps_grid(call: Expr) -> bool:

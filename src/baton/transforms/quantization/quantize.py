@@ -4,37 +4,35 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from baton.base.errors import ArgumentError, BatonError
 from baton.base.files import PathLike
 from baton.base.progress import Progress, quiet
 from baton.frontends.loading import as_module
 from baton.frontends.parameters import Params
-from baton.ir import Expr, IRModule
-from baton.ir.signature import input_specs
-from baton.runtime.backends import Backend
+from baton.ir import IRModule
+from baton.runtime.backends import Arithmetic, Backend
 from baton.runtime.model import thread_count
-from baton.transforms.offload.calibration import Statistics, calibrate_nodes
-from baton.transforms.offload.calibration.samples import Samples, read
-from baton.transforms.offload.calibration.sequences import with_state_values
+from baton.transforms.offload.calibration.samples import Samples
 from baton.transforms.quantization import weight_only
 from baton.transforms.quantization.building import with_setting
 from baton.transforms.quantization.goal import Choice, Goal, choose
+from baton.transforms.quantization.integer_only import wholly_quantized
 from baton.transforms.quantization.layers import (
     ALREADY_QUANTIZED,
     FloatLayer,
-    Product,
     Users,
     find_layers,
     prepared,
     users_of,
 )
-from baton.transforms.quantization.observing import Moments, Reservoir, observe
+from baton.transforms.quantization.observing import Reservoir
 from baton.transforms.quantization.outcome import LayerOutcome, Outcome
-from baton.transforms.quantization.recipes import Recipe, has_row_scales, product_recipes, rectified, with_tables
+from baton.transforms.quantization.recipes import Recipe, has_row_scales, product_recipes, with_tables
+from baton.transforms.quantization.sampling import Seen, counted, observed
 from baton.transforms.quantization.selection import Selection, warn_of_objections
 from baton.transforms.quantization.sensitivity import Bench
 
@@ -44,6 +42,7 @@ if TYPE_CHECKING:
 
 class Settings(TypedDict, total=False):
     weights: int | None
+    integer_only: bool
     backend: str | Backend | None
     metric: Callable[[Any], float] | None
     tolerance: float | None
@@ -68,6 +67,9 @@ def quantize(
     With `weights` of 4 or 8, only the weights of matrix products and tables are quantized, to so many bits, by blocks.
     Samples then make that more accurate, and are needed only for a goal. Without a goal, every such layer is taken.
 
+    With `integer_only`, every layer is computed in integers, and the float inputs and outputs become int8, whose scales
+    `baton.tensor_scales` gives. A layer that cannot be is an error, and so is missing a goal that was asked for.
+
     `keep_float` names layers or operators to leave alone. Of a partitioned module only the subgraphs are quantized,
     unless `every_layer` is set. With a `backend`, only the layers that it takes are, in the `Arithmetic` that it
     declares. `shapes`, `params`, `signature`, `threads` and `progress` are as in `baton.calibrate`.
@@ -82,6 +84,9 @@ def quantized(
     _check(samples, options)
     threads, progress = thread_count(options.get("threads")), options.get("progress") or quiet
     original = as_module(model, options.get("shapes"), options.get("params"), options.get("signature"))
+    if options.get("integer_only") and samples is not None:
+        goal = Goal(options.get("metric"), options.get("tolerance"), Arithmetic.tolerance)
+        return wholly_quantized(original, samples, options.get("backend"), goal, threads, progress)
     module = prepared(original)
     layers, users, kept = find_layers(module), users_of(module), Reservoir()
     selection = Selection(
@@ -91,12 +96,12 @@ def quantized(
         for layer in list(selection.arithmetics):
             if reason := weight_only.objection(layer):
                 selection.leave(layer, reason)
-    seen = _Seen([], {}, {}, dict.fromkeys(layers, 0.0))
+    seen = Seen([], {}, {}, dict.fromkeys(layers, 0.0), {})
     if samples is not None:
-        seen = _observed(module, users, selection, samples, kept, threads, progress)
+        seen = observed(module, users, selection, samples, kept, threads, progress)
     if bits:
         rounding = weight_only.block_recipes(selection.arithmetics, bits, seen.moments)
-        recipes = list(_counted(rounding, len(selection.arithmetics), progress))
+        recipes = list(counted(rounding, len(selection.arithmetics), progress))
     else:
         recipes = _int8_recipes(users, selection, seen, progress)
 
@@ -131,51 +136,17 @@ def quantized(
     )
 
 
-class _Seen(NamedTuple):
-    products: list[Product]
-    statistics: Mapping[Expr, Statistics]
-    moments: Mapping[FloatLayer, Moments]
-    work: Mapping[FloatLayer, float]  # The multiply-adds of all layers.
-
-
-def _observed(
-    module: IRModule,
-    users: Users,
-    selection: Selection,
-    samples: Samples,
-    kept: Reservoir,
-    threads: int,
-    progress: Progress,
-) -> _Seen:
-    arithmetics, specs = selection.arithmetics, input_specs(module["main"])
-    products = [Product(layer, users) for layer in arithmetics if not layer.is_table]
-    watched = [product.layer.data for product in products]
-    watched += [rectified(product, users) for product in products if arithmetics[product.layer].shifts]
-    names, samples = [spec.name for spec in specs], with_state_values(module, samples, threads)
-    stream = kept.passing(dict(zip(names, arrays, strict=True)) for _, arrays in read(samples, specs, progress))
-    statistics = calibrate_nodes(module, watched or module["main"].params, stream, threads=threads)
-    moments = {each.layer: Moments(each, statistics[each.layer.data], len(kept.samples)) for each in products}
-    work = observe(module, selection.layers, moments, kept.samples, threads, progress)
-    return _Seen(products, statistics, moments, work)
-
-
-def _int8_recipes(users: Users, selection: Selection, observed: _Seen, progress: Progress) -> list[Recipe]:
-    (products, statistics, moments, _), arithmetics = observed, selection.arithmetics
+def _int8_recipes(users: Users, selection: Selection, seen: Seen, progress: Progress) -> list[Recipe]:
+    (products, statistics, moments, *_), arithmetics = seen, selection.arithmetics
     for product in products:
-        seen = statistics[product.layer.data]
+        data = statistics[product.layer.data]
         if not moments[product.layer].count:
             selection.reasons[product.layer] = "it never ran on the samples"
-        elif seen.min == seen.max == 0 and not has_row_scales(product, arithmetics[product.layer]):
+        elif data.min == data.max == 0 and not has_row_scales(product, arithmetics[product.layer]):
             selection.reasons[product.layer] = "its data was always zero, so the samples tell nothing of its range"
     products = [product for product in products if product.layer not in selection.reasons]
-    recipes = _counted(product_recipes(products, arithmetics, statistics, moments, users), len(products), progress)
+    recipes = counted(product_recipes(products, arithmetics, statistics, moments, users), len(products), progress)
     return with_tables([layer for layer in arithmetics if layer.is_table], recipes)
-
-
-def _counted(recipes: Iterable[Recipe], total: int, progress: Progress) -> Iterator[Recipe]:
-    for number, recipe in enumerate(recipes, 1):
-        yield recipe
-        progress("Rounding", number, total)
 
 
 def _check(samples: Samples | None, options: Settings) -> None:
@@ -191,6 +162,10 @@ def _check(samples: Samples | None, options: Settings) -> None:
         raise ArgumentError(f"weights must be 4 or 8, not {bits!r}")
     if bits and options.get("backend"):
         raise ArgumentError("weights is for the CPU; a back end declares its own arithmetic, so leave one of them out")
+    if options.get("integer_only") and (bits or options.get("keep_float")):
+        raise ArgumentError(
+            f"integer_only leaves no floats, so it cannot go with {'weights' if bits else 'keep_float'}"
+        )
     if samples is None and not bits:
         raise ArgumentError("int8 needs samples; to quantize the weights alone without any, give weights as 4 or 8")
     if samples is None and (metric or tolerance not in (None, math.inf)):

@@ -178,8 +178,9 @@ def product_recipes(
     statistics: Mapping[Expr, Statistics],
     moments: Mapping[FloatLayer, Moments],
     users: Users,
+    grids: Mapping[Expr, Grid] | None = None,
 ) -> Iterator[Recipe]:
-    """The layers that read one tensor share one quantized form of it."""
+    """The layers that read one tensor share one quantized form of it, which `grids` may give."""
     readers = defaultdict[tuple[Expr, Arithmetic, bool], list[Product]](list)
     for product in products:
         readers[product.layer.data, arithmetics[product.layer], product.is_convolution].append(product)
@@ -190,7 +191,7 @@ def product_recipes(
             coding = row_scales(first, np.hstack([each.weight[0] for each in group]), arithmetic)
             factors, step = coding.factors[None], math.inf  # The bias is added as a float.
         else:
-            coding = fixed_grid(statistics[data], first.peaks, arithmetic)
+            coding = (grids or {}).get(data) or fixed_grid(statistics[data], first.peaks, arithmetic)
             factors, step = np.ones((), np.float32), coding.scale
         for product in group:
             own = moments[product.layer]

@@ -36,7 +36,7 @@ class Selection:
         device = None if backend is None else find_backend(backend)
         on_host = every_layer or not has_subgraphs(module)
         for layer in layers:
-            arithmetic = _declared(device) if device else _arithmetic(layer.compiler)
+            arithmetic = declared(device) if device else _arithmetic(layer.compiler)
             if layer.unsupported:
                 self.reasons[layer] = layer.unsupported
             elif layer.name in names or named.reason(layer.call):
@@ -63,10 +63,11 @@ def _arithmetic(compiler: str) -> Arithmetic:
     """A back end need not be present for its subgraphs to be quantized."""
     if not compiler:
         return _HOST
-    return _declared(find_backend(compiler)) if compiler in backend_names() else Arithmetic()
+    return declared(compiler) if compiler in backend_names() else Arithmetic()
 
 
-def _declared(backend: Backend) -> Arithmetic:
+def declared(given: str | Backend) -> Arithmetic:
+    backend = find_backend(given)
     if not isinstance(backend.arithmetic, Arithmetic):
         raise BatonError(f"the arithmetic of {backend.name!r} must be a baton.Arithmetic, not {backend.arithmetic!r}")
     return backend.arithmetic

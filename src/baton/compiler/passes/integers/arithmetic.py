@@ -21,7 +21,7 @@ from baton.ops.qnn.parameters import centered, converted, is_zero, times
 from baton.ops.shape import along, reshape, swap_last_axes
 
 
-def _product_axes(call: Call) -> tuple[int | None, int]:
+def product_axes(call: Call) -> tuple[int | None, int]:
     """Where the weight counts the result's channels, if it does so on one axis, and where the result does."""
     attrs = call.attrs
     if "kernel_layout" not in vars(attrs):
@@ -50,7 +50,7 @@ def _flipped(x: Held) -> Held:
 def _product(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     if not all(isinstance(x, Held) and x.type.dtype in BYTES for x in operands):
         raise UnsupportedError("both of its operands must be quantized to 8 bits")
-    (x, weight), (weight_axis, axis) = operands, _product_axes(call)
+    (x, weight), (weight_axis, axis) = operands, product_axes(call)
     if x.channel_axis is not None or weight.channel_axis not in (None, weight_axis):
         raise UnsupportedError("it sums values of different scales")
     parameters = x.type.zero_point, weight.type.zero_point, x.type.scale, weight.type.scale

@@ -13,6 +13,7 @@ from baton.base.errors import UnsupportedError
 from baton.compiler.passes.bindings import evaluation_order, fresh, let_values, rebuilt
 from baton.compiler.passes.call_graph import components, used_globals
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Let, TensorType, Tuple, TupleGetItem, TupleType, Var
+from baton.ir.scales import INTEGER_ONLY, SCALES
 from baton.ir.scopes import Scopes, has_scopes
 from baton.ir.signature import OUTPUT_NAMES
 
@@ -156,7 +157,9 @@ class _Cutter:
         else:
             outputs = [self._copy(tensor, stage) for tensor in self._outputs[stage]]
             body = outputs[0] if len(outputs) == 1 else Tuple(outputs)
-            attrs = {key: value for key, value in main.attrs.items() if key != OUTPUT_NAMES}
+            attrs = {
+                key: value for key, value in main.attrs.items() if key not in (OUTPUT_NAMES, INTEGER_ONLY, *SCALES)
+            }
         function = Function(ir.free_vars(Tuple([body, *self._rulers[stage]])), body, attrs=attrs)
         part = IRModule(_reachable(module, function), module.type_definitions, module.attrs)
         part["main"] = function
