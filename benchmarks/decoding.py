@@ -2,6 +2,7 @@
 
 The models are those of export_decoders.py. Baton runs each with `state="auto"`, and again with the cache passed in and
 out, as onnxruntime's is. Each engine has a process of its own, and they take turns. A time is a median, in ms.
+With --gguf, the peer is llama.cpp on that file, through llama-cpp-python.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
-PEER, WITH_STATE, WITHOUT_STATE = "onnxruntime", "with state", "without state"
+WITH_STATE, WITHOUT_STATE = "with state", "without state"
 PROMPT, TOKENS_A_TURN, COMPARED_TOKENS = 128, 4, 32
 
 
@@ -63,9 +64,32 @@ class Conversation:
 _conversation: Conversation  # This process's.
 
 
-def start(engine: str, path: Path, empty: Arrays, threads: int) -> None:
+def llama_cpp_conversation(path: Path, threads: int) -> Conversation:
+    import llama_cpp as llama
+
+    llama.llama_backend_init()
+    model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
+    settings = llama.llama_context_default_params()
+    settings.n_ctx, settings.n_threads, settings.n_threads_batch = 4096, threads, threads
+    context = llama.llama_init_from_model(model, settings)
+    shape = 1, 1, llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+
+    def run(given: Arrays) -> Arrays:
+        ids = given["input_ids"][0].tolist()
+        if llama.llama_decode(
+            context, llama.llama_batch_get_one(tokens := (llama.llama_token * len(ids))(*ids), len(tokens))
+        ):
+            raise RuntimeError("llama.cpp failed")
+        return {"logits": np.ctypeslib.as_array(llama.llama_get_logits_ith(context, -1), shape)}
+
+    return Conversation(run, ["input_ids"], {}, lambda: llama.llama_memory_clear(llama.llama_get_memory(context), True))
+
+
+def start(path: Path, empty: Arrays, threads: int) -> None:
     global _conversation
-    if engine == PEER:
+    if path.suffix == ".gguf":
+        _conversation = llama_cpp_conversation(path, threads)
+    elif path.suffix == ".onnx":
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
@@ -117,9 +141,9 @@ def compiled(path: Path, engine: str, folder: Path) -> Path:
 def race(path: Path, files: dict[str, Path], args: argparse.Namespace) -> None:
     empty, spawn = empty_cache(path), multiprocessing.get_context("spawn")
     workers = {
-        engine: ProcessPoolExecutor(1, spawn, start, (engine, file, empty, args.threads))
-        for engine, file in files.items()
+        engine: ProcessPoolExecutor(1, spawn, start, (file, empty, args.threads)) for engine, file in files.items()
     }
+    peer = next(iter(files))
     times: dict[str, list[list[float]]] = {engine: [[] for _ in range(1 + len(args.contexts))] for engine in workers}
     for _ in range(args.rounds):
         for engine, worker in workers.items():
@@ -132,9 +156,9 @@ def race(path: Path, files: dict[str, Path], args: argparse.Namespace) -> None:
             for engine, worker in workers.items():
                 times[engine][column] += [elapsed for _, elapsed in ask(worker, "generate", TOKENS_A_TURN)]
     for engine, worker in workers.items():
-        own, peers = (list(map(statistics.median, times[name])) for name in (engine, PEER))
-        cells = [f"{a:.1f}" + f" ({b / a:.2f}x)" * (engine != PEER) for a, b in zip(own, peers, strict=True)]
-        same = np.cumprod(np.equal(tokens[engine], tokens[PEER])).sum()
+        own, peers = (list(map(statistics.median, times[name])) for name in (engine, peer))
+        cells = [f"{a:.1f}" + f" ({b / a:.2f}x)" * (engine != peer) for a, b in zip(own, peers, strict=True)]
+        same = np.cumprod(np.equal(tokens[engine], tokens[peer])).sum()
         print(f"| {path.stem} | {engine} | {' | '.join(cells)} | {ask(worker, 'peak_megabytes'):.0f} | {same} |")
         worker.shutdown()
 
@@ -143,6 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, nargs="+", help="ONNX files")
     parser.add_argument("--compiled", type=Path, help="a folder that keeps the compiled models for the next run")
+    parser.add_argument("--gguf", type=Path, help="the same model, for llama.cpp")
     parser.add_argument("--contexts", type=int, nargs="+", default=[129, 512, 2000])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
@@ -152,9 +177,10 @@ def main() -> None:
     with TemporaryDirectory() as temporary:
         folder = args.compiled or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
+        engines = [WITH_STATE] if args.gguf else [WITH_STATE, WITHOUT_STATE]
         for path in args.models:
-            files = {engine: compiled(path, engine, folder) for engine in (WITH_STATE, WITHOUT_STATE)}
-            race(path, {PEER: path} | files, args)
+            files = {engine: compiled(path, engine, folder) for engine in engines}
+            race(path, ({"llama.cpp": args.gguf} if args.gguf else {"onnxruntime": path}) | files, args)
 
 
 if __name__ == "__main__":
