@@ -17,6 +17,7 @@ from baton.ops.base import NUMBERS, Operator, common_dtype, require_rank, requir
 from baton.ops.shape import Transpose
 
 BITS = (2, 4, 8)
+_FEWEST_NARROW = 1024  # Fewer weights take less memory as floats than the code to decode them would.
 
 
 @operator("baton.dequantize_blocks", Fusion.INJECTIVE)
@@ -58,7 +59,7 @@ class DequantizeBlocks(Operator):
             code: loops.Expr = (byte >> loops.const(position % per_byte * self.bits, "uint8")) & (2**self.bits - 1)
             zero_point = zero_points[(row, block)[: zero_points.ndim]]
             steps = code.astype(wide) - zero_point.astype(wide)
-            return (steps * scales[row, block].astype(wide)).astype(scales.dtype)
+            return (steps * scales[(row, block)[: scales.ndim]].astype(wide)).astype(scales.dtype)
 
         return te.compute((codes.shape[0], self.length), element)
 
@@ -146,6 +147,16 @@ def from_steps(steps: Array, scales: Array, zero_points: Array, block_size: int)
             operands = pack_bits(codes, bits).reshape(rows, blocks, -1), np.broadcast_to(scales, (rows, blocks))
             return DequantizeBlocks(bits, length)(*map(Constant, (*operands, _collapsed(zeros))))
     return None
+
+
+def scaled_columns(steps: Array, scales: Array, zero_points: Array) -> Expr | None:
+    """`(steps - zero_points) * scales` as a product's [K, N] weights, if the parameters are the same all along K."""
+    if steps.ndim != 2 or steps.dtype.name not in dtypes.BYTES or steps.size < _FEWEST_NARROW:
+        return None
+    scales, zero_points = np.atleast_2d(scales).T, np.atleast_2d(zero_points).T
+    if any(each.shape not in ((1, 1), (steps.shape[1], 1)) for each in (scales, zero_points)):
+        return None
+    return (matrix := from_steps(steps.T, scales, zero_points, len(steps))) and Transpose((1, 0))(matrix)
 
 
 def unpack_bits(packed: Array, bits: int) -> Array:

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from export.shared.test_shared_library import run_c
+from onnx.reference import ReferenceEvaluator
 from support import assert_close, onnx_model, run_onnxruntime
 
 import baton
@@ -58,6 +59,11 @@ def dense(weight, rows=ROWS):
 def algorithms(module, machine="llvm", precision="float32"):
     body = optimize(ir.infer_types(module)["main"], Options(target.parse(machine), precision))
     return [node.attrs.algorithm for node in ir.post_order(body) if isinstance(getattr(node, "attrs", None), Product)]
+
+
+def weight_bytes(module, machine):
+    body = optimize(ir.infer_types(module)["main"], Options(target.parse(machine)))
+    return sum(x.value.nbytes for x in ir.post_order(body) if isinstance(x, ir.Constant))
 
 
 def stored_bytes(model, folder):
@@ -148,10 +154,18 @@ def test_float32_weights_stay_for_many_rows(tmp_path):
     assert stored_bytes(baton.compile(dense(ir.const(values), 512), exact=True), tmp_path) > values.nbytes
 
 
-def test_dequantized_int8_weights_stay_bytes(tmp_path):
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "w = DequantizeLinear<axis=1>(q, s) y = MatMul(x, w)",
+        "c = Cast<to=1>(q) w = Mul(c, s) y = MatMul(x, w)",
+        "c = Cast<to=1>(q) p = MatMul(x, c) y = Mul(p, s)",
+    ],
+)
+def test_dequantized_int8_weights_stay_bytes(nodes, tmp_path):
     weights = {"q": RNG.integers(-128, 128, (500, 512), np.int8), "s": RNG.random(512, np.float32)}
     inputs = {"x": RNG.standard_normal((30, 500), np.float32)}
-    model = onnx_model("w = DequantizeLinear<axis=1>(q, s) y = MatMul(x, w)", inputs, ["y"], weights)
+    model = onnx_model(nodes, inputs, ["y"], weights)
     compiled = baton.compile(model)
     assert stored_bytes(compiled, tmp_path) < 1.2 * weights["q"].size
     assert_close(compiled.run(inputs)["y"], run_onnxruntime(model, inputs)["y"])
@@ -166,8 +180,7 @@ def test_a_tied_table_is_stored_once(machine, kind, size):
         table = ir.const(values := RNG.standard_normal((1001, 64)).astype(kind))
     ids = ir.var("ids", shape=(2, 3), dtype="int64")
     module = ir.IRModule.from_expr(Dense()(Take(0, mode="fast")(table, ids), table))
-    body = optimize(ir.infer_types(module)["main"], Options(target.parse(machine)))
-    assert sum(x.value.nbytes for x in ir.post_order(body) if isinstance(x, ir.Constant)) < 1.1 * size * values.size
+    assert weight_bytes(module, machine) < 1.1 * size * values.size
     model, rows = baton.compile(module, machine), np.int64([[0, 1000, -2], [64, 31, 32]])
     dtype = table.tensor_type.dtype
     assert_close(model.run({"ids": rows})["out0"], (np.float64(values[rows]) @ values.T).astype(dtype))
@@ -175,13 +188,20 @@ def test_a_tied_table_is_stored_once(machine, kind, size):
         model.run({"ids": rows + 1})
 
 
-def test_a_table_of_bytes_is_stored_once():
-    values, ids = RNG.integers(-128, 128, (1001, 66), np.int8), ir.var("ids", shape=(3,), dtype="int64")
-    module = ir.IRModule.from_expr(Dense(out_dtype="int32")(Take(0)(table := ir.const(values), ids), table))
-    body = optimize(ir.infer_types(module)["main"], Options(target.host()))
-    assert sum(x.value.nbytes for x in ir.post_order(body) if isinstance(x, ir.Constant)) < 1.2 * values.size
-    rows = np.int64([1000, 0, 77])
-    assert_close(baton.compile(module).run({"ids": rows})["out0"], np.int32(values[rows]) @ values.T)
+@pytest.mark.parametrize("machine", ["llvm", "c"])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "w = DequantizeLinear(q, s, z) x = Gather(w, i) t = Transpose(w) y = MatMul(x, t)",
+        "t = Transpose(q) c = Gather<axis=1>(t, i) x = Transpose(c) y = MatMulInteger(x, t, , z)",
+    ],
+)
+def test_a_table_of_bytes_is_stored_once(nodes, machine):
+    weights = {"q": RNG.integers(0, 256, (1001, 62), np.uint8), "s": np.float32(0.5), "z": np.uint8(120)}
+    module = baton.load(model := onnx_model(nodes, inputs := {"i": np.int64([1000, 0, -77])}, ["y"], weights, 21))
+    assert weight_bytes(module, machine) < 1.5 * weights["q"].size
+    actual = baton.compile(module, machine).run(inputs)["y"]
+    assert_close(actual, ReferenceEvaluator(model).run(None, inputs)[0])
 
 
 def test_projections_of_one_input_are_one_product():

@@ -28,12 +28,11 @@ from baton.ops.pooling import MaxPool
 from baton.ops.qnn.conversion import Dequantize
 from baton.ops.qnn.parameters import converted, is_zero, spread
 from baton.ops.qnn.rounding import RoundToInteger
-from baton.ops.quantized_blocks import from_steps
-from baton.ops.shape import Reshape, Transpose, reshape, swap_last_axes
+from baton.ops.quantized_blocks import scaled_columns
+from baton.ops.shape import Reshape, Transpose, reshape
 from baton.ops.slicing import Concatenate, StridedSlice
 
 _ZERO = const(0, "int32")
-_FEWEST_NARROW = 1024  # Fewer weights take less memory as floats than the code to decode them would.
 
 
 def _dequantized(expr: Expr) -> tuple[Expr, Expr, Expr] | None:
@@ -275,11 +274,8 @@ def _skip_integers(sharing: Sharing) -> Rule:
 def keep_weights_narrow(call: Call) -> Expr | None:
     """x @ dequantize(w, s, z) -> x @ transpose(dequantize_blocks(w, s, z)), for data that is not quantized"""
     match _dequantized(call.args[1]):
-        case Constant(steps), Constant(scales), Constant(zeros) if steps.ndim == 2 and steps.dtype.name in BYTES:
-            scales, zeros = np.atleast_2d(scales).T, np.atleast_2d(zeros).T
-            if steps.size >= _FEWEST_NARROW and scales.shape[1] == zeros.shape[1] == 1:
-                matrix = from_steps(steps.T, scales, zeros, len(steps))
-                return matrix and call.attrs(call.args[0], swap_last_axes(matrix))
+        case Constant(steps), Constant(scales), Constant(zero_points):
+            return (weight := scaled_columns(steps, scales, zero_points)) and call.attrs(call.args[0], weight)
     return None
 
 

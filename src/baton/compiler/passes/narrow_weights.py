@@ -30,10 +30,10 @@ def weight_dtypes(body: Expr) -> frozenset[str]:
     return frozenset(found.intersection(dtypes.HALVES))
 
 
-def takes_rows(call: Call) -> bool:
-    """Whether it looks up whole rows of a matrix."""
+def takes_rows(call: Call, axis: int = 0) -> bool:
+    """Whether it looks up whole rows of a matrix, or with an `axis` of 1, columns."""
     is_matrix = isinstance(call.attrs, Take) and call.args[0].tensor_type.rank == 2
-    return is_matrix and call.attrs.axis in (0, -2) and not call.attrs.batch_dims
+    return is_matrix and call.attrs.axis in (axis, axis - 2) and not call.attrs.batch_dims
 
 
 def narrow_weights(body: Expr, options: Options, halves: Collection[str]) -> Expr:

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from baton.base import dims, dtypes
+from baton.base import dims
 from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.compiler.kernels.estimates import estimate
@@ -71,11 +71,11 @@ class Blocks(WeightFormat):
         return step % _QUAD * 8 + step % self.per_word // _QUAD * self.bits
 
     def unpack(self, arrays: Sequence[Array], columns: Size) -> Array:
-        words, scales, zero_points = (unpack(each, columns) if each.ndim else each for each in arrays)
+        words = unpack(arrays[0], columns)
         codes = np.stack([words >> self._shift(step) & self._mask for step in range(self.per_word)], 1)
-        steps = codes.reshape(len(scales), -1, words.shape[1]).astype(np.float32)
-        steps -= zero_points[:, None].astype(np.float32) if zero_points.ndim else zero_points.astype(np.float32)
-        return np.asarray(steps * dtypes.widen(scales)[:, None]).reshape(-1, words.shape[1])
+        scales, zero_points = (np.float32(unpack(each, columns)[:, None] if each.ndim else each) for each in arrays[1:])
+        steps = codes.reshape(len(np.atleast_1d(scales)), -1, words.shape[1]).astype(np.float32) - zero_points
+        return np.asarray(steps * scales).reshape(-1, words.shape[1])
 
     def row(self, step: Size) -> Size:
         return step // self.per_word
@@ -90,8 +90,9 @@ class Blocks(WeightFormat):
         return self._parameter(panel, 2, step, column)
 
     def _parameter(self, panel: Panel, number: int, step: Size, column: Size) -> loops.Expr:
-        tensor, block = panel.tensors[number], step // self.block_size(panel.tensors)
-        return (tensor[*panel.index, block, column] if tensor.ndim else tensor[()]).astype("float32")
+        tensor = panel.tensors[number]
+        indices = (*panel.index, step // self.block_size(panel.tensors), column) if tensor.ndim else ()
+        return tensor[indices].astype("float32")
 
     def quad(self, word: loops.Expr, number: Size) -> loops.Expr:
         """The codes of four steps, one to a byte."""
