@@ -24,7 +24,8 @@ def _lengthened(cache: TensorType, new: TensorType, axis: int, length: Size) -> 
     require_shape("new", new, replaced(cache.shape, axis, new.shape[axis]))
     if not dims.at_least(length, cache.shape[axis]):
         raise OpError(f"the cache has {cache.shape[axis]} positions, which is more than the length, {length}")
-    return TensorType(replaced(cache.shape, axis, length), common_dtype(cache, new))
+    shape = [own if isinstance(own, int) else size for size, own in zip(cache.shape, new.shape, strict=True)]
+    return TensorType(replaced(shape, axis, length), common_dtype(cache, new))
 
 
 @operator("baton.update_cache", Fusion.INJECTIVE)

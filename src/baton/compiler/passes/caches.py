@@ -73,8 +73,9 @@ def grow_in_place(main: Function, state: Sequence[State]) -> tuple[Function, tup
     stored: dict[Expr, Var] = {}
     for update, cache in caches.items():
         param = main.params[cache.input]
-        order, type_ = _positions_first(param.tensor_type.rank, cache.axis), param.tensor_type
-        stored[update] = Var(param.name_hint, TensorType([type_.shape[axis] for axis in order], type_.dtype))
+        order, type_ = _positions_first(param.tensor_type.rank, cache.axis), update.tensor_type
+        shape = [param.tensor_type.shape[cache.axis], *(type_.shape[axis] for axis in order[1:])]
+        stored[update] = Var(param.name_hint, TensorType(shape, type_.dtype))
         done[param] = transpose(stored[update], inverse(order))
     grown: dict[Expr, Expr] = {}
     for node in (node for node in nodes if node not in done):
