@@ -20,7 +20,7 @@ from baton.runtime.artifact import Artifact, CacheSpec
 from baton.runtime.inputs import solve
 from baton.runtime.region import Fault, Plan, Region, Shapes, address
 
-_SPARE_POSITIONS = 128  # Beyond a quarter of those in use.
+_SPARE_POSITIONS = 128  # Beyond an eighth of those in use.
 _BLOCK_BYTES = 16 << 20  # Caches share blocks, to get huge pages. They move a block at a time, to need little more.
 _ELEMENT = np.zeros(1, np.float64)
 
@@ -55,7 +55,7 @@ class Family:
             return
         length = shape[self._axis]
         row = math.prod(shape[: self._axis] + shape[self._axis + 1 :]) * self._dtype.itemsize
-        room = -(-row * (length + length // 4 + _SPARE_POSITIONS) // abi.ALIGNMENT) * abi.ALIGNMENT
+        room = -(-row * (length + length // 8 + _SPARE_POSITIONS) // abi.ALIGNMENT) * abi.ALIGNMENT
         together = max(1, _BLOCK_BYTES // max(room, 1))
         for first in range(0, len(self.members), together):
             count = min(together, len(self.members) - first)

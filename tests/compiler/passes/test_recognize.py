@@ -12,6 +12,7 @@ from baton.ops.activation import Softmax
 from baton.ops.binary import Power, Where
 from baton.ops.matmul import matmul
 from baton.ops.reduction import Max, Mean, Sum
+from baton.ops.shape import BroadcastTo, reshape, swap_last_axes
 from baton.ops.unary import Erf, Exp, IsNan, Log, Rsqrt, Sqrt, Tanh
 
 X, OTHER = var(Symbol("n"), 8, 8), var(Symbol("n"), 8, 8, name="other")
@@ -76,6 +77,7 @@ PATTERNS = {
         attend(matmul(QUERY, weight(4, 5))),
         attend(filled(-np.inf)),
         attend(filled(np.finfo("float32").min)),
+        attend(Tanh()(matmul(QUERY, KEY) * 0.7 / 3) * 3 + MASK),
         guarded(Softmax()(filled(-np.inf))),
         guarded(Softmax()(matmul(QUERY, KEY) + ir.const(np.diag([0, np.nan, np.inf, 0, 1]), "float32"))),
     ],
@@ -85,6 +87,41 @@ PATTERNS = {
 @pytest.mark.parametrize(("name", "expr"), [(name, expr) for name, exprs in PATTERNS.items() for expr in exprs])
 def test_pattern_becomes_one_operator(name, expr):
     assert [op for op in operators(apply(expr, recognize_layers)) if op not in ("reshape", "where")] == [name]
+    check_against_interpreter(expr, random_inputs(expr))
+
+
+def repeated(x):
+    """Each of two heads three times."""
+    return reshape(BroadcastTo((2, 2, 3, 5, 4))(reshape(x, (2, 2, 1, 5, 4))), (2, 6, 5, 4))
+
+
+def test_heads_that_share_keys_and_values_do_not_copy_them():
+    query, key, value = var(2, 6, 3, 4, name="q"), var(2, 2, 5, 4, name="k"), var(2, 2, 5, 4, name="v")
+    keys = reshape(swap_last_axes(reshape(repeated(key), (12, 5, 4))), (2, 6, 4, 5))
+    expr = matmul(Softmax()(matmul(query, keys) + var(6, 1, 5, name="bias")), repeated(value))
+    assert set(operators(apply(expr, recognize_layers))) == {"reshape", "transpose", "baton.attention"}
+    check_against_interpreter(expr, random_inputs(expr))
+    apply(matmul(Softmax()(matmul(query, keys)), var(2, 6, 5, 4, name="own")), recognize_layers)
+
+
+def heads_in_the_batch():
+    scores = matmul(var(6, 3, 4, name="q"), var(6, 4, 5, name="k")) * 0.5 + var(6, 1, 5, name="slopes")
+    weights = Softmax()(reshape(scores, (2, 3, 3, 5)) + var(2, 1, 3, 5, name="mask"))
+    return matmul(reshape(weights, (6, 3, 5)), var(6, 5, 4, name="v"))
+
+
+def mask_with_a_length_of_its_own():
+    scores = matmul(var(2, 4, name="q"), var(4, Symbol("positions"), name="k")) + var(2, Symbol("total"), name="mask")
+    return matmul(Softmax()(scores), var(Symbol("positions"), 4, name="v"))
+
+
+@pytest.mark.parametrize(
+    "expr", [attend(filled(-np.inf) + MASK), heads_in_the_batch(), mask_with_a_length_of_its_own()]
+)
+def test_attention_takes_all_its_biases_as_one(expr):
+    assert [op for op in operators(apply(expr, recognize_layers)) if op.startswith(("baton", "nn"))] == [
+        "baton.attention"
+    ]
     check_against_interpreter(expr, random_inputs(expr))
 
 
@@ -107,6 +144,7 @@ NEAR_MISSES = {
     "scale after mask": attend((matmul(QUERY, KEY) + MASK) * 2),
     "scale for each key": attend(matmul(QUERY, KEY) * weight(5)),
     "mask adds an axis": attend(matmul(QUERY, KEY) + weight(3, 1, 5, 5)),
+    "cap that turns the sign": attend(Tanh()(matmul(QUERY, KEY)) * -2),
     "mask that hides little": attend(filled(-3)),
     "ones for NaN": guarded(WEIGHTS, 1.0),
     "weights are an output": ir.Tuple([matmul(WEIGHTS, VALUE), WEIGHTS]),

@@ -4,7 +4,7 @@ import math
 
 from baton.base import dtypes
 from baton.compiler.passes.matching import factors, is_about, is_call, is_close, operands, scalar
-from baton.compiler.passes.recognize_attention import group_heads, recognize_attention
+from baton.compiler.passes.recognize_attention import group_heads, recognize_attention, stretch_bias
 from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, rewrite, rule
 from baton.ops.activation import GELU_CUBIC, GELU_SCALE, Gelu, LogSoftmax
 from baton.ops.binary import Add, Divide, Multiply, Power, Subtract
@@ -140,6 +140,7 @@ def recognize_layers(body: Expr) -> Expr:
         recognize_gelu,
         recognize_log_softmax,
         recognize_attention(sharing),
+        stretch_bias,
         group_heads,
     )
     return rewrite(body, rules, sharing)

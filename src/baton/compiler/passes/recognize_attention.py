@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from baton.base import dims
+from baton.base.dims import Shape
 from baton.compiler.passes.matching import factors, is_call, operands, scalar
 from baton.compiler.passes.simplify import permutation
 from baton.ir import Call, Constant, Expr, Rule, Sharing, const, located, rule
@@ -11,6 +13,8 @@ from baton.ops.binary import Add, Where
 from baton.ops.matmul import BatchMatmul
 from baton.ops.shape import BroadcastTo, Reshape, Transpose, reshape, swap_last_axes
 from baton.ops.unary import IsNan, Tanh
+
+Reading = tuple[Expr, Expr, bool]  # Scores, a bias, and whether that bias masks.
 
 
 def _unscaled(expr: Expr) -> tuple[float, Expr]:
@@ -26,7 +30,7 @@ def _unguarded(weights: Expr) -> Expr | None:
     return None
 
 
-def _masks(logits: Expr, bias: Expr) -> Iterator[tuple[Expr, Expr, bool]]:
+def _masks(logits: Expr, bias: Expr) -> Iterator[Reading]:
     """where(visible, scores, lowest) + bias -> scores, and where(visible, bias, lowest + bias)"""
     if isinstance(logits, Call) and isinstance(logits.attrs, Where):
         condition, *sides = logits.args
@@ -36,12 +40,26 @@ def _masks(logits: Expr, bias: Expr) -> Iterator[tuple[Expr, Expr, bool]]:
                 yield scores, Where()(condition, *(bias if side is scores else hidden for side in sides)), True
 
 
-def _biases(logits: Expr, sharing: Sharing) -> Iterator[tuple[Expr, Expr, bool]]:
-    """Each way to read `logits` as scores and a bias, and whether that bias masks."""
-    for scores, bias in ((logits, const(0, logits.tensor_type.dtype)), *operands(logits, Add)):
-        if scores not in sharing:
-            yield scores, bias, False
-            yield from _masks(scores, bias)
+def _keeps_matrices(node: Expr) -> bool:
+    """Whether it only regroups the batch, as from [batch, heads] to [batch * heads]."""
+    return is_call(node, Reshape) and node.children[0].tensor_type.shape[-2:] == node.tensor_type.shape[-2:]
+
+
+def _biases(logits: Expr, bias: Expr, shape: Shape, sharing: Sharing, depth: int = 4) -> Iterator[Reading]:
+    """Each way to read `logits + bias` as scores and a bias that broadcasts to `shape`."""
+    if logits in sharing:
+        return
+    yield logits, bias, False
+    if is_alike := logits.tensor_type.shape[:-1] == shape[:-1]:
+        yield from _masks(logits, bias)
+    if depth and _keeps_matrices(logits):
+        yield from _biases(logits.children[0], bias, shape, sharing, depth - 1)
+    for scores, term in operands(logits, Add) if depth else ():
+        if not is_alike:
+            if logits.tensor_type.shape[-2:] != shape[-2:] or logits.tensor_type.size != dims.product(shape):
+                return
+            term = reshape(BroadcastTo(logits.tensor_type.shape)(term), shape)
+        yield from _biases(scores, term if scalar(bias) == 0 else term + bias, shape, sharing, depth - 1)
 
 
 def _uncapped(scaled: Expr, sharing: Sharing) -> tuple[float, float, Expr]:
@@ -58,25 +76,40 @@ def recognize_attention(sharing: Sharing) -> Rule:
     def recognize_attention(call: Call) -> Expr | None:
         """softmax(query @ key * scale + bias) @ value -> attention(query, key, value, bias)"""
         given, value = call.args
-        weights = _unguarded(given) or given
-        if not isinstance(weights, Call) or not isinstance(weights.attrs, Softmax) or given in sharing:
+        guarded = given.children[0] if _keeps_matrices(given) else given
+        weights, type_ = _unguarded(guarded) or guarded, given.tensor_type
+        if not isinstance(weights, Call) or not is_call(weights, Softmax) or given in sharing or guarded in sharing:
             return None
-        [logits], type_ = weights.args, weights.tensor_type
-        if weights.attrs.axis % type_.rank != type_.rank - 1 or call.attrs.out_dtype or isinstance(value, Constant):
+        [logits], rank = weights.args, weights.tensor_type.rank
+        if weights.attrs.axis % rank != rank - 1 or call.attrs.out_dtype or isinstance(value, Constant):
             return None
-        for scaled, bias, masking in _biases(logits, sharing):
+        for scaled, bias, masking in _biases(logits, const(0, type_.dtype), type_.shape, sharing):
             scale, softcap, scores = _uncapped(scaled, sharing)
             if not isinstance(scores, Call) or not isinstance(scores.attrs, BatchMatmul) or scores.attrs.out_dtype:
                 continue
-            alone = not any(node in sharing for node in (logits, scaled, scores))
-            if alone and scores.checked_type == type_ and call.tensor_type.shape[:-2] == type_.shape[:-2]:
+            # A mask's length may have a name of its own. By the second product, it does not stretch the scores.
+            *rows, positions = scores.tensor_type.shape
+            fits = tuple(rows) == type_.shape[:-1] and positions in (type_.shape[-1], value.tensor_type.shape[-2])
+            alone = scaled not in sharing and scores not in sharing
+            if fits and alone and call.tensor_type.shape[:-2] == type_.shape[:-2]:
                 (query_scale, query), (key_scale, key) = map(_unscaled, scores.args)
-                attrs = Attention(scale * query_scale * key_scale, softcap, masking, "" if weights is given else "all")
+                zero_rows = "" if weights is guarded else "all"
+                attrs = Attention(scale * query_scale * key_scale, softcap, masking, zero_rows)
                 with located(weights.span):
                     return attrs(query, key, value, bias)
         return None
 
     return recognize_attention
+
+
+@rule(Attention)
+def stretch_bias(call: Call) -> Expr | None:
+    """A bias whose length may or may not be 1 is broadcast ahead, once for all layers, so that rows load as vectors."""
+    *others, bias = call.args
+    *rows, length = bias.tensor_type.shape or (1,)
+    if isinstance(length, int) or length == (positions := others[1].tensor_type.shape[-1]):
+        return None
+    return call.with_children([*others, BroadcastTo((*rows, positions))(bias)])
 
 
 def _without_copies(heads: Expr) -> Expr | None:
@@ -86,7 +119,7 @@ def _without_copies(heads: Expr) -> Expr | None:
         rank = x.tensor_type.rank
         if isinstance(x.attrs, Transpose) and permutation(x) == (*range(rank - 2), rank - 1, rank - 2):
             swapped = not swapped
-        elif not isinstance(x.attrs, Reshape) or x.args[0].tensor_type.shape[-2:] != x.tensor_type.shape[-2:]:
+        elif not _keeps_matrices(x):
             break
         [x] = x.args
     if not is_call(x, BroadcastTo) or x.tensor_type.rank < 3:
