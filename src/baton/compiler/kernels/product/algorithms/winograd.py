@@ -43,7 +43,7 @@ from baton.compiler.kernels.product.operator import Product
 from baton.compiler.kernels.product.parts import Algorithm, MicroKernel, Panel
 from baton.compiler.kernels.product.tile import Tile, TileLoop
 from baton.compiler.kernels.product.weight_formats.panels import PANELS
-from baton.compiler.kernels.work import Range, Work
+from baton.compiler.kernels.work import Pieces, Range, Work
 from baton.ir import Constant, Expr, TensorType, loops, te
 from baton.ir.te.autoschedule import in_memory
 from baton.ir.te.kernel import KernelBuilder, Sink
@@ -230,11 +230,14 @@ class _Convolution:
         fitting, patches = min(k.target.l2_bytes * 3 // 4 // patch_bytes, 8 * tile.mr), typical_pixels(self.grid)
 
         def whole(rows: Range) -> None:
-            planes = allocate(rows.most)
-            for patch in rows.each(k):
-                self.transform_input(patch, planes, patch - rows.first)
-            for panel in k.loop(self.panels.shape[0]):
-                self.multiply(rows, panel, planes, rows.first)
+            """Where the weights fit the L1 cache, a tile at a time keeps the planes there too."""
+            is_small = estimate(dims.product(self.panels.shape)) * 4 <= k.target.l1_bytes
+            for some in Pieces(rows, tile.mr).each(k) if is_small else [rows]:
+                planes = allocate(some.most)
+                for patch in some.each(k):
+                    self.transform_input(patch, planes, patch - some.first)
+                for panel in k.loop(self.panels.shape[0]):
+                    self.multiply(some, panel, planes, some.first)
 
         if fitting >= 2 * tile.mr and patches >= _ENOUGH_TASKS * 2 * tile.mr:
             # A task takes a block of patches from start to finish, and they never leave its cache.
