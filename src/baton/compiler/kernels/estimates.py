@@ -1,9 +1,12 @@
 """Numbers to plan with, for sizes that may be symbolic."""
 
+from collections.abc import Collection
+
 from baton.base import dims
-from baton.base.dims import Shape, Size
+from baton.base.dims import Shape, Size, Symbol
 
 _TYPICAL_SIZE = 128
+_TYPICAL_SIDES = {2: 224, 3: 64}  # Of an image and of a volume.
 
 
 def estimate(size: Size) -> int:
@@ -16,9 +19,25 @@ def fewest(rows: Size) -> int:
 
 def typical(rows: Size) -> int:
     """For a number of rows. Of the symbols in `batch * length` or `batch * 49`, the batch is most often 1."""
+    if len(sides := _sides(rows)) > 1:
+        return _at_typical_sides(rows, sides)
+    if len(dims.symbols(rows)) > 2:  # A batch of whole images.
+        return _TYPICAL_SIDES[2] ** 2
     return fewest(rows) if isinstance(rows, int) or fewest(rows) >= _TYPICAL_SIZE // 4 else _TYPICAL_SIZE
 
 
 def typical_pixels(shape: Shape) -> int:
     """The same for `[images, *size]`."""
-    return (max(shape[0], 1) if isinstance(shape[0], int) else 1) * estimate(dims.product(shape[1:]))
+    pixels = dims.product(shape[1:])
+    return (max(shape[0], 1) if isinstance(shape[0], int) else 1) * _at_typical_sides(pixels, dims.symbols(pixels))
+
+
+def _sides(rows: Size) -> set[Symbol]:
+    """The symbols that a stride has divided, which a batch never is."""
+    terms = rows.terms if isinstance(rows, dims.Dim) else ()
+    return {symbol for term in terms for atom in term if not isinstance(atom, Symbol) for symbol in atom.symbols}
+
+
+def _at_typical_sides(size: Size, sides: Collection[Symbol]) -> int:
+    side = _TYPICAL_SIDES.get(len(sides), _TYPICAL_SIZE)
+    return max(1, dims.evaluate(size, {symbol: side if symbol in sides else 1 for symbol in dims.symbols(size)}))

@@ -64,7 +64,7 @@ def slide(
     data, lanes = with_plain_rows(k, data), k.target.lanes(identity.dtype)
     *lines, width, channels = output
 
-    def add_row(accumulators: list[loops.Var], row: Shape, left: Size, tap: Shape, channel: Size) -> None:
+    def add_row(accumulators: list[loops.Var], row: Shape, left: Size, tap: Shape, channel: Size, inside: bool) -> None:
         uses: dict[int, list[tuple[loops.Var, int]]] = {}
         for pixel, total in enumerate(accumulators):
             for x in range(window.size[-1]):
@@ -72,7 +72,7 @@ def slide(
         for member in range(group):
             combine = combiner(tap, member, channel)
             for column in sorted(uses):
-                for _ in k.when(loops.within(left + column, data.shape[-2])):
+                for _ in k.when(loops.within(left + column, data.shape[-2]) | inside):
                     loaded = k.variable(data[(*row, left + column, channel)].astype(identity.dtype))
                     seen = k.variable(group_member(loaded, group, member)) if group > 1 else loaded
                     for total, x in uses[column]:
@@ -80,30 +80,37 @@ def slide(
 
     def line(number: Size) -> None:
         image, *place = dims.unflatten(number, lines)
-        for first, pixels in _runs(k, window, width):
+        for first, pixels, inside in _runs(k, window, width, data.shape[-2]):
             for channel in k.vectors(channels, lanes):
                 accumulators = [k.variable(identity, lanes) for _ in range(pixels)]
                 for tap in k.grid(window.size[:-1]):
                     *row, left = window.position((*place, first), (*tap, 0))
                     for _ in k.when(reduce(and_, map(loops.within, row, data.shape[1:]))):
-                        add_row(accumulators, (image, *row), left, tap, channel)
+                        add_row(accumulators, (image, *row), left, tap, channel, inside)
                 for pixel, total in enumerate(accumulators):
-                    for _ in k.when(loops.less(first + pixel, width)):
+                    for _ in k.when(loops.less(first + pixel, width) | inside):
                         sink((image, *place, first + pixel, channel), total)
 
     return Work.by_row(k, dims.product(lines), width * channels * dims.product(window.size) * group // lanes, line)
 
 
-def _runs(k: KernelBuilder, window: Window, outputs: Size) -> Iterator[tuple[Size, int]]:
-    """`(first pixel, length)` of each run in a row. The runs at the two ends get code of their own, without tests."""
+def _runs(k: KernelBuilder, window: Window, outputs: Size, inputs: Size) -> Iterator[tuple[Size, int, bool]]:
+    """The first pixel and the length of each run in a row, and whether a test has found it to lie inside the data.
+
+    In a row of fixed width, the runs at the two ends get code of their own, and none needs a test.
+    """
     spare = k.target.registers - window.size[-1] - 2  # Beside a row of weights. One that is too wide stays in memory.
     most = spare if _FEWEST_PIXELS <= spare < _MOST_PIXELS else _MOST_PIXELS
     if not isinstance(outputs, int):
-        yield from ((run * most, most) for run in k.loop(dims.ceildiv(outputs, most)))
+        for first in (run * most for run in k.loop(dims.ceildiv(outputs, most))):
+            left = first * window.strides[-1] - window.before[-1]
+            stop = left + (most - 1) * window.strides[-1] + window.span[-1]
+            fits = loops.less(-1, left) & loops.less(stop - 1, inputs) & loops.less(first + most - 1, outputs)
+            yield from ((first, most, inside) for inside in k.either(fits))
         return
     count = -(-outputs // most)
     length = -(-outputs // count)
-    yield 0, length
-    yield from ((length + run * length, length) for run in k.loop(max(count - 2, 0)))
+    yield 0, length, False
+    yield from ((length + run * length, length, False) for run in k.loop(max(count - 2, 0)))
     if count > 1:
-        yield (count - 1) * length, outputs - (count - 1) * length
+        yield (count - 1) * length, outputs - (count - 1) * length, False

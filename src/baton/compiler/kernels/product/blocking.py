@@ -56,7 +56,8 @@ def blocked(
         step_bytes = dtypes.itemsize(data.dtype) * tile.microkernel.group
         fitting = k.target.l2_bytes // 2 // (estimate(geometry.fresh) * step_bytes)
         block = block_rows or halved(geometry.rows, tile.mr, min(max(fitting, _FEWEST_TILES * tile.mr), _MOST_ROWS))
-        inner, per_part = _MOST_ROWS, max(1, _TASK_PRODUCTS // (min(block, estimate(geometry.rows)) * panel_size))
+        inner, height = _MOST_ROWS, dims.minimum(block, dims.maximum(geometry.rows, 1))
+        per_part = dims.maximum(_TASK_PRODUCTS // panel_size // height, 1)
 
     def ranges(rows: Range) -> Iterable[tuple[Range, TileLoop]]:
         if not dims.nonnegative(inner - rows.most):
