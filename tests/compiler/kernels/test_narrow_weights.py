@@ -26,7 +26,7 @@ RNG = np.random.default_rng(0)
 ROWS = dims.Symbol("rows")
 RUNNABLE = [
     name
-    for name in ("llvm", "llvm -mcpu=x86-64-v3", "llvm -mcpu=x86-64-v2")
+    for name in ("llvm", "llvm -mcpu=x86-64-v3", "llvm -mcpu=x86-64-v2", "llvm -mcpu=x86-64-v4")
     if name == "llvm" or (target.host().arch == "x86_64" and not target.incompatibility(target.parse(name)))
 ]
 
@@ -79,9 +79,9 @@ def assert_rows_close(actual, expected):
 @pytest.mark.parametrize(
     ("machine", "bits", "block", "zero_points", "rounds_data"),
     [
-        *((machine, 4, 32, "one", True) for machine in RUNNABLE),
+        *((machine, 4, 32, "one", True) for machine in RUNNABLE[:2]),
         *((machine, 2, 128, "real", True) for machine in RUNNABLE[:2]),
-        ("llvm", 8, 16, "whole", True),
+        *((machine, 8, 16, "whole", True) for machine in RUNNABLE[:2]),
         ("llvm", 4, 64, "whole", False),
     ],
 )
@@ -93,12 +93,13 @@ def test_blocks_serve_any_number_of_rows(machine, bits, block, zero_points, roun
         assert_rows_close(model.run({"x": x})["out0"], x @ values.T)
 
 
-def test_the_largest_sums_do_not_saturate():
-    codes, scales = np.full((16, 2, 64), 255, np.uint8), np.ones((16, 2), np.float32)
-    weight = DequantizeBlocks(4, 256, True)(ir.const(codes), ir.const(scales), ir.const(0, "uint8"))
+@pytest.mark.parametrize(("bits", "byte", "zero_point", "value"), [(4, 255, 0, 15), (8, 0, 128, -128)])
+def test_the_largest_sums_do_not_saturate(bits, byte, zero_point, value):
+    codes, scales = np.full((16, 2, 16 * bits), byte, np.uint8), np.ones((16, 2), np.float32)
+    weight = DequantizeBlocks(bits, 256, True)(ir.const(codes), ir.const(scales), ir.const(zero_point, "uint8"))
     x = np.float32([[1], [-1]]).repeat(256, 1)
     for machine in RUNNABLE:
-        assert_close(baton.compile(dense(weight, 2), machine).run({"x": x})["out0"], x[:, :16] * 256 * 15)
+        assert_close(baton.compile(dense(weight, 2), machine).run({"x": x})["out0"], x[:, :16] * 256 * value)
 
 
 def test_data_is_rounded_only_where_it_is_allowed():

@@ -371,7 +371,7 @@ def dot(left: Expr, words: Expr, total: Expr, *, small: bool = False) -> Expr:
 
     `left` is four lanes of 8 bits, or two of int16. A word holds as many integers, the first in its lowest bits.
     Unsigned words hold unsigned bytes, for a signed `left`.
-    `small` promises that the sum of two neighbouring products fits int16.
+    `small` promises that the sum of two neighbouring products fits int16, and that `left` is never -128.
     """
     return Apply("int32", total.lanes, "small_dot" if small else "dot", (left, words, total))
 

@@ -11,6 +11,7 @@ _PAIRWISE = {
     256: ("avx2", "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"),
     512: ("avx512bw", "llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512"),
 }
+_SIGN = {16: "llvm.x86.ssse3.psign.b.128", 32: "llvm.x86.avx2.psign.b"}  # By bytes. AVX-512 has no `psignb`.
 
 
 def dot_product(w: Writer, dot: loops.Apply, left: Operand, words: Operand, total: Operand) -> Operand:
@@ -33,7 +34,8 @@ def dot_product(w: Writer, dot: loops.Apply, left: Operand, words: Operand, tota
         return w.call(total.type, name, total, repeated, w.convert("bitcast", right, total.type))
     if dtype == "int8" and "dotprod" in features and bits == 128:
         return w.call(total.type, "llvm.aarch64.neon.sdot.v4i32.v16i8", total, right, left)
-    if dot.operation == "small_dot" and dtype == "uint8" and {needed, "ssse3"} <= {*features}:
+    if dot.operation == "small_dot" and dtype in dtypes.BYTES and {needed, "ssse3"} <= {*features}:
+        left, right = _with_sign_moved(w, left, right, group * lanes) if dtype == "int8" else (left, right)
         left = w.call(register_type("int16", 2 * lanes), add_bytes, left, right)
         dtype, right = "int16", literal(1, "int16", 2 * lanes)
     if dtype == "int16" and needed in features:
@@ -43,6 +45,16 @@ def dot_product(w: Writer, dot: loops.Apply, left: Operand, words: Operand, tota
         products = _add_groups(w, w.binary("mul", wide, w.convert("sext", right, wide.type)), group, lanes)
     total = w.binary("add", total, products)
     return _kept_apart(w, total) if needed in features or "neon" in features else total
+
+
+def _with_sign_moved(w: Writer, a: Operand, b: Operand, lanes: int) -> tuple[Operand, Operand]:
+    """`abs(b)` as unsigned bytes, and `a` times the sign of `b`. No byte of `a` is -128."""
+    magnitudes = arithmetic.compute(w, "abs", "int8", lanes, [b])
+    if lanes in _SIGN:
+        return magnitudes, w.call(a.type, _SIGN[lanes], a, b)
+    is_negative = arithmetic.compute(w, "lt", "int8", lanes, [b, literal(0, "int8", lanes)])
+    negated = arithmetic.compute(w, "neg", "int8", lanes, [a])
+    return magnitudes, arithmetic.compute(w, "select", "int8", lanes, [is_negative, negated, a])
 
 
 def _kept_apart(w: Writer, total: Operand) -> Operand:

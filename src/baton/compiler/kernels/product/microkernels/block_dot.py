@@ -1,11 +1,15 @@
 """Dot products of signed bytes of data with the unsigned codes of weights that are quantized by blocks."""
 
+from dataclasses import replace
 from typing import ClassVar
 
+from baton.base import dims
+from baton.base.dims import Shape
 from baton.base.target import Target
 from baton.compiler.kernels.product.layer import Layer
 from baton.compiler.kernels.product.microkernels.dot import Dot, has_vnni
-from baton.ir import loops
+from baton.ir import loops, te
+from baton.ir.te.kernel import KernelBuilder
 
 
 class BlockDot(Dot):
@@ -44,13 +48,8 @@ class BlockVnni(BlockDot):
         return has_vnni(target)
 
 
-class BlockSdot(BlockDot):
-    """`sdot`. Codes of 8 bits have to be made signed."""
-
-    name = "block_sdot"
-
-    def takes(self, target: Target, bits: int) -> bool:
-        return "dotprod" in target.features
+class SignedBlockDot(BlockDot):
+    """Codes of 8 bits have to be made signed."""
 
     def bias(self, bits: int) -> int:
         return 128 if bits == 8 else 0
@@ -59,17 +58,47 @@ class BlockSdot(BlockDot):
         return (word ^ self.bias(bits) * 0x01010101).bitcast("int32")
 
 
+class BlockSdot(SignedBlockDot):
+    name = "block_sdot"
+
+    def takes(self, target: Target, bits: int) -> bool:
+        return "dotprod" in target.features
+
+    def left(self, k: KernelBuilder, data: te.Tensor, indices: Shape) -> loops.Expr:
+        """One load serves four steps, since the instruction can pick a lane. Blocks are whole vectors."""
+        (*row, position), size = indices, k.target.vector_bytes
+        skipped = dims.evaluate(position % size, {})
+        words = replace(k.inline(data[*row, position - skipped], {}), lanes=size).bitcast("int32")
+        repeated = loops.shuffle(words, words, [skipped // self.group] * words.lanes)
+        return loops.Apply("int32", 1, "first_lane", (repeated,)).bitcast("int8")
+
+
+def _has_only_pmaddubsw(target: Target) -> bool:
+    return not has_vnni(target) and {16: "ssse3", 32: "avx2", 64: "avx512bw"}[target.vector_bytes] in target.features
+
+
+class BlockSigns(SignedBlockDot):
+    """`pmaddubsw` for codes of 8 bits. It cannot saturate once their signs have moved to the data."""
+
+    name, spare_registers = "block_psignb", 5
+
+    def takes(self, target: Target, bits: int) -> bool:
+        return bits == 8 and _has_only_pmaddubsw(target)
+
+    def cycles(self, target: Target, dtype: str) -> float:
+        return target.fma_cycles * (2.3 if target.core.add_ports else 3)
+
+    def multiply_add(self, a: loops.Expr, b: loops.Expr, accumulator: loops.Expr) -> loops.Expr:
+        return loops.dot(a, b, accumulator, small=True)
+
+
 class BlockPairs(BlockDot):
     """`pmaddubsw`. With codes of 4 bits, the sums of a block of 32 fit int16, and are widened only at its end."""
 
     name, longest_block = "block_pmaddubsw", 32
 
     def takes(self, target: Target, bits: int) -> bool:
-        return (
-            bits <= 4
-            and not has_vnni(target)
-            and {16: "ssse3", 32: "avx2", 64: "avx512bw"}[target.vector_bytes] in target.features
-        )
+        return bits <= 4 and _has_only_pmaddubsw(target)
 
     def cycles(self, target: Target, dtype: str) -> float:
         return target.fma_cycles * (1.15 if target.core.add_ports else 1.5)
