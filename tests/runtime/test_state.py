@@ -121,6 +121,30 @@ def test_threads_take_turns(totals):
     assert seen == list(range(11, 411))
 
 
+@pytest.mark.parametrize("width", [3, "width"])
+def test_any_order_of_calls_failures_resets_and_copies(width):
+    """Calls with the same shapes take a quicker way, which has to hand the state over to the usual one and back."""
+    nodes = "p = Gather(table, i) s = ReduceSum<keepdims=0>(p, axes) new_total = Add(total, s) y = Neg(new_total)"
+    inputs, table = {"i": ("int64", ["n", width]), "total": ("int64", [width])}, np.int64([1, 10, 100])
+    proto = onnx_model(nodes, inputs, ["y", "new_total"], {"table": table, "axes": np.int64([0])})
+    model, total, kept = baton.compile(proto, state="auto"), np.zeros(3, "int64"), []
+    for action in np.random.default_rng(0).choice(["run"] * 8 + ["list", "longer", "fail", "reset", "copy"], 400):
+        i = rng.integers(0, 3, (1 + (action == "longer"), 3))
+        if action == "fail":
+            with pytest.raises(baton.BatonError, match="9"):
+                model.run({"i": i * 0 + [0, 0, 9]})
+        elif action == "reset":
+            model.reset()
+            total = total * 0
+        elif action == "copy":
+            other = copy.copy(model)
+            kept.append((other.run({"i": i})["y"], -total - table[i[0]]))
+        else:
+            total = total + table[i].sum(0)
+            kept.append((model.run({"i": i.tolist() if action == "list" else i})["y"], -total))
+    np.testing.assert_equal(*zip(*kept, strict=True))
+
+
 def test_a_model_without_state_has_sessions_too():
     model = baton.compile(lookup())
     model.reset()

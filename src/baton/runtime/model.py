@@ -16,6 +16,7 @@ from baton.base.dtypes import Array
 from baton.base.errors import BatonError, InputError
 from baton.runtime import machine, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
+from baton.runtime.binding import Binder, Binding, binder
 from baton.runtime.bytecode import Program
 from baton.runtime.caches import CachingRegion
 from baton.runtime.defaults import Run, replacing
@@ -43,7 +44,7 @@ class CompiledModel:
         self._threads = thread_count(threads)
         self._inputs, self._outputs = given_inputs(program), returned_outputs(program)
         self._output_names = tuple(spec.name for spec in self._outputs)
-        self._session = Session(program) if program.state else None
+        self._bind: Binder | None = None
         # A model for another machine can still be saved.
         self._incompatibility = target.incompatibility(program.target)
         self._defaults = frozenset(() if self._incompatibility else program.defaults)
@@ -52,8 +53,12 @@ class CompiledModel:
             self._regions = _open(program, self._threads)
             self._main = _main(program, self._regions)
             self._caching = self._main if isinstance(self._main, CachingRegion) else None
+            self._bind = binder(self._main, self._threads)
             if program.origin and program.origin.refits:
                 self._main = refitting(self._main, partial(_refitted_run, program, self._threads))
+        self._session = Session(program, self._bind) if program.state else None
+        self._bindings: list[Binding] = []  # Those that no call is using.
+        self._may_bind = not program.state and all(dims.is_fixed(spec.shape) for spec in program.inputs)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -73,10 +78,20 @@ class CompiledModel:
         An ONNX input that has an initializer may be left out. The first run that gives it compiles the model again.
         A model with state neither takes nor gives it, and a run that fails leaves it as it was.
         """
+        run_bound = self._session.run_bound if self._session else self._run_bound
+        if (named := run_bound(inputs)) is not None:
+            return named
         if self._replacing and isinstance(inputs, Mapping) and not self._defaults.isdisjoint(inputs):
             return self._run_replacing(self._replacing, inputs)
         arrays = self._gather(inputs)
+        if self._session and self._bind:  # They may only have needed converting.
+            named = run_bound(dict(zip(self.input_names, arrays, strict=True)))
+        if named is not None:
+            return named
         outputs = self._session.call(self._main, arrays, self._caching) if self._session else self._main(arrays)
+        if self._may_bind and self._bind and not self._bindings:
+            self._bindings += filter(None, [binding := self._bind(arrays, {})])
+            self._may_bind = binding is not None
         return dict(zip(self._output_names, map(shareable, outputs)))  # noqa: B905 (a keyword costs a tenth of a call)
 
     def reset(self) -> None:
@@ -86,7 +101,7 @@ class CompiledModel:
     def session(self) -> "CompiledModel":
         """A model that shares the code and the weights, and has a fresh state of its own."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _session=self._session and Session(self._artifact))
+        vars(other).update(vars(self), _session=self._session and Session(self._artifact, self._bind))
         return other
 
     def save(self, path: files.PathLike) -> None:
@@ -111,6 +126,17 @@ class CompiledModel:
             return ", ".join(f"{spec.name}: {spec}" for spec in specs)
 
         return f"<CompiledModel ({listed(self._inputs)}) -> ({listed(self._outputs)})>"
+
+    def _run_bound(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array] | None:
+        if not self._bindings:
+            return None
+        try:
+            binding = self._bindings.pop()
+        except IndexError:  # Another thread has just taken it.
+            return None
+        outputs = binding.run(inputs)
+        self._bindings.append(binding)
+        return outputs
 
     def _gather(self, inputs: Mapping[str, ArrayLike]) -> list[Array]:
         if self._incompatibility:

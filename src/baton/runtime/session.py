@@ -16,6 +16,7 @@ from baton.base.dims import Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, InputError
 from baton.runtime.artifact import Artifact, StateSpec, TensorSpec
+from baton.runtime.binding import Binder, Binding
 from baton.runtime.caches import CachingRegion, ContextError, Family, Held
 from baton.runtime.inputs import solve
 from baton.runtime.machine import Caller
@@ -60,7 +61,7 @@ class Snapshot:
 class Session:
     """Calls take turns, and one that fails leaves the state as it was."""
 
-    def __init__(self, program: Compiled) -> None:
+    def __init__(self, program: Compiled, binder: Binder | None = None) -> None:
         inputs = {spec.name: number for number, spec in enumerate(program.inputs)}
         outputs = {spec.name: number for number, spec in enumerate(program.outputs)}
         self._slots = [_Slot(spec, inputs, outputs) for spec in program.state]
@@ -75,10 +76,37 @@ class Session:
         self._memory: list[Family] = []  # Of the caches. It outlasts a reset.
         self._lock = threading.Lock()
         self._now: Snapshot | None = None  # None until a call has given the sizes.
+        self._bind, self._feeds = binder, {slot.input: slot.output for slot in self._slots}
+        self._shapes: list[tuple[int, ...]] = []  # Of the latest call that was not bound,
+        self._repeats = 0  # and how many in a row before it had them too.
+        self._binding: Binding | None = None
+        self._is_bound = False  # Whether the binding holds the state, and `_now` only its sizes.
+
+    def run_bound(self, inputs: Mapping[str, Any]) -> dict[str, Array] | None:
+        """The quick way, for inputs like those of the call before."""
+        with self._lock:
+            return self._binding.run(inputs) if self._is_bound and self._binding else None
+
+    def _unbind(self) -> None:
+        if self._is_bound and self._binding and self._now:
+            self._now, self._is_bound = Snapshot([x.copy() for x in self._binding.state], self._now.sizes), False
+
+    def _rebind(self, bind: Binder, given: Sequence[Array], now: Snapshot) -> None:
+        """Once two calls in a row have had the same shapes, more are likely to."""
+        arrays = self._merged(given, now)
+        shapes, before = [array.shape for array in arrays], self._shapes
+        self._shapes, self._repeats = shapes, self._repeats + 1 if shapes == before else 0
+        if self._repeats == 1 and not (self._binding and self._binding.shapes == shapes):
+            self._binding = bind(arrays, self._feeds)
+        if self._binding and self._binding.shapes == shapes:
+            for place, value in zip(self._binding.state, now.values, strict=True):
+                place[...] = value
+            self._now, self._is_bound = Snapshot([], now.sizes), True
 
     def call(self, main: Caller, given: Sequence[Array], region: CachingRegion | None = None) -> list[Array]:
         """`region` is what `main` runs, if that can leave the caches in place."""
         with self._lock:
+            self._unbind()
             now = self._now or self._start(given)
             if self._risks_loss or not region:
                 now = self._plain(now)
@@ -89,6 +117,8 @@ class Session:
                 self._explain(error, given, now)
                 raise
             self._now = Snapshot([outputs[number] for number in self._kept], now.sizes)
+            if self._bind:
+                self._rebind(self._bind, given, self._now)
         return [outputs[number] for number in self._returned]
 
     def _extend(self, main: Caller, region: CachingRegion, given: Sequence[Array], now: Snapshot) -> list[Array]:
@@ -112,12 +142,18 @@ class Session:
 
     def snapshot(self) -> Snapshot | None:
         with self._lock:
+            self._unbind()
             return self._now and self._plain(self._now)
 
     def restore(self, snapshot: Snapshot | None) -> None:
         """None starts afresh."""
         with self._lock:
-            self._now = snapshot
+            starts = [slot.spec.start for slot in self._slots]
+            if not snapshot and self._is_bound and self._binding and starts == [x.shape for x in self._binding.state]:
+                for slot, place in zip(self._slots, self._binding.state, strict=True):
+                    place[...] = slot.spec.initial
+            else:
+                self._now, self._is_bound = snapshot, False
 
     def _sizes(self, given: Sequence[Array]) -> dict[Symbol, int]:
         sizes = solve(self._specs, [array.shape for array in given])

@@ -1,0 +1,122 @@
+"""A call that is laid out once, for a model so small that working out each call would take longer than its kernels.
+
+Every tensor has a place of its own, so a run only copies the inputs in and the outputs out. The state has two, which
+change roles after each run that succeeds.
+"""
+
+import ctypes
+import math
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from baton.base.dtypes import Array
+from baton.base.errors import InputError
+from baton.runtime import memory
+from baton.runtime.abi import Context
+from baton.runtime.artifact import TensorSpec
+from baton.runtime.machine import Caller
+from baton.runtime.pool import Team, Teams, shared_pool
+from baton.runtime.region import Region
+
+_MOST_COPIED = 1 << 15  # Bytes of inputs and outputs. Beyond them, a copy costs more than it saves.
+_LARGEST_ARENA = 1 << 20  # A binding has its own, and a model that needs more has no use for a microsecond.
+
+Feeds = Mapping[int, int]  # For each input that is state, the output that feeds it.
+
+
+class Binding:
+    """For one thread at a time."""
+
+    def __init__(self, region: Region, threads: int, examples: Sequence[Array], feeds: Feeds) -> None:
+        program, plan, pool = region.artifact, region.plan(examples), shared_pool()
+        self.shapes = [array.shape for array in examples]
+        self._region = region  # It keeps the code and the weights alive.
+        inputs = [np.empty(array.shape, array.dtype) for array in examples]
+        outputs = [np.empty(*output) for output in plan.outputs]
+        self._given = [(spec.name, x, x.shape, x.dtype) for spec, x in _without(program.inputs, inputs, feeds.keys())]
+        self._returned = [(spec.name, x) for spec, x in _without(program.outputs, outputs, feeds.values())]
+        self._arena = memory.allocate(plan.arena_bytes + threads * plan.thread_bytes)
+        rest = [program.weights.ctypes.data, self._arena.ctypes.data, 0, *plan.sizes.values(), 0]
+
+        def turn() -> tuple[Any, list[Array]]:
+            words = [*(array.ctypes.data for array in (*inputs, *outputs)), *rest]
+            return (ctypes.c_int64 * len(words))(*words), [inputs[number] for number in feeds]
+
+        self._now = turn()
+        for old, new in feeds.items():
+            inputs[old], outputs[new] = outputs[new], inputs[old]
+        self._next = turn()
+        context = (ctypes.c_int64 * Context.WORDS)(pool.launch, pool.clock)
+        context[Context.THREAD_MEMORY] = self._arena.ctypes.data + plan.arena_bytes
+        context[Context.THREAD_BYTES] = plan.thread_bytes
+
+        self._call: Callable[[Any], int] = partial(_with_team, region.entry[0], context, pool.teams(threads))
+        if threads == 1:  # A team without workers need not be shared.
+            self._team = Team(pool, threads)
+            context[Context.TEAM], self._call = self._team.address, partial(region.entry[0], context)
+
+    @property
+    def state(self) -> list[Array]:
+        """The run after the next one writes to these arrays."""
+        return self._now[1]
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array] | None:
+        """None unless the `inputs` are just as declared and the code takes them. A usual call then says why not."""
+        if type(inputs) is not dict or len(inputs) != len(self._given):
+            return None
+        for name, place, shape, dtype in self._given:
+            array = inputs.get(name)
+            if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
+                return None
+            place[...] = array
+        if self._call(self._now[0]):
+            return None
+        outputs = {}
+        for name, place in self._returned:
+            outputs[name] = place.copy()
+        self._now, self._next = self._next, self._now
+        return outputs
+
+
+def _with_team(entry: Callable[..., int], context: Any, teams: Teams, words: Any) -> int:
+    team = teams.acquire()
+    context[Context.TEAM] = team.address
+    status = entry(context, words)
+    teams.release(team)
+    return status
+
+
+Binder = Callable[[Sequence[Array], Feeds], Binding | None]  # For inputs like these, if that is possible and pays.
+
+
+def binder(main: Caller, threads: int) -> Binder | None:
+    """Only for one native call that has no loop, which a signal would have to interrupt."""
+    return partial(_bind, main, threads) if type(main) is Region and not main.artifact.branches else None
+
+
+def _bind(region: Region, threads: int, examples: Sequence[Array], feeds: Feeds) -> Binding | None:
+    if len(set(feeds.values())) < len(feeds):
+        return None
+    try:
+        plan = region.plan(examples)
+    except InputError:  # Another compile serves these shapes.
+        return None
+    if plan.arena_bytes > _LARGEST_ARENA or any(
+        examples[old].shape != plan.outputs[new][0] for old, new in feeds.items()
+    ):
+        return None
+    given = [(array.shape, array.dtype) for number, array in enumerate(examples) if number not in feeds]
+    returned = [output for number, output in enumerate(plan.outputs) if number not in feeds.values()]
+    if sum(math.prod(shape) * dtype.itemsize for shape, dtype in (*given, *returned)) > _MOST_COPIED:
+        return None
+    is_plain = all(dtype.name != "bfloat16" for _, dtype in returned)  # Such an array is of a class of its own.
+    return Binding(region, threads, examples, feeds) if is_plain else None
+
+
+def _without(
+    specs: Sequence[TensorSpec], arrays: Sequence[Array], kept: Container[int]
+) -> list[tuple[TensorSpec, Array]]:
+    return [pair for number, pair in enumerate(zip(specs, arrays, strict=True)) if number not in kept]
