@@ -28,6 +28,7 @@ BUDGET = r"(seconds[ =])\d+"  # Of a tuning run. Shortening it is the one change
 
 MODULES = {"models": ["torch"], "training": ["torch"]}
 PROGRAMS = {
+    "state": ["cc"],
     "deployment": ["cc", "aarch64-linux-gnu-gcc", "qemu-aarch64"],
     "embedded": ["cc", "make", "arm-none-eabi-gcc", "qemu-system-arm"],
 }
@@ -97,7 +98,19 @@ def tvm_scripts(folder):
     (folder / "test_script.py").write_text("def test_script():\n    import script\n")
 
 
-STAND_INS = {"architecture": convolution, "deployment": library, "embedded": firmware, "relay": tvm_scripts}
+def stream(folder):
+    inputs = dict.fromkeys("xh", ("float32", (1, 16)))
+    onnx.save(onnx_model("new_h = Add(h, x) y = Tanh(new_h)", inputs, ["y", "new_h"]), folder / "stream.onnx")
+    (folder / "main.c").write_text(dict(blocks("state"))["c"])
+
+
+STAND_INS = {
+    "state": stream,
+    "architecture": convolution,
+    "deployment": library,
+    "embedded": firmware,
+    "relay": tvm_scripts,
+}
 
 
 @pytest.mark.parametrize("page", PAGES)
