@@ -100,7 +100,7 @@ class Block:
 
     def columns(self) -> Iterator[tuple[int, Size]]:
         """Vector loops over the queries, written out. Yields the number of the vector, and the column."""
-        for vector in range(self.tile.vectors):
+        for vector in self.k.interleaved(self.tile.vectors):
             for lane in self.k.vector(self.tile.lanes):
                 yield vector, vector * self.tile.lanes + lane
 

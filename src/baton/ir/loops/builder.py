@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from baton.base import dims
 from baton.base.dims import Shape, Size, Symbol
 from baton.ir.loops.expr import Buffer, Const, Expr, FirstLanes, Load, Value, Var, checked, const, less, maximum, select
-from baton.ir.loops.stmt import Allocate, Assign, Block, For, Function, If, Let, Prefetch, Stmt, Store, While
+from baton.ir.loops.stmt import Allocate, Assign, Block, For, Function, If, Interleaved, Let, Prefetch, Stmt, Store, While
 from baton.ir.loops.vectorize import Lanes, Vectorizer
 
 _TASK_WORK = 16_384  # Element operations that outweigh the cost of handing a task to another thread.
@@ -76,6 +76,14 @@ class Builder:
         for i in range(first) if written_out and isinstance(first, int) else self.loop(first):
             for rest in self.grid(shape[1:], unroll):
                 yield (i, *rest)
+
+    def interleaved(self, count: int) -> Iterator[int]:
+        """Copies of a body that do not depend on each other. A long chain of operations alone leaves the ports idle."""
+        statement = Interleaved([[] for _ in range(count)])
+        self.emit(statement)
+        for number, block in enumerate(statement.blocks):
+            with self._inside(block):
+                yield number
 
     def tasks(self, shape: Sequence[Size]) -> Iterator[Shape]:
         """One task for each point of `shape`, shared out among the threads."""

@@ -64,8 +64,8 @@ def exp_of_negative(x: Expr) -> Expr:
 
 
 def sigmoid(x: Expr) -> Expr:
-    e = exp_of_negative(-apply("abs", x))
-    return select(x < 0, e, 1.0) / (1 + e)
+    r, n = _reduced(-minimum(maximum(x, -89.0), 20.0))  # At the lower end, the power is infinite.
+    return 1 / fma(polynomial(r, _EXP), _power_of_two(n), 1.0)
 
 
 def softplus(x: Expr) -> Expr:

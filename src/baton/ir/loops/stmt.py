@@ -88,6 +88,13 @@ class If(Stmt):
 
 
 @dataclass(frozen=True, eq=False)
+class Interleaved(Stmt):
+    """Blocks none of which reads what another writes. Their instructions may take turns. Only for LLVM's back end."""
+
+    blocks: list[Block]
+
+
+@dataclass(frozen=True, eq=False)
 class Invoke(Stmt):
     """Call a kernel, each of whose buffers is a byte offset into one of the caller's. A fault in it names `step`."""
 

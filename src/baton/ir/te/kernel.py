@@ -39,6 +39,9 @@ class KernelBuilder(Builder):
     def parallel(self, shape: Sequence[Size], work: Size) -> Iterator[Shape]:
         return self.grid(shape) if self.target.scalar else super().parallel(shape, work)
 
+    def interleaved(self, count: int) -> Iterator[int]:
+        return iter(range(count)) if self.target.scalar else super().interleaved(count)
+
     def view(
         self, buffer: Buffer, shape: Sequence[Size], strides: Sequence[Size] | None = None, origin: Size = 0
     ) -> Memory:

@@ -109,6 +109,8 @@ class _Body:
                 self._while(statement)
             case loops.If():
                 self._if(statement)
+            case loops.Interleaved():
+                w.interleave(map(self.block, statement.blocks))
             case loops.Invoke():
                 self._invoke(statement)
             case _:

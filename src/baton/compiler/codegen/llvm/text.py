@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -84,6 +84,13 @@ class Writer:
 
     def do(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
+
+    def interleave(self, parts: Iterable[None]) -> None:
+        """Each item of `parts` comes once a part is written. Unless one of them branches, they take turns."""
+        label, ends = self.label, [len(self._lines), *(len(self._lines) for _ in parts)]
+        if self.label == label:
+            turns = itertools.zip_longest(*(self._lines[start:stop] for start, stop in itertools.pairwise(ends)))
+            self._lines[ends[0] :] = filter(None, itertools.chain(*turns))
 
     def get(self, type_: str, instruction: str) -> Operand:
         result = Operand(type_, f"%{self.fresh()}")

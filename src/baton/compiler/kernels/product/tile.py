@@ -26,6 +26,7 @@ from baton.ir.te.kernel import KernelBuilder
 
 _MOST_ROWS = 8  # Each row takes an address register.
 _SHORT_DEPTH = 32  # Inner axes of K that are this short together are written out.
+_SIDE_BY_SIDE = 4  # Vectors of an epilogue.
 _FEWEST_STEPS = 128  # In a chunk.
 _FEWEST_SHARING = 3  # Tiles that pay for widening a chunk in memory.
 # In multiply-adds, for each step: a load; a vector of B, which comes from further away than A; a row of part lines.
@@ -125,11 +126,21 @@ class TileLoop:
         sums = k.scratch([dims.ceildiv(rows.most, tile.mr) * tile.mr, tile.nr], tile.dtype)
 
         def finish(done: Range) -> None:
-            for row in done.each(k):
-                for column in k.vectors(k.piece(columns, tile.nr, number, tile.lanes), tile.lanes, tile.vectors):
-                    sink(row, number * tile.nr + column, sums[row - rows.first, column])
+            width = k.piece(columns, tile.nr, number, tile.lanes)
+            ragged = ((row, column) for row in done.each(k) for column in k.vectors(width, tile.lanes, tile.vectors))
+            for row, column in self._side_by_side(done) if width == tile.nr else ragged:
+                sink(row, number * tile.nr + column, sums[row - rows.first, column])
 
         self.multiply(rows, left, panel, sums, finish)
+
+    def _side_by_side(self, rows: Range) -> Iterator[tuple[Size, Size]]:
+        """Vector loops over a tile's rows and columns, several at a time, since an epilogue is one long chain."""
+        k, tile = self.k, self.tile
+        height = next(n for n in range(max(_SIDE_BY_SIDE // tile.vectors, 1), 0, -1) if rows.count % n == 0)
+        for group in k.loop(rows.count // height):
+            for row, vector in (divmod(i, tile.vectors) for i in k.interleaved(height * tile.vectors)):
+                for lane in k.vector(tile.lanes):
+                    yield rows.first + group * height + row, vector * tile.lanes + lane
 
     def widens_ahead(self, weight_format: WeightFormat, weights: Sequence[te.Tensor]) -> bool:
         """Whether tiles should share the widening of narrow floats. Ports that do not multiply may do it for free."""
