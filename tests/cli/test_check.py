@@ -7,7 +7,7 @@ import onnx
 import pytest
 from support import onnx_model, random_array
 
-from baton import te
+from baton import quantize, save_onnx, te
 from baton.cli.report.check import difference
 from baton.compiler import pipeline
 from baton.compiler.native import cache
@@ -76,6 +76,14 @@ def test_random_model_is_checked_with_a_fixed_seed(baton):
     onnx.save(onnx_model("n = RandomUniformLike(x) s = Add(n, x) [squash] y = Tanh(s)", X, ["y"]), "noisy.onnx")
     status, _, errors = baton("run noisy.onnx --check")
     assert status == 0 and "fixed seed" in errors and "agrees" in errors
+
+
+def test_data_that_the_weights_let_be_rounded_is_no_fault(baton):
+    weights = {"w": np.random.default_rng(0).standard_normal((64, 64), np.float32)}
+    save_onnx(
+        quantize(onnx_model("y = MatMul(x, w)", {"x": ("float32", (4, 64))}, ["y"], weights), weights=4), "q.onnx"
+    )
+    assert baton("run q.onnx --check")[0] == baton("run q.onnx --check --exact")[0] == 0
 
 
 def test_compiled_file_is_refused(baton):

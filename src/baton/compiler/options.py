@@ -12,6 +12,7 @@ from baton.base.precision import Precision
 from baton.base.progress import Progress, quiet
 from baton.base.target import Target
 from baton.ops.qnn.conversion import Requantization
+from baton.ops.quantized_blocks import BlockMatrix
 
 if TYPE_CHECKING:
     from baton.compiler.kernels.product.choice import Config
@@ -62,4 +63,7 @@ class Options:
         return replace(self, progress=progress)
 
     def config(self, call: Call) -> Config | None:
+        """Trials run native code on plain weights, so they say nothing of C, or of weights in blocks."""
+        if self.target.scalar or BlockMatrix.of_transpose(call.args[1]):
+            return None
         return next((config for chooser in self.choosers if (config := chooser(call, self)) is not None), None)

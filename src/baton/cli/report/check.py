@@ -19,6 +19,7 @@ from baton.compiler.passes.widen_halves import widen_program
 from baton.compiler.vm.subgraphs import has_subgraphs
 from baton.ir import Call, Expr, Function, IRModule, TensorType
 from baton.ops import interpreter
+from baton.ops.quantized_blocks import DequantizeBlocks
 from baton.ops.sampling import Entropy
 
 Arrays = Mapping[str, Array]
@@ -26,6 +27,7 @@ Runner = Callable[[IRModule], Arrays]  # Compiles a module as the model was comp
 
 # Relative to the largest finite value of a tensor. Integers must be equal.
 TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-3, "float64": 1e-9}
+_INT8_DATA_TOLERANCE = 1e-1  # The interpreter does not round the data of a product, even where the weights allow it.
 _OUTLIER = 32  # A value more than this many times another, and the median, is no excuse for an error in that other.
 
 
@@ -47,6 +49,8 @@ def check(module: IRModule, inputs: Arrays, outputs: Arrays, run: Runner, precis
     types = [node.checked_type for node in nodes if isinstance(node, Call)]
     floor = max((TOLERANCES.get(type_.dtype, 0) for type_ in types if isinstance(type_, TensorType)), default=0)
     floor = max(floor, FAST_TOLERANCE) if precision == "fast" else floor
+    if precision != "exact" and any(map(_rounds_data, nodes)):
+        floor = max(floor, _INT8_DATA_TOLERANCE)
     expected = _interpreted(module, inputs)
     found = {name: problem for name in expected if (problem := difference(outputs[name], expected[name], floor))}
     if not found:
@@ -54,6 +58,10 @@ def check(module: IRModule, inputs: Arrays, outputs: Arrays, run: Runner, precis
     lines += [f"Output {name!r} differs from the interpreter's: {problem}." for name, problem in found.items()]
     lines += _Search(module, inputs, run, floor).culprit()
     return Verdict(False, lines)
+
+
+def _rounds_data(node: Expr) -> bool:
+    return isinstance(node, Call) and isinstance(node.attrs, DequantizeBlocks) and node.attrs.rounds_data
 
 
 def seeded(module: IRModule) -> IRModule:

@@ -20,7 +20,7 @@ def choose_algorithms(body: Expr, options: Options) -> Expr:
     @rule(BatchMatmul, Convolution)
     def choose(call: Call) -> Expr:
         """matmul(x, w), conv(x, w) -> product(x, pack(w))"""
-        return kernels.choose(call, target, options.precision, None if target.scalar else options.config(call))
+        return kernels.choose(call, target, options.precision, options.config(call))
 
     @rule(Recurrence)
     def pack_weights(call: Call) -> Expr | None:

@@ -66,9 +66,8 @@ def _readable(call: Call, options: Options) -> Expr | None:
     suitable = [each for each in found if ALGORITHMS[each.algorithm].keeps_weights]
     if not suitable or (suitable[0] is not found[0] and not layer.may_wait_on_memory):
         return None
-    tuned = None if options.target.scalar else options.config(call)
     parts = {part: getattr(suitable[0], part) for part in ("algorithm", "microkernel", "weight_format")}
-    return kernels.choose(call, options.target, options.precision, {**(tuned or {}), **parts})
+    return kernels.choose(call, options.target, options.precision, {**(options.config(call) or {}), **parts})
 
 
 def _products(result: Expr, call: Call) -> list[Call]:

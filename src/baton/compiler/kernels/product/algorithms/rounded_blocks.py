@@ -41,7 +41,7 @@ _MOST_ROWS = 256
 
 
 class RoundedBlocks(Algorithm):
-    name, knobs, precision = "rounded_blocks", ("vectors", "block_rows"), "float32"
+    name, knobs, precision = "rounded_blocks", (), "float32"
     keeps_weights = True
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
@@ -57,8 +57,8 @@ class RoundedBlocks(Algorithm):
 
     def _build(self, layer: Layer, microkernel: BlockDot, weight_format: Blocks, knobs: Knobs) -> Expr:
         parts = {"microkernel": microkernel.name, "weight_format": weight_format.name}
-        nr = layer.tile(microkernel, layer.rows, knobs.vectors or _VECTORS).nr
-        attrs = layer.attrs(self.name, **parts, block_rows=knobs.block_rows)
+        nr = layer.tile(microkernel, layer.rows, _VECTORS).nr
+        attrs = layer.attrs(self.name, **parts)
         return layer.call(attrs, weight_format.pack(layer.weight, nr, microkernel))
 
     def plain_weights(self, attrs: Product, depth: int, arrays: Sequence[Array]) -> Array:
@@ -80,7 +80,7 @@ class _Product:
     def __init__(self, k: KernelBuilder, attrs: Product, sink: Sink, data: te.Tensor, weights: list[te.Tensor]) -> None:
         _, weight_format, microkernel = attrs.parts
         assert isinstance(weight_format, Blocks) and isinstance(microkernel, BlockDot)
-        self._k, self._attrs, self._sink, self._data, self._weights = k, attrs, sink, data, weights
+        self._k, self._sink, self._data, self._weights = k, sink, data, weights
         self._format, self._microkernel, self._bias = weight_format, microkernel, microkernel.bias(weight_format.bits)
         self._geometry = Matmul(data.shape, (), attrs.result_shape(data.shape))
         self._tile = Tile.of_width(k.target, microkernel, "int32", weights[0].shape[-1])
@@ -104,7 +104,7 @@ class _Product:
                 self._multiply(some, Panel(self._format, self._weights, (part * per_part + number,)))
 
         fitting = k.target.l2_bytes // 2 // (self._blocks * self._size)
-        block = self._attrs.block_rows or halved(rows, self._tile.mr, min(fitting, _MOST_ROWS))
+        block = halved(rows, self._tile.mr, min(fitting, _MOST_ROWS))
         yield Work(rows, block, multiply, parts=(dims.ceildiv(panels, per_part),))
 
     def _round(self, row: Size) -> None:
