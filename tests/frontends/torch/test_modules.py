@@ -113,7 +113,6 @@ def counted(self, x):
     [
         (nn.Sequential(nn.Dropout()), r"training mode, in which layer '0' drops values at random; call \.eval"),
         (nn.Sequential(nn.BatchNorm1d(3)), "training mode, in which layer '0' updates its statistics"),
-        (Calls(counted, calls=nn.Buffer(torch.zeros(1))), "changes 'calls' as it runs"),
         (Calls(lambda _, x: x.lgamma() + torch.rand(3)), r"(?s)not supported:.*aten\.lgamma.*aten\.rand"),
         (Calls(lambda _, x: x if x.sum() > 0 else -x), r"torch\.export cannot trace Calls"),
         (torch.relu, "takes a torch.nn.Module or an ExportedProgram"),

@@ -9,7 +9,7 @@ except ImportError as error:
 
 from baton.frontends.torch import elementwise, images, indexing, layers, recurrent, reductions, tensors  # noqa: F401
 from baton.frontends.torch.archive import read
+from baton.frontends.torch.modules import from_module
 from baton.frontends.torch.program import from_program
-from baton.frontends.torch.tracing import from_module
 
 __all__ = ["from_module", "from_program", "read"]

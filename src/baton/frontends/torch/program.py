@@ -3,7 +3,8 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
@@ -11,6 +12,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from baton import ir
 from baton.base import dims
 from baton.base.dims import Size
+from baton.base.dtypes import Array
 from baton.base.errors import UnsupportedError
 from baton.frontends.inputs import Shapes
 from baton.frontends.torch.gradients import mark_changes
@@ -20,9 +22,12 @@ from baton.frontends.torch.registry import named_arguments, operator_name
 from baton.frontends.torch.sizes import SizeConverter
 from baton.frontends.torch.values import Path, leaf_paths, to_array
 from baton.ir.signature import OUTPUT_NAMES
+from baton.ir.state import State, with_state
 from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, missing_inputs, solve
+
+_CHANGES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
 
 def from_program(
@@ -39,7 +44,8 @@ def from_program(
 ) -> ir.IRModule:
     """`shapes` fixes some inputs' symbolic sizes, and `examples` those of all. `constants` is given the weights.
 
-    `guards` are conditions on the sizes, besides the program's own, and `names` replace those of its arguments.
+    `guards` are conditions on the sizes, besides the program's own, and `names` replace those of its arguments; with an
+    empty one, the keys in that argument name its tensors.
     `declared` gives the `Dim` of an axis, for a program that Baton traced. The range of `Dim.AUTO` starts at 2 only
     because tracing does, so then a size may be 0 or 1 unless its `Dim` or the guards say otherwise.
     """
@@ -63,18 +69,25 @@ def from_program(
     assumed = Guards(sizes, params, _inputs(program, paths), paths)
     given, checks = assumed.apply(program, [*assumed.ranges(program, free_up_to=2 if declared else 0), *guards])
     weights, order = _Weights(program, {} if constants is None else constants), iter(paths)
+    state = _changed_tensors(program, weights, params)
     inputs: list[Any] = []
     for spec, node in zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True):
         if spec.kind is InputKind.USER_INPUT:
             inputs.append(given.get(next(order), node.meta.get("val")))
+        elif spec.target in state:
+            inputs.append(state[spec.target].param)
         else:
             inputs.append(partial(weights.constant, spec.target or node.name))
     results = Importer(sizes, source, custom).convert(program.graph_module, inputs)
-    outputs = _outputs(program, results, source)
+    outputs, following = _outputs(program, results, source)
+    kept = []
+    for target, (param, initial) in state.items():
+        outputs[name := _unique(f"{target}.next", outputs)], params[param.name_hint] = following[target], param
+        kept.append(State(param.name_hint, name, initial))
     outputs = dict(zip(outputs, checked(outputs.values(), checks), strict=True))
     body = next(iter(outputs.values())) if len(outputs) == 1 else ir.Tuple(outputs.values())
     main = ir.Function(params.values(), body, body.checked_type, attrs={OUTPUT_NAMES: tuple(outputs)})
-    return ir.IRModule({"main": main})
+    return with_state(ir.IRModule({"main": main}), kept)
 
 
 def _refuse_training(program: Any, source: str) -> None:
@@ -101,7 +114,9 @@ def _functional(program: Any, source: str, paths: Mapping[str, Path], custom: Cu
     kept = {name.removeprefix("aten::") for name in custom or ()}
     table = {target: function for target, function in decompositions().items() if operator_name(target) not in kept}
     try:
-        with warnings.catch_warnings():
+        # That pass takes `buffer.copy_(x)` for `x`, even where the copy converts or broadcasts.
+        keeping_copies = patch("torch.export.exported_program._remove_unnecessary_copy_op_pass", lambda *both: both)
+        with warnings.catch_warnings(), keeping_copies:
             warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
             return program.run_decompositions(table)
     except Exception as error:
@@ -116,7 +131,7 @@ def _input_paths(program: Any, names: Sequence[str]) -> dict[str, Path]:
     paths: dict[str, Path] = {}
     for spec, (is_keyword, key, *rest) in zip(specs, leaf_paths(signature.in_spec), strict=True):
         first = key if is_keyword else arguments[int(key)] if int(key) < len(arguments) else None
-        path = (spec.arg.name,) if first is None else (first, *rest)
+        path = (spec.arg.name,) if first is None else (first, *rest) if first else tuple(rest)
         paths[_unique("_".join(map(str, path)), paths)] = path
     return paths
 
@@ -170,20 +185,36 @@ class _Weights:
         return (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()) if dense else (name,)
 
 
-def _outputs(program: Any, results: Sequence[Any], source: str) -> dict[str, ir.Expr]:
-    """Results in a dict, a named tuple or a dataclass are named by their keys, and others by their place."""
-    paths, outputs = leaf_paths(program.call_spec.out_spec), dict[str, ir.Expr]()
+class _Changed(NamedTuple):
+    param: ir.Var
+    initial: Array
+
+
+def _changed_tensors(program: Any, weights: _Weights, taken: Mapping[str, Any]) -> dict[str, _Changed]:
+    """The module's own tensors that it changes as it runs. They are its state, which starts as they are now."""
+    changed = {}
+    for target in (spec.target for spec in program.graph_signature.output_specs if spec.kind in _CHANGES):
+        value = weights.constant(target)
+        changed[target] = _Changed(ir.Var(_unique(target, taken), value.checked_type), value.value)
+    return changed
+
+
+def _outputs(program: Any, results: Sequence[Any], source: str) -> tuple[dict[str, ir.Expr], dict[str, ir.Expr]]:
+    """What `forward` returns, and the new values of the state.
+
+    Results in a dict, a named tuple or a dataclass are named by their keys, and others by their place.
+    """
+    paths, outputs, following = leaf_paths(program.call_spec.out_spec), dict[str, ir.Expr](), {}
     for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
         if spec.kind is OutputKind.USER_INPUT_MUTATION:
             message = (
                 f"{source} changes its input {spec.target!r} in place; the model leaves the caller's array as it is"
             )
             warnings.warn(message, stacklevel=5)
+        elif spec.kind in _CHANGES:
+            following[spec.target] = result
         elif spec.kind is not OutputKind.USER_OUTPUT:
-            raise UnsupportedError(
-                f"{source} changes {spec.target or 'its state'!r} as it runs, and a compiled model keeps no state; "
-                "pass the state as an input, and return its new value"
-            )
+            raise UnsupportedError(f"{source} has a side effect, or gives gradients ({spec.kind.name})")
         else:
             path = next(paths)
             name = "_".join(map(str, path)) if path and isinstance(path[0], str) else f"out{len(outputs)}"
@@ -191,4 +222,4 @@ def _outputs(program: Any, results: Sequence[Any], source: str) -> dict[str, ir.
                 outputs[_unique(name, outputs)] = as_tensor(result)
     if not outputs:
         raise UnsupportedError(f"{source} returns no tensor")
-    return outputs
+    return outputs, following
