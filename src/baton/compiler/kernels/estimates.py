@@ -17,12 +17,15 @@ def fewest(rows: Size) -> int:
     return max(1, dims.evaluate(rows, dict.fromkeys(dims.symbols(rows), 1)))
 
 
+def is_image(rows: Size) -> bool:
+    """Whether they seem to be the pixels of images whose height and width are open."""
+    return len(_sides(rows)) > 1 or len(dims.symbols(rows)) > 2
+
+
 def typical(rows: Size) -> int:
     """For a number of rows. Of the symbols in `batch * length` or `batch * 49`, the batch is most often 1."""
-    if len(sides := _sides(rows)) > 1:
-        return _at_typical_sides(rows, sides)
-    if len(dims.symbols(rows)) > 2:  # A batch of whole images.
-        return _TYPICAL_SIDES[2] ** 2
+    if is_image(rows):
+        return _at_typical_sides(rows, sides) if len(sides := _sides(rows)) > 1 else _TYPICAL_SIDES[2] ** 2
     return fewest(rows) if isinstance(rows, int) or fewest(rows) >= _TYPICAL_SIZE // 4 else _TYPICAL_SIZE
 
 

@@ -42,7 +42,7 @@ def _typical(batch: Size) -> int:
 
 def _halved(weights: Expr, target: Target) -> Expr:
     """As float16, if that keeps their digits. A step of a small batch does little but wait for its weights."""
-    if not isinstance(weights, Constant) or weights.value.dtype != "float32" or "f16c" not in target.features:
+    if not isinstance(weights, Constant) or weights.value.dtype != "float32" or not target.converts_float16:
         return weights
     largest = np.abs(weights.value).max(-2, initial=0)
     is_in_range = ((largest == 0) | (largest > _LEAST_HALF) & (largest < np.finfo("float16").max)).all()

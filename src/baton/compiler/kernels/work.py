@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from baton.base import dims
 from baton.base.dims import Shape, Size
-from baton.compiler.kernels.estimates import estimate
+from baton.compiler.kernels.estimates import estimate, typical
 from baton.ir import loops
 from baton.ir.te.kernel import KernelBuilder
 from baton.ops.window import Window
@@ -24,10 +24,11 @@ class Range:
     least: Size
     most: Size
     number: Size = 0  # Among the pieces that it was cut with.
+    likely: int | None = None  # The rows of what it was cut from, where their number is open.
 
     @staticmethod
     def upto(count: Size) -> Range:
-        return Range(0, count, count, count)
+        return Range(0, count, count, count, likely=None if isinstance(count, int) else typical(count))
 
     def scaled(self, factor: Size) -> Range:
         """The same rows, when each counts as `factor`."""
@@ -63,6 +64,7 @@ class Pieces:
             if (short := whole.least // count) and whole.most <= count * (short + 1):
                 self.count, self._short, self.most = count, short, -(-whole.most // count)
         self.most_count = estimate(self.count if self._short else dims.ceildiv(whole.most, size))
+        self.likely_count = min(self.most_count, -(-whole.likely // size)) if whole.likely else self.most_count
 
     def at(self, k: KernelBuilder, number: Size) -> Range:
         whole, short = self._whole, self._short
@@ -74,7 +76,7 @@ class Pieces:
         else:
             start, count = number * self.most, k.piece(whole.count, self.most, number)
             short = self.most if count == self.most else 1
-        return Range(_named(k, whole.first + start), _named(k, count), short, self.most, number)
+        return Range(_named(k, whole.first + start), _named(k, count), short, self.most, number, whole.likely)
 
     def each(self, k: KernelBuilder) -> Iterator[Range]:
         return (self.at(k, number) for number in k.loop(self.count))

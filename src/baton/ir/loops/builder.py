@@ -8,7 +8,20 @@ from contextlib import contextmanager
 from baton.base import dims
 from baton.base.dims import Shape, Size, Symbol
 from baton.ir.loops.expr import Buffer, Const, Expr, FirstLanes, Load, Value, Var, checked, const, less, maximum, select
-from baton.ir.loops.stmt import Allocate, Assign, Block, For, Function, If, Interleaved, Let, Prefetch, Stmt, Store, While
+from baton.ir.loops.stmt import (
+    Allocate,
+    Assign,
+    Block,
+    For,
+    Function,
+    If,
+    Interleaved,
+    Let,
+    Prefetch,
+    Stmt,
+    Store,
+    While,
+)
 from baton.ir.loops.vectorize import Lanes, Vectorizer
 
 _TASK_WORK = 16_384  # Element operations that outweigh the cost of handing a task to another thread.

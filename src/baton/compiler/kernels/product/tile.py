@@ -205,7 +205,7 @@ class TileLoop:
         (*outer, piece), inner, length = chunk
         begin, count = self._extent(chunk)
         steps = dims.product(inner) * length
-        share = (number % self.fetching, self.fetching) if self.fetching else (number, tiles.most_count)
+        share = (number % self.fetching, self.fetching) if self.fetching else (number, tiles.likely_count)
         prefetcher = None if self.resident else _Prefetcher(k, panel, begin, steps, *share)
         for copy, position in self._steps(inner, count):
             step = (*outer, *position[:-1], piece * length + position[-1])

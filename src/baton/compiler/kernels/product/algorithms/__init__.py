@@ -3,6 +3,7 @@
 from baton.compiler.kernels.product.algorithms import (  # noqa: F401
     depthwise,
     direct,
+    halved,
     inner,
     integer_winograd,
     paired,

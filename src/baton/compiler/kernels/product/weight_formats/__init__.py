@@ -1,3 +1,3 @@
 """Importing a weight format registers it."""
 
-from baton.compiler.kernels.product.weight_formats import blocks, panels, steps, words  # noqa: F401
+from baton.compiler.kernels.product.weight_formats import blocks, halves, panels, steps, words  # noqa: F401
