@@ -108,9 +108,30 @@ def test_copies_and_profiles_leave_each_cache_its_own(decoder, tmp_path):
 def test_the_end_of_a_table_of_positions_is_the_longest_context(decoder):
     oracle, model = fresh(decoder)
     oracle.step(model, LONGEST - 1)
-    with pytest.raises(baton.BatonError, match=r"context 401 positions long, .* longest: .* size 400.* call reset"):
+    with pytest.raises(baton.BatonError, match=r"context 401 positions long, .* longest is 400; call reset"):
         model.run(oracle.tokens(2))
     oracle.step(model, 1)
+
+
+def test_a_mask_that_leaves_out_the_cache_is_not_taken_for_the_longest_context():
+    nodes = """present = Concat<axis=0>(past, x) size = Shape(present) count = Squeeze(size)
+        places = Range(zero, count, one) seen = Gather(mask, places) y = Mul(seen, present)"""
+    inputs = {"x": (F, ["new"]), "mask": (F, ["total"]), "past": (F, ["old"])}
+    onnx = onnx_model(nodes, inputs, ["y", "present"], {"zero": np.int64(0), "one": np.int64(1)})
+    model = baton.compile(onnx, state="auto")
+    model.run({"x": [1, 2, 3], "mask": [1, 1, 1]})
+    with pytest.raises(baton.BatonError, match="the cache holds 3 positions, so a mask has to cover 4"):
+        model.run({"x": [4], "mask": [1]})
+    np.testing.assert_array_equal(model.run({"x": [5], "mask": [1, 0, 1, 1]})["y"], [1, 0, 3, 5])
+
+
+def test_an_output_that_is_still_in_use_is_not_recycled():
+    x = ir.var("x", shape=(Symbol("n"),))
+    model = baton.compile(ir.IRModule.from_expr(x + 1))
+    parts = [model.run({"x": np.full(40_000 + n, n, F)})["out0"][n:][:2] for n in range(3)]
+    np.testing.assert_array_equal(parts, [[1, 1], [2, 2], [3, 3]])
+    address = parts.pop(0).ctypes.data
+    assert model.run({"x": np.zeros(40_010, F)})["out0"].ctypes.data == address
 
 
 def test_caches_of_several_types_and_axes_with_a_stated_limit():
@@ -127,7 +148,7 @@ def test_caches_of_several_types_and_axes_with_a_stated_limit():
         both, flat = model.run({"x": seen[-1]}).values()
         np.testing.assert_array_equal(both, np.hstack(seen) + 1)
         np.testing.assert_array_equal(flat[:, 0], np.concatenate([x.ravel() for x in seen]).astype("float16"))
-    with pytest.raises(baton.BatonError, match=r"context 14 positions long, .* room for 12"):
+    with pytest.raises(baton.BatonError, match=r"context 14 positions long, .* longest is 12"):
         model.run({"x": floats(2, 1)})
 
 

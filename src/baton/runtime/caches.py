@@ -6,6 +6,7 @@ and a call costs Python nothing more for each member.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,11 +27,21 @@ _ELEMENT = np.zeros(1, np.float64)
 
 
 class ContextError(InputError):
-    def __init__(self, length: int, limit: str) -> None:
-        super().__init__(
-            f"these inputs would make the context {length} positions long, which is past the model's longest: {limit}; "
-            "call reset(), or use another session()"
-        )
+    """The cache would outgrow what the model was made for, or the caller's mask."""
+
+
+def _too_long(length: int, longest: int) -> ContextError:
+    return ContextError(
+        f"these inputs would make the context {length} positions long, and the model's longest is {longest}; "
+        "call reset(), or use another session()"
+    )
+
+
+def _explained(fault: Fault, old: int, new: int) -> InputError:
+    """For a lookup of one of the new positions: in a table of embeddings or of angles, or in the caller's mask."""
+    if table := re.search(r"axis of size (\d+)", str(fault)):
+        return _too_long(new, int(table[1])) if int(table[1]) >= old else InputError(str(fault))
+    return ContextError(f"{fault}; the cache holds {old} positions, so a mask has to cover {new}")
 
 
 class Family:
@@ -129,10 +140,10 @@ class CachingRegion(Region):
         outputs = self._planner.new_outputs(plan, len(families))
         try:
             self.enter(plan, [*addresses, *map(address, arrays), *addresses, *map(address, outputs)], times)
-        except Fault as fault:  # A table of positions, such as an embedding or the rotary angles, has ended.
+        except Fault as fault:
             for cache, old, new in zip(self._leaders, held.shapes, grown.shapes, strict=True):
                 if old[cache.axis] <= fault.value < new[cache.axis]:
-                    raise ContextError(new[cache.axis], str(fault)) from None
+                    raise _explained(fault, old[cache.axis], new[cache.axis]) from fault
             raise
         results: list[Any] = [grown] * len(self.artifact.outputs)
         for number, output in zip(self._outputs, outputs, strict=True):
@@ -144,7 +155,7 @@ class CachingRegion(Region):
         for number, most in self._limits:
             sizes = solve(summary.inputs, [array.shape for array in arrays])
             if (length := dims.evaluate(summary.outputs[number].shape[self._leaders[number].axis], sizes)) > most:
-                raise ContextError(length, f"it has room for {most}")
+                raise _too_long(length, most)
         return self._planner.plan(arrays)
 
     def _longest(self, cache: CacheSpec) -> int | None:

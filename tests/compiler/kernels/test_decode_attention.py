@@ -40,7 +40,7 @@ def check(model, module, inputs):
 def test_one_compile_serves_any_number_of_queries_and_positions_and_of_threads():
     module = attention(Attention(0.125), 2, 3, 64, 64)
     model, alone = baton.compile(module, threads=3), baton.compile(module, threads=1)
-    for queries, positions in [(1, 0), (1, 1), (1, 33), (2, 512), (8, 529), (9, 70), (1, 4500), (0, 5)]:
+    for queries, positions in [(1, 0), (1, 1), (1, 33), (2, 512), (12, 529), (13, 70), (1, 4500), (0, 5)]:
         inputs = random_inputs(module, queries, positions)
         np.testing.assert_array_equal(check(model, module, inputs), *alone.run(inputs).values())
 

@@ -32,7 +32,7 @@ _SPANS = 16  # Enough to share out evenly, and few enough to be merged quickly.
 _SHORTEST_SPAN, _LONGEST_SPAN = 32, 256
 _AHEAD = 16  # Positions.
 _MOST_HEADS = 32  # In one task. A cache keeps the heads of a position side by side.
-_MOST_QUERIES = 8  # On any target.
+_MOST_QUERIES = 12  # On any target. Once they fill most of a vector, they are better laid along it.
 
 
 class _Stream:
@@ -282,7 +282,7 @@ def _may_be_few(call: Call) -> bool:
 @template(Attention, when=_may_be_few, preferred=True)
 def decode_attention(k: KernelBuilder, attrs: Attention, sink: Sink, *inputs: te.Tensor) -> Iterator[Work]:
     """Where the number of queries is open, the kernel has both forms, and chooses as it runs."""
-    most = 0 if k.target.scalar else min(k.target.lanes(inputs[0].dtype) // 2, _MOST_QUERIES)
+    most = 0 if k.target.scalar else min(k.target.lanes(inputs[0].dtype) * 3 // 4, _MOST_QUERIES)
     for few in k.either(loops.less(inputs[0].shape[-2], most + 1)):
         if few and most:
             _Decoder(k, attrs, *inputs).run(sink)
