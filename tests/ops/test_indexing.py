@@ -65,6 +65,12 @@ def test_an_index_out_of_range_is_an_error_that_names_it(build):
                 run(np.zeros(3), np.array([0, index, 1]))
 
 
+def test_an_index_is_checked_where_all_elements_along_its_axis_are_one():
+    for run in both_ways(lambda x, i: relay.take(x + x, i, 0, mode="fast"), np.zeros(1), np.zeros(3, np.int64)):
+        with pytest.raises(InputError, match="index 5 is out of range for an axis of size 1"):
+            run(np.zeros(1), np.array([0, 5, 0]))
+
+
 def test_taking_nothing_from_nothing():
     arrays = np.zeros(0), np.zeros(0, np.int32)
     for run in both_ways(relay.take, *arrays, symbolic=True):

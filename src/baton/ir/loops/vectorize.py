@@ -84,8 +84,10 @@ class Vectorizer:
             case Bind(symbol=symbol):
                 position = self.value(expr.value)
                 if position.lanes > 1:
-                    return Vectorizer(self._lanes, self._varying | {symbol: position}).value(expr.body)
-                body = self.value(expr.body)
+                    body = Vectorizer(self._lanes, self._varying | {symbol: position}).value(expr.body)
+                    position = self._first_lane(position)  # It is checked even if the body never reads it.
+                else:
+                    body = self.value(expr.body)
                 return Bind(body.dtype, body.lanes, symbol, position, body)
             case Checked():
                 ok = self.value(expr.ok)
