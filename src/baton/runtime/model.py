@@ -30,6 +30,7 @@ from baton.runtime.session import Session, Snapshot, given_inputs, returned_outp
 from baton.runtime.storage import Compiled
 
 _MAX_THREADS = 1024
+_REPEATS_TO_BIND = 32
 _REFITTER = "baton.export.compiling:build_origin"  # Imported only for shapes that need it.
 
 
@@ -58,7 +59,10 @@ class CompiledModel:
                 self._main = refitting(self._main, partial(_refitted_run, program, self._threads))
         self._session = Session(program, self._bind) if program.state else None
         self._bindings: list[Binding] = []  # Those that no call is using.
-        self._may_bind = not program.state and all(dims.is_fixed(spec.shape) for spec in program.inputs)
+        self._is_open = not all(dims.is_fixed(spec.shape) for spec in program.inputs)
+        self._may_bind = not program.state
+        self._latest: list[tuple[int, ...]] = []  # The shapes of the last call that had no binding.
+        self._repeats = 0
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -89,9 +93,8 @@ class CompiledModel:
         if named is not None:
             return named
         outputs = self._session.call(self._main, arrays, self._caching) if self._session else self._main(arrays)
-        if self._may_bind and self._bind and not self._bindings:
-            self._bindings += filter(None, [binding := self._bind(arrays, {})])
-            self._may_bind = binding is not None
+        if self._may_bind and self._bind:
+            self._bind_if_due(self._bind, arrays)
         return dict(zip(self._output_names, map(shareable, outputs)))  # noqa: B905 (a keyword costs a tenth of a call)
 
     def reset(self) -> None:
@@ -126,6 +129,17 @@ class CompiledModel:
             return ", ".join(f"{spec.name}: {spec}" for spec in specs)
 
         return f"<CompiledModel ({listed(self._inputs)}) -> ({listed(self._outputs)})>"
+
+    def _bind_if_due(self, bind: Binder, arrays: Sequence[Array]) -> None:
+        """Open shapes get a binding once they have come often enough to pay for it, and it replaces any other."""
+        if self._is_open:
+            shapes = [array.shape for array in arrays]
+            self._latest, self._repeats = shapes, self._repeats + 1 if shapes == self._latest else 1
+            if self._repeats % _REPEATS_TO_BIND == 0:
+                self._bindings[:] = filter(None, [bind(arrays, {})])
+        elif not self._bindings:
+            self._bindings += filter(None, [binding := bind(arrays, {})])
+            self._may_bind = binding is not None
 
     def _run_bound(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array] | None:
         if not self._bindings:

@@ -56,28 +56,17 @@ def row_sum(
     return k.variable(loops.apply("reduce_add", totals))
 
 
-def _keep_row(k: KernelBuilder, row: te.Tensor, element: Callable[[Size], loops.Expr]) -> loops.Var:
-    """Leave `element(j)` in `row[j]`, and return the largest."""
+def _row_and_top(k: KernelBuilder, data: te.Tensor, index: Shape, row: te.Tensor) -> tuple[te.Tensor, loops.Var]:
+    """A row of `data`, and its largest element. One that has to be computed is left in the memory of `row`."""
     [length] = row.shape
-    wide = wide_lanes(k, row.dtype, length)
+    wide, given = wide_lanes(k, row.dtype, length), te.compute([length], lambda j: widened(data[(*index, j)]))
     tops = k.variable(loops.const(dtypes.lowest(row.dtype), row.dtype), wide)
     for j in k.vectors(length, wide):
-        value = k.variable(element(j))
-        k.write(row, (j,), value)
+        value = k.variable(given[j])
+        if not k.is_stored(data):
+            k.write(row, (j,), value)
         k.assign(tops, loops.select(value > tops, value, tops))  # A NaN passes this by, and spoils the sum instead.
-    return k.variable(loops.apply("reduce_max", tops))
-
-
-def _exponentiate(k: KernelBuilder, row: te.Tensor, element: Callable[[Size], loops.Expr]) -> loops.Expr:
-    """Leave `exp(element(j) - max)` in `row[j]`, and return the reciprocal of their sum."""
-    top = _keep_row(k, row, element)
-
-    def plus(total: loops.Expr, j: Size) -> loops.Expr:
-        value = k.variable(loops.apply("exp_of_negative", row[j] - top))
-        k.write(row, (j,), value)
-        return total + value
-
-    return k.variable(1 / row_sum(k, row.dtype, row.shape[0], k.target.lanes(row.dtype), plus))
+    return given if k.is_stored(data) else row, k.variable(loops.apply("reduce_max", tops))
 
 
 @template(Softmax, when=_along_last_axis, rowwise=local_rows)
@@ -90,8 +79,15 @@ def softmax(k: KernelBuilder, attrs: Softmax, sink: Sink, data: te.Tensor) -> It
     length = data.shape[-1]
 
     def compute(index: Shape, row: te.Tensor) -> None:
-        scale = _exponentiate(k, row, lambda j: widened(data[(*index, j)]))
-        for j in k.vectors(length, k.target.lanes(row.dtype)):
+        (x, top), lanes = _row_and_top(k, data, index, row), k.target.lanes(row.dtype)
+
+        def plus(total: loops.Expr, j: Size) -> loops.Expr:
+            value = k.variable(loops.apply("exp_of_negative", x[j] - top))
+            k.write(row, (j,), value)
+            return total + value
+
+        scale = k.variable(1 / row_sum(k, row.dtype, length, lanes, plus))
+        for j in k.vectors(length, lanes):
             sink((*index, j), row[j] * scale)
 
     yield each_row(k, data, compute)
@@ -121,9 +117,9 @@ def log_softmax(k: KernelBuilder, attrs: LogSoftmax, sink: Sink, data: te.Tensor
     length = data.shape[-1]
 
     def compute(index: Shape, row: te.Tensor) -> None:
-        top = _keep_row(k, row, lambda j: widened(data[(*index, j)]))
-        logarithm = _log_total(k, row, top)
+        x, top = _row_and_top(k, data, index, row)
+        logarithm = _log_total(k, x, top)
         for j in k.vectors(length, k.target.lanes(row.dtype)):
-            sink((*index, j), row[j] - top - logarithm)
+            sink((*index, j), x[j] - top - logarithm)
 
     yield each_row(k, data, compute)
