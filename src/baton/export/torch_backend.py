@@ -12,7 +12,7 @@ from baton import ir
 from baton.base.dims import ANY
 from baton.base.errors import ArgumentError, UnsupportedError
 from baton.export.compiling import compile as compile_module
-from baton.export.torch_weights import Snapshot
+from baton.export.torch_weights import fingerprint, is_read_in_place, without_packing
 from baton.frontends.torch.graph import Importer, as_tensor, decompositions
 from baton.frontends.torch.sizes import SizeConverter
 from baton.frontends.torch.values import to_array
@@ -50,9 +50,9 @@ def _eager(forward: Callable[..., Any], reason: str) -> Callable[..., Any]:
 
 
 class _Compiled:
-    """One graph, compiled on its first call with the weights as constants, which makes the fastest code.
+    """One graph, compiled on its first call with the weights that gain from it as constants.
 
-    If they ever differ from those, it is compiled once more, to take them as inputs.
+    If those ever change, it is compiled once more, to take them as inputs too.
     """
 
     _boxed_call = True  # PyTorch passes the arguments in one list.
@@ -62,6 +62,8 @@ class _Compiled:
         self._examples = [node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder")]
         self._results = [node and getattr(node, "meta", {}).get("val") for node in graph.graph.output_node().args[0]]
         self._weights = [position for position in weights if _has_fixed_shape(self._examples[position])]
+        rounds = options.get("precision") == "fast"  # Which takes constant matrices.
+        self._constants = [at for at in self._weights if rounds or not is_read_in_place(self._examples[at])]
         self._run: Callable[[Sequence[Any]], Sequence[Any]] = self._first_run
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
@@ -69,33 +71,34 @@ class _Compiled:
 
     def _first_run(self, arguments: Sequence[Any]) -> Sequence[Any]:
         try:
-            weights = {position: arguments[position] for position in self._weights}
-            self._run = partial(self._run_if_unchanged, Snapshot([*weights.values()]), self._compile(weights))
+            constants = {position: arguments[position] for position in self._constants}
+            self._run = partial(self._run_if_unchanged, fingerprint(constants.values()), self._compile(constants))
         except UnsupportedError as error:
             forward = _eager(self._graph.forward, str(error))
             self._run = lambda arguments: forward(*arguments)
         return self._run(arguments)
 
-    def _run_if_unchanged(self, compiled_in: Snapshot, model: CompiledModel, arguments: Sequence[Any]) -> Sequence[Any]:
-        if compiled_in.matches([arguments[position] for position in self._weights]):
+    def _run_if_unchanged(self, compiled_in: int, model: CompiledModel, arguments: Sequence[Any]) -> Sequence[Any]:
+        if fingerprint(arguments[position] for position in self._constants) == compiled_in:
             return self._outputs(model, arguments)
-        self._weights = []
+        self._constants = []
         return self._first_run(arguments)
 
-    def _compile(self, weights: Mapping[int, Any]) -> CompiledModel:
+    def _compile(self, constants: Mapping[int, Any]) -> CompiledModel:
         sizes = SizeConverter()
-        types = sizes.declare({str(i): example for i, example in enumerate(self._examples) if i not in weights}, {})
+        types = sizes.declare({str(i): example for i, example in enumerate(self._examples) if i not in constants}, {})
         params = {name: ir.Var(name, type_) for name, type_ in types.items()}
         inputs: list[Any] = [params.get(str(position)) for position in range(len(self._examples))]
         for position, example in enumerate(self._examples):
-            if position in weights:
-                inputs[position] = ir.Constant(to_array(weights[position], str(position)))
+            if position in constants:
+                inputs[position] = ir.Constant(to_array(constants[position], str(position)))
             elif isinstance(example, torch.SymInt | int) and (size := sizes.size(example)) is not ANY:
                 inputs[position] = size
         results = Importer(sizes, "the graph").convert(self._graph, inputs)
         if not (outputs := [as_tensor(result) for result in results if result is not None]):
             raise UnsupportedError("it has no results")
-        main = ir.Function(params.values(), ir.Tuple(outputs))
+        body = without_packing(ir.Tuple(outputs), {inputs[at] for at in self._weights if at not in constants})
+        main = ir.Function(params.values(), body)
         return compile_module(ir.IRModule({"main": main}), **{"threads": torch.get_num_threads(), **self._options})
 
     def _outputs(self, model: CompiledModel, arguments: Sequence[Any]) -> list[Any]:

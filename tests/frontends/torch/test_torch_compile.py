@@ -62,9 +62,9 @@ def test_gradients_and_unknown_operators_are_left_to_pytorch(compiles):
 
 
 @torch.no_grad()
-def test_a_buffer_that_the_module_changes_leaves_the_weights_compiled_in(compiles):
+def test_a_buffer_that_the_module_changes_leaves_the_other_weights_compiled_in(compiles):
     net = Calls(lambda self, x: self.fc(self.total.add_(x)), fc=nn.Linear(3, 2))
     net.register_buffer("total", torch.zeros(3))
     fast, x = torch.compile(net, backend="baton"), seeded(3)
     torch.testing.assert_close([fast(x) for _ in range(3)], [net.fc(x * count) for count in (1, 2, 3)])
-    assert [len(model.input_names) for model in compiles] == [2]
+    assert [len(model.input_names) for model in compiles] == [3]  # The buffer, x and the matrix.

@@ -15,6 +15,7 @@ from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.base.target import Target
 from baton.compiler.kernels.estimates import estimate
+from baton.compiler.kernels.operands import readable
 from baton.compiler.kernels.product.algorithms.direct import Direct, geometry_of, left_operand, matrices
 from baton.compiler.kernels.product.geometry import Geometry
 from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
@@ -69,7 +70,8 @@ class Inner(Direct):
         fill: te.Tensor,
         weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
-        geometry, data = geometry_of(attrs, data), left_operand(k, attrs, data, fill)
+        geometry, is_read_once = geometry_of(attrs, data), not attrs.kernel_size and not attrs.batch
+        data = readable(k, data) if is_read_once else left_operand(k, attrs, data, fill)
         weight, lanes, columns = with_plain_rows(k, weights[0]), k.target.lanes("float32"), estimate(geometry.columns)
         height = _height(k.target, columns)
         at_once = _ROWS_AT_ONCE // height * height
