@@ -73,7 +73,9 @@ N, M = Symbol("n"), Symbol("m")
 @pytest.mark.parametrize("seed", range(20))
 def test_buffers_alive_together_do_not_overlap(seed):
     rng = random.Random(seed)
-    sizes = [rng.randrange(500) * rng.choice([0, 1, 1, 1, N, N * M, M + 1]) for _ in range(40)]
+    sizes = [
+        rng.randrange(500) * rng.choice([0, 1, 1, 1, N, N * M, M + 1, 64 * N, 64 * N, 64 * (M + 1)]) for _ in range(40)
+    ]
     starts = rng.choices(range(20), k=len(sizes))
     lifetimes = [memory.Lifetime(size, at, at + rng.randrange(6)) for size, at in zip(sizes, starts, strict=True)]
     offsets, total = memory.plan(lifetimes)

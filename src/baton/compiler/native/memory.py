@@ -2,12 +2,13 @@
 
 import math
 from bisect import insort
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from baton.base import dims
 from baton.base.dims import Size
+from baton.compiler.kernels.estimates import estimate
 from baton.runtime.abi import ALIGNMENT
 
 _MOST_COMPARED = 2000  # Tensors that are worth comparing each with every other.
@@ -27,15 +28,17 @@ class Lifetime:
 
 
 ByteCounts = dict[Lifetime, int]
+Layout = tuple[dict[Lifetime, Size], Size]
 
 
-def plan(lifetimes: list[Lifetime], alignment: int = ALIGNMENT) -> tuple[dict[Lifetime, Size], Size]:
+def plan(lifetimes: list[Lifetime], alignment: int = ALIGNMENT) -> Layout:
     """The offset of each, and the size of the arena. Two overlap in memory only if they do not in time."""
     fixed = {x: dims.evaluate(aligned(x.size, alignment), {}) for x in lifetimes if isinstance(x.size, int)}
     starts = _pack(fixed)
-    offsets: dict[Lifetime, Size] = dict(starts)
-    symbolic = [item for item in lifetimes if item not in fixed]
-    return offsets, _share_slots(symbolic, offsets, _top(fixed, starts), alignment)
+    symbolic, bottom = [item for item in lifetimes if item not in fixed], _top(fixed, starts)
+    plans = _share_slots(symbolic, bottom, alignment), _pack_multiples(symbolic, bottom, alignment)
+    offsets, top = min(plans, key=lambda each: estimate(each[1]))
+    return {**starts, **offsets}, top
 
 
 def _top(sizes: ByteCounts, starts: ByteCounts) -> int:
@@ -93,8 +96,9 @@ def _largest_first(sizes: ByteCounts) -> ByteCounts:
     return starts
 
 
-def _share_slots(lifetimes: list[Lifetime], offsets: dict[Lifetime, Size], top: Size, alignment: int) -> Size:
+def _share_slots(lifetimes: list[Lifetime], top: Size, alignment: int) -> Layout:
     """Sizes that cannot be added up as numbers reuse a whole slot that is known to be large enough."""
+    offsets: dict[Lifetime, Size] = {}
     slots: list[tuple[Lifetime, Size]] = []  # The slot's size and the last step of its tenant; its offset.
     for item in sorted(lifetimes, key=lambda item: item.first):
         free = [(slot, at) for slot, at in slots if slot.last < item.first and dims.nonnegative(slot.size - item.size)]
@@ -104,4 +108,25 @@ def _share_slots(lifetimes: list[Lifetime], offsets: dict[Lifetime, Size], top: 
             top += aligned(item.size, alignment)
         slot, offsets[item] = min(free, key=lambda choice: choice[0].size != item.size)
         slot.last = item.last
-    return top
+    return offsets, top
+
+
+def _pack_multiples(lifetimes: list[Lifetime], top: Size, alignment: int) -> Layout:
+    """Multiples of one unit, such as `batch * length`, are packed as numbers, and take one slot together."""
+    by_unit: defaultdict[Size, ByteCounts] = defaultdict(dict)
+    others: list[Lifetime] = []
+    for item in lifetimes:
+        if isinstance(item.size, dims.Dim) and (factor := math.gcd(*item.size.terms.values())) % alignment == 0:
+            by_unit[item.size // factor][item] = factor
+        else:
+            others.append(item)
+    packs: dict[Lifetime, dict[Lifetime, Size]] = {}
+    for unit, factors in by_unit.items():
+        starts = _pack(factors)
+        whole = Lifetime(_top(factors, starts) * unit, min(x.first for x in factors), max(x.last for x in factors))
+        packs[whole] = {item: start * unit for item, start in starts.items()}
+    offsets, top = _share_slots([*others, *packs], top, alignment)
+    for whole, members in packs.items():
+        bottom = offsets.pop(whole)
+        offsets.update((item, bottom + start) for item, start in members.items())
+    return offsets, top
