@@ -23,6 +23,7 @@ from baton.compiler.passes.integer_products import recognize_integer_products
 from baton.compiler.passes.lift_attributes import lift_attributes
 from baton.compiler.passes.merge_columns import merge_columns
 from baton.compiler.passes.merge_products import merge_products
+from baton.compiler.passes.narrow_means import narrow_means
 from baton.compiler.passes.narrow_weights import narrow_weights, weight_dtypes
 from baton.compiler.passes.recognize import recognize_layers
 from baton.compiler.passes.regroup_products import regroup_products
@@ -32,6 +33,7 @@ from baton.compiler.passes.skip_widening import skip_widening
 from baton.compiler.passes.tabulate import tabulate
 from baton.compiler.passes.unread_rows import drop_unread_rows
 from baton.compiler.passes.widen_halves import widen_halves
+from baton.compiler.passes.widen_late import widen_late
 from baton.compiler.passes.zero_points import separate_zero_points
 from baton.ir import Call, Expr, Function
 from baton.ir.signature import output_specs
@@ -51,6 +53,7 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
         simplify,
         eliminate_common_subexpressions,  # The patterns expect a value that is used twice to be one node.
         recognize_layers,
+        narrow_means,
         fold_scales,
         fold_float_padding,
         choose_layouts,
@@ -65,6 +68,7 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
         simplify_shapes,
         eliminate_common_subexpressions,
         tabulate,
+        widen_late,
         partial(fuse, minimize_memory=target.scalar),
         partial(chain_groups, target=target),
     )

@@ -175,7 +175,8 @@ class AvgPool(Pool):
     overhang: bool = False
 
     def identity(self, dtype: str) -> loops.Expr:
-        return loops.const(0, sum_dtype(dtype))
+        is_short = dtype in (*dtypes.BYTES, "int16") and math.prod(self.pool_size) < 2**16
+        return loops.const(0, "int32" if is_short else sum_dtype(dtype))
 
     def combine(self, total: loops.Expr, value: loops.Expr) -> loops.Expr:
         return total + value
