@@ -23,6 +23,7 @@ WEIGHTS = {
     "c": RNG.uniform(0.2, 1, (4, 1, 1)),
     "v": RNG.uniform(0.2, 1, 4),
     "r": RNG.uniform(0.2, 1, 6),
+    "gates": RNG.normal(0, 0.4, (1, 24, 6)),
     "twice": [1, 1, 2, 2],
 }
 
@@ -108,6 +109,10 @@ LAYERS = {
     "attention": """
         q = MatMul (x, m)  s = MatMul (q, x)  p = Softmax (s)
         a = MatMul (p, x)  b = Add (a, x)  y = LayerNormalization (b, r, r)
+    """,
+    "recurrent": """
+        rows = ReduceMax <axes = [3], keepdims = 0> (x)  steps = Transpose <perm = [1, 0, 2]> (rows)
+        all, y = LSTM <hidden_size = 6, direction = "reverse"> (steps, gates, gates)
     """,
     "classifier": "a = Sub (x, c)  b = Div (a, c)  d = Flatten <axis = 3> (b)  e = Gemm (d, m, r)  y = Softmax (e)",
 }

@@ -113,6 +113,8 @@ def pool(writer: Writer, call: Call) -> str:
     attributes = _window_attributes(attrs.window) | {"ceil_mode": int(attrs.ceil_mode)}
     if isinstance(attrs, AvgPool):
         attributes["count_include_pad"] = int(attrs.count_include_pad)
+        if set(attrs.dilation) == {1}:  # With it, ONNX Runtime fuses a quantized pool into an invalid node.
+            del attributes["dilations"]
     outer = [axis for axis in range(len(shape)) if axis not in attrs.axes]
     order = [*outer, *attrs.axes]
     images = transpose(x, order)

@@ -27,8 +27,9 @@ from baton.ops.elementwise import Elementwise
 from baton.ops.indexing import Take
 from baton.ops.layouts import Layout
 from baton.ops.matmul import BatchMatmul, Dense, Matmul
+from baton.ops.precision import ImplicitCast
 from baton.ops.qnn.conversion import Conversion, Dequantize, Quantize
-from baton.ops.qnn.parameters import converted
+from baton.ops.qnn.parameters import converted, is_zero
 from baton.ops.qnn.simulation import Coarsen
 from baton.ops.reduction import ArgReduction, Max, Sum
 from baton.ops.resampling import Blend
@@ -36,7 +37,8 @@ from baton.ops.resize import Resizing, Scaling
 from baton.ops.shape import along
 from baton.ops.unary import Cast, Exp, Log
 from baton.transforms.quantization.layers import find_layers
-from baton.transforms.quantization.weights import LIMIT, SMALLEST_SCALE
+from baton.transforms.quantization.nearest import nearest_weight
+from baton.transforms.quantization.unrolling import unroll_recurrences
 
 _TIDYING = (take_field, merge_reshapes, merge_transposes, drop_unchanged, drop_neutral_operand)
 
@@ -55,13 +57,16 @@ def in_integer_terms(module: IRModule) -> IRModule:
         *_TIDYING,
     )
     body = ir.Tuple(leaves_of(main.body)) if isinstance(main.body.checked_type, ir.TupleType) else main.body
+    body = rewrite(body, Rules(fold_floats, unroll_recurrences()))
     body = fold_program(rewrite(body, expanding))
-    body = fold_program(rewrite(body, Rules(absorb_padding, multiply_by_reciprocal, add_negative, prefer_signed)))
+    body = fold_program(
+        rewrite(body, Rules(absorb_padding, multiply_by_reciprocal, add_negative, drop_zero_term, prefer_signed))
+    )
     sharing = Sharing(body := eliminate_common_subexpressions(body))
     body = rewrite(body, Rules(_merge_constants(sharing), *_TIDYING), sharing)
     module = ir.infer_types(IRModule({"main": Function(main.params, body, attrs=main.attrs)}))
     for node in ir.post_order(module["main"].body):  # Before the samples are run.
-        is_unknown = isinstance(node, Call) and node.attrs.op.name not in RULES and any(map(is_float, node.args))
+        is_unknown = isinstance(node, Call) and node.attrs.op.name not in RULES and _is_on_floats(node)
         if (
             isinstance(node, Call)
             and is_unknown
@@ -79,6 +84,11 @@ def in_integer_terms(module: IRModule) -> IRModule:
     return ir.infer_types(IRModule({"main": module["main"].with_body(done[module["main"].body])}))
 
 
+def _is_on_floats(call: Call) -> bool:
+    """Scales are floats too, so constants do not count."""
+    return is_float(call) or any(is_float(arg) and not isinstance(arg, Constant) for arg in call.args)
+
+
 def _in_float32(main: Function) -> Function:
     """Also refuses what is not a plain graph."""
     params = [ir.var(x.name_hint, shape=x.tensor_type.shape) if is_float(x) else x for x in main.params]
@@ -88,8 +98,11 @@ def _in_float32(main: Function) -> Function:
         is_other = isinstance(node.known_type, ir.TensorType) and node.known_type.dtype in others
         if isinstance(node, Constant):
             done[node] = converted(node, "float32") if is_other else node
-        elif is_call(node, Cast) and is_other:
+        elif is_call(node, Cast | ImplicitCast) and is_other:
             done[node] = converted(done[node.children[0]], "float32")
+        elif isinstance(node, Call) and is_other and getattr(node.attrs, "out_dtype", None) in others:
+            with ir.located(node.span):
+                done[node] = node.attrs.replace(out_dtype="float32")(*(done[arg] for arg in node.args))
         elif is_operator_call(node) or isinstance(node, ir.Tuple | ir.TupleGetItem):
             done[node] = node.with_children([done[child] for child in node.children])
         else:
@@ -143,7 +156,7 @@ def read_bytes(call: Call) -> Expr | None:
 def expand_unknown(call: Call) -> Expr | None:
     """op(x) -> the operators that define it, if it has no integer form. That of a resize would blend in floats"""
     is_known = call.attrs.op.name in RULES and not isinstance(call.attrs, Resizing | Scaling)
-    if is_known or isinstance(call.attrs, Conversion | Elementwise) or not any(map(is_float, (call, *call.args))):
+    if is_known or isinstance(call.attrs, Conversion | Elementwise) or not _is_on_floats(call):
         return None
     expansion: Expr | None = call.attrs.decompose(*call.args)
     return expansion
@@ -161,6 +174,15 @@ def add_negative(call: Call) -> Expr | None:
     """x - constant -> x + -constant"""
     x, y = call.args
     return x + Constant(np.asarray(-y.value)) if is_float(call) and isinstance(y, Constant) else None
+
+
+@rule(Add)
+def drop_zero_term(call: Call) -> Expr | None:
+    """x + y * 0 -> x, as where a cell starts from zeros. In integers, y is finite"""
+    for x, term in operands(call, Add):
+        if x.checked_type == call.checked_type and any(is_zero(factor) for factor, _ in operands(term, Multiply)):
+            return x
+    return None
 
 
 @rule(Dequantize)
@@ -200,10 +222,5 @@ def _rounded(layer: Expr, weight: Constant) -> Expr:
     if not np.isfinite(weight.value).all():
         raise no_integer_form(layer, "its weight holds NaN or infinity")
     if isinstance(layer.attrs, Filtering) and layer.attrs.groups == 1 and weight is layer.args[1]:
-        axis = Layout(layer.attrs.kernel_layout).index("O")
-        others = tuple(each for each in range(weight.value.ndim) if each != axis)
-        scales = np.abs(weight.value).max(others, keepdims=True, initial=0) / LIMIT
-        scales = np.maximum(scales, max(scales.max() / 256, SMALLEST_SCALE))  # A bias has to fit beside the sums.
-        steps = const(np.rint(weight.value / scales), "int8")
-        return Dequantize(axis=axis)(steps, const(scales.ravel(), "float32"), const(0))
+        return nearest_weight(weight.value, Layout(layer.attrs.kernel_layout).index("O"))
     return Held(weight, covering(weight.value, "int8")).constant(weight).dequantized("float32")

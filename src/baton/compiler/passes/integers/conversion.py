@@ -110,8 +110,8 @@ class Conversion:
     def _converted(self, node: Expr, new: Expr) -> Expr:
         """Records the twin of `node`, and gives what its float users read."""
         twins = self._twins
-        if is_call(new, Quantize) and all(isinstance(arg, Constant) for arg in new.children):
-            return fold_program(new, fold_qnn=True)
+        if (folded := _folded(new)) is not new:
+            return folded
         if is_call(new, Dequantize):
             twins[node] = held_by(new)
         elif not any(child in twins or child in self._arguments for child in node.children):
@@ -140,9 +140,8 @@ class Conversion:
     def _table(self, call: Call, goal: Goal) -> Held | None:
         """If it ends an elementwise function of one 8-bit tensor, which no single rule covers."""
         if (argument := argument_of(call, self._arguments)) and _is_key(self._twins.get(argument)):
-            if not (goal and is_float(call)):
-                self._arguments[call] = argument
-            elif _name(call) not in RULES or any(arg in self._arguments for arg in call.args):
+            self._arguments[call] = argument
+            if goal and is_float(call) and (_name(call) not in RULES or any(x in self._arguments for x in call.args)):
                 return tabulated(call, argument, self._twins[argument], goal)
         return None
 
@@ -152,7 +151,10 @@ class Conversion:
         if name in ROUNDING and not goal:
             raise UnsupportedError("the range of its result is not known")
         result = RULES[name](call.attrs(*(self._done[arg] for arg in call.args)), self._operands(call), goal)
-        return _requantized(result, goal) if goal and isinstance(result, Held) else result
+        if not isinstance(result, Held):
+            return result
+        result = result._replace(data=result.data.with_children(list(map(_folded, result.data.children))))
+        return _requantized(result, goal) if goal else result
 
     def _operands(self, call: Call) -> Sequence[Any]:
         operands = [self._twins.get(arg) or self._done[arg] for arg in call.args]
@@ -160,6 +162,12 @@ class Conversion:
             if isinstance(operand, Expr) and is_float(operand) and not isinstance(operand, Constant):
                 raise UnsupportedError("an operand is not quantized")
         return operands
+
+
+def _folded(node: Expr) -> Expr:
+    """quantize(constant) -> constant"""
+    is_constant = is_call(node, Quantize) and all(isinstance(arg, Constant) for arg in node.children)
+    return fold_program(node, fold_qnn=True) if is_constant else node
 
 
 def _requantized(x: Held, type_: TensorAffineType) -> Held:
