@@ -110,17 +110,11 @@ class BlockMatrix:
     def operands(self) -> tuple[Array, Array, Array]:
         return self.codes, self.scales, self.zero_points
 
-    @property
-    def parameters(self) -> tuple[Array, Array]:
-        """The scales and the zero points, in as little memory as holds them."""
-        zero_points = narrowed(_collapsed(self.zero_points), ("uint8", *dtypes.HALVES))
-        return narrowed(self.scales, ("bfloat16", "float16")), zero_points
-
     def values(self) -> Array:
         return self.attrs.reference(*self.operands)
 
 
-def _collapsed(zero_points: Array) -> Array:
+def collapsed(zero_points: Array) -> Array:
     """A scalar, if they are all equal."""
     return np.asarray(zero_points.flat[0]) if zero_points.min() == zero_points.max() else zero_points
 
@@ -129,7 +123,7 @@ def stacked(matrices: Sequence[BlockMatrix]) -> Expr:
     """The rows of matrices with the same attributes and blocks, one after another."""
     operands = [(each.codes, each.scales, np.broadcast_to(each.zero_points, each.scales.shape)) for each in matrices]
     codes, scales, zero_points = map(np.concatenate, zip(*operands, strict=True))
-    return matrices[0].attrs(Constant(codes), Constant(scales), Constant(_collapsed(zero_points)))
+    return matrices[0].attrs(Constant(codes), Constant(scales), Constant(collapsed(zero_points)))
 
 
 def from_steps(steps: Array, scales: Array, zero_points: Array, block_size: int) -> Expr | None:
@@ -145,7 +139,7 @@ def from_steps(steps: Array, scales: Array, zero_points: Array, block_size: int)
             codes = np.pad(steps.view(np.uint8) + np.uint8(offset), ((0, 0), (0, blocks * block_size - length)))
             zeros = narrowed(np.broadcast_to(zero_points, (rows, blocks)).astype(np.float32) + offset, ["uint8"])
             operands = pack_bits(codes, bits).reshape(rows, blocks, -1), np.broadcast_to(scales, (rows, blocks))
-            return DequantizeBlocks(bits, length)(*map(Constant, (*operands, _collapsed(zeros))))
+            return DequantizeBlocks(bits, length)(*map(Constant, (*operands, collapsed(zeros))))
     return None
 
 
@@ -161,6 +155,8 @@ def scaled_columns(steps: Array, scales: Array, zero_points: Array) -> Expr | No
 
 def unpack_bits(packed: Array, bits: int) -> Array:
     """Each byte along the last axis as its numbers of `bits`, the lowest first."""
+    if bits == 8:
+        return packed
     parts = [(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
     return np.stack(parts, -1).reshape(*packed.shape[:-1], packed.shape[-1] * len(parts))
 

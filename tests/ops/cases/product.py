@@ -11,6 +11,8 @@ from baton.compiler.kernels.product.layer import Layer
 from baton.ops.convolution import CONVOLUTIONS
 from baton.ops.matmul import matmul
 from baton.ops.padding import Pad
+from baton.ops.quantized_blocks import DequantizeBlocks
+from baton.ops.shape import swap_last_axes
 
 
 def chosen(d, call):
@@ -46,6 +48,15 @@ def convolution(d):
     conv = CONVOLUTIONS[rank](**attributes, groups=groups, out_dtype=out_dtype(d))
     conv = conv.replace(data_layout=conv.plain_data, kernel_layout=conv.plain_kernel)
     return chosen(d, conv(x, weight(d, (*size, inputs, groups * d.integer(1, 20)))))
+
+
+@case("baton.product", dtypes=("float32",), draws=4, symbolic=False)
+def blocks(d):
+    (bits, most), depth, columns = d.choice((2, 255), (4, 255), (8, 255), (8, 31)), d.integer(1, 70), d.size()
+    shape = columns, -(-depth // 32)
+    codes, zero_points = d.rng.integers(0, most + 1, (*shape, 4 * bits)), d.rng.integers(0, 4, d.choice((), shape))
+    operands = ir.const(codes, "uint8"), ir.Constant(d.array(shape)), ir.const(zero_points, "uint8")
+    return chosen(d, matmul(d.tensor((d.size(), depth)), swap_last_axes(DequantizeBlocks(bits, depth)(*operands))))
 
 
 @case("baton.take_columns", dtypes=("float32",), draws=2, symbolic=False)

@@ -12,6 +12,7 @@ from baton.compiler.kernels.product.choice import candidates
 from baton.compiler.kernels.product.layer import Layer
 from baton.compiler.kernels.product.lookup import TakeColumns
 from baton.compiler.kernels.product.parts import ALGORITHMS
+from baton.compiler.kernels.product.weight_formats.blocks import Blocks
 from baton.compiler.options import Options
 from baton.compiler.passes.matching import is_call
 from baton.compiler.passes.narrow_weights import takes_rows
@@ -36,7 +37,7 @@ def _bytes_of(weight: Expr) -> Array | None:
     """The 8-bit integers that a product's weights are stored as, as [N, K]."""
     if isinstance(weight, Constant) and weight.tensor_type.dtype in BYTES:
         return weight.value.T.view(np.uint8)
-    if (matrix := BlockMatrix.of_transpose(weight)) and matrix.bits == 8:
+    if (matrix := BlockMatrix.of_transpose(weight)) and Blocks.of(matrix).bits == 8:
         return matrix.codes.reshape(len(matrix.codes), -1)[:, : matrix.attrs.length]
     return None
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from baton.base.dtypes import Array
-from baton.ops.quantized_blocks import pack_bits
+from baton.ops.quantized_blocks import BITS, pack_bits
 from baton.transforms.quantization.observing import in_blocks
 from baton.transforms.quantization.weights import compensated
 
@@ -24,6 +24,11 @@ class Blocks(NamedTuple):
 class Correlations(NamedTuple):
     products: Array  # Of each two inputs, `in_blocks`.
     rows: int  # That they are summed over.
+
+
+def stored_bits(bits: int) -> int:
+    """In a graph or a file. The compiler packs codes that span only 5 bits in so many."""
+    return min(each for each in BITS if each >= bits)
 
 
 def round_blocks(matrix: Array, bits: int, seen: Correlations | None = None) -> Blocks:
@@ -45,8 +50,9 @@ def _rounded(matrix: Array, bits: int, seen: Correlations | None) -> Blocks:
     steps = np.repeat(np.where(scales == 0, 1, scales), BLOCK, axis=0)[:depth]
     if seen:
         weight = _compensated(weight, steps, middle, seen)
-    codes = _split((_nearest(weight / steps, middle) + middle).astype(np.uint8), middle)
-    return Blocks(pack_bits(codes.transpose(2, 0, 1), bits), np.ascontiguousarray(scales.T))
+    zero_point = 2 ** (stored_bits(bits) - 1)
+    codes = _split((_nearest(weight / steps, middle) + zero_point).astype(np.uint8), zero_point)
+    return Blocks(pack_bits(codes.transpose(2, 0, 1), stored_bits(bits)), np.ascontiguousarray(scales.T))
 
 
 def _split(array: Array, filling: int = 0) -> Array:

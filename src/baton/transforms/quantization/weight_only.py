@@ -11,7 +11,7 @@ from baton.ir import Constant, Expr, const
 from baton.ops.matmul import Dense
 from baton.ops.qnn.parameters import converted
 from baton.ops.quantized_blocks import DequantizeBlocks
-from baton.transforms.quantization.block_rounding import BLOCK, Correlations, round_blocks
+from baton.transforms.quantization.block_rounding import BLOCK, Correlations, round_blocks, stored_bits
 from baton.transforms.quantization.layers import FloatLayer, by_matrix
 from baton.transforms.quantization.observing import Moments
 from baton.transforms.quantization.recipes import Recipe, Tensors
@@ -37,15 +37,15 @@ def objection(layer: FloatLayer) -> str:
 def block_recipes(layers: Iterable[FloatLayer], fewest: int, moments: Mapping[FloatLayer, Moments]) -> Iterator[Recipe]:
     """The layers that have one matrix, such as a table and the output layer that is tied to it, go on sharing it.
 
-    Such a table keeps 8 bits, unless the samples tell how the layer's inputs are correlated. A few directions hold most
-    of those, and at 4 bits this one layer would add a tenth or more to the perplexity.
+    Such a table keeps at least 5 bits, unless the samples tell how the layer's inputs are correlated. A few
+    directions hold most of those, and at 4 bits this one layer would add a tenth or more to the perplexity.
     """
     for group in by_matrix(layers):
         seen, matrix = [moments[each] for each in group if each in moments and moments[each].count], group[0].matrix
         products, rows = np.sum([each.products for each in seen], axis=0), sum(each.count for each in seen)
         is_tied = len({layer.is_table for layer in group}) > 1
-        bits = 8 if is_tied and rows < matrix.shape[1] else fewest
+        bits = max(fewest, 5) if is_tied and rows < matrix.shape[1] else fewest
         codes, scales = round_blocks(matrix, bits, Correlations(products, rows) if rows else None)
-        operands = Constant(codes), Constant(scales), const(2 ** (bits - 1), "uint8")
-        shared = DequantizeBlocks(bits, matrix.shape[1], rounds_data=True)(*operands)
+        operands = Constant(codes), Constant(scales), const(2 ** (stored_bits(bits) - 1), "uint8")
+        shared = DequantizeBlocks(stored_bits(bits), matrix.shape[1], rounds_data=True)(*operands)
         yield from (Blocked(layer, layer.call, shared) for layer in group)

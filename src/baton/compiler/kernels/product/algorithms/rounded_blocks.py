@@ -50,7 +50,7 @@ class RoundedBlocks(Algorithm):
         weight_format = Blocks.of(matrix)
         weight_bytes = estimate(layer.depth * layer.columns) * weight_format.bytes_per_weight(layer)
         for each in MICROKERNELS.values():
-            if isinstance(each, BlockDot) and each.takes(layer.target, matrix.bits):
+            if isinstance(each, BlockDot) and each.takes(layer.target, weight_format.bits):
                 cycles = layer.cycles(each, layer.rows, each.steps(layer), weight_bytes)
                 build = partial(self._build, layer, each, weight_format)
                 yield Candidate(self.name, cycles, build, each.name, weight_format.name)
@@ -166,10 +166,9 @@ class _Product:
         self, accumulators: list[list[loops.Var]], first: Size, panel: Panel, begin: Size, run: int
     ) -> None:
         k, microkernel, weight_format = self._k, self._microkernel, self._format
-        self._prefetch(panel, 0, weight_format.row(begin), run // weight_format.per_word)
+        self._prefetch(panel, 0, weight_format.row(begin), estimate(weight_format.row(run)))
         for step in range(0, run, microkernel.group):
-            words = (panel.tensors[0][(*panel.index, weight_format.row(begin + step), j)] for j in self._columns())
-            quads = (weight_format.quad(word, step % weight_format.per_word // microkernel.group) for word in words)
+            quads = (weight_format.quad(panel, begin + step, column) for column in self._columns())
             b = [k.variable(microkernel.codes(quad, weight_format.bits)) for quad in quads]
             for row, vectors in enumerate(accumulators):
                 a = k.variable(microkernel.left(k, self._steps, (first + row, begin + step)))

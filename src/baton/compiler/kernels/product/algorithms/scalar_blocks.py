@@ -20,7 +20,7 @@ class ScalarBlocks(Scalar):
 
     def candidates(self, layer: Layer) -> Iterator[Candidate]:
         if matrix := layer.blocks:
-            attrs = layer.attrs(self.name, weight_format=Blocks.of(matrix).name)
+            attrs = layer.attrs(self.name, weight_format=f"blocks{matrix.bits}")
             weights = [Constant(each) for each in matrix.operands]
             yield Candidate(self.name, 0, lambda _: layer.call(attrs, weights), weight_format=attrs.weight_format)
 

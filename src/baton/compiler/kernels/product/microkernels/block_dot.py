@@ -78,12 +78,12 @@ def _has_only_pmaddubsw(target: Target) -> bool:
 
 
 class BlockSigns(SignedBlockDot):
-    """`pmaddubsw` for codes of 8 bits. It cannot saturate once their signs have moved to the data."""
+    """`pmaddubsw` for longer codes. It cannot saturate once their signs have moved to the data."""
 
     name, spare_registers = "block_psignb", 5
 
     def takes(self, target: Target, bits: int) -> bool:
-        return bits == 8 and _has_only_pmaddubsw(target)
+        return bits > 4 and _has_only_pmaddubsw(target)
 
     def cycles(self, target: Target, dtype: str) -> float:
         return target.fma_cycles * (2.3 if target.core.add_ports else 3)

@@ -1,52 +1,65 @@
 """Weights that are quantized by blocks along K. The tensors are panels of words, of scales, and of zero points.
 
-A word holds the codes of 4, 8 or 16 steps of one column. A shift and a mask leave four neighbours in its four bytes:
+A word holds the codes of several steps of one column. A shift and a mask leave a quad: four neighbours in four bytes.
 
-    bits    0    4    8    12   16   20   24   28
+    bit     0    4    8    12   16   20   24   28
     step    0    4    1    5    2    6    3    7
 
+Codes of 5 bits lie in two planes: four such words, and then one with the highest bit of each of their 32 steps.
 One zero point that serves all the blocks is a scalar.
 """
 
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
+from typing import Any, ClassVar
 
 import numpy as np
 
-from baton.base import dims
+from baton.base import dtypes
 from baton.base.dims import Size
 from baton.base.dtypes import Array
+from baton.base.narrowing import narrowed
 from baton.compiler.kernels.estimates import estimate
 from baton.compiler.kernels.product.layer import Layer
 from baton.compiler.kernels.product.parts import WEIGHT_FORMATS, MicroKernel, Panel, WeightFormat
 from baton.ir import Constant, Expr, loops, te
 from baton.ops.packed import PackPanels, unpack
-from baton.ops.quantized_blocks import BlockMatrix
+from baton.ops.quantized_blocks import BlockMatrix, collapsed, unpack_bits
 
-_QUAD = 4  # The steps that one shift and mask give.
+_QUAD, _WORD_BITS = 4, 32
+
+
+def _mask(bits: int) -> int:
+    """The lowest `bits` of each byte."""
+    return ((1 << bits) - 1) * 0x01010101
 
 
 class Blocks(WeightFormat):
-    bits: ClassVar[int]
+    planes: ClassVar[tuple[int, ...]]  # The bits of a code that each holds, from the lowest on.
     decoding = 5
     unroll = 8  # So that the shifts within a word are constants.
 
     @staticmethod
     def of(matrix: BlockMatrix) -> "Blocks":
-        found = WEIGHT_FORMATS[f"blocks{matrix.bits}"]
+        """Files have no 5 bits, so such codes come as bytes."""
+        may_shrink = matrix.bits == 8 and matrix.block_size % 32 == 0 and matrix.zero_points.dtype.kind in "iu"
+        has_five = may_shrink and np.ptp(matrix.codes[0]) < 32 and np.ptp(matrix.codes) < 32
+        found = WEIGHT_FORMATS[f"blocks{5 if has_five else matrix.bits}"]
         assert isinstance(found, Blocks)
         return found
 
     @property
-    def per_word(self) -> int:
-        return 32 // self.bits
+    def bits(self) -> int:
+        return sum(self.planes)
 
     @property
-    def _mask(self) -> int:
-        return (1 << self.bits) - 1
+    def _period(self) -> tuple[int, int]:
+        """The steps, and the words, after which the layout repeats."""
+        return _WORD_BITS // self.planes[-1], self.bits // self.planes[-1]
 
     def suits(self, layer: Layer, microkernel: MicroKernel) -> bool:
-        return microkernel.group == 1 and layer.blocks is not None and layer.blocks.bits == self.bits
+        return microkernel.group == 1 and layer.blocks is not None and Blocks.of(layer.blocks) is self
 
     def bytes_per_weight(self, layer: Layer) -> float:
         assert layer.blocks
@@ -55,33 +68,45 @@ class Blocks(WeightFormat):
     def pack(self, matrices: Expr, nr: int, microkernel: MicroKernel) -> Sequence[Expr]:
         matrix = BlockMatrix.of_transpose(matrices)
         assert matrix
-        words = self._interleaved(np.ascontiguousarray(matrix.codes).reshape(len(matrix.codes), -1).view("<u4"))
-        return [
-            PackPanels(nr)(Constant(each.T)) if each.ndim else Constant(each) for each in (words, *matrix.parameters)
-        ]
+        codes, zero_points = matrix.codes.reshape(len(matrix.codes), -1), collapsed(matrix.zero_points)
+        if self.bits < matrix.bits:
+            codes, zero_points = codes - codes.min(), np.asarray(zero_points.astype(np.float32) - codes.min())
+        scales = narrowed(matrix.scales, ("bfloat16", "float16"))
+        tensors = self._words(unpack_bits(codes, matrix.bits)), scales, narrowed(zero_points, ("uint8", *dtypes.HALVES))
+        return [PackPanels(nr)(Constant(each.T)) if each.ndim else Constant(each) for each in tensors]
 
-    def _interleaved(self, words: Array) -> Array:
-        """From words whose codes lie in order."""
-        result = np.zeros_like(words)
-        for step in range(self.per_word) if self.bits < 8 else ():
-            result |= (words >> step * self.bits & self._mask) << dims.evaluate(self._shift(step), {})
-        return result if self.bits < 8 else words
+    def _words(self, codes: Array) -> Array:
+        """For a row of bytes for each column."""
+        quads, words = np.ascontiguousarray(codes).view("<u4").reshape(len(codes), -1, self._period[0] // _QUAD), []
+        for plane, width in enumerate(self.planes):
+            parts, count = quads >> sum(self.planes[:plane]) & _mask(width), 8 // width
+            words.append(reduce(or_, (parts[..., number::count] << number * width for number in range(count))))
+        return np.concatenate(words, -1).reshape(len(codes), -1)
 
-    def _shift(self, step: Size) -> Size:
-        return step % _QUAD * 8 + step % self.per_word // _QUAD * self.bits
+    def _quad(self, shifted: Callable[[Size, Size], Any], step: Size) -> Any:
+        """`shifted(row, bits)` is a word of the period, shifted right. `step` counts within the period."""
+        parts = []
+        for plane, width in enumerate(self.planes):
+            below, per_word = sum(self.planes[:plane]), _WORD_BITS // width
+            word = shifted(below // self.planes[-1] + step // per_word, step % per_word // _QUAD * width)
+            parts.append((word & _mask(width)) << below)
+        return reduce(or_, parts)
 
     def unpack(self, arrays: Sequence[Array], columns: Size) -> Array:
-        words = unpack(arrays[0], columns)
-        codes = np.stack([words >> self._shift(step) & self._mask for step in range(self.per_word)], 1)
+        words, (steps, rows) = unpack(arrays[0], columns), self._period
+        quads = [self._quad(lambda row, bits: words[row::rows] >> bits, step) for step in range(0, steps, _QUAD)]
+        codes = np.stack([quad >> 8 * byte & 0xFF for quad in quads for byte in range(_QUAD)], 1).astype(np.float32)
         scales, zero_points = (np.float32(unpack(each, columns)[:, None] if each.ndim else each) for each in arrays[1:])
-        steps = codes.reshape(len(np.atleast_1d(scales)), -1, words.shape[1]).astype(np.float32) - zero_points
-        return np.asarray(steps * scales).reshape(-1, words.shape[1])
+        values = (codes.reshape(len(np.atleast_1d(scales)), -1, words.shape[1]) - zero_points) * scales
+        return np.asarray(values).reshape(-1, words.shape[1])
 
     def row(self, step: Size) -> Size:
-        return step // self.per_word
+        """The first of its period."""
+        steps, rows = self._period
+        return step // steps * rows
 
     def block_size(self, tensors: Sequence[te.Tensor]) -> int:
-        return estimate(tensors[0].shape[-2]) * self.per_word // estimate(tensors[1].shape[-2])
+        return estimate(tensors[0].shape[-2]) * _WORD_BITS // self.bits // estimate(tensors[1].shape[-2])
 
     def scale(self, panel: Panel, step: Size, column: Size) -> loops.Expr:
         return self._parameter(panel, 1, step, column)
@@ -94,23 +119,32 @@ class Blocks(WeightFormat):
         indices = (*panel.index, step // self.block_size(panel.tensors), column) if tensor.ndim else ()
         return tensor[indices].astype("float32")
 
-    def quad(self, word: loops.Expr, number: Size) -> loops.Expr:
-        """The codes of four steps, one to a byte."""
-        return word >> loops.const(number * self.bits, "uint32") & self._mask * 0x01010101
+    def quad(self, panel: Panel, step: Size, column: Size) -> loops.Expr:
+        """The one that holds `step`."""
+
+        def shifted(row: Size, bits: Size) -> loops.Expr:
+            return panel.tensors[0][*panel.index, self.row(step) + row, column] >> loops.const(bits, "uint32")
+
+        codes: loops.Expr = self._quad(shifted, step % self._period[0])
+        return codes
 
     def load(self, panel: Panel, step: Size, column: Size) -> loops.Expr:
-        code = super().load(panel, step, column) >> loops.const(self._shift(step), "uint32") & self._mask
+        code = self.quad(panel, step, column) >> loops.const(step % _QUAD * 8, "uint32") & 0xFF
         steps = code.bitcast("int32").astype("float32") - self.zero_point(panel, step, column)
         return steps * self.scale(panel, step, column)
 
 
 class Blocks2(Blocks):
-    name, bits = "blocks2", 2
+    name, planes = "blocks2", (2,)
 
 
 class Blocks4(Blocks):
-    name, bits = "blocks4", 4
+    name, planes = "blocks4", (4,)
+
+
+class Blocks5(Blocks):
+    name, planes = "blocks5", (4, 1)
 
 
 class Blocks8(Blocks):
-    name, bits = "blocks8", 8
+    name, planes = "blocks8", (8,)
