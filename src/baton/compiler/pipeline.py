@@ -13,7 +13,7 @@ from baton.compiler.control import Arm, is_control
 from baton.compiler.options import Options
 from baton.compiler.passes.algorithms import choose_algorithms
 from baton.compiler.passes.chain import chain_groups
-from baton.compiler.passes.channels_last import choose_layouts
+from baton.compiler.passes.channels_last import choose_layouts, keep_planes
 from baton.compiler.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.compiler.passes.expand import expand_composites
 from baton.compiler.passes.fold_padding import fold_float_padding
@@ -56,6 +56,7 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
         narrow_means,
         fold_scales,
         fold_float_padding,
+        partial(keep_planes, target=target),
         choose_layouts,
         drop_unread_rows,
         *([] if options.precision == "exact" else [regroup_products]),

@@ -64,7 +64,7 @@ def layer(operator, build, **arguments):
 
 
 MATMUL, DIRECT = "baton.direct_matmul", "baton.direct_conv"
-DEPTHWISE, WINOGRAD = "baton.depthwise_conv", "baton.winograd_conv"
+DEPTHWISE, WINOGRAD, PLANAR = "baton.depthwise_conv", "baton.winograd_conv", "baton.planar_conv"
 
 # The operator whose template the graph must reach, and the graph.
 LAYERS = {
@@ -100,6 +100,9 @@ LAYERS = {
         WINOGRAD, conv_of_parts, shape=(1, 39, 41, 16), filters=(5, 5, 32, 48), strides=2, padding=(1, 2, 0, 3)
     ),
     "1x1 of parts": layer(MATMUL, conv_of_parts, shape=(2, 11, 13, 21), filters=(1, 1, 42, 35)),
+    "planar signal": layer(PLANAR, conv, shape=(2, 3, 1777), filters=(4, 3, 11), dilation=5, padding=(70, 3)),
+    "planar image": layer(PLANAR, conv, shape=(1, 1, 9, 131), filters=(2, 1, 3, 5), strides=(2, 1), padding=(4, 2)),
+    "planar in groups": layer(PLANAR, conv, shape=(2, 4, 3, 5, 67), filters=(4, 2, 2, 3, 2), groups=2, padding=1),
     "max pool": layer(
         "nn.max_pool2d", pool, kind="max", shape=(2, 54, 52, 19), pool_size=3, strides=2, padding=1, ceil_mode=True
     ),

@@ -5,6 +5,10 @@ cancels against the one before the next convolution. In the rules, `last` and `f
 put the channels there.
 """
 
+from functools import partial
+
+from baton.base.target import Target
+from baton.compiler.kernels import planar
 from baton.compiler.passes.matching import is_call
 from baton.compiler.passes.simplify import SHAPE_RULES, permutation
 from baton.ir import Call, Constant, Expr, Rules, Tuple, rewrite, rule
@@ -58,6 +62,13 @@ def _to_channels_last(expr: Expr, rank: int) -> Expr:
     return transpose(reshape(expr, (1,) * (rank - type_.rank) + type_.shape), _channels_last(rank))
 
 
+def _is_planar(expr: Expr, depth: int = 3) -> bool:
+    """Whether it comes from a convolution that stayed channels first, as its neighbours probably did too."""
+    if depth and is_call(expr, Elementwise):
+        return any(_is_planar(child, depth - 1) for child in expr.children)
+    return is_call(expr, planar.PlanarConvolution)
+
+
 @rule(Elementwise)
 def sink_through_elementwise(call: Call) -> Expr | None:
     """first(x) + y -> first(x + last(y))"""
@@ -67,6 +78,8 @@ def sink_through_elementwise(call: Call) -> Expr | None:
         a for a in call.args if a not in moved and not isinstance(a, Constant) and a.tensor_type.size == result.size
     ]
     if not moved or (stays and all(arg.tensor_type.size != result.size for arg in moved)):
+        return None
+    if any(map(_is_planar, stays)):
         return None
     return transpose(
         call.attrs(*(_to_channels_last(arg, result.rank) for arg in call.args)), _channels_first(result.rank)
@@ -129,6 +142,11 @@ def count_in_any_order(call: Call) -> Expr | None:
             axis = call.attrs.axis
             return Histogram(None if axis is None else permutation(moved)[axis], call.attrs.masks)(x, histograms)
     return None
+
+
+def keep_planes(body: Expr, target: Target) -> Expr:
+    """A convolution of a few channels stays channels first."""
+    return rewrite(body, Rules(rule(Convolution)(partial(planar.choose, target=target))))
 
 
 def choose_layouts(body: Expr) -> Expr:
