@@ -73,6 +73,7 @@ LAYERS = {
     "matmul of one column": layer(MATMUL, dense, rows=13, depth=1, columns=1),
     "matmul beyond the caches": layer(MATMUL, dense, rows=67, depth=1031, columns=331),
     "batch matmul": layer(MATMUL, batch_matmul, left=(3, 1, 13, 37), right=(2, 37, 19)),
+    "batch matmul of a few rows": layer(MATMUL, batch_matmul, left=(5, 2, 37), right=(5, 37, 192)),
     "batch matmul with shared panels": layer(MATMUL, batch_matmul, left=(2, 3, 5, 9), right=(2, 1, 9, 33)),
     "direct": layer(DIRECT, conv, shape=(2, 19, 23, 17), filters=(37, 19, 3, 3), strides=2, padding=(0, 1, 2, 1)),
     "direct on colours": layer(DIRECT, conv, shape=(1, 3, 29, 31), filters=(17, 3, 3, 3), strides=2, padding=1),

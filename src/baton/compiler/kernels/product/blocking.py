@@ -56,6 +56,8 @@ def blocked(
         step_bytes = dtypes.itemsize(data.dtype) * tile.microkernel.group
         fitting = k.target.l2_bytes // 2 // (estimate(geometry.fresh) * step_bytes)
         block = block_rows or halved(geometry.rows, tile.mr, min(max(fitting, _FEWEST_TILES * tile.mr), _MOST_ROWS))
+        if panels == 1 and not block_rows:  # There is nothing else to share out.
+            block = min(block, -(-typical(geometry.rows) // (2 * tile.mr)) * tile.mr)
         inner, height = _MOST_ROWS, dims.minimum(block, dims.maximum(geometry.rows, 1))
         per_part = dims.maximum(_TASK_PRODUCTS // panel_size // height, 1)
 

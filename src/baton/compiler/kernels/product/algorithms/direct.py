@@ -15,6 +15,7 @@ from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
 from baton.compiler.kernels.product.operator import Product
 from baton.compiler.kernels.product.parts import MICROKERNELS, WEIGHT_FORMATS, Algorithm, MicroKernel, WeightFormat
 from baton.compiler.kernels.product.tile import Tile, TileLoop
+from baton.compiler.kernels.product.weight_formats.panels import PANELS
 from baton.compiler.kernels.registry import Rowwise
 from baton.compiler.kernels.work import Range, Work
 from baton.ir import Call, Expr, const, loops, te
@@ -46,6 +47,8 @@ class Direct(Algorithm):
 
         def product(layer: Layer) -> Expr:
             attrs = layer.attrs(self.name, **parts, block_rows=knobs.block_rows, chunk=knobs.chunk)
+            if weight_format is PANELS and (view := _as_panels(layer, tile)):
+                return layer.call(attrs, [view])
             return layer.call(attrs, weight_format.pack(matrices(layer, microkernel.group), tile.nr, microkernel))
 
         return microkernel.adapt(given, product)
@@ -78,11 +81,12 @@ class Direct(Algorithm):
         weights: Sequence[te.Tensor],
     ) -> Iterator[Work]:
         _, weight_format, microkernel = attrs.parts
-        shape, weights = geometry_of(attrs, data), [in_memory(k, each) if each.ndim else each for each in weights]
+        shape, in_place = geometry_of(attrs, data), not k.is_stored(weights[0]) and operations(k, weights[0]) == 0
+        weights = [in_memory(k, each) if each.ndim and not in_place else each for each in weights]
         tile = Tile.of_width(k.target, microkernel, attrs.out_dtype, weights[0].shape[-1])
 
         def work(left: te.Tensor) -> Work:
-            loop = TileLoop(k, tile, shape.depth, attrs.chunk, unroll=weight_format.unroll)
+            loop = TileLoop(k, tile, shape.depth, attrs.chunk, in_place, unroll=weight_format.unroll)
             return blocked(loop, shape, left, weight_format, weights, sink, attrs.block_rows)
 
         def computing_rows(rows: Range, *index: Size) -> None:
@@ -93,6 +97,15 @@ class Direct(Algorithm):
             yield replace(work(data), compute=computing_rows)
         else:
             yield work(left_operand(k, attrs, data, fill))
+
+
+def _as_panels(layer: Layer, tile: Tile) -> Expr | None:
+    """A computed matrix that only one tile reads is not worth packing."""
+    *outer, columns = layer.weight.tensor_type.shape
+    if layer.window or layer.values is not None or layer.blocks or layer.rows > tile.mr or columns % tile.nr != 0:
+        return None
+    *batch, depth, panel, column = range(len(outer) + 2)
+    return transpose(reshape(layer.weight, (*outer, columns // tile.nr, tile.nr)), (*batch, panel, depth, column))
 
 
 def geometry_of(attrs: Product, data: te.Tensor) -> geometry.Geometry:
