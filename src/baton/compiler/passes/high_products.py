@@ -8,7 +8,6 @@ import numpy as np
 from baton.base import dims, dtypes
 from baton.base.dims import broadcast_shapes
 from baton.base.dtypes import Array
-from baton.compiler.kernels.estimates import estimate
 from baton.compiler.kernels.product import Product
 from baton.compiler.kernels.product.microkernels.cortex_m import CORTEX_M
 from baton.ir import Call, Constant, Expr, Fusion, TensorType, Tuple, const, loops, operator, rule
@@ -77,15 +76,13 @@ def _magnitude(x: Expr, depth: int = 6) -> Array:
     match x:
         case Call(attrs=Add() | Subtract() | Multiply() | Cast() as attrs, args=args) if depth:
             if all(arg.tensor_type.dtype in dtypes.INTEGERS for arg in args):
-                bound = reduce(
-                    np.multiply if isinstance(attrs, Multiply) else np.add, (_magnitude(a, depth - 1) for a in args)
-                )
+                combine = np.multiply if isinstance(attrs, Multiply) else np.add
+                bound = reduce(combine, (_magnitude(arg, depth - 1) for arg in args))
         case Call(attrs=Product() as attrs, args=[data, _, Tuple(fields=[weight])]):
             has_bytes = attrs.microkernel in CORTEX_M or weight.tensor_type.dtype == "int8"
             if has_bytes and data.tensor_type.dtype == "int8":
-                bound = 128.0**2 * estimate(
-                    dims.product(attrs.kernel_size) * data.tensor_type.shape[-1] // attrs.groups
-                )
+                terms = dims.product(attrs.kernel_size) * data.tensor_type.shape[-1] // attrs.groups
+                bound = 128.0**2 * dims.evaluate(terms, {})
         case Call(attrs=Shrink(out_dtype="int32") as attrs, args=[data, _, Constant() as shift, zero_point]) if depth:
             bound = np.ldexp(_magnitude(data, depth - 1), shift.value + attrs.doubles) + _magnitude(zero_point) + 1
     return np.asarray(np.minimum(bound, limit))

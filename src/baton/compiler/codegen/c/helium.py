@@ -4,6 +4,7 @@ There are two kinds: four integers, each widened to 32 bits, and sixteen int8. A
 """
 
 from collections.abc import Callable, Sequence
+from string import ascii_lowercase
 
 from baton.base import dtypes
 from baton.compiler.codegen.c.blocks import INDENT
@@ -71,7 +72,7 @@ class _Legalizer(Scalarizer):
             case loops.Assign(variable=variable) if vector_type(variable.dtype, variable.lanes):
                 return [loops.Assign(variable, self._vector(statement.value, variable.lanes))]
             case loops.Store(buffer, offset, value, lanes, None) if vector_type(buffer.dtype, lanes):
-                if _is_cast(value) and isinstance(value, Apply) and vector_type(value.args[0].dtype, lanes):
+                if isinstance(value, Apply) and value.operation == "cast" and vector_type(value.args[0].dtype, lanes):
                     value = value.args[0]  # A store narrows.
                 if not is_word(value) and (value.lanes == 1 or _is_native(value)):
                     return [loops.Store(buffer, offset, self._vector(value, lanes), lanes)]
@@ -111,10 +112,6 @@ class _Legalizer(Scalarizer):
         return Apply(expr.dtype, lanes, expr.operation, (first, *rest))
 
 
-def _is_cast(expr: Expr) -> bool:
-    return isinstance(expr, Apply) and expr.operation == "cast"
-
-
 def _is_native(expr: Expr) -> bool:
     """Whether the root of `expr` can be computed as a vector."""
     if not vector_type(expr.dtype, expr.lanes):
@@ -125,9 +122,8 @@ def _is_native(expr: Expr) -> bool:
         case Apply(operation=operation, args=args) if all(vector_type(arg.dtype, expr.lanes) for arg in args):
             if operation in _ANY_WIDTH or operation == "cast" or operation.startswith("saturate_"):
                 return True
-            return expr.dtype == "int32" and (
-                operation in _ON_INT32 or (operation in _BY_SCALAR and args[1].lanes == 1)
-            )
+            is_known = operation in _ON_INT32 or (operation in _BY_SCALAR and args[1].lanes == 1)
+            return is_known and expr.dtype == "int32"
     return False
 
 
@@ -141,7 +137,7 @@ class Vectors:
         self, name: str, gives: str, parameters: Sequence[str], fast: str, portable: Sequence[str], args: list[Operand]
     ) -> Operand:
         """The `parameters` are types, for `a`, `b` and so on."""
-        declared = ", ".join(f"{type_}{letter}" for type_, letter in zip(parameters, "abcdefghijklmnop", strict=False))
+        declared = ", ".join(f"{type_}{letter}" for type_, letter in zip(parameters, ascii_lowercase, strict=False))
         macro, returns = self._support.define(_HELIUM, _TYPES), "void" if gives == "void" else f"{gives}_t"
         body = either(macro, [f"{'return ' * (gives != 'void')}{fast};"], [INDENT + line for line in portable])
         return call(self._support.function(name, returns, declared, body), args, gives)
@@ -160,16 +156,14 @@ class Vectors:
     def apply(self, expr: Apply, args: list[Operand]) -> Operand:
         operation, kind = expr.operation, vector_type(expr.dtype, expr.lanes) or args[0].dtype
         lanes, dtype = _LANES[kind]
-        letters, tag = "abcdefghijklmnop"[: len(args)], suffix(dtype).replace("i", "s")
+        letters, tag = ascii_lowercase[: len(args)], suffix(dtype).replace("i", "s")
         name = f"{operation}_{suffix(dtype)}x{lanes}"
         parameters = [f"{arg.dtype if arg.dtype in _LANES else dtype}_t " for arg in args]
         match operation:
             case "lane":  # The intrinsic takes only a literal.
                 number = args[1].constant
                 fast, portable = f"vgetq_lane_{tag}(a, {number})", [f"return a.lane[{number}];"]
-                wide = self._call(
-                    f"lane{number}_{suffix(dtype)}x{lanes}", dtype, parameters[:1], fast, portable, args[:1]
-                )
+                wide = self._call(name.replace("_", f"{number}_"), dtype, parameters[:1], fast, portable, args[:1])
                 return Operand(wide.text, expr.dtype)
             case "dot_bytes":
                 fast = "vmladavaq_s8(c, a, vreinterpretq_s8_s32(b))"

@@ -31,7 +31,7 @@ from baton.ir.te.kernel import KernelBuilder, Sink
 from baton.ops.window import Window
 
 _PLANE_BYTES = 1536  # Unless a single row of outputs needs more.
-_MOST_TAPS = 128  # They are written out.
+_MOST_TAPS, _VECTOR_TAPS = 128, 16  # That are written out.
 _PLANE_OVERHEAD = 10  # Its loops, and the epilogue's constants, cost as much as copying so many elements.
 
 Tap = tuple[int, ...]
@@ -149,30 +149,29 @@ def _copy(k: KernelBuilder, plane: te.Tensor, data: te.Tensor, image: Size, corn
                 k.write(plane, (*place, lane), data[(image, *position, channel + lane)])
 
 
-def _offset(window: Window, output: int, tap: Tap) -> Tap:
+def _offset(window: Window, output: int, tap: Shape) -> Shape:
     """From the first element of a window to a tap of the one that is `output` further along the line."""
-    return tuple(dims.evaluate(x, {}) for x in window.padded_position((*[0] * (len(tap) - 1), output), tap))
+    return window.padded_position((*[0] * (len(tap) - 1), output), tap)
 
 
-def _shifted(first: Shape, offset: Tap) -> Shape:
+def _shifted(first: Shape, offset: Shape) -> Shape:
     return tuple(a + b for a, b in zip(first, offset, strict=True))
 
 
 def _with_vectors(k: KernelBuilder, window: Window, plane: te.Tensor, weight: te.Tensor, number: Size) -> Slide:
+    """A large window keeps its loops. Written out, a compiler would copy all its weights to the stack."""
     lanes = estimate(plane.shape[-1])
 
     def slide(first: Shape, count: int) -> list[loops.Var]:
-        sums: dict[int, loops.Var] = {}
-        seen: dict[Tap, loops.Var] = {}
-        for lane in k.vector(lanes):
-            for tap in product(*map(range, window.size)):
+        sums, seen = [k.variable(loops.const(0, "int32"), lanes) for _ in range(count)], {}
+        for tap in k.grid(window.size, _VECTOR_TAPS):
+            for lane in k.vector(lanes):
                 factor = k.variable(weight[number, dims.flatten(tap, window.size), lane].astype("int32"))
-                for i in range(count):
+                for i, total in enumerate(sums):
                     if (offset := _offset(window, i, tap)) not in seen:
                         seen[offset] = k.variable(plane[(*_shifted(first, offset), lane)].astype("int32"))
-                    term = seen[offset] * factor
-                    sums[i] = k.variable(sums[i] + term if i in sums else term)
-        return list(sums.values())
+                    k.assign(total, total + seen[offset] * factor)
+        return sums
 
     return slide
 
@@ -181,7 +180,7 @@ def _with_pairs(k: KernelBuilder, window: Window, plane: te.Tensor, weight: te.T
     """Each aligned word of the plane meets a word of two weights, or half of one."""
     words: defaultdict[Tap, defaultdict[int, dict[int, Tap]]] = defaultdict(lambda: defaultdict(dict))
     for tap, output in product(product(*map(range, window.size)), range(2)):
-        *line, x = _offset(window, output, tap)
+        *line, x = (dims.evaluate(size, {}) for size in _offset(window, output, tap))
         words[*line, x - x % 2][output][x % 2] = tap
     uses = [halves for outputs in words.values() for halves in outputs.values()]
     pairs = list(dict.fromkeys((halves[0], halves[1]) for halves in uses if len(halves) == 2))
