@@ -85,7 +85,10 @@ def every_kind():
     n = Layers(0)
     image, ragged = n.data(1, 7, 5, 16), n.data(2, 6, 7, 3)
     wide = n.conv(n.data(1, 5, 5, 1), (1, 1), 16)
+    steps = n.conv(n.data(1, 2, 2, 4), (1, 1), 4).astype("int32")
     return n.inputs, n.module(
+        relay.where(steps < 0, relay.right_shift(steps, relay.const(2)), steps),
+        n.conv(n.data(1, 40, 4), (19,), 4, groups=4, padding=9),
         residual(wide, n.conv(n.data(1, 5, 5, 16), (3, 3), 16, padding=1)),  # In place, with a short last tile.
         n.conv(ragged, (3, 3), 7, padding=(0, 0, 1, 1), strides=2, rounding="UPWARD"),
         n.conv(image, (2, 3), 12, groups=2, padding=3, dilation=2),

@@ -6,6 +6,7 @@ from baton.base import dims
 from baton.base.dims import Shape, Size, Symbol
 from baton.ir import loops
 from baton.ir.loops import Expr, dsp
+from baton.ir.loops.expr import COMPARISONS
 from baton.ir.te.kernel import KernelBuilder, Memory, Sink
 from baton.ir.te.lines import turn_square
 from baton.ir.te.reducing import emit_reduction
@@ -112,7 +113,8 @@ def lanes_along(kernel: KernelBuilder, sample: Expr, axis: Symbol | None) -> int
     if "mve" not in kernel.target.features or axis is None:
         return kernel.target.lanes(sample.dtype)
     is_plain = all(dims.coefficient(position, axis) in (0, 1) for position in positions_in(sample))
-    return dsp.LANES if is_plain and all(node.dtype in dsp.IN_LANES for node in walk(sample)) else 1
+    types = {node.dtype for node in walk(sample) if getattr(node, "operation", None) not in COMPARISONS}
+    return dsp.LANES if is_plain and types <= {*dsp.IN_LANES} else 1
 
 
 def _map(kernel: KernelBuilder, tensor: Tensor, sink: Sink) -> None:

@@ -14,6 +14,7 @@ from baton.compiler.codegen.c.support import Support
 from baton.compiler.codegen.c.text import Operand, call, fits, limits, suffix
 from baton.ir import loops
 from baton.ir.loops import Apply, Block, Expr, Stmt, dsp
+from baton.ir.loops.expr import COMPARISONS
 
 _HELIUM = "BATON_HELIUM"
 _TYPES = f"""\
@@ -50,6 +51,7 @@ _ON_INT32 = {
     "rounded_shift": "vaddq_s32(vrshlq_s32(a, b), c)",
 }
 _BY_SCALAR = {"shl": "vshlq_r_s32(a, b & 31)", "shr": "vshlq_r_s32(a, -(b & 31))"}
+_SELECTS = {f"select_{comparison}": f"vpselq_s32(c, d, vcmp{comparison}q_s32(a, b))" for comparison in COMPARISONS}
 
 
 def vector_type(dtype: str, lanes: int) -> str | None:
@@ -100,6 +102,9 @@ class _Legalizer(Scalarizer):
             return expr
         if expr.operation.startswith("saturate_"):
             return self._vector(dsp.clipped(expr.args[0], expr.dtype), lanes)
+        if expr.operation == "select" and isinstance(test := expr.args[0], Apply):
+            operands = tuple(self._vector(x, lanes) for x in (*test.args, *expr.args[1:]))
+            return Apply(expr.dtype, lanes, f"select_{test.operation}", operands)
         first = self._vector(expr.args[0], lanes)
         rest = (self._lane(x, 0) if expr.operation in _BY_SCALAR else self._vector(x, lanes) for x in expr.args[1:])
         if expr.operation == "cast" and fits(limits(expr.args[0].dtype), expr.dtype):
@@ -119,6 +124,8 @@ def _is_native(expr: Expr) -> bool:
     match expr:
         case loops.Var() | loops.Load(mask=None):
             return True
+        case Apply(operation="select", args=[Apply(operation=test, args=[compared, _]), _, _]) if expr.lanes == 4:
+            return test in COMPARISONS and compared.dtype in dsp.IN_LANES
         case Apply(operation=operation, args=args) if all(vector_type(arg.dtype, expr.lanes) for arg in args):
             if operation in _ANY_WIDTH or operation == "cast" or operation.startswith("saturate_"):
                 return True
@@ -181,9 +188,13 @@ class Vectors:
                 for number, letter in enumerate(letters[1:], 1):
                     fast = f"vsetq_lane_{tag}({letter}, {fast}, {number})"
             case _:
-                fast = (_ON_INT32 | _BY_SCALAR).get(operation) or f"{_ANY_WIDTH[operation]}_{tag}(a, b)"
+                fast = (_ON_INT32 | _BY_SCALAR | _SELECTS).get(operation) or f"{_ANY_WIDTH[operation]}_{tag}(a, b)"
                 texts = (x + ".lane[i]" * (arg.dtype in _LANES) for x, arg in zip(letters, args, strict=True))
-                portable = _each_lane(kind, self._scalar(operation, [Operand(x, dtype) for x in texts], dtype).text)
+                operands = [Operand(text, dtype) for text in texts]
+                if operation in _SELECTS:
+                    operation, _, comparison = operation.partition("_")
+                    operands[:2] = [self._scalar(comparison, operands[:2], "bool")]
+                portable = _each_lane(kind, self._scalar(operation, operands, dtype).text)
         return self._call(name, kind, parameters, fast, portable, args)
 
 
