@@ -32,7 +32,8 @@ _LONGEST_LOOP = 128  # Instructions.
 _EPILOGUE = 4  # The instructions that a sum saves by being finished beside another.
 _TILE_OVERHEAD, _ROW_OVERHEAD = 16, 12  # Instructions that start and end the loops, and that find a row.
 
-Left = Callable[[Size], Callable[[int, int], loops.Expr]]  # For a step, the operand of each row and part.
+Reader = Callable[[int, int], loops.Expr]  # The operand of a row or a column, for a part of a step.
+Left = Callable[[Size], Reader]  # That of the rows, for a step.
 
 
 class Patches(Algorithm):
@@ -46,9 +47,8 @@ class Patches(Algorithm):
                 if not microkernel.widens(mr) or 2 * mr * estimate(layer.depth) <= _MOST_WIDENED
             ]
             cycles, tile = min((_instructions(layer, microkernel, *tile), tile) for tile in tiles)
-            yield Candidate(
-                self.name, cycles, partial(self._build, layer, microkernel, tile), microkernel.name, "steps"
-            )
+            build = partial(self._build, layer, microkernel, tile)
+            yield Candidate(self.name, cycles, build, microkernel.name, STEPS.name)
 
     def _build(self, layer: Layer, microkernel: CortexM, tile: tuple[int, int], _: Knobs) -> Expr | None:
         def build(layer: Layer) -> Expr:
@@ -123,7 +123,7 @@ class _Template:
         for i in self.k.loop(self.mr):
             self.rows.fetch(group, self._row(first + i), i)
 
-        def left(step: Size) -> Callable[[int, int], loops.Expr]:
+        def left(step: Size) -> Reader:
             loaded = cache(lambda i: self._read(group, first + i, i, step))
             return lambda i, part: self.microkernel.part(loaded(i), part)
 
@@ -140,27 +140,28 @@ class _Template:
                     patches[step, part, i] = self.microkernel.part(loaded, part)
         return lambda step: lambda i, part: patches[step, part, i]
 
-    def _step(
-        self, sums: list[list[loops.Var]], left: Callable[[int, int], loops.Expr], place: tuple[Size, Size, Size]
-    ) -> None:
+    def _step(self, sums: list[list[loops.Var]], left: Reader, place: tuple[Size, Size, Size]) -> None:
         """Each operand is read when it is first needed, and the longer side passes by the shorter."""
         k, microkernel, parts = self.k, self.microkernel, self.microkernel.parts
         cells = sorted(product(range(self.mr), range(self.nr)), key=lambda cell: cell[self.mr <= self.nr])
 
         @cache
-        def loaded(part: int, number: int) -> loops.Var:
+        def loaded(number: int, part: int) -> loops.Var:
             return k.variable(microkernel.read(element(k, self.weight, (*place, part, number, 0))))
 
         def held(value: loops.Expr) -> loops.Expr:
             return value if isinstance(value, loops.Var) else k.variable(value)
 
         a = cache(lambda i, part: held(left(i, part)))
-        b = cache(lambda j, part: held(microkernel.part(loaded(part, j // parts), j % parts)))
+        b = cache(lambda j, part: held(microkernel.part(loaded(j // parts, part), j % parts)))
         for part, (i, j) in product(range(parts), cells):
+            early: list[tuple[Reader, int]] = []  # Two loads become one only if nothing stands between them.
             if microkernel.pairs_loads(self.mr):
-                b(j, part), b(j | 1, part), a(i, part), a(i | 1, part)
+                early = [(b, j), (b, j | 1), (a, i), (a, i | 1)]
             elif microkernel.pairs_loads(self.nr // parts):
-                a(i, part), loaded(part, j // parts), loaded(part, j // parts | 1)
+                early = [(a, i), (loaded, j // parts), (loaded, j // parts | 1)]
+            for read, number in early:
+                read(number, part)
             k.assign(sums[i][j], microkernel.multiply_add(a(i, part), b(j, part), sums[i][j]))
 
     def _finish(self, sums: list[list[loops.Var]], group: Size, first: Size, panel: Size) -> None:

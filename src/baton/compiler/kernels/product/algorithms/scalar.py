@@ -268,7 +268,7 @@ def _slide(
     """A few channels of a pixel at a time. `combine` takes a total, what is seen, the place and the channel."""
     data, copies = readable(k, data, window), shape[-1] // data.shape[-1]
     is_whole = copies == 1 and shape[-1] % _CHANNELS == 0 and identity.dtype in dsp.IN_LANES
-    lanes = channel_lanes(k, data) if is_whole else 1
+    lanes = channel_lanes(k, data) if is_whole and "mve" in k.target.features else 1
     unroll = _SMALL_WINDOW if is_whole and "dsp" in k.target.features and not any(window.padding) else 0
     for image, *output in k.grid(shape[:-1]):
         for first, count, channels in _runs(k, shape[-1], _CHANNELS):

@@ -1,5 +1,6 @@
 """How the templates for C read their data, and the rows of an int8 product as bytes in memory."""
 
+import math
 from dataclasses import replace
 
 from baton.base import dims
@@ -63,17 +64,14 @@ class Rows:
     def __init__(self, k: KernelBuilder, attrs: Product, data: te.Tensor, fill: te.Tensor, step: int, slots: int):
         self._k, self._window, self._fill = k, attrs.window, k.inline(fill[()], {})
         self._data = readable(k, data, self._window) if attrs.kernel_size else data
-        self._pixels, self._inputs = (
-            attrs.result_shape(data.shape)[:-1],
-            dims.evaluate(data.shape[-1], {}) // attrs.groups,
-        )
-        self.depth = self._inputs * dims.evaluate(dims.product(attrs.kernel_size), {})
+        self._pixels, self._inputs = attrs.result_shape(data.shape)[:-1], estimate(data.shape[-1]) // attrs.groups
+        depth = self._inputs * math.prod(attrs.kernel_size)
         *_, across, along = [None, *strides(k, self._data)]
         self._is_dense = along == 1
         self._merges = self._is_dense and across == self._inputs and attrs.dilation[-1:] == (1,)
         self._widths = [width for width in (16, 4, 1) if width <= max(step, 4)]
-        in_place = self._is_dense and self.depth == self._inputs and not any(attrs.padding) and self.depth % step == 0
-        self._patches = None if in_place else k.scratch([slots, -(-self.depth // step) * step], "int8")
+        in_place = self._is_dense and depth == self._inputs and not any(attrs.padding) and depth % step == 0
+        self._patches = None if in_place else k.scratch([slots, -(-depth // step) * step], "int8")
 
     def _place(self, row: Size) -> tuple[Shape, Shape]:
         """The leading indices, and the position of the window."""
