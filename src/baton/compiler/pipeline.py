@@ -19,6 +19,7 @@ from baton.compiler.passes.expand import expand_composites
 from baton.compiler.passes.fold_padding import fold_float_padding
 from baton.compiler.passes.fold_scales import fold_scales
 from baton.compiler.passes.fuse import fuse
+from baton.compiler.passes.inline_masks import inline_masks
 from baton.compiler.passes.integer_products import recognize_integer_products
 from baton.compiler.passes.lift_attributes import lift_attributes
 from baton.compiler.passes.merge_columns import merge_columns
@@ -70,6 +71,7 @@ def passes(options: Options, halves: Collection[str] = ()) -> tuple[Pass, ...]:
         eliminate_common_subexpressions,
         tabulate,
         widen_late,
+        inline_masks,
         partial(fuse, minimize_memory=target.scalar),
         partial(chain_groups, target=target),
     )

@@ -6,10 +6,14 @@ from support import assert_close
 
 import baton
 from baton import ir
+from baton.base import dims
 from baton.base.dims import Symbol
 from baton.ops import interpreter
 from baton.ops.attention import Attention
-from baton.ops.shape import swap_last_axes
+from baton.ops.binary import LogicalAnd, Where
+from baton.ops.creation import Iota, size_value
+from baton.ops.shape import reshape, swap_last_axes
+from baton.runtime.model import program_of
 
 QUERIES, POSITIONS, LOWEST = Symbol("queries"), Symbol("positions"), np.finfo("float32").min
 
@@ -70,3 +74,16 @@ def test_masks_and_values_that_are_not_numbers(attrs):
         check(model, module, inputs)
     inputs["key"][1, :, 70, 3] = inputs["value"][1, 0, 70, 5] = np.nan
     check(model, module, inputs)
+
+
+def test_a_mask_that_layers_share_is_worked_out_in_each_and_takes_no_memory():
+    x, keys = ir.var("x", shape=(2, QUERIES, 16)), ir.var("keys", shape=(2, POSITIONS, 16))
+    distance = reshape(Iota(QUERIES)(), (QUERIES, 1)) + size_value(POSITIONS) - size_value(QUERIES) - Iota(POSITIONS)()
+    mask, y = Where()(LogicalAnd()(distance >= 0, distance < 50), ir.const(0.0), ir.const(LOWEST)), x
+    for _ in range(2):
+        y = Attention(0.25)(y, swap_last_axes(keys), keys, mask)
+    module = ir.IRModule({"main": ir.Function([x, keys], y)})
+    model = baton.compile(module)
+    assert dims.evaluate(program_of(model).arena_bytes, {QUERIES: 4000, POSITIONS: 4000}) < 4000**2 // 4
+    for queries in (1, 70):
+        check(model, module, random_inputs(module, queries, 150))

@@ -19,6 +19,7 @@ from baton.base import dtypes
 from baton.compiler import kernels
 from baton.compiler.passes.bindings import evaluation_order, is_annotation, is_operator_call, rebuilt
 from baton.compiler.passes.effects import is_stateful
+from baton.compiler.passes.inline_masks import mask_formula
 from baton.compiler.passes.simplify import permutation
 from baton.ir import Call, Constant, Expr, Function, Fusion, Op, Steps, TensorType, Tuple, Var, drive, post_order
 from baton.ir.scopes import Scopes, has_scopes
@@ -115,6 +116,9 @@ class _Fuser:
         for call in self.calls:
             for operand in _operands(call):
                 self._users[operand][call] = None
+        self._masks = {
+            x for call in self.calls if isinstance(call.attrs, Attention) for x in mask_formula(call.args[3])
+        }
         self.root: dict[Expr, Expr] = {}
         self._size: dict[Expr, int] = {}
         self._access: dict[Expr, _Access] = {}
@@ -185,7 +189,8 @@ class _Fuser:
             return False
         accesses = {self._access_by(user, i) for user in users for i, x in enumerate(_operands(user)) if x is call}
         root, access = self.root[users[0]], accesses.pop()
-        if accesses or self._size[root] >= self._largest or (access.repeated and not _is_view(call)):
+        is_cheap = _is_view(call) or call in self._masks
+        if accesses or self._size[root] >= self._largest or (access.repeated and not is_cheap):
             return False
         if access.index_cost + _index_cost(call) > _MOST_INDEX_COST:
             return False
