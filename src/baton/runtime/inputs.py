@@ -125,10 +125,10 @@ def solve(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dic
         for declared, actual in zip(spec.shape, shape, strict=True) if fits else ():
             if not isinstance(declared, Symbol):
                 fits &= isinstance(declared, int) and declared == actual
-            elif (known := values.get(declared)) is None:
+            elif (earlier := values.get(declared)) is None:
                 values[declared], sources[declared] = actual, spec.name
             else:
-                fits &= known == actual
+                fits &= earlier == actual
         if not fits:
             doubtful.append((spec, shape))
     for spec, shape in doubtful:
