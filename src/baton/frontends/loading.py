@@ -96,7 +96,8 @@ def from_torch(
     """Trace a PyTorch module on example inputs, or take an `ExportedProgram`. The weights become constants.
 
     The inputs are named after the arguments of `forward`. Their sizes are fixed, but for those that `dynamic_shapes`
-    names, as it does for `torch.export.export`.
+    names, as it does for `torch.export.export`. Buffers that the module changes become state. So does the cache of a
+    causal language model from `transformers`, which needs no examples, and whose batch and lengths are always open.
     """
     from baton.frontends.torch import from_module  # Imports torch, which is an extra.
 

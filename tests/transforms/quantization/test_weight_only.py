@@ -52,6 +52,11 @@ def test_a_tied_table_has_4_bits_only_if_there_are_enough_samples():
         assert [matrix.attrs.bits for matrix in matrices] == [bits, 4]
 
 
+def test_a_table_stays_float_with_the_layer_that_it_is_tied_to():
+    report = baton.quantize_and_report(tied(), weights=4, keep_float=["head"])
+    assert [layer.reason for layer in report.layers] == ["it is tied to head", "", "it was asked to"]
+
+
 def test_int8_stores_a_tied_table_once():
     model, [inputs] = tied(), texts(1, seed=5)
     small = baton.quantize(model, texts(32), tolerance=float("inf"))

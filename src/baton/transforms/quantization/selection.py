@@ -10,9 +10,10 @@ from baton.compiler.vm.subgraphs import has_subgraphs, is_subgraph
 from baton.ir import Call, IRModule
 from baton.runtime.backends import Arithmetic, Backend, backend_names, find_backend
 from baton.transforms.offload.partitioning.support import Candidate, Withheld, listed
-from baton.transforms.quantization.layers import FloatLayer
+from baton.transforms.quantization.layers import FloatLayer, by_matrix
 from baton.transforms.quantization.recipes import offered
 
+_ASKED = "it was asked to"
 _HOST = Arithmetic(row_scales=True)
 
 
@@ -40,7 +41,7 @@ class Selection:
             if layer.unsupported:
                 self.reasons[layer] = layer.unsupported
             elif layer.name in names or named.reason(layer.call):
-                self.reasons[layer] = "it was asked to"
+                self.reasons[layer] = _ASKED
             elif not (layer.compiler or on_host):
                 self.reasons[layer] = "it is not offloaded"
             elif device and layer.compiler not in ("", device.name):
@@ -49,6 +50,12 @@ class Selection:
                 self.reasons[layer] = f"{device.name} does not take it: {objection}"
             else:
                 self.arithmetics[layer] = arithmetic
+        # A table whose floats a layer needs anyway would only be stored twice.
+        asked = [layer for layer in layers if self.reasons.get(layer) == _ASKED and not layer.is_convolution]
+        for first, *others in by_matrix([*asked, *(layer for layer in self.arithmetics if layer.is_table)]):
+            for table in others if first in asked else ():
+                if table in self.arithmetics:
+                    self.leave(table, f"it is tied to {first.name}")
 
     def leave(self, layer: FloatLayer, reason: str) -> None:
         self.reasons[layer] = reason
