@@ -1,5 +1,6 @@
 """Whole models as C: their interface, control flow, faults, back ends, and what is refused."""
 
+import itertools
 import json
 
 import numpy as np
@@ -11,6 +12,7 @@ from support import assert_close, onnx_model, run_onnxruntime
 
 import baton
 from baton import ir, relay
+from baton.base import dims
 from baton.base.errors import InputError, UnsupportedError
 from baton.ops import interpreter
 from baton.runtime.model import time_steps
@@ -33,9 +35,14 @@ def quick_compiler(monkeypatch):
     monkeypatch.setenv("CFLAGS", " ".join([*STRICT, "-O0"]))
 
 
+def has_known_sizes(graph):
+    """C refuses those that depend on data."""
+    return all(dims.ANY not in value.tensor_type.shape for value in graph.values)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_random_graphs_match_the_interpreter(seed, quick_compiler):
-    graph = random_graph(seed)
+    graph = next(filter(has_known_sizes, map(random_graph, itertools.count(seed, 5))))
     shapes = {name: array.shape for name, array in graph.inputs.items()}
     actual = baton.compile(graph.module(), target="c", shapes=shapes).run(graph.inputs)
     for (name, expected), output in zip(
