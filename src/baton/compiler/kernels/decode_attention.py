@@ -9,6 +9,7 @@ for each query:
     result = sum(partial * exp(top - max(top))) / sum(total * exp(top - max(top)))
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -58,12 +59,15 @@ class _Stream:
         if not (load := self._load):
             return
         line, share = self._k.target.line_bytes // dtypes.itemsize(load.dtype), self._block * self._width
-        lines, row = -(-share // (math.prod(steps) * line)), self._heads * self._width
-        done = head % self._heads * share + dims.flatten(step, steps) * share // math.prod(steps)
-        place = head - head % self._heads, first + _AHEAD + done // row, done % row
-        start = dims.substitute(load.offset, dict(zip(self._axes, place, strict=True)))
-        for number in range(lines):
-            self._k.prefetch(load.buffer, start + number * line, near=True)
+        row, least = self._heads * self._width, -(-share // math.prod(steps))
+        # A step takes whole rows, or a part of one: another sample's may lie between two.
+        parts = max(count for count in range(1, max(row // max(least, line), 1) + 1) if row % count == 0)
+        size, rows = row // parts, -(-least // row)
+        part = (head % self._heads * share + dims.flatten(step, steps) * share // math.prod(steps)) // size
+        for number, skipped in itertools.product(range(rows), range(0, size, line)):
+            place = head - head % self._heads, first + _AHEAD + part // parts + number, part % parts * size + skipped
+            offset = dims.substitute(load.offset, dict(zip(self._axes, place, strict=True)))
+            self._k.prefetch(load.buffer, offset, near=True)
 
 
 class _Decoder:
