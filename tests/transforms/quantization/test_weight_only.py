@@ -57,6 +57,21 @@ def test_a_table_stays_float_with_the_layer_that_it_is_tied_to():
     assert [layer.reason for layer in report.layers] == ["it is tied to head", "", "it was asked to"]
 
 
+@pytest.mark.parametrize("norm", ["LayerNormalization (a, gains)", "Mul (gains, a)"])
+@pytest.mark.parametrize(("largest_gain", "levels"), [(2, 32), (20, 256)])
+def test_a_tied_table_has_5_bits_if_the_logits_can_stand_it(norm, largest_gain, levels):
+    table = np.random.default_rng(0).standard_normal((400, 64), np.float32) / 4
+    weights = {"table": table, "gains": np.float32([largest_gain, *[1] * 63])}
+    nodes = f"a = Gather (table, ids) b = {norm} c = Identity (b) t = Transpose (table) logits = MatMul (c, t)"
+    model, [inputs] = onnx_model(nodes, {"ids": ("int64", ["batch", "length"])}, ["logits"], weights), texts(1)
+    small = baton.quantize(model, weights=4)
+    [matrix] = calls(small["main"], "baton.dequantize_blocks")
+    assert np.ptp(matrix.args[0].value) == levels - 1
+    expected = run_onnxruntime(model, inputs)["logits"]
+    for actual in (run_onnxruntime(to_onnx(small), inputs), baton.compile(small).run(inputs)):
+        assert error(actual["logits"], expected) < 1.5 / levels + 0.02
+
+
 def test_int8_stores_a_tied_table_once():
     model, [inputs] = tied(), texts(1, seed=5)
     small = baton.quantize(model, texts(32), tolerance=float("inf"))
