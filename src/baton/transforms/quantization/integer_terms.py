@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from baton import ir
-from baton.base.dtypes import BYTES
+from baton.base import dtypes
 from baton.base.errors import UnsupportedError
 from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.common_subexpressions import eliminate_common_subexpressions
@@ -19,17 +19,18 @@ from baton.compiler.passes.matching import is_call, operands, scalar
 from baton.compiler.passes.recognize import split_layer_norm
 from baton.compiler.passes.simplify import drop_neutral_operand, drop_unchanged, merge_reshapes, merge_transposes
 from baton.ir import Call, Constant, Expr, Function, IRModule, Rule, Rules, Sharing, const, rewrite, rule
-from baton.ops.activation import LogSoftmax
+from baton.ops.activation import Clip, LogSoftmax
 from baton.ops.base import Operator, leaves_of
-from baton.ops.binary import Add, Divide, Multiply, Subtract
+from baton.ops.binary import Add, Divide, Multiply, Subtract, Where
 from baton.ops.convolution import Filtering
 from baton.ops.elementwise import Elementwise
+from baton.ops.histogram import mask_level
 from baton.ops.indexing import Take
 from baton.ops.layouts import Layout
 from baton.ops.matmul import BatchMatmul, Dense, Matmul
 from baton.ops.precision import ImplicitCast
 from baton.ops.qnn.conversion import Conversion, Dequantize, Quantize
-from baton.ops.qnn.parameters import converted, is_zero
+from baton.ops.qnn.parameters import QUANTIZED, converted, is_zero
 from baton.ops.qnn.simulation import Coarsen
 from baton.ops.reduction import ArgReduction, Max, Sum
 from baton.ops.resampling import Blend
@@ -60,7 +61,10 @@ def in_integer_terms(module: IRModule) -> IRModule:
     body = rewrite(body, Rules(fold_floats, unroll_recurrences()))
     body = fold_program(rewrite(body, expanding))
     body = fold_program(
-        rewrite(body, Rules(absorb_padding, multiply_by_reciprocal, add_negative, drop_zero_term, prefer_signed))
+        rewrite(
+            body,
+            Rules(absorb_padding, multiply_by_reciprocal, add_negative, select_for_mask, drop_zero_term, prefer_signed),
+        )
     )
     sharing = Sharing(body := eliminate_common_subexpressions(body))
     body = rewrite(body, Rules(_merge_constants(sharing), *_TIDYING), sharing)
@@ -145,11 +149,12 @@ def split_blend(call: Call) -> Expr | None:
 
 @rule(Cast)
 def read_bytes(call: Call) -> Expr | None:
-    """cast(x, "float32") -> dequantize(x, 1, 0), for bytes and booleans"""
-    [x] = call.args
-    if not is_float(call) or x.tensor_type.dtype not in (*BYTES, "bool"):
+    """cast(x, "float32") -> dequantize(x, 1, 0). A clip that changes nothing gives wider ones a place to be rounded"""
+    [x], dtype = call.args, call.args[0].tensor_type.dtype
+    if not is_float(call) or dtype not in (*QUANTIZED, "bool"):
         return None
-    return Dequantize()(x.astype("int8") if x.tensor_type.dtype == "bool" else x, const(1.0), const(0))
+    real: Expr = Dequantize()(x.astype("int8") if dtype == "bool" else x, const(1.0), const(0))
+    return real if dtypes.itemsize(dtype) == 1 else Clip(dtypes.lowest(dtype), dtypes.highest(dtype))(real)
 
 
 @rule(Operator)
@@ -174,6 +179,17 @@ def add_negative(call: Call) -> Expr | None:
     """x - constant -> x + -constant"""
     x, y = call.args
     return x + Constant(np.asarray(-y.value)) if is_float(call) and isinstance(y, Constant) else None
+
+
+@rule(Add)
+def select_for_mask(call: Call) -> Expr | None:
+    """x + mask -> where(mask == 0, x, -inf), for a constant of zeros and of numbers that hide a logit"""
+    for x, mask in operands(call, Add) if is_float(call) else ():
+        if isinstance(mask, Constant) and mask.value.any() and x.checked_type == call.checked_type:
+            is_open = mask.value == 0
+            if is_open.any() and (mask.value[~is_open] <= mask_level("float32")).all():
+                return Where()(Constant(is_open), x, const(-np.inf))
+    return None
 
 
 @rule(Add)

@@ -120,6 +120,8 @@ class Conversion:
             twins[node] = [twins.get(field) or self._done[field] for field in node.fields]
         elif isinstance(node, TupleGetItem) and isinstance(field := twins[node.tuple_value][node.index], Held):
             twins[node] = field
+        elif isinstance(node, TupleGetItem):
+            return new.children[0].children[node.index]
         elif isinstance(new, Call) and isinstance(new.attrs, Quantize) and node.children[0] in twins:
             return _requantized(twins[node.children[0]], type_of(new, new.attrs.out_dtype)).data
         elif isinstance(node, Call) and self._is_wanted(node):
@@ -130,12 +132,14 @@ class Conversion:
         if table := self._table(call, self._goals[call]):
             self._twins[call] = table
             return table.dequantized(call.tensor_type.dtype)
+        if not any(arg in self._twins for arg in call.args):
+            raise UnsupportedError("it has no quantized operand" if _name(call) in RULES else "it has no integer form")
         if isinstance(call.attrs, ArgMax | ArgMin | Comparison):
             return decision(call, self._operands(call))
         twin = self._twins[call] = self._twin(call, self._goals[call])
         if isinstance(twin, Held):
             return twin.dequantized(call.tensor_type.dtype)
-        return Tuple(x.dequantized(call.args[0].tensor_type.dtype) for x in twin)
+        return Tuple(x.dequantized(call.args[0].tensor_type.dtype) if isinstance(x, Held) else x for x in twin)
 
     def _table(self, call: Call, goal: Goal) -> Held | None:
         """If it ends an elementwise function of one 8-bit tensor, which no single rule covers."""
