@@ -40,3 +40,10 @@ def test_a_padded_transposition_is_numpys(shape, axes, dtype, symbolic, machine)
         plain, padded = model.run({"x": fenced(x, side)}).values()
         np.testing.assert_array_equal(plain, x.transpose(axes))
         np.testing.assert_array_equal(padded, np.pad(x, widths).transpose(axes))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+def test_a_last_column_of_narrowed_values_spares_its_neighbours(dtype):
+    x = np.random.default_rng(0).integers(1, 100, (17, 600)).astype("float32")
+    module = ir.IRModule.from_expr(op("transpose", ir.var("x", shape=x.shape)).astype(dtype))
+    np.testing.assert_array_equal(baton.compile(module, threads=1).run({"x": x})["out0"], x.T.astype(dtype))

@@ -177,10 +177,28 @@ class Values:
             case loops.FirstLanes(count=int(count)):  # A narrow store is much faster than a masked one.
                 value = self.w.shuffle(value, "poison", register_type(stored), list(range(count)))
             case Expr():
-                mask = self._mask(store.mask, store.lanes)
-                self.w.call("void", f"llvm.masked.store.{suffix(value.type)}.p0", value, pointer, mask)
+                self._masked_store(store, value, pointer)
                 return
         self.w.do(f"store {value}, {pointer}, align {dtypes.itemsize(stored)}")
+
+    def _masked_store(self, store: loops.Store, value: Operand, pointer: Operand) -> None:
+        w, stored, mask = self.w, memory_dtype(store.buffer.dtype), self._mask(store.mask, store.lanes)
+        function = f"llvm.masked.store.{suffix(value.type)}.p0"
+        may_truncate = "avx512f" in w.module.features and stored in dtypes.INTEGERS and dtypes.itemsize(stored) < 8
+        if not may_truncate or not isinstance(store.mask, loops.FirstLanes):
+            w.call("void", function, value, pointer, mask)
+            return
+        # Where LLVM finds that one lane is left, it stores that lane at the width that it had before a truncation.
+        one, several, join = w.fresh("one"), w.fresh("several"), w.fresh("join")
+        w.fork(w.get("i1", f"icmp eq {self.size(store.mask.count)}, 1"), one, several)
+        w.begin(one)
+        only = w.get(register_type(stored), f"extractelement {value}, i32 0")
+        w.do(f"store {only}, {pointer}, align {dtypes.itemsize(stored)}")
+        w.jump(join)
+        w.begin(several)
+        w.call("void", function, value, pointer, mask)
+        w.jump(join)
+        w.begin(join)
 
     def scatter(self, scatter: loops.Scatter) -> None:
         lanes = scatter.offsets.lanes
