@@ -260,7 +260,10 @@ class Growth(Draw):
             known = {child for node in nodes for child in (node, *node.children) if child in self.frames[0].values}
             sources = [self.value(node) for node in known | {node for node in nodes if isinstance(node, ir.Constant)}]
             copied = np.isin(wide[np.isfinite(wide)], np.concatenate([[0], *(np.float64(s).ravel() for s in sources)]))
-            error = ROUNDING[array.dtype.name] * magnitude(array) * (not copied.all())
+            # The interpreter rounds a half-precision value inside a step, and compiled code keeps it in float32.
+            inner = {getattr(node.checked_type, "dtype", None) for node in nodes if isinstance(node, ir.Call)}
+            rounding = max(ROUNDING[name] for name in {array.dtype.name, *inner.intersection(dtypes.HALVES)})
+            error = rounding * magnitude(array) * (not copied.all())
             noise = self.rng.choice([-error, error], array.shape)
             if any(other.shape != array.shape for other in shaken):
                 return

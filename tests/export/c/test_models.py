@@ -37,7 +37,7 @@ def quick_compiler(monkeypatch):
 
 def has_known_sizes(graph):
     """C refuses those that depend on data."""
-    return all(dims.ANY not in value.tensor_type.shape for value in graph.values)
+    return all(dims.ANY not in output.tensor_type.shape for output in graph.outputs)
 
 
 @pytest.mark.parametrize("seed", range(5))
