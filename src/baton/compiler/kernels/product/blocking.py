@@ -19,6 +19,7 @@ from baton.ir import loops, te
 from baton.ir.te.kernel import KernelBuilder, Sink
 
 _TASK_PRODUCTS = 1 << 18  # Multiply-adds that make a task worth handing out.
+_TASK_BYTES = 64 << 10  # Of weights that do so too, since a few rows wait on them.
 _FEWEST_OWN_ROWS = 20  # That pay for a thread's fetching all the weights.
 _FEW_TILES, _WIDENING_TILES = 2, 6
 _FEWEST_TILES, _MOST_ROWS = 8, 256  # Of a block that panels stream past.
@@ -48,10 +49,11 @@ def blocked(
     weight_bytes = estimate(dims.product(weights[0].shape[-3:])) * dtypes.itemsize(weights[0].dtype)
     # With a few rows there is nothing to share out but the panels, and they may come from as far as memory.
     streams = fewest(geometry.rows) <= tile.mr and weight_bytes > k.target.l1_bytes and len(geometry.depth) == 1
+    per_part: Size
     if weight_bytes <= k.target.l2_bytes // 2 and not streams:
         tiles = _WIDENING_TILES if loop.widens_ahead(weight_format, weights) else 1
         inner, per_part = block_rows or tiles * tile.mr, estimate(panels)
-        block = inner * max(1, _TASK_PRODUCTS // (inner * per_part * panel_size))
+        block = inner * max(1, _TASK_PRODUCTS // (inner * estimate(panels) * panel_size))
     else:
         step_bytes = dtypes.itemsize(data.dtype) * tile.microkernel.group
         fitting = k.target.l2_bytes // 2 // (estimate(geometry.fresh) * step_bytes)
@@ -59,7 +61,8 @@ def blocked(
         if panels == 1 and not block_rows:  # There is nothing else to share out.
             block = min(block, -(-typical(geometry.rows) // (2 * tile.mr)) * tile.mr)
         inner, height = _MOST_ROWS, dims.minimum(block, dims.maximum(geometry.rows, 1))
-        per_part = dims.maximum(_TASK_PRODUCTS // panel_size // height, 1)
+        fetched = _TASK_BYTES * estimate(panels) // max(weight_bytes, 1)
+        per_part = dims.maximum(dims.minimum(_TASK_PRODUCTS // panel_size // height, fetched), 1)
 
     def ranges(rows: Range) -> Iterable[tuple[Range, TileLoop]]:
         if not dims.nonnegative(inner - rows.most):
