@@ -65,7 +65,8 @@ def _readable(call: Call, options: Options) -> Expr | None:
     layer = Layer.of(call, options.target)
     found = candidates(layer, options.precision)
     suitable = [each for each in found if ALGORITHMS[each.algorithm].keeps_weights]
-    if not suitable or (suitable[0] is not found[0] and not layer.may_wait_on_memory):
+    may_gain = options.precision == "fast" or not layer.may_wait_on_memory
+    if not suitable or (suitable[0] is not found[0] and may_gain):
         return None
     parts = {part: getattr(suitable[0], part) for part in ("algorithm", "microkernel", "weight_format")}
     return kernels.choose(call, options.target, options.precision, {**(options.config(call) or {}), **parts})

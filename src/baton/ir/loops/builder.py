@@ -138,7 +138,7 @@ class Builder:
                 yield whole * lanes + lane
 
     @staticmethod
-    def piece(total: Size, size: int, number: Size, lanes: int = 1) -> Size:
+    def piece(total: Size, size: Size, number: Size, lanes: int = 1) -> Size:
         """The length of piece `number`, when `total` is cut into pieces of `size`, a multiple of `lanes`.
 
         It is written as a multiple of `lanes` where it is one, so that `vectors` emits no tail for it.
