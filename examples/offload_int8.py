@@ -1,4 +1,4 @@
-"""Partition a small network, calibrate it, compile it for the accelerator in int8_backend.py, save it and load it."""
+"""Quantize a small network for the accelerator in int8_backend.py, partition it, compile it, save it and load it."""
 
 import tempfile
 from pathlib import Path
@@ -21,17 +21,19 @@ def sample():
 
 
 y = relay.var("image", shape=(1, 3, 16, 16))
-y = relay.nn.relu(relay.nn.conv2d(y, weight(8, 3, 3, 3), padding=1))
-y = relay.nn.relu(relay.nn.conv2d(y, weight(16, 8, 3, 3), strides=2, padding=1))
-y = relay.nn.dense(relay.nn.batch_flatten(y), weight(10, 16 * 8 * 8))
+y = relay.nn.max_pool2d(relay.nn.relu(relay.nn.conv2d(y, weight(8, 3, 3, 3), padding=1)), 2, strides=2)
+y = relay.nn.relu(y + relay.nn.conv2d(y, weight(8, 8, 3, 3), padding=1))
+y = relay.nn.softmax(relay.nn.dense(relay.nn.batch_flatten(y), weight(10, 8 * 8 * 8)))
 module = baton.IRModule.from_expr(y)  # Or baton.load("model.onnx").
 
 baton.register_backend(Int8Accelerator())  # A package does this with an entry point in the group "baton.backends".
-parts = baton.partition(module, ["int8sim"])
-calibration = baton.calibrate(parts, (sample() for _ in range(32)))
-for name, boundary in calibration.subgraphs.items():
-    print(f"{name} takes values from {boundary.inputs[0].min:.2f} to {boundary.inputs[0].max:.2f}")
-model = baton.compile(parts, calibration=calibration)
+small = baton.quantize(module, (sample() for _ in range(32)), backend="int8sim")
+parts = baton.partition(small, ["int8sim"])
+for name, function in parts.functions.items():
+    print(
+        f"{name.name_hint} takes {function.params[0].checked_type.dtype} and gives {function.body.checked_type.dtype}"
+    )
+model = baton.compile(parts)
 
 inputs = sample()
 [exact], [quantized] = baton.compile(module).run(inputs).values(), model.run(inputs).values()

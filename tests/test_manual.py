@@ -93,6 +93,11 @@ def firmware(folder):
     shutil.copytree(ROOT / "examples/firmware", folder / "examples/firmware", ignore=shutil.ignore_patterns("build"))
 
 
+def accelerator(folder):
+    classifier(folder)
+    shutil.copy(ROOT / "examples/int8_backend.py", folder)
+
+
 def tvm_scripts(folder):
     (folder / "script.py").write_text("from tvm import relay\nassert relay.var('x').name_hint == 'x'\n")
     (folder / "test_script.py").write_text("def test_script():\n    import script\n")
@@ -109,6 +114,7 @@ STAND_INS = {
     "architecture": convolution,
     "deployment": library,
     "embedded": firmware,
+    "offload": accelerator,
     "relay": tvm_scripts,
 }
 

@@ -1,6 +1,5 @@
 """The arguments and options that commands share. Those that `tvmc` had keep its spelling."""
 
-import pkgutil
 import re
 import sys
 from enum import StrEnum
@@ -29,13 +28,15 @@ class Device(StrEnum):
 
 def backend_name(text: str) -> str:
     """`module:Class` is imported and registered. Only the command line may name code to import; a file never does."""
-    from baton.runtime.backends import find_backend, register_backend
-
     if ":" not in text:
         return text
+    from importlib.metadata import EntryPoint
+
+    from baton.runtime.backends import ENTRY_POINTS, find_backend, register_backend
+
     sys.path.append(str(Path.cwd()))
     try:
-        backend = find_backend(pkgutil.resolve_name(text))
+        backend = find_backend(EntryPoint(text, text, ENTRY_POINTS).load())
     except Exception as error:
         raise typer.BadParameter(f"cannot load {text}: {error}") from error
     register_backend(backend)

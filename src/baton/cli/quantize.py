@@ -30,7 +30,10 @@ def quantize(
     ] = None,
     keep_float: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A layer or operator to leave.")] = None,
     backend: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only the layers that it takes, in its own arithmetic.")
+        str | None,
+        typer.Option(
+            metavar="NAME", parser=options.backend_name, help="Or module:Class. Only the layers that it takes."
+        ),
     ] = None,
     every_layer: Annotated[bool, typer.Option("--every-layer", help="Even if the model has subgraphs.")] = False,
     report: options.Report = None,

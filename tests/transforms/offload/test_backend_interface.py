@@ -287,6 +287,6 @@ def test_commands_import_a_back_end_that_has_no_entry_point(command_line, tmp_pa
 def test_example_runs():
     script = ROOT / "examples" / "offload_int8.py"
     lines = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout.splitlines()
-    assert [line.split()[0] for line in lines[:3]] == ["int8sim_0", "int8sim_1", "int8sim_2"]
-    assert 0.1 < float(lines[3].split()[-1].rstrip("%")) < 5
-    assert lines[4].endswith("True")
+    assert lines[:2] == ["main takes float32 and gives float32", "int8sim_0 takes int8 and gives int8"]
+    assert 0.1 < float(lines[2].split()[-1].rstrip("%")) < 3.5
+    assert lines[3].endswith("True")

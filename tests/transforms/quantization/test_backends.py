@@ -9,6 +9,7 @@ from transforms.quantization.networks import calls, convolutional, error, images
 import baton
 from baton import ir
 from baton.ops import interpreter
+from baton.relay.dataflow_pattern import is_constant, is_op, wildcard
 
 
 class Shifter(baton.Backend):
@@ -34,6 +35,16 @@ def test_a_back_end_with_shifts_gets_plain_integer_operators():
     assert len(shifts) == 2 and scales and all(np.log2(scale) % 1 == 0 for scale in scales)
     assert interpreted_error(quantized, module, next(images(1, seed=2, batch=20))) < 0.05
     assert not calls(baton.partition(quantized, [Shifter()])["main"], "nn.conv2d")
+
+
+def test_a_back_end_with_shifts_may_take_its_layers_by_pattern():
+    backend, sums = Shifter(), is_op("add")(is_op("nn.conv2d")(wildcard(), is_constant()), is_constant())
+    backend.operators, backend.patterns = (), lambda: [("shifter.layer", is_op("right_shift")(sums, is_constant()))]
+    assert weight_types(baton.quantize(convolutional(), images(2), backend=backend)["main"]) == [
+        "float32",
+        "int8",
+        "int8",
+    ]
 
 
 def test_of_a_partitioned_module_only_the_subgraphs_are_quantized():

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, run_onnxruntime
+from support import assert_close, onnx_model, run_onnxruntime
 from transforms.quantization.networks import (
     calls,
     constant,
@@ -137,6 +137,18 @@ def test_layers_in_loops_branches_and_other_functions_are_quantized():
     quantized = baton.quantize(module, samples)
     assert (weight_types(quantized["loop"]), weight_types(quantized["main"])) == (["int8"], ["float32"])
     assert 0 < interpreted_error(quantized, module, samples[0]) < 0.04
+
+
+def test_a_small_recurrent_model_shrinks_and_goes_back_to_onnx():
+    rng = np.random.default_rng(0)
+    weights = {name: rng.uniform(-0.3, 0.3, (1, 32, 8)).astype("f") for name in "wr"}
+    model = onnx_model("y = LSTM <hidden_size = 8> (x, w, r)", {"x": ("float32", [5, 64, 8])}, ["y"], weights)
+    samples = [{"x": rng.standard_normal((5, 64, 8), np.float32)} for _ in range(4)]
+    report = baton.quantize_and_report(model, samples, threads=1)
+    assert report.int8_bytes < 0.85 * report.float_bytes
+    written = to_onnx(report.module)
+    assert sum(len(tensor.raw_data) for tensor in written.graph.initializer) < report.float_bytes
+    assert 0 < error(run_onnxruntime(written, samples[0])["y"], run_onnxruntime(model, samples[0])["y"]) < 0.02
 
 
 def test_other_layouts_groups_and_element_types():

@@ -61,6 +61,7 @@ class QuantizationReport:
         self._is_whole = bool(self.module["main"].attrs.get(INTEGER_ONLY))
         self._work = sum(layer.multiply_adds for layer in self.layers)
         self.int8_share = sum(layer.multiply_adds for layer in self.layers if layer.is_int8) / (self._work or 1)
+        self.int16_share = sum(layer.multiply_adds for layer in self.layers if layer.is_int16) / (self._work or 1)
         modules = outcome.original, outcome.module
         self.float_bytes, self.int8_bytes = map(_weight_bytes, modules)
         self._kind = f"{outcome.bits}-bit" if outcome.bits else "int8"
@@ -143,7 +144,8 @@ class QuantizationReport:
         return bool(layer.is_int8 and layer.multiply_adds and before and after and after > _SLOWER * before)
 
     def _row(self, layer: LayerOutcome) -> list[str]:
-        kind = "float" if not layer.is_int8 else f"{self._kind}, slower" if self._is_slower(layer) else self._kind
+        kind = "int16" if layer.is_int16 else self._kind if layer.is_int8 else "float"
+        kind += ", slower" * self._is_slower(layer)
         times = (duration(each[layer.name]) if layer.name in each else "" for each in self._layer_seconds)
         return [layer.name, kind, "" if layer.error is None else f"{layer.error:.2%}", self._share([layer]), *times]
 
@@ -161,7 +163,7 @@ class QuantizationReport:
     def _facts(self) -> dict[str, str]:
         weights = f"{amount(self.int8_bytes, 'B')} against {amount(self.float_bytes, 'B')} in float"
         return {
-            self._kind.capitalize(): self._extent(),
+            "Integers" if self.int16_share else self._kind.capitalize(): self._extent(),
             "Accuracy": self._accuracy(),
             "Weights": f"{weights}: {self.int8_bytes / (self.float_bytes or 1):.0%}",
             "Speed": self._speed(),
@@ -169,7 +171,9 @@ class QuantizationReport:
 
     def _extent(self) -> str:
         layers = f"{sum(layer.is_int8 for layer in self.layers)} of {count(len(self.layers), 'layer')}"
-        return f"{layers}, with {self.int8_share:.1%} of the multiply-adds" if self._work else layers
+        extent = f"{layers}, with {self.int8_share:.1%} of the multiply-adds" if self._work else layers
+        wide = sum(layer.is_int16 for layer in self.layers)
+        return f"{extent}; {wide} of them, with {self.int16_share:.1%}, in int16" if wide else extent
 
     def _accuracy(self) -> str:
         if self.error is None:

@@ -20,7 +20,7 @@ from baton.ops.layouts import Layout, convert
 from baton.ops.matmul import BatchMatmul, matmul
 from baton.ops.normalization import BatchNorm, LayerNorm, LocalResponseNorm
 from baton.ops.padding import Pad
-from baton.ops.pooling import AvgPool, MaxPool
+from baton.ops.pooling import AvgPool, GlobalAvgPool2D, MaxPool
 from baton.ops.resampling import Blend
 from baton.ops.shape import reshape, transpose
 from baton.ops.slicing import slice_axis
@@ -54,6 +54,13 @@ def _filtered(writer: Writer, call: Call, channels: str, emit: Callable[..., str
     operands = convert(x, attrs.data_layout, f"NC{letters}"), convert(weight, layout, channels + letters)
     result = emit(*operands, group=attrs.groups, **_window_attributes(window))
     return _permuted(writer, result, relayout(f"NC{letters}", attrs.result_layout))
+
+
+@exports(GlobalAvgPool2D)
+def global_average(writer: Writer, call: Call) -> str | None:
+    """It keeps its name, by which a back end takes it."""
+    is_plain = call.attrs.layout == "NCHW" and call.tensor_type.dtype == "float32" and not call.attrs.out_layout
+    return writer.add("GlobalAveragePool", call.args[0]) if is_plain else None
 
 
 @exports(Convolution)

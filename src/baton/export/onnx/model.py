@@ -133,9 +133,9 @@ def _outline(module: IRModule) -> Outline:
         [_declare(spec.name, spec.shape, spec.dtype) for spec in outputs],
         [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in weights],
     )
-    versions = {"": OPSET} | {node.domain: 1 for node in nodes if node.domain}
+    versions = {"": OPSET + writer.has_int16} | {node.domain: 1 for node in nodes if node.domain}
     opsets = [helper.make_opsetid(*each) for each in versions.items()]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION + writer.has_int16)
     model.producer_name, model.producer_version = "baton", __version__
     if is_whole:
         helper.set_model_props(model, {INTEGER_ONLY: json.dumps({key: main.attrs.get(key, ()) for key in SCALES})})

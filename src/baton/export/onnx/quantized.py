@@ -18,6 +18,8 @@ from baton.ops.qnn.rounding import RoundToInteger
 from baton.ops.shape import BroadcastTo, reshape
 from baton.ops.unary import Floor, IsNan, Round, RoundEven
 
+_LINEAR = (*BYTES, "int16")
+
 
 def _holds(dtype: str, zero_point: Expr) -> bool:
     """ONNX's zero point has the type of the quantized values."""
@@ -29,6 +31,7 @@ def _holds(dtype: str, zero_point: Expr) -> bool:
 def _linear(writer: Writer, op_type: str, call: Call, data: Expr, zero_point: Expr, dtype: str) -> str:
     """The scale and the zero point are both numbers, or both vectors."""
     parameters = converted(call.args[1], "float32"), converted(zero_point, dtype)
+    writer.has_int16 |= dtype == "int16"
     if all(each.tensor_type.size == 1 for each in parameters):
         return writer.add(op_type, data, *(reshape(each, ()) for each in parameters))
     axis = axis_of(call.attrs.axis, data.tensor_type.rank)
@@ -47,7 +50,7 @@ def quantize(writer: Writer, call: Call) -> str | None:
     (x, _, zero_point), dtype = call.args, call.attrs.out_dtype
     if call.attrs.rounding != "TOEVEN" or x.tensor_type.dtype != "float32":
         return None
-    if dtype not in BYTES or not _holds(dtype, zero_point):
+    if dtype not in _LINEAR or not _holds(dtype, zero_point):
         return None
     return _linear(writer, "QuantizeLinear", call, x, zero_point, dtype)
 
@@ -56,7 +59,7 @@ def quantize(writer: Writer, call: Call) -> str | None:
 def dequantize(writer: Writer, call: Call) -> str | None:
     """Signed weights become unsigned. Without VNNI, engines multiply uint8 by int8 in 16 bits, which saturate."""
     (x, _, zero_point), dtype = call.args, call.args[0].tensor_type.dtype
-    fits = _holds(dtype, zero_point) if dtype in BYTES else dtype == "int32" and is_zero(zero_point)
+    fits = _holds(dtype, zero_point) if dtype in _LINEAR else dtype == "int32" and is_zero(zero_point)
     if not fits or call.attrs.out_dtype != "float32":
         return None
     if (

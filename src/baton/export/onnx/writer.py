@@ -53,6 +53,7 @@ def integers(*values: int) -> Array:
 class Writer:
     def __init__(self, params: Sequence[Var], reserved: Iterable[str] = (), is_signed: bool = False) -> None:
         self.is_signed = is_signed  # Whether int8 weights stay so, as tools for microcontrollers expect.
+        self.has_int16 = False  # Whether a quantized tensor is, which takes a later opset.
         self.nodes: list[onnx.NodeProto] = []
         self.arrays: dict[str, Array] = {}
         self.caveats: list[str] = []  # What Baton reports as an error, and ONNX leaves undefined.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from baton.base import dtypes
 from baton.base.dtypes import Array
 from baton.ir import Expr, const
 from baton.ops.activation import Clip
@@ -15,7 +16,7 @@ from baton.ops.unary import Abs, RoundEven
 from baton.runtime.backends import Arithmetic
 from baton.transforms.offload.calibration import Statistics
 from baton.transforms.quantization.observing import Moments
-from baton.transforms.quantization.weights import LIMIT, SMALLEST_SCALE, power_of_two
+from baton.transforms.quantization.weights import LIMIT, SMALLEST_SCALE, WIDE_LIMIT, power_of_two
 
 _MOST_HEADROOM = 2.0
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75)  # Of smoothing.
@@ -79,7 +80,17 @@ def fixed_grid(statistics: Statistics, peaks: Sequence[float], arithmetic: Arith
     if arithmetic.symmetric:
         return Grid(max(high / LIMIT, SMALLEST_SCALE), 0, "int8", gain)
     scale = max((high - low) / 255, SMALLEST_SCALE)
-    return Grid(scale, round(-low / scale), "uint8", gain)
+    return _asymmetric(scale, round(-low / scale), arithmetic, gain)
+
+
+def wide_grid(statistics: Statistics) -> Grid:
+    """Of int16, which has steps to spare for the inputs that are yet to come."""
+    return Grid(max(_MOST_HEADROOM * max(-statistics.min, statistics.max) / WIDE_LIMIT, SMALLEST_SCALE), 0, "int16")
+
+
+def _asymmetric(scale: float, steps_below_zero: int, arithmetic: Arithmetic, most_gain: float = 1.0) -> Grid:
+    dtype = arithmetic.data_types[0]
+    return Grid(scale, int(dtypes.lowest(dtype)) + steps_below_zero, dtype, most_gain)
 
 
 def row_scales(moments: Moments, weight: Array, arithmetic: Arithmetic) -> RowScales:
@@ -98,7 +109,7 @@ def row_scales(moments: Moments, weight: Array, arithmetic: Arithmetic) -> RowSc
         data, scaled, lean = rows * factors, weight / factors[:, None], max(top / zero_point, 1)
         of_data = np.sum((np.maximum(data, -lean * data).max(axis=1) / top) ** 2) * np.sum(scaled**2)
         of_weight = np.sum((np.abs(scaled).max(axis=0) / LIMIT) ** 2) * np.sum(data**2)
-        grid = Grid(1 / top, 0, "int8") if arithmetic.symmetric else Grid(1 / top, zero_point, "uint8")
+        grid = Grid(1 / top, 0, "int8") if arithmetic.symmetric else _asymmetric(1 / top, zero_point, arithmetic)
         return float(of_data + of_weight / 2), RowScales(factors, grid, lean)  # Compensation halves the weight's part.
 
     zero_points = _ZERO_POINTS[: 1 if arithmetic.symmetric else None]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -22,16 +24,32 @@ from baton.transforms.quantization.recipes import Dequantized, Recipe
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """A tensor that is held in 8 bits alone, so that all of its users read it rounded."""
+    """A tensor that is held in integers alone, so that all of its users read it rounded; or else just its `reader`."""
 
     node: Expr
     grid: Grid
+    reader: Expr | None = None
 
 
 # A recipe is on (1) or off (0, or missing). So is a stored tensor, and a shortcut: a tensor that additions read in its
 # quantized form, which saves storing it as floats too. A grid's number is its gain.
 Knob = Recipe | Stored | Grid | Expr
 Setting = Mapping[Knob, float]
+
+
+class Followers(Protocol):
+    """The knobs that a device adds to the recipes. `wider` has the int16 recipe that can stand in for an int8 one."""
+
+    stored: Sequence[Stored]
+    wider: Mapping[Recipe, Recipe]
+
+    def following(self, knobs: Collection[Knob]) -> Iterable[Stored]:
+        """Which of the `stored` are on, if these are."""
+
+
+def completed(setting: Setting, devices: Iterable[Followers]) -> Setting:
+    on = [knob for knob, value in setting.items() if value]
+    return {**setting, **{stored: 1 for device in devices for stored in device.following(on)}}
 
 
 def grid_of(recipe: Recipe) -> Grid | None:
@@ -48,6 +66,12 @@ def with_setting(module: IRModule, users: Users, setting: Setting) -> IRModule:
     return ir.infer_types(module.map_functions(_Fixed(users, setting).function))
 
 
+def twins(function: Function, users: Users, knobs: Iterable[Knob]) -> tuple[Expr, dict[Expr, Expr]]:
+    """The body with these knobs on, and what stands for each old node in it before that is rounded."""
+    builder = _Fixed(users, dict.fromkeys(knobs, 1))
+    return builder.function(function).body, builder.unrounded
+
+
 def with_knobs(module: IRModule, users: Users, knobs: Sequence[Knob]) -> IRModule:
     """`main` takes one more input, last, with a number for each knob. Baton compiles the subgraphs too."""
     name = max((param.name_hint for param in module["main"].params), key=len, default="") + "#knobs"
@@ -58,9 +82,16 @@ def with_knobs(module: IRModule, users: Users, knobs: Sequence[Knob]) -> IRModul
 
 class _Builder:
     def __init__(self, users: Users, knobs: Collection[Knob]) -> None:
-        self._recipes = {knob.result: knob for knob in knobs if isinstance(knob, Recipe)}
-        self._stored = {knob.node: knob for knob in knobs if isinstance(knob, Stored)}
-        self._shortcuts = {x: grid for x, grid in shortcuts(self._recipes.values(), users).items() if x in knobs}
+        self._all_recipes = [knob for knob in knobs if isinstance(knob, Recipe)]
+        self._recipes = defaultdict[Expr, list[Recipe]](list)  # A node may have one for each width.
+        self._stored = defaultdict[tuple[Expr, Expr | None], list[Stored]](list)
+        for knob in knobs:
+            if isinstance(knob, Recipe):
+                self._recipes[knob.result].append(knob)
+            elif isinstance(knob, Stored):
+                self._stored[knob.node, knob.reader].append(knob)
+        self._shortcuts = {x: grid for x, grid in shortcuts(self._all_recipes, users).items() if x in knobs}
+        self.unrounded: dict[Expr, Expr] = {}
         self._pools: dict[Expr, Grid] = {}  # Those that can take their maximum among bytes.
         self._steps: dict[tuple[Expr, Grid], Expr] = {}
         self._floats: dict[tuple[Expr, Grid], Expr] = {}
@@ -77,14 +108,13 @@ class _Builder:
         for node in ir.post_order(function.body):
             with ir.located(node.span):
                 new = node.with_children([self._operand(node, child, done[child]) for child in node.children])
-            if recipe := self._recipes.get(node):
+            for recipe in self._recipes.get(node, ()):
                 with ir.located(recipe.layer.call.span):
                     result = recipe.build(done[recipe.layer.data], self)
                     new = self.choose(recipe, converted(result, node.tensor_type.dtype), new)
-            if stored := self._stored.get(node):
-                with ir.located(node.span):
-                    new = self.choose(stored, self._rounded(new, stored.grid), new)
-            done[node] = new
+            self.unrounded[node] = new
+            with ir.located(node.span):
+                done[node] = self._as_stored(node, None, new)
         return function.with_body(done[function.body])
 
     def steps(self, data: Expr, grid: Grid) -> Expr:
@@ -108,6 +138,11 @@ class _Builder:
             return self._rounded(new, self._pools[user])
         if old in self._shortcuts and is_call(user, Add):
             return self.choose(old, self._rounded(new, self._shortcuts[old]), new)
+        return self._as_stored(old, user, new)
+
+    def _as_stored(self, old: Expr, reader: Expr | None, new: Expr) -> Expr:
+        for stored in self._stored.get((old, reader), ()):
+            new = self.choose(stored, self._rounded(new, stored.grid), new)
         return new
 
     def _rounded(self, data: Expr, grid: Grid) -> Expr:
@@ -118,7 +153,7 @@ class _Fixed(_Builder):
     def __init__(self, users: Users, setting: Setting) -> None:
         super().__init__(users, dict.fromkeys(knob for knob, value in setting.items() if value))
         self._setting = setting
-        grids = {recipe.layer.call: grid for recipe in self._recipes.values() if (grid := grid_of(recipe))}
+        grids = {recipe.layer.call: grid for recipe in self._all_recipes if (grid := grid_of(recipe))}
         for call, grid in grids.items():
             if is_call(pool := call.args[0], MaxPool) and not self._stored:
                 others = [user for user in users[pool] if not (setting.get(pool) and is_call(user, Add))]

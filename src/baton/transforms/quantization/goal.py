@@ -19,6 +19,7 @@ _METRIC_TOLERANCE = 0.01  # As a share of the float model's score.
 # Where nobody asked for the goal, and the error is within so many times of it, only so much is worth giving up, and
 # only while so much is still int8.
 _LENIENCE, _MOST_GIVEN_UP, _LEAST_INT8 = 2, 0.14, 0.81
+_WIDE_MARGIN = 0.85
 
 
 class Goal(NamedTuple):
@@ -40,33 +41,41 @@ def choose(bench: Bench, goal: Goal, work: Mapping[FloatLayer, float], progress:
     tolerance = goal.default if metric or goal.tolerance is None else goal.tolerance
     search = Search(bench, sum(work.values()), min(tolerance, Arithmetic.tolerance), progress)
     ranked = search.ranked
+    widened = len(ranked) if bench.wider else 0  # Steps that give a layer int16, before those that leave one in float.
+    last = widened + len(ranked)
+
+    def setting_at(step: int) -> Setting:
+        wide = [bench.wider[recipe] for recipe in ranked[max(step - widened, 0) : step] if recipe in bench.wider]
+        return search.setting(wide + ranked[step:])
 
     @cache
-    def score(given_up: int) -> float:
-        progress("Choosing", given_up, len(ranked))
-        setting = search.setting(ranked[given_up:])
+    def score(step: int) -> float:
+        progress("Choosing", step, last)
+        setting = setting_at(step)
         return as_score(metric(bench.trial(setting))) if metric else -bench.error(setting)
 
-    best = score(len(ranked)) if metric else 0.0
+    best = score(last) if metric else 0.0
     if metric:
         tolerance = allowed_fall(goal, best)
 
-    def is_enough(given_up: int) -> bool:
-        loss = best - score(given_up)
+    def is_enough(step: int) -> bool:
+        loss, given_up = best - score(step), step - widened
+        if 0 < step < widened and not metric:  # One more layer in int16 costs little, and other inputs fare worse.
+            return loss <= _WIDE_MARGIN * tolerance
         if loss <= tolerance + 1e-12:  # A count of right answers may be exactly at the limit.
             return True
-        if metric or goal.tolerance is not None or not loss <= _LENIENCE * tolerance:
+        if metric or goal.tolerance is not None or given_up < 0 or not loss <= _LENIENCE * tolerance:
             return False
         layers = [recipe.layer for recipe in ranked]
         left = sum(work[layer] for layer in layers[given_up + 1 :])
         return _share(layers[: given_up + 1], work) > _MOST_GIVEN_UP or left < _LEAST_INT8 * sum(work.values())
 
-    given_up = _least(len(ranked), is_enough)
-    setting = search.setting(ranked[given_up:])
+    step = _least(last, is_enough)
+    setting = setting_at(step)
     sensitivities = {recipe.layer: search.sensitivities[recipe] for recipe in ranked}
     if metric:
-        return Choice(setting, sensitivities, bench.error(setting), (best, score(given_up)), tolerance)
-    return Choice(setting, sensitivities, abs(score(given_up)), None, tolerance)
+        return Choice(setting, sensitivities, bench.error(setting), (best, score(step)), tolerance)
+    return Choice(setting, sensitivities, abs(score(step)), None, tolerance)
 
 
 def allowed_fall(goal: Goal, best: float) -> float:

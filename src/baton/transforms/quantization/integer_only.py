@@ -26,6 +26,7 @@ from baton.ops.unary import Sigmoid, Tanh
 from baton.runtime import CompiledModel
 from baton.runtime.backends import Arithmetic, Backend
 from baton.transforms.offload.calibration.samples import Samples
+from baton.transforms.offload.partitioning.support import Candidate
 from baton.transforms.quantization.activations import Grid, fixed_grid
 from baton.transforms.quantization.building import Stored, with_setting
 from baton.transforms.quantization.goal import Goal, allowed_fall, as_score
@@ -38,7 +39,7 @@ from baton.transforms.quantization.placement import grid_sources, tensors_of
 from baton.transforms.quantization.recipes import product_recipes
 from baton.transforms.quantization.sampling import Seen, counted, observed
 from baton.transforms.quantization.search import Search
-from baton.transforms.quantization.selection import Selection, declared
+from baton.transforms.quantization.selection import Selection
 from baton.transforms.quantization.sensitivity import Bench
 
 # An output that is one of these has its whole range, in TFLite's steps.
@@ -61,7 +62,7 @@ class InFloats:
 def wholly_quantized(
     original: IRModule, samples: Samples, backend: str | Backend | None, goal: Goal, threads: int, progress: Progress
 ) -> Outcome:
-    arithmetic = replace(declared(backend), row_scales=False) if backend else Arithmetic()
+    arithmetic = replace(Candidate(backend).arithmetic if backend else Arithmetic(), row_scales=False, signed=True)
     if arithmetic.shifts:
         raise BatonError("integer_only multiplies to requantize, and this back end can only shift")
     module = in_integer_terms(prepared(original))
@@ -124,8 +125,7 @@ def _grid(node: Expr, is_output: bool, seen: Seen, samples: Sequence[Sample], ar
         name = node.name_hint if isinstance(node, Var) else str(node.span or "a tensor")
         warnings.warn(f"{name!r} was always zero on the samples, so its range is taken to be -1 to 1", stacklevel=6)
         return Grid(1 / 127, 0, "int8")
-    grid = fixed_grid(statistics, seen.peaks[node], arithmetic, "minmax" if is_output else "mse")
-    return replace(grid, zero_point=grid.zero_point - 128, dtype="int8") if grid.dtype == "uint8" else grid
+    return fixed_grid(statistics, seen.peaks[node], arithmetic, "minmax" if is_output else "mse")
 
 
 def _lattice(arrays: Sequence[Array]) -> Grid | None:

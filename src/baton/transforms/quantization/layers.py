@@ -144,11 +144,15 @@ def by_matrix(layers: Iterable[FloatLayer]) -> list[list[FloatLayer]]:
     return [group for groups in alike.values() for group in groups]
 
 
+def is_heavy(call: Call) -> bool:
+    return isinstance(call.attrs, _HEAVY)
+
+
 def _is_layer(call: Call) -> bool:
     match call:
         case Call(attrs=Take(axis=0 | -2, batch_dims=0), args=[Constant(table), _]):
             return table.ndim == 2 and table.size >= _SMALLEST_TABLE and table.dtype.name in dtypes.FLOATS
-    return isinstance(call.attrs, _HEAVY) and isinstance(call.known_type, ir.TensorType)
+    return is_heavy(call) and isinstance(call.known_type, ir.TensorType)
 
 
 def _unsupported_reason(call: Call) -> str:
@@ -199,6 +203,10 @@ class Product:
         while step := self._next_step(users):
             self.result, factor, shift = step
             self.factor, self.bias = self.factor * factor, self.bias * factor + shift
+
+    @property
+    def weight_shape(self) -> tuple[int, int, int]:
+        return self._groups, self._rows[0].size, len(self._rows) // self._groups
 
     @property
     def weight(self) -> Array:

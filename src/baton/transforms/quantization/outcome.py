@@ -13,6 +13,7 @@ class LayerOutcome:
     name: str
     operator: str
     is_int8: bool  # With `weights`, whether they are quantized, to whichever width.
+    is_int16: bool = False  # On a device that has it, in place of int8. Such a layer `is_int8` too.
     error: float | None  # Of the model's outputs, with this layer alone in int8. None if it was not tried.
     reason: str  # Why it stayed float.
     multiply_adds: float  # For an average sample.

@@ -15,7 +15,7 @@ from baton.compiler.passes.integers.rules import PASSING_GOAL
 from baton.compiler.passes.integers.tables import argument_of
 from baton.compiler.passes.matching import is_call, scalar
 from baton.ir import Call, Constant, Expr, Tuple, TupleGetItem
-from baton.ops.activation import Clip, Softmax
+from baton.ops.activation import Clip, Relu, Softmax
 from baton.ops.binary import Add, Maximum, Minimum, Multiply, Subtract, Where
 from baton.ops.convolution import BiasAdd, Filtering
 from baton.ops.matmul import BatchMatmul, Dense, Matmul
@@ -29,18 +29,19 @@ _MOST_LOGITS = 1024  # That a softmax reads as int32. More of them would take to
 
 
 def grid_sources(
-    body: Expr, products: Iterable[Product], is_integer: Callable[[Call], bool] = lambda call: True
+    body: Expr, products: Iterable[Product], is_integer: Callable[[Call], bool] = lambda call: True, late: bool = True
 ) -> dict[Expr, Expr]:
     """Each float tensor that is held in 8 bits, and the tensor whose grid it has: itself, where it is rounded.
 
-    A tensor that the graph dequantizes is its own source, and has a grid already.
+    A tensor that the graph dequantizes is its own source, and has a grid already. Without `late`, only an activation
+    function comes before the rounding, as in a device's layer.
     """
-    return _Placer(body, products, is_integer).sources
+    return _Placer(body, products, is_integer, late).sources
 
 
 class _Placer:
-    def __init__(self, body: Expr, products: Iterable[Product], is_integer: Callable[[Call], bool]) -> None:
-        self._wanted = is_integer
+    def __init__(self, body: Expr, products: Iterable[Product], is_integer: Callable[[Call], bool], late: bool) -> None:
+        self._wanted, self._late = is_integer, late
         self._layers = {product.result: product.layer for product in products}
         self._users = defaultdict[Expr, list[Expr | None]](list)  # None stands for the caller.
         self._sums: set[Expr] = set()  # Exact int32 results, which need no grid to be computed.
@@ -117,6 +118,8 @@ class _Placer:
             return True
         if not (isinstance(user, Call) and self._is_integer(user)):
             return False
+        if not self._late:
+            return isinstance(user.attrs, Relu | Clip)
         if user.attrs.op.name in PASSING_GOAL:
             return is_float(user)
         if node not in self._sums:

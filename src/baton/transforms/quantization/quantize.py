@@ -17,8 +17,11 @@ from baton.ir import IRModule
 from baton.runtime.backends import Arithmetic, Backend
 from baton.runtime.model import thread_count
 from baton.transforms.offload.calibration.samples import Samples
+from baton.transforms.offload.partitioning.support import listed
 from baton.transforms.quantization import weight_only
-from baton.transforms.quantization.building import with_setting
+from baton.transforms.quantization.building import completed, with_setting
+from baton.transforms.quantization.compaction import compacted
+from baton.transforms.quantization.devices import Device, find_devices, for_device
 from baton.transforms.quantization.goal import Choice, Goal, choose
 from baton.transforms.quantization.integer_only import wholly_quantized
 from baton.transforms.quantization.layers import (
@@ -31,9 +34,10 @@ from baton.transforms.quantization.layers import (
 )
 from baton.transforms.quantization.observing import Reservoir
 from baton.transforms.quantization.outcome import LayerOutcome, Outcome
-from baton.transforms.quantization.recipes import Recipe, has_row_scales, product_recipes, with_tables
+from baton.transforms.quantization.partitioned import partitioned_again
+from baton.transforms.quantization.recipes import Dequantized, Recipe, has_row_scales, product_recipes, with_tables
 from baton.transforms.quantization.sampling import Seen, counted, observed
-from baton.transforms.quantization.selection import Selection, warn_of_objections
+from baton.transforms.quantization.selection import Selection, warn_of_floats, warn_of_objections
 from baton.transforms.quantization.sensitivity import Bench
 
 if TYPE_CHECKING:
@@ -87,45 +91,49 @@ def quantized(
     if options.get("integer_only") and samples is not None:
         goal = Goal(options.get("metric"), options.get("tolerance"), Arithmetic.tolerance)
         return wholly_quantized(original, samples, options.get("backend"), goal, threads, progress)
-    module = prepared(original)
+    backend, keep_float = options.get("backend"), listed(options.get("keep_float"), "keep_float")
+    module = for_device(prepared(original), backend, keep_float)
     layers, users, kept = find_layers(module), users_of(module), Reservoir()
-    selection = Selection(
-        module, layers, options.get("backend"), options.get("keep_float", ()), options.get("every_layer", False)
-    )
+    selection = Selection(module, layers, backend, keep_float, options.get("every_layer", False))
     if bits := options.get("weights"):
         for layer in list(selection.arithmetics):
             if reason := weight_only.objection(layer):
                 selection.leave(layer, reason)
+    devices = [] if bits else find_devices(module, selection, users)
     seen = Seen([], {}, {}, dict.fromkeys(layers, 0.0), {})
     if samples is not None:
-        seen = observed(module, users, selection, samples, kept, threads, progress)
+        rounded = [node for device in devices for node in device.rounded]
+        seen = observed(module, users, selection, samples, kept, threads, progress, rounded)
     if bits:
         rounding = weight_only.block_recipes(selection.arithmetics, bits, seen.moments)
         recipes = list(counted(rounding, len(selection.arithmetics), progress))
     else:
-        recipes = _int8_recipes(users, selection, seen, progress)
+        recipes = _int8_recipes(users, selection, devices, seen, progress)
 
     goal = Goal(options.get("metric"), options.get("tolerance"), math.inf if bits else selection.tolerance)
     has_goal = not bits or goal.metric or goal.tolerance not in (None, math.inf)
     choice = Choice(dict.fromkeys(recipes, 1), {}, None if recipes else 0.0, None, goal.tolerance or goal.default)
     if recipes and kept.samples and (has_goal or measure):
-        bench = Bench(module, users, recipes, kept.samples, threads, progress)
+        bench = Bench(module, users, recipes, kept.samples, threads, progress, devices=devices)
         if has_goal:
             choice = choose(bench, goal, seen.work, progress)
         else:
             choice = choice._replace(error=bench.error(choice.setting))
-    given_up = [recipe.layer for recipe in recipes if recipe not in choice.setting]
+    chosen = {knob.layer: knob for knob in choice.setting if isinstance(knob, Recipe)}
+    given_up = [recipe.layer for recipe in recipes if recipe.layer not in chosen]
     selection.reasons.update(dict.fromkeys(given_up, f"in {f'{bits} bits' if bits else 'int8'}, the goal is missed"))
 
-    result = with_setting(module, users, choice.setting)
+    result = with_setting(module, users, completed(choice.setting, devices))
     warn_of_objections(result)
-    if len(given_up) == len(recipes):
+    if chosen and selection.device:
+        warn_of_floats(result, selection.device)
+    if not chosen:
         reasons = "; ".join(dict.fromkeys(selection.reasons.values()))
         warnings.warn(f"no layer was quantized: {reasons or 'the model has no convolution or product'}", stacklevel=3)
     return Outcome(
         original=original,
-        module=result,
-        layers=tuple(_outcome(each, selection.reasons.get(each, ""), choice, seen.work[each]) for each in layers),
+        module=compacted(result if bits else partitioned_again(result)),
+        layers=tuple(_outcome(x, selection.reasons.get(x, ""), chosen.get(x), choice, seen.work[x]) for x in layers),
         bits=bits,
         error=choice.error,
         scores=choice.scores,
@@ -136,7 +144,9 @@ def quantized(
     )
 
 
-def _int8_recipes(users: Users, selection: Selection, seen: Seen, progress: Progress) -> list[Recipe]:
+def _int8_recipes(
+    users: Users, selection: Selection, devices: list[Device], seen: Seen, progress: Progress
+) -> list[Recipe]:
     (products, statistics, moments, *_), arithmetics = seen, selection.arithmetics
     for product in products:
         data = statistics[product.layer.data]
@@ -145,7 +155,11 @@ def _int8_recipes(users: Users, selection: Selection, seen: Seen, progress: Prog
         elif data.min == data.max == 0 and not has_row_scales(product, arithmetics[product.layer]):
             selection.reasons[product.layer] = "its data was always zero, so the samples tell nothing of its range"
     products = [product for product in products if product.layer not in selection.reasons]
-    recipes = counted(product_recipes(products, arithmetics, statistics, moments, users), len(products), progress)
+    grids = {node: grid for device in devices for node, grid in device.fit(seen).items()}
+    fitting = product_recipes(products, arithmetics, statistics, moments, users, grids)
+    recipes = list(counted(fitting, len(products), progress))
+    for device in devices:
+        device.widen(recipes, seen)
     return with_tables([layer for layer in arithmetics if layer.is_table], recipes)
 
 
@@ -172,12 +186,13 @@ def _check(samples: Samples | None, options: Settings) -> None:
         raise ArgumentError("a tolerance or a metric needs samples, on which to find the most sensitive layers")
 
 
-def _outcome(layer: FloatLayer, reason: str, choice: Choice, work: float) -> LayerOutcome:
+def _outcome(layer: FloatLayer, reason: str, recipe: Recipe | None, choice: Choice, work: float) -> LayerOutcome:
     is_int8 = reason in ("", ALREADY_QUANTIZED)
     return LayerOutcome(
         name=layer.name,
         operator=layer.call.attrs.op.name,
         is_int8=is_int8,
+        is_int16=isinstance(recipe, Dequantized) and recipe.is_wide,
         error=choice.sensitivities.get(layer),
         reason="" if is_int8 else reason,
         multiply_adds=work,

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from baton.base.dtypes import Array
-from baton.ir import Call, Constant, Expr, const, var
+from baton.ir import Call, Constant, Expr, const
 from baton.ops.activation import Clip, Relu
 from baton.ops.binary import RightShift
 from baton.ops.convolution import BiasAdd
@@ -68,6 +68,10 @@ class Dequantized(Recipe):
     product: Product
     coding: Grid | RowScales
     rounded: Rounded
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self.rounded.steps.dtype == np.int16)
 
     def build(self, data: Expr, tensors: Tensors) -> Expr:
         peaks = None
@@ -126,25 +130,13 @@ class Shifted(Recipe):
         units = scales.astype(np.float64) * self.grid.scale
         shifts = np.clip(np.rint(np.log2(self.result_grid.scale / units)), 0, _LONGEST_SHIFT).astype(np.int32)
         offsets = np.clip(np.rint(bias / units) + 2**shifts // 2, -(2**31), 2**31 - 1)  # Half a step, to round.
-        sums: Expr = integer_product(self.layer, tensors.steps(data, self.grid), product.stored(steps))
+        integer_product = self.layer.call.attrs.replace(out_dtype="int32")
+        sums: Expr = integer_product(tensors.steps(data, self.grid), Constant(product.stored(steps)))
         shape = (-1, *[1] * (sums.tensor_type.rank - 1 - product.axis))
         sums = sums + const(offsets.reshape(shape), "int32")
         sums = RightShift()(sums, const(shifts.reshape(shape) if shifts.ndim else shifts))
         lowest = -LIMIT if self.result is product.result else 0
         return tensors.floats(Clip(lowest, LIMIT)(sums).astype("int8"), self.result_grid)
-
-
-def integer_product(layer: FloatLayer, data: Expr, weight: Array) -> Call:
-    call: Call = layer.call.attrs.replace(out_dtype="int32")(data, Constant(weight))
-    return call
-
-
-def offered(layer: FloatLayer, arithmetic: Arithmetic) -> Call:
-    """The call that a back end with this arithmetic would get for the layer."""
-    if layer.is_table or not arithmetic.shifts:
-        return layer.call
-    data, weight = (arg.tensor_type for arg in layer.call.args)
-    return integer_product(layer, var("data", shape=data.shape, dtype="int8"), np.zeros(weight.concrete_shape, np.int8))
 
 
 def rectified(product: Product, users: Users) -> Expr:

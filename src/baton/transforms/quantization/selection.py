@@ -4,21 +4,27 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from baton import ir
-from baton.base.errors import BatonError
 from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.vm.subgraphs import has_subgraphs, is_subgraph
 from baton.ir import Call, IRModule
-from baton.runtime.backends import Arithmetic, Backend, backend_names, find_backend
+from baton.runtime.backends import Arithmetic, Backend, backend_names
+from baton.transforms.offload.partitioning.dataflow import host_functions
+from baton.transforms.offload.partitioning.float_view import is_product
+from baton.transforms.offload.partitioning.handoff import Handoff, takes_dequantize
 from baton.transforms.offload.partitioning.support import Candidate, Withheld, listed
+from baton.transforms.offload.partitioning.verdicts import Verdict
 from baton.transforms.quantization.layers import FloatLayer, by_matrix
-from baton.transforms.quantization.recipes import offered
+from baton.transforms.quantization.partitioned import integer_backend
 
 _ASKED = "it was asked to"
 _HOST = Arithmetic(row_scales=True)
 
 
 class Selection:
-    """Each layer is in `arithmetics`, or has one of the `reasons` to stay float. Later steps add more reasons."""
+    """Each layer is in `arithmetics`, or has one of the `reasons` to stay float. Later steps add more reasons.
+
+    A back end that gets integers is asked later, about the form in which it would get the layers.
+    """
 
     def __init__(
         self,
@@ -33,11 +39,12 @@ class Selection:
         self.reasons: dict[FloatLayer, str] = {}
         names = listed(keep_float, "keep_float")
         known = {layer.name for layer in layers}
-        named = Withheld([name for name in names if name not in known], module, "keep {!r} in float")
-        device = None if backend is None else find_backend(backend)
+        self.named = named = Withheld([name for name in names if name not in known], module, "keep {!r} in float")
+        self.device = device = None if backend is None else Candidate(backend)
+        verdict = device and Verdict(ir.Tuple(module.functions.values()), device)
         on_host = every_layer or not has_subgraphs(module)
         for layer in layers:
-            arithmetic = declared(device) if device else _arithmetic(layer.compiler)
+            arithmetic = device.arithmetic if device else _arithmetic(layer.compiler)
             if layer.unsupported:
                 self.reasons[layer] = layer.unsupported
             elif layer.name in names or named.reason(layer.call):
@@ -46,7 +53,12 @@ class Selection:
                 self.reasons[layer] = "it is not offloaded"
             elif device and layer.compiler not in ("", device.name):
                 self.reasons[layer] = f"it is offloaded to {layer.compiler}"
-            elif device and (objection := Candidate(device).objection(offered(layer, arithmetic))):
+            elif (
+                device
+                and verdict
+                and (arithmetic.qdq or layer.is_table)
+                and (objection := verdict.objection(layer.call))
+            ):
                 self.reasons[layer] = f"{device.name} does not take it: {objection}"
             else:
                 self.arithmetics[layer] = arithmetic
@@ -70,20 +82,17 @@ def _arithmetic(compiler: str) -> Arithmetic:
     """A back end need not be present for its subgraphs to be quantized."""
     if not compiler:
         return _HOST
-    return declared(compiler) if compiler in backend_names() else Arithmetic()
-
-
-def declared(given: str | Backend) -> Arithmetic:
-    backend = find_backend(given)
-    if not isinstance(backend.arithmetic, Arithmetic):
-        raise BatonError(f"the arithmetic of {backend.name!r} must be a baton.Arithmetic, not {backend.arithmetic!r}")
-    return backend.arithmetic
+    return Candidate(compiler).arithmetic if compiler in backend_names() else Backend.arithmetic
 
 
 def warn_of_objections(module: IRModule) -> None:
     """A subgraph now holds operators that its back end was never asked about."""
     for name, function in module.functions.items():
-        if not is_subgraph(function) or (compiler := str(function.attrs["Compiler"])) not in backend_names():
+        if (
+            not is_subgraph(function)
+            or integer_backend(function)
+            or (compiler := str(function.attrs["Compiler"])) not in backend_names()
+        ):
             continue
         nodes, candidate = ir.post_order(function.body, enter_functions=False), Candidate(compiler)
         calls = (node for node in nodes if isinstance(node, Call) and is_operator_call(node))
@@ -91,3 +100,17 @@ def warn_of_objections(module: IRModule) -> None:
             problem = f"{compiler} may not be able to run {name.name_hint} any more ({objection})"
             warnings.warn(f"{problem}; quantize with backend={compiler!r} first, and partition then", stacklevel=4)
             return
+
+
+def warn_of_floats(module: IRModule, device: Candidate) -> None:
+    """Partitioning would not give the back end the integers that were made for it."""
+    if device.arithmetic.qdq and not takes_dequantize(device):
+        problem = (
+            f"{device.name} declares no integer arithmetic and does not take qnn.dequantize, so it will get floats"
+        )
+        warnings.warn(f"{problem}; give it a baton.Arithmetic", stacklevel=4)
+    for _, function in host_functions(module) if device.gets_integers else ():
+        reasons = Handoff(function.body, device, lambda call: None).reasons
+        if missed := [call for call in reasons if is_product(call)]:
+            problem = f"{device.name} does not take the layer {missed[0].span or ''} now that it is quantized"
+            warnings.warn(f"{problem}: {reasons[missed[0]]}", stacklevel=4)

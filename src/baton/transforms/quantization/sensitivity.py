@@ -21,7 +21,16 @@ from baton.ir import IRModule
 from baton.ir.state import state_of, with_state
 from baton.runtime import CompiledModel
 from baton.transforms.quantization.activations import Grid
-from baton.transforms.quantization.building import Knob, Setting, Stored, grid_of, shortcuts, with_knobs
+from baton.transforms.quantization.building import (
+    Followers,
+    Knob,
+    Setting,
+    Stored,
+    completed,
+    grid_of,
+    shortcuts,
+    with_knobs,
+)
 from baton.transforms.quantization.layers import Users
 from baton.transforms.quantization.observing import Sample
 from baton.transforms.quantization.output_parts import Part, Seen, parts_of
@@ -63,12 +72,15 @@ class Bench:
         threads: int,
         progress: Progress,
         stored: Sequence[Stored] = (),
+        devices: Sequence[Followers] = (),
     ) -> None:
         grids = dict.fromkeys([*filter(None, map(grid_of, recipes)), *(each.grid for each in stored)])
         rounded = {each.node for each in stored}
-        self.recipes, self.stored = recipes, stored
-        self.shortcuts = {data: grid for data, grid in shortcuts(recipes, users).items() if data not in rounded}
-        self._knobs: list[Knob] = [*recipes, *stored, *grids, *self.shortcuts]
+        self.recipes, self.stored, self._devices = recipes, stored, devices
+        self.wider = {narrow: wide for device in devices for narrow, wide in device.wider.items()}
+        self.shortcuts = {x: grid for x, grid in shortcuts(recipes, users).items() if not (devices or x in rounded)}
+        following = (each for device in devices for each in device.stored)
+        self._knobs: list[Knob] = [*recipes, *self.wider.values(), *stored, *following, *grids, *self.shortcuts]
         pure = with_state(with_knobs(module, users, self._knobs), ())  # Each sample brings the state that it finds.
         built = build_model(pure, Options(target.host(), progress=progress))
         self._model = self._keeping = CompiledModel(built, threads)
@@ -83,6 +95,7 @@ class Bench:
         return self._trial(self._keeping.session(), setting)
 
     def _trial(self, model: CompiledModel, setting: Setting) -> Trial:
+        setting = completed(setting, self._devices)
         return Trial(model, np.array([setting.get(knob, isinstance(knob, Grid)) for knob in self._knobs], "f"))
 
     def error(self, setting: Setting, samples: int | None = None) -> float:

@@ -6,17 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from baton.base.dtypes import Array
+from baton.compiler.passes.integers.arithmetic import MOST_WIDE_TOTAL
 from baton.runtime.backends import Arithmetic
 from baton.transforms.quantization.observing import Moments, in_blocks
 
-LIMIT = 127
+LIMIT, WIDE_LIMIT = 127, 2**15 - 1
 SMALLEST_SCALE = 2.0**-100
 _LARGEST_BIAS = 2.0**30  # In steps of the sum, which leaves the other half of an int32 to the products.
 _STRIP = 32  # Inputs whose errors are passed on in one matrix product.
 
 
 class Rounded(NamedTuple):
-    steps: Array  # int8, laid out as `Product.weight`.
+    steps: Array  # int8 or int16, laid out as `Product.weight`.
     scales: Array  # One for each output channel, or one for all.
     bias: Array
 
@@ -30,12 +31,31 @@ def round_weight(
     products = moments.products * spread * spread.swapaxes(1, 2)
     least = np.abs(bias).reshape(len(weight), 1, -1) / (data_scale * _LARGEST_BIAS)
     scales = _scales(weight, np.maximum(least, SMALLEST_SCALE), products, arithmetic)
-    exact = weight / scales
-    steps = compensated(in_blocks(exact), products, moments.count, lambda x, _: np.clip(np.rint(x), -LIMIT, LIMIT))
+    return _on_scales(weight, bias, moments, factors, products, scales, "int8")
+
+
+def round_wide(
+    weight: Array, bias: Array, moments: Moments, data_scale: float, arithmetic: Arithmetic
+) -> Rounded | None:
+    """To int16, as finely as keeps the sums of any int16 data within an int32. None if no scale does."""
+    sizes, room = np.abs(weight), 2**31 - MOST_WIDE_TOTAL * 2**15
+    least = np.maximum(np.abs(bias).reshape(len(weight), 1, -1) / (data_scale * room / 2), SMALLEST_SCALE)
+    totals = sizes.sum(axis=1, keepdims=True) / (0.97 * MOST_WIDE_TOTAL)  # Rounding adds a little.
+    scales = np.maximum.reduce([sizes.max(axis=1, keepdims=True) / WIDE_LIMIT, totals, least]).astype(np.float32)
+    scales = scales if arithmetic.per_channel else np.asarray(scales.max())
+    rounded = _on_scales(weight, bias, moments, np.ones((), np.float32), moments.products, scales, "int16")
+    return rounded if np.abs(rounded.steps).sum(axis=1).max() <= MOST_WIDE_TOTAL else None
+
+
+def _on_scales(
+    weight: Array, bias: Array, moments: Moments, factors: Array, products: Array, scales: Array, dtype: str
+) -> Rounded:
+    exact, limit = weight / scales, np.iinfo(dtype).max
+    steps = compensated(in_blocks(exact), products, moments.count, lambda x, _: np.clip(np.rint(x), -limit, limit))
     steps = steps.reshape(len(weight), -1, weight.shape[2])[:, : weight.shape[1]]
     mean = (moments.sums * factors / moments.count).astype(np.float32)
     drift = (mean[:, None] @ (exact - steps)).astype(np.float64) * scales * moments.unit
-    return Rounded(steps.astype(np.int8), scales.ravel() if arithmetic.per_channel else scales, bias + drift.ravel())
+    return Rounded(steps.astype(dtype), scales.ravel() if scales.ndim else scales, bias + drift.ravel())
 
 
 def round_rows(table: Array) -> tuple[Array, Array]:

@@ -20,6 +20,8 @@ from baton.ops.qnn.arithmetic import COARSEST_SUMMAND, QuantizedSum
 from baton.ops.qnn.parameters import centered, converted, is_zero, times
 from baton.ops.shape import along, reshape, swap_last_axes
 
+MOST_WIDE_TOTAL = 2**16 - 2**13  # Of the sizes of the int16 weights in one sum. That leaves 2**28 for a bias.
+
 
 def product_axes(call: Call) -> tuple[int | None, int]:
     """Where the weight counts the result's channels, if it does so on one axis, and where the result does."""
@@ -48,15 +50,26 @@ def _flipped(x: Held) -> Held:
 
 @converts("nn.conv1d nn.conv2d nn.conv3d nn.conv1d_transpose nn.conv2d_transpose nn.dense nn.batch_matmul")
 def _product(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
-    if not all(isinstance(x, Held) and x.type.dtype in BYTES for x in operands):
+    if not all(isinstance(x, Held) and x.type.dtype in (*BYTES, "int16") for x in operands):
         raise UnsupportedError("both of its operands must be quantized to 8 bits")
     (x, weight), (weight_axis, axis) = operands, product_axes(call)
+    if "int16" in (x.type.dtype, weight.type.dtype) and not _has_room(x, weight, weight_axis):
+        raise UnsupportedError("its sums of int16 operands may overflow an int32")
     if x.channel_axis is not None or weight.channel_axis not in (None, weight_axis):
         raise UnsupportedError("it sums values of different scales")
     parameters = x.type.zero_point, weight.type.zero_point, x.type.scale, weight.type.scale
     sums = quantized_form(call).replace(out_dtype="int32")(x.data, weight.data, *parameters)
     scale = times(converted(x.type.scale, "float32"), converted(weight.type.scale, "float32"))
     return Held(sums, TensorAffineType(scale, ZERO, "int32", -1 if weight.channel_axis is None else axis))
+
+
+def _has_room(x: Held, weight: Held, axis: int | None) -> bool:
+    """Whether no data can take a sum beyond an int32."""
+    if axis is None or not isinstance(weight.data, Constant) or not is_zero(weight.type.zero_point):
+        return False
+    rows = np.abs(np.moveaxis(weight.data.value, axis, 0).astype(np.int32))
+    largest = rows.sum(axis=tuple(range(1, rows.ndim)), dtype=np.int64).max(initial=0)
+    return bool(largest <= MOST_WIDE_TOTAL) and (x.type.dtype in BYTES or is_zero(x.type.zero_point))
 
 
 def _is_accumulator(x: Operand) -> bool:

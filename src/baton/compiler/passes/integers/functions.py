@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from baton.base import dtypes
+from baton.base import dims, dtypes
 from baton.base.dtypes import BYTES
 from baton.base.errors import UnsupportedError
 from baton.compiler.passes.integers.affine import ZERO, Held, TensorAffineType, covering, finest
@@ -169,5 +169,9 @@ def _average(call: Call, operands: Sequence[Any], goal: Goal) -> Held | list[Hel
     x = operands[0].per_tensor()
     if call.attrs.op.name == "nn.avg_pool2d":
         return _unary(QuantizedAvgPool2D.adopt(call.attrs), x, goal or x.type)
+    if call.attrs.op.name == "nn.global_avg_pool2d" and goal and call.attrs.layout in ("NCHW", "NHWC"):
+        size = x.data.tensor_type.shape[call.attrs.layout.index("H") :][:2]
+        if x.type.dtype == goal.dtype and dims.is_fixed(size):  # One operator, as a device would have it.
+            return _unary(QuantizedAvgPool2D(pool_size=size, layout=call.attrs.layout), x, goal)
     steps, scale = subdivided(x.data, *x.parameters)
     return Held(call.with_children([steps]), TensorAffineType(scale, ZERO, "int32")).to(goal or x.type)

@@ -7,6 +7,8 @@ calls that it took by their float names travel in composites that say whose they
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+import numpy as np
+
 from baton import ir
 from baton.base import dtypes
 from baton.compiler.passes.bindings import rebuilt
@@ -30,7 +32,8 @@ _TAKER, _ALONE = "HandedTo", "baton.alone"
 class Handoff:
     """What becomes of the float calls of a typed graph that has `qnn.quantize` and `qnn.dequantize` in it.
 
-    Those in `taken` go to the back end, and `reasons` explains others. `matches` are those of its float patterns.
+    Those in `taken` go to the back end, and `reasons` explains others. `matches` are those of its float patterns,
+    and `groups` the calls that any pattern takes as one.
     """
 
     def __init__(self, root: Expr, candidate: Candidate, veto: Veto) -> None:
@@ -45,6 +48,7 @@ class Handoff:
         self.reasons |= {call: trial.reasons[call] for call in calls if call in trial.reasons and is_product(call)}
 
         self.matches: list[Match] = []
+        self.groups: list[set[Expr]] = []
         as_integers = self._ask_of_integers(trial, able)
         as_floats = as_integers if candidate.names_integers else self._ask_of_floats(able)
         self._by_operator = {call for call in able if not as_floats[call] and not candidate.names_integers}
@@ -53,6 +57,8 @@ class Handoff:
         for call in set(able) - self.taken:
             self.reasons[call] = as_floats[call] if candidate.is_stock(as_integers[call]) else as_integers[call]
         self._conversion = self._settled()
+        self.converted = self._conversion.converted
+        self.groups += [match.nodes for match in self.matches]
 
     def _misfit(self, call: Call) -> str | None:
         """Why the way in which a file's tensors are quantized does not suit the back end."""
@@ -69,8 +75,10 @@ class Handoff:
 
     def _ask_of_integers(self, trial: Conversion, calls: Iterable[Call]) -> dict[Call, str]:
         """For each call, an objection to some part of its integer form, or nothing."""
-        objection = Verdict(trial.result, self._candidate).objection
-        return {call: next(filter(None, map(objection, self._made_of(trial, [call]))), "") for call in calls}
+        verdict, made = Verdict(trial.result, self._candidate), {call: self._made_of(trial, [call]) for call in calls}
+        origins: dict[Expr, Expr] = {new: call for call, news in made.items() for new in news}
+        self.groups += [{origins[node] for node in match.nodes if node in origins} for match in verdict.matches]
+        return {call: next(filter(None, map(verdict.objection, news)), "") for call, news in made.items()}
 
     def _ask_of_floats(self, calls: Collection[Call]) -> dict[Call, str]:
         """As `_ask_of_integers`, and it finds the `matches`. A bias goes where its product does."""
@@ -105,6 +113,9 @@ class Handoff:
                 self.reasons[call] = "its operands and its result are not all quantized"
             broken = [match for match in self.matches if not match.nodes.isdisjoint(lost)]
             self.matches = [match for match in self.matches if match not in broken]
+            for match in broken:
+                reason = f"it matches the pattern {match.name}, not all of which can be computed in integers"
+                self.reasons |= dict.fromkeys(match.nodes, reason)
             self.taken -= lost.union(*(match.nodes for match in broken))
             if not lost:
                 return conversion
@@ -177,10 +188,19 @@ def is_handed(call: Call) -> bool:
     return isinstance(call.op, Function) and _TAKER in call.op.attrs
 
 
-def keep_floats_from(candidate: Candidate) -> None:
-    """What stays float in a quantized model is not for an integer device, unless that can dequantize for itself."""
+def takes_dequantize(candidate: Candidate) -> bool:
     probe = Dequantize()(ir.var("x", shape=(1, 8), dtype=candidate.arithmetic.data_types[0]), const(1.0), const(0))
-    candidate.takes_floats = not candidate.gets_integers or not candidate.own_objection(probe)
+    return not candidate.own_objection(probe)
+
+
+@ir.rule(Dequantize)
+def sign_weight(call: Call) -> Expr | None:
+    """dequantize(uint8 constant, s, 128) -> dequantize(int8 constant, s, 0), as it was before it went to ONNX"""
+    match call.args:
+        case [Constant(steps), scale, Constant(zero_point)] if steps.dtype == np.uint8 and (zero_point == 128).all():
+            signed: Expr = call.attrs(Constant(np.asarray(steps ^ np.uint8(128)).view(np.int8)), scale, const(0))
+            return signed
+    return None
 
 
 def unwrapped(function: Function) -> tuple[Function, dict[Expr, str]]:

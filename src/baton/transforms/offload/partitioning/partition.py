@@ -10,7 +10,7 @@ from baton.compiler.passes.effects import Effects
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule
 from baton.runtime.backends import Backend
 from baton.transforms.offload.partitioning.dataflow import Dataflow, host_functions
-from baton.transforms.offload.partitioning.handoff import is_quantized, keep_floats_from, unwrapped
+from baton.transforms.offload.partitioning.handoff import is_quantized, takes_dequantize, unwrapped
 from baton.transforms.offload.partitioning.linear import with_linear_layers
 from baton.transforms.offload.partitioning.outlining import Outliner, add_subgraph, identifier
 from baton.transforms.offload.partitioning.partition_graph import optimized
@@ -86,8 +86,8 @@ def _prepared(module: IRModule, candidates: list[Candidate], withheld: Withheld)
     module = folded(ir.infer_types(module))
     result = module.clone()
     if any(is_quantized(function) for _, function in host_functions(module)):
-        for candidate in candidates:
-            keep_floats_from(candidate)
+        for candidate in candidates:  # What stayed float is not for an integer device.
+            candidate.takes_floats = not candidate.gets_integers or takes_dequantize(candidate)
     for name, function in host_functions(module):
         body = with_offers_taken(with_linear_layers(function, candidates, withheld), candidates, withheld, module).body
         result[name] = function.with_body(with_open_tuples(Dataflow(body)))

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from baton.compiler.passes.effects import Effects
-from baton.ir import Call, Expr, Function, IRModule, Tuple, TupleGetItem
+from baton.ir import Call, Expr, Function, IRModule, Rules, Tuple, TupleGetItem, rewrite
 from baton.ops.annotation import Annotation
 from baton.ops.base import Movement
 from baton.ops.shape import Reshaping
 from baton.transforms.offload.partitioning import sizes
 from baton.transforms.offload.partitioning.composites import dissolve_composites, merge_composites
 from baton.transforms.offload.partitioning.dataflow import Dataflow, name_of
-from baton.transforms.offload.partitioning.handoff import Handoff, is_handed, is_quantized
+from baton.transforms.offload.partitioning.handoff import Handoff, is_handed, is_quantized, sign_weight
 from baton.transforms.offload.partitioning.merging import merge
 from baton.transforms.offload.partitioning.regions import Region, Regions
 from baton.transforms.offload.partitioning.support import (
@@ -41,7 +41,7 @@ def with_offers_taken(
             return not is_handed(call) and candidate.knows(call) and bool(veto(call) or candidate.objection(call))
 
         if candidate.gets_integers and is_quantized(body):
-            body = Handoff(body, candidate, veto).result()
+            body = Handoff(rewrite(body, Rules(sign_weight)), candidate, veto).result()
         for entry in candidate.patterns:  # One by one, so that a refused match leaves its operators to the next.
             if (merged := merge_composites(body, [entry], module)) is not body:
                 body = dissolve_composites(merged, is_refused)
