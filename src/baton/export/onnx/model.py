@@ -38,13 +38,18 @@ class Outline:
     caveats: Sequence[str]
 
 
-def to_onnx(program: IRModule | Function) -> onnx.ModelProto:
-    """A function, or a module's `main`, with its weights as initializers. Raises UnsupportedError if ONNX lacks it."""
+def outline_of(program: IRModule | Function) -> Outline:
+    """Of a function, or of a module's `main`. Raises UnsupportedError if ONNX lacks one of its operators."""
     try:
-        outline = _outline(ir.infer_types(program if isinstance(program, IRModule) else IRModule({"main": program})))
+        return _outline(ir.infer_types(program if isinstance(program, IRModule) else IRModule({"main": program})))
     except Inexpressible as error:
         place = getattr(error, "__notes__", ["the model"])[-1]
         raise UnsupportedError(f"{place}: it cannot be written as ONNX, because {error}") from None
+
+
+def to_onnx(program: IRModule | Function) -> onnx.ModelProto:
+    """With its weights as initializers."""
+    outline = outline_of(program)
     if (size := sum(array.nbytes for array in outline.weights.values())) > _MOST_BYTES:
         raise UnsupportedError(f"the weights take {size:,} bytes, and one ONNX model holds at most 2 GB")
     graph = outline.model.graph
