@@ -55,6 +55,14 @@ def test_other_commands_know_of_state(command):
     assert f"{-XS.cumsum(0).min():.5g}" in printed
 
 
+def test_a_quantized_model_keeps_its_state(command):
+    weight, inputs = np.eye(3, dtype=F), dict.fromkeys("xh", (F, [1, 3]))
+    onnx.save(onnx_model("new_h = Add(h, x) y = MatMul(new_h, w)", inputs, ["y", "new_h"], {"w": weight}), "cell.onnx")
+    assert command("quantize cell.onnx --state auto --data stacked.npz --tolerance 1 -o small.baton")[0] == 0
+    assert command("run small.baton -i stacked.npz --sequence -o out.npz")[0] == 0
+    np.testing.assert_allclose(np.load("out.npz")["y"], XS.cumsum(0), atol=0.1)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

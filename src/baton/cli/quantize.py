@@ -41,6 +41,7 @@ def quantize(
     input_shapes: options.InputShapes = None,
     params: options.Params = None,
     signature: options.Signature = None,
+    state: options.State = None,
     threads: options.Threads = None,
 ) -> None:
     """Turn a model into int8 as far as its accuracy allows, and show what that cost and gained."""
@@ -57,7 +58,7 @@ def quantize(
     if not data and not weights:
         raise typer.BadParameter("int8 needs samples; without any, give --weights 4 or 8", param_hint="--data")
     with paths.reserving(output, report, read_elsewhere=opening.sample_files(data) if data else []):
-        module = opening.load(model, shapes, params, signature)
+        module = opening.load(model, shapes, params, signature, state=state)
     if suffix == ".onnx" and not integer_only:
         try:
             to_onnx(prepared(module))  # Find out before the work.
