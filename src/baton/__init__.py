@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from baton.cli.report.quantization import QuantizationReport, quantize_and_report
     from baton.compiler.tuning_records import TuningRecords
     from baton.export.c import export_c
-    from baton.export.compiling import compile
+    from baton.export.entry import compile
     from baton.export.onnx import save_onnx
     from baton.export.shared.library import export_shared_library
     from baton.frontends import from_torch, load
     from baton.frontends.weights import weights, with_weights
+    from baton.inference import InferenceSession, SessionOptions
     from baton.ir import IRModule
     from baton.ir.scales import TensorScale, tensor_scales
     from baton.runtime import CompiledModel, load_compiled
@@ -41,9 +42,11 @@ __all__ = [
     "Calibration",
     "CompiledModel",
     "IRModule",
+    "InferenceSession",
     "LoadContext",
     "Pipeline",
     "QuantizationReport",
+    "SessionOptions",
     "Subgraph",
     "TensorScale",
     "TuningRecords",
@@ -85,9 +88,11 @@ _HOMES = {
     "register_backend": "baton.runtime.backends",
     "CompiledModel": "baton.runtime",
     "IRModule": "baton.ir",
+    "InferenceSession": "baton.inference",
+    "SessionOptions": "baton.inference",
     "Calibration": "baton.transforms.offload.calibration",
     "calibrate": "baton.transforms.offload.calibration",
-    "compile": "baton.export.compiling",
+    "compile": "baton.export.entry",
     "value_and_grad": "baton.transforms.autodiff",
     "weights": "baton.frontends.weights",
     "with_weights": "baton.frontends.weights",

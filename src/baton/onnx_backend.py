@@ -17,7 +17,7 @@ from baton import ir
 from baton.base import dtypes, files
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, FormatError, InputError, OpenSizeError, UnsupportedError
-from baton.export.compiling import compile
+from baton.export.entry import compile
 from baton.frontends.onnx import read
 from baton.frontends.onnx.graph import Imported, ModelImport
 from baton.frontends.onnx.reader import element_type, to_array

@@ -1,1 +1,1 @@
-"""What a module becomes: a compiled model (`compiling`), C, a shared library, or ONNX."""
+"""What a module becomes: a compiled model (`entry`), C, a shared library, or ONNX."""

@@ -11,7 +11,7 @@ from torch._dynamo.backends.common import aot_autograd
 from baton import ir
 from baton.base.dims import ANY
 from baton.base.errors import ArgumentError, UnsupportedError
-from baton.export.compiling import compile as compile_module
+from baton.export.entry import compile as compile_module
 from baton.export.torch_weights import fingerprint, is_read_in_place, without_packing
 from baton.frontends.torch.graph import Importer, as_tensor, decompositions
 from baton.frontends.torch.sizes import SizeConverter

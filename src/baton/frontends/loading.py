@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -21,6 +20,7 @@ from baton.ir import IRModule, infer_types
 from baton.ir.signature import defaulted_inputs, input_specs
 from baton.ir.state import state_of, with_state
 from baton.runtime import artifact
+from baton.runtime.inputs import checked_shapes
 from baton.runtime.origin import Origin
 
 if TYPE_CHECKING:
@@ -174,14 +174,3 @@ def _import_onnx(
     if isinstance(model, onnx.ModelProto):
         return from_onnx(model, shapes, examples, "the model", params=params)
     raise FormatError(f"a model is a file's path or an onnx.ModelProto, not {type(model).__name__}")
-
-
-def checked_shapes(shapes: Shapes | None) -> dict[str, tuple[int, ...]]:
-    try:
-        result = {name: tuple(map(operator.index, shape)) for name, shape in (shapes or {}).items()}
-    except (TypeError, AttributeError):
-        raise InputError(f"shapes must map each input's name to a sequence of whole numbers, not {shapes!r}") from None
-    for name, shape in result.items():
-        if any(size < 0 for size in shape):
-            raise InputError(f"the shape {list(shape)} given for {name!r} has a negative size")
-    return result

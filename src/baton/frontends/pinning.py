@@ -9,10 +9,11 @@ from baton import ir
 from baton.base import dims
 from baton.base.errors import BatonError, FormatError, OpenSizeError, TypeCheckError
 from baton.frontends.inputs import Shapes
-from baton.frontends.loading import checked_shapes, load
+from baton.frontends.loading import load
 from baton.frontends.parameters import Params, arrays
 from baton.ops.assumption import Assume, keep_conditions
 from baton.ops.shape import reshape
+from baton.runtime.inputs import checked_shapes
 from baton.runtime.origin import Origin
 
 _SAMPLES = (1, 64, 0)  # The size at which ranks change, one that windows fit into, and the last resort.

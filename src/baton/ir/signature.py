@@ -7,6 +7,7 @@ from baton.runtime.artifact import TensorSpec
 
 OUTPUT_NAMES = "output_tensor_names"  # The function attribute that holds a model's own names for its outputs.
 DEFAULTS = "defaulted_inputs"  # The one that names the inputs whose default values became constants.
+METADATA = "metadata"  # The one that has an ONNX model's `metadata_props`: each key, and after it its value.
 
 
 def input_specs(function: Function) -> tuple[TensorSpec, ...]:
@@ -22,6 +23,11 @@ def input_specs(function: Function) -> tuple[TensorSpec, ...]:
 def defaulted_inputs(function: Function) -> tuple[str, ...]:
     inputs = {param.name_hint for param in function.params}
     return tuple(name for name in function.attrs.get(DEFAULTS, ()) if name not in inputs)
+
+
+def metadata_of(function: Function) -> dict[str, str]:
+    texts = function.attrs.get(METADATA, ())
+    return dict(zip(texts[::2], texts[1::2], strict=True))
 
 
 def output_specs(function: Function) -> tuple[TensorSpec, ...]:

@@ -84,6 +84,7 @@ class Artifact:
     frozen: Mapping[str, str] = field(default_factory=dict)  # A digest of each parameter that Relay's `params` bound.
     state: tuple[StateSpec, ...] = ()
     caches: tuple[CacheSpec, ...] = ()
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def weight_bytes(self) -> int:

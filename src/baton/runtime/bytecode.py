@@ -85,6 +85,7 @@ class Program:
     defaults: tuple[str, ...] = ()  # As in an `Artifact`.
     frozen: Mapping[str, str] = field(default_factory=dict)  # Likewise.
     state: tuple[StateSpec, ...] = ()
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def artifacts(self) -> list[Artifact]:

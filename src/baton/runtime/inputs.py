@@ -1,5 +1,6 @@
 """Checking a user's inputs against what a model declares."""
 
+import operator
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -50,6 +51,17 @@ def checked(spec: TensorSpec, value: ArrayLike) -> Array:
     array = _convert(spec, value)
     solve([spec], [array.shape])
     return array
+
+
+def checked_shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
+    try:
+        result = {name: tuple(map(operator.index, shape)) for name, shape in (shapes or {}).items()}
+    except (TypeError, AttributeError):
+        raise InputError(f"shapes must map each input's name to a sequence of whole numbers, not {shapes!r}") from None
+    for name, shape in result.items():
+        if any(size < 0 for size in shape):
+            raise InputError(f"the shape {list(shape)} given for {name!r} has a negative size")
+    return result
 
 
 def check_names(shaped: Iterable[str], inputs: Collection[str]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from baton.base import dims, files, target
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, InputError
-from baton.runtime import machine, storage
+from baton.runtime import destinations, machine, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.binding import Binder, Binding, binder
 from baton.runtime.bytecode import Program
@@ -32,6 +32,19 @@ from baton.runtime.storage import Compiled
 _MAX_THREADS = 1024
 _REPEATS_TO_BIND = 32
 _REFITTER = "baton.export.compiling:build_origin"  # Imported only for shapes that need it.
+
+
+class TensorInfo(NamedTuple):
+    """An input or output. An open size is the name or the formula of it, or None if it has neither."""
+
+    name: str
+    shape: tuple[int | str | None, ...]
+    dtype: str
+
+
+def _info(spec: TensorSpec) -> TensorInfo:
+    shape = tuple(size if isinstance(size, int) else None if size is dims.ANY else str(size) for size in spec.shape)
+    return TensorInfo(spec.name, shape, spec.dtype)
 
 
 class CompiledModel:
@@ -73,15 +86,31 @@ class CompiledModel:
         return self._output_names
 
     @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(map(_info, self._inputs))
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(map(_info, self._outputs))
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The `metadata_props` of an ONNX model."""
+        return dict(self._artifact.metadata)
+
+    @property
     def threads(self) -> int:
         return self._threads
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, ArrayLike], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Compute the outputs, by name and in the model's order. They are new arrays, the caller's to keep.
 
         An ONNX input that has an initializer may be left out. The first run that gives it compiles the model again.
         A model with state neither takes nor gives it, and a run that fails leaves it as it was.
+        The outputs that `out` names are written into its arrays, and those are given back in place of new ones.
         """
+        if out is not None:
+            return self._run_into(inputs, out)
         run_bound = self._session.run_bound if self._session else self._run_bound
         if (named := run_bound(inputs)) is not None:
             return named
@@ -160,6 +189,25 @@ class CompiledModel:
                 if state.input in inputs:
                     raise InputError(f"{state.input!r} is state, which the model keeps; leave it out of the inputs")
         return gather(self._inputs, inputs, self._defaults)
+
+    def _run_into(self, inputs: Mapping[str, ArrayLike], out: Mapping[str, Array]) -> dict[str, Array]:
+        destinations.check_names(self._outputs, out)
+        is_settled, origin = False, self._artifact.origin
+        if not isinstance(inputs, Mapping) or self._defaults.isdisjoint(inputs):
+            arrays = self._gather(inputs)
+            region = self._regions[0] if isinstance(self._artifact, Artifact) and not self._session else None
+            if type(region) is Region and region.takes(arrays):
+                return destinations.fill(destinations.run_in_place(region, arrays, out), out)
+            inputs = dict(zip(self.input_names, arrays, strict=True))
+            if self._session and not (origin and origin.refits):  # This spares a copy of the state.
+                is_settled = destinations.check(self._outputs, out, solve(self._inputs, [x.shape for x in arrays]))
+        before = None if is_settled else self._snapshot()
+        outputs = self.run(inputs)
+        try:
+            return destinations.fill(outputs, out)
+        except InputError:
+            self._restore(before)
+            raise
 
     def _run_replacing(self, run: Run, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         if not self._session:

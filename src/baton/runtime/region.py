@@ -88,6 +88,12 @@ class Region:
     def fitted(self, arrays: Sequence[Array]) -> "Region":
         return self
 
+    def takes(self, arrays: Sequence[Array]) -> bool:
+        try:
+            return bool(self.plan(arrays))
+        except InputError:
+            return False
+
     def sizes(self, arrays: Sequence[Array]) -> dict[Symbol, int]:
         return self.plan(arrays).sizes
 

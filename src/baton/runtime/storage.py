@@ -39,6 +39,8 @@ def dump(compiled: Compiled, file: BinaryIO) -> None:
         version, description = container.PARTITIONED if compiled.subgraphs else container.PROGRAM, _describe(compiled)
         code, weights = b"".join(unit for region in compiled.regions for unit in _code(region)), list(_padded(compiled))
     description |= {"defaults": compiled.defaults, "frozen": dict(compiled.frozen)}
+    if compiled.metadata:
+        description["metadata"] = dict(compiled.metadata)
     if compiled.state:  # A release that does not know of state must refuse the file.
         version, description["state"] = container.STATEFUL, artifact.describe_state(compiled.state)
     description |= origin.describe(compiled.origin, len(code))
@@ -67,7 +69,8 @@ def load(file: BinaryIO, path: files.PathLike) -> Compiled:
         )
         defaults, frozen = tuple(description.get("defaults", ())), dict(description.get("frozen", {}))
         source, state = origin.read(description, contents.code), artifact.read_state(description.get("state", []))
-        return replace(compiled, origin=source, defaults=defaults, frozen=frozen, state=state)
+        metadata = dict(description.get("metadata", {}))
+        return replace(compiled, origin=source, defaults=defaults, frozen=frozen, state=state, metadata=metadata)
 
 
 def _padded(program: Program) -> Iterator[Array]:

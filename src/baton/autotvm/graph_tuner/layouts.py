@@ -13,7 +13,7 @@ from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.space import ConfigSpace
 from baton.base import dtypes
 from baton.base.errors import BatonError
-from baton.export.compiling import compile
+from baton.export.entry import compile
 from baton.ir import TensorType
 from baton.ops.layouts import LayoutTransform, convert_shape, convertible
 from baton.ops.relayout import Relayout

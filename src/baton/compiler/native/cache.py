@@ -2,22 +2,16 @@
 
 Machine code is keyed by the hash of its LLVM IR, which spells out its structure and its target, together with the
 versions of what compiles it. So an entry cannot go stale. One that is damaged, or cannot be written, is made again.
-
-A file's time of modification is that of its last use, and the oldest go when the folder outgrows its limit. That takes
-no lock: a compile that loses an entry to another's pruning makes it again.
 """
 
 import hashlib
-import os
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import llvmlite
-import platformdirs
 
-from baton.base import files, target, workers
+from baton.base import cache, files, target, workers
 from baton.base.errors import BatonError
 from baton.base.version import __version__
 from baton.compiler.codegen.llvm.assemble import assemble
@@ -26,14 +20,12 @@ _TEXT_FOR_A_WORKER = 400_000  # Bytes of IR that take LLVM a good deal longer th
 _MOST_WORKERS = 8
 _MOST_IN_MEMORY = 4096
 _DEFAULT_MEGABYTES = 256
-_BLOCK = 4096  # A file takes whole blocks of the disk.
-_OURS = re.compile(r"[0-9a-f]{32}|\.baton-\w+\.tmp")  # An entry, or the draft of one that a killed process left.
 _in_memory: dict[str, bytes] = {}
 _allowances: dict[Path, int] = {}  # The bytes that this process may add to a folder before it measures it again.
 
 
 def folder() -> Path:
-    return Path(os.environ.get("BATON_CACHE_DIR") or platformdirs.user_cache_dir("baton")).expanduser() / "kernels"
+    return cache.root() / "kernels"
 
 
 def key(text: str) -> str:
@@ -77,8 +69,7 @@ def clear_memory() -> None:
 
 def read(name: str) -> bytes | None:
     path = folder() / name
-    with suppress(OSError):
-        os.utime(path)
+    cache.mark_used(path)
     if code := _in_memory.get(name):
         return code
     with suppress(OSError):
@@ -89,38 +80,13 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, code: bytes) -> None:
-    place, limit, entry = folder(), _limit(), _seal(name, _keep(name, code)) + code
+    place, limit = folder(), cache.limit("BATON_CACHE_MB", _DEFAULT_MEGABYTES)
+    entry = _seal(name, _keep(name, code)) + code
     with suppress(OSError, BatonError):
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
         with files.writing(place / name) as file:
             file.write(entry)
-    _allowances[place] = _allowances.get(place, 0) - _on_disk(len(entry))
+    _allowances[place] = _allowances.get(place, 0) - cache.on_disk(len(entry))
     if _allowances[place] < 0:
         _allowances[place] = limit // 10
-        _prune(place, limit - limit // 10)
-
-
-def _limit() -> int:
-    text = os.environ.get("BATON_CACHE_MB") or str(_DEFAULT_MEGABYTES)
-    if not text.isdecimal():
-        raise BatonError(f"BATON_CACHE_MB must be a whole number of megabytes, not {text!r}")
-    return int(text) << 20
-
-
-def _on_disk(size: int) -> int:
-    return size + -size % _BLOCK
-
-
-def _prune(place: Path, room: int) -> None:
-    """Keep the entries that were used last, as far as they fit in `room` bytes."""
-    entries = []
-    with suppress(OSError), os.scandir(place) as listing:
-        for entry in listing:
-            if _OURS.fullmatch(entry.name):
-                with suppress(OSError):
-                    status = entry.stat()
-                    entries.append((status.st_mtime_ns, _on_disk(status.st_size), entry.name))
-    for _, size, name in sorted(entries, reverse=True):
-        if (room := room - size) < 0:
-            with suppress(OSError):
-                (place / name).unlink()
+        cache.prune(place, limit - limit // 10)

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import json
 from dataclasses import dataclass
-from functools import cache as memoize
 from pathlib import Path
 
 from baton import ir
 from baton.base import dims
+from baton.base.cache import SOURCE, source_digest
 from baton.base.dims import Size, Symbol
 from baton.base.target import Target
 from baton.compiler.codegen.llvm.emit import emit
 from baton.compiler.native import cache
 from baton.compiler.native.lower import lower, structure
-
-_SOURCE = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Kernels:
         self.distinct: dict[str, Kernel] = {}
 
     def __getitem__(self, group: ir.Function) -> Kernel:
-        recipe = cache.key(repr((_compiler_digest(), type(self._target), self._target, _plain(structure(group)))))
+        recipe = cache.key(repr((source_digest(), type(self._target), self._target, _plain(structure(group)))))
         if recipe not in self.distinct:
             storable = all(_is_covered(node) for node in ir.post_order(group))
             kernel = _recall(recipe) if storable else None
@@ -66,21 +63,12 @@ def _plain(value: object) -> object:
     return value
 
 
-@memoize
-def _compiler_digest() -> str:
-    """Any change to Baton's source may change what a group lowers to."""
-    digest = hashlib.blake2b()
-    for path in sorted(_SOURCE.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
 def _is_covered(node: ir.Expr) -> bool:
     """Whether the digest covers the source of its operator, which it does not for a user's own."""
     if not isinstance(node, ir.Call):
         return True
     source = getattr(inspect.getmodule(type(node.attrs)), "__file__", "")
-    return bool(node.attrs.is_built_in) and Path(source).is_relative_to(_SOURCE)
+    return bool(node.attrs.is_built_in) and Path(source).is_relative_to(SOURCE)
 
 
 def _make(group: ir.Function, target: Target) -> Kernel:

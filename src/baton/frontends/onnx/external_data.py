@@ -8,10 +8,8 @@ from pathlib import Path
 
 from onnx import TensorProto, helper
 
-from baton.base import files
+from baton.base import files, side_files
 from baton.base.errors import FormatError
-
-_SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
 
 
 def contents(tensors: Iterable[TensorProto], model: Path) -> Iterator[tuple[TensorProto, bytes]]:
@@ -19,14 +17,14 @@ def contents(tensors: Iterable[TensorProto], model: Path) -> Iterator[tuple[Tens
 
     The model names the files, so it must not reach any other's.
     """
-    folders = _own_folders(model)
+    folders = side_files.own_folders(model)
     for tensor in tensors:
         if tensor.data_location != TensorProto.EXTERNAL:
             continue
         fields = {entry.key: entry.value for entry in tensor.external_data}
-        location = str(fields.get("location", "")).replace("\\", "/")
+        location = location_of(tensor)
         stored = f"tensor {tensor.name!r} is stored in {location!r}"
-        if Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts or "\0" in location:
+        if side_files.is_outside(location):
             raise FormatError(f"{stored}, which is outside the model's folder")
         path = model.parent / location
         if not any(map((real := files.resolved(path)).is_relative_to, folders)):
@@ -40,18 +38,8 @@ def contents(tensors: Iterable[TensorProto], model: Path) -> Iterator[tuple[Tens
         yield tensor, data
 
 
-def _own_folders(model: Path) -> list[Path]:
-    """The model's folder, and those that its own link leads to.
-
-    In Hugging Face's cache each file is a link into CACHE/REPOSITORY/blobs. There a large one may be a link in turn,
-    into a subfolder of CACHE/blobs, which all repositories share.
-    """
-    folders = [files.resolved(model.parent), files.resolved(model).parent]
-    if model.is_symlink():
-        blobs = files.resolved((model.parent / model.readlink()).parent)
-        shared = blobs.parent.parent / "blobs"
-        folders += [blobs, shared] if (shared / _SHARED_BLOBS_MARKER).exists() else [blobs]
-    return folders
+def location_of(tensor: TensorProto) -> str:
+    return str({entry.key: entry.value for entry in tensor.external_data}.get("location", "")).replace("\\", "/")
 
 
 def _read(tensor: TensorProto, path: Path, fields: dict[str, str]) -> bytes:

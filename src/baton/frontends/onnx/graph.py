@@ -17,6 +17,7 @@ from baton.frontends.inputs import Shapes, warn_of_unused, weight
 from baton.frontends.onnx.functions import key_of
 from baton.frontends.onnx.importer import Importer
 from baton.frontends.onnx.integer_only import in_integers_again
+from baton.frontends.onnx.interface import properties
 from baton.frontends.onnx.naming import Naming
 from baton.frontends.onnx.operands import Lookup, OperandValues
 from baton.frontends.onnx.plans import plan_graph
@@ -26,7 +27,7 @@ from baton.frontends.onnx.registry import DEFAULT_DOMAINS, OLDEST_OPSET
 from baton.frontends.onnx.survey import survey
 from baton.frontends.onnx.values import Value, kind_of, leaves
 from baton.ir.scales import INTEGER_ONLY
-from baton.ir.signature import DEFAULTS, OUTPUT_NAMES
+from baton.ir.signature import DEFAULTS, METADATA, OUTPUT_NAMES
 from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, missing_inputs, solve
@@ -63,9 +64,11 @@ def from_onnx(
         constants.update(imported.constants)
     if whole.defaults:
         imported.module["main"] = imported.module["main"].with_attr(DEFAULTS, whole.defaults)
-    for entry in model.metadata_props:
-        if entry.key == INTEGER_ONLY:
-            imported.module["main"] = in_integers_again(imported.module["main"], entry.value, source)
+    metadata = properties(model)
+    if INTEGER_ONLY in metadata:
+        imported.module["main"] = in_integers_again(imported.module["main"], metadata.pop(INTEGER_ONLY), source)
+    if metadata:
+        imported.module["main"] = imported.module["main"].with_attr(METADATA, sum(metadata.items(), ()))
     values = {name: constant.value for name, constant in bound.items()}
     imported.module.origin = origin_of(model, apart, values, imported.presumed, bool(whole.defaults))
     return imported.module

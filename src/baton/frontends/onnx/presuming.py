@@ -15,7 +15,7 @@ from baton.frontends.onnx.reader import restored
 from baton.runtime.origin import Origin
 
 _SMALL_BYTES = 16 << 20
-_FIRST_WITH_DEFAULTS = 4  # Before this IR version, every weight had to be listed as an input.
+FIRST_WITH_DEFAULTS = 4  # Before this IR version, every weight had to be listed as an input.
 
 
 class Presumed(Enum):
@@ -34,7 +34,7 @@ def origin_of(
     with suppress(EncodeError, ValueError):  # Protocol buffers end at 2 GiB.
         if (
             Presumed.NOT_ONE in presumed
-            or (has_defaults and model.ir_version >= _FIRST_WITH_DEFAULTS)
+            or (has_defaults and model.ir_version >= FIRST_WITH_DEFAULTS)
             or (presumed and _is_small(model, sum(a.nbytes for a in (*apart.values(), *params.values()))))
         ):
             return Origin(restored(model, dict(apart)).SerializeToString(), params, refits=bool(presumed))

@@ -23,10 +23,14 @@ def read(path: files.PathLike) -> onnx.ModelProto:
     return restored(*read_apart(path))
 
 
-def read_apart(path: files.PathLike) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """The model, and apart from it the main graph's weights from side files. Inside, they would be in memory twice."""
+def read_alone(path: files.PathLike) -> onnx.ModelProto:
+    """The model without its side files."""
     with files.reading(path) as file:
-        content = file.read()
+        return parse(file.read(), path)
+
+
+def parse(content: bytes, path: files.PathLike) -> onnx.ModelProto:
+    """`path` is what errors call it."""
     files.reject_impostor(path, content[:256])
     if content.startswith(b"PK\x03\x04"):
         raise FormatError(f"{path} is a zip archive (a PyTorch checkpoint or an .npz file, perhaps), not an ONNX model")
@@ -34,6 +38,16 @@ def read_apart(path: files.PathLike) -> tuple[onnx.ModelProto, dict[str, Array]]
         model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeError) as error:
         raise FormatError(f"{path} cannot be read as ONNX: it is truncated, damaged or of another format") from error
+    return model
+
+
+def side_files(model: onnx.ModelProto) -> list[str]:
+    return sorted({external_data.location_of(t) for t in _tensors(model) if t.data_location == t.EXTERNAL})
+
+
+def read_apart(path: files.PathLike) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """The model, and apart from it the main graph's weights from side files. Inside, they would be in memory twice."""
+    model = read_alone(path)
     apart, names = {}, Counter(tensor.name for tensor in model.graph.initializer)
     for tensor, data in external_data.contents((t for t in model.graph.initializer if names[t.name] == 1), Path(path)):
         try:

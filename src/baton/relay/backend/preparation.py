@@ -11,7 +11,7 @@ from baton.compiler.options import Options
 from baton.compiler.passes.call_graph import components, unused_name, used_globals
 from baton.compiler.vm.subgraphs import has_subgraphs
 from baton.export import c as embedded
-from baton.export.compiling import compile
+from baton.export.entry import compile
 from baton.ir import Expr, Function, GlobalVar, IRModule, TupleType, Type
 from baton.relay import transform
 from baton.relay.backend.binding import bind_params_by_name

@@ -7,9 +7,9 @@ from typing import Any
 from baton import ir
 from baton.base import dtypes
 from baton.base.errors import FormatError, InputError, UnsupportedError
-from baton.frontends.loading import checked_shapes
 from baton.ops.convolution import BiasAdd
 from baton.relay.frontend._parameters import with_parameters
+from baton.runtime.inputs import checked_shapes
 from baton.runtime.ndarray import NDArray
 
 

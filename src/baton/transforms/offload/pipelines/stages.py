@@ -19,7 +19,7 @@ from baton.compiler.options import Options
 from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.resolve_shapes import depends_on_data
 from baton.compiler.vm import subgraphs
-from baton.export.compiling import compile
+from baton.export.entry import compile
 from baton.frontends.loading import as_module
 from baton.frontends.parameters import Params
 from baton.ir import Call, Expr, Function, IRModule
