@@ -29,7 +29,7 @@ def test_the_folders_of_tests_mirror_the_packages():
 
 def test_it_lists_every_call_that_reaches_upward():
     callers = {path for path in SOURCE.rglob("*.py") if "resolve_name(" in path.read_text("utf-8")}
-    assert callers == {SOURCE / name for name in re.findall(r"^\| `(\S+\.py)` \|", PAGE, re.MULTILINE)}
+    assert callers == {SOURCE / name for name in re.findall(r"^\| `(runtime/\S+\.py)` \|", PAGE, re.MULTILINE)}
 
 
 def test_the_files_that_it_names_exist():
