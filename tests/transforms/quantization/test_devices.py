@@ -96,6 +96,16 @@ def test_a_pattern_of_float_operators_gets_an_operand_from_the_host_in_bytes_too
     assert interpreted_error(parts, module, samples[0]) < 0.035
 
 
+@pytest.mark.parametrize(("size", "is_joined"), [(1.0, True), (500.0, False)])
+def test_what_follows_the_last_layers_joins_them_only_if_it_does_no_harm(size, is_joined):
+    rng, x = np.random.default_rng(0), relay.var("x", shape=(8, 16))
+    heads = [relay.nn.dense(x, constant(rng, 4, 16, scale=scale)) for scale in (1.0, size)]
+    module, backend = baton.IRModule.from_expr(relay.concatenate(heads, 1)), device("nn.dense", "concatenate")
+    samples = [{"x": rng.standard_normal((8, 16), np.float32)} for _ in range(8)]
+    found = contents(baton.partition(baton.quantize(module, samples, backend=backend), [backend]))
+    assert found == ([[*DENSE * 2, "qnn.concatenate"]] if is_joined else [DENSE] * 2)
+
+
 def test_the_report_says_that_a_check_refused_and_a_back_end_without_an_arithmetic_is_warned_of():
     convolution = is_op("nn.conv2d")(wildcard(), is_constant())
     patterns = [("toy.conv", convolution, lambda call: call.args[1].data.shape[1] > 3)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Final, Literal, Protocol
 
 import numpy as np
 
@@ -33,7 +33,8 @@ class Stored:
 
 # A recipe is on (1) or off (0, or missing). So is a stored tensor, and a shortcut: a tensor that additions read in its
 # quantized form, which saves storing it as floats too. A grid's number is its gain.
-Knob = Recipe | Stored | Grid | Expr
+Knob = Recipe | Stored | Grid | Expr | Literal["tails"]
+TAILS: Final = "tails"  # Whether a device also runs the operators after its layers that lead to no other layer.
 Setting = Mapping[Knob, float]
 
 
@@ -42,6 +43,7 @@ class Followers(Protocol):
 
     stored: Sequence[Stored]
     wider: Mapping[Recipe, Recipe]
+    tails: Collection[Expr]
 
     def following(self, knobs: Collection[Knob]) -> Iterable[Stored]:
         """Which of the `stored` are on, if these are."""

@@ -11,15 +11,17 @@ from baton import ir
 from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.fold_constants import fold_program
 from baton.compiler.passes.integers.conversion import is_float
+from baton.compiler.passes.matching import is_call
 from baton.compiler.passes.widen_halves import widen_halves
 from baton.compiler.vm.subgraphs import is_subgraph
 from baton.ir import Call, Constant, Expr, Function, IRModule, TupleGetItem
+from baton.ops.activation import Clip, Relu
 from baton.runtime.backends import Backend
 from baton.transforms.offload.partitioning.dataflow import host_functions
 from baton.transforms.offload.partitioning.linear import with_linear_layers
 from baton.transforms.offload.partitioning.support import Candidate, Withheld, tensors_of
 from baton.transforms.quantization.activations import Grid, fixed_grid, wide_grid
-from baton.transforms.quantization.building import Knob, Stored
+from baton.transforms.quantization.building import TAILS, Knob, Stored
 from baton.transforms.quantization.layers import FloatLayer, Product, Users
 from baton.transforms.quantization.partitioned import integer_backend, with_open_composites
 from baton.transforms.quantization.placement import grid_sources
@@ -57,10 +59,22 @@ class Device:
         calls = {*self._followers, *(layer.call for layer in self._results)}
         self._sources = grid_sources(function.body, products, calls.__contains__, late=False)
         self.rounded = list(dict.fromkeys(self._sources.values()))  # The tensors whose ranges `fit` needs.
+        self.tails: Collection[Expr] = self._find_tails(narrow)
         self._stored: dict[tuple[Expr, Expr | None, int], Stored] = {}
         self._wide_grids: dict[Expr, Grid] = {}
         self.stored: Sequence[Stored] = ()
         self.wider: Mapping[Recipe, Recipe] = {}
+
+    def _find_tails(self, reach: Reach) -> set[Expr]:
+        """The followers that lead to no layer, and are not part of one."""
+        tails, needed = set[Expr](), {layer.data for layer in self._results}
+        for node in reversed(self._followers):
+            is_activation = is_call(node, Relu | Clip) and node.children[0] in self._results.values()
+            if node in needed or node in reach.partners or is_activation:
+                needed.update(_operands(node))
+            else:
+                tails.add(node)
+        return tails
 
     def fit(self, seen: Seen) -> dict[Expr, Grid]:
         """Chooses the grids. Gives the 8-bit one of each tensor."""
@@ -99,12 +113,14 @@ class Device:
     def following(self, knobs: Collection[Knob]) -> Iterator[Stored]:
         """Where tensors are rounded, if the recipes among the `knobs` are on."""
         recipes = [knob for knob in knobs if isinstance(knob, Dequantized) and knob.layer in self._results]
-        levels = self._levels({each.layer: _WIDE if each.is_wide else _NARROW for each in recipes})
+        levels = self._levels(
+            {each.layer: _WIDE if each.is_wide else _NARROW for each in recipes}, () if TAILS in knobs else self.tails
+        )
         for (node, reader, level), stored in self._stored.items():
             if levels.get(reader or node) == level and not (reader and levels.get(node) == level):
                 yield stored
 
-    def _levels(self, layers: Mapping[FloatLayer, int]) -> dict[Expr, int]:
+    def _levels(self, layers: Mapping[FloatLayer, int], left_out: Collection[Expr] = ()) -> dict[Expr, int]:
         """How the device holds the result of each of the `layers`, and of each follower."""
         wanted = {self._sources[layer.data] for layer, level in layers.items() if level == _WIDE}
 
@@ -112,7 +128,7 @@ class Device:
             return _WIDE if level and self._sources.get(node) in wanted else level
 
         levels = {self._results[layer]: held(self._results[layer], level) for layer, level in layers.items()}
-        for node in self._followers:
+        for node in (node for node in self._followers if node not in left_out):
             operands = [levels.get(operand, _FLOAT) for operand in _operands(node)]
             partners = [layers.get(layer, _FLOAT) for layer in self._reaches[0].partners.get(node, ())]
             level = held(node, max(operands + partners) if min(partners or operands, default=_FLOAT) else _FLOAT)

@@ -10,7 +10,7 @@ from baton.base.errors import ArgumentError, BatonError
 from baton.base.progress import Progress
 from baton.ir import Constant
 from baton.runtime.backends import Arithmetic
-from baton.transforms.quantization.building import Setting
+from baton.transforms.quantization.building import TAILS, Setting
 from baton.transforms.quantization.layers import FloatLayer
 from baton.transforms.quantization.search import Search
 from baton.transforms.quantization.sensitivity import Bench
@@ -48,11 +48,13 @@ def choose(bench: Bench, goal: Goal, work: Mapping[FloatLayer, float], progress:
         wide = [bench.wider[recipe] for recipe in ranked[max(step - widened, 0) : step] if recipe in bench.wider]
         return search.setting(wide + ranked[step:])
 
+    def score_of(setting: Setting) -> float:
+        return as_score(metric(bench.trial(setting))) if metric else -bench.error(setting)
+
     @cache
     def score(step: int) -> float:
         progress("Choosing", step, last)
-        setting = setting_at(step)
-        return as_score(metric(bench.trial(setting))) if metric else -bench.error(setting)
+        return score_of(setting_at(step))
 
     best = score(last) if metric else 0.0
     if metric:
@@ -71,11 +73,15 @@ def choose(bench: Bench, goal: Goal, work: Mapping[FloatLayer, float], progress:
         return _share(layers[: given_up + 1], work) > _MOST_GIVEN_UP or left < _LEAST_INT8 * sum(work.values())
 
     step = _least(last, is_enough)
-    setting = setting_at(step)
+    setting, reached = setting_at(step), score(step)
+    if bench.has_tails:  # They come last, since no layer is worth giving up for them.
+        longer: Setting = {**setting, TAILS: 1}
+        if best - (with_tails := score_of(longer)) <= tolerance:
+            setting, reached = longer, with_tails
     sensitivities = {recipe.layer: search.sensitivities[recipe] for recipe in ranked}
     if metric:
-        return Choice(setting, sensitivities, bench.error(setting), (best, score(step)), tolerance)
-    return Choice(setting, sensitivities, abs(score(step)), None, tolerance)
+        return Choice(setting, sensitivities, bench.error(setting), (best, reached), tolerance)
+    return Choice(setting, sensitivities, abs(reached), None, tolerance)
 
 
 def allowed_fall(goal: Goal, best: float) -> float:

@@ -77,6 +77,7 @@ class Bench:
         grids = dict.fromkeys([*filter(None, map(grid_of, recipes)), *(each.grid for each in stored)])
         rounded = {each.node for each in stored}
         self.recipes, self.stored, self._devices = recipes, stored, devices
+        self.has_tails = any(device.tails for device in devices)
         self.wider = {narrow: wide for device in devices for narrow, wide in device.wider.items()}
         self.shortcuts = {x: grid for x, grid in shortcuts(recipes, users).items() if not (devices or x in rounded)}
         following = (each for device in devices for each in device.stored)
