@@ -1,5 +1,6 @@
 """Numbers to plan with, for sizes that may be symbolic."""
 
+import math
 from collections.abc import Collection
 
 from baton.base import dims
@@ -7,6 +8,7 @@ from baton.base.dims import Shape, Size, Symbol
 
 _TYPICAL_SIZE = 128
 _TYPICAL_SIDES = {2: 224, 3: 64}  # Of an image and of a volume.
+_SHORTENED_SIGNAL = 512
 
 
 def estimate(size: Size) -> int:
@@ -31,8 +33,14 @@ def typical(rows: Size) -> int:
 
 def typical_pixels(shape: Shape) -> int:
     """The same for `[images, *size]`."""
-    pixels = dims.product(shape[1:])
-    return (max(shape[0], 1) if isinstance(shape[0], int) else 1) * _at_typical_sides(pixels, dims.symbols(pixels))
+    return (max(shape[0], 1) if isinstance(shape[0], int) else 1) * math.prod(typical_size(shape[1:]))
+
+
+def typical_size(size: Shape) -> tuple[int, ...]:
+    """Of an image or a signal. A signal that strides have shortened was a long one."""
+    sides = dims.symbols(dims.product(size))
+    least = [_SHORTENED_SIGNAL if len(sides) == 1 and _sides(each) else 1 for each in size]
+    return tuple(max(_at_typical_sides(each, sides), floor) for each, floor in zip(size, least, strict=True))
 
 
 def _sides(rows: Size) -> set[Symbol]:

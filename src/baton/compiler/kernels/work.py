@@ -56,13 +56,15 @@ class Pieces:
     """
 
     def __init__(self, whole: Range, size: int, *, halves: bool = False) -> None:
-        self._whole, self._short = whole, 0
+        self._whole, self._short, self._is_even = whole, 0, False
         self.count, self.most = dims.ceildiv(whole.count, size), size
         if isinstance(whole.least, int) and isinstance(whole.most, int) and whole.most:
             count = -(-whole.most // size)
             count += count % 2 if halves and 1 < count < whole.least else 0
             if (short := whole.least // count) and whole.most <= count * (short + 1):
                 self.count, self._short, self.most = count, short, -(-whole.most // count)
+        elif halves and size > 1 and whole.count % size != 0:  # The same, worked out as the code runs. 0 and 1 stay.
+            self._is_even, self.count = True, dims.minimum(2 * dims.ceildiv(self.count, 2), self.count * self.count)
         self.most_count = estimate(self.count if self._short else dims.ceildiv(whole.most, size))
         self.likely_count = min(self.most_count, -(-whole.likely // size)) if whole.likely else self.most_count
 
@@ -73,6 +75,10 @@ class Pieces:
         if short:
             start = number * whole.count // self.count
             count = short if short == self.most else (number + 1) * whole.count // self.count - start
+        elif self._is_even:
+            parts, short = _named(k, self.count), 1
+            start = number * whole.count // parts
+            count = (number + 1) * whole.count // parts - start
         else:
             start, count = number * self.most, k.piece(whole.count, self.most, number)
             short = self.most if count == self.most else 1

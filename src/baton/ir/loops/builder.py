@@ -122,6 +122,13 @@ class Builder:
             for outer in self.parallel(shape[:-1], work * shape[-1]):
                 for last in self.loop(shape[-1]):
                     yield (*outer, last)
+        elif len(shape) > 1 and shape[-2] != 1 and not isinstance(shape[-1], int):
+            *leading, rows, row = shape  # A row may turn out short, and a task then takes several.
+            height = dims.maximum(grain // dims.maximum(row, 1), 1)
+            for *prefix, band, chunk in self.tasks([*leading, dims.ceildiv(rows, height), dims.ceildiv(row, grain)]):
+                for j in self.loop(dims.minimum(height, rows - band * height)):
+                    for i in self.loop(dims.minimum(grain, row - chunk * grain)):
+                        yield (*prefix, band * height + j, chunk * grain + i)
         else:
             for *prefix, chunk in self.tasks([*shape[:-1], dims.ceildiv(shape[-1], grain)]):
                 for i in self.loop(dims.minimum(grain, shape[-1] - chunk * grain)):

@@ -22,7 +22,7 @@ from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.base.precision import Precision
-from baton.compiler.kernels.estimates import estimate, typical_pixels
+from baton.compiler.kernels.estimates import estimate, typical_pixels, typical_size
 from baton.compiler.kernels.operands import operations, readable
 from baton.compiler.kernels.product.algorithms import bound
 from baton.compiler.kernels.product.algorithms.rounded import may_round
@@ -80,7 +80,7 @@ class Winograd(Algorithm):
         for tiling in (Tiling(window, tile) for tile in itertools.product(*sizes)):
             if (noise := tiling.noise / self._most_noise(inputs)) > 1:
                 continue
-            planes, patches = math.prod(tiling.patch), typical_pixels((images, *tiling.grid(tuple(size))))
+            planes, patches = math.prod(tiling.patch), typical_pixels((images, *tiling.grid(typical_size(tuple(size)))))
             vectors = -(-inputs // lanes) + -(-outputs // lanes)
             transforming = planes * patches * self._plane_cost(tiling, vectors) * layer.target.fma_cycles
             copying = layer.rows * inputs / min(lanes, channels) if max(window.strides) > 1 else 0
@@ -227,7 +227,10 @@ class _Convolution:
     def work(self, allocate: Callable[[Size], Planes], block_rows: int) -> Iterator[Work]:
         k, tile, count, inputs = self.k, self.tile, dims.product(self.grid), self.data.shape[-1]
         patch_bytes = estimate(dims.product(self.tiling.patch) * (inputs // tile.microkernel.group + tile.nr)) * 4
-        fitting, patches = min(k.target.l2_bytes * 3 // 4 // patch_bytes, 8 * tile.mr), typical_pixels(self.grid)
+        fitting, patches = (
+            min(k.target.l2_bytes * 3 // 4 // patch_bytes, 8 * tile.mr),
+            typical_pixels((self.grid[0], *self.tiling.grid(typical_size(self.output[1:3])))),
+        )
 
         def whole(rows: Range) -> None:
             """Where the weights fit the L1 cache, a tile at a time keeps the planes there too."""
