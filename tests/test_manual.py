@@ -89,6 +89,7 @@ def library(folder):
 
 
 def firmware(folder):
+    classifier(folder)
     save_keyword_spotter(folder / "kws_ref_model.tflite")
     shutil.copytree(ROOT / "examples/firmware", folder / "examples/firmware", ignore=shutil.ignore_patterns("build"))
 

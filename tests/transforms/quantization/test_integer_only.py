@@ -24,6 +24,7 @@ WEIGHTS = {
     "v": RNG.uniform(0.2, 1, 4),
     "r": RNG.uniform(0.2, 1, 6),
     "gates": RNG.normal(0, 0.4, (1, 24, 6)),
+    "causal": np.triu(np.full((6, 6), -np.inf), 1),
     "twice": [1, 1, 2, 2],
 }
 
@@ -114,6 +115,7 @@ LAYERS = {
         rows = ReduceMax <axes = [3], keepdims = 0> (x)  steps = Transpose <perm = [1, 0, 2]> (rows)
         all, y = LSTM <hidden_size = 6, direction = "reverse"> (steps, gates, gates)
     """,
+    "masked": "a = Add (x, causal)  y = Softmax (a)",
     "classifier": "a = Sub (x, c)  b = Div (a, c)  d = Flatten <axis = 3> (b)  e = Gemm (d, m, r)  y = Softmax (e)",
 }
 
@@ -128,6 +130,29 @@ def test_pixels_enter_exactly_and_a_class_stays_an_index():
     model = model_of("a = Conv (x, w)  y = Relu (a)  z = ArgMax <axis = 1> (x)", "yz")
     scales = baton.tensor_scales(check(model, samples))
     assert scales.inputs["x"] == (pytest.approx(1 / 255), -128) and list(scales.outputs) == ["y"]
+
+
+def test_an_input_may_be_an_output_and_the_best_classes_are_ranked():
+    nodes = "k = Constant <value_ints = [2]> ()  a = MatMul (x, m)  y, z = TopK (a, k)"
+    small, [inputs] = baton.quantize(model_of(nodes, "yz"), draws(), integer_only=True), draws(1)
+    scales, expected = baton.tensor_scales(small), run_onnxruntime(model_of(nodes, "yz"), inputs)
+    actual = scales.dequantize(interpreter.run(small, scales.quantize(inputs)))
+    assert error(actual["y"], expected["y"]) < 0.04 and (actual["z"] == expected["z"]).mean() > 0.9
+    same = baton.quantize(model_of("y = Identity (x)"), draws(), integer_only=True)
+    assert baton.tensor_scales(same).outputs["y"].scale == pytest.approx(2 / 255, rel=0.05)
+
+
+def test_quantized_state_starts_from_zero_and_keeps_its_scale():
+    nodes, inputs = (
+        "a = Mul (h, half)  next = Add (a, x)  y = Tanh (next)",
+        dict.fromkeys("xh", ("float32", [1, 4, 6, 6])),
+    )
+    model = onnx_model(nodes, inputs, ["y", "next"], {"half": np.float32(0.5)})
+    small = baton.quantize(baton.load(model, state={"h": "next"}), draws(), integer_only=True)
+    scales, stream, state = baton.tensor_scales(small), baton.compile(small), 0
+    for inputs in draws(4):
+        state = state / 2 + inputs["x"]
+        assert error(scales.dequantize(stream.run(scales.quantize(inputs)))["y"], np.tanh(state)) < 0.04
 
 
 def test_a_model_that_was_trained_in_8_bits_keeps_its_scales():

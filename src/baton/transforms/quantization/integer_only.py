@@ -15,10 +15,11 @@ from baton.base.dtypes import Array
 from baton.base.errors import BatonError
 from baton.base.progress import Progress
 from baton.compiler.options import Options
+from baton.compiler.passes.integers.conversion import is_float
 from baton.compiler.passes.matching import is_call, scalar
 from baton.export.compiling import build_model
 from baton.ir import Call, Expr, IRModule, Var
-from baton.ir.scales import scales_of
+from baton.ir.scales import Scales, scales_of
 from baton.ir.state import with_state
 from baton.ops.activation import Softmax
 from baton.ops.qnn.conversion import Dequantize
@@ -44,15 +45,17 @@ from baton.transforms.quantization.sensitivity import Bench
 
 # An output that is one of these has its whole range, in TFLite's steps.
 _BOUNDED = {Softmax: (1 / 256, -128), Sigmoid: (1 / 256, -128), Tanh: (1 / 128, 0)}
+_BELOW_LOGITS = 8.0
 _FEWEST_LEVELS = 16  # Of an input, before its even spacing is taken to be no accident.
 
 
 class InFloats:
     """An integer-only model that takes and gives floats, so that one metric serves both."""
 
-    def __init__(self, module: IRModule, threads: int, progress: Progress) -> None:
+    def __init__(self, module: IRModule, original: IRModule, threads: int, progress: Progress) -> None:
         self._model = CompiledModel(build_model(module, Options(target.host(), progress=progress)), threads)
-        self._scales = scales_of(module["main"])
+        tables = zip(scales_of(module["main"]), scales_of(original["main"]), strict=True)
+        self._scales = Scales(*({name: x for name, x in new.items() if name not in old} for new, old in tables))
         self.input_names, self.output_names = self._model.input_names, self._model.output_names
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -71,6 +74,7 @@ def wholly_quantized(
     selection.arithmetics = dict.fromkeys(selection.arithmetics, arithmetic)
     products = [Product(layer, users) for layer in selection.arithmetics]
     sources = grid_sources(module["main"].body, products)
+    sources |= {x: x for x in tensors_of(module["main"].body) if isinstance(x, Var) and is_float(x)}
     rounded = [node for node, source in sources.items() if node is source and not is_call(node, Dequantize)]
     seen = observed(module, users, selection, samples, kept, threads, progress, rounded)
 
@@ -93,10 +97,11 @@ def wholly_quantized(
             name = each.node.name_hint if isinstance(each.node, Var) else str(each.node.span or "a tensor")
             label = f"{name} (result)" if name in names else name
             outcomes.append(_outcome(label, each.node, search.rounding_error(each), 0.0))
-    error, scores = bench.error_of(InFloats(with_state(result, ()), threads, progress)), None
+    error, scores = bench.error_of(InFloats(with_state(result, ()), original, threads, progress)), None
     loss = error
     if goal.metric:
-        scores = as_score(goal.metric(bench.trial({}))), as_score(goal.metric(InFloats(result, threads, progress)))
+        whole = InFloats(result, original, threads, progress)
+        scores = as_score(goal.metric(bench.trial({}))), as_score(goal.metric(whole))
         loss, tolerance = scores[0] - scores[1], allowed_fall(goal, scores[0])
     if not loss <= tolerance + 1e-12:
         _report_miss(goal, loss, tolerance, outcomes)
@@ -125,6 +130,9 @@ def _grid(node: Expr, is_output: bool, seen: Seen, samples: Sequence[Sample], ar
         name = node.name_hint if isinstance(node, Var) else str(node.span or "a tensor")
         warnings.warn(f"{name!r} was always zero on the samples, so its range is taken to be -1 to 1", stacklevel=6)
         return Grid(1 / 127, 0, "int8")
+    if statistics.masked and not arithmetic.symmetric:  # A mask saturates, and has to lie well below the logits.
+        low, high = min(statistics.min - _BELOW_LOGITS, 0), max(statistics.max, 0)
+        return Grid(scale := (high - low) / 255, round(-low / scale) - 128, "int8")
     return fixed_grid(statistics, seen.peaks[node], arithmetic, "minmax" if is_output else "mse")
 
 

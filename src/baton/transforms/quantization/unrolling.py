@@ -50,7 +50,7 @@ def unroll_recurrences() -> Rule:
                 parts = unrolled(loop)
                 return stack(parts[start : start + dims.evaluate(call.tensor_type.shape[0], {})])
             case Call(args=[Call(Recurrence()) as loop]):
-                return call.attrs(stack(unrolled(loop)))
+                return call.with_children([stack(unrolled(loop))])
         return None
 
     return unroll

@@ -21,6 +21,7 @@ from baton.compiler.passes.integers.tables import argument_of, tabulated
 from baton.compiler.passes.matching import is_call
 from baton.ir import Call, Constant, Expr, IRModule, TensorType, Tuple, TupleGetItem
 from baton.ops.binary import Comparison
+from baton.ops.ordering import TopK
 from baton.ops.qnn.conversion import Dequantize, Quantize
 from baton.ops.reduction import ArgMax, ArgMin
 
@@ -136,10 +137,22 @@ class Conversion:
             raise UnsupportedError("it has no quantized operand" if _name(call) in RULES else "it has no integer form")
         if isinstance(call.attrs, ArgMax | ArgMin | Comparison):
             return decision(call, self._operands(call))
+        if isinstance(call.attrs, TopK) and call.attrs.ret_type != "values":
+            return self._ranked(call)
         twin = self._twins[call] = self._twin(call, self._goals[call])
         if isinstance(twin, Held):
             return twin.dequantized(call.tensor_type.dtype)
-        return Tuple(x.dequantized(call.args[0].tensor_type.dtype) if isinstance(x, Held) else x for x in twin)
+        return Tuple(x.dequantized(call.args[0].tensor_type.dtype) for x in twin)
+
+    def _ranked(self, call: Call) -> Expr:
+        """A `topk` that gives indices, which are no quantized tensor."""
+        x = self._twins[call.args[0]].per_tensor()
+        result = call.with_children([x.data])
+        if call.attrs.ret_type == "indices":
+            return result
+        values, indices = Held(TupleGetItem(result, 0), x.type), TupleGetItem(result, 1)
+        self._twins[call] = [values, indices]
+        return Tuple([values.dequantized(call.args[0].tensor_type.dtype), indices])
 
     def _table(self, call: Call, goal: Goal) -> Held | None:
         """If it ends an elementwise function of one 8-bit tensor, which no single rule covers."""
