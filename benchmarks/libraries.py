@@ -108,7 +108,8 @@ def compare(name: str, rounds: int) -> None:
     print(
         f"{name:<11} onnxruntime {theirs * 1e3:.1f} ms, Baton {ours * 1e3:.1f} ms, {theirs / ours:.2f} times as fast; "
         f"{'the same' if decisions == their_decisions else 'OTHER'} results, "
-        f"scores within {np.abs(np.subtract(scores, their_scores)).max():.1e}; first result after {starts['Baton']:.1f} s"
+        f"scores within {np.abs(np.subtract(scores, their_scores)).max():.1e}; "
+        f"first result after {starts['Baton']:.1f} s"
     )
 
 

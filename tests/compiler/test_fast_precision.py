@@ -12,7 +12,7 @@ import pytest
 import baton
 from baton import autotvm, ir, onnx_backend, relay, tvmc
 from baton.base import target
-from baton.cli.report.check import against_float32, check
+from baton.cli.report.check import check, differences
 from baton.compiler import kernels
 from baton.compiler.kernels.product.choice import candidates
 from baton.compiler.kernels.product.layer import Layer
@@ -251,7 +251,7 @@ def test_checks_allow_a_hundredth():
 
 def test_the_error_is_the_largest_difference_over_the_largest_value():
     usual = {"y": np.float32([1, -4]), "k": np.int64([1, 2])}
-    assert against_float32({"y": np.float32([1.5, -4.25]), "k": np.int64([1, 3])}, usual) == [
+    assert differences({"y": np.float32([1.5, -4.25]), "k": np.int64([1, 3])}, usual, "float32") == [
         "Error of 'y' against float32: 1.2e-01 of the largest value.",
         "Error of 'k' against float32: 1 of 2 values changed.",
     ]

@@ -70,7 +70,7 @@ def calibrate(
     if backends:
         explanation = _partitioned(module, backends, withhold or [])
         module, reasons = explanation.module, explanation.reasons
-    with console.progress_bar() as progress:
+    with console.progress_bar(is_long=True) as progress:
         result = calibration.calibrate(
             module,
             data,

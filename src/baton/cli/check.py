@@ -8,7 +8,7 @@ import typer
 
 from baton.base.dtypes import Array
 from baton.cli import console, opening
-from baton.cli.report.check import against_float32, check, seeded
+from baton.cli.report.check import check, differences, seeded
 from baton.compiler.options import Options
 from baton.ir import IRModule
 from baton.ir.state import state_of, with_state
@@ -39,7 +39,7 @@ def fast_errors(
 
     if (module := seeded(source.module)) is not source.module:
         outputs = run(module, source.options)
-    return against_float32(outputs, run(module, replace(source.options, precision="float32", choosers=())))
+    return differences(outputs, run(module, replace(source.options, precision="float32", choosers=())), "float32")
 
 
 def run_check(

@@ -1,9 +1,11 @@
 """The commands. Each imports what only it needs, so that running a compiled model starts quickly."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from baton.base import dims, target
 from baton.base.errors import FormatError
@@ -18,8 +20,23 @@ from baton.cli.quantize import quantize
 from baton.cli.report import timing
 from baton.cli.tune import tune
 from baton.runtime import npz, storage
+from baton.runtime.model import thread_count
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+class _Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Wrap each description, where Click would cut it off."""
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, command.help or "") for name, command in self.commands.items()])
+
+
+app = typer.Typer(
+    cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+class Engine(StrEnum):
+    onnxruntime = "onnxruntime"
 
 
 def _print_version(wanted: bool) -> None:
@@ -122,7 +139,7 @@ def run(
     if print_time or profile:
         times = timing.measure(compiled, calls[0], repeat and repeat * number)
         if profile:
-            console.show(timing.profile(compiled, calls[0], min(len(times), 100), None))
+            console.show(timing.profile(compiled, calls[0], min(len(times), 100), 0))
         report(f"Latency: {timing.latency(times, compiled.threads)}")
     if check and source:
         from baton.cli.check import last_call, run_check
@@ -166,7 +183,10 @@ def bench(
     exact: options.Exact = False,
     precision: options.Precision = options.PrecisionName.float32,
     repeat: options.Repeat = None,
-    top: Annotated[int | None, typer.Option(min=1, help="Show only this many of the slowest layers.")] = None,
+    top: Annotated[
+        int | None, typer.Option(min=0, help="Show so many of the slowest layers; 0 for all, in order.")
+    ] = None,
+    against: Annotated[Engine | None, typer.Option(help="Time that engine too, and compare the outputs.")] = None,
     params: options.Params = None,
     signature: options.Signature = None,
     state: options.State = None,
@@ -177,6 +197,12 @@ def bench(
     """Time a model, whole and layer by layer. Without --inputs, they are random."""
     fill = fill_mode or (None if inputs else FillMode.random)
     shapes = parse_shapes(input_shapes)
+    if against and (state or params):
+        raise typer.BadParameter("onnxruntime has no --state or --params", param_hint="--against")
+    if against:
+        from baton.cli.against import open_onnxruntime, race
+
+        session = open_onnxruntime(model, thread_count(threads))  # Find out before the work.
     with opening.compiling(model, target_name, precision_of(exact, precision), tuning_records) as chosen:
         calls = [npz.read(inputs)] if inputs else []
         compiled, [arrays], source = opening.open_with_inputs(
@@ -184,7 +210,10 @@ def bench(
         )
     times = timing.measure(compiled, arrays, repeat)
     console.show(timing.profile(compiled, arrays, min(len(times), 100), top))
-    console.say(f"\nLatency: {timing.latency(times, compiled.threads)}")
+    lines = (
+        race(compiled, session, arrays, repeat) if against else [f"Latency: {timing.latency(times, compiled.threads)}"]
+    )
+    console.say("\n".join(["", *lines]))
     if source and source.options.precision == "fast":
         from baton.cli.check import fast_errors
 

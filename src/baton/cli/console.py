@@ -1,6 +1,7 @@
 """Results go to standard output; messages and progress go to standard error."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from rich.console import Console, RenderableType
 from baton.cli.report.terminal import plain
 
 _UNWRAPPED = 10_000  # In a file or a pipe, a row stays on one line so that it can be searched.
+_SECONDS_BETWEEN_LINES = 10
 
 
 def say(text: str) -> None:
@@ -31,12 +33,29 @@ def _encodable(text: str, encoding: str) -> str:
     return plain(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
+def _logging() -> Callable[[str, int, int], None]:
+    """A line as each stage first begins, and then one now and then."""
+    begun, due = set[str](), 0.0
+
+    def log(stage: str, done: int, total: int) -> None:
+        nonlocal due
+        if stage not in begun or time.monotonic() > due:
+            note(f"{stage}: {done} of {total}" if stage in begun and total > 1 else f"{stage}...")
+            begun.add(stage)
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    return log
+
+
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """A function that takes a stage and how much of how much of it is done. Only a terminal shows the bar."""
+def progress_bar(is_long: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+    """A function that takes a stage and how much of how much of it is done. Only a terminal shows the bar.
+
+    A job that `is_long` also leaves lines in a pipe or a log.
+    """
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield lambda *_: None
+        yield _logging() if is_long else lambda *_: None
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 

@@ -64,7 +64,7 @@ def quantize(
             to_onnx(prepared(module))  # Find out before the work.
         except UnsupportedError as error:
             raise UnsupportedError(f"{error}; any model can be written as .baton") from error
-    with console.progress_bar() as progress:
+    with console.progress_bar(is_long=True) as progress:
         result = quantize_and_report(
             module,
             data,

@@ -38,7 +38,7 @@ def tune(
         fixed = {name: array.shape for name, array in (example or {}).items() if not keep_open}
         module = opening.load(model, shapes, params, signature, fixed or None)
     to_fix = {s.name: fixed[s.name] for s in input_specs(module["main"]) if fixed.get(s.name, s.shape) != s.shape}
-    with console.progress_bar() as progress:
+    with console.progress_bar(is_long=True) as progress:
         spent = time.monotonic() - context.obj
         records = tuning.tune(
             module,

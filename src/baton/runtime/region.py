@@ -187,9 +187,8 @@ def checked_sizes(
     for requirement in requirements:
         if not requirement.condition.holds(sizes):
             known = ", ".join(f"{symbol} = {value}" for symbol, value in sizes.items())
-            raise InputError(
-                f"the input shapes do not suit {requirement.layer}: it needs {requirement.condition}, and {known}"
-            )
+            needed = dims.in_words(requirement.condition, sizes)
+            raise InputError(f"the input shapes do not suit {requirement.layer}: it needs {needed}, and {known}")
     return sizes
 
 

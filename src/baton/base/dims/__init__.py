@@ -27,6 +27,7 @@ from baton.base.dims.conditions import Condition, at_least, recording, same
 from baton.base.dims.immediate import IntImm, immediate
 from baton.base.dims.indexing import flatten, format_shape, is_fixed, reshaped, unflatten
 from baton.base.dims.storage import from_json, to_json
+from baton.base.dims.wording import in_words
 
 __all__ = [
     "ANY",
@@ -51,6 +52,7 @@ __all__ = [
     "format_shape",
     "from_json",
     "immediate",
+    "in_words",
     "is_fixed",
     "is_negative",
     "maximum",

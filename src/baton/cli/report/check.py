@@ -122,19 +122,19 @@ def _agreement(actual: Arrays, expected: Arrays) -> str:
     return f"The compiled model agrees with the interpreter {extent}."
 
 
-def against_float32(fast: Arrays, usual: Arrays) -> list[str]:
+def differences(outputs: Arrays, usual: Arrays, other: str) -> list[str]:
     """A line for each output. The error is the largest difference over the largest value."""
 
     def error(actual: Array, expected: Array) -> str:
         if actual.shape != expected.shape:
-            return f"its shape is {list(actual.shape)}, and in float32 {list(expected.shape)}"
+            return f"its shape is {list(actual.shape)}, and in {other} {list(expected.shape)}"
         if expected.dtype.name not in TOLERANCES:
             return f"{int(np.sum(actual != expected)):,} of {count(expected.size, 'value')} changed"
         errors, scale = _errors(actual, expected)
         worst = float(errors.max(initial=0))
         return f"{worst / scale:.1e} of the largest value" if scale else f"{worst:.1e}, where all values are 0"
 
-    return [f"Error of {name!r} against float32: {error(fast[name], array)}." for name, array in usual.items()]
+    return [f"Error of {name!r} against {other}: {error(outputs[name], array)}." for name, array in usual.items()]
 
 
 class _Search:

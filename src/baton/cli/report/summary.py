@@ -1,24 +1,31 @@
 """What a model takes, gives, computes and needs."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import reduce
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from baton import ir
 from baton.base import dims
-from baton.base.dims import Size
+from baton.base.dims import Size, Symbol
 from baton.cli.report.terminal import amount, count, plain, table
 from baton.ir.state import state_of
+from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.bytecode import Program
 from baton.runtime.storage import Compiled
+
+_TYPICAL_LENGTH = 128
+_LONGEST_FORMULA = 40  # Characters.
+_MOST_NEEDS = 4
 
 
 def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
     """The operators are those of `module`, as its author wrote them; without it, the fused kernels."""
     kept = {each.input: each.output for each in (state_of(module) if module else compiled.state)}
     tensors = [
-        (role, spec.name, spec.dtype, dims.format_shape(spec.shape))
+        (role, spec.name, spec.dtype, dims.format_shape(tuple(map(_short, spec.shape))))
         for role, specs in (
             ("input", [spec for spec in compiled.inputs if spec.name not in kept]),
             ("output", [spec for spec in compiled.outputs if spec.name not in kept.values()]),
@@ -27,15 +34,21 @@ def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
         for spec in specs
     ]
     work = _operators(module) if module else [(" + ".join(step.operators), step.flops) for step in compiled.steps]
+    examples = _Examples(compiled.inputs)
     flops: defaultdict[str, Size] = defaultdict(int)
     for name, operations in work:
-        flops[name] += operations
+        flops[name] += examples.value(operations)
+    regions = compiled.artifacts if isinstance(compiled, Program) else [compiled]
+    arena = sum(examples.value(region.arena_bytes) for region in regions)
+    scratch = reduce(dims.maximum, [0, *(examples.value(region.thread_bytes) for region in regions)])
     counts = Counter(name for name, _ in work).most_common()
     facts = {
         "Arithmetic": f"{amount(sum(flops.values()), 'FLOP')} a run, in {len(compiled.steps)} kernels",
         "Weights": f"{amount(compiled.weight_bytes, 'B')}, packed for {compiled.target.cpu}",
-        "Activations": f"{amount(compiled.arena_bytes, 'B')}, and {amount(compiled.thread_bytes, 'B')} for each thread",
+        "Activations": f"{amount(arena, 'B')}, and {amount(scratch, 'B')} for each thread",
     }
+    if isinstance(compiled, Artifact) and (needs := _needs(compiled)):
+        facts["Needs"] = "; ".join(needs)
     if isinstance(compiled, Program):
         instructions = sum(len(routine.code) for routine in compiled.routines)
         facts["Arithmetic"] = facts["Arithmetic"].replace("a run", "if each operator runs once")
@@ -50,7 +63,41 @@ def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
         table(["Operator"], ["Count", "Arithmetic"], [(name, n, amount(flops[name], "FLOP")) for name, n in counts]),
         "",
         *(Text(plain(f"{label:<12} {value}")) for label, value in facts.items()),
+        *([Text(plain(f"\n{examples}"))] if examples.sizes else []),
     )
+
+
+class _Examples:
+    """A number for each open size, since the formulas of the figures run to thousands of characters."""
+
+    def __init__(self, inputs: Sequence[TensorSpec]) -> None:
+        self._given = {size for spec in inputs for size in spec.shape}
+        self._batches = {spec.shape[0] for spec in inputs if spec.shape}
+        self.sizes: dict[Symbol, int] = {}
+
+    def value(self, size: Size) -> Size:
+        for symbol in sorted(dims.symbols(size), key=str):
+            self.sizes[symbol] = 1 if symbol in self._batches else _TYPICAL_LENGTH
+        return dims.substitute(size, self.sizes)
+
+    def __str__(self) -> str:
+        taken = [f"{value} for {symbol}" for symbol, value in self.sizes.items() if symbol in self._given]
+        if len(taken) < len(self.sizes):
+            taken.append(f"{_TYPICAL_LENGTH} for each size that is known only as it runs")
+        return f"These figures take {', '.join(taken)}; --input-shapes sets other sizes."
+
+
+def _short(size: Size) -> Size:
+    return size if isinstance(size, Symbol) or len(str(size)) <= _LONGEST_FORMULA else dims.ANY
+
+
+def _needs(compiled: Artifact) -> list[str]:
+    """What the code asks of the sizes, as far as words can tell, and no other compile takes over where it fails."""
+    if compiled.origin and compiled.origin.refits:
+        return []
+    conditions = dict.fromkeys(each.condition for each in compiled.requirements)
+    texts = dict.fromkeys(map(dims.in_words, conditions))
+    return [text for text in texts if "(" not in text and "*" not in text][:_MOST_NEEDS]
 
 
 def _operators(module: ir.IRModule) -> list[tuple[str, Size]]:

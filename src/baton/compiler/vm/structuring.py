@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from baton import ir
+from baton.base import dims
 from baton.compiler import shapes
 from baton.compiler.control import Arm, Branch, Control, Exit, Loop
 from baton.compiler.vm.statements import Block
@@ -118,7 +119,7 @@ def _check(requirement: Requirement) -> Expr:
     condition = requirement.condition
     difference = size_value(condition.left - condition.right)
     holds = Op.get("equal" if condition.relation == "==" else "greater_equal").build(difference, ir.const(0, "int64"))
-    fault = f"the input shapes do not suit {requirement.layer}: it needs {condition}"
+    fault = f"the input shapes do not suit {requirement.layer}: it needs {dims.in_words(condition)}"
     return required(difference, holds, fault.replace("{", "{{").replace("}", "}}"))
 
 

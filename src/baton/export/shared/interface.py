@@ -157,7 +157,7 @@ int64_t {prefix}_fault_value(void);""")
             f"the library needs a CPU with {', '.join(features)}",
             f"a size is negative, or more than {LARGEST_SIZE}",
             *["the sizes are not those of the state that earlier runs left"] * ("other_state" in self._statuses),
-            *(f"the sizes do not suit {each.layer}: it needs {each.condition}" for each in artifact.requirements),
+            *(f"the sizes do not suit {r.layer}: it needs {dims.in_words(r.condition)}" for r in artifact.requirements),
         ]
         firsts = accumulate((len(step.faults) for step in artifact.steps), initial=len(texts) - 1)
         checks = [_CPU_CHECKS.get(name, f'__builtin_cpu_supports("{name}")') for name in features]
