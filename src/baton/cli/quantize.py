@@ -46,7 +46,8 @@ def quantize(
 ) -> None:
     """Turn a model into int8 as far as its accuracy allows, and show what that cost and gained."""
     from baton.cli.report.quantization import quantize_and_report
-    from baton.export.onnx import save_onnx, to_onnx
+    from baton.export.onnx import save_onnx
+    from baton.export.onnx.model import outline_of
     from baton.transforms.quantization.layers import prepared
 
     shapes, machine = options.parse_shapes(input_shapes), target.parse(target_name)
@@ -61,7 +62,7 @@ def quantize(
         module = opening.load(model, shapes, params, signature, state=state)
     if suffix == ".onnx" and not integer_only:
         try:
-            to_onnx(prepared(module))  # Find out before the work.
+            outline_of(prepared(module))  # Find out before the work. Only the result has to fit in a file.
         except UnsupportedError as error:
             raise UnsupportedError(f"{error}; any model can be written as .baton") from error
     with console.progress_bar(is_long=True) as progress:
