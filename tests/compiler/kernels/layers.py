@@ -77,6 +77,7 @@ LAYERS = {
     "batch matmul with shared panels": layer(MATMUL, batch_matmul, left=(2, 3, 5, 9), right=(2, 1, 9, 33)),
     "direct": layer(DIRECT, conv, shape=(2, 19, 23, 17), filters=(37, 19, 3, 3), strides=2, padding=(0, 1, 2, 1)),
     "direct on colours": layer(DIRECT, conv, shape=(1, 3, 29, 31), filters=(17, 3, 3, 3), strides=2, padding=1),
+    "direct on long lines": layer(DIRECT, conv, shape=(2, 3, 17, 133), filters=(17, 3, 3, 3), strides=2, padding=1),
     "direct, deep": layer(DIRECT, conv, shape=(1, 401, 7, 7), filters=(67, 401, 3, 3), dilation=2, strides=2),
     "1x1": layer(MATMUL, conv, shape=(2, 23, 11, 13), filters=(41, 23, 1, 1)),
     "1x1 with strides": layer(DIRECT, conv, shape=(1, 16, 11, 13), filters=(9, 16, 1, 1), strides=2),

@@ -1,11 +1,14 @@
 """Whether a template computes an operand where it reads it, or first writes it to memory."""
 
+from functools import reduce
+from operator import and_
+
 from baton.base import dims
-from baton.base.dims import Symbol
-from baton.compiler.kernels.work import Range
+from baton.base.dims import Shape, Size, Symbol
+from baton.compiler.kernels.work import Range, named
 from baton.ir import loops, te
 from baton.ir.te.autoschedule import materialize
-from baton.ir.te.kernel import KernelBuilder
+from baton.ir.te.kernel import KernelBuilder, Memory
 from baton.ir.te.rewriting import walk
 
 _COPY_OPERATIONS = 6  # That take as long as writing a vector beyond the L2 cache, and reading it back.
@@ -35,3 +38,16 @@ def rows_in_memory(k: KernelBuilder, tensor: te.Tensor, rows: Range) -> te.Tenso
         for column in k.vectors(length, k.target.lanes(tensor.dtype)):
             copy[*dims.unflatten(row, outer), column] = tensor[*dims.unflatten(row, outer), column]
     return copy
+
+
+def copy_line(
+    k: KernelBuilder, into: Memory, place: Shape, source: te.Tensor, line: Shape, first: Size, fill: loops.Expr
+) -> None:
+    """`into[*place, x] = source[*line, first + x]`, or `fill` where that lies outside. No element is tested."""
+    lanes, begin = k.target.lanes(into.dtype), named(k, dims.maximum(-first, 0))
+    for x in k.vectors(into.shape[-1], lanes):
+        into[*place, x] = fill
+    for _ in k.when(reduce(and_, map(loops.within, line, source.shape))):
+        count = dims.maximum(dims.minimum(into.shape[-1], source.shape[-1] - first) - begin, 0)
+        for x in k.vectors(named(k, count), lanes):
+            into[*place, begin + x] = source[*line, first + begin + x]

@@ -7,8 +7,6 @@ for each line of the result, and stretch of it:
 """
 
 from collections.abc import Iterator
-from functools import reduce
-from operator import and_
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.base.target import Target
 from baton.compiler.kernels.estimates import estimate
-from baton.compiler.kernels.operands import readable
+from baton.compiler.kernels.operands import copy_line, readable
 from baton.compiler.kernels.product.microkernels.fma import FMA
 from baton.compiler.kernels.product.parts import Panel
 from baton.compiler.kernels.product.tile import Tile, TileLoop
@@ -86,22 +84,12 @@ def planar_convolution(
     tile = Tile.choose(k.target, FMA, "float32", outputs, width)
     fitting = k.target.l1_bytes // 2 // (4 * tile.nr * estimate(inputs * dims.product(taps)))
 
-    def copied(image: Size, group: Size, line: Shape, first: Size, count: Size, most: Size) -> te.Tensor:
-        copy = k.scratch((inputs, *taps, dims.ceildiv(most + window.span[-1] - 1, tile.lanes) * tile.lanes), "float32")
-        left = first - window.before[-1]
-        begin = k.position(loops.index(dims.maximum(-left, 0)))
-        length = dims.maximum(dims.minimum(count + window.span[-1] - 1, data.shape[-1] - left) - begin, 0)
-        for channel, *tap in k.grid((inputs, *taps)):
-            row = window.position((*line, 0), (*tap, 0))[:-1]
-            for x in k.vectors(copy.shape[-1], tile.lanes):
-                copy[channel, *tap, x] = 0
-            for _ in k.when(reduce(and_, map(loops.within, row, data.shape[2:]), loops.const(True, "bool"))):
-                for x in k.vectors(k.position(loops.index(length)), tile.lanes):
-                    copy[channel, *tap, begin + x] = data[image, group * inputs + channel, *row, left + begin + x]
-        return copy
-
     def compute(panels: Range, image: Size, group: Size, *line: Size) -> None:
-        copy = copied(image, group, line, panels.first * tile.nr, panels.count * tile.nr, panels.most * tile.nr)
+        length = dims.ceildiv(panels.most * tile.nr + window.span[-1] - 1, tile.lanes) * tile.lanes
+        copy, zero = k.scratch((inputs, *taps, length), "float32"), loops.const(0, "float32")
+        for channel, *tap in k.grid((inputs, *taps)):
+            *row, left = window.position((*line, panels.first * tile.nr), (*tap, 0))
+            copy_line(k, copy, (channel, *tap), data, (image, group * inputs + channel, *row), left, zero)
 
         def seen(panel: Size, step: Size, column: Size) -> loops.Expr:
             *row, x = dims.unflatten(step, weight.shape[1:])

@@ -76,13 +76,13 @@ class Pieces:
             start = number * whole.count // self.count
             count = short if short == self.most else (number + 1) * whole.count // self.count - start
         elif self._is_even:
-            parts, short = _named(k, self.count), 1
+            parts, short = named(k, self.count), 1
             start = number * whole.count // parts
             count = (number + 1) * whole.count // parts - start
         else:
             start, count = number * self.most, k.piece(whole.count, self.most, number)
             short = self.most if count == self.most else 1
-        return Range(_named(k, whole.first + start), _named(k, count), short, self.most, number, whole.likely)
+        return Range(named(k, whole.first + start), named(k, count), short, self.most, number, whole.likely)
 
     def each(self, k: KernelBuilder) -> Iterator[Range]:
         return (self.at(k, number) for number in k.loop(self.count))
@@ -113,12 +113,12 @@ class Halo:
             position = y * self.window.strides[0] - self.window.before[0] + tap
             return image * self.height + dims.minimum(dims.maximum(position, 0), self.height)
 
-        first = _named(k, edge(rows.first, 0))
-        count = _named(k, edge(rows.first + rows.count - 1, self.window.span[0]) - first)
+        first = named(k, edge(rows.first, 0))
+        count = named(k, edge(rows.first + rows.count - 1, self.window.span[0]) - first)
         return Range(first, count, 0, self.most(rows.most))
 
 
-def _named(k: KernelBuilder, size: Size) -> Size:
+def named(k: KernelBuilder, size: Size) -> Size:
     """Keeps the expressions that are built on it small."""
     return size if isinstance(size, int) else k.position(loops.index(size))
 

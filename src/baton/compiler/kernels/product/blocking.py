@@ -11,7 +11,7 @@ from dataclasses import replace
 from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
 from baton.compiler.kernels.estimates import estimate, fewest, typical
-from baton.compiler.kernels.product.geometry import Geometry
+from baton.compiler.kernels.product.geometry import Convolution, Geometry
 from baton.compiler.kernels.product.parts import Panel, WeightFormat
 from baton.compiler.kernels.product.tile import TileLoop
 from baton.compiler.kernels.work import Pieces, Range, Work
@@ -70,8 +70,10 @@ def blocked(
         return _few_apart(loop, rows) if streams else [(rows, loop)]
 
     def compute(rows: Range, *position: Size) -> None:
-        index, part = position[:-1], position[-1]
+        for shape, some in geometry.by_lines(k, rows) if isinstance(geometry, Convolution) else [(geometry, rows)]:
+            multiply(shape, some, position[:-1], position[-1])
 
+    def multiply(geometry: Geometry, rows: Range, index: Shape, part: Size) -> None:
         def left(row: Size, step: Shape) -> loops.Expr:
             return tile.microkernel.left(k, data, geometry.source(index, row, step))
 

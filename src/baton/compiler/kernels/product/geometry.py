@@ -1,10 +1,18 @@
 """Which elements of a layer's tensors are the rows, the steps along K and the columns of its matrices."""
 
+import copy
+from collections.abc import Iterator
 from typing import Protocol
 
 from baton.base import dims
 from baton.base.dims import Shape, Size, broadcast_indices
+from baton.compiler.kernels.estimates import estimate, typical_size
+from baton.compiler.kernels.work import Range, named
+from baton.ir import loops
+from baton.ir.te.kernel import KernelBuilder
 from baton.ops.window import Window
+
+_SHORT_DEPTH, _LONG_LINE = 80, 48
 
 
 class Geometry(Protocol):
@@ -51,6 +59,7 @@ class Convolution:
 
     def __init__(self, window: Window, groups: int, channels: Size, result: Shape, group: int = 1) -> None:
         self._window, self._pixels, self._inputs, self._group = window, result[:-1], channels // groups, group
+        self._line: Shape = ()
         *taps, run = runs(window, groups, self._inputs, group)
         self.batch: Shape = (groups,)
         self.rows, self.columns = dims.product(self._pixels), result[-1] // groups
@@ -58,7 +67,7 @@ class Convolution:
         self.fresh = dims.ceildiv(self._inputs * dims.product(map(min, window.size, window.strides)), group)
 
     def source(self, index: Shape, row: Size, step: Shape) -> Shape:
-        image, *pixel = dims.unflatten(row, self._pixels)
+        image, *pixel = self._pixel(row)
         return (
             image,
             *self._window.padded_position(pixel, step[:-1]),
@@ -69,7 +78,23 @@ class Convolution:
         return index
 
     def result(self, index: Shape, row: Size, column: Size) -> Shape:
-        return (*dims.unflatten(row, self._pixels), index[0] * self.columns + column)
+        return (*self._pixel(row), index[0] * self.columns + column)
+
+    def _pixel(self, row: Size) -> Shape:
+        return (*self._line, row) if self._line else dims.unflatten(row, self._pixels)
+
+    def by_lines(self, k: KernelBuilder, rows: Range) -> Iterator[tuple[Geometry, Range]]:
+        """Where K is short, finding each row's pixel would cost as much as its sum. Along a line, a row is its x."""
+        *lines, width = self._pixels
+        if estimate(dims.product(self.depth)) > _SHORT_DEPTH or typical_size(self._pixels[1:])[-1] < _LONG_LINE:
+            yield self, rows
+            return
+        stop = rows.first + rows.count
+        for line in k.between(loops.index(rows.first // width), loops.index(dims.ceildiv(stop, width))):
+            along = copy.copy(self)
+            along._line = tuple(named(k, each) for each in dims.unflatten(line, lines))
+            first = named(k, dims.maximum(rows.first - line * width, 0))
+            yield along, Range(first, named(k, dims.minimum(stop - line * width, width) - first), 0, rows.most)
 
 
 def runs(window: Window, groups: int, inputs: Size, group: int) -> Shape:

@@ -8,7 +8,7 @@ from baton.base import dims
 from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.compiler.kernels.estimates import estimate
-from baton.compiler.kernels.operands import operations, rows_in_memory
+from baton.compiler.kernels.operands import copy_line, operations, rows_in_memory
 from baton.compiler.kernels.product import geometry
 from baton.compiler.kernels.product.blocking import blocked
 from baton.compiler.kernels.product.layer import Candidate, Knobs, Layer
@@ -19,7 +19,7 @@ from baton.compiler.kernels.product.weight_formats.panels import PANELS
 from baton.compiler.kernels.registry import Rowwise
 from baton.compiler.kernels.work import Range, Work
 from baton.ir import Call, Expr, const, loops, te
-from baton.ir.te.autoschedule import in_memory, materialize, store, with_plain_rows
+from baton.ir.te.autoschedule import in_memory, store, with_plain_rows
 from baton.ir.te.kernel import KernelBuilder, Memory, Sink
 from baton.ops.indexing import read_padded
 from baton.ops.padding import Pad
@@ -167,7 +167,11 @@ def _padded(
             k, te.compute((images, *reach, channels), element) if any(attrs.padding) else data, whole_steps
         )
     # Too few channels to copy as vectors, and probably a channels-first image: it is copied plane by plane.
-    planes = materialize(k, te.compute((images, channels, *reach), lambda n, c, *i: element(n, *i, c)))
+    source = te.compute((images, channels, *data.shape[1:-1]), lambda n, c, *i: data[n, *i, c])
+    planes, (*above, left) = k.scratch((images, channels, *reach), data.dtype), attrs.window.before
+    for place in k.parallel(planes.shape[:-1], reach[-1] // 4):
+        line = (*place[:2], *(index - before for index, before in zip(place[2:], above, strict=True)))
+        copy_line(k, planes, place, source, line, -left, fill[()])
     if not is_grouped:
         return te.compute((images, *reach, channels), lambda n, *i: planes[(n, i[-1], *i[:-1])])
     copy = _with_slack(k, (images, *reach, channels), data.dtype)
