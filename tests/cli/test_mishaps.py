@@ -41,10 +41,15 @@ mutex, lock = ctypes.create_string_buffer(64), ctypes.CDLL(None).pthread_mutex_l
 CompiledModel.run = lambda *_: (lock(mutex), print("there", flush=True), lock(mutex))  # No signal ends this call.
 """,
     "workers": """
-from baton.base import workers
-from baton.compiler.native import cache
+from baton.compiler.native import assembler
 import stuck
-cache.objects = lambda *_: list(workers.run_all(stuck.job, [b"1", b"2"], 2))
+def finish(self, *_):
+    self._pool = assembler.Pool(stuck.job)
+    for name in "12":
+        self._pool.submit(name, name.encode())
+    self._pool.grow(2)
+    list(self._pool.answers())
+assembler.Assembler.finish = finish
 """,
 }
 # Each worker holds the write end of a pipe for as long as it lives.

@@ -3,7 +3,7 @@ import pytest
 
 import baton
 from baton.base import files, target
-from baton.compiler.native import cache, kernel
+from baton.compiler.native import assembler, cache, kernel
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_a_second_compile_neither_lowers_nor_assembles(network, check, own_cache
     baton.compile(network)
     own_cache._in_memory.clear()
     monkeypatch.setattr(kernel, "lower", None)
-    monkeypatch.setattr(cache, "assemble", None)
+    monkeypatch.setattr(assembler, "assemble", None)
     check(baton.compile(network))
 
 

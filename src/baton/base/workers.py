@@ -10,8 +10,7 @@ import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from typing import IO
@@ -20,40 +19,53 @@ Job = Callable[[bytes], bytes]
 _LENGTH = struct.Struct("<Q")
 
 
-def run_all(job: Job, requests: Sequence[bytes], processes: int) -> Iterator[tuple[int, bytes]]:
-    """Yield `(i, job(requests[i]))` as each finishes. `job` must be a module's top-level function.
+class Pool:
+    """Workers that do `job`, a module's top-level function, on requests as these come in."""
 
-    Whatever a worker fails to answer is done in this process, so errors surface here as they would without workers.
-    """
-    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-    started = []
-    with suppress(OSError):
-        for _ in range(processes if processes > 1 and sys.executable else 0):
-            started.append(Worker(job))
-            idle.put(started[-1])
-    if not started:
-        yield from enumerate(map(job, requests))
-        return
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._open: dict[str, bytes] = {}
+        self._requests: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[tuple[str, bytes | None]] = queue.SimpleQueue()
+        self._workers: dict[Worker, threading.Thread] = {}
 
-    def ask(request: bytes) -> bytes | None:
-        worker = idle.get()
-        try:
-            return worker.ask(request)
-        finally:
-            idle.put(worker)
+    def submit(self, name: str, request: bytes) -> None:
+        self._open[name] = request
+        self._requests.put((name, request))
 
-    threads = ThreadPoolExecutor(len(started))
-    try:
-        pending = {threads.submit(ask, request): index for index, request in enumerate(requests)}
-        for future in as_completed(pending):
-            index, answer = pending[future], future.result()
-            yield index, job(requests[index]) if answer is None else answer
-    finally:
-        for worker in started:
+    def grow(self, count: int) -> None:
+        """To `count` workers, as far as the system allows."""
+        with suppress(OSError):
+            while sys.executable and len(self._workers) < count:
+                worker = Worker(self._job)
+                self._workers[worker] = threading.Thread(target=self._feed, args=[worker], daemon=True)
+                self._workers[worker].start()
+
+    def answers(self) -> Iterator[tuple[str, bytes]]:
+        """Each request's name and answer, as they come.
+
+        What no worker answers is done in this process, so errors surface here as they would without workers.
+        """
+        while self._open:
+            name, answer = self._answers.get() if self._workers else (next(iter(self._open)), None)
+            request = self._open.pop(name)
+            yield name, self._job(request) if answer is None else answer
+
+    def close(self) -> None:
+        for worker in self._workers:
             worker.process.kill()
-        threads.shutdown(cancel_futures=True)
-        for worker in started:
+            self._requests.put(None)
+        while self._workers:
+            worker, thread = self._workers.popitem()
+            if thread.is_alive():
+                thread.join()
             worker.close()
+        self._open.clear()
+        self._requests = queue.SimpleQueue()
+
+    def _feed(self, worker: "Worker") -> None:
+        for name, request in iter(self._requests.get, None):
+            self._answers.put((name, worker.ask(request)))
 
 
 class Worker:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from rich.console import Console, RenderableType
 
+from baton.base.progress import on_terminal
 from baton.cli.report.terminal import plain
 
 _UNWRAPPED = 10_000  # In a file or a pipe, a row stays on one line so that it can be searched.
@@ -53,13 +54,8 @@ def progress_bar(is_long: bool = False) -> Iterator[Callable[[str, int, int], No
 
     A job that `is_long` also leaves lines in a pipe or a log.
     """
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        yield _logging() if is_long else lambda *_: None
+    if is_long and not sys.stderr.isatty():
+        yield _logging()
         return
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    columns = ("{task.description:<10}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task("Reading", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
+    with on_terminal() as progress:
+        yield progress

@@ -1,6 +1,7 @@
 """Compiling a graph of operators from start to finish."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import reduce
 from itertools import dropwhile
@@ -14,6 +15,7 @@ from baton.compiler.codegen.llvm.assemble import UNOPTIMIZED
 from baton.compiler.codegen.llvm.emit import emit
 from baton.compiler.kernels.product import Product
 from baton.compiler.native import cache, program
+from baton.compiler.native.assembler import Assembler
 from baton.compiler.native.kernel import Kernel, Kernels
 from baton.compiler.native.plan import ExecutionPlan
 from baton.compiler.options import Options
@@ -30,11 +32,13 @@ from baton.ops.caches import Overwrite
 from baton.runtime import abi
 from baton.runtime.artifact import Artifact, Step
 
-Sources = dict[str, bytes | str]  # What `cache.objects` makes machine code from.
+Sources = dict[str, bytes | str]  # What an `Assembler` makes machine code from.
 
 
 def build(module: IRModule, options: Options) -> Artifact:
-    return finish(*plan_graph(as_graph(ir.infer_types(module), {}), options), options.progress)
+    with closing(Assembler()) as assembler:
+        planned = plan_graph(as_graph(ir.infer_types(module), {}), replace(options, on_kernel=assembler.start))
+        return finish(*planned, options.progress, assembler)
 
 
 def as_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Function:
@@ -43,9 +47,8 @@ def as_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Fun
     return Function(main.params, resolve_shapes(main.body), attrs=main.attrs)
 
 
-def finish(artifact: Artifact, sources: Sources, progress: Progress) -> Artifact:
-    objects = cache.objects(sources, lambda done: progress("Compiling", done, len(sources)))
-    return replace(artifact, objects=tuple(objects))
+def finish(artifact: Artifact, sources: Sources, progress: Progress, assembler: Assembler | None = None) -> Artifact:
+    return replace(artifact, objects=tuple((assembler or Assembler()).finish(sources, progress)))
 
 
 def plan_graph(main: Function, options: Options, state: Sequence[State] = ()) -> tuple[Artifact, Sources]:
@@ -63,7 +66,7 @@ def plan_graph(main: Function, options: Options, state: Sequence[State] = ()) ->
 
 def plan_kernels(main: Function, symbols: tuple[dims.Symbol, ...], options: Options) -> tuple[Artifact, Sources]:
     """As `plan_graph`, for a graph that has been through the passes. Its requirements are the caller's to add."""
-    maker = Kernels(target := options.target)
+    maker = Kernels(target := options.target, options.on_kernel)
     plan = ExecutionPlan(main, lambda group: bool(maker[group].faults))
     kernels: dict[Call, Kernel] = {}
     for call in plan.calls:

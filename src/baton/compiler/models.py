@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,11 @@ from baton.base import dims
 from baton.base import target as targets
 from baton.base.dtypes import Array
 from baton.base.errors import OpenSizeError, UnsupportedError
+from baton.base.garbage import collecting_rarely
 from baton.base.progress import Progress
 from baton.compiler import driver, shapes
 from baton.compiler.driver import Sources
-from baton.compiler.native import cache
+from baton.compiler.native.assembler import Assembler
 from baton.compiler.options import Options
 from baton.compiler.passes.resolve_shapes import depends_on_data
 from baton.compiler.vm import subgraphs
@@ -38,11 +39,13 @@ from baton.runtime.storage import Compiled
 Specs = tuple[TensorSpec, ...]
 
 
+@collecting_rarely()
 def build(module: IRModule, options: Options, input_shapes: Mapping[str, Sequence[int]], calibration: Any) -> Compiled:
-    planned, sources = plan_model(module, options, input_shapes)
-    if isinstance(planned, Artifact):
-        return driver.finish(planned, sources[0], options.progress)
-    return _finish(planned, sources, options.progress, calibration)
+    with closing(Assembler()) as assembler:
+        planned, sources = plan_model(module, replace(options, on_kernel=assembler.start), input_shapes)
+        if isinstance(planned, Artifact):
+            return driver.finish(planned, sources[0], options.progress, assembler)
+        return _finish(planned, sources, options.progress, assembler, calibration)
 
 
 def plan_model(
@@ -90,7 +93,9 @@ def _signature(main: Function, input_shapes: Mapping[str, Sequence[int]]) -> tup
 
 def build_program(module: IRModule, entries: Mapping[str, Function], options: Options) -> Program:
     """`module` has its types. The `entries`, which are among its functions, may take and give any values."""
-    program = _finish(*_plan_program(module, entries, options), options.progress)
+    with closing(Assembler()) as assembler:
+        planned = _plan_program(module, entries, replace(options, on_kernel=assembler.start))
+        program = _finish(*planned, options.progress, assembler)
     with suppress(KeyError, UnsupportedError):
         inputs, outputs = _signature(entries["main"], {})
         return replace(program, is_model=True, inputs=inputs, outputs=outputs)
@@ -129,12 +134,13 @@ def _plan_bodies(named: Mapping[str, Body], options: Options) -> tuple[Program, 
     return program, regions.sources
 
 
-def _finish(program: Program, sources: Sequence[Sources], progress: Progress, calibration: Any = None) -> Program:
+def _finish(
+    program: Program, sources: Sequence[Sources], progress: Progress, assembler: Assembler, calibration: Any = None
+) -> Program:
     """The code of all regions is made at once, so that it is shared out among the cores."""
     program = subgraphs.compile_subgraphs(program, calibration)
     merged = {key: source for each in sources for key, source in each.items()}
-    objects = cache.objects(merged, lambda done: progress("Compiling", done, len(merged)))
-    code = dict(zip(merged, objects, strict=True))
+    code = dict(zip(merged, assembler.finish(merged, progress), strict=True))
     regions = (
         replace(region, objects=tuple(code[key] for key in keys)) if isinstance(region, Artifact) else region
         for region, keys in zip(program.regions, sources, strict=True)

@@ -52,6 +52,7 @@ class Options:
     target: Target
     precision: Precision = "float32"
     progress: Progress = quiet
+    on_kernel: Callable[[str, bytes | str], None] | None = None  # Gets each key and source, as soon as there is one.
     choosers: tuple[Chooser, ...] = field(default_factory=lambda: current_scope().choosers)
     requantization: Requantization = field(default_factory=lambda: current_scope().requantization)
 

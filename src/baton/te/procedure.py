@@ -17,6 +17,7 @@ from baton.base.dtypes import Array
 from baton.base.errors import BatonError, InputError, ScheduleError
 from baton.compiler.codegen.llvm.emit import emit
 from baton.compiler.native import cache
+from baton.compiler.native.assembler import Assembler
 from baton.ir import loops
 from baton.ir.te.kernel import KernelBuilder
 from baton.ir.te.variables import VSCALE
@@ -51,7 +52,7 @@ class Procedure(native.Bound):
         source = emit(self._code, target)
         self.source, self._faults = source.named(_ENTRY), source.faults
         self._outcalls = Outcalls(emitter.outcalls, function.body)
-        self._objects = cache.objects({cache.key(self.source): self.source}, lambda _: None)
+        self._objects = Assembler().finish({cache.key(self.source): self.source})
         self._plans: dict[Any, tuple[list[int], list[int], int]] = {}
         self._arenas: list[Array] = []
 

@@ -25,36 +25,45 @@ _serials = itertools.count(1)
 class Dim:
     """A sum of products of atoms. `==` compares normal forms."""
 
-    __slots__ = ("_hash", "key", "symbols", "terms")
+    __slots__ = ("_hash", "_identity", "symbols", "terms")
     __array_priority__ = 1000  # A NumPy integer on the left defers to this class.
 
     terms: Mapping[_Monomial, int]
     symbols: frozenset[Symbol]
-    key: tuple[Any, ...]  # Orders and identifies values, the same way in every process.
+    _identity: tuple[Any, ...]
     _hash: int
 
-    def __init__(self, terms: Mapping[_Monomial, int]) -> None:
-        self.terms = dict(sorted(terms.items(), key=lambda term: (not term[0], [atom.key for atom in term[0]])))
-        self.symbols = frozenset().union(*(atom.symbols for atoms in terms for atom in atoms))
-        self.key = (3, tuple((tuple(atom.key for atom in atoms), factor) for atoms, factor in self.terms.items()))
-        self._hash = hash(tuple(self.terms.items()))
+    def __init__(self, terms: Mapping[_Monomial, int], symbols: frozenset[Symbol]) -> None:
+        """`terms` are in normal form already: `from_terms` takes any."""
+        self.terms, self.symbols = terms, symbols
+        self._identity = tuple(terms.items())
+        self._hash = hash(self._identity)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Orders and identifies values, the same way in every process."""
+        return 3, tuple((tuple(map(_by_key, atoms)), factor) for atoms, factor in self.terms.items())
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        if self is other or (isinstance(other, Dim) and self._hash == other._hash and self.key == other.key):
+        if self is other or (
+            isinstance(other, Dim) and self._hash == other._hash and self._identity == other._identity
+        ):
             return True
         return _as_data("eq", self, other)  # type: ignore[no-any-return]
 
     def __ne__(self, other: object) -> bool:
-        if self is other or (isinstance(other, Dim) and self._hash == other._hash and self.key == other.key):
+        if self is other or (
+            isinstance(other, Dim) and self._hash == other._hash and self._identity == other._identity
+        ):
             return False
         return _as_data("ne", self, other)  # type: ignore[no-any-return]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """An atom is a key among its own terms, so it has to be made again, not filled in."""
-        return Dim, (self.terms,)
+        return from_terms, (self.terms,)
 
     if not TYPE_CHECKING:  # Type checkers should still object.
 
@@ -81,29 +90,31 @@ class Dim:
             return owner.convert(self, dtype) if owner else self._refuse()
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, int | Dim):
+        if isinstance(other, Dim):
+            return self._add_multiple(other, 1)
+        if not isinstance(other, int):
             return _as_data("add", self, other)
+        if not other or self is ANY:
+            return self
+        terms = dict(self.terms)  # Lowering mostly adds and multiplies by numbers, which keeps the terms in order.
+        if constant := terms.pop((), 0) + other:
+            terms[()] = constant
+        return _from_ordered(terms, self.symbols)
+
+    def _add_multiple(self, other: Dim, times: int) -> Size:
         if self is ANY or other is ANY:
             return ANY
-        if not other:
-            return self
         terms = dict(self.terms)
-        for atoms, factor in _terms(other).items():
-            terms[atoms] = terms.get(atoms, 0) + factor
-        return _normalize(terms)
+        for atoms, factor in other.terms.items():
+            terms[atoms] = terms.get(atoms, 0) + times * factor
+        return from_terms(terms)
 
     def __mul__(self, other: Size) -> Size:
-        if not isinstance(other, int | Dim):
-            return _as_data("mul", self, other)
-        if isinstance(other, int) and other in (0, 1):
-            return self if other else 0
-        if self is ANY or other is ANY:
-            return ANY
-        terms: dict[_Monomial, int] = {}
-        for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
-            atoms = tuple(sorted(left + right, key=_by_key)) if left and right else left + right
-            terms[atoms] = terms.get(atoms, 0) + a * b
-        return _normalize(terms)
+        if isinstance(other, int):
+            if other in (0, 1) or self is ANY:
+                return self if other else 0
+            return _from_ordered({atoms: factor * other for atoms, factor in self.terms.items()}, self.symbols)
+        return dot([self], [other]) if isinstance(other, Dim) else _as_data("mul", self, other)
 
     def __radd__(self, other: int) -> Size:
         return self + other
@@ -115,7 +126,9 @@ class Dim:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other if isinstance(other, int | Dim) else _as_data("sub", self, other)
+        if isinstance(other, Dim):
+            return self._add_multiple(other, -1)
+        return self + -other if isinstance(other, int) else _as_data("sub", self, other)
 
     def __rsub__(self, other: int) -> Size:
         return -self + other
@@ -147,7 +160,7 @@ class Dim:
                 return ANY
             for new_atoms, scale in _terms(term).items():
                 total[new_atoms] = total.get(new_atoms, 0) + factor * scale
-        return _normalize(total)
+        return from_terms(total)
 
     def _evaluate(self, values: Mapping[Symbol, int]) -> int:
         """Many times quicker than `_substitute`. A decoder meets new sizes with every token."""
@@ -166,14 +179,15 @@ Shape: TypeAlias = tuple[Size, ...]
 class Atom(Dim):
     """A factor that the polynomial form cannot see into, with the bounds that the prover may use for it."""
 
-    __slots__ = ("is_nonnegative", "lowers", "uppers")
+    __slots__ = ("is_nonnegative", "key", "lowers", "uppers")
 
+    key: tuple[Any, ...]
     is_nonnegative: bool
     lowers: tuple[_Bound, ...]
     uppers: tuple[_Bound, ...]
 
     def __init__(self, key: tuple[Any, ...], parts: Iterable[Size]) -> None:
-        self.key, self._hash = key, hash(key)
+        self.key, self._identity, self._hash = key, key, hash(key)
         self.terms = {(self,): 1}
         self.symbols = frozenset().union(*map(symbols, parts))
         self.is_nonnegative, self.lowers, self.uppers = True, (), ()
@@ -304,12 +318,23 @@ def _key(x: Size) -> tuple[Any, ...]:
     return x.key if isinstance(x, Dim) else (4, x)
 
 
-def _normalize(terms: Mapping[_Monomial, int]) -> Size:
-    terms = {atoms: factor for atoms, factor in terms.items() if factor}
+def from_terms(terms: Mapping[_Monomial, int]) -> Size:
+    """The sum of each product of atoms times its factor."""
+    kept = [term for term in terms.items() if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=_term_order)
+    return _from_ordered(dict(kept), frozenset().union(*[atom.symbols for atoms, _ in kept for atom in atoms]))
+
+
+def _term_order(term: tuple[_Monomial, int]) -> tuple[Any, ...]:
+    return not term[0], *map(_by_key, term[0])
+
+
+def _from_ordered(terms: Mapping[_Monomial, int], symbols: frozenset[Symbol]) -> Size:
     if len(terms) > 1:
-        return Dim(terms)
+        return Dim(terms, symbols)
     atoms, factor = next(iter(terms.items()), ((), 0))
-    return factor if not atoms else atoms[0] if len(atoms) == factor == 1 else Dim(terms)
+    return factor if not atoms else atoms[0] if len(atoms) == factor == 1 else Dim(terms, symbols)
 
 
 def symbols(x: Size) -> frozenset[Symbol]:
@@ -324,7 +349,20 @@ def total(sizes: Iterable[Size]) -> Size:
             return ANY
         for atoms, factor in _terms(size).items():
             terms[atoms] = terms.get(atoms, 0) + factor
-    return _normalize(terms)
+    return from_terms(terms)
+
+
+def dot(xs: Iterable[Size], ys: Iterable[Size]) -> Size:
+    """The sum of the products, with no partial sums on the way."""
+    terms: dict[_Monomial, int] = {}
+    for x, y in zip(xs, ys, strict=True):
+        if x is ANY or y is ANY:
+            return ANY
+        for left, a in _terms(x).items():
+            for right, b in _terms(y).items():
+                atoms = tuple(sorted(left + right, key=_by_key)) if left and right else left + right
+                terms[atoms] = terms.get(atoms, 0) + a * b
+    return from_terms(terms)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -356,7 +394,7 @@ def is_negative(x: Size) -> Size:
 
 
 def substitute(x: Size, values: Mapping[Symbol, Size]) -> Size:
-    return x._substitute(values) if isinstance(x, Dim) and any(s in values for s in x.symbols) else x
+    return x._substitute(values) if isinstance(x, Dim) and any(map(values.__contains__, x.symbols)) else x
 
 
 def evaluate(x: Size, values: Mapping[Symbol, int]) -> int:
@@ -378,7 +416,7 @@ def coefficient(x: Size, symbol: Symbol) -> Size | None:
             slope[others] = factor
         elif len(others) != len(atoms):
             return None
-    return _normalize(slope)
+    return from_terms(slope)
 
 
 def nonnegative(x: Size) -> bool:
@@ -406,11 +444,12 @@ def _prove(x: Size, depth: int) -> bool:
         ]
         if candidates:
             atom, rest, factor = max(candidates, key=lambda candidate: candidate[0].key)
-            scale = _normalize({rest: factor})
+            scale = from_terms({rest: factor})
             bounds = atom.uppers if factor < 0 else atom.lowers
             # An integer is non-negative once it exceeds -1, which is worth `over - 1` after scaling.
             return any(
-                _prove((x - scale * atom) * over + scale * bound + over - 1, depth - 1) for bound, over in bounds
+                _prove(dot((x, atom, bound, 1), (over, scale * -over, scale, over - 1)), depth - 1)
+                for bound, over in bounds
             )
     return False
 
@@ -462,7 +501,7 @@ def _factors(a: Size, b: Size) -> list[Size]:
         if other
     }
     ordered = sorted(shared, key=lambda term: (len(term[0]), term[1], [atom.key for atom in term[0]]), reverse=True)
-    return [size for size in (_normalize(dict([term])) for term in ordered) if size != 1 and size != b]
+    return [size for size in (from_terms(dict([term])) for term in ordered) if size != 1 and size != b]
 
 
 def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
@@ -478,8 +517,8 @@ def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
         else:
             if factor % lead_factor == 0 or not atoms:
                 quotient[tuple(rest)] = factor // lead_factor
-    q = _normalize(quotient)
-    return q, a - q * b
+    q = from_terms(quotient)
+    return q, dot((a, q), (1, -b))
 
 
 ANY: Dim = Unknown()

@@ -5,19 +5,15 @@ versions of what compiles it. So an entry cannot go stale. One that is damaged, 
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import llvmlite
 
-from baton.base import cache, files, target, workers
+from baton.base import cache, files
 from baton.base.errors import BatonError
 from baton.base.version import __version__
-from baton.compiler.codegen.llvm.assemble import assemble
 
-_TEXT_FOR_A_WORKER = 400_000  # Bytes of IR that take LLVM a good deal longer than it takes to start a process.
-_MOST_WORKERS = 8
 _MOST_IN_MEMORY = 4096
 _DEFAULT_MEGABYTES = 256
 _in_memory: dict[str, bytes] = {}
@@ -30,25 +26,6 @@ def folder() -> Path:
 
 def key(text: str) -> str:
     return hashlib.blake2b(f"{__version__} {llvmlite.__version__} {text}".encode(), digest_size=16).hexdigest()
-
-
-def objects(sources: Mapping[str, bytes | str], progress: Callable[[int], None]) -> list[bytes]:
-    """The machine code for each key, given as itself or as LLVM IR. `progress` hears how many are ready."""
-    found = {
-        name: code for name, source in sources.items() if (code := source if isinstance(source, bytes) else read(name))
-    }
-    texts = {name: text for name, text in sources.items() if isinstance(text, str) and name not in found}
-    missing = sorted(texts, key=lambda name: -len(texts[name]))
-    requests = [texts[name].encode() for name in missing]
-    processes = min(
-        target.available_cores(), _MOST_WORKERS, len(missing), sum(map(len, requests)) // _TEXT_FOR_A_WORKER
-    )
-    progress(len(found))
-    for index, code in workers.run_all(assemble, requests, processes):
-        found[missing[index]] = code
-        write(missing[index], code)
-        progress(len(found))
-    return [found[name] for name in sources]
 
 
 def _seal(name: str, code: bytes) -> bytes:

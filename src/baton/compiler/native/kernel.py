@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,8 +35,8 @@ class Kernel:
 class Kernels:
     """Makes one kernel for all the groups that compute the same thing."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, on_kernel: Callable[[str, bytes | str], None] | None = None) -> None:
+        self._target, self._on_kernel = target, on_kernel
         self.distinct: dict[str, Kernel] = {}
 
     def __getitem__(self, group: ir.Function) -> Kernel:
@@ -48,6 +49,8 @@ class Kernels:
                 if storable:
                     _remember(recipe, kernel)
             self.distinct[recipe] = kernel
+            if self._on_kernel:
+                self._on_kernel(kernel.key, kernel.code)
         return self.distinct[recipe]
 
 

@@ -16,6 +16,7 @@ from baton.base.files import PathLike
 from baton.base.precision import precision_of
 from baton.compiler import driver
 from baton.compiler.native import cache
+from baton.compiler.native.assembler import Assembler
 from baton.compiler.options import Options
 from baton.compiler.tuned import Tuning, applying
 from baton.compiler.vm import subgraphs
@@ -117,7 +118,7 @@ def _linked(
     artifact: Artifact, interface: SharedInterface, machine: targets.Target, command: Sequence[str], soname: str
 ) -> bytes:
     threads = f'target triple = "{machine.triple}"\n{pool.source(machine)}'
-    objects = [*artifact.objects, *cache.objects({cache.key(threads): threads}, lambda done: None)]
+    objects = [*artifact.objects, *Assembler().finish({cache.key(threads): threads})]
     with tempfile.TemporaryDirectory(prefix="baton-") as name:
         folder = Path(name)
         parts = {folder / f"{number}.o": code for number, code in enumerate(objects)}

@@ -74,7 +74,7 @@ class KernelBuilder(Builder):
 
     def address(self, tensor: Tensor, indices: Sequence[Size]) -> tuple[Buffer, Size]:
         buffer, strides, origin = self._memory[tensor]
-        return buffer, origin + sum(index * stride for index, stride in zip(indices, strides, strict=True))
+        return buffer, dims.dot((origin, *indices), (1, *strides))
 
     @contextmanager
     def pinned(self, tensor: Tensor, value: Expr) -> Iterator[None]:

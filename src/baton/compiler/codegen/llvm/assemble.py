@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import llvmlite.binding as llvm
 
@@ -20,25 +21,36 @@ def assembly(text: str) -> str:
 
 @contextmanager
 def _optimized(text: bytes) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    level = 0 if text.startswith(UNOPTIMIZED.encode()) else 2
+    optimize = not text.startswith(UNOPTIMIZED.encode())
     with llvm.create_context() as context, llvm.parse_assembly(text.decode(), context) as module:
         module.verify()
-        # The CPU and its features are attributes of each function.
-        machine = llvm.Target.from_triple(module.triple).create_target_machine(
-            opt=level, reloc="pic", codemodel="small"
-        )
+        machine = _machine(module.triple, optimize)
         module.data_layout = str(machine.target_data)
-        if level:
-            options = llvm.create_pipeline_tuning_options(speed_level=level)
-            # The loops are already unrolled and vectorized as they should be.
-            options.loop_unrolling = options.loop_interleaving = False
-            options.loop_vectorization = options.slp_vectorization = False
-            passes = llvm.create_pass_builder(machine, options)
-            manager = passes.getModulePassManager()
-            manager.run(module, passes)
-            # llvmlite's own `close` reaches the wrong base class, and leaves some 50 kB of passes behind.
-            llvm.NewPassManager._dispose(manager)
-            manager.detach()
+        for function in module.functions:
+            if optimize and not function.is_declaration:
+                _simplify(function, machine)
         yield machine, module
+
+
+@cache
+def _machine(triple: str, optimize: bool) -> llvm.TargetMachine:
+    """The CPU and its features are attributes of each function."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(opt=2 if optimize else 0, reloc="pic", codemodel="small")
+
+
+def _simplify(function: llvm.ValueRef, machine: llvm.TargetMachine) -> None:
+    """The function passes of O1: variables to registers, common subexpressions, peepholes and loop invariants.
+
+    The loops are already unrolled and vectorized as they should be, so O2 takes twice as long to leave the same ones.
+    """
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, options)
+    manager = passes.getFunctionPassManager()
+    manager.run(function, passes)
+    # llvmlite's own `close` reaches the wrong base class, and leaves the passes behind.
+    llvm.NewPassManager._dispose(manager)
+    manager.detach()

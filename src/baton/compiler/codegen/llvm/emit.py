@@ -86,11 +86,8 @@ class _Body:
                 values.store(statement)
             case loops.Scatter():
                 values.scatter(statement)
-            case loops.Assign(variable=variable):
-                value = values.value(statement.value, variable.lanes)
-                if variable not in values.variables:
-                    values.variables[variable] = w.slot(value.type)
-                w.do(f"store {value}, {values.variables[variable]}")
+            case loops.Assign():
+                values.assign(statement.variable, statement.value)
             case loops.Let():
                 values.symbols[statement.symbol] = values.value(statement.value)
             case loops.Prefetch():
@@ -128,7 +125,7 @@ class _Body:
         w.jump(latch)
         w.begin(latch)
         w.do(f"%{body}.next = add nuw nsw {counter}, 1")
-        w.fork(w.get("i1", f"icmp slt i64 %{body}.next, {extent.name}"), body, done)
+        w.fork(w.get("i1", f"icmp ne i64 %{body}.next, {extent.name}"), body, done)
         w.begin(done)
 
     def _while(self, loop: loops.While) -> None:

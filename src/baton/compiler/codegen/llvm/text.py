@@ -4,6 +4,7 @@ import itertools
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +19,16 @@ class Operand(NamedTuple):
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
+    @property
+    def is_vector(self) -> bool:
+        return self.type.startswith("<")
+
 
 def vector_of(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@cache
 def register_type(dtype: str, lanes: int = 1) -> str:
     """Half-precision values are float32 in registers, since few CPUs compute on them."""
     if dtype in dtypes.FLOATS:
@@ -30,6 +36,7 @@ def register_type(dtype: str, lanes: int = 1) -> str:
     return vector_of("i1" if dtype == "bool" else f"i{8 * dtypes.itemsize(dtype)}", lanes)
 
 
+@cache
 def suffix(type_: str) -> str:
     """How a type is spelled in an intrinsic's name."""
     lanes, _, element = type_.strip("<>").rpartition(" x ")
@@ -49,6 +56,7 @@ def literal(value: int | float, dtype: str, lanes: int = 1) -> Operand:
     return Operand(register_type(dtype, lanes), name if lanes == 1 else f"splat ({register_type(dtype)} {name})")
 
 
+@lru_cache(maxsize=4096)
 def i64(value: int) -> Operand:
     return literal(value, "int64")
 
@@ -79,7 +87,7 @@ class Writer:
     def finish(self, header: str) -> None:
         self.module.definitions.append("\n".join([f"define {header} #0 {{", "start:", *self._slots, *self._lines, "}"]))
 
-    def fresh(self, hint: str = "v") -> str:
+    def fresh(self, hint: str) -> str:
         return f"{hint}{next(self._numbers)}"
 
     def do(self, instruction: str) -> None:
@@ -93,9 +101,9 @@ class Writer:
             self._lines[ends[0] :] = filter(None, itertools.chain(*turns))
 
     def get(self, type_: str, instruction: str) -> Operand:
-        result = Operand(type_, f"%{self.fresh()}")
-        self.do(f"{result.name} = {instruction}")
-        return result
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"  {name} = {instruction}")
+        return Operand(type_, name)
 
     def binary(self, opcode: str, a: Operand, b: Operand) -> Operand:
         return self.get(a.type, f"{opcode} {a}, {b.name}")
@@ -131,7 +139,7 @@ class Writer:
         return self.get(f"<{len(picks)} x {element}>", f"shufflevector {a}, {a.type} {b}, {order}")
 
     def splat(self, value: Operand, lanes: int) -> Operand:
-        if lanes == 1 or value.type.startswith("<"):
+        if lanes == 1 or value.is_vector:
             return value
         type_ = vector_of(value.type, lanes)
         first = self.get(type_, f"insertelement {type_} poison, {value}, i32 0")

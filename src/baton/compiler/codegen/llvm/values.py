@@ -1,6 +1,6 @@
 """LLVM IR for sizes, addresses and expressions."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
@@ -44,30 +44,45 @@ class Values:
         self.symbols: dict[Symbol, Operand] = {}  # In order of definition, outermost first.
         self.buffers: dict[Buffer, Operand] = {}
         self.variables: dict[Var, Operand] = {}
-        self._sizes: dict[Size, Operand] = {}
+        self._assigned: dict[Var, tuple[str, Operand]] = {}  # The last value of each, and its basic block.
+        self._pure: dict[Hashable, Operand] = {}  # Sizes, addresses and splats, which no store changes.
         self._exprs: dict[Expr, Operand] = {}
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is defined or computed inside is not available afterwards."""
-        saved = self.symbols, self.buffers, self._sizes, self._exprs
+        saved = self.symbols, self.buffers, self._pure, self._exprs
         self.symbols, self.buffers = dict(self.symbols), dict(self.buffers)
-        self._sizes, self._exprs = dict(self._sizes), dict(self._exprs)
+        self._pure, self._exprs = dict(self._pure), dict(self._exprs)
         yield
-        self.symbols, self.buffers, self._sizes, self._exprs = saved
+        self.symbols, self.buffers, self._pure, self._exprs = saved
 
     def forget(self) -> None:
         """Memory or a variable may have changed."""
         self._exprs = {}
+
+    def assign(self, variable: Var, expr: Expr) -> None:
+        value = self.value(expr, variable.lanes)
+        if variable not in self.variables:
+            self.variables[variable] = self.w.slot(value.type)
+        self.w.do(f"store {value}, {self.variables[variable]}")
+        self._assigned[variable] = self.w.label, value
+
+    def _read(self, variable: Var) -> Operand:
+        label, value = self._assigned.get(variable, ("", None))
+        if value and label == self.w.label:
+            return value
+        type_ = register_type(variable.dtype, variable.lanes)
+        return self.w.get(type_, f"load {type_}, {self.variables[variable]}")
 
     # Sizes and addresses.
 
     def size(self, size: Size) -> Operand:
         if not isinstance(size, Dim):
             return i64(size)
-        if size not in self._sizes:
-            self._sizes[size] = self._atom(size) if isinstance(size, Atom) else self._sum(size)
-        return self._sizes[size]
+        if (known := self._pure.get(size)) is None:
+            known = self._pure[size] = self._atom(size) if isinstance(size, Atom) else self._sum(size)
+        return known
 
     def _atom(self, atom: Atom) -> Operand:
         w = self.w
@@ -105,16 +120,30 @@ class Values:
         def depth(term: tuple[tuple[Atom, ...], int]) -> int:
             return max((order[symbol] for atom in term[0] for symbol in atom.symbols), default=len(order))
 
-        return [
-            sum(factor * dims.product(atoms) for atoms, factor in level)
-            for _, level in groupby(sorted(size.terms.items(), key=depth), depth)
-        ]
+        return [dims.from_terms(dict(level)) for _, level in groupby(sorted(size.terms.items(), key=depth), depth)]
 
     def address(self, buffer: Buffer, offset: Size) -> Operand:
-        pointer = self.buffers[buffer]
-        for part in self._levels(offset):
-            pointer = self.w.offset(pointer, register_type(memory_dtype(buffer.dtype)), self.size(part))
-        return pointer
+        """The accesses of an unrolled loop differ by constants, so they share all the rest."""
+        start, element = self.buffers[buffer], register_type(memory_dtype(buffer.dtype))
+        constant = offset.terms.get((), 0) if isinstance(offset, Dim) else offset
+        varying = offset - constant
+        if (pointer := self._pure.get((start, varying))) is None:
+            pointer = start
+            for part in self._levels(varying):
+                if (pointer, part) not in self._pure:
+                    base = pointer if pointer == start else self._opaque(pointer)
+                    self._pure[pointer, part] = self.w.offset(base, element, self.size(part))
+                pointer = self._pure[pointer, part]
+            self._pure[start, varying] = pointer
+        return self.w.offset(pointer, element, i64(constant))
+
+    def _opaque(self, pointer: Operand) -> Operand:
+        """The same pointer, to all of LLVM but its analysis of induction variables, for which it is a new one.
+
+        Strength reduction would try each way to regroup the strides of all the loops around, at half of the cost of
+        generating code. The call itself leaves no instruction.
+        """
+        return self.w.call("ptr", "llvm.strip.invariant.group.p0", pointer)
 
     # Memory.
 
@@ -224,23 +253,27 @@ class Values:
         """`expr`, spread over `lanes` if it is a scalar."""
         if isinstance(expr, loops.Const):
             return literal(expr.value, expr.dtype, lanes)
-        if expr not in self._exprs:
-            self._exprs[expr] = self._apply(expr) if isinstance(expr, loops.Apply) else self._compute(expr)
-        return self.w.splat(self._exprs[expr], lanes)
+        if (value := self._exprs.get(expr)) is None:
+            value = self._exprs[expr] = self._apply(expr) if isinstance(expr, loops.Apply) else self._compute(expr)
+        if lanes == 1 or value.is_vector:
+            return value
+        if ("splat", value, lanes) not in self._pure:
+            self._pure["splat", value, lanes] = self.w.splat(value, lanes)
+        return self._pure["splat", value, lanes]
 
     def _compute(self, expr: Expr) -> Operand:
-        w, type_ = self.w, register_type(expr.dtype, expr.lanes)
         match expr:
             case _Ready():
                 return expr.operand
             case Var():
-                return w.get(type_, f"load {type_}, {self.variables[expr]}")
+                return self._read(expr)
             case loops.Index():
                 return self.size(expr.value)
             case loops.NonNegative():
-                return w.get("i1", f"icmp sge {self.size(expr.value)}, 0")
+                return self.w.get("i1", f"icmp sge {self.size(expr.value)}, 0")
             case loops.Ramp():
-                return Operand(type_, f"<{', '.join(f'{register_type(expr.dtype)} {i}' for i in range(expr.lanes))}>")
+                numbers = ", ".join(f"{register_type(expr.dtype)} {i}" for i in range(expr.lanes))
+                return Operand(register_type(expr.dtype, expr.lanes), f"<{numbers}>")
             case loops.FirstLanes():
                 return self.value(loops.Ramp("int32", expr.lanes) < loops.index(expr.count).astype("int32"))
             case loops.Load():

@@ -27,6 +27,7 @@ from baton.ir.te.kernel import KernelBuilder
 _MOST_ROWS = 8  # Each row takes an address register.
 _SHORT_DEPTH = 32  # Inner axes of K that are this short together are written out.
 _SIDE_BY_SIDE = 4  # Vectors of an epilogue.
+_SEVERAL_TILES = 4
 _FEWEST_STEPS = 128  # In a chunk.
 _FEWEST_SHARING = 3  # Tiles that pay for widening a chunk in memory.
 # In multiply-adds, for each step: a load; a vector of B, which comes from further away than A; a row of part lines.
@@ -185,7 +186,7 @@ class TileLoop:
         if tiles.most_count < _FEWEST_SHARING or not self.widens_ahead(panel.format, panel.tensors):
             return stored
         (begin, count), wide = self._extent(chunk), k.scratch([dims.product(inner) * length, tile.nr], tile.dtype)
-        for _, (step,) in self._steps((), dims.product(inner) * count):
+        for _, (step,) in self._steps((), dims.product(inner) * count, self.unroll):
             for column in k.vectors(tile.nr, tile.lanes, tile.vectors):
                 wide[step, column] = stored(begin + step, column)
         return lambda step, column: wide[step - begin, column]
@@ -207,7 +208,10 @@ class TileLoop:
         steps = dims.product(inner) * length
         share = (number % self.fetching, self.fetching) if self.fetching else (number, tiles.likely_count)
         prefetcher = None if self.resident else _Prefetcher(k, panel, begin, steps, *share)
-        for copy, position in self._steps(inner, count):
+        # Only the last of several tiles can be this short, so it is not worth unrolling, unless decoding needs that.
+        is_rare = len(rows) < tiles.most - 1 and tiles.likely_count >= _SEVERAL_TILES
+        unroll = 1 if is_rare and self.unroll == WeightFormat.unroll else self.unroll
+        for copy, position in self._steps(inner, count, unroll):
             step = (*outer, *position[:-1], piece * length + position[-1])
             offset = dims.flatten(step, self.depth)
             if prefetcher:
@@ -223,10 +227,10 @@ class TileLoop:
                 for accumulator, weights in zip(vectors, b, strict=True):
                     k.assign(accumulator, microkernel.multiply_add(a, weights, accumulator))
 
-    def _steps(self, inner: Shape, length: Size) -> Iterator[tuple[int, Shape]]:
+    def _steps(self, inner: Shape, length: Size, unroll: int) -> Iterator[tuple[int, Shape]]:
         """Loops over a chunk. Yields each step's position, after its number among those that are written out."""
-        k, unroll = self.k, self.unroll
-        if isinstance(length, int) and length < 2 * unroll:
+        k = self.k
+        if isinstance(length, int) and length < 2 * self.unroll:
             is_short = estimate(dims.product(inner[-1:]) * length) <= _SHORT_DEPTH
             written = (*inner[-1:], length) if is_short else (length,)
             for outer in k.grid(inner[: len(inner) + 1 - len(written)]):

@@ -19,6 +19,7 @@ from baton.ops.window import Window
 _PAIRS = (1,), (0.625, 1.5), (0.5625, 1, 1.8125), (0.375, 0.875, 1.25, 2.125)
 POINTS = {1: ()} | {2 * len(pairs) + 2: (0, *(sign * p for p in pairs for sign in (1, -1))) for pairs in _PAIRS}
 
+_BLOCK = 512  # Filters that are transformed at once, in float64, within the cache.
 _PEAK_NOISE = 1.5  # The worst error that one input was seen to cause, with room to spare, over `Transforms.noise`.
 _LEAST_NOISE = 1e-30  # No input is so small a part that it underflows.
 
@@ -102,8 +103,11 @@ class Tiling:
 
     def transformed(self, filters: Array) -> Array:
         """The matrix to pack, for `filters` laid out [height, width, inputs, outputs]."""
-        planes = self.weight_matrix @ self._by_cell(filters).reshape(math.prod(self.taps), -1)
-        return planes.astype(filters.dtype).reshape(-1, filters.shape[-1])
+        matrix, taps = self.weight_matrix, self._by_cell(filters).reshape(math.prod(self.taps), -1)
+        planes = np.empty((len(matrix), taps.shape[1]), filters.dtype)
+        for start in range(0, taps.shape[1], _BLOCK):
+            planes[:, start : start + _BLOCK] = matrix @ taps[:, start : start + _BLOCK]
+        return planes.reshape(-1, filters.shape[-1])
 
     def _by_cell(self, filters: Array) -> Array:
         """[taps, channels of a cell, outputs]."""
