@@ -20,7 +20,7 @@ from baton.base.errors import BatonError, FormatError, InputError, OpenSizeError
 from baton.export.entry import compile
 from baton.frontends.onnx import read
 from baton.frontends.onnx.graph import Imported, ModelImport
-from baton.frontends.onnx.reader import element_type, to_array
+from baton.frontends.onnx.reader import element_type, to_array, to_strings
 from baton.frontends.onnx.values import Absent, Listed, Value, form, leaves, to_python
 from baton.runtime import CompiledModel
 from baton.runtime.inputs import as_array
@@ -128,7 +128,8 @@ class BackendRep(base.BackendRep):
             if name not in inputs and not type_.HasField("optional_type"):
                 raise InputError(f"missing input {name!r}; given: {', '.join(map(repr, inputs)) or 'none'}")
             if type_.HasField("tensor_type"):
-                feeds.arrays[name] = _array(name, inputs[name])
+                is_text = type_.tensor_type.elem_type == onnx.TensorProto.STRING
+                feeds.arrays[name] = _array(name, inputs[name], is_text)
             else:
                 feeds.containers[name] = _container(name, type_, inputs.get(name), feeds.arrays, declared)
         return feeds
@@ -148,7 +149,9 @@ class BackendRep(base.BackendRep):
         return compile(imported.module, **self._options) if list(leaves(imported.outputs.values())) else None
 
 
-def _array(name: str, value: Any) -> Array:
+def _array(name: str, value: Any, is_text: bool = False) -> Array:
+    if is_text and isinstance(value, onnx.TensorProto):
+        return to_strings(value)
     return to_array(value) if isinstance(value, onnx.TensorProto) else as_array(name, value)
 
 

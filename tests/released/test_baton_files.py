@@ -47,3 +47,10 @@ def test_a_native_loop_runs():
 def test_version_4_keeps_its_state():
     model = baton.load_compiled(VERSION_1.with_name("state_v4.baton"))  # The total so far, which starts as [3, 4].
     assert [model.run({"x": [10, 20]})["out0"].tolist() for _ in range(3)] == [[3, 4], [13, 24], [23, 44]]
+
+
+@pytest.mark.skipif(target.host().arch != "x86_64", reason="the file holds x86-64 code")
+def test_version_5_keeps_its_strings_and_maps():
+    outputs = baton.load_compiled(VERSION_1.with_name("strings_v5.baton")).run({"word": [["rain"], ["sun"]]})
+    assert outputs["label"].tolist() == ["wet", "dry"]
+    assert outputs["chances"] == [{"dry": 0, "wet": 1}, {"dry": 0.75, "wet": 0.25}]

@@ -22,7 +22,7 @@ from baton.frontends.parameters import Params
 from baton.frontends.pinning import or_pinned
 from baton.frontends.state import Pairs, declare_state
 from baton.ir import IRModule
-from baton.ir.signature import defaulted_inputs, metadata_of
+from baton.ir.signature import coding_of, defaulted_inputs, metadata_of
 from baton.ir.state import state_of, with_state
 from baton.runtime.inputs import checked_shapes
 from baton.runtime.origin import Origin
@@ -86,7 +86,8 @@ def build_model(
     else:
         origin = module.origin and replace(module.origin, precision=options.precision)
         built = replace(models.build(module, options, shapes or {}, calibration), origin=origin)
-    return replace(built, defaults=defaults, metadata=metadata, state=plan_state(built, state))
+    built = replace(built, defaults=defaults, metadata=metadata, coding=coding_of(module["main"]))
+    return replace(built, state=plan_state(built, state))
 
 
 def build_origin(origin: Origin, target: Target, shapes: Mapping[str, Sequence[int]]) -> Compiled:

@@ -27,4 +27,5 @@ def compile_replacing(
     for sparse in [sparse for sparse in model.graph.sparse_initializer if sparse.values.name in names]:
         model.graph.sparse_initializer.remove(sparse)
     changed = replace(origin, onnx=model.SerializeToString(), params={**origin.params, **params})
-    return CompiledModel(build_origin(changed, target, shapes), threads)
+    # The model that calls it has already put strings into numbers.
+    return CompiledModel(replace(build_origin(changed, target, shapes), coding=None), threads)

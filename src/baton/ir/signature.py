@@ -4,10 +4,12 @@ from baton.base.errors import UnsupportedError
 from baton.ir.functional import Function
 from baton.ir.types import TensorType, TupleType, Type
 from baton.runtime.artifact import TensorSpec
+from baton.runtime.coding import Coding
 
 OUTPUT_NAMES = "output_tensor_names"  # The function attribute that holds a model's own names for its outputs.
 DEFAULTS = "defaulted_inputs"  # The one that names the inputs whose default values became constants.
 METADATA = "metadata"  # The one that has an ONNX model's `metadata_props`: each key, and after it its value.
+CODING = "coding"  # The one that says, in JSON, which inputs and outputs stand for strings or maps.
 
 
 def input_specs(function: Function) -> tuple[TensorSpec, ...]:
@@ -28,6 +30,10 @@ def defaulted_inputs(function: Function) -> tuple[str, ...]:
 def metadata_of(function: Function) -> dict[str, str]:
     texts = function.attrs.get(METADATA, ())
     return dict(zip(texts[::2], texts[1::2], strict=True))
+
+
+def coding_of(function: Function) -> Coding | None:
+    return Coding.from_json(function.attrs[CODING]) if CODING in function.attrs else None
 
 
 def output_specs(function: Function) -> tuple[TensorSpec, ...]:

@@ -8,6 +8,7 @@ from baton.base import dims, files
 from baton.base.dims import Condition, Shape, Size, Symbol
 from baton.base.dtypes import Array
 from baton.base.target import Target
+from baton.runtime.coding import Coding
 from baton.runtime.container import MAGIC
 from baton.runtime.origin import Origin, describe_array, read_array
 
@@ -85,6 +86,7 @@ class Artifact:
     state: tuple[StateSpec, ...] = ()
     caches: tuple[CacheSpec, ...] = ()
     metadata: Mapping[str, str] = field(default_factory=dict)
+    coding: Coding | None = None
 
     @property
     def weight_bytes(self) -> int:

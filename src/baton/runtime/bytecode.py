@@ -36,6 +36,7 @@ from baton.base.precision import Precision
 from baton.base.target import Target
 from baton.runtime import memory
 from baton.runtime.artifact import Artifact, StateSpec, Step, TensorSpec
+from baton.runtime.coding import Coding
 from baton.runtime.offloaded import Offloaded
 from baton.runtime.origin import Origin
 from baton.runtime.region import Deferred
@@ -86,6 +87,7 @@ class Program:
     frozen: Mapping[str, str] = field(default_factory=dict)  # Likewise.
     state: tuple[StateSpec, ...] = ()
     metadata: Mapping[str, str] = field(default_factory=dict)
+    coding: Coding | None = None
 
     @property
     def artifacts(self) -> list[Artifact]:

@@ -18,8 +18,8 @@ from baton.runtime import memory
 
 MAGIC = b"\x89BATON\r\n"
 # The versions: one native call; bytecode that makes several; bytecode that also calls back ends; any of these,
-# with state.
-GRAPH, PROGRAM, PARTITIONED, STATEFUL = 1, 2, 3, 4
+# with state; any of those, with strings or maps.
+GRAPH, PROGRAM, PARTITIONED, STATEFUL, CODED = 1, 2, 3, 4, 5
 _PREAMBLE = struct.Struct("<8sQQQQ")  # Magic, version, and the lengths of the description, the code and the weights.
 _DIGEST_BYTES = 16
 
@@ -77,9 +77,9 @@ def _read_preamble(file: BinaryIO, path: files.PathLike) -> tuple[bytes, int, li
     if len(preamble) < _PREAMBLE.size:
         raise FormatError(f"{path} is truncated: it has only {actual} bytes")
     _, version, *lengths = _PREAMBLE.unpack(preamble)
-    if not GRAPH <= version <= STATEFUL:
+    if not GRAPH <= version <= CODED:
         raise FormatError(
-            f"{path} has format version {version}, and Baton {__version__} reads up to version {STATEFUL}: "
+            f"{path} has format version {version}, and Baton {__version__} reads up to version {CODED}: "
             "it is damaged, or needs a newer Baton"
         )
     if actual != (expected := _PREAMBLE.size + sum(lengths) + _DIGEST_BYTES):

@@ -19,6 +19,7 @@ from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.binding import Binder, Binding, binder
 from baton.runtime.bytecode import Program
 from baton.runtime.caches import CachingRegion
+from baton.runtime.coding import Coder
 from baton.runtime.defaults import Run, replacing
 from baton.runtime.dlpack import shareable
 from baton.runtime.inputs import gather, solve
@@ -52,6 +53,9 @@ class CompiledModel:
 
     `baton.compile` and `baton.load_compiled` make one. It can be pickled, to send it to another process.
     """
+
+    def __new__(cls, program: Compiled, threads: int | None = None) -> "CompiledModel":
+        return object.__new__(_CodedModel if program.coding else cls)
 
     def __init__(self, program: Compiled, threads: int | None = None) -> None:
         self._artifact, self._threads_asked = program, threads
@@ -228,6 +232,32 @@ class CompiledModel:
             self._session.restore(snapshot)
 
 
+class _CodedModel(CompiledModel):
+    """A model that takes or gives strings or maps. As a class of its own, it costs other models' calls nothing."""
+
+    def __init__(self, program: Compiled, threads: int | None = None) -> None:
+        super().__init__(program, threads)
+        assert program.coding
+        self._coding, self._coder = program.coding, Coder(program.coding)
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(x._replace(dtype="object") if x.name in self._coding.inputs else x for x in super().inputs)
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        texts = (x._replace(dtype="object") if x.name in self._coding.outputs else x for x in super().outputs)
+        return tuple(TensorInfo(x.name, x.shape[:1], "object") if x.name in self._coding.maps else x for x in texts)
+
+    def run(self, inputs: Mapping[str, ArrayLike], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        encoded, words = self._coder.encode(inputs)
+        outputs = self._coder.decode(CompiledModel.run(self, encoded), words)
+        if out is None:
+            return outputs
+        destinations.check_names([spec for spec in self._outputs if spec.name not in self._coding.maps], out)
+        return destinations.fill(outputs, out)
+
+
 def _unpickled(content: bytes, threads: int | None, snapshot: Snapshot | None = None) -> CompiledModel:
     model = CompiledModel(storage.load(io.BytesIO(content), "the pickled model"), threads)
     model._restore(snapshot)
@@ -321,12 +351,17 @@ def unchecked_run(model: CompiledModel) -> Caller:
     return model._main
 
 
+def in_numbers(model: CompiledModel, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`inputs` as the code takes them, with a number for each string."""
+    return model._coder.encode(inputs)[0] if isinstance(model, _CodedModel) else inputs
+
+
 def time_steps(model: CompiledModel, inputs: Mapping[str, ArrayLike], runs: int) -> list[tuple[Step, int, float]]:
     """Each step of `model` that runs, with its floating-point operations and its median time in seconds.
 
     Both are totals over one run, in which a loop may take a step many times. The state stays as it is.
     """
-    given = model._gather(inputs)
+    given = model._gather(in_numbers(model, inputs))
     arguments = model._session.arguments(given) if model._session else given
     model = _serving(model, arguments)
     nanoseconds: dict[Region | OffloadedRegion, Array] = {}

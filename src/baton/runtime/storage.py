@@ -1,7 +1,7 @@
 """Writing and reading what the compiler made, be it one graph or a program. docs/reference.md describes the format."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, BinaryIO
@@ -15,6 +15,7 @@ from baton.base.target import Target
 from baton.runtime import abi, artifact, container, offloaded, origin
 from baton.runtime.artifact import Artifact, describe_tensors, read_tensors
 from baton.runtime.bytecode import Instruction, Program, Routine
+from baton.runtime.coding import Coding
 from baton.runtime.container import Contents
 from baton.runtime.offloaded import Offloaded
 from baton.runtime.region import Deferred, Shapes
@@ -43,6 +44,8 @@ def dump(compiled: Compiled, file: BinaryIO) -> None:
         description["metadata"] = dict(compiled.metadata)
     if compiled.state:  # A release that does not know of state must refuse the file.
         version, description["state"] = container.STATEFUL, artifact.describe_state(compiled.state)
+    if compiled.coding:
+        version, description["coding"] = container.CODED, asdict(compiled.coding)
     description |= origin.describe(compiled.origin, len(code))
     container.write(file, version, description, code + (compiled.origin.onnx if compiled.origin else b""), weights)
 
@@ -70,6 +73,8 @@ def load(file: BinaryIO, path: files.PathLike) -> Compiled:
         defaults, frozen = tuple(description.get("defaults", ())), dict(description.get("frozen", {}))
         source, state = origin.read(description, contents.code), artifact.read_state(description.get("state", []))
         metadata = dict(description.get("metadata", {}))
+        if "coding" in description:
+            compiled = replace(compiled, coding=Coding(**description["coding"]))
         return replace(compiled, origin=source, defaults=defaults, frozen=frozen, state=state, metadata=metadata)
 
 

@@ -13,6 +13,7 @@ from baton.compiler.kernels import (
     rows,
     separable,
     sliding,
+    trees,
     weight_gradient,
 )
 from baton.compiler.kernels.product import Config, choose, default_config, knobs, workload
@@ -36,6 +37,7 @@ __all__ = [
     "separable",
     "sliding",
     "template_for",
+    "trees",
     "weight_gradient",
     "workload",
 ]

@@ -14,6 +14,7 @@ from baton.compiler.codegen.c.text import element_type
 from baton.export.c import names
 from baton.ir.scales import TensorScale
 from baton.runtime.artifact import TensorSpec
+from baton.runtime.coding import Coding
 
 MISALIGNED = 1  # The statuses of faults follow this one.
 HEADER_FILE = "model.h"
@@ -35,6 +36,8 @@ class Port:
     c_name: str  # That of its parameter.
     role: str  # Such as `input_0`, for the names of its macros, which outlast a change of the model.
     scale: TensorScale | None = None  # If it is quantized.
+    strings: tuple[str, ...] = ()  # What each value stands for, if the model has strings here.
+    columns: tuple[str | int, ...] = ()  # The key of each, if the model has a map for each row.
 
     @property
     def c_type(self) -> str:
@@ -54,7 +57,10 @@ class Port:
 
 
 def ports(
-    specs: tuple[TensorSpec, ...], side: str, scales: Mapping[str, TensorScale] | None = None
+    specs: tuple[TensorSpec, ...],
+    side: str,
+    scales: Mapping[str, TensorScale] | None = None,
+    coding: Coding | None = None,
 ) -> tuple[Port, ...]:
     words = names.identifiers(spec.name for spec in specs)
     return tuple(
@@ -65,6 +71,8 @@ def ports(
             f"{side}_{word}",
             f"{side}put_{i}",
             (scales or {}).get(spec.name),
+            tuple(coding.vocabulary) if coding and spec.name in (*coding.inputs, *coding.outputs) else (),
+            tuple(coding.maps.get(spec.name, ())) if coding else (),
         )
         for i, (spec, word) in enumerate(zip(specs, words, strict=True))
     )
@@ -122,6 +130,9 @@ void {self.prefix}_reset({self.prefix}_state *state);
         if port.scale:
             caption += ", whose value q stands for SCALE * (q - ZERO_POINT)"
             values |= {"scale": f"{np.float32(port.scale.scale)!s}f", "zero_point": f"({port.scale.zero_point})"}
+        for lead, words in {"whose values stand for": port.strings, "whose columns are": port.columns}.items():
+            listed = "".join(f"\n     {number}: {names.comment(repr(word))}" for number, word in enumerate(words))
+            caption += f", {lead}{listed}" if words else ""
         macros = (f"#define {self.macro(port.role, name)} {value}\n" for name, value in values.items())
         return f"/* {caption} */\n{''.join(macros)}"
 

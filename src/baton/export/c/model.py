@@ -24,7 +24,7 @@ from baton.export.c.state import Placement, members_of, without
 from baton.export.c.steps import Callees
 from baton.ir import IRModule
 from baton.ir.scales import scales_of
-from baton.ir.signature import input_specs, output_specs
+from baton.ir.signature import coding_of, input_specs, output_specs
 from baton.ir.state import state_of
 from baton.runtime.artifact import Step
 
@@ -89,6 +89,7 @@ class CModel(Interface):
 
 def _describe(port: Port) -> dict[str, Any]:
     tensor = {"name": port.name, "shape": list(port.shape), "dtype": port.dtype, "bytes": port.bytes}
+    tensor |= {key: list(words) for key, words in (("strings", port.strings), ("columns", port.columns)) if words}
     return tensor | {"c_name": port.c_name, "c_type": port.c_type} | (port.scale._asdict() if port.scale else {})
 
 
@@ -107,7 +108,7 @@ def generate(
     check_sizes(main)
     members = members_of(state_of(module), input_specs(main), output_specs(main))
     specs = without(members, input_specs(main), output_specs(main))
-    inputs, outputs = map(ports, specs, ("in", "out"), scales_of(module["main"]))
+    inputs, outputs = map(ports, specs, ("in", "out"), scales_of(module["main"]), [coding_of(module["main"])] * 2)
     plan = ExecutionPlan(optimize(main, Options(machine)), callees.may_fault)
     steps = {}
     for number, run in enumerate(plan.runs):

@@ -25,14 +25,15 @@ from baton.frontends.onnx.presuming import Presumed, origin_of
 from baton.frontends.onnx.reader import element_type
 from baton.frontends.onnx.registry import DEFAULT_DOMAINS, OLDEST_OPSET
 from baton.frontends.onnx.survey import survey
-from baton.frontends.onnx.values import Value, kind_of, leaves
+from baton.frontends.onnx.values import Maps, Text, Value, kind_of, leaves, tensor
 from baton.ir.scales import INTEGER_ONLY
-from baton.ir.signature import DEFAULTS, METADATA, OUTPUT_NAMES
+from baton.ir.signature import CODING, DEFAULTS, METADATA, OUTPUT_NAMES
 from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, missing_inputs, solve
 
 _UNNAMED = ("", "?", "None", "-1")  # What exporters write for a size that has no name.
+_ONE_TENSOR = (ir.Expr, Text, Maps)
 _ONLY_TENSORS = "a compiled model takes and gives only tensors, and baton.onnx_backend also sequences and optionals"
 
 
@@ -58,7 +59,7 @@ def from_onnx(
     bound = {name: _parameter(inputs[name], array) for name, array in params.items() if name in inputs}
     imported = whole.convert(shapes, examples, bound=bound)
     for name, value in imported.outputs.items():
-        if not isinstance(value, ir.Expr):
+        if not isinstance(value, _ONE_TENSOR):
             raise UnsupportedError(f"output {name!r} is {kind_of(value)}; {_ONLY_TENSORS}")
     if constants is not None:
         constants.update(imported.constants)
@@ -123,6 +124,7 @@ class ModelImport:
         for spec in input_specs(tensor_inputs, shapes, examples, {name: c.value.shape for name, c in bound.items()}):
             inputs[spec.name] = ir.var(spec.name, shape=spec.shape, dtype=spec.dtype)
         inputs.update(bound)
+        inputs.update((x.name, Text(tensor(inputs[x.name], "input"))) for x in tensor_inputs if _holds_strings(x))
         params = [leaf for leaf in leaves(inputs.values()) if isinstance(leaf, ir.Var)]
         naming = Naming(str(symbol) for p in params for size in p.tensor_type.shape for symbol in dims.symbols(size))
         importer = Importer(self._functions, naming, OperandValues(params, lookup))
@@ -130,10 +132,15 @@ class ModelImport:
             results = importer.run(self.plan, inputs, self._opsets, self._source, self._nodes)
         outputs = dict(zip(self.plan.outputs, results, strict=True))
         tensors = list(map(block.guarded, leaves(outputs.values())))
-        only_tensors = all(isinstance(value, ir.Expr) for value in results)
+        only_tensors = all(isinstance(value, _ONE_TENSOR) for value in results)
         names = tuple(outputs) if only_tensors else tuple(f"part {number}" for number in range(len(tensors)))
         body = block.enclose(tensors[0] if len(tensors) == 1 else ir.Tuple(tensors))
         main = ir.Function(params, body, body.checked_type, attrs={OUTPUT_NAMES: names})
+        parts = (
+            value if isinstance(value, _ONE_TENSOR) else leaf for value in outputs.values() for leaf in leaves([value])
+        )
+        if coding := importer.vocabulary.coding(inputs, dict(zip(names, parts, strict=True))):
+            main = main.with_attr(CODING, coding.to_json())
         weights = {name: self.plan.constants[name] for name in self.plan.weights if name in self.plan.constants}
         return Imported(ir.IRModule({"main": main}), outputs, weights, naming.presumed)
 
@@ -152,11 +159,15 @@ def _opset(model: onnx.ModelProto, source: str) -> int:
     return int(version)
 
 
+def _holds_strings(value: onnx.ValueInfoProto) -> bool:
+    return bool(value.type.tensor_type.elem_type == onnx.TensorProto.STRING)
+
+
 def _declared(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> TensorSpec:
     if not value.type.HasField("tensor_type"):
         raise UnsupportedError(f"input {value.name!r} is not a tensor; {_ONLY_TENSORS}")
-    tensor = value.type.tensor_type
-    if not tensor.HasField("shape") and given is None:
+    type_ = value.type.tensor_type
+    if not type_.HasField("shape") and given is None:
         raise InputError(f"the model does not say how many axes input {value.name!r} has; give its shape")
 
     def size(axis: int, dim: Any) -> Size:
@@ -164,8 +175,8 @@ def _declared(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Tensor
             return int(dim.dim_value)
         return Symbol(f"{value.name}[{axis}]" if dim.dim_param in _UNNAMED else str(dim.dim_param))
 
-    shape = [size(*pair) for pair in enumerate(tensor.shape.dim)] if tensor.HasField("shape") else given or ()
-    return TensorSpec(value.name, tuple(shape), element_type(tensor.elem_type))
+    shape = [size(*pair) for pair in enumerate(type_.shape.dim)] if type_.HasField("shape") else given or ()
+    return TensorSpec(value.name, tuple(shape), "int64" if _holds_strings(value) else element_type(type_.elem_type))
 
 
 def _substituted(spec: TensorSpec, sizes: Mapping[Symbol, Size]) -> TensorSpec:

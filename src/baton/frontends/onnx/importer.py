@@ -27,9 +27,10 @@ from baton.frontends.onnx.control import branch, truth
 from baton.frontends.onnx.functions import Key, defining_schema, key_of, opsets_of, plan_call, standard_body
 from baton.frontends.onnx.naming import Naming
 from baton.frontends.onnx.plans import Plan, PlannedNode, label
-from baton.frontends.onnx.reader import Stored, element_type, to_array
+from baton.frontends.onnx.reader import Stored, element_type, to_array, to_strings
 from baton.frontends.onnx.registry import (
     DEFAULT_DOMAINS,
+    MORE_ATTRIBUTES,
     TAKE_CONTAINERS,
     Axes,
     Converter,
@@ -38,7 +39,8 @@ from baton.frontends.onnx.registry import (
     full_name,
 )
 from baton.frontends.onnx.survey import check_depth
-from baton.frontends.onnx.values import MisfitError, RanksDifferError, Value, kind_of, mapped, tensor
+from baton.frontends.onnx.text import TAKERS, Vocabulary, is_text, on_codes
+from baton.frontends.onnx.values import MisfitError, RanksDifferError, Text, Value, kind_of, mapped, tensor
 from baton.ops.interpreter import StaticValues, known_value
 from baton.ops.shape import reshape
 
@@ -122,6 +124,7 @@ class _Subgraph:
 
 class Importer:
     def __init__(self, functions: Mapping[Key, onnx.FunctionProto], naming: Naming, operands: StaticValues) -> None:
+        self.vocabulary = Vocabulary()
         self._functions, self._naming, self._operands = functions, naming, operands
         self._known = StaticValues()
         self._allowance = _SLACK
@@ -131,8 +134,9 @@ class Importer:
     ) -> list[Value]:
         """The outputs of the main graph, which has so many `nodes` in all."""
         self._allowance += _REPEATS * nodes
+        texts = {name: self.vocabulary.constant(to_strings(x)) for name, x in plan.weights.items() if is_text(x)}
         try:
-            return self.outputs(_Frame(plan, dict(inputs), None, opsets, source))
+            return self.outputs(_Frame(plan, inputs | texts, None, opsets, source))
         except _TooMuchWorkError:
             raise LimitError(f"{source} nests too many loops whose shapes or sequences change") from None
 
@@ -196,10 +200,8 @@ class Importer:
         return None
 
     def _node(self, step: PlannedNode, frame: _Frame) -> Node:
-        node = step.node
-        return Node(
-            node.op_type, node.output, self._known, self._operands, frame.opsets.get(node.domain, 1), self._naming
-        )
+        node, opset = step.node, frame.opsets.get(step.node.domain, 1)
+        return Node(node.op_type, node.output, self._known, self._operands, opset, self._naming, self.vocabulary)
 
     def _convert(self, step: PlannedNode, frame: _Frame) -> None:
         node = step.node
@@ -259,13 +261,16 @@ class Importer:
             attributes[name] = _Subgraph(self, plan, frame, name, attributes[name])
         if unknown := attributes.keys() - _attribute_names(converter):
             raise UnsupportedError(f"it has the attribute {min(unknown)}")
+        convert = partial(converter, self._node(step, frame))
+        if any(isinstance(value, Text) for value in inputs) and node.op_type not in TAKERS:
+            return on_codes(node.op_type, convert, inputs, attributes)
         if converter not in TAKE_CONTAINERS:
             for number, value in enumerate(inputs, 1):
                 if value is not None and not isinstance(value, ir.Expr):
                     raise FormatError(f"its input {number} is {kind_of(value)}, and must be a tensor")
                 if value is None and _needs_input(converter, number):
                     raise FormatError(f"its input {number} is omitted")
-        results = converter(self._node(step, frame), *inputs, **attributes)
+        results = convert(*inputs, **attributes)
         results = results if isinstance(results, Sequence) else [results]
         if any(node.output[len(results) :]):
             raise UnsupportedError(f"its output number {len(results) + 1} is used")
@@ -308,7 +313,8 @@ def _checkable(step: PlannedNode) -> onnx.NodeProto:
 
 @cache
 def _attribute_names(converter: Converter) -> set[str]:
-    return {p.name for p in inspect.signature(converter).parameters.values() if p.kind is p.KEYWORD_ONLY}
+    named = (p.name for p in inspect.signature(converter).parameters.values() if p.kind is p.KEYWORD_ONLY)
+    return {*named, *MORE_ATTRIBUTES[converter]}
 
 
 @cache
@@ -321,7 +327,7 @@ def _needs_input(converter: Converter, number: int) -> bool:
 def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, Stored):
-        return to_array(value)
+        return to_strings(value) if is_text(value) else to_array(value)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return tuple(value) if isinstance(value, list) else value

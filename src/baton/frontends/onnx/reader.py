@@ -114,6 +114,13 @@ def wider_type(tensor: Stored) -> str | None:
     return "int8" if re.fullmatch("U?INT[24]", name) else "float32" if re.match(r"FLOAT\dE", name) else None
 
 
+def to_strings(tensor: onnx.TensorProto) -> Array:
+    try:
+        return np.array([word.decode() for word in tensor.string_data], object).reshape(tuple(tensor.dims))
+    except ValueError as error:
+        raise FormatError(f"the model is damaged: the strings of tensor {tensor.name!r}: {error}") from error
+
+
 def to_array(tensor: Stored, wider: str | None = None) -> Array:
     if isinstance(tensor, onnx.SparseTensorProto):
         return _densify(tensor)

@@ -17,6 +17,7 @@ from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
 from baton.base.errors import OpenSizeError, OpError, UnsupportedError
 from baton.frontends.onnx.naming import Naming
+from baton.frontends.onnx.text import Vocabulary
 from baton.frontends.onnx.values import Value
 from baton.ir import Call, Expr, TensorType, Tuple, const
 from baton.ops.base import as_type, require_scalars
@@ -34,6 +35,7 @@ Function = TypeVar("Function", bound=Converter)
 OLDEST_OPSET = 7
 CONVERTERS: defaultdict[str, dict[int, Converter]] = defaultdict(dict)
 TAKE_CONTAINERS: set[Converter] = set()
+MORE_ATTRIBUTES: dict[Converter, Sequence[str]] = {}
 DEFAULT_DOMAINS = ("", "ai.onnx")
 
 
@@ -42,13 +44,17 @@ def full_name(op_type: str, domain: str) -> str:
 
 
 def converts(
-    *op_types: str, since: int | None = None, domain: str = "", containers: bool = False
+    *op_types: str, since: int | None = None, domain: str = "", containers: bool = False, attributes: Sequence[str] = ()
 ) -> Callable[[Function], Function]:
-    """`since` is a version of `domain`, by default the oldest. `containers` admits sequences and optionals."""
+    """`since` is a version of `domain`, by default the oldest. `containers` admits sequences and optionals.
+
+    `attributes` are those that the converter takes with `**`.
+    """
 
     def register(function: Function) -> Function:
         for op_type in op_types:
             CONVERTERS[full_name(op_type, domain)][since or (1 if domain else OLDEST_OPSET)] = function
+        MORE_ATTRIBUTES[function] = attributes
         if containers:
             TAKE_CONTAINERS.add(function)
         return function
@@ -92,6 +98,7 @@ class Node:
     operands: StaticValues  # Knows more if the caller compiles for the values of its shape operands.
     opset: int  # The version of the node's own domain.
     naming: Naming
+    vocabulary: Vocabulary
 
     @property
     def label(self) -> str:

@@ -38,8 +38,10 @@ def constant(
     value_floats: tuple[float, ...] | None = None,
     value_int: int | None = None,
     value_ints: Ints | None = None,
+    value_string: str | None = None,
+    value_strings: tuple[bytes, ...] | None = None,
     sparse_value: Array | None = None,
-) -> Expr:
+) -> Value:
     options = (
         (value, None),
         (sparse_value, None),
@@ -47,11 +49,13 @@ def constant(
         (value_floats, "float32"),
         (value_int, "int64"),
         (value_ints, "int64"),
+        (value_string, "object"),
+        (value_strings, "object"),
     )
     given = [np.asarray(data, dtype) for data, dtype in options if data is not None]
     if len(given) != 1:
         raise OpError("it must have exactly one value")
-    return Constant(given[0])
+    return node.vocabulary.constant(given[0]) if given[0].dtype == object else Constant(given[0])
 
 
 @converts("ConstantOfShape", since=9)

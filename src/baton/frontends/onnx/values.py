@@ -1,4 +1,4 @@
-"""ONNX's values: tensors, sequences and optionals. The last two exist only while importing, and are made of tensors."""
+"""ONNX's values: tensors, sequences, optionals, strings and maps. All but the first exist only while importing."""
 
 from __future__ import annotations
 
@@ -54,7 +54,22 @@ class Maybe:
     content: Value
 
 
-Value: TypeAlias = Expr | Listed | Packed | Absent | Maybe
+@dataclass(frozen=True)
+class Text:
+    """A tensor of strings."""
+
+    codes: Expr  # Their places in the model's vocabulary.
+
+
+@dataclass(frozen=True)
+class Maps:
+    """A sequence of maps that have the same keys."""
+
+    rows: Expr
+    keys: tuple[str | int, ...]
+
+
+Value: TypeAlias = Expr | Listed | Packed | Absent | Maybe | Text | Maps
 
 
 class RanksDifferError(OpenSizeError):
@@ -66,6 +81,8 @@ class MisfitError(FormatError):
 
 
 def kind_of(value: Value) -> str:
+    if isinstance(value, Text | Maps):
+        return "strings" if isinstance(value, Text) else "a sequence of maps"
     return "a tensor" if isinstance(value, Expr) else "a sequence" if is_sequence(value) else "an optional"
 
 
@@ -90,6 +107,8 @@ def leaves(values: Iterable[Value]) -> Iterator[Expr]:
                 yield from (value.data, value.table)
             case Maybe():
                 yield from leaves((value.present, value.content))
+            case Text(numbers) | Maps(numbers):
+                yield numbers
 
 
 def mapped(value: Value, leaf: Callable[[Expr], Expr], shape: Callable[[Shape], Shape] = tuple) -> Value:
@@ -103,6 +122,10 @@ def mapped(value: Value, leaf: Callable[[Expr], Expr], shape: Callable[[Shape], 
             return Packed(leaf(value.data), leaf(value.table), frozenset(map(shape, value.shapes)))
         case Maybe():
             return Maybe(leaf(value.present), mapped(value.content, leaf, shape))
+        case Text():
+            return Text(leaf(value.codes))
+        case Maps():
+            return Maps(leaf(value.rows), value.keys)
     return value
 
 
@@ -121,6 +144,10 @@ def form(value: Value) -> Any:
             return form(value.data), form(value.table), value.shapes
         case Maybe():
             return Maybe, form(value.content)
+        case Text():
+            return Text, form(value.codes)
+        case Maps():
+            return form(value.rows), value.keys
     return value.checked_type if isinstance(value, Expr) else value
 
 
@@ -169,6 +196,11 @@ def aligned(a: Value, b: Value) -> tuple[Value, Value]:
         a, b = packed(a), packed(b)
         shapes = merged_shapes([*a.shapes, *b.shapes])
         return replace(a, shapes=shapes), replace(b, shapes=shapes)
+    if isinstance(a, Text) and isinstance(b, Text):
+        aligned(a.codes, b.codes)
+        return a, b
+    if isinstance(a, Maps) or isinstance(b, Maps):
+        raise UnsupportedError("a sequence of maps cannot come out of a branch or a loop")
     if isinstance(a, Absent) and isinstance(b, Absent):
         return a, b
     if not isinstance(a, Absent | Maybe) and not isinstance(b, Absent | Maybe):
@@ -195,7 +227,7 @@ def _as_maybe(value: Value, other: Value) -> Maybe:
 def to_python(value: Value, arrays: Iterator[Array]) -> Any:
     """An array, a list of them or None, given the arrays that the `leaves` of `value` turned out to be."""
     match value:
-        case Expr():
+        case Expr() | Text() | Maps():
             return next(arrays)
         case Listed():
             return [next(arrays) for _ in value.items]
