@@ -34,6 +34,11 @@ def test_each_gap_in_scale_gives_a_part_along_any_fixed_axis():
     assert small_parts([rng.standard_normal((1, 4, n)) * scales for n in (9, 20)]) == [(1, [1, 2, 3]), (1, [1, 2])]
 
 
+def test_a_channel_that_is_switched_off_is_no_part_and_one_beside_a_huge_one_is():
+    values = np.random.default_rng(0).standard_normal((16, 1, 3))
+    assert (small_parts(values * [1, 1, 1e-7]), small_parts(values * [1e7, 1e7, 1])) == ([], [(1, [2])])
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_logits_probabilities_and_sparse_features_are_one_part(seed):
     rng = np.random.default_rng(seed)

@@ -13,7 +13,7 @@ from baton.base.dtypes import Array
 _GAP = 4  # Between the sizes of two parts.
 _FEWEST_VALUES = 4  # From which the size of a channel is known.
 _CHANCE = 1e-3  # Of a gap among channels that are all alike.
-_NEGLIGIBLE = 1e-7  # Of the typical channel. Such a one is switched off.
+_NEGLIGIBLE = 1e-5  # A channel below this, and below this share of the typical one, is switched off.
 _MASKED = 2.0**64
 
 
@@ -64,7 +64,7 @@ def _below_gaps(values: Array, channels: Array, length: int) -> Iterator[Array]:
     )
     sizes, deviations = np.sqrt(squares), np.sqrt(np.maximum(squares - means**2, 0))
     known = np.flatnonzero((counts >= _FEWEST_VALUES) & (active > 0.5))  # Not those that a ReLU mostly silences.
-    known = known[sizes[known] > _NEGLIGIBLE * np.median(sizes[known])] if known.size else known
+    known = known[sizes[known] > _NEGLIGIBLE * min(np.median(sizes[known]), 1)] if known.size else known
     order = known[np.argsort(sizes[known])]
     gaps = sizes[order[1:]] / sizes[order[:-1]]
     for count in np.flatnonzero(gaps >= _GAP)[::-1] + 1:
