@@ -3,13 +3,13 @@
 import json
 import os
 import secrets
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from baton.base import system
 from baton.base.errors import BatonError, FormatError
 
 PathLike = str | os.PathLike[str]
@@ -59,11 +59,9 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
         final = resolved(path)
         draft = final.with_name(f".baton-{secrets.token_hex(8)}.tmp")
         try:
-            with _drafting(draft) as file:
+            with system.drafting(draft) as file:
                 yield file
-            with suppress(FileNotFoundError):
-                draft.chmod(final.stat().st_mode)
-            draft.replace(final)
+            system.replace(draft, final)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
@@ -77,26 +75,6 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
             file = stack.enter_context(writing(path))
             file.write(content)
             file.flush()
-
-
-@contextmanager
-def _drafting(draft: Path) -> Iterator[BinaryIO]:
-    """Where the system allows, the file gets its name only when it is whole, so even a killed process leaves none."""
-    try:
-        descriptor = os.open(draft.parent, os.O_TMPFILE | os.O_RDWR, 0o666)
-    except (OSError, AttributeError):
-        with draft.open("xb") as file:
-            yield file
-        return
-    with os.fdopen(descriptor, "w+b") as file:
-        yield file
-        file.flush()
-        try:  # Without a `src_dir_fd`, Python would not follow the link.
-            os.link(f"/proc/self/fd/{descriptor}", draft, src_dir_fd=descriptor)
-        except OSError:
-            file.seek(0)
-            with draft.open("xb") as copy:
-                shutil.copyfileobj(file, copy)
 
 
 def read_json(path: PathLike, format_: str, version: int, kind: str) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from baton.base import system
+
 _GRACE = 1.0  # Seconds for Python to clean up.
 
 
@@ -26,17 +27,17 @@ def stopping_cleanly() -> Iterator[None]:
             sys.unraisablehook = lambda _: None  # It may land in a finalizer, which would print a traceback.
             raise KeyboardInterrupt
 
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
+    reader, writer = system.wakeup_pipe()
     threading.Thread(target=_watch, args=(reader,), daemon=True).start()
     wakeup = signal.set_wakeup_fd(writer)
-    handlers = {n: signal.signal(n, interrupt) for n in _SIGNALS if signal.getsignal(n) is not signal.SIG_IGN}
+    handlers = {
+        n: signal.signal(n, interrupt) for n in system.STOP_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN
+    }
     try:
         yield
     finally:
         if received:  # Whatever a library has turned the KeyboardInterrupt into.
-            signal.signal(received[0], signal.SIG_DFL)
-            signal.raise_signal(received[0])
+            system.end_by(received[0])
         for number, handler in handlers.items():
             signal.signal(number, handler)
         signal.set_wakeup_fd(wakeup)
@@ -47,6 +48,6 @@ def _watch(reader: int) -> None:
     """Python runs no handler until native code returns, which a model's loop may never do."""
     with os.fdopen(reader, "rb", buffering=0) as signals:
         while number := signals.read(1):
-            if number[0] in _SIGNALS:
+            if number[0] in system.STOP_SIGNALS:
                 time.sleep(_GRACE)
                 os._exit(128 + number[0])

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import llvmlite.binding as llvm
 
+from baton.base import system
 from baton.base.errors import BatonError
 
 
@@ -40,8 +41,9 @@ def link(units: Iterable[bytes | str], exports: Iterable[str], imports: Mapping[
     """Each unit is an object file or LLVM IR. Other symbols must be among the `imports`, or in the process."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(opt=0, reloc="pic", codemodel="small")
-    engine = llvm.create_lljit_compiler(machine, use_jit_link=True)
+    triple = system.linkable(llvm.get_process_triple())
+    machine = llvm.Target.from_triple(triple).create_target_machine(opt=0, **system.code_model(triple))
+    engine = llvm.create_lljit_compiler(machine, use_jit_link=system.has_jit_link(triple))
     builder = llvm.JITLibraryBuilder().add_current_process()
     for unit in units:
         builder.add_ir(unit) if isinstance(unit, str) else builder.add_object_img(unit)

@@ -1,6 +1,5 @@
 """A subgraph that a back end compiled: as data, and as a region that the machine calls."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from baton.base import dims, dtypes
+from baton.base import dims, dtypes, system
 from baton.base.dims import Size, Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import BackendError, BatonError
@@ -20,7 +19,7 @@ from baton.runtime.backends import Backend, LoadContext, Runner, find_backend
 from baton.runtime.region import checked_sizes
 
 _locks: dict[str, Any] = {}  # A lock for each back end: all models share its device.
-os.register_at_fork(after_in_child=_locks.clear)
+system.after_fork(_locks.clear)
 
 
 @dataclass(frozen=True)

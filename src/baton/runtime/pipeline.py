@@ -13,6 +13,7 @@ from queue import Empty, SimpleQueue
 
 from numpy.typing import ArrayLike
 
+from baton.base import system
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, InputError
 from baton.runtime import pool
@@ -99,7 +100,10 @@ class _Worker(threading.Thread):
 
 
 def _usable(cpus: frozenset[int], number: int) -> frozenset[int]:
-    allowed = cpus & os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else frozenset()
+    if cpus and not system.CAN_PIN:
+        warnings.warn(f"stage {number} asks for CPUs {sorted(cpus)}, and only Linux can pin it to them", stacklevel=1)
+        return frozenset()
+    allowed = cpus & system.allowed_cpus()
     if allowed != cpus:
         warnings.warn(f"stage {number} asks for CPUs {sorted(cpus - allowed)}, which this process lacks", stacklevel=1)
     return allowed

@@ -3,6 +3,13 @@
 ; Each member owns an equal share of a loop's tasks, so that it meets the same data layer after layer, and takes
 ; from the others' shares once its own is done. The caller waits only for workers that have joined the loop, never
 ; for one that is asleep or has lost its core.
+;
+; Nothing here leans on x86's strong ordering. Opening the door releases the loop's description and the caller's data,
+; and a worker acquires them as it enters. Leaving releases the worker's results, and the caller acquires them when it
+; sees the door at 0; every write to the door is a read-modify-write, so none breaks that chain. A worker counts itself
+; a sleeper and then reads the epoch, and the caller does the reverse, all seq_cst, so one of them sees the other.
+;
+; `system.primitives` supplies the threads, their sleep and the clock.
 
 %Share = type { i64, i64, i64, [13 x i64] }  ; next task, end, the member's thread
 %Team = type {
@@ -22,28 +29,6 @@
   [0 x %Share]    ; 13
 }
 
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_join(i64, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_broadcast(ptr)
-declare i32 @sched_yield()
-declare i32 @clock_gettime(i32, ptr)
-
-define i64 @clock_ns() {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
-  %seconds = load i64, ptr %time
-  %rest.at = getelementptr i64, ptr %time, i64 1
-  %rest = load i64, ptr %rest.at
-  %whole = mul i64 %seconds, 1000000000
-  %now = add i64 %whole, %rest
-  ret i64 %now
-}
-
 ; One iteration of a waiting loop. Yielding now and then lets the awaited thread run when cores are scarce.
 define internal void @relax(i64 %iteration) {
   $PAUSE
@@ -51,7 +36,7 @@ define internal void @relax(i64 %iteration) {
   %due = icmp eq i64 %phase, 63
   br i1 %due, label %yield, label %done
 yield:
-  call i32 @sched_yield()
+  call void @yield_core()
   br label %done
 done:
   ret void
@@ -135,17 +120,17 @@ check:
   %patient = icmp slt i64 %waited, $SPIN_NS
   br i1 %patient, label %poll, label %retire
 retire:
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  call void @lock(ptr %mutex)
   atomicrmw add ptr %sleepers.at, i64 1 seq_cst
   %latest = load atomic i64, ptr %epoch.at seq_cst, align 8
   %quiet = icmp eq i64 %latest, %seen
   br i1 %quiet, label %sleep, label %awake
 sleep:
-  call i32 @pthread_cond_wait(ptr %wake, ptr %mutex)
+  call void @sleep_on(ptr %wake, ptr %mutex)
   br label %awake
 awake:
   atomicrmw sub ptr %sleepers.at, i64 1 seq_cst
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @unlock(ptr %mutex)
   br label %idle
 heed:
   %ending = load atomic i64, ptr %ending.at monotonic, align 8
@@ -168,23 +153,20 @@ leave:
 ; Start the workers. If the system refuses some, the others take their shares.
 define void @start_team(ptr %team, i64 %members) {
 start:
-  %thread = alloca i64
   store i64 %members, ptr %team
   %mutex = getelementptr %Team, ptr %team, i64 0, i32 11
   %wake = getelementptr %Team, ptr %team, i64 0, i32 12
-  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  call i32 @pthread_cond_init(ptr %wake, ptr null)
+  call void @prepare_sleep(ptr %wake, ptr %mutex)
   br label %test
 test:
   %count = phi i64 [1, %start], [%count.next, %note]
   %more = icmp slt i64 %count, %members
   br i1 %more, label %create, label %done
 create:
-  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @work, ptr %team)
-  %created = icmp eq i32 %error, 0
+  %handle = call i64 @start_thread(ptr @work, ptr %team)
+  %created = icmp ne i64 %handle, 0
   br i1 %created, label %note, label %done
 note:
-  %handle = load i64, ptr %thread
   %handle.at = getelementptr %Team, ptr %team, i64 0, i32 13, i64 %count, i32 2
   store i64 %handle, ptr %handle.at
   %count.next = add i64 %count, 1
@@ -197,9 +179,9 @@ done:
 define internal void @wake_all(ptr %team) {
   %mutex = getelementptr %Team, ptr %team, i64 0, i32 11
   %wake = getelementptr %Team, ptr %team, i64 0, i32 12
-  call i32 @pthread_mutex_lock(ptr %mutex)
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_broadcast(ptr %wake)
+  call void @lock(ptr %mutex)
+  call void @unlock(ptr %mutex)
+  call void @broadcast(ptr %wake)
   ret void
 }
 
@@ -223,7 +205,7 @@ find:
   %started = icmp ne i64 %handle, 0
   br i1 %started, label %join, label %done
 join:
-  call i32 @pthread_join(i64 %handle, ptr null)
+  call void @join_thread(i64 %handle)
   %count.next = add i64 %count, 1
   br label %test
 done:

@@ -1,15 +1,13 @@
 """The threads. Each call in progress has a team to itself, and teams end with the last model that uses them."""
 
 import ctypes
-import os
 import threading
-import time
 from collections import defaultdict
 from pathlib import Path
 from string import Template
 from weakref import WeakValueDictionary
 
-from baton.base import target
+from baton.base import system, target
 from baton.runtime import memory, native
 from baton.runtime.abi import Context
 
@@ -30,29 +28,31 @@ _placement = _Placement()
 
 def pin(cpus: frozenset[int]) -> None:
     """Confine the calling thread. A team inherits that from its maker, so it serves only threads pinned alike."""
-    os.sched_setaffinity(0, cpus)
+    system.pin(cpus)
     _placement.cpus = cpus
 
 
 def source(machine: target.Target) -> str:
     """The pool, in LLVM IR."""
     pause, declaration = _PAUSES[machine.arch]
-    return Template(Path(__file__).with_name("pool.ll").read_text()).substitute(
-        vars(Context), PAUSE=pause, PAUSE_DECLARATION=declaration, SPIN_NS=_SPIN_NS, CLOCK=time.CLOCK_MONOTONIC
+    logic = Template(Path(__file__).with_name("pool.ll").read_text()).substitute(
+        vars(Context), PAUSE=pause, PAUSE_DECLARATION=declaration, SPIN_NS=_SPIN_NS
     )
+    return logic + system.primitives(machine.triple)
 
 
 class Pool:
     """The pool's code, and the teams of each size that is in use."""
 
     def __init__(self) -> None:
-        library = native.link([source(target.host())], ["launch", "clock_ns", "start_team", "stop_team"]).kept_forever()
-        self.launch, self.clock = library["launch"], library["clock_ns"]
+        exports = ["launch", "clock_ns", "coarse_clock_ns", "start_team", "stop_team"]
+        library = native.link([source(target.host())], exports).kept_forever()
+        self.launch, self.clock, self.coarse_clock = library["launch"], library["clock_ns"], library["coarse_clock_ns"]
         self.start_team = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library["start_team"])
         self.stop_team = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["stop_team"])
         self.generation = 0  # Counts the forks that led to this process.
         self._teams = WeakValueDictionary[int, Teams]()
-        os.register_at_fork(after_in_child=self._forget_workers)
+        system.after_fork(self._forget_workers)
 
     def teams(self, threads: int) -> "Teams":
         """They last as long as someone holds them."""

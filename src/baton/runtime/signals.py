@@ -1,23 +1,20 @@
 """Letting Python's signal handlers run while native code loops, so that Ctrl-C stops a loop that has no end."""
 
 import ctypes
-import sys
 import threading
-import time
 from functools import cache
 from string import Template
 from typing import Any
 
 from baton.runtime import abi, native
 from baton.runtime.abi import Context
+from baton.runtime.pool import shared_pool
 
 _INTERVAL_NS = 50_000_000  # Each look at the signals takes the interpreter's lock.
 _NEVER = 2**63 - 1
-# CLOCK_MONOTONIC_COARSE is cheap enough for each iteration.
-_CLOCK = 6 if sys.platform == "linux" else time.CLOCK_MONOTONIC
 _PYTHON = ("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch", "PyErr_NormalizeException")
 _POLL = Template("""
-declare i32 @clock_gettime(i32, ptr)
+declare i64 @coarse_clock_ns()
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
@@ -25,13 +22,7 @@ declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare void @PyErr_NormalizeException(ptr, ptr, ptr)
 
 define i32 @$NAME(ptr %context, ptr %words) {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
-  %seconds = load i64, ptr %time
-  %rest.at = getelementptr i64, ptr %time, i64 1
-  %rest = load i64, ptr %rest.at
-  %whole = mul i64 %seconds, 1000000000
-  %now = add i64 %whole, %rest
+  %now = call i64 @coarse_clock_ns()
   %due.at = getelementptr i64, ptr %context, i64 $NEXT_POLL
   %due = load i64, ptr %due.at
   %early = icmp slt i64 %now, %due
@@ -65,9 +56,9 @@ go_on:
 @cache
 def poller() -> native.Library:
     """Exports `abi.POLL`."""
-    text = _POLL.substitute(vars(Context), NAME=abi.POLL, CLOCK=_CLOCK, INTERVAL=_INTERVAL_NS)
+    text = _POLL.substitute(vars(Context), NAME=abi.POLL, INTERVAL=_INTERVAL_NS)
     python = {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON}
-    return native.link([text], [abi.POLL], python).kept_forever()
+    return native.link([text], [abi.POLL], {**python, "coarse_clock_ns": shared_pool().coarse_clock}).kept_forever()
 
 
 def first_poll() -> int:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from baton.base import system
+from baton.base.errors import UnsupportedError
 from baton.runtime.pool import shared_pool
 from baton.transforms.tuning.trial import CRASHED, TIMED_OUT
 
@@ -21,6 +23,8 @@ class Answer(NamedTuple):
 
 
 def run_forked(jobs: Sequence[Callable[[], Any]], width: int, timeout: float) -> list[Answer]:
+    if not system.CAN_FORK:
+        raise UnsupportedError("a template of your own is measured in a forked process, which Windows does not have")
     shared_pool()  # Or each child would compile its own.
     answers = []
     for first in range(0, len(jobs), width):

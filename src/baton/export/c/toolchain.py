@@ -8,7 +8,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from baton.base.errors import BatonError
+from baton.base import system, target
+from baton.base.errors import BatonError, UnsupportedError
 from baton.base.files import PathLike
 
 _LONGEST_COMPLAINT = 4000
@@ -49,6 +50,8 @@ def run(command: Sequence[str], sources: Sequence[PathLike], output: Path) -> No
 
 def object_code(command: Sequence[str], text: str, stem: str) -> bytes:
     """An object file that this process can link. Complaints call the text `stem`.c."""
+    if system.of(target.host().triple) == "Windows":
+        raise UnsupportedError("on Windows, Baton writes C but cannot run it: it cannot link a C compiler's objects")
     with tempfile.TemporaryDirectory(prefix="baton-") as folder:
         source, output = Path(folder, f"{stem}.c"), Path(folder, f"{stem}.o")
         source.write_text(text, "utf-8")
