@@ -57,6 +57,13 @@ def code_model(triple: str) -> dict[str, str]:
     return {"reloc": "static", "codemodel": "large"}
 
 
+def c_runtime_aliases() -> dict[str, int]:
+    """The addresses of standard functions that this system's C runtime exports under another name."""
+    if sys.platform == "win32":
+        return {"hypotf": ctypes.cast(ctypes.CDLL("ucrtbase")["_hypotf"], ctypes.c_void_p).value}
+    return {}
+
+
 def primitives(triple: str) -> str:
     """Threads, their sleep, and clocks, in LLVM IR. posix.ll and windows.ll define the same functions."""
     if of(triple) == "Windows":

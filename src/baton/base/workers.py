@@ -5,7 +5,6 @@ They are plain subprocesses, because `multiprocessing` runs a user's script agai
 
 import os
 import queue
-import select
 import struct
 import subprocess
 import sys
@@ -14,6 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from typing import IO
+
+from baton.base import system
 
 Job = Callable[[bytes], bytes]
 _LENGTH = struct.Struct("<Q")
@@ -71,7 +72,7 @@ class Pool:
 class Worker:
     def __init__(self, job: Job) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, job.__module__, job.__name__],
+            [sys.executable, "-P", "-m", __name__, job.__module__, job.__name__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -105,16 +106,14 @@ def _receive(pipe: IO[bytes]) -> bytes | None:
     return message if len(message) == length else None
 
 
-def _leave_with_parent() -> None:
-    """The pipe hangs up however the parent ends, and a job may have minutes to go."""
-    hangup = select.poll()
-    hangup.register(sys.stdin, select.POLLHUP)
-    hangup.poll()
+def _leave_with_parent(parent: int) -> None:
+    """A job may have minutes to go."""
+    system.wait_for_parent(parent)
     os._exit(0)
 
 
-def _serve(module: str, name: str) -> None:
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+def _serve(module: str, name: str, parent: str) -> None:
+    threading.Thread(target=_leave_with_parent, args=[int(parent)], daemon=True).start()
     job = getattr(import_module(module), name)
     while (request := _receive(sys.stdin.buffer)) is not None:
         _send(sys.stdout.buffer, job(request))

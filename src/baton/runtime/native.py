@@ -47,7 +47,7 @@ def link(units: Iterable[bytes | str], exports: Iterable[str], imports: Mapping[
     builder = llvm.JITLibraryBuilder().add_current_process()
     for unit in units:
         builder.add_ir(unit) if isinstance(unit, str) else builder.add_object_img(unit)
-    for name, address in (imports or {}).items():
+    for name, address in {**system.c_runtime_aliases(), **(imports or {})}.items():
         builder.import_symbol(name, address)
     for name in exports:
         builder.export_symbol(name)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from baton.base import files
+from baton.base import files, system
 from baton.base import target as targets
 from baton.base.errors import BatonError, OpenSizeError, UnsupportedError
 from baton.base.files import PathLike
@@ -80,8 +80,13 @@ def linker(machine: targets.Target, cross_compiler: str | None, options: str) ->
     """The command that links for `machine`."""
     if machine.scalar:
         raise UnsupportedError("a shared library is made from the target 'llvm'; the target 'c' gives source to build")
+    if (its_system := system.of(machine.triple)) != "Linux":
+        raise UnsupportedError(
+            f"Baton makes shared libraries only for Linux, not for {its_system}; write a .baton file, or C with the "
+            "target 'c', or name a Linux target with -mtriple="
+        )
     flags = toolchain.split(options, "the cross compiler's options")
-    if cross_compiler is None and machine.arch == targets.host().arch:
+    if cross_compiler is None and machine.arch == targets.host().arch and system.of(targets.host().triple) == "Linux":
         try:
             return [*toolchain.compiler(), *flags]
         except BatonError as error:

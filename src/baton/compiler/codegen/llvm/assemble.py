@@ -6,6 +6,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from baton.base import system
+
 UNOPTIMIZED = "; unoptimized\n"  # A first line for code that only calls kernels, and may be very long.
 
 
@@ -38,7 +40,7 @@ def _machine(triple: str, optimize: bool) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(opt=2 if optimize else 0, reloc="pic", codemodel="small")
+    return target.create_target_machine(opt=2 if optimize else 0, **system.code_model(triple))
 
 
 def _simplify(function: llvm.ValueRef, machine: llvm.TargetMachine) -> None:
