@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 
 import baton
 from baton import relay
-from baton.base import target
+from baton.base import system, target
 
 X86 = "llvm -mtriple=x86_64-linux-gnu"
 AVX = {"sse3", "ssse3", "sse4.1", "sse4.2", "avx"}
@@ -112,9 +113,10 @@ def cores(request, tmp_path):
     return expected
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")
 def test_python_keeps_to_the_tightest_quota(cores, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(CORES), raising=False)
-    monkeypatch.setattr(target, "Path", lambda name: tmp_path / name[1:] if name.startswith("/") else Path(name))
+    monkeypatch.setattr(system, "Path", lambda name: tmp_path / name[1:] if name.startswith("/") else Path(name))
     assert target.available_cores() == cores
 
 

@@ -1,17 +1,14 @@
 """What a machine can do: its instruction set, registers, caches and cores."""
 
 import math
-import os
 import re
 import shlex
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from baton.base import cores, dtypes
+from baton.base import cores, dtypes, system
 from baton.base.cores import CORES
 from baton.base.errors import BatonError
 
@@ -87,24 +84,15 @@ def _arch(triple: str) -> str:
 
 @cache
 def host() -> Target:
-    triple = llvm.get_process_triple()
+    triple = system.linkable(llvm.get_process_triple())
     if _arch(triple) not in _FEATURES:
         raise BatonError(f"this machine is {_arch(triple)}; Baton generates code for {' and '.join(_FEATURES)}")
-    present = {"neon": True}
-    with suppress(RuntimeError):  # LLVM cannot ask every system.
-        present |= llvm.get_host_cpu_features()
+    present = system.arm_features() if _arch(triple) == "aarch64" else llvm.get_host_cpu_features()
     features = tuple(name for name in _known_features(_arch(triple)) if present.get(name))
     target = Target(triple, llvm.get_host_cpu_name(), features)
-    l1_bytes, l2_bytes = _cache_bytes(1) or target.core.l1_kib << 10, _cache_bytes(2) or target.core.l2_kib << 10
+    l1_bytes = system.cache_bytes(1) or target.core.l1_kib << 10
+    l2_bytes = system.cache_bytes(2) or target.core.l2_kib << 10
     return replace(target, l1_bytes=l1_bytes, l2_bytes=l2_bytes)
-
-
-def _cache_bytes(level: int) -> int | None:
-    with suppress(OSError, ValueError):
-        for entry in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
-            if int((entry / "level").read_text()) == level and "Instruction" not in (entry / "type").read_text():
-                return int((entry / "size").read_text().strip().removesuffix("K")) << 10
-    return None
 
 
 def parse(text: str) -> Target:
@@ -129,7 +117,7 @@ def parse(text: str) -> Target:
     if cpu != "native" or arch != target.arch:
         if cpu not in CORES[arch]:
             raise BatonError(f"unknown {arch} CPU {cpu!r}; choose from {', '.join(CORES[arch])}")
-        name = f"{arch}-{triple.Vendor}-{triple.OS}-{triple.Env}" if triple else target.triple
+        name = system.linkable(f"{arch}-{triple.Vendor}-{triple.OS}-{triple.Env}") if triple else target.triple
         core = CORES[arch][cpu]
         target = Target(name, cpu, core.features, core.l1_kib << 10, core.l2_kib << 10)
     for change in filter(None, options.get("mattr", "").split(",")):
@@ -182,35 +170,10 @@ def incompatibility(target: Target) -> str | None:
     return None
 
 
-def _system(triple: str) -> str:
-    return str(llvm.get_triple_parts(triple).ObjectFormat)
+def _system(triple: str) -> tuple[str, str]:
+    return system.of(triple), str(llvm.get_triple_parts(triple).ObjectFormat)
 
 
 def available_cores() -> int:
     """The cores that this process may use, given its affinity and its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min([cores, *(math.ceil(quota) for quota in _cgroup_quotas())]))
-
-
-def _cgroup_quotas() -> list[float]:
-    """In cores: those of the process's group and of every group above it. A container sees its own as the root."""
-    root, lines = Path("/sys/fs/cgroup"), ["0::/", "0:cpu:/"]
-    with suppress(OSError):
-        lines += Path("/proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
-    sources: set[tuple[Path, ...]] = set()
-    for line in lines:
-        controllers, _, path = line.partition(":")[2].partition(":")
-        group = Path(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            if not controllers:  # Version 2.
-                sources.add((root / folder / "cpu.max",))
-            elif "cpu" in controllers.split(","):
-                mounted = (root / mount / folder for mount in ("cpu", controllers))
-                sources |= {(each / "cpu.cfs_quota_us", each / "cpu.cfs_period_us") for each in mounted}
-    quotas = []
-    for files in sources:
-        with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(file.read_text() for file in files).split())
-            if quota > 0 and period > 0:
-                quotas.append(quota / period)
-    return quotas
+    return max(1, min([len(system.allowed_cpus()), *map(math.ceil, system.core_limits())]))
