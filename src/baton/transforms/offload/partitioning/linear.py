@@ -24,6 +24,8 @@ Respelling = Callable[[Call], Expr | None]
 def with_linear_layers(function: Function, candidates: Sequence[Candidate], withheld: Withheld) -> Function:
     """A call keeps the model's own spelling if it is withheld by that, or if only that finds a back end."""
     body, flipped = function.body, cache(_flipped)
+    if not any(is_call(node, Dense | Matmul | BatchMatmul) for node in ir.post_order(body)):
+        return function
     for respell in (lambda call: _as_dense(call, flipped), _as_bias_add):
         graph = Dataflow(body)
         calls = {call for call in graph.operations if not withheld.reason(call) and respell(call)}

@@ -49,7 +49,7 @@ def _shared_out(module: IRModule, backends: Backends, withhold: Iterable[str], *
     candidates = _candidates(backends)
     withheld = Withheld(listed(withhold, "withhold"), module)
     module, handed = _prepared(module, candidates, withheld), dict[Expr, str]()
-    for name, function in host_functions(module):
+    for name, function in host_functions(module) if any(each.gets_integers for each in candidates) else ():
         module[name], takers = unwrapped(function)
         handed |= takers
 
@@ -85,9 +85,9 @@ def _candidates(backends: Backends) -> list[Candidate]:
 def _prepared(module: IRModule, candidates: list[Candidate], withheld: Withheld) -> IRModule:
     module = folded(ir.infer_types(module))
     result = module.clone()
-    if any(is_quantized(function) for _, function in host_functions(module)):
-        for candidate in candidates:  # What stayed float is not for an integer device.
-            candidate.takes_floats = not candidate.gets_integers or takes_dequantize(candidate)
+    for candidate in candidates:  # What stayed float in a quantized model is not for an integer device.
+        if candidate.gets_integers and any(is_quantized(function) for _, function in host_functions(module)):
+            candidate.takes_floats = takes_dequantize(candidate)
     for name, function in host_functions(module):
         body = with_offers_taken(with_linear_layers(function, candidates, withheld), candidates, withheld, module).body
         result[name] = function.with_body(with_open_tuples(Dataflow(body)))
