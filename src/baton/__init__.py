@@ -109,7 +109,18 @@ _HOMES = {
 }
 
 
-_PUBLIC_MODULES = ("autotvm", "compat", "meta_schedule", "onnx_backend", "relay", "tvmc", "te", "topi", "vta")
+_PUBLIC_MODULES = (
+    "auto_scheduler",
+    "autotvm",
+    "compat",
+    "meta_schedule",
+    "onnx_backend",
+    "relay",
+    "tvmc",
+    "te",
+    "topi",
+    "vta",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -1,20 +1,4 @@
-"""Each test has a process of its own, because the alias changes what `import tvm` means for good."""
-
-import subprocess
-import sys
-import textwrap
-
-import pytest
-
-
-@pytest.fixture
-def python(tmp_path):
-    def run(source, *command):
-        (tmp_path / "test_script.py").write_text(textwrap.dedent(source))
-        done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
-        return done.returncode, done.stdout + done.stderr
-
-    return run
+"""What `import tvm` gives."""
 
 
 def test_a_script_with_older_spellings_runs_unchanged(python):
@@ -61,7 +45,8 @@ def test_a_missing_name_names_the_nearest(python):
         baton.compat.install()
         import tvm.relay
         assert not hasattr(tvm.relay, "concatenat")
-        for line in ("tvm.relay.nn.conv2", "from tvm.relay import tranform", "import tvm.contrib.graph_executer"):
+        slips = "tvm.relay.nn.conv2", "from tvm.relay import tranform", "import tvm.contrib.graph_executer"
+        for line in (*slips, "tvm.tir.transform", "import tvm.contrib.cublas", "tvm.relay.nn.conv4d"):
             try:
                 exec(line)
             except baton.BatonError as error:
@@ -71,6 +56,9 @@ def test_a_missing_name_names_the_nearest(python):
         "False Baton has no tvm.relay.nn.conv2; the nearest that it has is tvm.relay.nn.conv2d",
         "True Baton has no tvm.relay.tranform; the nearest that it has is tvm.relay.transform",
         "True Baton has no tvm.contrib.graph_executer; the nearest that it has is tvm.contrib.graph_executor",
+        "False Baton has no tvm.tir.transform",
+        "True Baton has no tvm.contrib.cublas",
+        "False Baton has no tvm.relay.nn.conv4d",
     ]
 
 
@@ -102,6 +90,8 @@ def test_the_pytest_plugin_supplies_fixtures_and_placeholders(python):
 def test_the_other_paths_and_older_keywords_of_tvm_lead_to_the_same_things(python):
     source = """
         import copy
+        from importlib import import_module
+        from baton.compat._submodules import SUBMODULES
         import numpy as np
         import tvm
         from tvm import relay
@@ -113,6 +103,11 @@ def test_the_other_paths_and_older_keywords_of_tvm_lead_to_the_same_things(pytho
         from tvm.relay.transform.transform import PlanDevices
         from tvm.target.target import Target
 
+        for path in SUBMODULES:
+            assert import_module(path).__all__ == import_module(path.rpartition(".")[0]).__all__, path
+        assert tvm.runtime.params.load_param_dict is relay.load_param_dict
+        assert tvm.target.target.stm32("stm32L4xx").mcpu == "cortex-m4"
+        assert tvm.target.micro("mps3_an547", ["-march=armv8.1-m.main"]).mcpu == "cortex-m55"
         [(target, ctx)] = ctx_list()
         x = relay.var("x", shape=(2,))
         call = softmax(x)

@@ -13,7 +13,10 @@ from transforms.tuning.models import configs_used, narrow_knobs, scripted, wide_
 
 import baton
 from baton import relay, tvmc
+from baton.base.target import parse
 from baton.relay.backend import Executor, Runtime
+from baton.relay.backend.aot import library_of
+from baton.tvmc.target import resolve
 
 RNG = np.random.default_rng(0)
 X = random_array(RNG, (2, 16))
@@ -125,3 +128,48 @@ assert "tvmgen_default_run" in built.lib.get_source()
 assert tvm.micro.export_model_library_format and tvm.runtime.executor.AotModule and tvm.testing.aot.AOTTestModel
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "features"),
+    [
+        ("cmsis-nn,c", {}, ("dsp",)),
+        ("cmsis-nn -mcpu=cortex-m55, c", {}, ("dsp", "mve")),
+        ("cmsis-nn,c", {"c": {"mcpu": "cortex-m0"}}, ()),
+        ("llvm -device=arm_cpu -mtriple=aarch64-linux-gnu -mattr=+v8.2a,+dotprod", {}, ("neon", "dotprod")),
+    ],
+)
+def test_targets_as_commands_spell_them(text, options, features):
+    assert parse(str(resolve(text, options))).features == features
+
+
+def test_a_library_that_baton_lacks_is_refused():
+    with pytest.raises(tvmc.TVMCException, match="ethos-u,c"):
+        resolve("ethos-u -accelerator_config=ethos-u55-256, cmsis-nn, c")
+
+
+def test_an_archive_names_outputs_as_tvm_does(model):
+    def names(main):
+        built = relay.build(main, "c", executor=Executor("aot", {"interface-api": "c", "unpacked-api": True}))
+        metadata = built.executor_codegen_metadata
+        assert metadata.inputs == ["x"] and metadata.output_tensor_types[0].concrete_shape == (2, 24)
+        assert built.function_metadata["__tvm_main__"].io_sizes == {built.target[0]: 4 * 2 * (16 + 24)}
+        return metadata.outputs, list(library_of(built).metadata["memory"]["functions"]["main"][0]["outputs"])
+
+    main = model.mod["main"]
+    assert names(main) == (["output"], ["output"])
+    assert names(main.with_attr("output_tensor_names", ["y"])) == (["y"], ["y"])
+    assert names(main.with_attr("output_tensor_names", ["y:0"])) == (["y_0"], ["y:0"])
+    assert names(relay.Function(main.params, relay.Tuple([main.body]))) == (["output"], ["output0"])
+    assert list(baton.compile(model.mod).run({"x": X})) == ["y"]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_loads_by_its_suffix(tmp_path):
+    torch = pytest.importorskip("torch")
+    net = torch.nn.Linear(16, 3)
+    torch.jit.trace(net, torch.from_numpy(X)).save(tmp_path / "net.pth")
+    assert isinstance(tvmc.frontends.guess_frontend("net.pth"), tvmc.frontends.PyTorchFrontend)
+    loaded = tvmc.load(tmp_path / "net.pth", shape_dict={"x": X.shape}, use_parser_friendly_name=True)
+    result = tvmc.run(tvmc.compile(loaded, "llvm"), inputs={"x": X})
+    assert_close(result.outputs["output_0"], net(torch.from_numpy(X)).detach().numpy())

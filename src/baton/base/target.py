@@ -29,6 +29,14 @@ _BUILDS_ON = {
     "mve": ("dsp",),
 }
 
+# What commands written for TVM carry, and Baton's code does not depend on. Anything else may be a slip.
+_IDLE_OPTIONS = {"device", "keys", "libs", "link-params", "mabi", "mfloat-abi", "model", "num-cores", "opt-level"}
+_IDLE_OPTIONS |= {"runtime", "system-lib", "tag"}
+_IDLE_FEATURES = {
+    "x86_64": "sse2?|popcnt|bmi2?|lzcnt|movbe|aes|gfni|avx512(cd|vbmi2?|ifma|bitalg|vpopcntdq|bf16|fp16)|amx-.+",
+    "aarch64": r"v[89](\.\d)?a|fp-armv8|(full)?fp16(fml)?|bf16|i8mm|s[vm]e2?|crc|crypto|aes|sha[23]|lse|rcpc|rdm",
+}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -106,7 +114,7 @@ def parse(text: str) -> Target:
     if kind != "llvm":
         raise BatonError(f"unknown target {text!r}; use 'c' or 'llvm', optionally with -mtriple=, -mcpu= or -mattr=")
     options = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
-    if unknown := options.keys() - {"mtriple", "mcpu", "mattr"}:
+    if unknown := options.keys() - {"mtriple", "mcpu", "mattr", *_IDLE_OPTIONS}:
         raise BatonError(f"unknown target option -{min(unknown)}; the options are -mtriple, -mcpu and -mattr")
     target = host()
     triple = llvm.get_triple_parts(options["mtriple"]) if "mtriple" in options else None
@@ -149,6 +157,8 @@ def _implied(feature: str) -> set[str]:
 def _change_feature(target: Target, change: str) -> Target:
     known, name = _known_features(target.arch), change.lstrip("+-")
     if name not in known:
+        if re.fullmatch(_IDLE_FEATURES[target.arch], name):
+            return target
         raise BatonError(f"unknown {target.arch} feature {name!r}; choose from {', '.join(known)}")
     if change.startswith("-"):
         return replace(target, features=tuple(f for f in target.features if name not in _implied(f)))

@@ -5,21 +5,24 @@ import gc
 import sys
 import time
 import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 from baton.base.errors import BatonError
 from baton.cli.interrupts import stopping_cleanly
 
 
-def main() -> None:
+def main(args: Sequence[str] | None = None, name: str = "baton", defaults: Mapping[str, Any] | None = None) -> None:
+    """`defaults` has, for a command, values in place of its options' own."""
     gc.set_threshold(20_000)  # A graph's nodes live long, and the default spends a quarter of a large compile on them.
     atexit.register(gc.freeze)  # Nor are they worth searching for cycles on the way out.
     with stopping_cleanly():
-        _run_command()
+        _run_command(args=args, prog_name=name, default_map=defaults)
 
 
-def _run_command() -> None:
+def _run_command(**settings: Any) -> None:
     started = time.monotonic()  # A budget of time counts the imports too.
     from baton.cli import console  # Importing takes long enough to be interrupted.
     from baton.cli.commands import app
@@ -27,7 +30,7 @@ def _run_command() -> None:
     note_once = cache(console.note)
     warnings.showwarning = lambda message, *_, **__: note_once(f"warning: {message}")
     try:
-        app(prog_name="baton", obj=started)
+        app(obj=started, **settings)
     except BatonError as error:
         console.note(f"error: {error}")
         sys.exit(1)

@@ -50,6 +50,7 @@ def baton(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
+    verbose: options.Verbose = 0,
 ) -> None:
     """Compile deep-learning models to native code."""
 
@@ -97,6 +98,9 @@ def run(
     repeat: options.Repeat = None,
     number: Annotated[int, typer.Option(min=1, hidden=True)] = 1,
     device: Annotated[options.Device, typer.Option(hidden=True)] = options.Device.cpu,
+    numbered_outputs: Annotated[bool, typer.Option(hidden=True)] = False,  # output_0 and so on, as `tvmc` has them.
+    end_to_end: Annotated[bool, typer.Option("--end-to-end", hidden=True)] = False,  # Every timing is.
+    verbose: options.Verbose = 0,
 ) -> None:
     """Run a model, once or on a sequence of inputs. With neither --inputs nor --output, try it on random inputs."""
     shapes = parse_shapes(input_shapes)
@@ -126,6 +130,8 @@ def run(
     each_call = sequences.run(compiled, calls)
     is_sequence = sequence or len(calls) > 1 or any(path.is_dir() for path in inputs or [])
     results = sequences.joined(each_call) if is_sequence else each_call[0]
+    if numbered_outputs:
+        results = {f"output_{number}": array for number, array in enumerate(results.values())}
     if output:
         npz.write(output, results)
     report = console.note if output and not output.is_file() else console.say  # The arrays may be going to a pipe.

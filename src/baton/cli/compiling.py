@@ -1,6 +1,5 @@
 """`baton compile`. The name of the output and the target decide what it writes."""
 
-import shlex
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -23,7 +22,9 @@ class OutputFormat(StrEnum):
 # What `tvmc`'s scripts say of choices that Baton makes itself.
 _PASSED_OVER = (
     *("--opt-level", "-O", "--model-format"),
-    *("--target-c-march", "--target-c-keys", "--runtime-crt-system-lib", "--runtime-cpp-system-lib"),
+    *("--target-c-march", "--target-cmsis-nn-debug_last_error", "--runtime-crt-system-lib", "--runtime-cpp-system-lib"),
+    *(f"--target-{kind}-{name}" for kind in ("c", "llvm") for name in ("device", "keys", "libs", "model")),
+    *("--target-llvm-mabi", "--target-llvm-mfloat-abi", "--target-llvm-num-cores", "--target-llvm-opt-level"),
     *("--executor-aot-link-params", "--executor-graph-link-params", "--executor-aot-constant-byte-alignment"),
 )
 
@@ -59,13 +60,16 @@ def compile_(
     executor_aot_workspace_byte_alignment: Annotated[int, typer.Option(help="For mlf.")] = 1,
     module_name: Annotated[str, typer.Option(help="For mlf: the NAME in tvmgen_NAME_run.")] = "default",
     dump_code: Annotated[str, typer.Option(help="What to write beside the output: relay, ll, asm or c.")] = "",
-    mtriple: Annotated[str | None, typer.Option("--target-llvm-mtriple", hidden=True)] = None,
-    mcpu: Annotated[str | None, typer.Option("--target-llvm-mcpu", "--target-c-mcpu", hidden=True)] = None,
-    mattr: Annotated[str | None, typer.Option("--target-llvm-mattr", hidden=True)] = None,
+    mtriple: options.Mtriple = None,
+    mcpu: options.Mcpu = None,
+    mattr: options.Mattr = None,
+    target_cmsis_nn_mcpu: Annotated[str | None, typer.Option(hidden=True)] = None,
+    target_cmsis_nn_mattr: Annotated[str | None, typer.Option(hidden=True)] = None,
     pass_config: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
     disabled_pass: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
     desired_layout: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
     passed_over: Annotated[list[str] | None, typer.Option(*_PASSED_OVER, hidden=True)] = None,
+    verbose: options.Verbose = 0,
 ) -> None:
     """Compile a model to a .baton file or a .so library, where sizes may stay open; or, with --target c, to C."""
     from baton.export.shared import library as shared
@@ -77,9 +81,13 @@ def compile_(
 
         flags = {"--pass-config": pass_config, "--disabled-pass": disabled_pass, "--desired-layout": desired_layout}
         warn_ignored("Baton chooses its own passes and layouts", **flags)
-    added = {"mtriple": mtriple, "mcpu": mcpu, "mattr": mattr}
-    target_name = " ".join([target_name, *(shlex.quote(f"-{name}={value}") for name, value in added.items() if value)])
-    shapes, machine = options.parse_shapes(input_shapes), target.parse(target_name)
+    target_name = options.with_flags(target_name, mtriple=mtriple, mcpu=mcpu, mattr=mattr)
+    if "," in target_name:
+        from baton.tvmc.target import resolve
+
+        library = {"mcpu": target_cmsis_nn_mcpu, "mattr": target_cmsis_nn_mattr}
+        target_name = str(resolve(target_name, {"cmsis-nn": {name: value for name, value in library.items() if value}}))
+    shapes, machine = options.parse_shapes(input_shapes, may_be_open=True), target.parse(target_name)
     is_archive = output_format is OutputFormat.mlf
     is_library = not is_archive and shared.names_library(output)
     is_folder = machine.scalar and not (is_archive or is_library or output.suffix in (".baton", ".tar"))
@@ -116,7 +124,7 @@ def compile_(
         elif is_archive:
             interface = {"interface-api": executor_aot_interface_api, "unpacked-api": executor_aot_unpacked_api}
             interface |= {"workspace-byte-alignment": executor_aot_workspace_byte_alignment}
-            embedded.write_archive(module, output, target_name, interface, module_name)
+            embedded.write_archive(module, model, output, target_name, interface, module_name)
         elif is_library:
             embedded.write_library(module, output, chosen, linker, prefix)
         else:

@@ -27,10 +27,14 @@ def write_c(module: IRModule, folder: Path, machine: Target, calibration: Any, p
     )
 
 
-def write_archive(module: IRModule, output: Path, target_name: str, interface: dict[str, Any], name: str) -> None:
+def write_archive(
+    module: IRModule, source: Path, output: Path, target_name: str, interface: dict[str, Any], name: str
+) -> None:
     from baton import relay
     from baton.relay.backend import Executor, aot
+    from baton.tvmc.frontends import as_imported
 
+    module = as_imported(module, source)
     built = relay.build(module, target_name, executor=Executor("aot", interface), runtime="crt", mod_name=name)
     aot.export_model_library_format(built, output)
     code = aot.library_of(built).code

@@ -1,14 +1,17 @@
 """The arguments and options that commands share. Those that `tvmc` had keep its spelling."""
 
 import re
+import shlex
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-Shapes = dict[str, tuple[int, ...]]
+from baton.base.dims import ANY
+
+Shapes = dict[str, tuple[Any, ...]]
 
 
 class FillMode(StrEnum):
@@ -91,12 +94,17 @@ Withhold = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An ope
 CalibrationFile = Annotated[Path | None, typer.Option("--calibration", help="What `baton calibrate` wrote.")]
 TuningRecords = Annotated[Path | None, typer.Option("--tuning-records", help="What `baton tune` wrote.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")]
+Mtriple = Annotated[str | None, typer.Option("--target-llvm-mtriple", hidden=True)]
+Mcpu = Annotated[str | None, typer.Option("--target-llvm-mcpu", "--target-c-mcpu", hidden=True)]
+Mattr = Annotated[str | None, typer.Option("--target-llvm-mattr", hidden=True)]
+Verbose = Annotated[int, typer.Option("--verbose", "-v", count=True, hidden=True)]  # For `tvmc`'s scripts; no effect.
 Report = Annotated[Path | None, typer.Option("--report", help="The HTML page to write.")]
 
-_SHAPE = re.compile(r"[\s,;]*(?P<name>.+?)\s*:\s*[\[(](?P<sizes>\s*(?:\d+\s*(?:,\s*|(?=[\])])))*)[\])][\s,;]*")
+_SHAPE = re.compile(r"[\s,;]*(?P<name>.+?)\s*:\s*[\[(](?P<sizes>\s*(?:(?:\d+|-1)\s*(?:,\s*|(?=[\])])))*)[\])][\s,;]*")
 
 
-def parse_shapes(text: str | None) -> Shapes:
+def parse_shapes(text: str | None, may_be_open: bool = False) -> Shapes:
+    """A size of -1 is left open, for a command that can do without it."""
     shapes: Shapes = {}
     position = 0
     while text and position < len(text):
@@ -104,9 +112,17 @@ def parse_shapes(text: str | None) -> Shapes:
         if not found or ":[" in found["name"] or found["name"] in shapes:
             problem = f"cannot read {text[position:]!r}; write each input once, as name:[1,3,224,224]"
             raise typer.BadParameter(problem, param_hint="--input-shapes")
-        shapes[found["name"]] = tuple(map(int, re.findall(r"\d+", found["sizes"])))
+        if "-" in found["sizes"] and not may_be_open:
+            problem = "-1 leaves a size open, and this command needs them all"
+            raise typer.BadParameter(problem, param_hint="--input-shapes")
+        sizes = map(int, re.findall(r"-?\d+", found["sizes"]))
+        shapes[found["name"]] = tuple(ANY if size < 0 else size for size in sizes)
         position = found.end()
     return shapes
+
+
+def with_flags(target: str, **flags: str | None) -> str:
+    return " ".join([target, *(shlex.quote(f"-{name}={value}") for name, value in flags.items() if value)])
 
 
 def parse_state(texts: list[str] | None) -> dict[str, str] | str | None:

@@ -10,6 +10,13 @@ from baton.cli import console, opening, options, paths
 from baton.cli.report.terminal import count, duration, table
 from baton.runtime import npz
 
+# What `tvmc`'s scripts say of its own searches.
+_PASSED_OVER = (
+    *("--early-stopping", "--min-repeat-ms", "--model-format", "--number", "--parallel", "--repeat", "--tuner"),
+    *("--cache-line-bytes", "--num-cores", "--vector-unit-bytes", "--target-llvm-num-cores"),
+)
+_SWITCHES_PASSED_OVER = ("--enable-autoscheduler", "--include-simple-tasks", "--log-estimated-latency")
+
 
 def tune(
     context: typer.Context,
@@ -27,16 +34,33 @@ def tune(
     precision: options.Precision = options.PrecisionName.float32,
     timeout: Annotated[float, typer.Option(help="The seconds after which a candidate is given up.")] = 20,
     scheduler: options.Scheduler = None,
+    trials: Annotated[int | None, typer.Option(min=1, hidden=True)] = None,
+    prior: Annotated[Path | None, typer.Option("--tuning-records", hidden=True)] = None,
+    mtriple: options.Mtriple = None,
+    mcpu: options.Mcpu = None,
+    mattr: options.Mattr = None,
+    passed_over: Annotated[list[str] | None, typer.Option(*_PASSED_OVER, hidden=True)] = None,
+    switched: Annotated[bool, typer.Option(*_SWITCHES_PASSED_OVER, hidden=True)] = False,
+    verbose: options.Verbose = 0,
 ) -> None:
     """Search for faster configs of a model's layers, for --tuning-records."""
     from baton.ir.signature import input_specs
     from baton.transforms.tuning import tune as tuning
 
-    shapes = options.parse_shapes(input_shapes)
+    shapes = options.parse_shapes(input_shapes, may_be_open=True)
+    target_name = options.with_flags(target_name, mtriple=mtriple, mcpu=mcpu, mattr=mattr)
     with paths.reserving(output):
         example = npz.read(inputs) if inputs else None
         fixed = {name: array.shape for name, array in (example or {}).items() if not keep_open}
         module = opening.load(model, shapes, params, signature, fixed or None)
+    if trials:
+        from baton.auto_scheduler.options import seconds_for
+
+        seconds = seconds_for(trials)
+    if prior:
+        from baton.auto_scheduler.records import carry_over
+
+        carry_over(prior, output)
     to_fix = {s.name: fixed[s.name] for s in input_specs(module["main"]) if fixed.get(s.name, s.shape) != s.shape}
     with console.progress_bar(is_long=True) as progress:
         spent = time.monotonic() - context.obj

@@ -3,6 +3,7 @@
 `install()` makes `import tvm` give Baton. So do `python -m baton.compat script.py` and `pytest -p baton.compat`.
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ __all__ = ["install"]
 
 pytest_plugins = ["baton.compat._plugin"]
 
-_FOR_CHILDREN = str(Path(__file__).with_name("_children"))
+ALIAS_FOLDER = str(Path(__file__).with_name("_children"))  # A Python with this on its path has the alias.
 _RECURSION_LIMIT = 10_000  # Users' visitors recurse, and count on the limit that importing TVM set.
 
 
@@ -24,6 +25,8 @@ def install() -> None:
     if "tvm" in sys.modules:
         raise BatonError("another `tvm` is already imported; call baton.compat.install() before importing it")
     sys.meta_path.insert(0, Finder())
-    if _FOR_CHILDREN not in sys.path:
-        sys.path.insert(1, _FOR_CHILDREN)
+    if ALIAS_FOLDER not in sys.path:  # `multiprocessing` hands this on,
+        sys.path.insert(1, ALIAS_FOLDER)
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))  # and `subprocess` this.
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([ALIAS_FOLDER, *inherited]))
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))

@@ -1,17 +1,23 @@
-"""`python -m baton.compat script.py [ARGUMENT...]`, or `-m module` in place of the script."""
+"""`python -m baton.compat script.py [ARGUMENT...]`, or `-m module` in place of the script.
+
+`--path` prints the folder to put on PYTHONPATH, for shell scripts that start Python themselves.
+"""
 
 import runpy
 import sys
 from pathlib import Path
 
-from baton.compat import install
+from baton.compat import ALIAS_FOLDER, install
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--path"]:
+        print(ALIAS_FOLDER)
+        return
     as_module = sys.argv[1:2] == ["-m"]
     sys.argv = sys.argv[1 + as_module :]
     if not sys.argv or sys.argv[0].startswith("-"):
-        print("usage: python -m baton.compat (SCRIPT | -m MODULE) [ARGUMENT...]", file=sys.stderr)
+        print("usage: python -m baton.compat (SCRIPT | -m MODULE) [ARGUMENT...] | --path", file=sys.stderr)
         sys.exit(2)
     install()
     if as_module:

@@ -1,26 +1,28 @@
 """The modules under `tvm` and `vta`. Each is a view of some of Baton's.
 
 `tvm.a.b` shows `baton.compat._api.a.b`, and behind it whatever its parent's modules call `b`. So `tvm.relay` shows the
-older spellings in `_api.relay`, and then `baton.relay`.
+older spellings in `_api.relay`, and then `baton.relay`. A module that `_submodules` lists shows what its parent does.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
+from importlib.util import find_spec, spec_from_file_location
 from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any, ClassVar
 
 from baton.base.errors import UnsupportedError
+from baton.compat._submodules import SUBMODULES
 
 _ROOTS = {"tvm": "baton.compat._api", "vta": "baton.vta"}
 _BEHIND = {"tvm.autotvm": "baton.autotvm", "tvm.meta_schedule": "baton.meta_schedule", "tvm.relay": "baton.relay"}
-_BEHIND |= {"tvm.te": "baton.te", "tvm.topi": "baton.topi"}
+_BEHIND |= {"tvm.te": "baton.te", "tvm.topi": "baton.topi", "tvm.driver.tvmc": "baton.tvmc"}
+_BEHIND |= {"tvm.auto_scheduler": "baton.auto_scheduler"}
 _ABSENT = object()
 
 
@@ -57,6 +59,8 @@ class Alias(ModuleType):
         for source in self.__sources__:
             if (value := _member(source, name)) is not _ABSENT:
                 return import_module(path) if _is_ours(value) else value
+        if path in SUBMODULES:
+            return import_module(path)
         if Finder.stand_in and not name.lstrip("_").startswith("pytest"):
             return Finder.stand_in(path)
         raise MissingName(lacking(path))
@@ -70,12 +74,21 @@ class Alias(ModuleType):
 
 
 def lacking(path: str) -> str:
-    """Say that `path` is missing, and name the nearest thing in the last module on the way to it that exists."""
+    """Say that `path` is missing, and name what it may be a slip for, in the last module on the way that exists."""
     parent, _, name = path.rpartition(".")
     while not getattr(sys.modules.get(parent), "__sources__", ()):
         parent, _, name = parent.rpartition(".")
-    nearest = get_close_matches(name, dir(sys.modules[parent]), 1, 0)
-    return f"Baton has no {path}" + "".join(f"; the nearest that it has is {parent}.{match}" for match in nearest)
+    known = () if parent == "tvm.contrib" and len(name) < 8 else dir(sys.modules[parent])  # cblas, cublas: libraries.
+    nearest = [match for match in get_close_matches(name, known) if _is_slip(name, match)]
+    return f"Baton has no {path}" + (f"; the nearest that it has is {parent}.{nearest[0]}" if nearest else "")
+
+
+def _is_slip(name: str, meant: str) -> bool:
+    """Whether they differ by one letter, or two that changed places. Further apart, TVM's names mean other things."""
+    name, meant = (each.lower().replace("_", "") for each in (name, meant))
+    shared = sum(block.size for block in SequenceMatcher(None, name, meant).get_matching_blocks())
+    same_numbers = list(filter(str.isdigit, name)) == list(filter(str.isdigit, meant))
+    return name == meant or (same_numbers and shared >= max(len(name) - 1, len(meant) - 1, 4))
 
 
 class Finder:
@@ -86,7 +99,11 @@ class Finder:
         if fullname in _ROOTS:
             sources = [import_module(_ROOTS[fullname])]
         elif isinstance(above := sys.modules.get(parent), Alias):
+            if name == "__main__":  # `python -m` wants code to run, which an alias does not have.
+                real = find_spec(f"{above.__sources__[0].__name__}.__main__")
+                return real and spec_from_file_location(fullname, real.origin)
             members = [_member(source, name) for source in above.__sources__]
+            members += above.__sources__ if fullname in SUBMODULES else []
             members += [import_module(_BEHIND[fullname])] if fullname in _BEHIND else []
             sources = list(dict.fromkeys(filter(_is_ours, members)))
         else:

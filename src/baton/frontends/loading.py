@@ -53,17 +53,17 @@ def load_for(
     signature: str | None = None,
 ) -> IRModule:
     """`load`, for inputs with the shapes of `examples`. Unlike `shapes`, these must suit what the model declares."""
-    shapes = checked_shapes(shapes)
+    shapes = _checked_or_open(shapes)
     if isinstance(model, str | os.PathLike):
         if artifact.is_artifact(model):
             raise FormatError(f"{model} is already compiled; open it with baton.load_compiled")
         if parameters.is_parameter_file(model):
             raise FormatError(f"{model} holds parameters, not a model; give it beside one, as params= or --params")
-        if _is_tflite(model):
+        if is_tflite(model):
             return with_params(_import_tflite(model, shapes, examples, signature), params)
     refuse_signature(signature)
     if isinstance(model, str | os.PathLike):
-        if _is_pt2(model):
+        if is_pt2(model):
             return with_params(_import_pt2(model, shapes, examples), params)
         if relay_files.is_relay(model):
             module = relay_files.read(model)
@@ -128,11 +128,24 @@ def load_origin(origin: Origin, shapes: Mapping[str, Sequence[Any]]) -> IRModule
     return load(onnx.ModelProto.FromString(origin.onnx), shapes, params=origin.params)
 
 
+def _checked_or_open(shapes: Shapes | None) -> Shapes:
+    """`ANY` leaves a size open, even where the model fixes it."""
+    is_open = {
+        name: shape
+        for name, shape in (shapes.items() if isinstance(shapes, Mapping) else ())
+        if isinstance(shape, Sequence) and dims.ANY in shape
+    }
+    if not shapes or not is_open:
+        return checked_shapes(shapes)
+    filled = {name: [1 if size is dims.ANY else size for size in shape] for name, shape in is_open.items()}
+    return {**checked_shapes({**shapes, **filled}), **is_open}
+
+
 def _weights(params: Params | None) -> dict[str, Array]:
     return {} if params is None else parameters.arrays(params)
 
 
-def _is_tflite(path: files.PathLike) -> bool:
+def is_tflite(path: files.PathLike) -> bool:
     with files.reading(path) as file:
         return file.read(8)[4:] == b"TFL3" or os.fspath(path).lower().endswith(".tflite")
 
@@ -143,7 +156,7 @@ def _import_tflite(path: files.PathLike, shapes: Shapes, examples: Shapes | None
     return from_tflite(read(path), shapes, examples, os.fspath(path), signature)
 
 
-def _is_pt2(path: files.PathLike) -> bool:
+def is_pt2(path: files.PathLike) -> bool:
     """A zip archive, by its name or by what it holds. Other archives, such as checkpoints, are not programs."""
     with files.reading(path) as file:
         if file.read(4) != b"PK\x03\x04":

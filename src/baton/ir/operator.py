@@ -95,14 +95,10 @@ class Attrs(Node):
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
 
-    def get_int(self, key: str) -> int:
-        return int(self[key])
+    get_int = get_str = __getitem__  # As in Relay they convert nothing, and programs count on it.
 
     def get_int_tuple(self, key: str) -> tuple[int, ...]:
         return tuple(map(int, self[key]))
-
-    def get_str(self, key: str) -> str:
-        return str(self[key])
 
     def explicit(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""

@@ -129,9 +129,7 @@ def build(
         if described.kind.name == "c":
             raise UnsupportedError("only a model is compiled to C; register the kernel as an operator of one")
         procedures = {each.name: Procedure(each, targets.resolve(described)) for each in functions}
-        return KernelModule(
-            procedures, described, lambda: kernel_files.describe_schedule(inputs, args or (), functions[0])
-        )
+        return KernelModule(procedures, described, kernel_files.describer(inputs, args or (), functions[0]))
     built = {each.name: builder(each, described) for each in functions}
     first = built[functions[0].name]
     return first if len(built) == 1 and hasattr(first, "get_function") else _for_device(built, described)

@@ -41,17 +41,30 @@ def programs(stored: Mapping[str, Any], loader: Callable[[bytes], Any]) -> dict[
     return {name: loader(base64.b64decode(text)) for name, text in stored["programs"].items()}
 
 
-def describe_schedule(schedule: Any, args: Sequence[Any], function: PrimFunc) -> dict[str, Any]:
-    """`function` is what was built from them."""
+def describer(schedule: Any, args: Sequence[Any], function: PrimFunc) -> Callable[[], dict[str, Any]]:
+    """What describes `function` by the schedule as it is now: programs go on to change that for their next build."""
+    try:
+        stored: dict[str, Any] | Exception = _snapshot(schedule, args, function.name)
+    except Exception as error:  # Most kernels are never saved, so this is no reason not to build one.
+        stored = error
+
+    def describe() -> dict[str, Any]:
+        if isinstance(stored, Exception):
+            raise stored
+        if scheduled(stored).script() != function.script():
+            raise UnsupportedError("a kernel is saved as its schedule, and this one does not follow from that alone")
+        return stored
+
+    return describe
+
+
+def _snapshot(schedule: Any, args: Sequence[Any], name: str) -> dict[str, Any]:
     if not isinstance(schedule, Schedule) or not all(
         isinstance(a, Tensor) and a.op in schedule.stage_map for a in args
     ):
         raise UnsupportedError("a kernel is saved as its schedule, so it must be built from one and from its tensors")
     places = [(schedule.stages.index(schedule[arg]), arg.value_index) for arg in args]
-    stored = {"name": function.name, "schedule": storage.to_json(schedule), "arguments": places}
-    if scheduled(stored).script() != function.script():
-        raise UnsupportedError("a kernel is saved as its schedule, which has changed since it was built")
-    return stored
+    return {"name": name, "schedule": storage.to_json(schedule), "arguments": places}
 
 
 def scheduled(stored: Mapping[str, Any]) -> PrimFunc:

@@ -56,9 +56,10 @@ class Placement:
             inputs = tuple(read.tensor for read in rewriting.reads(*self.bodies[stage]))
         elif inlined := [tensor.name for tensor in inputs if self._schedule[tensor].is_inlined]:
             raise ScheduleError(f"{inlined[0]} cannot be inlined, since {op.name} needs it in memory")
-        if stage.is_inlined and (stage.is_output or stage in self._given):
+        if stage.is_inlined and stage.is_output:
             raise ScheduleError(f"{op.name} is an output of the kernel, and cannot be inlined")
-        if not stage.is_inlined and not isinstance(op, PlaceholderOp):
+        # An argument is filled even if its readers have it inlined.
+        if (not stage.is_inlined or stage in self._given) and not isinstance(op, PlaceholderOp):
             self.stages.append(stage)
             self._inputs[stage] = list(dict.fromkeys(self._schedule[tensor] for tensor in inputs))
             for source in self._inputs[stage]:

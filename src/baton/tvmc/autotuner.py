@@ -1,20 +1,18 @@
 """The second step, which may be left out."""
 
 import os
-from pathlib import Path
 from typing import Any
 
+from baton.auto_scheduler.options import seconds_for
+from baton.auto_scheduler.records import carry_over
 from baton.base.errors import UnsupportedError
 from baton.base.files import PathLike
 from baton.base.precision import as_keywords
-from baton.compiler.tuning_records import TuningRecords, recording
 from baton.relay.backend.preparation import current_precision, for_compiler, prepare
 from baton.te import targets
 from baton.te.ignored import warn_ignored
 from baton.transforms.tuning import tune as tuning
 from baton.tvmc.model import TVMCModel
-
-_SECONDS_FOR_A_TRIAL, _LEAST_SECONDS, _MOST_SECONDS = 0.25, 10, 600
 
 
 def tune_model(
@@ -41,8 +39,8 @@ def tune_model(
     warn_ignored("Baton has one search, its own", enable_autoscheduler=enable_autoscheduler, **search_options)
     path = tuning_records or tvmc_model.default_tuning_records_path()
     if prior_records:
-        _carry_over(prior_records, path)
-    budget = min(max(trials * _SECONDS_FOR_A_TRIAL, _LEAST_SECONDS), _MOST_SECONDS) if seconds is None else seconds
+        carry_over(prior_records, path)
+    budget = seconds_for(trials) if seconds is None else seconds
     module = for_compiler(prepare(tvmc_model.mod, tvmc_model.params), target)
     tuning.tune(
         module,
@@ -53,13 +51,3 @@ def tune_model(
         **as_keywords(current_precision()),
     )
     return os.fspath(path)
-
-
-def _carry_over(prior: PathLike, path: PathLike) -> None:
-    """Only for the workloads that `path` does not know, so that an old choice never overrules a newer one."""
-    earlier, own = TuningRecords.load(prior), TuningRecords.load(path) if Path(path).exists() else ()
-    known = {(record.setting, record.workload) for record in own}
-    with recording(path) as write:
-        for record in earlier:
-            if (record.setting, record.workload) not in known:
-                write(record)

@@ -18,6 +18,7 @@ from baton.relay.backend.preparation import current_precision, for_compiler, pre
 from baton.te import targets
 from baton.te.ignored import warn_ignored
 from baton.tvmc.model import TVMCModel, TVMCPackage
+from baton.tvmc.target import resolve
 
 
 def compile_model(
@@ -63,8 +64,7 @@ def compile_model(
         desired_layout=desired_layout,
         desired_layout_ops=desired_layout_ops,
     )
-    target = targets.describe(target)
-    target = targets.Target(target.export() | dict((additional_target_options or {}).get(target.kind.name, {})))
+    target = resolve(target, additional_target_options)
     targets.check_host(target, target_host)
     if tuning_records is None and Path(own := tvmc_model.default_tuning_records_path()).exists():
         tuning_records = own

@@ -1,7 +1,7 @@
 """`tvm`. The modules here mirror TVM's paths and hold wrappers and older spellings, with no algorithm of their own."""
 
 from baton.base.errors import BatonError as TVMError
-from baton.compat._api import ir
+from baton.compat._api import _shadows, ir
 from baton.compat._api._registry import get_global_func, register_func
 from baton.compat._api.ir import container, instrument, transform
 from baton.compat._api.runtime import DataType, Object
@@ -12,3 +12,5 @@ from baton.te.building import build
 from baton.te.lowering import lower
 
 __version__ = "0.18.0"  # The release whose behaviour this follows.
+
+_shadows.allow()

@@ -5,9 +5,11 @@ from importlib import import_module
 from typing import Any
 
 from baton.base.errors import BatonError
+from baton.compat._api.contrib import cblas
 from baton.runtime.registry import global_functions as _functions
 
 _functions["tir.schedule.IsSpatialPrimFunc"] = lambda func: import_module("baton.meta_schedule").is_spatial(func)
+_functions["tvm.contrib.cblas.matmul"] = _functions["tvm.contrib.cblas.batch_matmul"] = cblas.multiply
 
 
 class _RegistryError(BatonError, ValueError):

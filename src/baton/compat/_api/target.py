@@ -5,6 +5,7 @@ from typing import Any
 
 import llvmlite.binding as _llvm
 
+from baton.compat._api._boards import arm_cpu, micro, rasp, stm32
 from baton.relay.backend.generic_functions import GenericFunc, get_native_generic_func, override_native_generic_func
 from baton.runtime.ndarray import Device as _Device
 from baton.te.targets import Target, TargetKind
@@ -14,14 +15,6 @@ create, generic_func = Target, GenericFunc
 
 def current_target(allow_none: bool = True) -> Target | None:
     return Target.current(allow_none)
-
-
-def arm_cpu(model: str = "unknown", options: str | None = None) -> Target:
-    return Target(f"llvm -device=arm_cpu -model={model} {options or ''}")
-
-
-def micro(model: str = "unknown", options: str | None = None) -> Target:
-    return Target(f"c -model={model} {options or ''}")
 
 
 def vta(model: str = "unknown", options: str | None = None) -> Target:

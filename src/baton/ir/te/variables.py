@@ -213,6 +213,8 @@ def as_index(index: Any) -> Size | Expr:
 
 
 def as_size(size: Any) -> Size:
+    if isinstance(size, float) and size.is_integer():  # TVM lets `N / 32` pass.
+        return int(size)
     if isinstance(known := as_index(size), Expr):
         raise ArgumentError(f"a size cannot depend on data, as {known} does")
     return known
@@ -220,7 +222,7 @@ def as_size(size: Any) -> Size:
 
 def as_shape(shape: Any) -> dims.Shape:
     """One size stands for a shape of one axis."""
-    sizes = map(as_size, [shape] if isinstance(shape, int | np.integer | Dim | Expr) else shape)
+    sizes = map(as_size, [shape] if isinstance(shape, int | float | np.integer | Dim | Expr) else shape)
     return tuple(dims.immediate(int(size)) if isinstance(size, int) else size for size in sizes)
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from baton import ir
 from baton.base.errors import BatonError, UnsupportedError
 from baton.base.files import PathLike
 from baton.export import c as embedded
-from baton.ir.signature import OUTPUT_NAMES
-from baton.ir.state import STATE
 from baton.relay.backend import library_format
 from baton.relay.backend.graph_executor import GraphModule, start
 from baton.relay.backend.options import Executor, Runtime
+from baton.relay.backend.output_names import listed_names, output_names
 from baton.relay.backend.preparation import compile_graph, for_compiler, graph_lister
 from baton.runtime import CompiledModel
 from baton.runtime.model import note_frozen
@@ -23,13 +23,6 @@ from baton.te import targets
 from baton.te.module import Module, warn_unlinked
 
 __all__ = ["AOTExecutorFactoryModule", "AotModule", "export_model_library_format"]
-
-
-def output_names(main: ir.Function, count: int) -> list[str]:
-    """The model's own, or else those that this executor makes up."""
-    kept = {entry[1] for entry in main.attrs.get(STATE, ())}
-    own = [name for name in main.attrs.get(OUTPUT_NAMES, ()) if name not in kept]
-    return own or (["output"] if count == 1 else [f"output{n}" for n in range(count)])
 
 
 class AOTExecutorFactoryModule:
@@ -62,17 +55,45 @@ class AOTExecutorFactoryModule:
 
     def _generate(self, target: targets.Target) -> library_format.Library:
         prefix = library_format.mangled(self.libmod_name)
-        code = embedded.generate(for_compiler(self.ir_mod, target), f"{prefix}_model", machine=targets.resolve(target))
+        module = ir.infer_types(for_compiler(self.ir_mod, target))
+        code = embedded.generate(module, f"{prefix}_model", machine=targets.resolve(target))
         return library_format.Library(
             self.libmod_name,
             code,
-            output_names(self.ir_mod["main"], len(code.outputs)),
+            output_names(module["main"], len(code.outputs)),
+            listed_names(module["main"], len(code.outputs)),
             has_structs=self.executor.get("interface-api") == "c",
             is_unpacked=bool(self.executor.get("unpacked-api")),
             alignment=self.executor.get("workspace-byte-alignment", 1),
             target=str(target),
             program=str(self.ir_mod),
         )
+
+    @property
+    def executor_codegen_metadata(self) -> SimpleNamespace:
+        """What scripts write firmware from. The names are the members of the two structs."""
+        library = library_of(self)
+        return SimpleNamespace(
+            inputs=library.members[0],
+            outputs=library.members[1],
+            input_tensor_types=[ir.TensorType(port.shape, port.dtype) for port in library.code.inputs],
+            output_tensor_types=[ir.TensorType(port.shape, port.dtype) for port in library.code.outputs],
+            pools=[],
+            devices=[],
+            executor="aot",
+            mod_name=library_format.mangled(self.libmod_name),
+            interface_api=self.executor.get("interface-api", "packed"),
+            unpacked_api=library.is_unpacked,
+            workspace_alignment=library.alignment,
+        )
+
+    @property
+    def function_metadata(self) -> dict[str, SimpleNamespace]:
+        """The bytes that the whole model needs, by target."""
+        [main] = library_of(self).metadata["memory"]["functions"]["main"]
+        sizes = {f"{of}_sizes": main[f"{of}_size_bytes"] for of in ("workspace", "io")}
+        sizes["constant_sizes"] = main["constants_size_bytes"]
+        return {"__tvm_main__": SimpleNamespace(**{name: {self.target[0]: size} for name, size in sizes.items()})}
 
     @cached_property
     def _model(self) -> CompiledModel:

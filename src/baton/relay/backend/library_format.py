@@ -34,6 +34,7 @@ class Library:
     name: str
     code: CModel
     output_names: Sequence[str]
+    listed_names: Sequence[str]  # Of the outputs, in the metadata.
     has_structs: bool  # The interface "c". The other is "packed".
     is_unpacked: bool
     alignment: int  # Of the workspace, at least.
@@ -143,7 +144,7 @@ static {code.prefix}_arena workspace;
             "constants_size_bytes": code.weight_bytes,
             "io_size_bytes": sum(port.bytes for port in (*code.inputs, *code.outputs)),
             "inputs": described((port.name for port in code.inputs), code.inputs),
-            "outputs": described(self.members[1], code.outputs),
+            "outputs": described(self.listed_names, code.outputs),
         }
         return {
             "model_name": self.name,

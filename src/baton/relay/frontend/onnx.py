@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from baton import ir
 from baton.base import dtypes, files
 from baton.base.errors import FormatError, InputError
+from baton.relay.backend.output_names import imported
 from baton.relay.frontend._parameters import with_parameters
 from baton.runtime.ndarray import NDArray
 
@@ -46,7 +47,7 @@ def from_onnx(
     for tensor in model.graph.initializer:  # Scripts list the shapes of all the graph's inputs, weights included.
         shapes.pop(tensor.name, None)
     weights: dict[str, ir.Constant] = {}
-    module = importer.from_onnx(model, shapes, None, "the model", weights)
+    module = imported(importer.from_onnx(model, shapes, None, "the model", weights))
     if export_node_renamed_model_path:  # Spans have the model's own names, so no node needs another.
         with files.writing(export_node_renamed_model_path) as file:
             file.write(model.SerializeToString())

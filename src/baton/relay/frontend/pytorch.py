@@ -5,6 +5,7 @@ from typing import Any
 
 from baton import ir
 from baton.base import files
+from baton.relay.backend.output_names import imported
 from baton.relay.frontend._parameters import with_parameters
 from baton.runtime.ndarray import NDArray
 
@@ -33,4 +34,4 @@ def from_pytorch(
             file.write(str(script_module.inlined_graph).encode())
     if use_parser_friendly_name:
         weights = {name.replace(".", "_"): weight for name, weight in weights.items()}
-    return with_parameters(module, weights)
+    return with_parameters(imported(module), weights)

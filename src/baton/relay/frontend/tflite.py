@@ -8,6 +8,7 @@ from baton import ir
 from baton.base import dtypes
 from baton.base.errors import FormatError, InputError, UnsupportedError
 from baton.ops.convolution import BiasAdd
+from baton.relay.backend.output_names import imported
 from baton.relay.frontend._parameters import with_parameters
 from baton.runtime.inputs import checked_shapes
 from baton.runtime.ndarray import NDArray
@@ -42,6 +43,7 @@ def from_tflite(
             raise InputError(f"input {name!r} is given the type {dtype}, and the model declares {declared[name]}")
     module = importer.from_tflite(parsed, {name: shapes[name] for name in shapes.keys() - unknown}, None, "the model")
     weights = dict.fromkeys(filter(None, map(_weight, ir.post_order(module["main"].body, enter_functions=False))))
+    imported(module, keeps_names=True)
     return with_parameters(module, {f"_param_{number}": weight for number, weight in enumerate(weights, 1)})
 
 

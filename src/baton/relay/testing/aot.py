@@ -13,9 +13,10 @@ from baton.base.errors import BatonError, UnsupportedError
 from baton.ir import Function, IRModule
 from baton.relay import build_module
 from baton.relay.backend import Executor, Runtime
-from baton.relay.backend.aot import AotModule, library_of, output_names
+from baton.relay.backend.aot import AotModule, library_of
 from baton.relay.backend.host_test import HostTest
 from baton.relay.backend.library_format import Library
+from baton.relay.backend.output_names import output_names
 from baton.relay.backend.preparation import as_module
 from baton.relay.frontend import from_tflite
 from baton.runtime.artifact import TensorSpec

@@ -1,0 +1,3 @@
+"""`tvm.driver.tvmc`, which is `baton.tvmc` and a command."""
+
+from baton.base.errors import UnsupportedError as TVMCImportError
