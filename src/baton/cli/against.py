@@ -7,13 +7,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError
 from baton.cli.report import timing
 from baton.cli.report.check import differences
 from baton.runtime import CompiledModel
+from baton.runtime.coding import as_arrays
 from baton.runtime.inputs import gather
 from baton.runtime.model import program_of
 
@@ -58,13 +57,5 @@ def race(model: CompiledModel, session: Any, inputs: Mapping[str, Array], runs: 
         f"Latency:     {timing.latency(ours, model.threads)}",
         f"onnxruntime: {timing.latency(theirs, model.threads)}",
         f"Baton is {gain:.2f} times as fast as onnxruntime.",
-        *differences(_arrays(model.run(feed)), _arrays(expected), "onnxruntime"),
+        *differences(as_arrays(model.run(feed)), as_arrays(expected), "onnxruntime"),
     ]
-
-
-def _arrays(outputs: Mapping[str, Any]) -> dict[str, Array]:
-    """A list of maps becomes a table, with its columns in the order of the keys."""
-    return {
-        name: np.array([[row[key] for key in sorted(row)] for row in value]) if isinstance(value, list) else value
-        for name, value in outputs.items()
-    }

@@ -9,6 +9,7 @@ import numpy as np
 from baton.base.dtypes import Array
 from baton.base.errors import FormatError, InputError
 from baton.runtime import CompiledModel, npz
+from baton.runtime.coding import as_arrays
 
 Arrays = dict[str, Array]
 
@@ -38,7 +39,7 @@ def run(model: CompiledModel, calls: Sequence[Mapping[str, Array]]) -> list[Arra
     results = []
     for number, inputs in enumerate(calls):
         try:
-            results.append(model.run(inputs))
+            results.append(as_arrays(model.run(inputs)))
         except InputError as error:
             raise InputError(f"call {number}: {error}" if len(calls) > 1 else error) from error
     return results

@@ -78,7 +78,9 @@ class InferenceSession:
         except BatonError as failure:
             raise translated(failure) from failure
         self._inputs = {value.name: value for value in (*interface.inputs, *interface.defaults)}
-        self._dtypes = [(x.name, dtypes.to_numpy(x.dtype) if x.dtype in dtypes.ALL else None) for x in interface.inputs]
+        self._dtypes = [
+            (x.name, dtypes.to_numpy(x.dtype) if x.dtype in dtypes.ALL else np.dtype(object)) for x in interface.inputs
+        ]
         self._names = [value.name for value in interface.outputs]
         if optimized := getattr(self._options, "optimized_model_filepath", ""):
             _save(source, optimized)
@@ -93,7 +95,7 @@ class InferenceSession:
             input_feed = self._checked(input_feed)
         else:
             for name, dtype in self._dtypes:
-                if type(array := input_feed.get(name)) is not np.ndarray or array.dtype is not dtype:
+                if type(array := input_feed.get(name)) is not np.ndarray or array.dtype != dtype:
                     input_feed = self._checked(input_feed)
                     break
         try:

@@ -36,6 +36,12 @@ def coding_of(function: Function) -> Coding | None:
     return Coding.from_json(function.attrs[CODING]) if CODING in function.attrs else None
 
 
+def refuse_coding(function: Function, action: str) -> None:
+    if coding := coding_of(function):
+        name = (*coding.inputs, *coding.outputs, *coding.maps)[0]
+        raise UnsupportedError(f"cannot {action} a model that takes or gives strings or maps, as this does in {name!r}")
+
+
 def output_specs(function: Function) -> tuple[TensorSpec, ...]:
     """Nested tuples are flattened."""
     types = _leaves(function.body.checked_type)

@@ -6,7 +6,6 @@ A string is its place in the model's vocabulary, and a list of maps is a matrix 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -43,18 +42,17 @@ class Coder:
         """The inputs in numbers, and the vocabulary, to which they may have added for this call."""
         if not self._inputs or not isinstance(inputs, Mapping):
             return inputs, self._words
-        encoded, new = dict(inputs), dict[str, int]()
+        encoded, codes = dict(inputs), _Codes(self._codes)
         for name in filter(encoded.__contains__, self._inputs):
             array = np.asarray(inputs[name])
             if array.size and array.dtype.kind not in "OUST":
                 raise InputError(f"input {name!r} holds {array.dtype.name} values, and the model expects strings")
             words = array.ravel().tolist()
             try:
-                codes = np.fromiter(map(self._codes.__getitem__, words), np.int64, len(words))
-            except (KeyError, TypeError):
-                codes = np.fromiter(map(self._code, words, repeat(new)), np.int64, len(words))
-            encoded[name] = codes.reshape(array.shape)
-        return encoded, np.append(self._words, np.array(list(new), object)) if new else self._words
+                encoded[name] = np.fromiter(map(codes.__getitem__, words), np.int64, len(words)).reshape(array.shape)
+            except TypeError as error:
+                raise InputError(f"input {name!r} is not an array of strings: {error}") from error
+        return encoded, np.append(self._words, np.array(codes.new, object)) if codes.new else self._words
 
     def decode(self, outputs: dict[str, Any], words: Array) -> dict[str, Any]:
         for name in self._outputs:
@@ -63,10 +61,32 @@ class Coder:
             outputs[name] = zipped(outputs[name])
         return outputs
 
-    def _code(self, item: object, new: dict[str, int]) -> int:
-        """As in onnxruntime, None or NaN in a column of strings stands for its own spelling."""
-        word = item.decode(errors="replace") if isinstance(item, bytes) else str(item)
-        return self._codes[word] if word in self._codes else new.setdefault(word, len(self._codes) + len(new))
+
+class _Codes(dict[object, int]):
+    """Those of one call. A string that the model does not know gets the next number."""
+
+    def __init__(self, known: Mapping[str, int]) -> None:
+        self._known, self.new = known, list[str]()
+
+    def __missing__(self, item: object) -> int:
+        if not isinstance(item, str):  # As in onnxruntime, None or NaN stands for its own spelling.
+            return self[item.decode(errors="replace") if isinstance(item, bytes) else str(item)]
+        self[item] = code = self._known.get(item, len(self._known) + len(self.new))
+        if item not in self._known:
+            self.new.append(item)
+        return code
+
+
+def as_arrays(outputs: Mapping[str, Any]) -> dict[str, Array]:
+    """In forms that NumPy saves without pickling. A list of maps is a matrix, with its columns in the keys' order."""
+
+    def array(value: Any) -> Array:
+        if isinstance(value, list):
+            return np.array([[row[key] for key in sorted(row)] for row in value], np.float32)
+        plain: Array = value.astype(str) if value.dtype == object else value
+        return plain
+
+    return {name: array(value) for name, value in outputs.items()}
 
 
 def zipper(keys: Sequence[Key]) -> Callable[[Array], list[dict[Key, float]]]:

@@ -314,3 +314,13 @@ def test_an_unknown_category_is_an_error_if_the_model_says_so():
 def test_strings_are_not_taken_for_their_numbers():
     with pytest.raises(UnsupportedError, match="can only be moved, compared and looked up"):
         baton.load(model_of([helper.make_node("Cast", ["words"], ["y"], to=1)], WORDS))
+
+
+def test_quantizing_keeps_the_labels_and_the_maps():
+    labels = {"classlabels_strings": ["no", "yes"]}
+    linear = ml("LinearClassifier", "x", "label p", coefficients=numbers(10), intercepts=[0.0, 0.0], **labels)
+    model = model_of([linear, ml("ZipMap", "p", "maps", **labels)], {"x": SMOOTH}, "label maps")
+    label, maps = baton.compile(baton.quantize(model, [SMOOTH], tolerance=1)).run({"x": SMOOTH}).values()
+    assert label.tolist() == [max(row, key=row.get) for row in maps]
+    expected = SMOOTH @ np.reshape(numbers(10), (2, FEATURES)).T
+    np.testing.assert_allclose([[row["no"], row["yes"]] for row in maps], expected, atol=0.1)

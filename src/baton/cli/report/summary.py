@@ -11,6 +11,7 @@ from baton import ir
 from baton.base import dims
 from baton.base.dims import Size, Symbol
 from baton.cli.report.terminal import amount, count, plain, table
+from baton.ir.signature import coding_of
 from baton.ir.state import state_of
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.bytecode import Program
@@ -24,8 +25,14 @@ _MOST_NEEDS = 4
 def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
     """The operators are those of `module`, as its author wrote them; without it, the fused kernels."""
     kept = {each.input: each.output for each in (state_of(module) if module else compiled.state)}
+    coding = coding_of(module["main"]) if module else compiled.coding
+    types = (
+        dict.fromkeys((*coding.inputs, *coding.outputs), "string") | dict.fromkeys(coding.maps, "maps")
+        if coding
+        else {}
+    )
     tensors = [
-        (role, spec.name, spec.dtype, dims.format_shape(tuple(map(_short, spec.shape))))
+        (role, spec.name, types.get(spec.name, spec.dtype), dims.format_shape(tuple(map(_short, spec.shape))))
         for role, specs in (
             ("input", [spec for spec in compiled.inputs if spec.name not in kept]),
             ("output", [spec for spec in compiled.outputs if spec.name not in kept.values()]),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from baton import ir
 from baton.base import dtypes, files
 from baton.base.errors import FormatError, InputError
+from baton.ir.signature import refuse_coding
 from baton.relay.backend.output_names import imported
 from baton.relay.frontend._parameters import with_parameters
 from baton.runtime.ndarray import NDArray
@@ -48,6 +49,7 @@ def from_onnx(
         shapes.pop(tensor.name, None)
     weights: dict[str, ir.Constant] = {}
     module = imported(importer.from_onnx(model, shapes, None, "the model", weights))
+    refuse_coding(module["main"], "give Relay's executors")
     if export_node_renamed_model_path:  # Spans have the model's own names, so no node needs another.
         with files.writing(export_node_renamed_model_path) as file:
             file.write(model.SerializeToString())

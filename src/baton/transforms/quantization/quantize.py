@@ -14,6 +14,7 @@ from baton.base.progress import Progress, quiet
 from baton.frontends.loading import as_module
 from baton.frontends.parameters import Params
 from baton.ir import IRModule
+from baton.ir.signature import coding_of, refuse_coding
 from baton.runtime.backends import Arithmetic, Backend
 from baton.runtime.model import thread_count
 from baton.transforms.offload.calibration.samples import Samples
@@ -88,6 +89,9 @@ def quantized(
     _check(samples, options)
     threads, progress = thread_count(options.get("threads")), options.get("progress") or quiet
     original = as_module(model, options.get("shapes"), options.get("params"), options.get("signature"))
+    coding = coding_of(original["main"])
+    if samples is not None and coding and (coding.inputs or options.get("integer_only")):
+        refuse_coding(original["main"], "calibrate" if coding.inputs else "leave only integers in")
     if options.get("integer_only") and samples is not None:
         goal = Goal(options.get("metric"), options.get("tolerance"), Arithmetic.tolerance)
         return wholly_quantized(original, samples, options.get("backend"), goal, threads, progress)

@@ -51,7 +51,14 @@ class Trial:
         self.input_names, self.output_names = model.input_names[:-1], model.output_names
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        return self._model.run({**inputs, self._model.input_names[-1]: self._numbers})
+        return self._model.run(self._with_setting(inputs))
+
+    def run_in_numbers(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Its strings and maps stay as the code gives them."""
+        return CompiledModel.run(self._model, self._with_setting(inputs))
+
+    def _with_setting(self, inputs: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+        return {**inputs, self._model.input_names[-1]: self._numbers}
 
     def reset(self) -> None:
         self._model.reset()
@@ -112,7 +119,8 @@ class Bench:
 
     @staticmethod
     def _outputs(trial: Runnable, sample: Sample) -> list[Seen]:
-        return [Seen(x.shape, _places(x.size), x.ravel()[_places(x.size)]) for x in trial.run(sample).values()]
+        outputs = trial.run_in_numbers(sample) if isinstance(trial, Trial) else trial.run(sample)
+        return [Seen(x.shape, _places(x.size), x.ravel()[_places(x.size)]) for x in outputs.values()]
 
 
 @lru_cache(64)

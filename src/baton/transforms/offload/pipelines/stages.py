@@ -23,7 +23,7 @@ from baton.export.entry import compile
 from baton.frontends.loading import as_module
 from baton.frontends.parameters import Params
 from baton.ir import Call, Expr, Function, IRModule
-from baton.ir.signature import input_specs
+from baton.ir.signature import input_specs, refuse_coding
 from baton.ir.state import refuse_state
 from baton.runtime.model import CompiledModel, thread_count
 from baton.runtime.pipeline import Pipeline, Stage
@@ -60,6 +60,7 @@ def pipeline(
     asked = precision_of(exact, precision)
     module = ir.infer_types(as_module(module, shapes, params, signature))
     refuse_state(module, "make a pipeline of")
+    refuse_coding(module["main"], "make a pipeline of")
     fused = _fused(module, Options(machine, asked))
     flow = fused.flow if fused else Flow(module)
     stage_of = share_out(flow, stages, fused.measure(sample, threads) if fused else None)
