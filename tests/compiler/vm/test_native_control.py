@@ -1,6 +1,5 @@
 """Branches and loops over tensors are part of one native call."""
 
-import os
 import signal
 import threading
 from collections import Counter
@@ -136,12 +135,12 @@ def test_a_signal_stops_a_loop_that_has_no_end():
     def stop(*_):
         raise TimeoutError("enough")
 
-    previous, timer = signal.signal(signal.SIGUSR1, stop), threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGUSR1])
+    previous, timer = signal.signal(signal.SIGINT, stop), threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
     try:
         with pytest.raises(TimeoutError, match="enough"):
             timer.start()
             model.run({"n": 1})
     finally:
         timer.join()
-        signal.signal(signal.SIGUSR1, previous)
+        signal.signal(signal.SIGINT, previous)
     assert model.run({"n": 6})["out0"] == 6
