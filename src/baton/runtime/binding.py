@@ -7,6 +7,7 @@ change roles after each run that succeeds.
 import ctypes
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,13 @@ import numpy as np
 
 from baton.base.dtypes import Array
 from baton.base.errors import InputError
-from baton.runtime import memory
+from baton.runtime import abi, memory
 from baton.runtime.abi import Context
-from baton.runtime.artifact import TensorSpec
-from baton.runtime.machine import Caller
+from baton.runtime.artifact import Artifact, TensorSpec
+from baton.runtime.machine import AnyRegion
 from baton.runtime.pool import Team, Teams, shared_pool
-from baton.runtime.region import Region
+from baton.runtime.region import Plan, Region
+from baton.runtime.storage import Compiled
 
 _MOST_COPIED = 1 << 15  # Bytes of inputs and outputs. Beyond them, a copy costs more than it saves.
 _LARGEST_ARENA = 1 << 20  # A binding has its own, and a model that needs more has no use for a microsecond.
@@ -27,11 +29,26 @@ _LARGEST_ARENA = 1 << 20  # A binding has its own, and a model that needs more h
 Feeds = Mapping[int, int]  # For each input that is state, the output that feeds it.
 
 
+@dataclass(frozen=True)
+class _Call:
+    """A model that is one native call. A program may pass the tensors to its region in another order."""
+
+    program: Compiled
+    region: Region
+    reads: Sequence[int]  # The model's input for each of the region's,
+    writes: Sequence[int]  # and its output for each of the region's.
+
+    def plan(self, examples: Sequence[Array]) -> Plan:
+        """With the outputs in the model's order."""
+        plan = self.region.plan([examples[number] for number in self.reads])
+        return replace(plan, outputs=[plan.outputs[self.writes.index(number)] for number in range(len(self.writes))])
+
+
 class Binding:
     """For one thread at a time."""
 
-    def __init__(self, region: Region, threads: int, examples: Sequence[Array], feeds: Feeds) -> None:
-        program, plan, pool = region.artifact, region.plan(examples), shared_pool()
+    def __init__(self, call: _Call, threads: int, examples: Sequence[Array], feeds: Feeds) -> None:
+        program, region, plan, pool = call.program, call.region, call.plan(examples), shared_pool()
         self.shapes = [array.shape for array in examples]
         self._region = region  # It keeps the code and the weights alive.
         inputs = [np.empty(array.shape, array.dtype) for array in examples]
@@ -39,10 +56,11 @@ class Binding:
         self._given = [(spec.name, x, x.shape, x.dtype) for spec, x in _without(program.inputs, inputs, feeds.keys())]
         self._returned = [(spec.name, x) for spec, x in _without(program.outputs, outputs, feeds.values())]
         self._arena = memory.allocate(plan.arena_bytes + threads * plan.thread_bytes)
-        rest = [program.weights.ctypes.data, self._arena.ctypes.data, 0, *plan.sizes.values(), 0]
+        rest = [region.artifact.weights.ctypes.data, self._arena.ctypes.data, 0, *plan.sizes.values(), 0]
 
         def turn() -> tuple[Any, list[Array]]:
-            words = [*(array.ctypes.data for array in (*inputs, *outputs)), *rest]
+            arrays = [*(inputs[number] for number in call.reads), *(outputs[number] for number in call.writes)]
+            words = [*(array.ctypes.data for array in arrays), *rest]
             return (ctypes.c_int64 * len(words))(*words), [inputs[number] for number in feeds]
 
         self._now = turn()
@@ -92,16 +110,23 @@ def _with_team(entry: Callable[..., int], context: Any, teams: Teams, words: Any
 Binder = Callable[[Sequence[Array], Feeds], Binding | None]  # For inputs like these, if that is possible and pays.
 
 
-def binder(main: Caller, threads: int) -> Binder | None:
+def binder(program: Compiled, regions: Sequence[AnyRegion], threads: int) -> Binder | None:
     """Only for one native call that has no loop, which a signal would have to interrupt."""
-    return partial(_bind, main, threads) if type(main) is Region and not main.artifact.branches else None
+    if len(regions) != 1 or type(region := regions[0]) is not Region:
+        return None
+    if region.artifact.branches and any(abi.POLL.encode() in code for code in region.artifact.objects):
+        return None
+    if isinstance(program, Artifact):
+        return partial(_bind, _Call(program, region, range(len(program.inputs)), range(len(program.outputs))), threads)
+    order = program.lone_call()
+    return partial(_bind, _Call(program, region, *order), threads) if order else None
 
 
-def _bind(region: Region, threads: int, examples: Sequence[Array], feeds: Feeds) -> Binding | None:
+def _bind(call: _Call, threads: int, examples: Sequence[Array], feeds: Feeds) -> Binding | None:
     if len(set(feeds.values())) < len(feeds):
         return None
     try:
-        plan = region.plan(examples)
+        plan = call.plan(examples)
     except InputError:  # Another compile serves these shapes.
         return None
     if plan.arena_bytes > _LARGEST_ARENA or any(
@@ -113,7 +138,7 @@ def _bind(region: Region, threads: int, examples: Sequence[Array], feeds: Feeds)
     if sum(math.prod(shape) * dtype.itemsize for shape, dtype in (*given, *returned)) > _MOST_COPIED:
         return None
     is_plain = all(dtype.name != "bfloat16" for _, dtype in returned)  # Such an array is of a class of its own.
-    return Binding(region, threads, examples, feeds) if is_plain else None
+    return Binding(call, threads, examples, feeds) if is_plain else None
 
 
 def _without(

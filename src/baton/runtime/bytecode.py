@@ -117,6 +117,20 @@ class Program:
     def thread_bytes(self) -> Size:
         return reduce(dims.maximum, [0, *(artifact.thread_bytes for artifact in self.artifacts)])
 
+    def lone_call(self) -> tuple[tuple[int, ...], list[int]] | None:
+        """If a model only calls one region: the input that is each operand, and the output that is each result."""
+        match self.routines[self.entries["main"]].code:
+            case [Instruction("region") as call, Instruction("return", _, returned)]:
+                pass
+            case [Instruction("region") as call, Instruction("tuple", made, returned), Instruction("return", _, last)]:
+                if made != last:
+                    return None
+            case _:
+                return None
+        if sorted(returned) != sorted(call.results) or len(set(returned)) != len(self.outputs):
+            return None
+        return call.operands, list(map(returned.index, call.results))
+
     def arrays(self) -> Iterator[tuple[str, Array]]:
         """The constants and each region's weights, by name."""
         yield from ((f"constant_{i}", array) for i, array in enumerate(self.constants))

@@ -71,7 +71,7 @@ class CompiledModel:
             self._regions = _open(program, self._threads)
             self._main = _main(program, self._regions)
             self._caching = self._main if isinstance(self._main, CachingRegion) else None
-            self._bind = binder(self._main, self._threads)
+            self._bind = binder(program, self._regions, self._threads)
             if program.origin and program.origin.refits:
                 self._main = refitting(self._main, partial(_refitted_run, program, self._threads))
         self._session = Session(program, self._bind) if program.state else None
