@@ -11,11 +11,20 @@ import tempfile
 import time
 from pathlib import Path
 
+ENGINES = ("baton", "onnxruntime")
 LOAD = """
 import sys, time, baton.runtime
 start = time.perf_counter()
 baton.load_compiled(sys.argv[1])
 print(time.perf_counter() - start)
+"""
+OPEN = """
+import importlib, sys, time, numpy
+start = time.perf_counter()
+session = importlib.import_module(sys.argv[1]).InferenceSession
+imported = time.perf_counter()
+session(sys.argv[2])
+print(imported - start, time.perf_counter() - imported)
 """
 ONNXRUNTIME = """
 import sys, numpy, onnxruntime
@@ -52,9 +61,14 @@ def main() -> None:
         load = min(float(measure("-c", LOAD, saved, cache=cache)[2]) for _ in rounds)
         memory = min(measure(*run, cache=cache)[1] for _ in rounds)
         peer = min(measure("-c", ONNXRUNTIME, args.model, inputs, cache=cache)[1] for _ in rounds)
+        measure("-c", OPEN, "baton", args.model, cache=cache)
+        opens = [{name: measure("-c", OPEN, name, args.model, cache=cache)[2] for name in ENGINES} for _ in rounds]
     print(f"baton compile, empty cache   {cold:.1f} s")
     print(f"baton compile, warm cache    {warm:.1f} s")
     print(f"baton.load_compiled          {load:.2f} s")
+    for name in ENGINES:
+        importing, opening = (min(float(each[name].split()[part]) for each in opens) for part in (0, 1))
+        print(f"{name + '.InferenceSession':<28} {opening:.3f} s, after {importing:.3f} s of imports")
     print(f"peak memory of baton run     {memory:.0f} MB")
     print(f"peak memory of onnxruntime   {peer:.0f} MB")
 

@@ -160,7 +160,7 @@ def solve(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dic
     return values
 
 
-def filled(spec: TensorSpec, shape: tuple[int, ...], fill: str, random: np.random.Generator) -> Array:
+def filled(spec: TensorSpec, shape: tuple[int, ...], fill: str, random: "np.random.Generator") -> Array:
     """An input that is made up, of "zeros", of "ones" or at "random"."""
     dtype = dtypes.to_numpy(spec.dtype)
     try:
