@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before anything imports onnxruntime.
 os.environ["BATON_VERIFY"] = "1"
+os.environ["BATON_MODEL_CACHE_MB"] = "0"  # Or whether a test compiles its file would depend on the tests before it.
 
 # Seeded, so that a run is repeatable. HYPOTHESIS_PROFILE=thorough searches afresh, and for longer.
 COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}

@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -20,6 +22,7 @@ X = np.ones((1, 100_000), np.float32)
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("BATON_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("BATON_MODEL_CACHE_MB")
     return tmp_path / "cache" / "models"
 
 
@@ -53,6 +56,16 @@ def test_the_content_and_the_options_are_the_key(tmp_path, compiles, folder):
     with relay.qnn.op.requantize_config(rounding="TONEAREST"):
         assert first(path) == 2 and len(compiles) == 2
     assert folder.stat().st_mode & 0o077 == 0
+
+
+def test_the_command_runs_from_the_cache(command_line, tmp_path, monkeypatch):
+    save(tmp_path / "a.onnx", 1)
+    for rows in (1, 2):
+        np.savez(f"{rows}.npz", x=np.repeat(X, rows, 0))
+        assert f"y: float32[{rows}, 100000] = 1.0 2.0" in command_line(f"run a.onnx -i {rows}.npz")[1]
+    assert "agrees" in command_line("run a.onnx -i 1.npz --check")[2]
+    monkeypatch.delattr(compiling, "build_model")
+    assert "y: float32[1, 100000] = 1.0 2.0" in command_line("run a.onnx -i 1.npz")[1]
 
 
 def test_side_files_are_part_of_the_key(tmp_path, compiles):
@@ -103,6 +116,17 @@ def test_a_full_disk_costs_only_time(tmp_path, folder, monkeypatch):
     monkeypatch.setattr(storage, "dump", dump)
     assert first(save(tmp_path / "a.onnx", 1)) == 1
     assert sum(entry.stat().st_size for entry in folder.iterdir()) < 10_000
+
+
+def test_processes_share_the_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("BATON_MODEL_CACHE_MB", "1")  # For two of the three, so that each prunes the other's.
+    paths = [str(save(tmp_path / f"{value}.onnx", value)) for value in range(3)]
+    script = f"""
+import baton, numpy
+for value, path in [*enumerate({paths})] * 3:
+    assert baton.compile(path).run({{"x": numpy.ones({X.shape})}})["y"][0, 0] == value"""
+    processes = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]
 
 
 def test_a_folder_that_cannot_be_made(tmp_path, folder):

@@ -48,6 +48,8 @@ def test_it_describes_the_model_alike(pair):
     ours, theirs = pair
     for method in ("get_inputs", "get_outputs", "get_overridable_initializers"):
         assert described(getattr(ours, method)()) == described(getattr(theirs, method)())
+    ours.get_inputs()[0].shape[0] = 1
+    assert ours.get_inputs()[0].shape == ["n", 2]
     names = [name for name in dir(theirs.get_modelmeta()) if not name.startswith("_")]
     assert vars(ours.get_modelmeta()) == {name: getattr(theirs.get_modelmeta(), name) for name in names}
     assert ours.get_providers() == list(ours.get_provider_options()) == ["CPUExecutionProvider"]
@@ -183,7 +185,8 @@ def test_a_run_in_the_background_calls_back(pair):
     assert (size.tolist(), data, message) == ([3, 2], "mine", "")
 
 
-def test_a_second_process_needs_no_compiler_and_no_onnxruntime(tmp_path):
+def test_a_second_process_needs_no_compiler_and_no_onnxruntime(tmp_path, monkeypatch):
+    monkeypatch.delenv("BATON_MODEL_CACHE_MB")
     (path := tmp_path / "model.onnx").write_bytes(MODEL)
     baton.InferenceSession(path)
     script = f"""

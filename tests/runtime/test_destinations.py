@@ -32,6 +32,15 @@ def test_metadata_lasts(tmp_path):
     assert baton.load_compiled(tmp_path / "model.baton").metadata == metadata
 
 
+def test_a_quantized_model_keeps_its_metadata(tmp_path):
+    model = onnx_model("y = MatMul(x, w)", {"x": X}, ["y"], {"w": X})
+    onnx.helper.set_model_props(model, {"character": "abc"})
+    baton.save_onnx(baton.quantize(baton.load(model), [{"x": X}]), tmp_path / "int8.onnx")
+    assert [(each.key, each.value) for each in onnx.load(tmp_path / "int8.onnx").metadata_props] == [
+        ("character", "abc")
+    ]
+
+
 @pytest.mark.parametrize("place", [np.empty_like, lambda x: np.empty((4, 8), "float32")[:, ::2], lambda x: x])
 def test_outputs_go_where_they_are_wanted(two, place):
     x = X.copy()

@@ -24,7 +24,7 @@ def last_call(
         return source, calls[-1], outputs
     [inputs], pure = deque(unrolled(source.module, calls, threads), 1), with_state(source.module, ())
     every = CompiledModel(opening.compile_module(pure, source.options, source.shapes), threads).run(inputs)
-    return source._replace(module=pure), inputs, {**every, **outputs}
+    return source._replace(read=lambda: (pure, source.shapes)), inputs, {**every, **outputs}
 
 
 def fast_errors(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +16,7 @@ from baton.base.errors import BatonError, FormatError, InputError
 from baton.base.precision import Precision
 from baton.cli import console, paths
 from baton.cli.options import FillMode, Shapes, parse_state
+from baton.export.model_cache import onnx_file
 from baton.runtime import CompiledModel, load_compiled, storage
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import check_names, filled, missing_inputs, solve
@@ -29,11 +31,18 @@ if TYPE_CHECKING:
 
 
 class Source(NamedTuple):
-    """What a model was compiled from."""
+    """What a model was compiled from. For one that came from the cache, that is read only when it is wanted."""
 
-    module: IRModule
-    shapes: Shapes
+    read: Callable[[], tuple[IRModule, Shapes]]
     options: Options
+
+    @property
+    def module(self) -> IRModule:
+        return self.read()[0]
+
+    @property
+    def shapes(self) -> Shapes:
+        return self.read()[1]
 
 
 def compile_module(
@@ -144,26 +153,47 @@ def open_with_inputs(
     if is_compiled(path, params, signature, state) or options is None:
         model, source = load_compiled(path, threads), None
     else:
-        from baton.ir.state import given_specs
-
         examples = {name: array.shape for name, array in given.items()}
         if any({name: array.shape for name, array in call.items()} != examples for call in later):
             examples = {}
         is_known = not fill and examples.keys() == given.keys()
-        module = offloaded(load(path, shapes, params, signature, examples if is_known else None, state), backends)
-        specs = given_specs(module)
-        if not fill and (missing := [spec for spec in specs if spec.name not in given]):
-            hint = "; weights may be given with --params" if given and not params else ""
-            raise InputError(f"{missing_inputs(missing, given)}{hint}")
-        to_fix = {s.name: examples[s.name] for s in specs if examples.get(s.name, s.shape) != s.shape}
-        if options.target.scalar and fill:  # C needs all its shapes, so the inputs that are made up come first.
-            given = given | _made_up(specs, given, shapes, fill)
-            to_fix = {spec.name: given[spec.name].shape for spec in specs if given[spec.name].shape != spec.shape}
-        model = CompiledModel(compile_module(module, options, to_fix), 1 if options.target.scalar else threads)
-        source = Source(module, to_fix, options)
+
+        @cache
+        def read() -> tuple[IRModule, Shapes]:
+            module = offloaded(load(path, shapes, params, signature, examples if is_known else None, state), backends)
+            return module, _to_fix(module, given, examples, shapes, fill, options, params)
+
+        def build() -> Compiled:
+            return compile_module(read()[0], options, read()[1])
+
+        is_keyed = not (params or signature or backends or options.choosers or options.target.scalar)
+        key = (options.target, options.precision, shapes, state, examples, list(given), bool(fill))
+        built = file.compiled(key, build) if is_keyed and (file := onnx_file(path)) else build()
+        model, source = CompiledModel(built, 1 if options.target.scalar else threads), Source(read, options)
     specs = given_inputs(program_of(model))
     check_names(sorted(shapes) if fill else (), [spec.name for spec in program_of(model).inputs])
     return model, [call | _made_up(specs, call, shapes, fill) if fill else call for call in (given, *later)], source
+
+
+def _to_fix(
+    module: IRModule,
+    given: dict[str, Array],
+    examples: Shapes,
+    shapes: Shapes,
+    fill: FillMode | None,
+    options: Options,
+    params: Path | None,
+) -> Shapes:
+    """The shapes of the inputs that the module leaves open, and the code need not."""
+    from baton.ir.state import given_specs
+
+    specs = given_specs(module)
+    if not fill and (missing := [spec for spec in specs if spec.name not in given]):
+        hint = "; weights may be given with --params" if given and not params else ""
+        raise InputError(f"{missing_inputs(missing, given)}{hint}")
+    if options.target.scalar and fill:  # C needs all its shapes, so the inputs that are made up come first.
+        examples = {name: array.shape for name, array in (given | _made_up(specs, given, shapes, fill)).items()}
+    return {spec.name: examples[spec.name] for spec in specs if examples.get(spec.name, spec.shape) != spec.shape}
 
 
 def _made_up(

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from baton.base import target as targets
-from baton.base.errors import FormatError
 from baton.base.files import PathLike
 from baton.base.precision import precision_of
-from baton.export.model_cache import OnnxSource
+from baton.export.model_cache import onnx_file
 from baton.runtime import CompiledModel
 from baton.runtime.inputs import checked_shapes
 from baton.runtime.model import thread_count
@@ -64,13 +61,6 @@ def compile(
 
     # The key cannot tell these apart, nor the system's C compilers.
     is_keyed = not machine.scalar and all(each is None for each in (params, signature, calibration, tuning))
-    if is_keyed and isinstance(state, str | dict | None) and (source := _onnx_file(module)):
+    if is_keyed and isinstance(state, str | dict | None) and (source := onnx_file(module)):
         return CompiledModel(source.compiled((machine, asked, checked_shapes(shapes), state), build), threads)
     return CompiledModel(build(), 1 if machine.scalar else threads)
-
-
-def _onnx_file(model: object) -> OnnxSource | None:
-    if isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"):
-        with suppress(FormatError):  # The importer can tell what it is.
-            return OnnxSource(model)
-    return None

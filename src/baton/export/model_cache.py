@@ -93,6 +93,13 @@ class OnnxSource:
         return False
 
 
+def onnx_file(model: object) -> OnnxSource | None:
+    if isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"):
+        with suppress(FormatError):  # The importer can tell what it is.
+            return OnnxSource(model)
+    return None
+
+
 def _is_steered() -> bool:
     """Whether a dump of the passes or one of TVM's `with` blocks has a say. Such a block has imported the options."""
     options = sys.modules.get("baton.compiler.options")

@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,15 @@ Providers = Sequence[str | tuple[str, dict[Any, Any]]]
 class NodeArg:
     name: str
     type: str
-    shape: DeclaredShape
+    _shape: DeclaredShape
+
+    @property
+    def shape(self) -> DeclaredShape:
+        """A new list each time, since programs fill in the open sizes."""
+        return list(self._shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self._shape})"
 
 
 @dataclass(frozen=True)
@@ -154,6 +163,10 @@ class InferenceSession:
         return [NodeArg(x.name, x.type, list(shapes.get(x.name, x.shape) or ())) for x in self._interface.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
+        return list(self._outputs)
+
+    @cached_property
+    def _outputs(self) -> list[NodeArg]:
         """What the model declares, and what compiling it has found out besides."""
         usual = self._variants.usual
         found = {info.name: info for info in usual.outputs} if isinstance(usual, CompiledModel) else {}

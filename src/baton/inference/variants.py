@@ -43,7 +43,7 @@ class Variants:
             if self.usual:
                 return self.usual.run(feed, out)
         except InputError:
-            if not self._redeclared(feed):
+            if not (self._fits(feed) and self._redeclared(feed)):
                 raise
         redeclared = self._redeclared(feed)
         with self._lock:
@@ -56,6 +56,14 @@ class Variants:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
+
+    def _fits(self, feed: Mapping[str, Any]) -> bool:
+        """Whether onnxruntime would take these shapes."""
+        pairs = [(shape, np.shape(feed[name])) for name, shape in self.shapes.items() if shape]
+        return all(
+            len(shape) == len(given) and all(a == b for a, b in zip(shape, given, strict=True) if isinstance(a, int))
+            for shape, given in pairs
+        )
 
     def _redeclared(self, feed: Mapping[str, Any]) -> Redeclared:
         """What has to be said of the inputs for `feed` to suit them."""

@@ -21,7 +21,7 @@ from baton.export.onnx.qdq import as_qdq
 from baton.export.onnx.writer import Inexpressible, Writer, element_code
 from baton.ir import Call, Constant, Expr, Function, IRModule, TensorType, TupleType, Type, Var
 from baton.ir.scales import INTEGER_ONLY, SCALES
-from baton.ir.signature import input_specs, output_specs
+from baton.ir.signature import input_specs, metadata_of, output_specs
 from baton.ir.state import state_of
 
 OPSET, _IR_VERSION = 20, 9
@@ -142,8 +142,8 @@ def _outline(module: IRModule) -> Outline:
     opsets = [helper.make_opsetid(*each) for each in versions.items()]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION + writer.has_int16)
     model.producer_name, model.producer_version = "baton", __version__
-    if is_whole:
-        helper.set_model_props(model, {INTEGER_ONLY: json.dumps({key: main.attrs.get(key, ()) for key in SCALES})})
+    scales = {INTEGER_ONLY: json.dumps({key: main.attrs.get(key, ()) for key in SCALES})} if is_whole else {}
+    helper.set_model_props(model, metadata_of(module["main"]) | scales)
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:

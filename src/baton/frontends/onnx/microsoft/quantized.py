@@ -3,6 +3,7 @@
 Most are a standard operator between a dequantization and a quantization, which the compiler runs in integers.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from baton.frontends.onnx import quantization as standard
 from baton.frontends.onnx.microsoft.attention import DOMAIN, attend_packed, refuse
 from baton.frontends.onnx.microsoft.fused import biased, standard_operator
 from baton.frontends.onnx.microsoft.normalization import embed_layer_normalization
+from baton.frontends.onnx.recurrent import recurrent
 from baton.frontends.onnx.reductions import softmax, softmax_over_trailing_axes
 from baton.frontends.onnx.registry import Ints, Node, converts
 from baton.ir import Expr, const
@@ -239,4 +241,50 @@ def qembed_layer_normalization(
         dequantize(node, beta, beta_scale, beta_zero),
         mask,
         epsilon=epsilon,
+    )
+
+
+@converts("DynamicQuantizeLSTM", domain=DOMAIN)
+def dynamic_quantize_lstm(
+    node: Node,
+    x: Expr,
+    w: Expr,
+    r: Expr,
+    bias: Expr | None,
+    lengths: Expr | None,
+    initial_h: Expr | None,
+    initial_c: Expr | None,
+    peepholes: Expr | None,
+    w_scale: Expr,
+    w_zero: Expr,
+    r_scale: Expr,
+    r_zero: Expr,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[bytes] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+) -> list[Expr]:
+    """An LSTM on the weights that these stand for. onnxruntime also rounds each step's data to 8 bits."""
+
+    def weights(name: str, codes: Expr, scale: Expr, zero: Expr) -> Expr:
+        require_rank(name, codes.tensor_type, 3, exactly=True)
+        shape = (codes.tensor_type.shape[0], 1, scale.tensor_type.shape[1] if scale.tensor_type.rank == 2 else 1)
+        centred = as_type(codes, "float32") - reshape(as_type(zero, "float32"), shape)
+        return swap_last_axes(centred * reshape(scale, shape))
+
+    return recurrent(
+        replace(node, op_type="LSTM"),
+        *(x, weights("W", w, w_scale, w_zero), weights("R", r, r_scale, r_zero)),
+        *(bias, lengths, initial_h, initial_c, peepholes),
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        activations=activations,
+        clip=clip,
+        direction=direction,
+        hidden_size=hidden_size,
+        input_forget=input_forget,
     )
