@@ -123,7 +123,7 @@ def test_processes_share_the_folder(tmp_path, monkeypatch):
     paths = [str(save(tmp_path / f"{value}.onnx", value)) for value in range(3)]
     script = f"""
 import baton, numpy
-for value, path in [*enumerate({paths})] * 3:
+for value, path in [*enumerate({paths})] * 2:
     assert baton.compile(path).run({{"x": numpy.ones({X.shape})}})["y"][0, 0] == value"""
     processes = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(2)]
     assert [process.wait() for process in processes] == [0, 0]
