@@ -32,6 +32,11 @@ def test_conditions_in_words(condition, sizes, words):
     assert dims.in_words(condition, sizes) == words
 
 
+def test_several_conditions_make_one_range():
+    conditions = [Condition(n, ">=", 64), Condition(n // 2, ">=", 96), Condition(dims.minimum(n, 512), "==", n)]
+    assert dims.allowed_sizes(conditions, n, {}) == "from 192 to 512"
+
+
 @given(st.integers(2, 10**6), st.integers(1, 9))
 def test_a_bound_is_exact(most, stride):
     condition = Condition(dims.minimum(n // stride, most), "==", n // stride)

@@ -4,6 +4,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _SETTLING = 0.05  # Seconds. An engine's idle threads spin for a while, and woul
 def open_onnxruntime(path: Path, threads: int) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
-        import onnxruntime
+        onnxruntime = import_module("onnxruntime")
     except ImportError as error:
         raise BatonError("--against onnxruntime needs that package: pip install onnxruntime") from error
     options = onnxruntime.SessionOptions()

@@ -29,7 +29,7 @@ from baton.base.dims.conditions import Condition, at_least, recording, same
 from baton.base.dims.immediate import IntImm, immediate
 from baton.base.dims.indexing import flatten, format_shape, is_fixed, reshaped, unflatten
 from baton.base.dims.storage import from_json, to_json
-from baton.base.dims.wording import in_words
+from baton.base.dims.wording import allowed_sizes, in_words
 
 __all__ = [
     "ANY",
@@ -43,6 +43,7 @@ __all__ = [
     "Size",
     "Symbol",
     "Unknown",
+    "allowed_sizes",
     "at_least",
     "broadcast",
     "broadcast_indices",

@@ -1,7 +1,7 @@
 """Conditions on sizes, as a user would say them. Their normal form is no guide, so the sizes are tried one by one."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 
 from baton.base.dims.algebra import Dim, Symbol, substitute, symbols
@@ -18,17 +18,20 @@ def in_words(condition: Condition, given: Mapping[Symbol, int] | None = None) ->
     is_plain = not {"*", "("} & set(str(condition))
     if len(free) > 1 and (is_plain or not given):
         return str(condition)
-    allowed = {symbol: _allowed(condition, symbol, given) for symbol in free[:_MOST_RANGES]}
+    allowed = {symbol: allowed_sizes([condition], symbol, given) for symbol in free[:_MOST_RANGES]}
     return ", or ".join(f"{symbol} to be {text}" for symbol, text in allowed.items() if text) or str(condition)
 
 
-def _allowed(condition: Condition, symbol: Symbol, given: Mapping[Symbol, int]) -> str:
+def allowed_sizes(conditions: Sequence[Condition], symbol: Symbol, given: Mapping[Symbol, int]) -> str:
+    """Such as "from 3 to 512", or nothing if they follow no simple rule. `given` has the other symbols."""
+
     def holds(size: int) -> bool:
-        return condition.holds({**given, symbol: size})
+        return all(condition.holds({**given, symbol: size}) for condition in conditions)
 
     now = given.get(symbol, 1)
-    rest = substitute(condition.left - condition.right, {other: n for other, n in given.items() if other != symbol})
-    factors = [abs(factor) for factor in rest.terms.values()] if isinstance(rest, Dim) else []
+    others = {other: size for other, size in given.items() if other != symbol}
+    rests = [substitute(condition.left - condition.right, others) for condition in conditions]
+    factors = {abs(factor) for rest in rests if isinstance(rest, Dim) for factor in rest.terms.values()}
     roots = (a // b for a in factors for b in (1, *factors))
     sizes = {*range(_REACH), *range(now - _REACH, now + _REACH), *_LADDER, *given.values(), *roots}
     tried = _with_edges((size for size in sizes if size >= min(now, 1)), holds)

@@ -1,7 +1,7 @@
 """What a model takes, gives, computes and needs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from rich.console import Group, RenderableType
@@ -9,7 +9,7 @@ from rich.text import Text
 
 from baton import ir
 from baton.base import dims
-from baton.base.dims import Size, Symbol
+from baton.base.dims import Condition, Size, Symbol
 from baton.cli.report.terminal import amount, count, plain, table
 from baton.ir.signature import coding_of
 from baton.ir.state import state_of
@@ -18,8 +18,8 @@ from baton.runtime.bytecode import Program
 from baton.runtime.storage import Compiled
 
 _TYPICAL_LENGTH = 128
+_OTHER_SIZES = (224, 256, 512, 1024, 16_000, 64, 16, 4, 1)  # For a model that refuses the usual one.
 _LONGEST_FORMULA = 40  # Characters.
-_MOST_NEEDS = 4
 
 
 def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
@@ -41,7 +41,8 @@ def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
         for spec in specs
     ]
     work = _operators(module) if module else [(" + ".join(step.operators), step.flops) for step in compiled.steps]
-    examples = _Examples(compiled.inputs)
+    limits = _limits(compiled)
+    examples = _Examples(compiled.inputs, limits)
     flops: defaultdict[str, Size] = defaultdict(int)
     for name, operations in work:
         flops[name] += examples.value(operations)
@@ -54,7 +55,8 @@ def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
         "Weights": f"{amount(compiled.weight_bytes, 'B')}, packed for {compiled.target.cpu}",
         "Activations": f"{amount(arena, 'B')}, and {amount(scratch, 'B')} for each thread",
     }
-    if isinstance(compiled, Artifact) and (needs := _needs(compiled)):
+    allowed = {symbol: dims.allowed_sizes(conditions, symbol, {}) for symbol, conditions in limits.items()}
+    if needs := [f"{symbol} to be {text}" for symbol, text in allowed.items() if text]:
         facts["Needs"] = "; ".join(needs)
     if isinstance(compiled, Program):
         instructions = sum(len(routine.code) for routine in compiled.routines)
@@ -77,14 +79,18 @@ def summary(compiled: Compiled, module: ir.IRModule | None) -> RenderableType:
 class _Examples:
     """A number for each open size, since the formulas of the figures run to thousands of characters."""
 
-    def __init__(self, inputs: Sequence[TensorSpec]) -> None:
+    def __init__(self, inputs: Sequence[TensorSpec], limits: Mapping[Symbol, Sequence[Condition]]) -> None:
+        self._limits = limits
         self._given = {size for spec in inputs for size in spec.shape}
         self._batches = {spec.shape[0] for spec in inputs if spec.shape}
         self.sizes: dict[Symbol, int] = {}
 
     def value(self, size: Size) -> Size:
         for symbol in sorted(dims.symbols(size), key=str):
-            self.sizes[symbol] = 1 if symbol in self._batches else _TYPICAL_LENGTH
+            if symbol not in self.sizes:
+                usual, limits = 1 if symbol in self._batches else _TYPICAL_LENGTH, self._limits.get(symbol, ())
+                suitable = (n for n in (usual, *_OTHER_SIZES) if all(each.holds({symbol: n}) for each in limits))
+                self.sizes[symbol] = next(suitable, usual)
         return dims.substitute(size, self.sizes)
 
     def __str__(self) -> str:
@@ -98,13 +104,14 @@ def _short(size: Size) -> Size:
     return size if isinstance(size, Symbol) or len(str(size)) <= _LONGEST_FORMULA else dims.ANY
 
 
-def _needs(compiled: Artifact) -> list[str]:
-    """What the code asks of the sizes, as far as words can tell, and no other compile takes over where it fails."""
-    if compiled.origin and compiled.origin.refits:
-        return []
-    conditions = dict.fromkeys(each.condition for each in compiled.requirements)
-    texts = dict.fromkeys(map(dims.in_words, conditions))
-    return [text for text in texts if "(" not in text and "*" not in text][:_MOST_NEEDS]
+def _limits(compiled: Compiled) -> dict[Symbol, list[Condition]]:
+    """What the code asks of each size on its own, unless another compile takes over where that fails."""
+    limits = defaultdict[Symbol, list[Condition]](list)
+    if isinstance(compiled, Artifact) and not (compiled.origin and compiled.origin.refits):
+        for condition in dict.fromkeys(each.condition for each in compiled.requirements):
+            if len(free := dims.symbols(condition.left - condition.right)) == 1:
+                limits[min(free, key=str)].append(condition)
+    return dict(limits)
 
 
 def _operators(module: ir.IRModule) -> list[tuple[str, Size]]:

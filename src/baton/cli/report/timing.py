@@ -71,8 +71,8 @@ def profile(model: CompiledModel, inputs: Mapping[str, Array], runs: int, top: i
     kinds = defaultdict[str, list[tuple[int, float]]](list)
     for step, flops, seconds in steps:
         kinds[_kind(step)].append((flops, seconds))
-    sums = [(kind, len(costs), *map(sum, zip(*costs, strict=True))) for kind, costs in kinds.items()]
-    totals = [(kind, number, *figures(*cost)) for kind, number, *cost in sorted(sums, key=lambda row: -row[-1])]
+    sums = {kind: (sum(flops for flops, _ in costs), sum(time for _, time in costs)) for kind, costs in kinds.items()}
+    totals = [(kind, len(kinds[kind]), *figures(*sums[kind])) for kind in sorted(sums, key=lambda kind: -sums[kind][1])]
     cut = f"These are the slowest {len(shown)} of {len(steps)} kernels; --top 0 shows them all, in order."
     return Group(
         table(["Layer", "Kernel"], ["Time", "Share", "GFLOP/s"], layers),
