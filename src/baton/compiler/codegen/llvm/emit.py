@@ -115,11 +115,13 @@ class _Body:
 
     def _for(self, loop: loops.For) -> None:
         w, extent = self.w, self.values.size(loop.extent)
-        before, body, latch, done = w.label, w.fresh("loop"), w.fresh("latch"), w.fresh("done")
-        w.fork(w.get("i1", f"icmp sgt {extent}, 0"), body, done)
-        w.begin(body)
-        counter = w.get("i64", f"phi i64 [0, %{before}], [%{body}.next, %{latch}]")
-        with self.values.scope():
+        preheader, body, latch, done = map(w.fresh, ("preheader", "loop", "latch", "done"))
+        w.fork(w.get("i1", f"icmp sgt {extent}, 0"), preheader, done)
+        w.begin(preheader)
+        with self.values.loop():
+            w.jump(body)
+            w.begin(body)
+            counter = w.get("i64", f"phi i64 [0, %{preheader}], [%{body}.next, %{latch}]")
             self.values.symbols[loop.counter] = counter
             self.block(loop.body)
         w.jump(latch)

@@ -1,5 +1,6 @@
 """Writing LLVM IR as text: types, literals, instructions and basic blocks."""
 
+import copy
 import itertools
 import struct
 from collections.abc import Iterable, Iterator
@@ -99,6 +100,14 @@ class Writer:
         if self.label == label:
             turns = itertools.zip_longest(*(self._lines[start:stop] for start, stop in itertools.pairwise(ends)))
             self._lines[ends[0] :] = filter(None, itertools.chain(*turns))
+
+    @contextmanager
+    def bookmark(self) -> Iterator["Writer"]:
+        """A writer that adds instructions at this place, while this one goes on."""
+        place, other = len(self._lines), copy.copy(self)
+        other._lines = []
+        yield other
+        self._lines[place:place] = other._lines
 
     def get(self, type_: str, instruction: str) -> Operand:
         name = f"%v{next(self._numbers)}"

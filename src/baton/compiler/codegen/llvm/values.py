@@ -1,5 +1,6 @@
 """LLVM IR for sizes, addresses and expressions."""
 
+import copy
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -47,6 +48,7 @@ class Values:
         self._assigned: dict[Var, tuple[str, Operand]] = {}  # The last value of each, and its basic block.
         self._pure: dict[Hashable, Operand] = {}  # Sizes, addresses and splats, which no store changes.
         self._exprs: dict[Expr, Operand] = {}
+        self._preheader: Values | None = None  # Computes ahead of the innermost loop.
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -56,6 +58,29 @@ class Values:
         self._pure, self._exprs = dict(self._pure), dict(self._exprs)
         yield
         self.symbols, self.buffers, self._pure, self._exprs = saved
+
+    @contextmanager
+    def loop(self) -> Iterator[None]:
+        """A scope for a loop that begins here. Its invariant sizes and addresses are computed here too.
+
+        LLVM would move them as well, but leave a copy for each branch that uses them.
+        """
+        outer = self._preheader
+        with self.w.bookmark() as writer, self.scope():
+            self._preheader = copy.copy(self)
+            self._preheader.w = writer
+            with self.scope():
+                yield
+        self._preheader = outer
+
+    def _outermost(self, size: Size, buffer: Buffer | None = None) -> "Values":
+        """Ahead of as many loops as leave `size` and `buffer` as they are."""
+        place, symbols = self, dims.symbols(size)
+        while (outer := place._preheader) and outer.symbols.keys() >= symbols:
+            if buffer and outer.buffers.get(buffer) != self.buffers[buffer]:
+                break
+            place = outer
+        return place
 
     def forget(self) -> None:
         """Memory or a variable may have changed."""
@@ -81,7 +106,11 @@ class Values:
         if not isinstance(size, Dim):
             return i64(size)
         if (known := self._pure.get(size)) is None:
-            known = self._pure[size] = self._atom(size) if isinstance(size, Atom) else self._sum(size)
+            if (place := self._outermost(size)) is not self:
+                known = place.size(size)
+            else:
+                known = self._atom(size) if isinstance(size, Atom) else self._sum(size)
+            self._pure[size] = known
         return known
 
     def _atom(self, atom: Atom) -> Operand:
@@ -112,7 +141,7 @@ class Values:
         return reduce(lambda a, b: self.w.binary("add nsw", a, b), terms)
 
     def _levels(self, size: Size) -> list[Size]:
-        """`size` as a sum whose parts change ever more often, then the constant: so LLVM hoists every prefix."""
+        """`size` as a sum whose parts change ever more often, then the constant: so every prefix can be hoisted."""
         if not isinstance(size, Dim):
             return [size]
         order = {symbol: depth for depth, symbol in enumerate(self.symbols)}
@@ -124,26 +153,30 @@ class Values:
 
     def address(self, buffer: Buffer, offset: Size) -> Operand:
         """The accesses of an unrolled loop differ by constants, so they share all the rest."""
-        start, element = self.buffers[buffer], register_type(memory_dtype(buffer.dtype))
         constant = offset.terms.get((), 0) if isinstance(offset, Dim) else offset
-        varying = offset - constant
-        if (pointer := self._pure.get((start, varying))) is None:
-            pointer = start
-            for part in self._levels(varying):
-                if (pointer, part) not in self._pure:
-                    base = pointer if pointer == start else self._opaque(pointer)
-                    self._pure[pointer, part] = self.w.offset(base, element, self.size(part))
-                pointer = self._pure[pointer, part]
-            self._pure[start, varying] = pointer
-        return self.w.offset(pointer, element, i64(constant))
+        element = register_type(memory_dtype(buffer.dtype))
+        return self.w.offset(self._pointer(buffer, offset - constant), element, i64(constant))
 
-    def _opaque(self, pointer: Operand) -> Operand:
-        """The same pointer, to all of LLVM but its analysis of induction variables, for which it is a new one.
+    def _pointer(self, buffer: Buffer, offset: Size, opaque: bool = False) -> Operand:
+        """To LLVM's analysis of induction variables, and to that alone, an `opaque` pointer has no history.
 
-        Strength reduction would try each way to regroup the strides of all the loops around, at half of the cost of
-        generating code. The call itself leaves no instruction.
+        Otherwise strength reduction tries each way to regroup the strides of all the loops around, which is half the
+        cost of generating code. The call that hides it leaves no instruction.
         """
-        return self.w.call("ptr", "llvm.strip.invariant.group.p0", pointer)
+        start = self.buffers[buffer]
+        if not isinstance(offset, Dim):
+            return start
+        if (pointer := self._pure.get(key := (start, offset, opaque))) is None:
+            if (place := self._outermost(offset, buffer)) is not self:
+                pointer = place._pointer(buffer, offset, opaque)
+            elif opaque:
+                pointer = self.w.call("ptr", "llvm.strip.invariant.group.p0", self._pointer(buffer, offset))
+            else:
+                last = self._levels(offset)[-1]
+                base = self._pointer(buffer, offset - last, opaque=True)
+                pointer = self.w.offset(base, register_type(memory_dtype(buffer.dtype)), self.size(last))
+            self._pure[key] = pointer
+        return pointer
 
     # Memory.
 
