@@ -50,6 +50,18 @@ def test_formulas_keep_their_values_and_proofs_are_sound(seed):
 
 
 @seeds
+def test_every_way_to_a_sum_gives_one_normal_form(seed):
+    rng = random.Random(seed)
+    for _ in range(40):
+        (a, xs), (b, ys), (c, zs) = (formula(rng, 2) for _ in range(3))
+        total = dims.dot((a, c, 1), (b, -3, 5))
+        assert leaf(total)[1] == [x * y - 3 * z + 5 for x, y, z in zip(xs, ys, zs, strict=True)]
+        for other in (5 + a * b - c * 3, (c * -3 + 7) + (b * a - 2)):
+            assert (other, hash(other), str(other)) == (total, hash(total), str(total))
+            assert dims.symbols(other) == dims.symbols(total)
+
+
+@seeds
 def test_json_round_trip(seed):
     rng = random.Random(seed)
     for _ in range(30):

@@ -23,8 +23,14 @@ def on_terminal(delay: float = 0) -> Iterator[Progress]:
 
     columns = ("{task.description:<10}", rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn())
     console = Console(stderr=True)
+    # A delayed bar is in a user's program, whose streams are not ours to replace.
     bar = rich.Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_interactive
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_interactive,
+        redirect_stdout=False,
+        redirect_stderr=not delay,
     )
     task, timer = bar.add_task("Reading", total=None), threading.Timer(delay, bar.start)
     timer.start()

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 from baton import frontends as formats
 from baton.base.errors import BatonError
 from baton.base.files import PathLike
+from baton.base.garbage import collecting_rarely
 from baton.base.precision import Precision
+from baton.base.progress import on_terminal
 from baton.base.target import Target
 from baton.compiler import models
 from baton.compiler.options import Options
@@ -31,7 +33,10 @@ from baton.runtime.storage import Compiled
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_QUIET_SECONDS = 2  # A compile that takes longer shows its progress.
 
+
+@collecting_rarely()
 def build_any(
     module: IRModule | PathLike | ModelProto,
     machine: Target,
@@ -44,12 +49,13 @@ def build_any(
     tuning: Tuning | None = None,
 ) -> Compiled:
     """The arguments are those of `baton.compile`."""
-    if not isinstance(module, IRModule):
-        usual = partial(formats.load, module, shapes, params=params, signature=signature)
-        module, shapes, params, signature = or_pinned(usual, module, shapes, params), None, None, None
-    module, fixed = opened(module, shapes, params, calibration, signature, state)
-    with applying(tuning) as chooser:
-        return build_model(module, Options(machine, precision).choosing(chooser), fixed, calibration)
+    with on_terminal(_QUIET_SECONDS) as progress:
+        if not isinstance(module, IRModule):
+            usual = partial(formats.load, module, shapes, params=params, signature=signature)
+            module, shapes, params, signature = or_pinned(usual, module, shapes, params), None, None, None
+        module, fixed = opened(module, shapes, params, calibration, signature, state)
+        with applying(tuning) as chooser:
+            return build_model(module, Options(machine, precision, progress).choosing(chooser), fixed, calibration)
 
 
 def opened(

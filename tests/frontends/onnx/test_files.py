@@ -1,5 +1,7 @@
 """Models as they are really saved, and models that must be refused with a message that says why."""
 
+import gc
+
 import numpy as np
 import onnx
 import pytest
@@ -238,3 +240,17 @@ def test_damaged_bytes_give_a_clear_error_or_a_model(tmp_path):
         except baton.BatonError:
             refused += 1
     assert rounds // 2 < refused < rounds
+
+
+def test_loading_leaves_no_part_of_the_protobuf_to_the_cycle_collector():
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2]) for name in "xy")
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["x"], ["y"])], "graph", [x], [y])
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        baton.load(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)]))
+        gc.collect()
+        assert not any(isinstance(each, onnx.NodeProto) for each in gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

@@ -95,4 +95,7 @@ def plan_nodes(
 
     for name in outputs:
         ir.drive(visit(name))
-    return Plan(inputs, outputs, weights, list(steps.values()), list(captured))
+    plan = Plan(inputs, outputs, weights, list(steps.values()), list(captured))
+    nodes.clear()  # `visit` is a cycle, and one node would keep the whole model in memory until that is collected.
+    steps.clear()
+    return plan

@@ -43,8 +43,8 @@ def origin_of(
 
 def _is_small(model: onnx.ModelProto, other_bytes: int) -> bool:
     """`ByteSize` makes a copy, so a large model is told by its shapes."""
-    elements = sum(math.prod(tensor.dims) for tensor in model.graph.initializer)
-    return elements <= _SMALL_BYTES and model.ByteSize() + other_bytes <= _SMALL_BYTES
+    fewest_bytes = sum(math.prod(t.dims) * (4 if t.data_type == t.FLOAT else 1) for t in model.graph.initializer)
+    return fewest_bytes <= _SMALL_BYTES and model.ByteSize() + other_bytes <= _SMALL_BYTES
 
 
 def positive_unless_empty(size: Size) -> bool:
