@@ -127,7 +127,7 @@ def test_layers(nodes):
 
 def test_pixels_enter_exactly_and_a_class_stays_an_index():
     samples = [{"x": np.rint(each["x"] * 100 + 100) / np.float32(255)} for each in draws()]
-    model = model_of("a = Conv (x, w)  y = Relu (a)  z = ArgMax <axis = 1> (x)", "yz")
+    model = model_of("a = Conv (x, w)  y = Relu (a)  b = MatMul (x, m)  z = ArgMax <axis = 1> (b)", "yz")
     scales = baton.tensor_scales(check(model, samples))
     assert scales.inputs["x"] == (pytest.approx(1 / 255), -128) and list(scales.outputs) == ["y"]
 

@@ -13,12 +13,12 @@ from baton.compiler.passes.common_subexpressions import eliminate_common_subexpr
 from baton.compiler.passes.fold_constants import fold_program
 from baton.compiler.passes.integers.arithmetic import product_axes
 from baton.compiler.passes.integers.rules import PASSING_GOAL
-from baton.compiler.passes.matching import scalar
+from baton.compiler.passes.matching import is_call, scalar
 from baton.ir import Call, Constant, Expr, Function, Tuple, const
 from baton.ir.scales import scales_of
 from baton.ops.activation import LeakyRelu, Softmax
 from baton.ops.base import Operator, replaced
-from baton.ops.binary import Add, Multiply, Subtract
+from baton.ops.binary import Add, Comparison, Multiply, Subtract
 from baton.ops.convolution import BiasAdd
 from baton.ops.pooling import AvgPool2D, Pooling
 from baton.ops.qnn.arithmetic import QuantizedAdd, QuantizedBinary, QuantizedMultiply, QuantizedSubtract
@@ -26,7 +26,7 @@ from baton.ops.qnn.conversion import Dequantize, Quantize, Requantize
 from baton.ops.qnn.functions import QuantizedFunction, QuantizedLeakyRelu, QuantizedSoftmax, QuantizedUnary
 from baton.ops.qnn.layers import QuantizedAvgPool2D, QuantizedConcatenate
 from baton.ops.qnn.products import QuantizedProduct
-from baton.ops.reduction import Max, Mean, Sum
+from baton.ops.reduction import ArgReduction, Max, Mean, Sum
 from baton.ops.slicing import Concatenate
 from baton.ops.unary import Cast
 
@@ -52,12 +52,19 @@ class _Rewriter:
         self._done: dict[Expr, Expr] = {}
 
     def run(self, body: Expr) -> Expr:
+        steps: set[Expr] = set()  # Wide results, on their way to bytes or to a decision.
         for node in ir.post_order(body):
             with ir.located(node.span):
                 if isinstance(node, Call) and (real := self._real_result(node)):
                     self._done[node] = Quantize(node.tensor_type.dtype, rounding="TOEVEN")(real, *node.args[-2:])
                     self._scales[node] = scalar(node.args[-2])
                     continue
+                if is_call(node, Comparison | ArgReduction) and not steps.isdisjoint(node.children):
+                    unit = next((scalar(x.children[3]) for x in node.children if is_call(x, Requantize)), 1)
+                    self._done[node] = node.with_children([self._times(x, np.array(unit)) for x in node.children])
+                    continue
+            if is_call(node, Requantize | QuantizedProduct) or not steps.isdisjoint(node.children):
+                steps.add(node)
             self._done[node] = node.with_children([self._done[child] for child in node.children])
             moves = not isinstance(node, Call) or node.attrs.op.name in PASSING_GOAL
             if moves and (known := [self._scales[child] for child in node.children if child in self._scales]):

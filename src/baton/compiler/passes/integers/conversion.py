@@ -24,6 +24,8 @@ from baton.ops.binary import Comparison
 from baton.ops.ordering import TopK
 from baton.ops.qnn.conversion import Dequantize, Quantize
 from baton.ops.reduction import ArgMax, ArgMin
+from baton.ops.shape import BroadcastTo
+from baton.ops.unary import IsNan
 
 Wanted = Callable[[Call], bool]
 
@@ -137,6 +139,8 @@ class Conversion:
             raise UnsupportedError("it has no quantized operand" if _name(call) in RULES else "it has no integer form")
         if isinstance(call.attrs, ArgMax | ArgMin | Comparison):
             return decision(call, self._operands(call))
+        if isinstance(call.attrs, IsNan):
+            return BroadcastTo(call.tensor_type.shape)(ir.const(False))
         if isinstance(call.attrs, TopK) and call.attrs.ret_type != "values":
             return self._ranked(call)
         twin = self._twins[call] = self._twin(call, self._goals[call])
