@@ -134,6 +134,7 @@ def test_teams_come_and_go_while_their_workers_start_spin_or_sleep(model, check)
         check(baton.CompiledModel(program_of(model), threads=3 + iteration % 4), 1 + 20 * iteration)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_drops_a_model_whose_workers_it_never_had(model, check):
     held = [baton.CompiledModel(program_of(model), threads=5)]

@@ -22,6 +22,7 @@ def test_results_are_the_callers_to_keep(model):
     np.testing.assert_array_equal(first, kept)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_gets_its_own_threads(model, check):
     check(model, 500)
