@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 import baton
 from baton import ir
@@ -59,6 +58,8 @@ def onnx_model(nodes, inputs, outputs, weights=None, opset=17):
 
 
 def run_onnxruntime(model, inputs):
+    import onnxruntime  # It crashes under QEMU, where other helpers are needed.
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3

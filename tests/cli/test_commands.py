@@ -1,5 +1,4 @@
 import os
-import pty
 import re
 import subprocess
 import sys
@@ -100,8 +99,9 @@ def test_shapes_are_read_as_tvmc_wrote_them():
     assert parse_shapes(text) == {"input:0": (1, 3, 224), "/a/b.c": (), "mask": (1, 128)}
 
 
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="this system has no pseudo-terminals")
 def test_the_demo_shows_progress_on_a_terminal_and_needs_no_other_program():
-    near, far = pty.openpty()
+    near, far = os.openpty()
     environment = {k: v for k, v in os.environ.items() if k != "BATON_VERIFY"} | {"PATH": "", "TERM": "xterm"}
     command = [sys.executable, "-m", "baton", "demo"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=far, env=environment, text=True) as demo:

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -56,6 +57,8 @@ def check_stream(model, proto, pairs, start, chunks):
     ("batch", "state_batch", "target"), [("batch", "batch", "llvm"), (None, None, "llvm"), (2, 2, "c")]
 )
 def test_a_recurrent_layer_carries_on_and_starts_again(batch, state_batch, target):
+    if target == "c" and sys.platform == "win32":
+        pytest.skip("the target 'c' does not run on Windows")
     proto = lstm(batch, state_batch)
     model = baton.compile(proto, target, state="auto")
     assert model.input_names == ("x",)

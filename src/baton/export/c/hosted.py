@@ -20,7 +20,7 @@ from baton.runtime.artifact import Artifact, TensorSpec
 def build(module: IRModule, shapes: Mapping[str, Sequence[int]], options: Options, calibration: Any) -> Artifact:
     code = generate(module, shapes=shapes, calibration=calibration, progress=options.progress, machine=options.target)
     try:
-        compiler = toolchain.compiler()
+        compiler = toolchain.object_compiler()
     except BatonError as error:
         raise BatonError(f"the target 'c' cannot run here: {error}") from None
     options.progress("Compiling", 0, 1)

@@ -36,6 +36,13 @@ def compiler() -> list[str]:
     raise BatonError(f"it needs a C compiler, and {missing}; install one, or set CC")
 
 
+def object_compiler() -> list[str]:
+    """The same, for `object_code`."""
+    if system.of(target.host().triple) == "Windows":
+        raise UnsupportedError("on Windows, Baton can write C but cannot load what a C compiler makes of it")
+    return compiler()
+
+
 def run(command: Sequence[str], sources: Sequence[PathLike], output: Path) -> None:
     """Make `output` from `sources`, or raise with the compiler's complaints."""
     try:
@@ -50,8 +57,6 @@ def run(command: Sequence[str], sources: Sequence[PathLike], output: Path) -> No
 
 def object_code(command: Sequence[str], text: str, stem: str) -> bytes:
     """An object file that this process can link. Complaints call the text `stem`.c."""
-    if system.of(target.host().triple) == "Windows":
-        raise UnsupportedError("on Windows, Baton writes C but cannot run it: it cannot link a C compiler's objects")
     with tempfile.TemporaryDirectory(prefix="baton-") as folder:
         source, output = Path(folder, f"{stem}.c"), Path(folder, f"{stem}.o")
         source.write_text(text, "utf-8")

@@ -41,7 +41,7 @@ class CBackend(Backend):
         description = {"version": _VERSION, "workspace_bytes": dims.to_json(source.workspace_bytes)}
         parts = {
             "description": json.dumps(description).encode(),
-            "object": _object_code((*toolchain.compiler(), *_FLAGS, *self.flags), source.text),
+            "object": _object_code((*toolchain.object_compiler(), *_FLAGS, *self.flags), source.text),
             **{f"weight {number}": np.asarray(array).tobytes() for number, array in enumerate(source.weights)},
         }
         return safetensors.numpy.save({name: np.frombuffer(part, np.uint8) for name, part in parts.items()})
