@@ -34,7 +34,7 @@ def tune(
     precision: options.Precision = options.PrecisionName.float32,
     timeout: Annotated[float, typer.Option(help="The seconds after which a candidate is given up.")] = 20,
     scheduler: options.Scheduler = None,
-    trials: Annotated[int | None, typer.Option(min=1, hidden=True)] = None,
+    trial_count: Annotated[int | None, typer.Option("--trials", min=1, hidden=True)] = None,
     prior: Annotated[Path | None, typer.Option("--tuning-records", hidden=True)] = None,
     mtriple: options.Mtriple = None,
     mcpu: options.Mcpu = None,
@@ -53,10 +53,10 @@ def tune(
         example = npz.read(inputs) if inputs else None
         fixed = {name: array.shape for name, array in (example or {}).items() if not keep_open}
         module = opening.load(model, shapes, params, signature, fixed or None)
-    if trials:
+    if trial_count:
         from baton.auto_scheduler.options import seconds_for
 
-        seconds = seconds_for(trials)
+        seconds = seconds_for(trial_count)
     if prior:
         from baton.auto_scheduler.records import carry_over
 

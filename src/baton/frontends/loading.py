@@ -128,7 +128,7 @@ def load_origin(origin: Origin, shapes: Mapping[str, Sequence[Any]]) -> IRModule
     return load(onnx.ModelProto.FromString(origin.onnx), shapes, params=origin.params)
 
 
-def _checked_or_open(shapes: Shapes | None) -> Shapes:
+def _checked_or_open(shapes: Mapping[str, Sequence[Any]] | None) -> Shapes:
     """`ANY` leaves a size open, even where the model fixes it."""
     is_open = {
         name: shape

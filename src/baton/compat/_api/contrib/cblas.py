@@ -23,9 +23,9 @@ def batch_matmul(
 
 
 def _product(name: str, lhs: Tensor, rhs: Tensor, transa: bool, transb: bool, options: dict[str, Any]) -> Tensor:
-    operands = (ir.TensorType(each.shape, each.dtype) for each in (lhs, rhs))
+    operands = (ir.var(each.name, shape=each.shape, dtype=each.dtype) for each in (lhs, rhs))
     return te.extern(
-        BatchMatmul("", transa, transb).check(*operands).shape,
+        BatchMatmul("", transa, transb)(*operands).tensor_type.shape,
         [lhs, rhs],
         lambda ins, outs: call_packed(f"tvm.contrib.cblas.{name}", *ins, *outs, transa, transb),
         **{"name": "C", **options},
