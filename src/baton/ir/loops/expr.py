@@ -381,6 +381,11 @@ def dot_in_halves(left: Expr, words: Expr, total: Expr) -> Expr:
     return Apply("int32", total.lanes, "dot_in_halves", (left, words, total))
 
 
+def matrix_dot(rows: Expr, columns: Expr, total: Expr) -> Expr:
+    """`smmla`: the 2 x 2 int32 `total`, plus two rows times two columns, each an int64 lane of eight signed bytes."""
+    return Apply("int32", 4, "matrix_dot", (rows, columns, total))
+
+
 def shuffle(a: Expr, b: Expr, picks: Sequence[int]) -> Expr:
     """Lanes of `a`, and after them of `b`, by number. Both have a lane for each pick. Only LLVM's back end has it."""
     return Apply(a.dtype, len(picks), "shuffle", (a, b, *(const(pick, "int32") for pick in picks)))

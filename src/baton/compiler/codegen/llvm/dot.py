@@ -16,8 +16,11 @@ _SIGN = {16: "llvm.x86.ssse3.psign.b.128", 32: "llvm.x86.avx2.psign.b"}  # By by
 
 def dot_product(w: Writer, dot: loops.Apply, left: Operand, words: Operand, total: Operand) -> Operand:
     dtype, group, lanes, features = dot.args[0].dtype, dot.args[0].lanes, dot.lanes, w.module.features
-    part, bits = f"int{8 * dtypes.itemsize(dot.args[1].dtype) // group}", 32 * lanes
     w.module.has_dots = True
+    if dot.operation == "matrix_dot":
+        matrices = (w.convert("bitcast", each, register_type("int8", 16)) for each in (left, words))
+        return w.call(total.type, "llvm.aarch64.neon.smmla.v4i32.v16i8", total, *matrices)
+    part, bits = f"int{8 * dtypes.itemsize(dot.args[1].dtype) // group}", 32 * lanes
     right = w.convert("bitcast", words, register_type(part, group * lanes))
     right = arithmetic.cast(w, right, part, "int16", group * lanes) if dtype == "int16" else right
     repeated = w.splat(w.convert("bitcast", left, "i32"), lanes)

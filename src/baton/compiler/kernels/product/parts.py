@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 ALGORITHMS: dict[str, Algorithm] = {}
 WEIGHT_FORMATS: dict[str, WeightFormat] = {}
+Accumulators = list[list[loops.Var]]  # By row, and by vector.
+
 MICROKERNELS: dict[str, MicroKernel] = {}
 
 
@@ -30,6 +32,7 @@ class MicroKernel:
 
     name: ClassVar[str]
     group: ClassVar[int] = 1  # The values along K that one step takes.
+    height: ClassVar[int] = 1  # The rows that one instruction takes. A vector of B fills as many registers.
     spare_registers: ClassVar[int] = 1  # Besides the accumulators and a row of B.
     uses_dot_products: ClassVar[bool] = False  # If so, the code asks for the target's.
 
@@ -61,6 +64,15 @@ class MicroKernel:
 
     def multiply_add(self, a: loops.Expr, b: loops.Expr, accumulator: loops.Expr) -> loops.Expr:
         raise NotImplementedError
+
+    def update(self, k: KernelBuilder, a: Sequence[loops.Var], b: Sequence[loops.Var], rows: Accumulators) -> None:
+        """One step for `height` rows of accumulators. At the foot of a tile `a` may have fewer."""
+        for accumulator, weights in zip(rows[0], b, strict=True):
+            k.assign(accumulator, self.multiply_add(a[0], weights, accumulator))
+
+    def by_rows(self, k: KernelBuilder, accumulators: Accumulators) -> Accumulators:
+        """The sums that `update` left, with neighbouring columns of one row in each vector."""
+        return accumulators
 
 
 class WeightFormat:

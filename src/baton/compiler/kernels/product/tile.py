@@ -54,7 +54,9 @@ class Tile:
         """The tallest tile that leaves registers for a row of B."""
         lanes = target.lanes(dtype)
         vectors = estimate(nr) // lanes
-        mr = max(1, min((target.registers - microkernel.spare_registers) // vectors - 1, _MOST_ROWS))
+        height = microkernel.height
+        fitting = min((target.registers - microkernel.spare_registers) // vectors - height, _MOST_ROWS)
+        mr = max(fitting // height, 1) * height
         return Tile(mr, vectors, lanes, dtypes.accumulator(dtype), microkernel)
 
     @staticmethod
@@ -105,10 +107,12 @@ class TileLoop:
             for tile in tiles.each(k):
                 for members in tile.written_out(k):
                     zero, lanes = loops.const(0, self.tile.dtype), self.tile.lanes
-                    accumulators = [[k.variable(zero, lanes) for _ in range(self.tile.vectors)] for _ in members]
+                    count = len(members) + -len(members) % self.tile.microkernel.height
+                    accumulators = [[k.variable(zero, lanes) for _ in range(self.tile.vectors)] for _ in range(count)]
                     self._accumulate(
                         accumulators, members, left, right, panel, (chunk, inner, length), tile.number, tiles
                     )
+                    accumulators = self.tile.microkernel.by_rows(k, accumulators)[: len(members)]
                     # Each chunk starts from zero. Added one by one, the terms of a long sum would lose their digits.
                     for _ in k.when(loops.less(0, position)):
                         for accumulator, row, column in self._cells(accumulators):
@@ -157,7 +161,8 @@ class TileLoop:
     def _chunks(self) -> tuple[Shape, Shape, int]:
         """K as `(chunks, the whole axes inside a chunk, a chunk's length along the last axis)`."""
         *outer, last = self.depth
-        fitting = self.k.target.l1_bytes // 2 // (self.tile.nr * dtypes.itemsize(self.tile.dtype))
+        step_bytes = self.tile.nr * dtypes.itemsize(self.tile.dtype) * self.tile.microkernel.height
+        fitting = self.k.target.l1_bytes // 2 // step_bytes
         limit = self.kc or max(fitting, _FEWEST_STEPS)
         if not isinstance(last, int):
             return (*outer, dims.maximum(dims.ceildiv(last, limit), 1)), (), limit
@@ -222,10 +227,10 @@ class TileLoop:
                 for lane in k.vector(tile.lanes)
             )
             b = [k.variable(microkernel.operand(value, tile.dtype)) for value in loaded]
-            for row, vectors in zip(rows, accumulators, strict=True):
-                a = k.variable(microkernel.operand(left(row, step), tile.dtype))
-                for accumulator, weights in zip(vectors, b, strict=True):
-                    k.assign(accumulator, microkernel.multiply_add(a, weights, accumulator))
+            for first in range(0, len(rows), microkernel.height):
+                together = slice(first, first + microkernel.height)
+                a = [k.variable(microkernel.operand(left(row, step), tile.dtype)) for row in rows[together]]
+                microkernel.update(k, a, b, accumulators[together])
 
     def _steps(self, inner: Shape, length: Size, unroll: int) -> Iterator[tuple[int, Shape]]:
         """Loops over a chunk. Yields each step's position, after its number among those that are written out."""

@@ -141,7 +141,7 @@ def matrices(layer: Layer, group: int) -> Expr:
 
 def _with_slack(k: KernelBuilder, shape: Shape, dtype: str) -> Memory:
     """Memory whose last step may be read whole. Whatever follows a run meets weights of zero."""
-    return k.view(k.allocate(dtype, dims.product(shape) + 4), shape)
+    return k.view(k.allocate(dtype, dims.product(shape) + (8 if "i8mm" in k.target.features else 4)), shape)
 
 
 def _readable(k: KernelBuilder, data: te.Tensor, whole_steps: bool) -> te.Tensor:

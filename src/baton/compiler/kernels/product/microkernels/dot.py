@@ -1,6 +1,6 @@
 """Dot products of 8-bit integers, summed exactly in int32. A step takes a word of B, and as many neighbours of A."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ from baton.base.target import Target
 from baton.compiler.kernels.product.geometry import runs
 from baton.compiler.kernels.product.layer import Layer
 from baton.compiler.kernels.product.microkernels.saturation import risky_pairs, separated
-from baton.compiler.kernels.product.parts import MICROKERNELS, MicroKernel
+from baton.compiler.kernels.product.parts import MICROKERNELS, Accumulators, MicroKernel
 from baton.ir import Expr, const, loops, te
 from baton.ir.te.kernel import KernelBuilder
 from baton.ops.binary import BitwiseXor
@@ -71,6 +71,35 @@ class Sdot(Dot):
 
     def suits(self, layer: Layer) -> bool:
         return "dotprod" in layer.target.features and super().suits(layer)
+
+
+class Smmla(Dot):
+    """`acc[2, 2] += A[2, 8] @ B[8, 2]`, which is the work of two `sdot`s.
+
+    Of the accumulators of two rows and four columns, the first holds the left 2 x 2 block, and the second the right.
+    """
+
+    name, dtype, group, height = "smmla", "int8", 8, 2
+
+    def suits(self, layer: Layer) -> bool:
+        return "i8mm" in layer.target.features and super().suits(layer)
+
+    def cycles(self, target: Target, dtype: str) -> float:
+        return target.fma_cycles * 1.2  # Joining two rows of A takes a port too.
+
+    def update(self, k: KernelBuilder, a: Sequence[loops.Var], b: Sequence[loops.Var], rows: Accumulators) -> None:
+        upper, lower = (row.bitcast("int64") for row in (a[0], a[-1]))
+        both = k.variable(loops.shuffle(upper, lower, (0, 2)))
+        for weights, *blocks in zip(b, *rows, strict=True):
+            for block, columns in zip(blocks, ((0, 1), (2, 3)), strict=True):
+                k.assign(block, loops.matrix_dot(both, loops.shuffle(weights, weights, columns), block))
+
+    def by_rows(self, k: KernelBuilder, accumulators: Accumulators) -> Accumulators:
+        return [
+            [k.variable(loops.shuffle(left, right, picks)) for left, right in zip(lefts, rights, strict=True)]
+            for lefts, rights in zip(accumulators[::2], accumulators[1::2], strict=True)
+            for picks in ((0, 1, 4, 5), (2, 3, 6, 7))
+        ]
 
 
 class Pairs(Dot):
