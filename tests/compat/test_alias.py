@@ -108,6 +108,17 @@ def test_the_other_paths_and_older_keywords_of_tvm_lead_to_the_same_things(pytho
         assert tvm.runtime.params.load_param_dict is relay.load_param_dict
         assert tvm.target.target.stm32("stm32L4xx").mcpu == "cortex-m4"
         assert tvm.target.micro("mps3_an547", ["-march=armv8.1-m.main"]).mcpu == "cortex-m55"
+        assert tvm.micro.testing.get_target("crt").kind.name == "c" and tvm.support.libinfo()["USE_CUDA"] == "OFF"
+        joined, host = Target.canon_target_and_host("llvm -mcpu=x86-64", "llvm")
+        assert joined.host is host and tvm.device(joined.get_target_device_type()) == tvm.cpu()
+        assert tvm.driver.tvmc.shape_parser.parse_shape_string("a:[-1,3]") == {"a": [relay.Any(), 3]}
+        assert tvm.__file__ and relay.expr_functor.Call is relay.Call and tvm.contrib.ndk.create_shared
+        weighted = tvm.IRModule.from_expr(relay.var("a", shape=(2,)) * relay.var("w", shape=(2,)))
+        weighted = relay.op.contrib.cmsisnn.partition_for_cmsisnn(weighted, {"w": np.ones(2, "float32")})
+        assert "%w" not in relay.pretty_print(weighted)
+        shared = np.zeros(2, "float32")
+        tvm.contrib.dlpack.convert_func(lambda array: array.copyfrom(np.ones(2, "float32")), np.ndarray)(shared)
+        assert shared.all()
         [(target, ctx)] = ctx_list()
         x = relay.var("x", shape=(2,))
         call = softmax(x)

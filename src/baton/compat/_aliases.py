@@ -115,6 +115,7 @@ class Finder:
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         alias = Alias(spec.name, spec.loader_state[0].__doc__ if spec.loader_state else None)
         alias.__sources__ = spec.loader_state
+        alias.__file__ = spec.loader_state[0].__file__ if spec.loader_state else None  # Scripts print it.
         return alias
 
     def exec_module(self, module: ModuleType) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from baton.base import target as machines
 from baton.base.errors import ArgumentError, BatonError, UnsupportedError
+from baton.runtime.ndarray import CPU
 from baton.te.ignored import warn_ignored
 
 _DECISIVE = ("mtriple", "mcpu", "mattr")  # The other options chose among TVM's schedules and libraries.
@@ -68,6 +69,17 @@ class Target:
     def export(self) -> dict[str, Any]:
         """What `Target` makes this one from."""
         return {"kind": self.kind.name, **self.attrs} | ({"host": self.host.export()} if self.host else {})
+
+    def get_target_device_type(self) -> int:
+        resolve(self)  # Refuses any other device.
+        return CPU
+
+    @staticmethod
+    def canon_target_and_host(target: Any, target_host: Any = None) -> tuple[Target, Target | None]:
+        joined = describe(target).with_host(target_host)
+        return joined, joined.host
+
+    check_and_update_host_consist = canon_target_and_host
 
     def with_host(self, host: str | Target | None = None) -> Target:
         return Target(self, host)

@@ -35,9 +35,11 @@ from baton.ir import Expr as RelayExpr
 from baton.ir import Function as BaseFunc
 from baton.ir import RefType as RelayRefType
 from baton.ir.relations import EnvFunc, TypeRelation
+from baton.ir.te.variables import Range
 from baton.meta_schedule.stored import load_json, save_json
 from baton.relay.op import register_op_attr
 from baton.relay.transform import instrument
+from baton.te.tir import PrimExpr
 
 # TVM spreads these names over several modules.
 adt = affine_type = attrs = base = expr = function = module = op = tensor_type = type = type_relation = sys.modules[

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from baton.base import dtypes as _dtypes
-from baton.base import target as _target
 from baton.base.dims import immediate
 from baton.compat._api.runtime.container import ShapeTuple, String
-from baton.compat._api.runtime.module import BenchmarkResult, Module, load_module
+from baton.compat._api.runtime.module import BenchmarkResult, Module, load_module, num_threads
 from baton.compat._api.runtime.ndarray import Device, NDArray, cpu, cuda, device
 from baton.ir import Node as Object
 from baton.ir.te.variables import const
@@ -25,10 +24,6 @@ class DataType(str):
 
     def itemsize(self) -> int:
         return _dtypes.itemsize(_dtypes.name_of(str(self)))
-
-
-def num_threads() -> int:
-    return _target.available_cores()
 
 
 def convert(value: Any, span: object = None) -> Any:

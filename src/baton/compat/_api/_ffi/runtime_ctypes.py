@@ -1,0 +1,3 @@
+"""`tvm._ffi.runtime_ctypes`."""
+
+from baton.compat._api.runtime import DataType, Device
