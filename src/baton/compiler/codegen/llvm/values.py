@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from itertools import groupby
 
 from baton.base import dims, dtypes
 from baton.base.dims import Atom, Dim, Extreme, FloorDiv, Size, Symbol
@@ -130,8 +129,9 @@ class Values:
         return self.symbols[atom]
 
     def _sum(self, size: Dim) -> Operand:
-        if len(levels := self._levels(size)) > 1:
-            return reduce(lambda a, b: self.w.binary("add nsw", a, b), map(self.size, levels))
+        steady, last = self._split(size)
+        if isinstance(steady, Dim):
+            return self.w.binary("add nsw", self.size(steady), self.size(last))
         terms = [
             reduce(
                 lambda a, b: self.w.binary("mul nsw", a, b), [*map(self.size, atoms), *[i64(factor)] * (factor != 1)]
@@ -140,16 +140,15 @@ class Values:
         ]
         return reduce(lambda a, b: self.w.binary("add nsw", a, b), terms)
 
-    def _levels(self, size: Size) -> list[Size]:
-        """`size` as a sum whose parts change ever more often, then the constant: so every prefix can be hoisted."""
-        if not isinstance(size, Dim):
-            return [size]
-        order = {symbol: depth for depth, symbol in enumerate(self.symbols)}
-
-        def depth(term: tuple[tuple[Atom, ...], int]) -> int:
-            return max((order[symbol] for atom in term[0] for symbol in atom.symbols), default=len(order))
-
-        return [dims.from_terms(dict(level)) for _, level in groupby(sorted(size.terms.items(), key=depth), depth)]
+    def _split(self, size: Dim) -> tuple[Size, Size]:
+        """`size` as a part to hoist or share, plus its constant or else the terms that change most often."""
+        if constant := size.terms.get(()):
+            return size - constant, constant
+        innermost = next(symbol for symbol in reversed(self.symbols) if symbol in size.symbols)
+        parts: tuple[dict[tuple[Atom, ...], int], ...] = {}, {}
+        for atoms, factor in size.terms.items():
+            parts[1 if any(innermost in atom.symbols for atom in atoms) else 0][atoms] = factor
+        return dims.from_terms(parts[0]), dims.from_terms(parts[1])
 
     def address(self, buffer: Buffer, offset: Size) -> Operand:
         """The accesses of an unrolled loop differ by constants, so they share all the rest."""
@@ -172,8 +171,8 @@ class Values:
             elif opaque:
                 pointer = self.w.call("ptr", "llvm.strip.invariant.group.p0", self._pointer(buffer, offset))
             else:
-                last = self._levels(offset)[-1]
-                base = self._pointer(buffer, offset - last, opaque=True)
+                steady, last = self._split(offset)
+                base = self._pointer(buffer, steady, opaque=True)
                 pointer = self.w.offset(base, register_type(memory_dtype(buffer.dtype)), self.size(last))
             self._pure[key] = pointer
         return pointer
