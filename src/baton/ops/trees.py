@@ -42,6 +42,7 @@ class TreeEnsemble(Operator):
 
     targets: int
     depth: int  # No walk takes more steps.
+    usual_depth: int  # Most take about so many.
     column_bits: int
     negates: bool = True  # Whether any node tests a negated feature.
     aggregate: str = "add"

@@ -14,6 +14,6 @@ def tree_ensemble(d):
     leaves = np.stack([d.rng.integers(9, size=tests + 1), np.arange(tests, 2 * tests + 1) << 8], 1)
     nodes = np.vstack([np.stack([thresholds, links.astype(word)], 1), leaves.astype(word)])
     roots, offsets = d.rng.integers(3, size=(3, d.choice(1, 8))).astype(word), np.array([0, 2, 0], word)
-    attrs = TreeEnsemble(width + 2, tests.bit_length(), 8, True, d.choice("add", "min", "max"))
+    attrs = TreeEnsemble(width + 2, tests.bit_length(), d.integer(0, 12), 8, True, d.choice("add", "min", "max"))
     data = d.tensor((*d.shape(1, 1), features), special=True)
     return attrs(data, *map(ir.Constant, (nodes, roots, offsets, d.rng.standard_normal((9, width)).astype(d.dtype))))

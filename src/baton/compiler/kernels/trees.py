@@ -15,7 +15,7 @@ from baton.ir.te.kernel import KernelBuilder, Memory, Sink
 from baton.ops.trees import AGGREGATES, KEY_DTYPES, LINK, THRESHOLD, TreeEnsemble
 
 _BLOCK, _SCALAR_BLOCK = 256, 4  # Rows. A microcontroller has no cache, and little room for their keys.
-_BLIND_STEPS = 8  # Up to this depth, stepping on the spot costs less than asking whether every walk has ended.
+_MOST_BLIND_STEPS = 8  # Before it is asked whether every walk has ended. One that has steps on the spot.
 _STEPS_BETWEEN_TESTS = 2
 
 
@@ -89,8 +89,11 @@ class _Walks:
                     is_above = keys[row, link & mask].astype(nodes.dtype) > nodes[at, THRESHOLD]
                     k.assign(at, (link >> attrs.column_bits).astype("int64") + is_above.astype("int64"))
 
-        step(min(attrs.depth, _BLIND_STEPS))
-        if attrs.depth > _BLIND_STEPS:
+        blind = min(attrs.usual_depth, _MOST_BLIND_STEPS)
+        if attrs.depth <= blind + 1:  # Asking costs as much as a step.
+            step(attrs.depth)
+        else:
+            step(blind)
             with k.while_((reduce(or_, (nodes[at, LINK] for at in walks)) & mask).not_equal(0)):
                 step(_STEPS_BETWEEN_TESTS)
         return walks

@@ -73,7 +73,7 @@ def predict(x: Expr, forest: Forest, targets: int, aggregate: str) -> Expr:
     nodes[~is_test] = np.stack([value_rows[~slots[~is_test]], np.flatnonzero(~is_test) << bits], 1)
     starts = pairs.size + np.arange(roots.size).reshape(roots.shape)
 
-    ensemble = TreeEnsemble(targets, _depth(pairs), bits, bool(negated.any()), aggregate)
+    ensemble = TreeEnsemble(targets, *_depths(pairs), bits, bool(negated.any()), aggregate)
     totals = ensemble(
         x, Constant(nodes), Constant(starts.astype(word)), Constant(offsets.astype(word)), Constant(values)
     )
@@ -137,17 +137,18 @@ def _tested(x: Expr, features: Array) -> tuple[Expr, Array]:
     return slice_axis(x, 1, 0, int(used.max(initial=0)) + 1), features
 
 
-def _depth(pairs: Array) -> int:
-    """The most tests on any path. Tests may share a child."""
+def _depths(pairs: Array) -> tuple[int, int]:
+    """That of the deepest leaf, and the mean. Tests may share a child."""
     parents = np.bincount(pairs[pairs >= 0], minlength=len(pairs))
-    level, depth = np.flatnonzero(parents == 0), 0
+    level, leaves = np.flatnonzero(parents == 0), []
     while level.size:
         children, counts = np.unique(pairs[level][pairs[level] >= 0], return_counts=True)
         parents[children] -= counts
-        level, depth = children[parents[children] == 0], depth + 1
+        leaves.append(2 * level.size - counts.sum())
+        level = children[parents[children] == 0]
     if parents.any():
         raise FormatError("one of its trees has a cycle")
-    return depth
+    return len(leaves), round(np.average(range(len(leaves)), weights=leaves)) + 1 if leaves else 0
 
 
 def _values(forest: Forest, targets: int, aggregate: str, dtype: str) -> tuple[Array, Array, Array]:
