@@ -4,6 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 from typer.core import TyperGroup
 
@@ -139,7 +140,7 @@ def run(
         values = " ".join(f"{value!s}" for value in array.ravel()[:6]) + (" ..." if array.size > 6 else "")
         report(f"{name}: {array.dtype}{dims.format_shape(array.shape)} = {values}")
     if print_top and results:
-        scores = next(iter(each_call[-1].values())).ravel()
+        scores = next((x for x in each_call[-1].values() if x.dtype.kind != "U"), np.empty(0)).ravel()
         for place in (-scores.astype(float)).argsort(kind="stable")[:print_top]:
             report(f"{place}: {scores[place]!s}")
     if print_time or profile:

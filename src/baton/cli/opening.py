@@ -19,6 +19,7 @@ from baton.cli.options import FillMode, Shapes, parse_state
 from baton.export.model_cache import onnx_file
 from baton.runtime import CompiledModel, load_compiled, storage
 from baton.runtime.artifact import TensorSpec
+from baton.runtime.coding import Coding
 from baton.runtime.inputs import check_names, filled, missing_inputs, solve
 from baton.runtime.model import program_of
 from baton.runtime.session import given_inputs
@@ -172,7 +173,8 @@ def open_with_inputs(
         model, source = CompiledModel(built, 1 if options.target.scalar else threads), Source(read, options)
     specs = given_inputs(program_of(model))
     check_names(sorted(shapes) if fill else (), [spec.name for spec in program_of(model).inputs])
-    return model, [call | _made_up(specs, call, shapes, fill) if fill else call for call in (given, *later)], source
+    calls, coding = [given, *later], program_of(model).coding
+    return model, [call | _made_up(specs, call, shapes, fill, coding) if fill else call for call in calls], source
 
 
 def _to_fix(
@@ -197,7 +199,11 @@ def _to_fix(
 
 
 def _made_up(
-    specs: Sequence[TensorSpec], given: Mapping[str, Array], shapes: Shapes, fill: FillMode
+    specs: Sequence[TensorSpec],
+    given: Mapping[str, Array],
+    shapes: Shapes,
+    fill: FillMode,
+    coding: Coding | None = None,
 ) -> dict[str, Array]:
     known = shapes | {name: array.shape for name, array in given.items()}
     sized = [spec for spec in specs if spec.name in known]
@@ -208,11 +214,15 @@ def _made_up(
     if unnamed := [spec.name for spec in specs if spec.name not in known and dims.ANY in spec.shape]:
         console.note(f"Taking 1 for each ? in {', '.join(unnamed)}; --input-shapes sets other sizes.")
     random = np.random.default_rng(0)
-    return {
+    arrays = {
         spec.name: filled(spec, known.get(spec.name) or _shape(spec, sizes), fill, random)
         for spec in specs
         if spec.name not in given
     }
+    if coding:
+        words = np.array(coding.vocabulary or [""], object)
+        arrays |= {name: words[arrays[name] % len(words), ...] for name in coding.inputs if name in arrays}
+    return arrays
 
 
 def _shape(spec: TensorSpec, sizes: Mapping[dims.Symbol, int]) -> tuple[int, ...]:

@@ -97,6 +97,6 @@ def zipper(keys: Sequence[Key]) -> Callable[[Array], list[dict[Key, float]]]:
     count = len(keys)
     entries = ", ".join(f"k{i}: v{i}" for i in sorted(range(count), key=keys.__getitem__))
     values = "".join(f"v{i}, " for i in range(count))
-    source = f"lambda matrix: [{{{entries}}} for {values} in zip(*[iter(matrix.ravel().tolist())] * {count})]"
+    source = f"lambda matrix: [{{{entries}}} for {values} in zip(*[iter(matrix.ravel().data)] * {count})]"
     function: Callable[[Array], list[dict[Key, float]]] = eval(source, {f"k{i}": key for i, key in enumerate(keys)})
     return function

@@ -324,3 +324,11 @@ def test_quantizing_keeps_the_labels_and_the_maps():
     assert label.tolist() == [max(row, key=row.get) for row in maps]
     expected = SMOOTH @ np.reshape(numbers(10), (2, FEATURES)).T
     np.testing.assert_allclose([[row["no"], row["yes"]] for row in maps], expected, atol=0.1)
+
+
+def test_c_lists_what_the_numbers_stand_for(tmp_path):
+    label, by_name, *_ = baton.export_c(pipeline(), tmp_path, shapes={"words": (1, 2)})["outputs"]
+    assert by_name["columns"] == ["z", "é", "a"]
+    assert f"{label['strings'].index('z')}: 'z'" in (tmp_path / "model.h").read_text()
+    with pytest.raises(UnsupportedError, match="strings or maps, as this does in 'words'"):
+        baton.save_onnx(baton.load(pipeline()), tmp_path / "model.onnx")

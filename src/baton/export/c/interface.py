@@ -48,6 +48,13 @@ class Port:
         return f"{names.comment(repr(self.name))}: {self.dtype}{dims.format_shape(self.shape)}"
 
     @property
+    def legend(self) -> str:
+        """How its comment ends."""
+        words, lead = (self.strings, "values stand for") if self.strings else (self.columns, "columns are")
+        listed = "".join(f"\n     {number}: {names.comment(repr(word))}" for number, word in enumerate(words))
+        return f", whose {lead}{listed}" if words else ""
+
+    @property
     def count(self) -> int:
         return dims.evaluate(dims.product(self.shape), {})
 
@@ -130,11 +137,8 @@ void {self.prefix}_reset({self.prefix}_state *state);
         if port.scale:
             caption += ", whose value q stands for SCALE * (q - ZERO_POINT)"
             values |= {"scale": f"{np.float32(port.scale.scale)!s}f", "zero_point": f"({port.scale.zero_point})"}
-        for lead, words in {"whose values stand for": port.strings, "whose columns are": port.columns}.items():
-            listed = "".join(f"\n     {number}: {names.comment(repr(word))}" for number, word in enumerate(words))
-            caption += f", {lead}{listed}" if words else ""
         macros = (f"#define {self.macro(port.role, name)} {value}\n" for name, value in values.items())
-        return f"/* {caption} */\n{''.join(macros)}"
+        return f"/* {caption}{port.legend} */\n{''.join(macros)}"
 
     def framed(self, declarations: str) -> str:
         """As a header, for C and C++."""

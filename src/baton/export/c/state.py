@@ -18,6 +18,7 @@ from baton.ir import Function
 from baton.ir.signature import input_specs, output_specs
 from baton.ir.state import State
 from baton.runtime.artifact import TensorSpec
+from baton.runtime.coding import Coding
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,10 @@ class Member:
         return f"for (ptrdiff_t i = 0; i < {count}; i++) {target}[i] = {source}[{f'i % {size}' if size > 1 else 0}];"
 
 
-def fixed_ports(specs: Sequence[TensorSpec], side: str) -> tuple[Port, ...]:
+def fixed_ports(specs: Sequence[TensorSpec], side: str, coding: Coding | None = None) -> tuple[Port, ...]:
     """One whose shape is open has a name and a type, and no size."""
-    return ports(tuple(spec if dims.is_fixed(spec.shape) else replace(spec, shape=()) for spec in specs), side)
+    fixed = tuple(spec if dims.is_fixed(spec.shape) else replace(spec, shape=()) for spec in specs)
+    return ports(fixed, side, coding=coding)
 
 
 def members_of(state: Sequence[State], inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> list[Member]:

@@ -21,7 +21,7 @@ from baton.export.onnx.qdq import as_qdq
 from baton.export.onnx.writer import Inexpressible, Writer, element_code
 from baton.ir import Call, Constant, Expr, Function, IRModule, TensorType, TupleType, Type, Var
 from baton.ir.scales import INTEGER_ONLY, SCALES
-from baton.ir.signature import input_specs, metadata_of, output_specs
+from baton.ir.signature import input_specs, metadata_of, output_specs, refuse_coding
 from baton.ir.state import state_of
 
 OPSET, _IR_VERSION = 20, 9
@@ -40,6 +40,7 @@ class Outline:
 
 def outline_of(program: IRModule | Function) -> Outline:
     """Of a function, or of a module's `main`. Raises UnsupportedError if ONNX lacks one of its operators."""
+    refuse_coding(program["main"] if isinstance(program, IRModule) else program, "write as ONNX")
     try:
         return _outline(ir.infer_types(program if isinstance(program, IRModule) else IRModule({"main": program})))
     except Inexpressible as error:

@@ -50,7 +50,8 @@ class SharedInterface:
         self._artifact, self._prefix = artifact, prefix
         members = members_of(state, artifact.inputs, artifact.outputs)
         given, returned = without(members, artifact.inputs, artifact.outputs)
-        inputs, outputs, kept = fixed_ports(given, "in"), fixed_ports(returned, "out"), tuple(m.port for m in members)
+        inputs, outputs = fixed_ports(given, "in", artifact.coding), fixed_ports(returned, "out", artifact.coding)
+        kept = tuple(member.port for member in members)
         self._interface = Interface(prefix, inputs, outputs, 0, abi.ALIGNMENT, artifact.weight_bytes, state=kept)
         self._tensors = list(zip((*inputs, *outputs), (*given, *returned), strict=True))
         self._state = FixedState(members, self._interface)
@@ -120,7 +121,7 @@ class SharedInterface:
         tensors = "".join(
             interface.tensor_macros(port)
             if dims.is_fixed(spec.shape)
-            else f"/* {names.comment(f'{spec.name!r}: {spec}')} */\n"
+            else f"/* {names.comment(f'{spec.name!r}: {spec}')}{port.legend} */\n"
             + "".join(function.signature(";\n") for function in self._measures(port, spec))
             for port, spec in self._tensors
         )

@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,7 @@ from baton.export.shared.interface import SharedInterface
 from baton.frontends.parameters import Params
 from baton.frontends.state import Pairs
 from baton.ir import IRModule, infer_types
-from baton.ir.signature import input_specs, output_specs
+from baton.ir.signature import coding_of, input_specs, output_specs
 from baton.ir.state import state_of
 from baton.runtime import pool
 from baton.runtime.artifact import Artifact
@@ -111,7 +112,7 @@ def write_library(
     names.checked_prefix(prefix)
     if path.is_dir() or path.suffix == ".h":
         raise BatonError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'the name of its header'}")
-    artifact = _one_call(infer_types(module), options, shapes)
+    artifact = replace(_one_call(infer_types(module), options, shapes), coding=coding_of(module["main"]))
     interface = SharedInterface(artifact, state_of(module), prefix)
     spare_users_file(header_of(path), interface.header)
     library = _linked(artifact, interface, options.target, command, path.name)
