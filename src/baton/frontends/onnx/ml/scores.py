@@ -89,5 +89,7 @@ def labelled(node: Node, winners: Expr, labels: Ints | Strings) -> Value:
 @converts("ZipMap", domain=ML)
 def zip_map(node: Node, x: Expr, *, classlabels_int64s: Ints = (), classlabels_strings: Strings = ()) -> Maps:
     rows, keys = as_rows(x), tuple(label.decode() for label in classlabels_strings) or classlabels_int64s
+    if not keys:
+        raise FormatError("it has no class labels")
     require_shape("its input", rows.tensor_type, [rows.tensor_type.shape[0], len(keys)])
     return Maps(rows, keys)
