@@ -12,7 +12,7 @@ X86_V3 = (*X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt")
 X86_V4 = (*X86_V3, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 NEON = ("neon",)
 _AVX, _AVX_VNNI, _AVX512_VNNI = (*X86_V2, "avx"), (*X86_V3, "avxvnni"), (*X86_V4, "avx512vnni")
-_DOTPROD = (*NEON, "dotprod")
+_DOTPROD, _I8MM = (*NEON, "dotprod"), (*NEON, "dotprod", "i8mm")
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ _AARCH64 = {
     "cortex-a55":                             Core(_DOTPROD,       8,   2,   0,       4,     1, 32,  128,  2),
     "cortex-a76 cortex-a78":                  Core(_DOTPROD,      16,   2,   0,       4,     2, 64,  512,  3),
     "neoverse-n1":                            Core(_DOTPROD,      16,   2,   0,       4,     2, 64, 1024,  6),
-    "neoverse-n2":                            Core(_DOTPROD,      16,   2,   0,       4,     3, 64, 1024,  6),
-    "neoverse-v1":                            Core(_DOTPROD,      16,   4,   0,       4,     3, 64, 1024,  8),
-    "neoverse-v2":                            Core(_DOTPROD,      16,   4,   0,       4,     3, 64, 2048,  8),
-    "apple-m1":                               Core(_DOTPROD,      16,   4,   0,       4,     3, 128, 3072, 8),
-    "apple-m2 apple-m3 apple-m4":             Core(_DOTPROD,      16,   4,   0,       4,     3, 128, 4096, 8),
+    "neoverse-n2":                            Core(_I8MM,         16,   2,   0,       4,     3, 64, 1024,  6),
+    "neoverse-v1":                            Core(_I8MM,         16,   4,   0,       4,     3, 64, 1024,  8),
+    "neoverse-v2":                            Core(_I8MM,         16,   4,   0,       4,     3, 64, 2048,  8),
+    "apple-m1 apple-a14":                     Core(_DOTPROD,      16,   4,   0,       4,     3, 128, 3072, 8),
+    "apple-m2 apple-m3 apple-m4 apple-m5":    Core(_I8MM,         16,   4,   0,       4,     3, 128, 4096, 8),
 }
 # fmt: on
 # Microcontrollers take C. Those with no such features, and all others, take the plain kind.

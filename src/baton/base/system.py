@@ -151,11 +151,12 @@ def cache_bytes(level: Literal[1, 2]) -> int | None:
 def arm_features() -> dict[str, bool]:
     """On AArch64, by LLVM's names. LLVM itself does not report them."""
     if sys.platform == "darwin":
-        return {"neon": True, "dotprod": bool(_sysctl("hw.optional.arm.FEAT_DotProd"))}
+        dotprod, i8mm = (_sysctl(f"hw.optional.arm.FEAT_{name}") for name in ("DotProd", "I8MM"))
+        return {"neon": True, "dotprod": bool(dotprod), "i8mm": bool(i8mm)}
     if sys.platform == "win32":
         return {"neon": True}
-    at_hwcap, asimddp = 16, 1 << 20
-    return {"neon": True, "dotprod": bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(at_hwcap)) & asimddp)}
+    hwcap, hwcap2 = (ctypes.CDLL(None).getauxval(ctypes.c_ulong(entry)) for entry in (16, 26))  # AT_HWCAP, AT_HWCAP2.
+    return {"neon": True, "dotprod": bool(hwcap >> 20 & 1), "i8mm": bool(hwcap2 >> 13 & 1)}
 
 
 def _sysctl(name: str) -> int | None:

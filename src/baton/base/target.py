@@ -13,7 +13,7 @@ from baton.base.cores import CORES
 from baton.base.errors import BatonError
 
 _FEATURES = {"x86_64": cores.X86_V4, "aarch64": cores.NEON}
-_DOT_PRODUCTS = {"x86_64": ("avxvnni", "avx512vnni"), "aarch64": ("dotprod",)}  # Of integers.
+_DOT_PRODUCTS = {"x86_64": ("avxvnni", "avx512vnni"), "aarch64": ("dotprod", "i8mm")}  # Of integers.
 # What LLVM takes a feature to imply. Baton's dot products need the whole of AVX-512 that came before them.
 _BUILDS_ON = {
     "ssse3": ("sse3",),
@@ -26,6 +26,7 @@ _BUILDS_ON = {
     "avxvnni": ("avx2",),
     "avx512vnni": ("avx512bw", "avx512dq", "avx512vl"),
     "dotprod": ("neon",),
+    "i8mm": ("dotprod",),
     "mve": ("dsp",),
 }
 
@@ -34,7 +35,7 @@ _IDLE_OPTIONS = {"device", "keys", "libs", "link-params", "mabi", "mfloat-abi", 
 _IDLE_OPTIONS |= {"runtime", "system-lib", "tag"}
 _IDLE_FEATURES = {
     "x86_64": "sse2?|popcnt|bmi2?|lzcnt|movbe|aes|gfni|avx512(cd|vbmi2?|ifma|bitalg|vpopcntdq|bf16|fp16)|amx-.+",
-    "aarch64": r"v[89](\.\d)?a|fp-armv8|(full)?fp16(fml)?|bf16|i8mm|s[vm]e2?|crc|crypto|aes|sha[23]|lse|rcpc|rdm",
+    "aarch64": r"v[89](\.\d)?a|fp-armv8|(full)?fp16(fml)?|bf16|s[vm]e2?|crc|crypto|aes|sha[23]|lse|rcpc|rdm",
 }
 
 

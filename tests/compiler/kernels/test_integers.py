@@ -113,8 +113,10 @@ def test_each_instruction_set_is_exact(machine):
 @pytest.mark.skipif(
     not all(map(shutil.which, ["aarch64-linux-gnu-gcc", "qemu-aarch64"])), reason="needs an AArch64 compiler and QEMU"
 )
-@pytest.mark.parametrize("cpu", ["cortex-a72", "neoverse-n1"])
-def test_aarch64_is_exact_without_and_with_sdot(cpu, tmp_path):
+@pytest.mark.parametrize(
+    ("cpu", "emulated"), [("cortex-a72", "cortex-a72"), ("neoverse-n1", "neoverse-n1"), ("neoverse-v1", "max")]
+)
+def test_aarch64_is_exact_with_each_dot_product(cpu, emulated, tmp_path):
     g, compiler = one_of_each(), "aarch64-linux-gnu-gcc"
     g.conv(g.operand("uint8", (1, 64, 12, 12), ()), g.operand("int8", (64, 64, 3, 3), constant=True), 1, 1)
     module = ir.IRModule.from_expr(concatenate([Reshape((-1,))(result) for result in g.results], 0))
@@ -129,7 +131,9 @@ def test_aarch64_is_exact_without_and_with_sdot(cpu, tmp_path):
         int main(void) {{ return model_run({", ".join(arguments)}, y) || !fwrite(y, sizeof y, 1, stdout); }}
     """)
     subprocess.run([compiler, "main.c", "model.so", "-Wl,-rpath,$ORIGIN"], cwd=tmp_path, check=True)
-    printed = subprocess.check_output(["qemu-aarch64", "-cpu", cpu, "-L", "/usr/aarch64-linux-gnu", tmp_path / "a.out"])
+    printed = subprocess.check_output(
+        ["qemu-aarch64", "-cpu", emulated, "-L", "/usr/aarch64-linux-gnu", tmp_path / "a.out"]
+    )
     np.testing.assert_array_equal(np.frombuffer(printed, "int32"), np.concatenate(g.expected, None))
 
 
@@ -182,6 +186,7 @@ def test_winograd_is_exact_up_to_its_limit_and_not_used_beyond(inputs, template)
         ("-mtriple=x86_64-linux-gnu -mcpu=haswell", "vpmaddwd", "vpmaddubsw"),
         ("-mtriple=aarch64-linux-gnu -mattr=+dotprod", "sdot", "smull"),
         ("-mtriple=aarch64-linux-gnu -mcpu=cortex-a72", "smull", "sdot"),
+        ("-mtriple=aarch64-linux-gnu -mcpu=neoverse-v1", "smmla", "sdot"),
     ],
 )
 def test_uses_the_instructions_of_the_target(machine, used, unused):

@@ -30,6 +30,7 @@ _CPU_CHECKS = {
     "lzcnt": "cpuid_bit(0x80000001, 0, 2, 5)",
     "neon": "1",
     "dotprod": "(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)",
+    "i8mm": "(getauxval(AT_HWCAP2) >> 13 & 1)",  # Older C libraries have no name for the bit.
 }
 
 

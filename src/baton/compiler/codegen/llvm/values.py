@@ -331,7 +331,7 @@ class Values:
         operation = expr.operation
         if operation == "clock":
             return self.w.get("i64", f"call i64 {self.w.word(CONTEXT, Context.CLOCK, 'ptr').name}()")
-        if operation in ("dot", "small_dot", "dot_in_halves"):
+        if operation in ("dot", "small_dot", "dot_in_halves", "matrix_dot"):
             left, words, total = expr.args
             return dot_product(
                 self.w, expr, self.value(left, left.lanes), self.value(words), self.value(total, expr.lanes)
