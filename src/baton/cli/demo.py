@@ -21,10 +21,11 @@ from baton.transforms.offload.calibration import calibrate
 from baton.transforms.offload.partitioning.partition import partition
 
 _TOLERANCE = 1e-3
-_SAMPLES, _TESTS = 32, 400
+_SAMPLES = 32
 
 
-def run_demo(threads: int | None) -> None:
+def run_demo(threads: int | None, tests: int = 400) -> None:
+    """The two networks are compared on `tests` pictures."""
     console.say(f"Network   a small ResNet that tells {DIRECTIONS} directions of stripes, in {SIDE} x {SIDE} pictures")
     module, machine = network(), target.host()
     samples = [{"image": picture} for picture in stripes(_SAMPLES, seed=1)[0]]
@@ -36,7 +37,7 @@ def run_demo(threads: int | None) -> None:
     if not (error := np.abs(actual - expected).max() / np.abs(expected).max()) <= _TOLERANCE:
         raise BatonError(f"the compiled network differs from the interpreter by {error:.1e} of its largest output")
     work = sum(dims.evaluate(step.flops, {}) for step in compiled.steps)
-    rate = work / statistics.median(timing.measure(model, samples[0], 200)) / 1e9
+    rate = work / statistics.median(timing.repeat(lambda: model.run(samples[0]), None, 0.03)) / 1e9
     console.say(f"Float     {count(len(compiled.steps), 'kernel')} for {machine.cpu}, compiled in {duration(seconds)}")
     console.say(f"          it runs at {rate:.0f} GFLOP/s, and matches the NumPy interpreter to {error:.0e}")
 
@@ -57,10 +58,10 @@ def run_demo(threads: int | None) -> None:
 
     small = CompiledModel(opening.compile_module(report.module, Options(machine), calibration=calibration), threads)
     console.say("\nCompile   the int8 subgraph for npu, and the rest for the host")
-    pictures, labels = stripes(_TESTS, seed=2)
+    pictures, labels = stripes(tests, seed=2)
     before, after = _answers(model, pictures), _answers(small, pictures)
     console.say(
-        f"Compare   on {_TESTS} new pictures, float gets {np.mean(before == labels):.1%} right and int8 "
+        f"Compare   on {tests} new pictures, float gets {np.mean(before == labels):.1%} right and int8 "
         f"{np.mean(after == labels):.1%}; they agree on {np.mean(before == after):.1%}"
     )
     console.say("\nFor a model of your own: baton run model.onnx --inputs in.npz --output out.npz")
