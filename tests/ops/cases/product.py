@@ -72,6 +72,15 @@ def take_columns(d):
     return d.call(indices, product.args[2], columns, depth, "float32", "wrap", "direct", "fma", "panels")
 
 
+@case("baton.planar_conv", dtypes=("float32",), draws=3, symbolic=False)
+def planar_conv(d):
+    rank, groups, inputs = d.integer(1, 2), d.integer(1, 2), d.integer(1, 2)
+    data = d.tensor((d.integer(1, 2), groups * inputs, *d.integers(rank - 1, 5, 8), d.integer(5, 150)))
+    filters = d.weight((groups * d.integer(1, 4), inputs, *d.integers(rank, 1, 3)))
+    strides = (*d.integers(rank - 1, 1, 2), 1)
+    return d.call(data, filters, strides, d.integers(rank, 1, 2), d.integers(2 * rank, 0, 4), groups)
+
+
 @case("baton.keep", draws=1)
 def keep(d):
     return d.call(d.tensor())

@@ -16,7 +16,7 @@ from baton.transforms.autodiff.trees import real_leaves, split
 
 WITHOUT_GRADIENT = {
     "only the compiler makes it, after gradients are taken": """
-        baton.pack_panels baton.product baton.take_columns baton.keep baton.snap_steps
+        baton.pack_panels baton.product baton.take_columns baton.keep baton.snap_steps baton.planar_conv
     """,
     "quantized weights are frozen": "baton.dequantize_blocks",
     "it counts values": "baton.tally baton.probe",
