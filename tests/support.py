@@ -1,9 +1,11 @@
 """Helpers that tests share."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 import baton
 from baton import ir
@@ -12,6 +14,7 @@ from baton.ops import interpreter
 
 ROOT = Path(__file__).parents[1]
 TOLERANCE = {"bfloat16": 2e-2, "float16": 3e-3, "float32": 2e-5, "float64": 1e-11}
+runs_c = pytest.mark.skipif(sys.platform == "win32", reason="the target 'c' does not run on Windows")
 
 
 def random_array(rng, shape, dtype="float32"):

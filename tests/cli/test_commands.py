@@ -69,7 +69,7 @@ def test_bench_shows_the_models_own_names_as_text(baton):
         ("run half.baton -i in.npz -o out.npz", "truncated"),
         ("run scribbled.baton -i in.npz -o out.npz", "damaged"),
         ("run odd.onnx -i in.npz -o out.npz", "acme.Fold, in node 'y'\n  acme.Twist"),
-        ("run net.onnx -i in.npz -o nowhere/out.npz", "cannot write nowhere/out.npz"),
+        ("run net.onnx -i in.npz -o nowhere/out.npz", f"cannot write nowhere{os.sep}out.npz"),
         ("run net.onnx -i in.npz -o in.npz", "would destroy in.npz"),
         ("compile net.onnx -o net.onnx", "would destroy net.onnx"),
         ("compile net.onnx -o out.npz --target cuda", "unknown target 'cuda'"),

@@ -1,7 +1,6 @@
 """A full disk, a signal, a damaged cache or a second compile loses nothing and leaves nothing behind."""
 
 import os
-import resource
 import select
 import signal
 import subprocess
@@ -13,6 +12,8 @@ import pytest
 from support import assert_close
 
 import baton
+
+resource = pytest.importorskip("resource", reason="these mishaps are staged with POSIX's signals and limits")
 
 MODEL = "def @main(%x: Tensor[(64, 64), float32]) { sum(nn.dense(tanh(%x), %x), axis=[1]) }"
 X = np.random.default_rng(0).standard_normal((64, 64), np.float32)

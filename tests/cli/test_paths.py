@@ -1,6 +1,7 @@
 """No command loses a file that it reads or writes, or takes native code for data."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,13 @@ def command(command_line):
     return command_line
 
 
+def symlink(source, name):
+    with suppress(OSError):
+        Path(name).symlink_to(source)
+    if not Path(name).is_symlink():
+        pytest.skip("this system lets no symbolic link be made")
+
+
 @pytest.fixture
 def refusal(command, monkeypatch):
     """The message of a command that has to fail with nothing compiled and no file changed."""
@@ -58,7 +66,7 @@ def refusal(command, monkeypatch):
 
 
 @pytest.mark.parametrize("line", WRITERS)
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", [symlink, os.link])
 def test_no_name_for_an_input_is_written(refusal, line, link):
     np.savez("params.npz")
     sources = ["net.onnx", "weights", "params.npz"]
@@ -66,7 +74,7 @@ def test_no_name_for_an_input_is_written(refusal, line, link):
     for number, source in enumerate(sources):
         link(source, name := f"alias{number}.baton")
         errors = refusal(f"{line} {name} --params params.npz")
-        assert f"would destroy {source}" in errors or (link is os.symlink and "promises data" in errors)
+        assert f"would destroy {Path(source)}" in errors or (link is symlink and "promises data" in errors)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +98,7 @@ def test_each_option_and_side_file_is_covered(refusal, line, source):
     for name in ("net.relay", "model.json", "mine.h", "main.c"):
         Path(name).write_text("def @main(%x: Tensor[(2), float32]) { %x }")
     Path("records").touch()
-    assert f"would destroy {source}" in refusal(line)
+    assert f"would destroy {Path(source)}" in refusal(line)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +110,7 @@ def test_each_option_and_side_file_is_covered(refusal, line, source):
     ],
 )
 def test_one_output_does_not_replace_another(refusal, start):
-    Path("link").symlink_to("out.json")
+    symlink("out.json", "link")
     for report in ("out.json", "samples/../out.json", "link"):
         assert "are the same file" in refusal(f"{start} -o out.json --report {report}")
     Path("out.json").touch()
@@ -119,14 +127,14 @@ def test_saved_tensors_keep_clear_of_the_samples_and_the_other_outputs(refusal):
 
 
 def test_outputs_may_replace_earlier_ones_lie_among_the_samples_or_be_thrown_away(command):
-    for outputs in ["-o samples/ranges.json --report page.html"] * 2 + ["-o /dev/null --report /dev/null"]:
+    for outputs in ["-o samples/ranges.json --report page.html"] * 2 + [f"-o {os.devnull} --report {os.devnull}"]:
         assert command(f"calibrate net.onnx --data samples {outputs}")[0] == 0
     assert baton.Calibration.load("samples/ranges.json").samples == 2
 
 
 @pytest.mark.parametrize("name", ["m.onnx", "m.tflite", "m.pt2", "m.relay", "m.json", "m.baton.ONNX", "m.npz"])
 def test_native_code_is_not_written_under_the_name_of_data(refusal, name):
-    Path("link.baton").symlink_to(name)
+    symlink(name, "link.baton")
     for line in (f"compile net.onnx -o {name}", "partition net.onnx --backend onnxruntime -o link.baton"):
         assert "promises data" in refusal(line)
 
@@ -134,7 +142,7 @@ def test_native_code_is_not_written_under_the_name_of_data(refusal, name):
 def test_native_code_is_opened_only_under_its_own_names(command, refusal):
     assert "only once its name ends in .baton" in command("compile net.onnx -o blob")[2]
     for name in ("m.baton", "m.so", "m.tar", "m.onnx", "m.baton.tflite"):
-        Path(name).symlink_to("blob")
+        symlink("blob", name)
     for name in ("m.baton", "m.so", "m.tar"):
         assert command(f"run {name} -i in.npz -o out.npz")[0] == 0
         assert_close(np.load("out.npz")["y"], X @ W)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, onnx_model
+from support import assert_close, onnx_model, runs_c
 
 F = "float32"
 XS = np.random.default_rng(0).standard_normal((11, 1, 3)).astype(F)
@@ -28,7 +28,7 @@ def command(command_line):
     "arguments",
     [
         "sums.onnx --state h=new_h -i stacked.npz --sequence --check --profile --repeat 2",
-        "sums.onnx --state auto -i calls --target c",
+        pytest.param("sums.onnx --state auto -i calls --target c", marks=runs_c),
         "sums.baton -i stacked.npz --sequence",
     ],
 )
@@ -71,7 +71,7 @@ def test_a_quantized_model_keeps_its_state(command):
         ("--state auto --sequence", "it needs --inputs"),
         ("--state auto --sequence -i scalar.npz", "'x' has shape []"),
         ("--state auto -i calls/0.npz -i wider.npz", "call 1: n is 2 in these inputs, and 1 in the state"),
-        ("--state auto -i calls -o calls/3.npz", "calls/3.npz"),
+        ("--state auto -i calls -o calls/3.npz", str(Path("calls/3.npz"))),
     ],
 )
 def test_mistakes_are_named(command, arguments, message):

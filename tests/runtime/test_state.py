@@ -2,12 +2,11 @@
 
 import copy
 import pickle
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_close, onnx_model, run_onnxruntime
+from support import assert_close, onnx_model, run_onnxruntime, runs_c
 
 import baton
 from baton import ir, relay
@@ -54,11 +53,10 @@ def check_stream(model, proto, pairs, start, chunks):
 
 
 @pytest.mark.parametrize(
-    ("batch", "state_batch", "target"), [("batch", "batch", "llvm"), (None, None, "llvm"), (2, 2, "c")]
+    ("batch", "state_batch", "target"),
+    [("batch", "batch", "llvm"), (None, None, "llvm"), pytest.param(2, 2, "c", marks=runs_c)],
 )
 def test_a_recurrent_layer_carries_on_and_starts_again(batch, state_batch, target):
-    if target == "c" and sys.platform == "win32":
-        pytest.skip("the target 'c' does not run on Windows")
     proto = lstm(batch, state_batch)
     model = baton.compile(proto, target, state="auto")
     assert model.input_names == ("x",)
