@@ -28,6 +28,7 @@ _MOST_ROWS = 8  # Each row takes an address register.
 _SHORT_DEPTH = 32  # Inner axes of K that are this short together are written out.
 _SIDE_BY_SIDE = 4  # Vectors of an epilogue.
 _SEVERAL_TILES = 4
+_LARGE_STEP = 256  # Accumulators, counting each lane, beside which a loop's own instructions are lost.
 _FEWEST_STEPS = 128  # In a chunk.
 _FEWEST_SHARING = 3  # Tiles that pay for widening a chunk in memory.
 # In multiply-adds, for each step: a load; a vector of B, which comes from further away than A; a row of part lines.
@@ -213,10 +214,7 @@ class TileLoop:
         steps = dims.product(inner) * length
         share = (number % self.fetching, self.fetching) if self.fetching else (number, tiles.likely_count)
         prefetcher = None if self.resident else _Prefetcher(k, panel, begin, steps, *share)
-        # Only the last of several tiles can be this short, so it is not worth unrolling, unless decoding needs that.
-        is_rare = len(rows) < tiles.most - 1 and tiles.likely_count >= _SEVERAL_TILES
-        unroll = 1 if is_rare and self.unroll == WeightFormat.unroll else self.unroll
-        for copy, position in self._steps(inner, count, unroll):
+        for copy, position in self._steps(inner, count, self._unroll_for(len(rows), tiles)):
             step = (*outer, *position[:-1], piece * length + position[-1])
             offset = dims.flatten(step, self.depth)
             if prefetcher:
@@ -231,6 +229,13 @@ class TileLoop:
                 together = slice(first, first + microkernel.height)
                 a = [k.variable(microkernel.operand(left(row, step), tile.dtype)) for row in rows[together]]
                 microkernel.update(k, a, b, accumulators[together])
+
+    def _unroll_for(self, height: int, tiles: Pieces) -> int:
+        """Copies of a step take time to compile. Large steps gain nothing by them, nor the last of several tiles."""
+        is_large = height * self.tile.nr >= _LARGE_STEP
+        is_rare = height < tiles.most - 1 and tiles.likely_count >= _SEVERAL_TILES
+        is_for_decoding = self.unroll != WeightFormat.unroll
+        return 1 if (is_large or is_rare) and not is_for_decoding else self.unroll
 
     def _steps(self, inner: Shape, length: Size, unroll: int) -> Iterator[tuple[int, Shape]]:
         """Loops over a chunk. Yields each step's position, after its number among those that are written out."""
