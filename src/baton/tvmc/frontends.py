@@ -1,6 +1,7 @@
 """The first step."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -60,6 +61,7 @@ class PyTorchFrontend(Frontend):
             return super().load(path, shape_dict, **kwargs)
         if not shape_dict:
             raise ArgumentError(f"TorchScript does not hold the shapes of its inputs; give {path} a shape_dict")
+        import_module("baton.frontends.torch")  # It says how to install PyTorch.
         import torch
 
         with files.reading(path) as file:
@@ -108,5 +110,8 @@ def _by_suffix(path: PathLike) -> Frontend | None:
     return next((frontend() for frontend in ALL_FRONTENDS if suffix in frontend.suffixes()), None)
 
 
-def _opened(shapes: Shapes | None) -> Shapes:
-    return {name: [AnySize() if size == -1 else size for size in shape] for name, shape in (shapes or {}).items()}
+def _opened(shapes: Shapes | None) -> Shapes | None:
+    try:
+        return {name: [AnySize() if size == -1 else size for size in shape] for name, shape in (shapes or {}).items()}
+    except (TypeError, AttributeError):
+        return shapes  # For `load` to say what is wrong with them.
