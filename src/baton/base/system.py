@@ -60,7 +60,7 @@ def code_model(triple: str) -> dict[str, str]:
 def c_runtime_aliases() -> dict[str, int]:
     """The addresses of standard functions that this system's C runtime exports under another name."""
     if sys.platform == "win32":
-        return {"hypotf": ctypes.cast(ctypes.CDLL("ucrtbase")["_hypotf"], ctypes.c_void_p).value}
+        return {"hypotf": ctypes.cast(ctypes.CDLL("ucrtbase")["_hypotf"], ctypes.c_void_p).value or 0}
     return {}
 
 
@@ -139,7 +139,7 @@ def cache_bytes(level: Literal[1, 2]) -> int | None:
         relation_cache, instruction_cache = 2, 1
         for relation, its_level, size, kind in struct.iter_unpack("<8xI4xB3xII4x", records.raw):
             if (relation, its_level) == (relation_cache, level) and kind != instruction_cache:
-                return size
+                return int(size)
         return None
     with suppress(OSError, ValueError):
         for entry in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
