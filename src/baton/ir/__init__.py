@@ -21,7 +21,7 @@ from baton.ir.printer import to_text
 from baton.ir.rewrite import Rule, Rules, Sharing, rewrite, rule, substitute
 from baton.ir.span import SourceName, Span, located
 from baton.ir.structure import assert_structural_equal, structural_equal, structural_hash
-from baton.ir.traversal import Steps, drive, free_vars, post_order
+from baton.ir.traversal import Steps, drive, free_vars, leaves, post_order
 from baton.ir.types import (
     FuncType,
     GlobalTypeVar,
@@ -85,6 +85,7 @@ __all__ = [
     "drive",
     "free_vars",
     "infer_types",
+    "leaves",
     "located",
     "operator",
     "post_order",

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from baton.base.errors import ArgumentError
 from baton.ir.adt import Match
-from baton.ir.expr import Call, Expr, Op, Var
+from baton.ir.expr import Call, Expr, Op, Tuple, Var
 from baton.ir.functional import Function, Let
 from baton.ir.types import FuncType, Type
 from baton.ir.types import TypeVar as TypeParameter
@@ -33,6 +33,11 @@ def post_order(root: Expr, known: Container[Expr] = (), *, enter_functions: bool
             order.append(node)
             stack.pop()
     return order
+
+
+def leaves(*nodes: Expr) -> list[Expr]:
+    """The nodes, with each tuple replaced by its fields, at any depth."""
+    return [leaf for node in nodes for leaf in (leaves(*node.fields) if isinstance(node, Tuple) else [node])]
 
 
 def drive(steps: Steps[Result]) -> Result:

@@ -91,16 +91,12 @@ def _storage(node: Expr) -> Expr:
     return node
 
 
-def _leaves(node: Expr) -> list[Expr]:
-    return [leaf for field in node.fields for leaf in _leaves(field)] if isinstance(node, ir.Tuple) else [node]
-
-
 def _nearest_first(body: Expr) -> Expr:
     """The outputs by their distance from the inputs. So a layer's gradients are done with before the next layer's."""
     depths: dict[Expr, int] = {}
     for node in ir.post_order(body, enter_functions=False):
         depths[node] = 1 + max((depths.get(child, 0) for child in node.children), default=0)
-    return ir.Tuple(sorted(_leaves(body), key=depths.__getitem__))
+    return ir.Tuple(sorted(ir.leaves(body), key=depths.__getitem__))
 
 
 def _after_overwriting(nodes: Sequence[Expr]) -> set[Expr]:
@@ -122,9 +118,9 @@ class _Block:
         nodes = ir.post_order(body, enter_functions=False)
         self.calls = [node for node in nodes if isinstance(node, Call) and _storage(node) is node]
         self.calls.sort(key=_after_overwriting(nodes).__contains__)
-        self.reads = {call: [_storage(leaf) for arg in call.args for leaf in _leaves(arg)] for call in self.calls}
+        self.reads = {call: [_storage(leaf) for leaf in ir.leaves(*call.args)] for call in self.calls}
         self._last_read = {node: index for index, call in enumerate(self.calls) for node in self.reads[call]}
-        self._last_read.update((_storage(leaf), len(self.calls)) for leaf in _leaves(body))
+        self._last_read.update((_storage(leaf), len(self.calls)) for leaf in ir.leaves(body))
         self.fields: dict[Expr, list[ir.TupleGetItem]] = {}
         for node in nodes:
             if isinstance(node, ir.TupleGetItem):
@@ -154,13 +150,13 @@ class ExecutionPlan:
         self._loops: list[_OpenLoop] = []
         self.constants: dict[Constant, Slot] = {}
         self.inputs = [Slot(param.tensor_type) for param in main.params]
-        self.outputs = [Slot(leaf.tensor_type) for leaf in _leaves(main.body)]
+        self.outputs = [Slot(leaf.tensor_type) for leaf in ir.leaves(main.body)]
         self.code: Code = []
         block = _Block(_nearest_first(main.body), self.code, 0, 0)
         for param, slot in zip(main.params, self.inputs, strict=True):
             block.bind(param, slot)
         self._plan(block, block.calls)
-        self._move(block, _leaves(main.body), self.outputs)
+        self._move(block, ir.leaves(main.body), self.outputs)
         self.runs = _runs(self.code)
         self.calls = [run.call for run in self.runs]
         self.branches = len(self.code) != len(self.runs) or not all(isinstance(each, Run) for each in self.code)
@@ -248,7 +244,7 @@ class ExecutionPlan:
         carried, uses = call.attrs.carried, Counter(sources)
         destination.state = state = [
             slot if block.is_spare(slot) and uses[slot] == 1 else self._copy(block, x, slot, self._new(x.tensor_type))
-            for x, slot in zip(_leaves(call.args[0])[:carried], sources, strict=False)
+            for x, slot in zip(ir.leaves(call.args[0])[:carried], sources, strict=False)
         ]
         self._now += 1
         self._loops.append(loop := _OpenLoop(self._now, block.code, set(state)))

@@ -190,7 +190,7 @@ class Tensors:
 
     def inputs(self, call: Call) -> list[Expr]:
         """The registers among its arguments, and the carriers of the symbols that their shapes do not give."""
-        inputs = [leaf for leaf in _leaves(call.args) if leaf in self._registers]
+        inputs = [leaf for leaf in ir.leaves(*call.args) if leaf in self._registers]
         sizes = {size for leaf in inputs for size in leaf.tensor_type.shape}
         needed = call.attrs.symbols().union(*map(dims.symbols, sizes)) - sizes
         return list(dict.fromkeys([*inputs, *(self._carriers[symbol] for symbol in sorted(needed, key=str))]))
@@ -198,10 +198,6 @@ class Tensors:
 
 def _as_expression(value: Any) -> Any:
     return ir.Tuple(map(_as_expression, value.items)) if isinstance(value, Fields) else value
-
-
-def _leaves(nodes: Iterable[Expr]) -> list[Expr]:
-    return [leaf for node in nodes for leaf in (_leaves(node.fields) if isinstance(node, ir.Tuple) else [node])]
 
 
 def _split(expr: Expr, type_: Type, convert: Callable[[Expr, Type], Expr], leaves: list[Expr]) -> Any:

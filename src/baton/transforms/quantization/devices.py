@@ -19,7 +19,7 @@ from baton.ops.activation import Clip, Relu
 from baton.runtime.backends import Backend
 from baton.transforms.offload.partitioning.dataflow import host_functions
 from baton.transforms.offload.partitioning.linear import with_linear_layers
-from baton.transforms.offload.partitioning.support import Candidate, Withheld, tensors_of
+from baton.transforms.offload.partitioning.support import Candidate, Withheld
 from baton.transforms.quantization.activations import Grid, fixed_grid, wide_grid
 from baton.transforms.quantization.building import TAILS, Knob, Stored
 from baton.transforms.quantization.layers import FloatLayer, Product, Users
@@ -178,4 +178,4 @@ def _is_item(node: Expr) -> bool:
 def _operands(node: Expr) -> list[Expr]:
     if not isinstance(node, Call):
         return list(node.children)
-    return [operand for operand in tensors_of(node) if is_float(operand) and not isinstance(operand, Constant)]
+    return [operand for operand in ir.leaves(*node.args) if is_float(operand) and not isinstance(operand, Constant)]

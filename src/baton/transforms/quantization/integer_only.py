@@ -18,7 +18,7 @@ from baton.compiler.options import Options
 from baton.compiler.passes.integers.conversion import is_float
 from baton.compiler.passes.matching import is_call, scalar
 from baton.export.compiling import build_model
-from baton.ir import Call, Expr, IRModule, Var
+from baton.ir import Call, Expr, IRModule, Var, leaves
 from baton.ir.scales import Scales, scales_of
 from baton.ir.state import with_state
 from baton.ops.activation import Softmax
@@ -36,7 +36,7 @@ from baton.transforms.quantization.integer_terms import in_integer_terms
 from baton.transforms.quantization.layers import Product, find_layers, prepared, users_of
 from baton.transforms.quantization.observing import Reservoir, Sample
 from baton.transforms.quantization.outcome import LayerOutcome, Outcome
-from baton.transforms.quantization.placement import grid_sources, tensors_of
+from baton.transforms.quantization.placement import grid_sources
 from baton.transforms.quantization.recipes import product_recipes
 from baton.transforms.quantization.sampling import Seen, counted, observed
 from baton.transforms.quantization.search import Search
@@ -74,11 +74,11 @@ def wholly_quantized(
     selection.arithmetics = dict.fromkeys(selection.arithmetics, arithmetic)
     products = [Product(layer, users) for layer in selection.arithmetics]
     sources = grid_sources(module["main"].body, products)
-    sources |= {x: x for x in tensors_of(module["main"].body) if isinstance(x, Var) and is_float(x)}
+    sources |= {x: x for x in leaves(module["main"].body) if isinstance(x, Var) and is_float(x)}
     rounded = [node for node, source in sources.items() if node is source and not is_call(node, Dequantize)]
     seen = observed(module, users, selection, samples, kept, threads, progress, rounded)
 
-    results = {sources.get(result) for result in tensors_of(module["main"].body)}
+    results = {sources.get(result) for result in leaves(module["main"].body)}
     grids = {node: _grid(node, node in results, seen, kept.samples, arithmetic) for node in rounded}
     stored = [Stored(node, grid) for node, grid in grids.items()]
     given = {node: grid for node, source in sources.items() if (grid := grids.get(source) or _own_grid(source))}

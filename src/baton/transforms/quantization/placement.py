@@ -14,7 +14,7 @@ from baton.compiler.passes.integers.conversion import is_float
 from baton.compiler.passes.integers.rules import PASSING_GOAL
 from baton.compiler.passes.integers.tables import argument_of
 from baton.compiler.passes.matching import is_call, scalar
-from baton.ir import Call, Constant, Expr, Tuple, TupleGetItem
+from baton.ir import Call, Constant, Expr, TupleGetItem
 from baton.ops.activation import Clip, Relu, Softmax
 from baton.ops.binary import Add, Maximum, Minimum, Multiply, Subtract, Where
 from baton.ops.convolution import BiasAdd, Filtering
@@ -46,7 +46,7 @@ class _Placer:
         self._users = defaultdict[Expr, list[Expr | None]](list)  # None stands for the caller.
         self._sums: set[Expr] = set()  # Exact int32 results, which need no grid to be computed.
         self.sources: dict[Expr, Expr] = {}
-        for result in tensors_of(body):
+        for result in ir.leaves(body):
             self._users[result].append(None)
         nodes = []
         for node in reversed(ir.post_order(body)):
@@ -67,7 +67,7 @@ class _Placer:
         """A product's bias and batch norm are part of it."""
         if layer := self._layers.get(node):
             return [layer.data]
-        return [tensor for child in node.children for tensor in tensors_of(child)]
+        return ir.leaves(*node.children)
 
     def _maker(self, node: Expr) -> Expr:
         """The call that computes a tensor."""
@@ -130,10 +130,6 @@ class _Placer:
             *_, count = shape = node.tensor_type.shape
             return len(shape) <= 2 and isinstance(count, int) and count <= _MOST_LOGITS
         return isinstance(user.attrs, ArgReduction)
-
-
-def tensors_of(value: Expr) -> list[Expr]:
-    return [tensor for field in value.fields for tensor in tensors_of(field)] if isinstance(value, Tuple) else [value]
 
 
 def _keeps_grid(call: Expr) -> bool:

@@ -23,7 +23,7 @@ from baton.runtime.backends import Arithmetic
 from baton.transforms.offload.partitioning.dataflow import Dataflow
 from baton.transforms.offload.partitioning.float_view import float_views, is_bias, is_product
 from baton.transforms.offload.partitioning.linear import is_weight
-from baton.transforms.offload.partitioning.support import Candidate, reads_floats, tensors_of
+from baton.transforms.offload.partitioning.support import Candidate, reads_floats
 from baton.transforms.offload.partitioning.verdicts import Match, Verdict, Veto
 
 _TAKER, _ALONE = "HandedTo", "baton.alone"
@@ -62,7 +62,7 @@ class Handoff:
 
     def _misfit(self, call: Call) -> str | None:
         """Why the way in which a file's tensors are quantized does not suit the back end."""
-        ends = [node for node in tensors_of(call) if isinstance(node, Call) and isinstance(node.attrs, Dequantize)]
+        ends = [x for x in ir.leaves(*call.args) if isinstance(x, Call) and isinstance(x.attrs, Dequantize)]
         reasons = (_misfit(end, self._candidate.arithmetic, is_product(call)) for end in ends + self._roundings(call))
         return next(filter(None, reasons), None)
 

@@ -63,7 +63,7 @@ def read_sizes(call: Call) -> Expr | None:
 @rule(Operator)
 def fold_sizes(call: Call) -> Expr | None:
     """op(sizes...) -> sizes"""
-    operands = (part for arg in call.args for part in (arg.fields if isinstance(arg, Tuple) else [arg]))
+    operands = ir.leaves(*call.args)
     has_sizes = any(isinstance(operand, Call) and isinstance(operand.attrs, Sizes) for operand in operands)
     return fold_call.function(call) if has_sizes and call.known_type and not is_stateful(call.attrs.op) else None
 

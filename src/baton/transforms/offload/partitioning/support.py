@@ -149,13 +149,9 @@ def operator_calls(operation: Call) -> list[Call]:
     return [node for node in nodes if isinstance(node, Call) and is_operator_call(node)]
 
 
-def tensors_of(call: Call) -> list[Expr]:
-    return [each for arg in call.args for each in (arg.fields if isinstance(arg, ir.Tuple) else [arg])]
-
-
 def reads_floats(call: Call) -> bool:
     """Whether it is an operator that computes with floats. A scale does not count."""
-    return is_operator_call(call) and not name_of(call).startswith("qnn.") and any(map(is_float, tensors_of(call)))
+    return is_operator_call(call) and not name_of(call).startswith("qnn.") and any(map(is_float, ir.leaves(*call.args)))
 
 
 def unsupported_reason(operation: Call, told: dict[Symbol, Expr]) -> str | None:
