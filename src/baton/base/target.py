@@ -34,7 +34,7 @@ _BUILDS_ON = {
 _IDLE_OPTIONS = {"device", "keys", "libs", "link-params", "mabi", "mfloat-abi", "model", "num-cores", "opt-level"}
 _IDLE_OPTIONS |= {"runtime", "system-lib", "tag"}
 _IDLE_FEATURES = {
-    "x86_64": "sse2?|popcnt|bmi2?|lzcnt|movbe|aes|gfni|avx512(cd|vbmi2?|ifma|bitalg|vpopcntdq|bf16|fp16)|amx-.+",
+    "x86_64": "sse2?|movbe|aes|gfni|avx512(cd|vbmi2?|ifma|bitalg|vpopcntdq|bf16|fp16)|amx-.+",
     "aarch64": r"v[89](\.\d)?a|fp-armv8|(full)?fp16(fml)?|bf16|s[vm]e2?|crc|crypto|aes|sha[23]|lse|rcpc|rdm",
 }
 
