@@ -99,3 +99,8 @@ def test_a_low_rank_a_shared_result_and_an_activation_keep_two_layers_apart():
         matmul(wide + weight(5, 64), weight(64, 8)),
     ):
         assert operators(regrouped(body)).count("nn.batch_matmul") == 2
+
+
+def test_a_layer_after_a_concatenation_of_vectors_keeps_its_values():
+    joined = concatenate([reshape(matmul(var(1, 16), weight(16, 64)), (64,)), var(32, name="y")], 0)
+    assert regrouped(matmul(reshape(joined, (1, 96)), weight(96, 8))).tensor_type.shape == (1, 8)

@@ -66,7 +66,7 @@ def _moved(x: Expr, matrix: Array, sharing: Sharing, steps: int = _FARTHEST) -> 
         grows = estimate(x.tensor_type.size) >= 2 * estimate(source.tensor_type.size)
         if grows and columns <= 2 * estimate(depth) and source.tensor_type.dtype == "float32":
             return x.with_children([inside(source) or matmul(source, Constant(matrix)), *tables])
-    elif is_call(x, Reshape) and x.args[0].tensor_type.shape[-1:] == (depth,):
+    elif is_call(x, Reshape) and x.args[0].tensor_type.rank > 1 and x.args[0].tensor_type.shape[-1] == depth:
         return (found := inside(x.args[0])) and reshape(found, (*rows, columns))
     elif isinstance(x.attrs, Concatenate) and x.attrs.axis % (last + 1) == last:
         parts = x.args[0].children
