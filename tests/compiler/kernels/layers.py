@@ -131,4 +131,4 @@ def operators(module, target, exact=False):
     """Those that are left to generate code for. The dot products of all machines go by one name."""
     nodes = ir.post_order(optimize(ir.infer_types(module)["main"], Options(target, "exact" if exact else "float32")))
     labels = (node.attrs.label for node in nodes if isinstance(node, ir.Call) and isinstance(node.op, ir.Op))
-    return {re.sub("_(vnni|sdot|pairs|pmaddubsw)$", "_dot", label) for label in labels}
+    return {re.sub("_(vnni|sdot|smmla|pairs|pmaddubsw)$", "_dot", label) for label in labels}
