@@ -100,7 +100,9 @@ def accelerator(folder):
 
 
 def tvm_scripts(folder):
+    classifier(folder)
     (folder / "script.py").write_text("from tvm import relay\nassert relay.var('x').name_hint == 'x'\n")
+    (folder / "build.sh").write_text("python script.py\n")
     (folder / "test_script.py").write_text("def test_script():\n    import script\n")
 
 

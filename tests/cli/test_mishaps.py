@@ -27,7 +27,8 @@ interrupts._GRACE = 600  # However busy the machine is, the cleaning up gets to 
 
 def wait(*args):
     print("there", flush=True)
-    time.sleep(600)
+    for _ in range(6000):  # A signal that comes just before a sleep is handled only after it.
+        time.sleep(0.1)
 {}
 main()
 """

@@ -207,7 +207,7 @@ def test_condition_outlives_the_operand_of_a_settled_shape():
 
 def test_negative_size_is_refused():
     compiled = baton.compile(model_of("n = Shape(x)  k = Sub(n, five)  t = ConstantOfShape(k)  y = Exp(t)", ["n"]))
-    with pytest.raises(InputError, match="n - 5 >= 0"):
+    with pytest.raises(InputError, match="needs n to be at least 5"):
         compiled.run({"x": ramp(3)})
 
 

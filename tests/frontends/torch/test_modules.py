@@ -48,7 +48,7 @@ def test_one_compile_serves_every_size_that_the_export_allows():
     for size in ((1, 3), (3, 12)):
         ids, extra = inputs(*size)
         assert_same(model.run({"ID": ids, "extra_padding": extra["padding"]}), net(ids, extra))
-    with pytest.raises(baton.BatonError, match="12 >= length"):
+    with pytest.raises(baton.BatonError, match="needs length to be at most 12"):
         model.run({"ID": np.zeros((1, 13), int), "extra_padding": np.zeros((1, 13), bool)})
     with pytest.raises(baton.BatonError, match="-1 is negative"):
         model.run({"ID": np.full((1, 3), -1), "extra_padding": np.zeros((1, 3), bool)})

@@ -61,7 +61,7 @@ def test_the_least_size_of_a_range_is_checked():
     net = Calls(lambda _, x: x + 1)
     program = torch.export.export(net, (seeded(3),), dynamic_shapes={"args": ({0: Dim("n", min=2)},)})
     for model in (baton.compile(baton.from_torch(program)), compiled(lambda x, n: x, Dim.AUTO(min=2), seeded(3))[0]):
-        with pytest.raises(baton.BatonError, match=">= 2"):
+        with pytest.raises(baton.BatonError, match="to be at least 2"):
             model.run({"args_0": seeded(1)})
 
 

@@ -17,8 +17,10 @@ from baton.transforms.autodiff.trees import real_leaves, split
 WITHOUT_GRADIENT = {
     "only the compiler makes it, after gradients are taken": """
         baton.pack_panels baton.product baton.take_columns baton.keep baton.snap_steps baton.planar_conv
+        baton.append baton.overwrite
     """,
     "quantized weights are frozen": "baton.dequantize_blocks",
+    "it is flat between its thresholds": "baton.tree_ensemble",
     "it counts values": "baton.tally baton.probe",
     "it reads bits, not numbers": "reinterpret",
     "it is there to stop one": "baton.detach",
