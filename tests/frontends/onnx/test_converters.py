@@ -1,6 +1,7 @@
 """Every converter against onnxruntime. The cases are in `cases/`, one file for each family."""
 
 import pkgutil
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -28,8 +29,8 @@ def test_every_converter_has_a_case():
         for name in (full_name(node.op_type, node.domain) for node in case.graph.node)
         for opset in case.opsets
     }
-    classical = Path(__file__).with_name("test_classical.py").read_text("utf-8")  # They have no cases of this kind.
-    covered |= {
-        pair for pair in registered if pair[0].startswith("ai.onnx.ml.") and pair[0].split(".")[-1] in classical
-    }
+    files = "test_classical.py", "test_quantized_lstm.py"  # These compare with onnxruntime in ways of their own.
+    apart = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in files)
+    is_apart = re.compile(r"ai\.onnx\.ml\.|com\.microsoft\.DynamicQuantizeLSTM").match
+    covered |= {(name, since) for name, since in registered if is_apart(name) and name.split(".")[-1] in apart}
     assert registered - covered == set()
