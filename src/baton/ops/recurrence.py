@@ -11,20 +11,20 @@ from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.base.errors import InputError, OpError
 from baton.ir import Expr, Fusion, TensorType, const, loops, operator
-from baton.ops.base import Operator, as_type, common_dtype, require_choice, require_rank, require_shape
+from baton.ops.base import Operator, as_type, build, common_dtype, require_choice, require_rank, require_shape
 from baton.ops.creation import size_value
 from baton.ops.matmul import matmul
 from baton.ops.packed import unpack
 from baton.ops.shape import BroadcastTo, reshape, transpose
 from baton.ops.slicing import concatenate, crop, stack
 
-Value = Any  # An array, or one element in a kernel.
+Value = Any  # An array, one element in a kernel, or a tensor of a graph.
 BAD_LENGTH = "a sequence has the length {}, which is negative or more than the number of steps"
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """What a cell needs besides operators, so that it is written once for arrays and for kernels."""
+    """What a cell needs besides operators, so that it is written once for arrays, for kernels and for graphs."""
 
     apply: Callable[[str, Value], Value]
     select: Callable[[Value, Value, Value], Value]
@@ -33,9 +33,19 @@ class Arithmetic:
         return self.select(x < low, low, self.select(x > high, high, x))
 
 
+def _apply_operator(name: str, x: Expr) -> Expr:
+    return build(f"baton.{name}" if name in ("expm1", "softplus") else name, x)
+
+
+def _where(condition: Expr, *sides: Expr | float) -> Expr:
+    dtype = next(side.tensor_type.dtype for side in sides if isinstance(side, Expr))
+    return build("where", condition, *(side if isinstance(side, Expr) else const(side, dtype) for side in sides))
+
+
 _BEYOND_NUMPY = {"sigmoid": lambda x: np.exp(-np.logaddexp(-x, 0)), "softplus": lambda x: np.logaddexp(x, 0)}
 ON_ARRAYS = Arithmetic(lambda name, x: (_BEYOND_NUMPY.get(name) or getattr(np, name))(x), np.where)
 IN_KERNELS = Arithmetic(loops.apply, loops.select)
+ON_TENSORS = Arithmetic(_apply_operator, _where)
 
 # Each takes the arithmetic, x, alpha and beta.
 ACTIVATIONS: dict[str, Callable[[Arithmetic, Value, float, float], Value]] = {

@@ -10,7 +10,7 @@ import baton
 from baton import ir, relay
 from baton.frontends.relay_json import load_json, save_json
 from baton.ops import interpreter
-from baton.ops.recurrence import Recurrence, recurrent_layer
+from baton.ops.recurrence import ACTIVATIONS, Recurrence, recurrent_layer
 from baton.relay.testing import check_grad
 
 RNG = np.random.default_rng(0)
@@ -143,6 +143,14 @@ def test_an_onnx_loop_and_a_size_that_depends_on_data():
     module = baton.value_and_grad(baton.load(onnx_model(nodes, inputs, ["total"], weights)), "w")
     outputs = baton.compile(module, threads=1).run(inputs | {"w": weights["w"]})
     assert_close(outputs["w.grad"], 3 * weights["w"] ** 2 * np.maximum(X, 0).sum(0))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_recurrent_layer_with_each_activation(activation):
+    x = ir.var("x", shape=(3, 2, 2), dtype="float64")
+    weights = [ir.const(weight, "float64") for weight in np.random.default_rng(0).standard_normal((2, 1, 2, 2))]
+    layer = Recurrence("rnn", "forward", (activation,), (0.3,), (0.4,))
+    check_grad(ir.Function([x], recurrent_layer(layer, x, *weights)[0]), mode="first_order", scale=1)
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])

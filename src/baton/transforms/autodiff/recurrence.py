@@ -5,17 +5,16 @@ gradient of each step's new state is known. Only finding those takes a loop, whi
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from baton import ir
 from baton.base.dims import Size
 from baton.ir import Call, Expr, Function, Type, Var, const
-from baton.ops.base import Gradients, build, fields_of
+from baton.ops.base import Gradients, fields_of
 from baton.ops.binary import Equal, Where, masked
 from baton.ops.creation import Iota, Zeros, size_value
 from baton.ops.indexing import Take
 from baton.ops.matmul import matmul
-from baton.ops.recurrence import Arithmetic, Recurrence
+from baton.ops.recurrence import ON_TENSORS, Recurrence
 from baton.ops.scatter import ScatterND
 from baton.ops.shape import reshape, swap_last_axes, transpose
 from baton.ops.slicing import concatenate, crop, stack
@@ -81,23 +80,16 @@ class _Direction:
 
     def _step(self, vectors: Expr, reset: Expr, gates: Expr, products: Expr, running: Expr, *states: Expr) -> Expr:
         """The new states, of one step or of all at once."""
-        layer, hidden, dtype = self._layer, self._hidden, gates.tensor_type.dtype
-
-        def select(condition: Expr, *sides: Any) -> Expr:
-            return Where()(condition, *(side if isinstance(side, Expr) else const(side, dtype) for side in sides))
+        layer, hidden = self._layer, self._hidden
 
         def by_gate(x: Expr, count: int) -> list[Expr]:
             return [crop(x, -1, gate * hidden, (gate + 1) * hidden) for gate in range(count)]
 
-        arithmetic, inputs, added = (
-            Arithmetic(build, select),
-            by_gate(gates, layer.kind.gates),
-            by_gate(products, self._direct),
-        )
+        inputs, added = by_gate(gates, layer.kind.gates), by_gate(products, self._direct)
         if layer.resets_first:
-            added.append(matmul(layer.reset(arithmetic, self._number, inputs[1] + added[1], states[0]), reset))
+            added.append(matmul(layer.reset(ON_TENSORS, self._number, inputs[1] + added[1], states[0]), reset))
         own = [reshape(_picked(vectors, 0, row), (hidden,)) for row in range(layer.kind.vectors)]
-        new = layer.advance(arithmetic, self._number, inputs, added, states, own)
+        new = layer.advance(ON_TENSORS, self._number, inputs, added, states, own)
         return ir.Tuple(Where()(running, *pair) for pair in zip(new, states, strict=True))
 
     def _pulled(self, args: Sequence[Expr], seeds: Sequence[Expr]) -> list[Expr]:

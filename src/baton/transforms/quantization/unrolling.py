@@ -7,27 +7,15 @@ from baton.base.dtypes import Array
 from baton.compiler.passes.fold_constants import fold_program
 from baton.compiler.passes.integers.conversion import no_integer_form
 from baton.compiler.passes.matching import is_call
-from baton.ir import Call, Constant, Expr, Op, Rule, const, rule
-from baton.ops.binary import Where
+from baton.ir import Call, Constant, Expr, Rule, const, rule
 from baton.ops.indexing import Take
 from baton.ops.matmul import Dense
-from baton.ops.recurrence import Arithmetic, Recurrence
+from baton.ops.recurrence import ON_TENSORS, Recurrence
 from baton.ops.shape import BroadcastTo
 from baton.ops.slicing import StridedSlice, stack
 from baton.transforms.quantization.nearest import nearest_weight
 
 MOST_STEPS = 128  # Each has its own scales and tables, which take flash.
-
-
-def _apply(name: str, x: Expr) -> Expr:
-    return Op.get(name if name in ("abs", "sigmoid", "tanh") else f"baton.{name}").build(x)
-
-
-def _select(condition: Expr, *sides: Expr | float) -> Expr:
-    return Where()(condition, *(side if isinstance(side, Expr) else const(side, "float32") for side in sides))
-
-
-_ON_TENSORS = Arithmetic(_apply, _select)
 
 
 def _part(x: Expr, axis: int, index: int) -> Expr:
@@ -76,8 +64,8 @@ def _unrolled(call: Call) -> list[Expr]:
             inputs = [_part(_part(_part(gates, 0, time), 1, d), 1, gate) for gate in range(loop.kind.gates)]
             products = [_product(states[0], matrix) for matrix in matrices]
             if loop.resets_first:
-                products[2] = _product(loop.reset(_ON_TENSORS, d, inputs[1] + products[1], states[0]), matrices[2])
-            states = loop.advance(_ON_TENSORS, d, inputs, products, states, own)
+                products[2] = _product(loop.reset(ON_TENSORS, d, inputs[1] + products[1], states[0]), matrices[2])
+            states = loop.advance(ON_TENSORS, d, inputs, products, states, own)
             outputs[time] = states[loop.shown]
         directions.append([*(outputs[time] for time in range(steps)), *states])
     return list(map(stack, zip(*directions, strict=True)))
