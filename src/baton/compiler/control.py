@@ -61,4 +61,3 @@ def is_control(node: Expr) -> bool:
 for _kind in (Branch, Loop, Offload):  # No program can name them.
     _name = f"baton.{_kind.__name__.lower()}"
     _kind.op, _kind.inputs = Op(_name, _kind, Fusion.OPAQUE, _kind.__call__), {"operands": TupleType}
-    _kind.op.set_attr("TIsControlFlow", True)

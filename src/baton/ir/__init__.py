@@ -21,7 +21,17 @@ from baton.ir.printer import to_text
 from baton.ir.rewrite import Rule, Rules, Sharing, rewrite, rule, substitute
 from baton.ir.span import SourceName, Span, located
 from baton.ir.structure import assert_structural_equal, structural_equal, structural_hash
-from baton.ir.traversal import Steps, drive, free_vars, leaves, post_order
+from baton.ir.traversal import (
+    Steps,
+    drive,
+    free_vars,
+    is_operator_call,
+    leaves,
+    post_order,
+    rebuilt,
+    use_counts,
+    users_of,
+)
 from baton.ir.types import (
     FuncType,
     GlobalTypeVar,
@@ -85,15 +95,19 @@ __all__ = [
     "drive",
     "free_vars",
     "infer_types",
+    "is_operator_call",
     "leaves",
     "located",
     "operator",
     "post_order",
+    "rebuilt",
     "rewrite",
     "rule",
     "structural_equal",
     "structural_hash",
     "substitute",
     "to_text",
+    "use_counts",
+    "users_of",
     "var",
 ]

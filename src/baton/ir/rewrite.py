@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from baton.base.errors import BatonError
 from baton.ir.expr import Call, Expr, Op
 from baton.ir.span import located
-from baton.ir.traversal import post_order
+from baton.ir.traversal import post_order, rebuilt, use_counts
 
 _FIRINGS_PER_NODE = 1000  # No sound set of rules comes near this.
 
@@ -48,8 +47,7 @@ class Sharing:
     """Which nodes have several users. `rewrite` keeps it up to date as it replaces them."""
 
     def __init__(self, root: Expr) -> None:
-        uses = Counter(child for node in post_order(root) for child in node.children)
-        self._shared = {node for node, count in uses.items() if count > 1}
+        self._shared = {node for node, count in use_counts(post_order(root)).items() if count > 1}
 
     def __contains__(self, node: Expr) -> bool:
         return node in self._shared
@@ -78,9 +76,9 @@ def rewrite(root: Expr, rules: Rules, sharing: Sharing | None = None) -> Expr:
                 generation.update(dict.fromkeys(waiting, generation[node]))
             stack.extend(reversed(waiting))
         else:
-            rebuilt = node.with_children([done[child] for child in node.children])
-            if (fired := rules.apply(rebuilt)) is None:
-                done[node] = done[rebuilt] = rebuilt
+            new = rebuilt(node, done)
+            if (fired := rules.apply(new)) is None:
+                done[node] = done[new] = new
                 continue
             better, culprit = fired
             generation[better] = generation.get(node, 0) + 1
@@ -95,5 +93,5 @@ def substitute(root: Expr, replacements: Mapping[Any, Expr]) -> Expr:
     """`root` with some nodes replaced. The replacements themselves are not searched."""
     done: dict[Expr, Expr] = dict(replacements)
     for node in post_order(root, replacements):
-        done[node] = node.with_children([done[child] for child in node.children])
+        done[node] = rebuilt(node, done)
     return done[root]

@@ -1,7 +1,8 @@
 """Walking graphs without recursion, because users' graphs run 100,000 nodes deep."""
 
-from collections.abc import Container, Generator
-from typing import Any, TypeAlias, TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Container, Generator, Iterable, Mapping
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 from baton.base.errors import ArgumentError
 from baton.ir.adt import Match
@@ -33,6 +34,28 @@ def post_order(root: Expr, known: Container[Expr] = (), *, enter_functions: bool
             order.append(node)
             stack.pop()
     return order
+
+
+def rebuilt(node: Expr, done: Mapping[Expr, Expr]) -> Expr:
+    """`node` over what `done` has for its children. Those that it lacks stay."""
+    return node.with_children([done.get(child, child) for child in node.children])
+
+
+def users_of(nodes: Iterable[Expr]) -> defaultdict[Expr, list[Expr]]:
+    """Each node's users among `nodes`, in their order, and once for each use."""
+    users = defaultdict[Expr, list[Expr]](list)
+    for node in nodes:
+        for child in node.children:
+            users[child].append(node)
+    return users
+
+
+def use_counts(nodes: Iterable[Expr]) -> Counter[Expr]:
+    return Counter(child for node in nodes for child in node.children)
+
+
+def is_operator_call(node: Expr) -> TypeGuard[Call]:
+    return isinstance(node, Call) and isinstance(node.op, Op)
 
 
 def leaves(*nodes: Expr) -> list[Expr]:

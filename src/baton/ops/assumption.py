@@ -37,7 +37,7 @@ def conditions_of(nodes: Iterable[Expr]) -> dict[Condition, Call]:
     """What the type rules of `nodes` take on trust, and that no size is negative; each with its first call."""
     found: dict[Condition, Call] = {}
     for node in nodes:
-        if isinstance(node, Call) and isinstance(node.op, ir.Op) and node.known_type is not None:
+        if ir.is_operator_call(node) and node.known_type is not None:
             with dims.recording() as conditions:
                 result = node.attrs.check(*(operands := [arg.checked_type for arg in node.args]))
                 given = {size for operand in operands for size in _symbolic_sizes(operand)}
@@ -64,8 +64,8 @@ def keep_conditions(body: Expr, values: Iterable[Expr], used: Iterable[Expr] = (
     dead, waiting = dict[Expr, None](), list(values)[::-1]
     while waiting:  # Not into branches and functions, which may never run.
         node = waiting.pop()
-        is_operator = isinstance(node, Call) and isinstance(node.op, ir.Op)
-        if node not in alive and node not in dead and (is_operator or isinstance(node, ir.Tuple | ir.TupleGetItem)):
+        is_plain = ir.is_operator_call(node) or isinstance(node, ir.Tuple | ir.TupleGetItem)
+        if is_plain and node not in alive and node not in dead:
             dead[node] = None
             waiting += node.children
     lost = conditions_of(dead)

@@ -8,7 +8,7 @@ from baton.base import dims, dtypes
 from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.base.errors import OpError
-from baton.ir import Attrs, Expr, Op, TensorType, Tuple, TupleGetItem, TupleType, loops, te
+from baton.ir import Attrs, Call, Expr, Op, TensorType, Tuple, TupleGetItem, TupleType, loops, te
 
 if TYPE_CHECKING:
     from baton.ops.relayout import Relayout
@@ -99,6 +99,11 @@ class Movement(Operator):
 def build(name: str, *args: Any, **attributes: Any) -> Expr:
     """A call of an operator by its name, for a gradient that needs one from a family that builds on its own."""
     return Op.get(name).build(*args, **attributes)
+
+
+def flops_of(call: Call) -> Size:
+    flops: Size = call.attrs.flops(call.checked_type, *call.type_args)
+    return flops
 
 
 def as_type(value: Expr, dtype: str) -> Expr:

@@ -6,7 +6,10 @@ from compiler.kernels.layers import operators
 from support import assert_close, onnx_model, run_onnxruntime
 
 import baton
+from baton import ir
 from baton.base import target
+from baton.ops.dynamic import required
+from baton.ops.qnn.conversion import Dequantize
 
 FLOAT_PRODUCTS = {"baton.direct_matmul", "baton.direct_conv", "baton.winograd_conv"}
 
@@ -101,3 +104,14 @@ def test_tables_and_weights_stay_8_bit_on_disk(axis, tmp_path):
     baton.compile(model).save(tmp_path / "model.baton")
     assert (tmp_path / "model.baton").stat().st_size < 1.1 * 2 * 512**2
     assert_close(baton.load_compiled(tmp_path / "model.baton").run(inputs)["y"], run_onnxruntime(model, inputs)["y"])
+
+
+def test_a_check_on_bytes_sees_only_the_values_that_turn_up():
+    x = ir.var("x", shape=(3,), dtype="uint8")
+    checked = required(x.astype("int64"), x < 10, "{} is too large")
+    model = baton.compile(
+        ir.IRModule.from_expr(Dequantize()(x, ir.const(0.5), ir.const(0)) + checked.astype("float32"))
+    )
+    np.testing.assert_array_equal(model.run({"x": np.uint8([0, 2, 9])})["out0"], [0, 3, 13.5])
+    with pytest.raises(baton.BatonError, match="10 is too large"):
+        model.run({"x": np.uint8([0, 2, 10])})

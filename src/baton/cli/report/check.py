@@ -199,7 +199,7 @@ def _name(layer: Expr) -> str:
     while isinstance(layer, ir.TupleGetItem) and layer.tuple_value.children:
         whole = layer.tuple_value
         layer = whole[layer.index] if isinstance(whole, ir.Tuple) else whole
-    kind = layer.op.name if isinstance(layer, Call) and isinstance(layer.op, ir.Op) else type(layer).__name__.lower()
+    kind = layer.attrs.op.name if ir.is_operator_call(layer) else type(layer).__name__.lower()
     if not layer.span:
         return kind
     return f"{kind} at {layer.span}" if layer.span.line else f"{str(layer.span)!r} ({kind})"

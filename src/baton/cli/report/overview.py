@@ -15,6 +15,7 @@ from baton.base.dims import Size
 from baton.cli.report.terminal import amount, count, table
 from baton.ir import Call, Expr, Function, IRModule, TensorType, Type
 from baton.ir.types import describe
+from baton.ops.base import flops_of
 
 HOST = "host"
 _TYPICAL_SIZE = 1  # Of a symbolic size, for the shares.
@@ -97,7 +98,7 @@ class Overview:
         return value(function.body)
 
     def _layer(self, call: Call, sources: list[int], part: Part) -> LayerRow:
-        flops = self._number(call.attrs.flops(call.checked_type, *call.type_args))
+        flops = self._number(flops_of(call))
         name, result, reason = str(call.span or ""), describe(call.checked_type), self._reasons.get(call, "")
         return LayerRow(name, call.attrs.op.name, result, tuple(sources), flops, part.name, part.backend, reason)
 

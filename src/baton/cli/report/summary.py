@@ -13,6 +13,7 @@ from baton.base.dims import Condition, Size, Symbol
 from baton.cli.report.terminal import amount, count, plain, table
 from baton.ir.signature import coding_of
 from baton.ir.state import state_of
+from baton.ops.base import flops_of
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.bytecode import Program
 from baton.runtime.storage import Compiled
@@ -116,8 +117,8 @@ def _limits(compiled: Compiled) -> dict[Symbol, list[Condition]]:
 
 def _operators(module: ir.IRModule) -> list[tuple[str, Size]]:
     return [
-        (node.op.name, node.attrs.flops(node.checked_type, *(arg.checked_type for arg in node.args)))
+        (node.attrs.op.name, flops_of(node))
         for function in ir.infer_types(module).functions.values()
         for node in ir.post_order(function)
-        if isinstance(node, ir.Call) and isinstance(node.op, ir.Op)
+        if ir.is_operator_call(node)
     ]

@@ -2,10 +2,10 @@
 
 from baton.compiler import kernels
 from baton.compiler.options import Options
+from baton.compiler.passes.embeddings import share_embeddings
 from baton.compiler.passes.expand import expand_operator
 from baton.compiler.passes.high_products import shrink
 from baton.compiler.passes.simplify import SHAPE_RULES
-from baton.compiler.passes.tables import share_tables
 from baton.compiler.passes.zero_points import merge_offsets
 from baton.ir import Call, Expr, Rules, rewrite, rule
 from baton.ops.attention import Attention
@@ -32,6 +32,6 @@ def choose_algorithms(body: Expr, options: Options) -> Expr:
         """attention(q, k, v) -> attention(q, k, v, rounded=True)"""
         return kernels.rounded_attention.choose(call, target) if options.precision == "fast" else None
 
-    body = share_tables(body, options)
+    body = share_embeddings(body, options)
     choices = (choose, pack_weights, round_attention, *[shrink] * ("dsp" in target.features))
     return rewrite(body, Rules(*SHAPE_RULES, expand_operator, merge_offsets, *choices))

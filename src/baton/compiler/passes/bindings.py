@@ -1,7 +1,7 @@
 """What the passes over the functional language share: the order in which they meet nodes, and chains of lets."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from baton import ir
@@ -15,13 +15,14 @@ class Binding(NamedTuple):
     span: Span | None
 
 
-def is_operator_call(node: Expr) -> bool:
-    return isinstance(node, ir.Call) and isinstance(node.op, ir.Op)
-
-
 def is_annotation(op: ir.Op) -> bool:
     """Whether `op` is a message to a later pass, and no computation."""
     return op.name.startswith("annotation.") or op.name in ("on_device", "device_copy", "debug")
+
+
+def is_subgraph(node: Expr) -> bool:
+    """Whether `node` is a function that a back end compiles."""
+    return isinstance(node, Function) and node.attrs.get("Compiler") not in (None, "", "default")
 
 
 def is_sealed(node: Expr) -> bool:
@@ -65,10 +66,6 @@ def evaluation_order(root: Expr) -> list[Expr]:
             stack.append((node, True))
             stack += [(part, False) for part in reversed(parts(node)) if part not in seen]
     return order
-
-
-def rebuilt(node: Expr, done: Mapping[Expr, Expr]) -> Expr:
-    return node.with_children([done.get(child, child) for child in node.children])
 
 
 def let_values(nodes: Sequence[Expr]) -> dict[Expr, Expr]:

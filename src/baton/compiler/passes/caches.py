@@ -59,7 +59,7 @@ def grow_in_place(main: Function, state: Sequence[State]) -> tuple[Function, tup
     if not state or not isinstance(main.body, ir.Tuple) or len(results) != len(names):
         return main, ()
     nodes = ir.post_order(main.body, enter_functions=False)
-    uses, inputs = Counter(child for node in nodes for child in node.children), [x.name_hint for x in main.params]
+    uses, inputs = ir.use_counts(nodes), [x.name_hint for x in main.params]
     caches: dict[Expr, CacheSpec] = {}
     feeds = Counter(each.output for each in state)
     for each in (each for each in state if feeds[each.output] == 1):
@@ -79,7 +79,7 @@ def grow_in_place(main: Function, state: Sequence[State]) -> tuple[Function, tup
         done[param] = transpose(stored[update], inverse(order))
     grown: dict[Expr, Expr] = {}
     for node in (node for node in nodes if node not in done):
-        done[node] = node if isinstance(node, Function) else node.with_children([done[x] for x in node.children])
+        done[node] = ir.rebuilt(node, done)
         if node in caches and isinstance(call := done[node], Call):
             order = _positions_first(node.tensor_type.rank, caches[node].axis)
             with ir.located(node.span):

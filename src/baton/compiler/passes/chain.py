@@ -9,7 +9,6 @@ compute its halo as well, so that neighbouring tasks repeat a few lines.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -26,6 +25,7 @@ from baton.compiler.kernels.work import Halo, Range
 from baton.compiler.passes.fuse import is_anchor, read_elsewhere
 from baton.ir import Call, Constant, Expr, Function, Fusion, Var, operator
 from baton.ir.te.kernel import KernelBuilder
+from baton.ops.base import flops_of
 from baton.ops.shape import Reshape
 from baton.ops.unary import Copy
 
@@ -97,21 +97,18 @@ class _Link:
         alone = sum(each.children.count(data) for each in ir.post_order(group.body)) == 1
         source = given.get(data) if (rowwise.is_local or rowwise.halo) and alone else None
         in_place = (x for p, x in given.items() if p not in elsewhere and p.tensor_type.size == node.tensor_type.size)
-        flops = sum(estimate(x.attrs.flops(x.checked_type, *(arg.checked_type for arg in x.args))) for x in calls)
+        flops = sum(estimate(flops_of(x)) for x in calls)
         return _Link(node, rowwise, rows, inputs, flops, source, frozenset(in_place))
 
 
 class _Planner:
     def __init__(self, nodes: list[Expr], target: Target) -> None:
         self._target, self._order = target, {node: position for position, node in enumerate(nodes)}
-        self.users: defaultdict[Expr, set[Expr]] = defaultdict(set)
-        for node in nodes:
-            for child in node.children:
-                self.users[child].add(node)
+        self._users = ir.users_of(nodes)
 
     def results(self, chain: list[_Link]) -> list[Call]:
         calls = [link.call for link in chain]
-        return [call for call in calls if call is calls[-1] or not self.users[call] <= {*calls}]
+        return [call for call in calls if call is calls[-1] or not {*self._users[call]} <= {*calls}]
 
     def _can_share_a_loop(self, chain: list[_Link], stages: list[Stage]) -> bool:
         """Tasks overlap before a window, so nothing from there may be a result, or be read in another stage."""
@@ -200,7 +197,7 @@ def _rebuilt(nodes: list[Expr], chains: list[list[_Link]], planner: _Planner) ->
             whole = Call(function.with_attr(BLOCK_ROWS, planner.block(chain)), [done.get(x, x) for x in args])
             done.update({call: ir.TupleGetItem(whole, i) if results[1:] else whole for i, call in enumerate(results)})
         elif node not in members:
-            done[node] = node if isinstance(node, Function) else node.with_children([done[x] for x in node.children])
+            done[node] = ir.rebuilt(node, done)
     return done[nodes[-1]]
 
 
@@ -215,6 +212,5 @@ def _merged(calls: list[Call], results: list[Call]) -> tuple[Function, list[Expr
         value = ir.substitute(call.op.body, dict(zip(call.op.params, map(inner.__getitem__, call.args), strict=True)))
         inner[call] = value if call is calls[-1] else Keep()(value)
     values = [inner[call] for call in results]
-    return Function(params.values(), ir.Tuple(values) if values[1:] else values[0], attrs={"Primitive": 1}), list(
-        params
-    )
+    body = ir.Tuple(values) if values[1:] else values[0]
+    return Function(params.values(), body, attrs={"Primitive": 1}), list(params)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Hashable
 
-from baton.compiler.passes.bindings import evaluation_order, rebuilt
+from baton.compiler.passes.bindings import evaluation_order
 from baton.compiler.passes.effects import is_stateful
-from baton.ir import Call, Constant, Expr, Op, Tuple, TupleGetItem
+from baton.ir import Call, Constant, Expr, Op, Tuple, TupleGetItem, is_operator_call, rebuilt
 from baton.ir.scopes import Scope, Scopes, has_scopes
 
 _SMALL_BYTES = 1 << 12  # Larger constants are weights, which are not worth comparing.
@@ -18,7 +18,7 @@ def eliminate_common_subexpressions(body: Expr, skip: Callable[[Expr], object] |
     done: dict[Expr, Expr] = {}
     for node in nodes:
         done[node] = new = rebuilt(node, done)
-        if isinstance(new, Call) and isinstance(new.op, Op) and (is_stateful(new.op) or (skip and skip(new))):
+        if is_operator_call(new) and (is_stateful(new.attrs.op) or (skip and skip(new))):
             continue
         identity, home = _identity(new), homes.get(node, top)
         earlier, its_home = first.setdefault(identity, (new, home))

@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from baton import ir
-from baton.compiler.passes.bindings import evaluation_order, let_values, parts, rebuilt
+from baton.compiler.passes.bindings import evaluation_order, let_values, parts
 from baton.compiler.passes.effects import Effect, Effects
-from baton.ir import Expr, Let
+from baton.ir import Expr, Let, rebuilt
 from baton.ir.scopes import Scopes
 
 

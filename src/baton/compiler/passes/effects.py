@@ -1,6 +1,6 @@
 """What evaluating a node may do besides giving a value. Failing and never finishing do not count."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from enum import IntEnum
 
 from baton import ir
@@ -49,7 +49,7 @@ class Effects:
         return Effect.NONE if known else Effect.WRITES
 
     def _spread(self, nodes: list[Expr]) -> None:
-        uses = Counter(child for node in nodes for child in node.children)
+        uses = ir.use_counts(nodes)
         evaluators: defaultdict[Expr, list[Expr]] = defaultdict(list)
         for node in nodes:
             for child in () if isinstance(node, Function) else node.children:

@@ -8,9 +8,9 @@ import numpy as np
 from baton import ir
 from baton.base import dims, dtypes
 from baton.base.errors import BatonError
-from baton.compiler.passes.bindings import evaluation_order, is_annotation, let_values, rebuilt
+from baton.compiler.passes.bindings import evaluation_order, is_annotation, let_values
 from baton.compiler.passes.effects import Effects, is_stateful
-from baton.ir import Call, Constant, Expr, Op, TensorType, Tuple, TupleGetItem, Type, rule
+from baton.ir import Call, Constant, Expr, Op, TensorType, Tuple, TupleGetItem, Type, rebuilt, rule
 from baton.ops.base import Operator
 from baton.ops.creation import Sizes, from_sizes
 from baton.ops.interpreter import apply_operator

@@ -15,13 +15,15 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from itertools import compress
 
+from baton import ir
 from baton.base import dtypes
 from baton.compiler import kernels
-from baton.compiler.passes.bindings import evaluation_order, is_annotation, is_operator_call, rebuilt
+from baton.compiler.control import is_control
+from baton.compiler.passes.bindings import evaluation_order, is_annotation
 from baton.compiler.passes.effects import is_stateful
 from baton.compiler.passes.inline_masks import mask_formula
 from baton.compiler.passes.simplify import permutation
-from baton.ir import Call, Constant, Expr, Function, Fusion, Op, Steps, TensorType, Tuple, Var, drive, post_order
+from baton.ir import Call, Constant, Expr, Function, Fusion, Steps, TensorType, Tuple, Var, drive, post_order
 from baton.ir.scopes import Scopes, has_scopes
 from baton.ops.attention import Attention
 from baton.ops.columns import SliceAt
@@ -52,8 +54,7 @@ def read_elsewhere(result: Expr) -> set[Expr]:
 
 
 def _is_fusable(node: Expr) -> bool:
-    op = node.op if isinstance(node, Call) else None
-    return isinstance(op, Op) and not is_annotation(op) and not op.has_attr("TIsControlFlow")
+    return ir.is_operator_call(node) and not is_annotation(node.attrs.op) and not is_control(node)
 
 
 def _has_tensors(node: Expr, operand: Expr) -> bool:
@@ -228,10 +229,10 @@ def fuse(body: Expr, largest: int = LARGEST_GROUP, *, minimize_memory: bool = Fa
         if node in groups:
             function, inputs = _extract(groups[node], literals[node] if largest > 1 else set())
             done[node] = Call(function, [done[x] for x in inputs], span=node.span)
-        elif isinstance(node, Call) and is_operator_call(node) and node.attrs.op.name == "annotation.stop_fusion":
+        elif ir.is_operator_call(node) and node.attrs.op.name == "annotation.stop_fusion":
             done[node] = done[node.args[0]]
         elif node not in fuser.root:
-            done[node] = rebuilt(node, done)
+            done[node] = ir.rebuilt(node, done)
     return done[body]
 
 

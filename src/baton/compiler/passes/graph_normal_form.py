@@ -1,8 +1,8 @@
 """Graph normal form: the users of a value point at it, and share it, without a let between them."""
 
-from baton.compiler.passes.bindings import evaluation_order, let_values, rebuilt
+from baton.compiler.passes.bindings import evaluation_order, let_values
 from baton.compiler.passes.effects import Effects
-from baton.ir import Expr, Let
+from baton.ir import Expr, Let, rebuilt
 
 
 def to_graph_normal_form(root: Expr, effects: Effects) -> Expr:

@@ -20,8 +20,7 @@ def inline_functions(module: IRModule) -> IRModule:
 
 
 def _is_plain(node: Expr) -> bool:
-    is_operator = isinstance(node, ir.Call) and isinstance(node.op, ir.Op)
-    return is_operator or isinstance(node, ir.Var | ir.Constant | ir.Tuple | ir.TupleGetItem)
+    return ir.is_operator_call(node) or isinstance(node, ir.Var | ir.Constant | ir.Tuple | ir.TupleGetItem)
 
 
 def _says_more(declared: Type | None, actual: Type | None) -> bool:

@@ -43,9 +43,7 @@ def inline_masks(body: Expr) -> Expr:
     """Gives each attention a copy of the formula of its own, which then fuses with it."""
     done: dict[Expr, Expr] = {}
     for node in ir.post_order(body, enter_functions=False):
-        done[node] = new = (
-            node if isinstance(node, ir.Function) else node.with_children([done[x] for x in node.children])
-        )
+        done[node] = new = ir.rebuilt(node, done)
         if isinstance(new, Call) and isinstance(new.attrs, Attention) and (formula := mask_formula(new.args[3])):
             own: dict[Expr, Expr] = {}
             for call in formula:

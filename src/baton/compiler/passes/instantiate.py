@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from baton import ir
 from baton.base import dims
-from baton.compiler.passes.bindings import Binding, chained, fresh, is_operator_call
+from baton.compiler.passes.bindings import Binding, chained, fresh
 from baton.compiler.passes.effects import Effects
-from baton.ir import Call, Expr, Function, Type, Var
+from baton.ir import Call, Expr, Function, Type, Var, is_operator_call
 from baton.ir.traversal import binders
 
 

@@ -18,7 +18,7 @@ from baton.compiler.passes.resolve_shapes import resolve_dynamic
 from baton.compiler.passes.simplify import SHAPE_RULES
 from baton.ir import Call, Constant, Expr, Rule, Rules, Sharing, Tuple, const, rewrite, rule
 from baton.ops.activation import Clip, Relu
-from baton.ops.base import Operator, axis_of, replaced
+from baton.ops.base import Operator, axis_of, flops_of, replaced
 from baton.ops.binary import Add, Divide
 from baton.ops.convolution import Convolution
 from baton.ops.indexing import Take
@@ -201,9 +201,7 @@ def add_integer_bias(call: Call) -> Expr | None:
 
 def _leaves_room(sums: Call, bias: Constant) -> bool:
     """Whether adding `bias` cannot overflow. Quantizers clip that of a channel whose weights are all but zero."""
-    depth = sums.attrs.flops(sums.tensor_type, *(arg.tensor_type for arg in sums.args)) // dims.maximum(
-        2 * sums.tensor_type.size, 1
-    )
+    depth = flops_of(sums) // dims.maximum(2 * sums.tensor_type.size, 1)
     return dims.nonnegative(2**31 - 1 - depth * 255**2 - int(np.abs(bias.value.astype(np.int64)).max(initial=0)))
 
 

@@ -193,7 +193,7 @@ def merge_columns(body: Expr) -> Expr:
     body = unify_sizes(body)
     nodes = ir.post_order(body, enter_functions=False)
     if any(map(_joins_columns, nodes)):
-        uses = Counter(child for node in nodes for child in node.children)
+        uses = ir.use_counts(nodes)
         order = {node: position for position, node in enumerate(nodes)}
         done: dict[Expr, Expr] = {}
         for node in nodes:
@@ -201,6 +201,6 @@ def merge_columns(body: Expr) -> Expr:
                 with located(node.span):
                     done[node] = _Merger(node, done).merge(uses, order)
             else:
-                done[node] = node.with_children([done.get(child, child) for child in node.children])
+                done[node] = ir.rebuilt(node, done)
         body = done[body]
     return rewrite(body, Rules(fold_call, wait_for_sizes, nest_wide_concatenation))

@@ -9,7 +9,7 @@ import numpy as np
 
 from baton.base import dtypes
 from baton.compiler.passes.matching import is_call, operands
-from baton.ir import Call, Constant, Expr, located, post_order
+from baton.ir import Call, Constant, Expr, located, post_order, rebuilt, users_of
 from baton.ops.binary import Add
 from baton.ops.matmul import BatchMatmul
 from baton.ops.quantized_blocks import BlockMatrix, stacked
@@ -73,10 +73,7 @@ def _merged(group: list[_Projection], data: Expr) -> Iterator[tuple[Expr, Expr]]
 def merge_products(body: Expr) -> Expr:
     """x @ a + p, x @ b + q -> slices of x @ [a, b] + [p, q]"""
     nodes = post_order(body)
-    users: defaultdict[Expr, list[Expr]] = defaultdict(list)
-    for node in nodes:
-        for child in node.children:
-            users[child].append(node)
+    users = users_of(nodes)
     alike: defaultdict[Hashable, list[_Projection]] = defaultdict(list)
     for each in filter(None, (_projection(node, users) for node in nodes)):
         alike[each.product.args[0], each.product.attrs, each.kind].append(each)
@@ -84,7 +81,7 @@ def merge_products(body: Expr) -> Expr:
     done: dict[Expr, Expr] = {}
     for node in nodes:
         if node not in siblings:
-            done[node] = node.with_children([done[child] for child in node.children])
+            done[node] = rebuilt(node, done)
         elif node not in done:
             done.update(_merged(siblings[node], done[siblings[node][0].product.args[0]]))
     return done[body]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from baton import ir
 from baton.base import dims
 from baton.base.dims import Size, Symbol
+from baton.compiler.control import is_control
 from baton.compiler.passes.matching import is_call
 from baton.ir import Call, Expr, TensorType, Var
 from baton.ops.base import axis_of, build, fields_of
@@ -34,7 +35,7 @@ def unify_sizes(body: Expr) -> Expr:
     nodes = ir.post_order(body, enter_functions=False)
     calls = [node for node in nodes if isinstance(node, Call)]
     equal = _equal_sizes(call for call in calls if is_call(call, Concatenate))
-    if not equal or any(call.attrs.op.has_attr("TIsControlFlow") for call in calls):  # Arms keep their own types.
+    if not equal or any(map(is_control, calls)):  # Arms keep their own types.
         return body
     done: dict[Expr, Expr] = {}
     for node in nodes:

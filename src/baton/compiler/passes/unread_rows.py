@@ -15,7 +15,7 @@ from baton.base.dims import Size
 from baton.compiler.kernels.estimates import estimate
 from baton.compiler.passes.matching import is_call, scalar
 from baton.compiler.passes.simplify import permutation
-from baton.ir import Call, Constant, Expr, located, post_order
+from baton.ir import Call, Constant, Expr, located, post_order, rebuilt
 from baton.ops.attention import Attention
 from baton.ops.base import axes_of
 from baton.ops.elementwise import Elementwise
@@ -107,7 +107,7 @@ def drop_unread_rows(body: Expr) -> Expr:
     done: dict[Expr, Expr] = {}
     for node in nodes:
         if node not in sliced and (node not in needs or node.children[0] not in sliced):
-            done[node] = node.with_children([done[child] for child in node.children])
+            done[node] = rebuilt(node, done)
             continue
         with located(node.span):
             pairs = zip(node.children, needs[node], strict=True)

@@ -2,12 +2,12 @@
 
 from baton import ir
 from baton.base import dims
-from baton.compiler.passes.bindings import evaluation_order, let_values, map_own_functions, rebuilt
+from baton.compiler.passes.bindings import evaluation_order, let_values, map_own_functions
 from baton.compiler.passes.call_graph import remove_unused_functions
 from baton.compiler.passes.dead_code import eliminate_dead_code
 from baton.compiler.passes.effects import Effects
 from baton.compiler.passes.partial_evaluation import partially_evaluate
-from baton.ir import Call, Expr, IRModule
+from baton.ir import Call, Expr, IRModule, rebuilt
 from baton.ops.binary import Add, Multiply
 from baton.ops.creation import Filled
 from baton.ops.like import FilledLike

@@ -10,6 +10,8 @@ from functools import cache
 from baton import ir
 from baton.base.dtypes import HALVES
 from baton.base.errors import BatonError
+from baton.compiler.control import is_control
+from baton.compiler.passes.bindings import is_subgraph
 from baton.compiler.passes.matching import is_call
 from baton.ir import Call, Expr, Function, FuncType, GlobalVar, IRModule, TensorType, TupleType, Type, Var
 from baton.ops.base import fields_of
@@ -39,7 +41,7 @@ def widen_program(module: IRModule, entries: Mapping[str, Function]) -> tuple[IR
     functions = [*module.functions.values(), *entries.values()]
     if not any(map(_has_halves, functions)):
         return module, entries
-    outside = {*entries.values(), *filter(_is_subgraph, functions)}
+    outside = {*entries.values(), *filter(is_subgraph, functions)}
     widener = _Widener(module, outside)
     try:
         new = {function: widener.function(function, function in outside) for function in dict.fromkeys(functions)}
@@ -52,10 +54,6 @@ def widen_program(module: IRModule, entries: Mapping[str, Function]) -> tuple[IR
 def _has_halves(root: Expr) -> bool:
     types = {node.known_type for node in ir.post_order(root)}
     return any(type_ is not None and _wide(type_) != type_ for type_ in types)
-
-
-def _is_subgraph(node: Expr) -> bool:
-    return isinstance(node, Function) and node.attrs.get("Compiler") not in (None, "", "default")
 
 
 def _wide(type_: Type) -> Type:
@@ -96,7 +94,7 @@ class _Widener:
         self._wide: Callable[[Type], Type] = cache(_wide)
 
     def function(self, function: Function, keeps_type: bool) -> Function:
-        if _is_subgraph(function):
+        if is_subgraph(function):
             return function
         if not keeps_type:
             widened = self.widened(function, [])
@@ -107,7 +105,7 @@ class _Widener:
 
     def widened(self, root: Expr, inputs: list[Var]) -> Expr:
         nodes = ir.post_order(root)
-        opaque = {node for node in nodes if _is_subgraph(node)}
+        opaque = {node for node in nodes if is_subgraph(node)}
         done: dict[Expr, Expr] = {x: self._arriving(x) for x in inputs} | {node: node for node in opaque}
         for node in ir.post_order(root, done):
             with ir.located(node.span):
@@ -130,7 +128,7 @@ class _Widener:
                 return node if wide == node.known_type else _typed(Var(node.name_hint, wide, node.span), wide)
             case Call(op=ir.Op()):
                 return self._operator(node, children)
-            case Call() if node.op in self._fixed or _is_subgraph(node.op):
+            case Call() if node.op in self._fixed or is_subgraph(node.op):
                 return self._as_it_is(node, children)
         callees = children[isinstance(node, Call) :]
         if any(self._wide(x.known_type) != x.known_type for x in callees if isinstance(x.known_type, FuncType)):
@@ -156,7 +154,7 @@ class _Widener:
             halves = {name: "float32" for name in ("dtype", "out_dtype") if vars(attrs).get(name) in HALVES}
             with suppress(BatonError):  # A user's operator, or a branch, may have fixed types.
                 wide: Expr = attrs.replace(**halves)(*args)
-                if wide.checked_type == self._wide(type_) and not _is_control(call):
+                if wide.checked_type == self._wide(type_) and not is_control(call):
                     return wide
         return self._as_it_is(call, args)
 
@@ -164,7 +162,3 @@ class _Widener:
         callee = children[: len(children) - len(call.args)]
         args = [_converted(new, old.checked_type) for new, old in zip(children[len(callee) :], call.args, strict=True)]
         return self._arriving(_typed(call.with_children([*callee, *args]), call.checked_type))
-
-
-def _is_control(call: Call) -> bool:
-    return bool(call.attrs.op.has_attr("TIsControlFlow"))

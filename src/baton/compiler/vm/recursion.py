@@ -1,6 +1,5 @@
 """Telling which recursive functions are loops."""
 
-from collections import Counter
 from collections.abc import Container
 
 from baton import ir
@@ -18,7 +17,7 @@ def tail_calls(function: Function, name: Expr, outside: Container[Expr]) -> set[
 
     The nodes in `outside` are values that it captures, and are not searched.
     """
-    uses = Counter(child for node in ir.post_order(function.body, outside) for child in node.children)
+    uses = ir.use_counts(ir.post_order(function.body, outside))
     calls: set[Call] = set()
     waiting = [function.body]
     while waiting:

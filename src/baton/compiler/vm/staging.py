@@ -16,6 +16,7 @@ from baton.base import dims
 from baton.base.dims import Size, Symbol
 from baton.base.errors import TypeCheckError
 from baton.compiler.control import Offload
+from baton.compiler.passes.bindings import is_subgraph
 from baton.compiler.passes.widen_halves import widen_program
 from baton.compiler.vm import subgraphs
 from baton.compiler.vm.recursion import names, tail_calls
@@ -111,7 +112,7 @@ class _Stager:
     def _result(self, known: _Known, activation: _Activation, block: Block) -> Steps[Any]:
         """What a function gives, once its parameters have their values."""
         function = known.function
-        if not subgraphs.is_subgraph(function):
+        if not is_subgraph(function):
             return (yield self._value(function.body, activation))
         name = known.name if known.name in self._module else str(function.attrs.get("global_symbol", known.name))
         args = [leaf for param in function.params for leaf in leaves_of(activation.values[param])]

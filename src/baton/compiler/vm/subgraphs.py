@@ -12,10 +12,11 @@ from baton.base.dims import Size, Symbol
 from baton.base.errors import BatonError, UnsupportedError
 from baton.base.target import Target
 from baton.compiler import shapes
-from baton.compiler.passes.bindings import is_operator_call
+from baton.compiler.passes.bindings import is_subgraph
 from baton.compiler.passes.inline import Inliner, inline_functions
-from baton.ir import Call, Expr, Function, IRModule, Steps, TensorType, TupleType, Type, Var
+from baton.ir import Call, Expr, Function, IRModule, Steps, TensorType, TupleType, Type, Var, is_operator_call
 from baton.ir.signature import OUTPUT_NAMES, input_specs, output_specs
+from baton.ops.base import flops_of
 from baton.runtime.backends import Subgraph
 from baton.runtime.bytecode import Program
 from baton.runtime.offloaded import Offloaded
@@ -27,10 +28,6 @@ class Planned(Offloaded):
 
     function: Function
     places: Mapping[Expr, int]  # Of each tensor in `function`, among the inputs and then the `inner_tensors`.
-
-
-def is_subgraph(node: Expr) -> bool:
-    return isinstance(node, Function) and node.attrs.get("Compiler") not in (None, "", "default")
 
 
 def has_subgraphs(module: IRModule) -> bool:
@@ -91,7 +88,7 @@ def plan(module: IRModule, name: str, function: Function, given: Sequence[Any]) 
             raise UnsupportedError(f"the size {min(map(str, missing))} does not follow from the shapes of its inputs")
     except UnsupportedError as error:
         raise UnsupportedError(f"subgraph {name!r} cannot go to a back end: {error}") from error
-    flops = sum(call.attrs.flops(call.checked_type, *call.type_args) for call in calls)
+    flops = sum(map(flops_of, calls))
     backend, known_flops = str(function.attrs["Compiler"]), 0 if flops is dims.ANY else flops
     requirements, places = shapes.requirements(operators), _places(flat, function, flattener.origins)
     return Planned(name, backend, input_specs(flat), outputs, requirements, known_flops, b"", flat, places), outer

@@ -111,7 +111,7 @@ def small_constants(call: Call) -> list[Constant]:
 
 def _symbols(node: Expr) -> set[Symbol]:
     shape = node.known_type.shape if isinstance(node.known_type, TensorType) else ()
-    in_attributes = node.attrs.symbols() if isinstance(node, Call) and isinstance(node.op, ir.Op) else set()
+    in_attributes = node.attrs.symbols() if ir.is_operator_call(node) else set()
     return in_attributes.union(*map(dims.symbols, shape))
 
 

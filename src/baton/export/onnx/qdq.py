@@ -65,7 +65,7 @@ class _Rewriter:
                     continue
             if is_call(node, Requantize | QuantizedProduct) or not steps.isdisjoint(node.children):
                 steps.add(node)
-            self._done[node] = node.with_children([self._done[child] for child in node.children])
+            self._done[node] = ir.rebuilt(node, self._done)
             moves = not isinstance(node, Call) or node.attrs.op.name in PASSING_GOAL
             if moves and (known := [self._scales[child] for child in node.children if child in self._scales]):
                 self._scales[node] = known[0]

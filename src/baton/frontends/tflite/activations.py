@@ -14,8 +14,8 @@ from baton.ir import Constant, Expr, const
 from baton.ops import unary
 from baton.ops.activation import GELU_CUBIC, GELU_SCALE, Clip, Gelu, LeakyRelu, LogSoftmax, Softmax, elu
 from baton.ops.binary import Maximum, Where
-from baton.ops.erfc import Erfc
 from baton.ops.indexing import Take
+from baton.ops.near_zero import Erfc
 from baton.ops.qnn.conversion import saturate
 from baton.ops.qnn.rounding import fixed_point
 from baton.ops.reduction import Max, Sum

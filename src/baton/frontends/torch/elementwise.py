@@ -8,8 +8,7 @@ from baton.frontends.torch.registry import Node, Value, converts, is_one, like, 
 from baton.ir import Expr, Op
 from baton.ops import activation, binary, unary
 from baton.ops.binary import Where
-from baton.ops.erfc import Erfc
-from baton.ops.near_zero import Expm1, Log1p
+from baton.ops.near_zero import Erfc, Expm1, Log1p
 from baton.ops.shape import reshape
 
 _FUNCTIONS = "abs acos acosh asin asinh atan atanh cos cosh erf exp log log10 log2 rsqrt sigmoid sin sinh sqrt tan tanh"

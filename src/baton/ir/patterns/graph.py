@@ -1,6 +1,5 @@
 """What matching needs to know about the graph around a node. Each fact is worked out when it is first asked for."""
 
-from collections import defaultdict
 from functools import cached_property
 
 from baton.base.errors import BatonError
@@ -9,7 +8,7 @@ from baton.ir.functional import Function
 from baton.ir.infer import infer_types
 from baton.ir.module import IRModule
 from baton.ir.scopes import Scope
-from baton.ir.traversal import free_type_vars, free_vars, post_order
+from baton.ir.traversal import free_type_vars, free_vars, post_order, users_of
 from baton.ir.types import Type
 
 
@@ -32,11 +31,7 @@ class Graph:
 
     @cached_property
     def users(self) -> dict[Expr, list[Expr]]:
-        users = defaultdict(list)
-        for node in self.position:
-            for child in node.children:
-                users[child].append(node)
-        return users
+        return users_of(self.position)
 
     @cached_property
     def _dominators(self) -> dict[Expr, Scope]:

@@ -10,7 +10,7 @@ from baton.ir.patterns.graph import Graph
 from baton.ir.patterns.groups import ORIGIN, Group, find_groups
 from baton.ir.patterns.matcher import expression
 from baton.ir.patterns.nodes import DFPattern
-from baton.ir.traversal import binders, post_order
+from baton.ir.traversal import binders, post_order, rebuilt
 
 
 def partition(
@@ -29,7 +29,7 @@ def partition(
         if node in groups and groups[node].inner and (check is None or check(node)):
             done[node] = outlined(groups[node], graph, done, f"FunctionVar_{numbers[node]}", attrs or {})
         else:
-            done[node] = node.with_children([done[child] for child in node.children])
+            done[node] = rebuilt(node, done)
     return done[graph.root]
 
 

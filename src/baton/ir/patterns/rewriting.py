@@ -11,7 +11,7 @@ from baton.ir.patterns.matcher import expression
 from baton.ir.patterns.nodes import DFPattern
 from baton.ir.span import located
 from baton.ir.structure import structural_equal
-from baton.ir.traversal import post_order
+from baton.ir.traversal import post_order, rebuilt
 
 _MOST_ROUNDS = 100
 _FREE_ROUNDS = 4  # After these, growth counts against a rewrite: one that doubles the graph never reaches the last.
@@ -82,7 +82,7 @@ def _sweep(callback: DFPatternCallback, graph: Graph) -> Expr:
         return graph.root
     done: dict[Expr, Expr] = {}
     for node in graph.position:
-        done[node] = node.with_children([done[child] for child in node.children])
+        done[node] = rebuilt(node, done)
         if group := groups.get(node):
             node_map = {part: [done.get(x, x) for x in nodes] for part, nodes in group.node_map.items()}
             with located(node.span):

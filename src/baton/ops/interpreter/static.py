@@ -31,8 +31,7 @@ class StaticValues:
     def _compute(self, node: Expr) -> ir.Steps[Any]:
         if isinstance(node, ir.Constant):
             return node.value
-        is_operator = isinstance(node, ir.Call) and isinstance(node.op, ir.Op)
-        if not is_operator and not isinstance(node, ir.Tuple | ir.TupleGetItem):
+        if not ir.is_operator_call(node) and not isinstance(node, ir.Tuple | ir.TupleGetItem):
             return None
         if isinstance(node, ir.Call) and (expansion := node.attrs.expand(*node.args)) is not None:
             return (yield self._find(expansion))

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from baton import ir
 from baton.base.dims import broadcast_shapes
 from baton.base.errors import BatonError, OpError
-from baton.compiler.passes.bindings import evaluation_order, let_values, rebuilt
-from baton.ir import Call, Expr, Let, Op, TensorType, Tuple, TupleGetItem, TupleType, Var
+from baton.compiler.passes.bindings import evaluation_order, let_values
+from baton.ir import Call, Expr, Let, Op, TensorType, Tuple, TupleGetItem, TupleType, Var, rebuilt
 from baton.ops.activation import PerChannel
 from baton.ops.base import Alignment, Operator, fields_of
 from baton.ops.layouts import Layout, LayoutTransform

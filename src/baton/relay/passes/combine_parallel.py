@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from baton import ir
-from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.matching import is_static
-from baton.ir import Attrs, Call, Expr, TupleGetItem, located
+from baton.ir import Attrs, Call, Expr, TupleGetItem, is_operator_call, located
 from baton.ir.patterns.graph import Graph
 from baton.ir.scopes import Scopes
 from baton.ops.base import replaced

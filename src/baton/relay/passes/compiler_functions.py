@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from baton import ir
 from baton.base.errors import BatonError
-from baton.compiler.passes.bindings import evaluation_order, let_values, rebuilt
+from baton.compiler.passes.bindings import evaluation_order, let_values
 from baton.compiler.passes.effects import Effects
 from baton.compiler.passes.instantiate import inlined, renamed
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule
+from baton.ir import Call, Expr, Function, GlobalVar, IRModule, rebuilt
 from baton.transforms.offload.partitioning.composites import dissolve_composites
 from baton.transforms.offload.partitioning.dataflow import host_functions
 

@@ -1,10 +1,9 @@
 """Undoing fusion: a function that is called where it is written gives way to its operators."""
 
 from baton import ir
-from baton.compiler.passes.bindings import rebuilt
 from baton.compiler.passes.effects import Effects
 from baton.compiler.passes.instantiate import binds_sizes, inlined
-from baton.ir import Call, Expr, Function
+from baton.ir import Call, Expr, Function, rebuilt
 
 
 def defuse(root: Expr) -> Expr:

@@ -7,7 +7,7 @@ from typing import Any
 from baton import ir
 from baton.base import dtypes
 from baton.base.errors import BatonError, UnsupportedError
-from baton.compiler.passes.bindings import evaluation_order, is_operator_call, rebuilt
+from baton.compiler.passes.bindings import evaluation_order
 from baton.compiler.passes.fold_constants import fold_program
 from baton.compiler.passes.integers.affine import (
     AffineType,
@@ -20,7 +20,7 @@ from baton.compiler.passes.integers.affine import (
 )
 from baton.compiler.passes.integers.rules import PASSING_GOAL, RULES, Goal, Operand
 from baton.compiler.passes.matching import is_call
-from baton.ir import Call, Constant, Expr, Op, TensorType, Tuple, TupleGetItem
+from baton.ir import Call, Constant, Expr, Op, TensorType, Tuple, TupleGetItem, is_operator_call, rebuilt
 from baton.ops.base import fields_of
 from baton.ops.qnn.conversion import UNSET, Dequantize, Quantize
 

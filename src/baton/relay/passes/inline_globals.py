@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from baton.compiler.passes.bindings import evaluation_order, is_ours, rebuilt
+from baton.compiler.passes.bindings import evaluation_order, is_ours
 from baton.compiler.passes.call_graph import components, used_globals
 from baton.compiler.passes.effects import Effects
 from baton.compiler.passes.instantiate import binds_sizes, inlined, renamed
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule, infer_types
+from baton.ir import Call, Expr, Function, GlobalVar, IRModule, infer_types, rebuilt
 
 
 def inline_globals(module: IRModule) -> IRModule:

@@ -1,10 +1,10 @@
 """Making every local function a global one."""
 
 from baton import ir
-from baton.compiler.passes.bindings import evaluation_order, fresh, is_ours, is_sealed, rebuilt
+from baton.compiler.passes.bindings import evaluation_order, fresh, is_ours, is_sealed
 from baton.compiler.passes.call_graph import unused_name
 from baton.compiler.passes.effects import Effects
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule
+from baton.ir import Call, Expr, Function, GlobalVar, IRModule, rebuilt
 from baton.ir.traversal import free_type_vars
 from baton.relay.passes.basic_blocks import to_basic_block_normal_form
 

@@ -2,8 +2,8 @@
 
 from baton import ir
 from baton.base.errors import BatonError
-from baton.compiler.passes.bindings import evaluation_order, rebuilt
-from baton.ir import Call, Expr, Op
+from baton.compiler.passes.bindings import evaluation_order
+from baton.ir import Call, Expr, Op, rebuilt
 
 
 def answer_of_rule(answer: object, op: Op, attr_name: str) -> Expr | None:

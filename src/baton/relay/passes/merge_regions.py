@@ -1,8 +1,7 @@
 """Removing the marks between regions of one compiler, wherever they can be one region."""
 
-from baton.compiler.passes.bindings import rebuilt
 from baton.compiler.passes.effects import Effects
-from baton.ir import Expr, IRModule
+from baton.ir import Expr, IRModule, rebuilt
 from baton.ir.infer import vouch_for_types
 from baton.transforms.offload.partitioning.dataflow import host_functions
 from baton.transforms.offload.partitioning.marks import BEGIN, END, Unmarked, is_call_of

@@ -9,7 +9,7 @@ import numpy as np
 from baton import ir
 from baton.base import dtypes
 from baton.base.errors import BatonError
-from baton.compiler.passes.bindings import evaluation_order, is_ours, let_values, rebuilt
+from baton.compiler.passes.bindings import evaluation_order, is_ours, let_values
 from baton.ir import Call, Constant, Expr, Function, IRModule, Let, Op, Steps, TensorType, Tuple, TupleType, Type, Var
 from baton.ops.base import fields_of
 
@@ -101,12 +101,12 @@ class _Converter:
             case Call(op=Op()):
                 return self._call(node)
             case Tuple() | ir.TupleGetItem():
-                return rebuilt(node, done)
+                return ir.rebuilt(node, done)
             case Let():
                 value = self._as_before(node.value) if done[node.var] is node.var else done[node.value]
                 return node.with_children([done[node.var], value, done[node.body]])
             case ir.If() if done[node.true_branch].known_type == done[node.false_branch].known_type:
-                return rebuilt(node, done)
+                return ir.rebuilt(node, done)
         return node.with_children([self._as_before(child) for child in node.children])
 
     def _call(self, call: Call) -> Expr:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from baton import ir
 from baton.base import dims, dtypes
 from baton.base.errors import UnsupportedError
-from baton.compiler.passes.bindings import fresh, rebuilt
+from baton.compiler.passes.bindings import fresh
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, TensorType, Tuple, TupleGetItem, TupleType, Type
 from baton.ops.base import leaves_of
 from baton.ops.shape import reshape
@@ -86,7 +86,7 @@ def _unpacking(caller: Function, packed: dict[GlobalVar, Function], module: IRMo
                 params = list(map(fresh, packed[node].params))
                 done[node] = Function(params, unpacked(node, list(params)))
             else:
-                done[node] = rebuilt(node, done)
+                done[node] = ir.rebuilt(node, done)
     return caller.with_body(done[caller.body])
 
 

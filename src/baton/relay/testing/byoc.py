@@ -1,8 +1,7 @@
 """A small annotator, for trying partitioning out."""
 
 from baton import ir
-from baton.compiler.passes.bindings import rebuilt
-from baton.ir import Call, Expr, Op
+from baton.ir import Call, Expr, Op, rebuilt
 from baton.ops.annotation import CompilerBegin, CompilerEnd
 
 __all__ = ["CcompilerAnnotator"]

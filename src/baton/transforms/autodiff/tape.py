@@ -9,10 +9,10 @@ from itertools import groupby
 
 from baton import ir
 from baton.compiler.passes.a_normal_form import to_a_normal_form
-from baton.compiler.passes.bindings import Binding, chained, fresh, is_operator_call, unchained
+from baton.compiler.passes.bindings import Binding, chained, fresh, unchained
 from baton.compiler.passes.call_graph import remove_unused_functions
 from baton.compiler.passes.eta_expand import eta_expand
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Steps, TupleType, Type, Var
+from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Steps, TupleType, Type, Var, is_operator_call
 from baton.ops.like import OnesLike, ZerosLike
 from baton.transforms.autodiff import duals
 from baton.transforms.autodiff.duals import TAPE, UNIT, Duals

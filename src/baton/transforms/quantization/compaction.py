@@ -3,8 +3,7 @@
 import numpy as np
 
 from baton import ir
-from baton.compiler.passes.bindings import is_operator_call
-from baton.ir import Call, Constant, Expr, IRModule
+from baton.ir import Call, Constant, Expr, IRModule, is_operator_call
 from baton.ops.convolution import BiasAdd
 from baton.ops.indexing import Take
 from baton.ops.qnn.conversion import Conversion

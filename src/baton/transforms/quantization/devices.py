@@ -8,13 +8,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from baton import ir
-from baton.compiler.passes.bindings import is_operator_call
+from baton.compiler.passes.bindings import is_subgraph
 from baton.compiler.passes.fold_constants import fold_program
 from baton.compiler.passes.integers.conversion import is_float
 from baton.compiler.passes.matching import is_call
 from baton.compiler.passes.widen_halves import widen_halves
-from baton.compiler.vm.subgraphs import is_subgraph
-from baton.ir import Call, Constant, Expr, Function, IRModule, TupleGetItem
+from baton.ir import Call, Constant, Expr, Function, IRModule, TupleGetItem, is_operator_call
 from baton.ops.activation import Clip, Relu
 from baton.runtime.backends import Backend
 from baton.transforms.offload.partitioning.dataflow import host_functions

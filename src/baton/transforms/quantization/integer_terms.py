@@ -7,7 +7,6 @@ import numpy as np
 from baton import ir
 from baton.base import dtypes
 from baton.base.errors import UnsupportedError
-from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.common_subexpressions import eliminate_common_subexpressions
 from baton.compiler.passes.expand import take_field
 from baton.compiler.passes.fold_constants import fold_call, fold_program
@@ -107,7 +106,7 @@ def _in_float32(main: Function) -> Function:
         elif isinstance(node, Call) and is_other and getattr(node.attrs, "out_dtype", None) in others:
             with ir.located(node.span):
                 done[node] = node.attrs.replace(out_dtype="float32")(*(done[arg] for arg in node.args))
-        elif is_operator_call(node) or isinstance(node, ir.Tuple | ir.TupleGetItem):
+        elif ir.is_operator_call(node) or isinstance(node, ir.Tuple | ir.TupleGetItem):
             done[node] = node.with_children([done[child] for child in node.children])
         else:
             named = [each for each in reversed(ir.post_order(node)) if each.span] if not node.span else [node]

@@ -13,8 +13,9 @@ from baton import ir
 from baton.base import dtypes
 from baton.base.dtypes import Array
 from baton.base.errors import UnsupportedError
+from baton.compiler.passes.bindings import is_subgraph
 from baton.compiler.passes.inline import inline_functions
-from baton.compiler.vm.subgraphs import has_subgraphs, is_subgraph
+from baton.compiler.vm.subgraphs import has_subgraphs
 from baton.ir import Call, Constant, Expr, Function, IRModule, Rules, rewrite, rule
 from baton.ops.annotation import Detach
 from baton.ops.attention import Attention

@@ -1,7 +1,7 @@
 """Quantizing the subgraphs of integer back ends: what is rounded at their ends has to move out to the host."""
 
 from baton import ir
-from baton.compiler.vm.subgraphs import is_subgraph
+from baton.compiler.passes.bindings import is_subgraph
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule
 from baton.runtime.backends import backend_names
 from baton.transforms.offload.calibration.probing import on_host

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable
 
 from baton import ir
 from baton.base import dtypes
-from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.integers.conversion import is_float
 from baton.compiler.passes.integers.rules import PASSING_GOAL
-from baton.compiler.passes.integers.tables import argument_of
 from baton.compiler.passes.matching import is_call, scalar
-from baton.ir import Call, Constant, Expr, TupleGetItem
+from baton.compiler.passes.tabulate import argument_of
+from baton.ir import Call, Constant, Expr, TupleGetItem, is_operator_call
 from baton.ops.activation import Clip, Relu, Softmax
 from baton.ops.binary import Add, Maximum, Minimum, Multiply, Subtract, Where
 from baton.ops.convolution import BiasAdd, Filtering

@@ -7,9 +7,8 @@ import numpy as np
 
 from baton import ir
 from baton.base import dtypes
-from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.integers.rules import RULES
-from baton.ir import Call, Expr, Function
+from baton.ir import Call, Expr, Function, is_operator_call
 from baton.ops.activation import Clip, Relu
 from baton.ops.elementwise import Elementwise
 from baton.transforms.offload.partitioning.handoff import Handoff

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from baton import ir
-from baton.compiler.passes.bindings import is_operator_call
-from baton.compiler.vm.subgraphs import has_subgraphs, is_subgraph
-from baton.ir import Call, IRModule
+from baton.compiler.passes.bindings import is_subgraph
+from baton.compiler.vm.subgraphs import has_subgraphs
+from baton.ir import Call, IRModule, is_operator_call
 from baton.runtime.backends import Arithmetic, Backend, backend_names
 from baton.transforms.offload.partitioning.dataflow import host_functions
 from baton.transforms.offload.partitioning.float_view import is_product

@@ -12,15 +12,16 @@ from typing import Any
 from baton import ir
 from baton.base import dtypes
 from baton.base.errors import UnsupportedError
-from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.fold_constants import fold_program
 from baton.compiler.passes.integers.affine import Held, TensorAffineType, held_by, is_per_tensor, type_of
 from baton.compiler.passes.integers.functions import decision
 from baton.compiler.passes.integers.rules import PASSING_GOAL, ROUNDING, RULES, Goal
-from baton.compiler.passes.integers.tables import argument_of, tabulated
 from baton.compiler.passes.matching import is_call
-from baton.ir import Call, Constant, Expr, IRModule, TensorType, Tuple, TupleGetItem
+from baton.compiler.passes.tabulate import argument_of, every_byte
+from baton.ir import Call, Constant, Expr, IRModule, TensorType, Tuple, TupleGetItem, is_operator_call
 from baton.ops.binary import Comparison
+from baton.ops.integer import LookUp
+from baton.ops.interpreter import evaluate
 from baton.ops.ordering import TopK
 from baton.ops.qnn.conversion import Dequantize, Quantize
 from baton.ops.reduction import ArgMax, ArgMin
@@ -72,7 +73,7 @@ class Conversion:
         self.reasons: dict[Expr, str] = {}
         origins, unchanged = dict[Expr, Expr](), dict[Expr, Expr]()
         for node in self._nodes:
-            self._done[node] = unchanged[node] = new = node.with_children([self._done[x] for x in node.children])
+            self._done[node] = unchanged[node] = new = ir.rebuilt(node, self._done)
             with ir.located(node.span):
                 try:
                     self._done[node] = self._converted(node, new)
@@ -108,7 +109,7 @@ class Conversion:
         return goals
 
     def _is_wanted(self, node: Expr) -> bool:
-        return isinstance(node, Call) and is_operator_call(node) and bool(node.known_type) and self._wanted(node)
+        return is_operator_call(node) and bool(node.known_type) and self._wanted(node)
 
     def _converted(self, node: Expr, new: Expr) -> Expr:
         """Records the twin of `node`, and gives what its float users read."""
@@ -163,7 +164,7 @@ class Conversion:
         if (argument := argument_of(call, self._arguments)) and _is_key(self._twins.get(argument)):
             self._arguments[call] = argument
             if goal and is_float(call) and (_name(call) not in RULES or any(x in self._arguments for x in call.args)):
-                return tabulated(call, argument, self._twins[argument], goal)
+                return _tabulated(call, argument, self._twins[argument], goal)
         return None
 
     def _twin(self, call: Call, goal: Goal) -> Held | list[Held]:
@@ -183,6 +184,14 @@ class Conversion:
             if isinstance(operand, Expr) and is_float(operand) and not isinstance(operand, Constant):
                 raise UnsupportedError("an operand is not quantized")
         return operands
+
+
+def _tabulated(result: Expr, argument: Expr, x: Held, type_: TensorAffineType) -> Held:
+    """`result` in `type_`, where `x` holds its `argument`."""
+    keys = every_byte(x.type.dtype)
+    values = ir.substitute(result, {argument: Held(Constant(keys), x.type).dequantized(argument.tensor_type.dtype)})
+    table = evaluate(Quantize(type_.dtype, rounding="TOEVEN")(values, type_.scale, type_.zero_point))
+    return Held(LookUp(int(keys[0]))(x.data, Constant(table.ravel())), type_)
 
 
 def _folded(node: Expr) -> Expr:

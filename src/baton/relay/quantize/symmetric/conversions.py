@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 
 from baton import ir
 from baton.base.errors import BatonError, UnsupportedError
-from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.effects import Effects
 from baton.compiler.passes.graph_normal_form import to_graph_normal_form
 from baton.ir import Call, Constant, Expr, Function, GlobalVar, IRModule, TensorType, Tuple, TupleGetItem, Type, Var
@@ -25,7 +24,7 @@ def partition_conversions(module: IRModule, integers: Collection[str], *, fully_
     body = to_graph_normal_form(main.body, Effects(main.body))
     nodes = ir.post_order(body)
     for node in nodes:
-        if not (isinstance(node, Var | Constant | Tuple | TupleGetItem) or is_operator_call(node)):
+        if not (isinstance(node, Var | Constant | Tuple | TupleGetItem) or ir.is_operator_call(node)):
             kind = (
                 "call of a function" if isinstance(node, Call | GlobalVar | Function) else type(node).__name__.lower()
             )

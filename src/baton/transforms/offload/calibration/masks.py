@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from baton import ir
-from baton.compiler.passes.bindings import is_operator_call, let_values
-from baton.ir import Call, Expr, Function, Fusion, IRModule
+from baton.compiler.passes.bindings import let_values
+from baton.ir import Call, Expr, Function, Fusion, IRModule, is_operator_call
 
 _IGNORING = ("nn.softmax", "nn.fast_softmax", "nn.log_softmax", "logsumexp", "max", "argmax", "topk", "nn.max_pool")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from baton import ir
-from baton.compiler.passes.bindings import is_annotation, is_operator_call, let_values
+from baton.compiler.passes.bindings import is_annotation, let_values
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Steps, TensorType, TupleType, Type, Var
 from baton.ir.scopes import Scopes
 
@@ -124,13 +124,13 @@ class Survey:
                 return trees[node.args[0]]
             case Function() if node is self.module[name]:
                 return []
-        span = node.span if is_operator_call(node) else None
+        span = node.span if ir.is_operator_call(node) else None
         for child in node.children:
             self._leaving.update(site for site in _leaves(trees[child]) if not span or site.node.span is not span)
         if isinstance(node, Call) and isinstance(node.op, Function) and self._has_one_call(node.op):
             return trees[node.op.body]
         tree = _sites(name, node, node.known_type)
-        if is_operator_call(node) and node in self._variable:
+        if ir.is_operator_call(node) and node in self._variable:
             self._computed += _leaves(tree)
         return tree
 

@@ -6,9 +6,8 @@ from functools import cache
 import numpy as np
 
 from baton import ir
-from baton.compiler.passes.bindings import rebuilt
 from baton.compiler.passes.matching import is_call, same_type
-from baton.ir import Call, Constant, Expr, TupleGetItem
+from baton.ir import Call, Constant, Expr, TupleGetItem, rebuilt
 from baton.ops.base import axis_of
 from baton.ops.binary import Add
 from baton.ops.convolution import BiasAdd, Filtering

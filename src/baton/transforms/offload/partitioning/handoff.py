@@ -11,10 +11,9 @@ import numpy as np
 
 from baton import ir
 from baton.base import dtypes
-from baton.compiler.passes.bindings import rebuilt
 from baton.compiler.passes.integers import Conversion
 from baton.compiler.passes.matching import is_call
-from baton.ir import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var, const
+from baton.ir import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var, const, rebuilt
 from baton.ir.patterns.groups import ORIGIN
 from baton.ops.activation import Clip, Relu
 from baton.ops.qnn.conversion import Dequantize, Quantize

@@ -6,9 +6,8 @@ from functools import cache
 import numpy as np
 
 from baton import ir
-from baton.compiler.passes.bindings import rebuilt
 from baton.compiler.passes.matching import is_call, operands, same_type
-from baton.ir import Call, Constant, Expr, Function
+from baton.ir import Call, Constant, Expr, Function, rebuilt
 from baton.ops.binary import Add
 from baton.ops.convolution import BiasAdd
 from baton.ops.matmul import BatchMatmul, Dense, Matmul

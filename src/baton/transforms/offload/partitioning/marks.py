@@ -6,9 +6,8 @@ from dataclasses import replace
 from itertools import count
 
 from baton.base.errors import BatonError
-from baton.compiler.passes.bindings import rebuilt
 from baton.compiler.passes.effects import Effects
-from baton.ir import Call, Expr, Function, Op
+from baton.ir import Call, Expr, Function, Op, rebuilt
 from baton.ops.annotation import CompilerBegin, CompilerEnd
 from baton.transforms.offload.partitioning.dataflow import Dataflow
 from baton.transforms.offload.partitioning.merging import merge

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from itertools import count
 
-from baton.compiler.passes.bindings import rebuilt
-from baton.ir import Call, Constant, Expr, Function, GlobalVar, IRModule, Tuple, TupleGetItem, Var
+from baton.ir import Call, Constant, Expr, Function, GlobalVar, IRModule, Tuple, TupleGetItem, Var, rebuilt
 from baton.transforms.offload.partitioning import sizes
 from baton.transforms.offload.partitioning.dataflow import Dataflow
 from baton.transforms.offload.partitioning.regions import Region, Regions, contracted

@@ -4,12 +4,11 @@ from collections.abc import Hashable
 
 from baton import ir
 from baton.base import dims
-from baton.compiler.passes.bindings import rebuilt
 from baton.compiler.passes.dynamic_to_static import dynamic_to_static
 from baton.compiler.passes.effects import Effects, is_stateful
 from baton.compiler.passes.fold_constants import fold_call, fold_program
 from baton.compiler.passes.graph_normal_form import to_graph_normal_form
-from baton.ir import Call, Expr, Function, IRModule, Rules, Tuple, TupleGetItem, TupleType, rewrite, rule
+from baton.ir import Call, Expr, Function, IRModule, Rules, Tuple, TupleGetItem, TupleType, rebuilt, rewrite, rule
 from baton.ops.assumption import Assume
 from baton.ops.base import Operator
 from baton.ops.creation import NdarraySize, ShapeOf, Sizes

@@ -6,9 +6,8 @@ from difflib import get_close_matches
 from baton import ir
 from baton.base.dims import Symbol
 from baton.base.errors import ArgumentError, BatonError
-from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.integers.conversion import is_float
-from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, TupleType, Type
+from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, TupleType, Type, is_operator_call
 from baton.ir.patterns.nodes import ExprPattern, parts_of
 from baton.ops.assumption import Assume
 from baton.ops.convolution import Filtering

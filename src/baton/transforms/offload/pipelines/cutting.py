@@ -10,7 +10,7 @@ from baton import ir
 from baton.base import dims
 from baton.base.dims import Symbol
 from baton.base.errors import UnsupportedError
-from baton.compiler.passes.bindings import evaluation_order, fresh, let_values, rebuilt
+from baton.compiler.passes.bindings import evaluation_order, fresh, let_values
 from baton.compiler.passes.call_graph import components, used_globals
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Let, TensorType, Tuple, TupleGetItem, TupleType, Var
 from baton.ir.scales import INTEGER_ONLY, SCALES
@@ -91,11 +91,11 @@ class Flow:
             elif isinstance(node, Let) and node.var in values:
                 done[node] = done[node.body]
             elif scopes and scopes.home[node] is not scopes.top:
-                done[node] = rebuilt(node, done)
+                done[node] = ir.rebuilt(node, done)
             elif isinstance(node, TupleGetItem):
                 done[node] = self.field(done[node.tuple_value], node.index)
             else:
-                done[node] = rebuilt(node, done)
+                done[node] = ir.rebuilt(node, done)
                 self.steps += [done[node]] if isinstance(node, Call | ir.If | ir.Match | Let) else []
             if node in recursive:
                 done[recursive[node]] = Let(recursive[node], done[node], recursive[node])

@@ -16,13 +16,12 @@ from baton.base.precision import precision_of
 from baton.compiler import driver, shapes
 from baton.compiler.models import layers_decide
 from baton.compiler.options import Options
-from baton.compiler.passes.bindings import is_operator_call
 from baton.compiler.passes.resolve_shapes import depends_on_data
 from baton.compiler.vm import subgraphs
 from baton.export.entry import compile
 from baton.frontends.loading import as_module
 from baton.frontends.parameters import Params
-from baton.ir import Call, Expr, Function, IRModule
+from baton.ir import Call, Expr, Function, IRModule, is_operator_call
 from baton.ir.signature import input_specs, refuse_coding
 from baton.ir.state import refuse_state
 from baton.runtime.model import CompiledModel, thread_count

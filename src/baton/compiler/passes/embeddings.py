@@ -1,4 +1,4 @@
-"""Tables whose rows are looked up. One that is tied to the weights of a product is stored once, as that packs them."""
+"""Embedding tables. One that is tied to the weights of a product is stored once, as that packs them."""
 
 from functools import cache
 
@@ -90,7 +90,7 @@ def _tied_rows(table: Expr, indices: Expr, mode: str, weight: Expr, product: Cal
     return take(indices, weights) + Take(0, mode=mode)(shifts, indices)
 
 
-def share_tables(body: Expr, options: Options) -> Expr:
+def share_embeddings(body: Expr, options: Options) -> Expr:
     transposed = cache(lambda table: Constant(table.value.T) if isinstance(table, Constant) else table)
 
     def table_of(call: Call) -> Expr | None:
