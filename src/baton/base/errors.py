@@ -1,4 +1,15 @@
-"""The error types. Every failure that a user can cause is a BatonError."""
+"""The error types, and what messages share. Every failure that a user can cause is a BatonError."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from traceback import walk_stack
+
+_OWN_FILES = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__)
 
 
 class BatonError(RuntimeError):
@@ -59,3 +70,19 @@ class OpError(BatonError):
 
 class OpenSizeError(OpError, TypeCheckError, UnsupportedError, TypeError):
     """A number is needed, and the size is symbolic. The compiler can then wait for the shapes of the inputs."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's program that led here."""
+    files = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe()))
+    level = next((number for number, file in enumerate(files, 1) if not file.startswith(_OWN_FILES)), 1)
+    warnings.warn(message, stacklevel=level)
+
+
+def abridged(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """The end of a message about an unknown `name`. Empty if none of the `known` is as alike as `cutoff`."""
+    return "".join(f"; the nearest is {match!r}" for match in get_close_matches(name, known, 1, cutoff))

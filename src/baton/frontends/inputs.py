@@ -1,18 +1,17 @@
 """Specializing the inputs of a module's `main`: their shapes, and which of them are weights."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 from baton import ir
 from baton.base import dims
 from baton.base.dims import Size, Symbol
 from baton.base.dtypes import Array
-from baton.base.errors import InputError
+from baton.base.errors import InputError, abridged, warn
 from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, Type, Var
 from baton.ir.signature import defaulted_inputs
 from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import check_names, gather, irreplaceable
+from baton.runtime.inputs import check_names, gather, irreplaceable, missing_inputs, solve
 
 Shapes = Mapping[str, Sequence[int]]  # Of inputs, by name.
 
@@ -45,8 +44,7 @@ def specialize(module: IRModule, shapes: Shapes, params: Mapping[str, Array]) ->
 
 def warn_of_unused(params: Iterable[str], inputs: Iterable[str]) -> None:
     if unused := sorted(set(params).difference(inputs)):
-        listed = ", ".join(map(repr, unused[:5])) + (f" and {len(unused) - 5} more" if len(unused) > 5 else "")
-        warnings.warn(f"the model has no parameter named {listed}", stacklevel=5)
+        warn(f"the model has no parameter named {abridged(list(map(repr, unused)))}")
 
 
 def _declared(param: Var, otherwise: TensorType) -> TensorType:
@@ -65,15 +63,25 @@ def weight(param: Var, array: Array) -> ir.Constant:
 
 
 def _reshaped(param: Var, shape: Sequence[int]) -> Expr:
-    declared, name = _declared(param, TensorType(shape)), param.name_hint
-    change = (
-        f"input {name!r} is given the shape {list(shape)}, and the model declares {dims.format_shape(declared.shape)}"
-    )
-    if declared.rank != len(shape):
+    declared = _declared(param, TensorType(shape))
+    check_new_shape(param.name_hint, declared.shape, shape)
+    return Var(param.name_hint, TensorType(shape, declared.dtype), param.span)
+
+
+def check_new_shape(name: str, declared: Sequence[Size], given: Sequence[int]) -> None:
+    """A user may change the sizes that a model fixes, with a warning, and not the rank."""
+    change = f"input {name!r} is given the shape {list(given)}, and the model declares {dims.format_shape(declared)}"
+    if len(given) != len(declared):
         raise InputError(change)
-    if not all(map(dims.same, declared.shape, shape)):
-        warnings.warn(change, stacklevel=5)
-    return Var(name, TensorType(shape, declared.dtype), param.span)
+    if any(isinstance(old, int) and old != new for old, new in zip(declared, given, strict=True)):
+        warn(change)
+
+
+def check_examples(specs: Sequence[TensorSpec], examples: Shapes) -> None:
+    """Each input needs one, of a shape that suits it."""
+    if missing := [spec for spec in specs if spec.name not in examples]:
+        raise missing_inputs(missing, examples)
+    solve(specs, [tuple(examples[spec.name]) for spec in specs])
 
 
 def _rebuilt(main: Function, done: dict[Expr, Expr], sizes: Mapping[Symbol, Size]) -> Function:

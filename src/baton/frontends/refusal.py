@@ -1,4 +1,4 @@
-"""What every importer says of a model that has operators without a converter."""
+"""What every importer says of a model that it cannot take."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,3 +12,7 @@ def unknown_operators(source: str, users: Mapping[str, Sequence[str]], noun: str
         for name, (first, *more) in sorted(users.items())
     ]
     return UnsupportedError("\n".join([f"{source} uses operators that are not supported:", *lines]))
+
+
+def depends_on_data(role: str) -> UnsupportedError:
+    return UnsupportedError(f"its {role} depends on the values of the inputs, and must follow from their shapes")

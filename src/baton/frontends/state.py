@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from baton.base.errors import InputError
+from baton.base.errors import InputError, abridged
 from baton.ir import Function, IRModule, Tuple, const, infer_types
 from baton.ir.scales import Scales, scales_of, with_scales
 from baton.ir.signature import defaulted_inputs, input_specs, output_names, output_specs
@@ -113,5 +113,4 @@ def _stems(name: str, markers: frozenset[str]) -> Iterator[tuple[str, ...]]:
 
 
 def _listed(specs: Sequence[TensorSpec]) -> str:
-    more = f" and {len(specs) - 6} more" if len(specs) > 6 else ""
-    return ", ".join(f"{spec.name!r} ({spec})" for spec in specs[:6]) + more
+    return abridged([f"{spec.name!r} ({spec})" for spec in specs], 6)

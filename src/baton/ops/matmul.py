@@ -9,7 +9,7 @@ from baton.base.errors import OpError
 from baton.ir import Expr, Fusion, TensorType, operator
 from baton.ops.base import NUMBERS, Gradients, Operator, cast_to, common_dtype, require_rank
 from baton.ops.layouts import convert, convert_shape
-from baton.ops.shape import reshape, swap_last_axes
+from baton.ops.shape import ExpandDims, Squeeze, reshape, swap_last_axes
 
 
 def product_dtype(a: TensorType, b: TensorType, out_dtype: str) -> str:
@@ -71,6 +71,15 @@ def _as_rows(x: Expr) -> Expr:
 def matmul(a: Expr, b: Expr, out_dtype: str = "") -> Expr:
     """`a @ b`, the form that every matrix product expands to."""
     return BatchMatmul(out_dtype, transpose_b=False)(a, b)
+
+
+def numpy_matmul(a: Expr, b: Expr) -> Expr:
+    """As an importer writes it: either operand may be a vector, and a product by a matrix is `nn.matmul`."""
+    if b.tensor_type.rank == 1:
+        return Squeeze((-1,))(Matmul()(a, ExpandDims(1)(b)))
+    if b.tensor_type.rank == 2:
+        return Matmul()(a, b)
+    return Squeeze((-2,))(matmul(ExpandDims(0)(a), b)) if a.tensor_type.rank == 1 else matmul(a, b)
 
 
 @operator("nn.matmul", Fusion.OUT_ELEMWISE_FUSABLE)

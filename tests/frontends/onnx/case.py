@@ -12,6 +12,7 @@ import baton
 
 NEWEST_OPSET = 23  # onnxruntime lags behind onnx. An operator that is newer is run at the opset where it appears.
 LAST_RUNNABLE_OPSET = 25  # Beyond it, `onnx.reference` stands in for onnxruntime.
+ML = "ai.onnx.ml"  # The opsets of a case in this domain are versions of the domain.
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Case:
     @property
     def opsets(self):
         """Each opset in the case's range at which one of its operators appears or changes."""
-        changes = [{1} if node.domain else VERSIONS.get(node.op_type, {1}) for node in self.graph.node]
+        changes = [VERSIONS.get((node.domain, node.op_type), {1}) for node in self.graph.node]
         first = max(self.since, *map(min, changes))
         last = max(first, self.until)
         return sorted({first} | {opset for versions in changes for opset in versions if first < opset <= last})
@@ -87,10 +88,9 @@ class Case:
                 inputs[name], declared[name] = array, source.declared if isinstance(source, Random) else array
         read = {name for node in self.graph.node for name in node.input}
         outputs = [name for node in self.graph.node for name in node.output if name and name not in read]
-        model = onnx_model(nodes or self.nodes, declared, outputs, weights, opset)
-        model.opset_import.extend(
-            onnx.helper.make_opsetid(name, 1) for name in {n.domain for n in self.graph.node} - {""}
-        )
+        domains = {node.domain for node in self.graph.node} - {""}
+        model = onnx_model(nodes or self.nodes, declared, outputs, weights, NEWEST_OPSET if ML in domains else opset)
+        model.opset_import.extend(onnx.helper.make_opsetid(name, opset if name == ML else 1) for name in domains)
         return model, inputs
 
 
@@ -101,13 +101,20 @@ def case(nodes, since=7, until=NEWEST_OPSET, same_as="", **values):
 
 VERSIONS = {}
 for schema in onnx.defs.get_all_schemas_with_history():
-    if not schema.domain:
-        VERSIONS.setdefault(schema.name, set()).add(schema.since_version)
+    VERSIONS.setdefault((schema.domain, schema.name), set()).add(schema.since_version)
 
 
 def run_reference(model, inputs):
     evaluator = ReferenceEvaluator(model)
     return dict(zip(evaluator.output_names, evaluator.run(None, inputs), strict=True))
+
+
+def as_arrays(actual, expected):
+    """Lists of maps, which must have the same keys, become matrices."""
+    if not isinstance(expected, list):
+        return actual, expected
+    assert list(map(list, actual)) == list(map(list, expected))
+    return [np.float32([[*row.values()] for row in rows]) for rows in (actual, expected)]
 
 
 def check_against_onnxruntime(model, inputs, compiled=None, tolerance=None, equivalent=None):
@@ -116,4 +123,4 @@ def check_against_onnxruntime(model, inputs, compiled=None, tolerance=None, equi
     actual, expected = compiled.run(inputs), oracle(equivalent or model, inputs)
     assert list(actual) == list(expected)
     for name in expected:
-        assert_close(actual[name], expected[name], tolerance)
+        assert_close(*as_arrays(actual[name], expected[name]), tolerance)

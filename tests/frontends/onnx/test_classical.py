@@ -5,14 +5,14 @@ import pickle
 import numpy as np
 import onnx
 import pytest
+from frontends.onnx.case import as_arrays
 from onnx import helper, numpy_helper
+from support import run_onnxruntime
 
 import baton
 from baton import onnx_backend
 from baton.base.errors import BatonError, InputError, UnsupportedError
 from baton.ops import interpreter
-
-onnxruntime = pytest.importorskip("onnxruntime")
 
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
@@ -39,17 +39,12 @@ def model_of(nodes, inputs, outputs=None, opset=3, **weights):
 
 
 def assert_alike(actual, model, inputs):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
-    for output, got, want in zip(model.graph.output, actual, expected, strict=True):
-        if isinstance(want, list):
-            assert list(map(list, got)) == list(map(list, want))
-            got, want = (np.array([[*row.values()] for row in rows]) for rows in (got, want))
+    for (name, want), got in zip(run_onnxruntime(model, inputs).items(), actual, strict=True):
+        got, want = as_arrays(got, want)
         if want.dtype.kind == "f":
-            np.testing.assert_allclose(got, want, 1e-5, 1e-5, err_msg=output.name, strict=True)
+            np.testing.assert_allclose(got, want, 1e-5, 1e-5, err_msg=name, strict=True)
         else:
-            np.testing.assert_array_equal(got, want, output.name, strict=True)
+            np.testing.assert_array_equal(got, want, name, strict=True)
 
 
 def interpreted(model, inputs):

@@ -1,7 +1,6 @@
 """Every converter against onnxruntime. The cases are in `cases/`, one file for each family."""
 
 import pkgutil
-import re
 from importlib import import_module
 from pathlib import Path
 
@@ -21,6 +20,11 @@ def test_converter_agrees_with_onnxruntime(case):
         check_against_onnxruntime(*case.build(opset), equivalent=case.build(opset, case.same_as)[0])
 
 
+@pytest.mark.parametrize("case", [case for case in CASES if "DynamicQuantizeLSTM" in case.nodes])
+def test_a_quantized_lstm_is_close_to_one_that_rounds_its_data(case):
+    check_against_onnxruntime(*case.build(case.since), tolerance=2e-2)
+
+
 def test_every_converter_has_a_case():
     registered = {(op_type, since) for op_type, versions in CONVERTERS.items() for since in versions}
     covered = {
@@ -29,8 +33,4 @@ def test_every_converter_has_a_case():
         for name in (full_name(node.op_type, node.domain) for node in case.graph.node)
         for opset in case.opsets
     }
-    files = "test_classical.py", "test_quantized_lstm.py"  # These compare with onnxruntime in ways of their own.
-    apart = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in files)
-    is_apart = re.compile(r"ai\.onnx\.ml\.|com\.microsoft\.DynamicQuantizeLSTM").match
-    covered |= {(name, since) for name, since in registered if is_apart(name) and name.split(".")[-1] in apart}
     assert registered - covered == set()

@@ -7,10 +7,12 @@ from baton import ir
 from baton.base import dims
 from baton.base.dims import ANY, Shape, Size
 from baton.base.errors import BatonError, OpError, TypeCheckError, UnsupportedError
+from baton.frontends.loops import hoisting, while_loop
 from baton.frontends.onnx.naming import Block, Naming, typed
-from baton.frontends.onnx.registry import Axes, Node, as_scalar
+from baton.frontends.onnx.registry import Node, VaryingAxes, as_scalar
 from baton.frontends.onnx.values import MisfitError, Value, aligned, either_shape, form, leaves, mapped, rebuilt
 from baton.ir import Expr, TensorType, TupleType, const
+from baton.ops.base import fields_of
 from baton.ops.binary import LogicalAnd, Maximum, Minimum, Where
 from baton.ops.creation import Zeros, size_value
 from baton.ops.dynamic import entry, sizes_of
@@ -89,7 +91,7 @@ def branch(node: Node, condition: Expr, yes: Arm, no: Arm) -> Sequence[Value]:
         _widened(block.enclose(ir.Tuple(map(block.guarded, leaves(arm)))), result)
         for block, arm in ((first, ones), (second, others))
     ]
-    results = rebuilt(ones, _fields(ir.If(condition, arms[0], arms[1])))
+    results = rebuilt(ones, fields_of(ir.If(condition, arms[0], arms[1])))
     return [mapped(value, lambda leaf: node.naming.named(leaf, node.label), outside) for value in results]
 
 
@@ -100,7 +102,7 @@ def repeat(
     state: Sequence[Value],
     body: Body,
     captured: Iterable[Value],
-    varying: Axes | None = None,
+    varying: VaryingAxes | None = None,
 ) -> tuple[Sequence[Value], list[Expr]]:
     """The last state, and each of the rows stacked. The loop ends after `limit` iterations, or when the body says so.
 
@@ -119,8 +121,8 @@ def repeat(
     if in_place:
         whole = loop.run(start, _buffers(count or 0, rows), bound, invariants)
     else:
-        whole = _hoisting(_in_chunks(naming, loop, start, rows, bound), invariants)
-    done, _, *results = (naming.named(result, node.label) for result in _fields(whole))
+        whole = hoisting(_in_chunks(naming, loop, start, rows, bound), invariants)
+    done, _, *results = (naming.named(result, node.label) for result in fields_of(whole))
     stacks = results[len(results) - len(rows) :]
     if not in_place:
         end = naming.measured([done if count is None else count], node.label)
@@ -159,10 +161,10 @@ class _Loop:
         number = self.block.guarded(self.number + 1)
         following = ir.Tuple([number, self.iteration.goes_on, *leaves(self.iteration.state), *filled])
         params = [self.number, goes_on, *leaves(self.carried), *buffers]
-        return _hoisting(_while(params, bound, self.block.enclose(following), [*start, *empty]), invariants)
+        return hoisting(_while(params, bound, self.block.enclose(following), [*start, *empty]), invariants)
 
 
-def _fixed_point(node: Node, state: Sequence[Value], body: Body, varying: Axes) -> _Loop:
+def _fixed_point(node: Node, state: Sequence[Value], body: Body, varying: VaryingAxes) -> _Loop:
     """Convert the body until it keeps what is assumed of the state. Each attempt assumes less than the one before."""
     number = ir.var("iteration", "int64")
     carried = [mapped(value, lambda leaf: ir.Var("state", leaf.checked_type)) for value in state]
@@ -227,14 +229,14 @@ def _in_chunks(naming: Naming, loop: _Loop, start: Sequence[Expr], rows: Sequenc
     with naming.block() as doubling:
         earlier = [naming.named(buffer, "rows") for buffer in buffers]
         twice = Minimum()(until, state[0] + size_value(earlier[0].tensor_type.shape[0]))
-        later = _fields(typed(collect(twice, *state), result))
+        later = fields_of(typed(collect(twice, *state), result))
         joined = [concatenate(pair, 0) for pair in zip(earlier, later[len(state) :], strict=True)]
     with naming.block() as filling:
         width = dims.maximum(sum(row.size for row in rows), 1)
         length = dims.minimum(_CHUNK_ELEMENTS // width + 1, _CHUNK_ROWS)
         full = Minimum()(until, params[0] + size_value(length))
         first = [_with_sizes(naming.named(param, "state"), type_) for param, type_ in zip(params, types, strict=True)]
-        chunk = _fields(loop.run(first, _buffers(length, rows), full, [full]))
+        chunk = fields_of(loop.run(first, _buffers(length, rows), full, [full]))
     following = doubling.enclose(ir.Tuple([*later[: len(state)], *joined]))
     body = filling.enclose(_while([*state, *buffers], until, following, chunk))
     return ir.Let(collect, ir.Function([until, *params], body, result), typed(collect(bound, *start), result))
@@ -247,26 +249,7 @@ def _with_sizes(value: Expr, known: TensorType) -> Expr:
 
 def _while(params: Sequence[Expr], bound: Expr, following: Expr, start: Sequence[Expr]) -> ir.Let:
     """The variables `params` go from `start` to `following`, while the first is below `bound` and the second holds."""
-    result = TupleType(param.checked_type for param in params)
-    loop = ir.Var("loop", ir.FuncType(result.fields, result))
-    step = ir.If(LogicalAnd()(params[1], params[0] < bound), typed(loop(*_fields(following)), result), ir.Tuple(params))
-    function = ir.Function([param for param in params if isinstance(param, ir.Var)], step, result)
-    return ir.Let(loop, function, typed(loop(*start), result))
-
-
-def _hoisting(loop: ir.Let, invariants: Sequence[Expr]) -> Expr:
-    """A shared node is computed where it is used, which for these would be in every iteration."""
-    hoisted = {x: ir.Var("outer", x.checked_type) for x in invariants if not isinstance(x, ir.Var | ir.Constant)}
-    whole = loop.with_children([loop.var, ir.substitute(loop.value, hoisted), loop.body])
-    for value, variable in hoisted.items():
-        whole = ir.Let(variable, value, whole)
-    return whole
-
-
-def _fields(whole: Expr) -> list[Expr]:
-    if isinstance(whole, ir.Tuple):
-        return list(whole.fields)
-    return [ir.TupleGetItem(whole, index) for index in range(len(whole.checked_type.children))]
+    return while_loop(params, LogicalAnd()(params[1], params[0] < bound), fields_of(following), start)
 
 
 def _either_type(a: Expr, b: Expr, outside: Callable[[Shape], Shape]) -> TensorType:

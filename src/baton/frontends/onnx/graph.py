@@ -1,6 +1,5 @@
 """Turning an ONNX graph into a module."""
 
-import warnings
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from baton.base import dims
 from baton.base.dims import Size, Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import FormatError, InputError, UnsupportedError
-from baton.frontends.inputs import Shapes, warn_of_unused, weight
+from baton.frontends.inputs import Shapes, check_examples, check_new_shape, warn_of_unused, weight
 from baton.frontends.onnx.functions import key_of
 from baton.frontends.onnx.importer import Importer
 from baton.frontends.onnx.integer_only import in_integers_again
@@ -30,7 +29,7 @@ from baton.ir.scales import INTEGER_ONLY
 from baton.ir.signature import CODING, DEFAULTS, METADATA, OUTPUT_NAMES
 from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import check_names, missing_inputs, solve
+from baton.runtime.inputs import check_names, solve
 
 _UNNAMED = ("", "?", "None", "-1")  # What exporters write for a size that has no name.
 _ONE_TENSOR = (ir.Expr, Text, Maps)
@@ -193,13 +192,7 @@ def input_specs(
     check_names(shapes, specs)
     for name, shape in shapes.items():
         old = specs[name]
-        change = (
-            f"input {name!r} is given the shape {list(shape)}, and the model declares {dims.format_shape(old.shape)}"
-        )
-        if len(shape) != len(old.shape):
-            raise InputError(change)
-        if any(isinstance(a, int) and a != b for a, b in zip(old.shape, shape, strict=True)):
-            warnings.warn(change, stacklevel=6)
+        check_new_shape(name, old.shape, shape)
         sizes.update((a, b) for a, b in zip(old.shape, shape, strict=True) if isinstance(a, Symbol))
         specs[name] = TensorSpec(name, tuple(shape), old.dtype)
     parameters = [_substituted(specs.pop(name), sizes) for name in bound]
@@ -207,7 +200,5 @@ def input_specs(
     declared = [_substituted(spec, sizes) for spec in specs.values()]
     if examples is None:
         return declared
-    if missing := [spec for spec in declared if spec.name not in examples]:
-        raise missing_inputs(missing, examples)
-    solve(declared, [tuple(examples[spec.name]) for spec in declared])
+    check_examples(declared, examples)
     return [TensorSpec(spec.name, tuple(examples[spec.name]), spec.dtype) for spec in declared]

@@ -30,11 +30,11 @@ from baton.frontends.onnx.plans import Plan, PlannedNode, label
 from baton.frontends.onnx.reader import Stored, element_type, to_array, to_strings
 from baton.frontends.onnx.registry import (
     DEFAULT_DOMAINS,
-    MORE_ATTRIBUTES,
     TAKE_CONTAINERS,
-    Axes,
     Converter,
     Node,
+    VaryingAxes,
+    attributes_of,
     converter_for,
     full_name,
 )
@@ -102,7 +102,7 @@ class _Subgraph:
         return len(self.plan.steps)
 
     @property
-    def varying(self) -> Axes:
+    def varying(self) -> VaryingAxes:
         return self.plan.varying
 
     def declared(self, position: int) -> ir.TensorType | None:
@@ -259,7 +259,7 @@ class Importer:
         attributes = {a.name: _attribute(a) for a in node.attribute}
         for name, plan in step.subgraphs.items():
             attributes[name] = _Subgraph(self, plan, frame, name, attributes[name])
-        if unknown := attributes.keys() - _attribute_names(converter):
+        if unknown := attributes.keys() - attributes_of(converter):
             raise UnsupportedError(f"it has the attribute {min(unknown)}")
         convert = partial(converter, self._node(step, frame))
         if any(isinstance(value, Text) for value in inputs) and node.op_type not in TAKERS:
@@ -309,12 +309,6 @@ def _checkable(step: PlannedNode) -> onnx.NodeProto:
     ]
     domain, name, _ = key_of(node)
     return onnx.NodeProto(op_type=name, domain=domain, input=node.input, output=node.output, attribute=attributes)
-
-
-@cache
-def _attribute_names(converter: Converter) -> set[str]:
-    named = (p.name for p in inspect.signature(converter).parameters.values() if p.kind is p.KEYWORD_ONLY)
-    return {*named, *MORE_ATTRIBUTES[converter]}
 
 
 @cache

@@ -15,9 +15,9 @@ from baton.ops.creation import Ones
 from baton.ops.determinant import Determinant
 from baton.ops.einsum import Einsum
 from baton.ops.losses import NllLoss
-from baton.ops.matmul import Dense, Matmul, matmul
+from baton.ops.matmul import Dense, Matmul, numpy_matmul
 from baton.ops.reduction import Max, Mean, Sum
-from baton.ops.shape import BroadcastTo, ExpandDims, Squeeze, reshape, swap_last_axes
+from baton.ops.shape import BroadcastTo, ExpandDims, reshape, swap_last_axes
 from baton.ops.slicing import Reverse
 
 _NO_CLASS = -(2**63)
@@ -25,11 +25,7 @@ _NO_CLASS = -(2**63)
 
 @converts("MatMul")
 def mat_mul(node: Node, a: Expr, b: Expr) -> Expr:
-    if b.tensor_type.rank == 1:
-        return Squeeze((-1,))(Matmul()(a, ExpandDims(1)(b)))
-    if b.tensor_type.rank == 2:
-        return Matmul()(a, b)
-    return Squeeze((-2,))(matmul(ExpandDims(0)(a), b)) if a.tensor_type.rank == 1 else matmul(a, b)
+    return numpy_matmul(a, b)
 
 
 @converts("Gemm")

@@ -8,7 +8,7 @@ import onnx
 from baton import ir
 from baton.base.errors import FormatError
 from baton.frontends.onnx.reader import Stored, to_array, wider_type
-from baton.frontends.onnx.registry import Axes
+from baton.frontends.onnx.registry import VaryingAxes
 from baton.ir.weights import named_weight
 
 
@@ -33,7 +33,7 @@ class Plan:
     steps: list[PlannedNode]
     captured: list[str]  # The names that it reads and does not define.
     constants: dict[str, ir.Constant] = field(default_factory=dict)  # The weights that have been read.
-    varying: Axes = field(default_factory=set)
+    varying: VaryingAxes = field(default_factory=set)
 
     def weight(self, name: str, widen: bool = False) -> ir.Constant:
         if widen and (wider := wider_type(self.weights[name])):

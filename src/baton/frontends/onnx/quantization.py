@@ -4,15 +4,15 @@ from typing import Any
 
 from baton.base import dims, dtypes
 from baton.base.errors import OpError
-from baton.frontends.onnx.layers import mat_mul
 from baton.frontends.onnx.reader import element_type
-from baton.frontends.onnx.registry import Ints, Node, converts, like
+from baton.frontends.onnx.registry import Node, attributes_of, converts, like
 from baton.frontends.onnx.windows import conv
 from baton.ir import Constant, Expr, const
 from baton.ops.base import as_type, axis_of, common_dtype, replaced, require_shape
 from baton.ops.binary import Maximum, Minimum, Where
 from baton.ops.dynamic import positions
 from baton.ops.indexing import Take
+from baton.ops.matmul import numpy_matmul
 from baton.ops.qnn.conversion import Dequantize, Quantize
 from baton.ops.qnn.parameters import converted
 from baton.ops.qnn.rounding import RoundToInteger
@@ -48,8 +48,8 @@ def _as_int32(zero_point: Expr | None) -> Expr:
     return const(0, "int32") if zero_point is None else converted(zero_point, "int32")
 
 
-def _as_vector(parameter: Expr) -> Expr:
-    """One number as a scalar, whatever its rank."""
+def _squeezed(parameter: Expr) -> Expr:
+    """A scalar if it is one number, whatever its rank."""
     if isinstance(parameter, Constant) and parameter.value.size == 1:
         return Constant(parameter.value.reshape(()))
     return reshape(parameter, ()) if parameter.tensor_type.size == 1 else parameter
@@ -84,7 +84,7 @@ def quantize_linear(
     floats = element_type(precision) if precision else scale.tensor_type.dtype
     floats = floats if floats in dtypes.FLOATS else "float64"
     if floats == "float32" and block_size <= 0 and dtype in _QUANTIZED:
-        parameters = map(_as_vector, (converted(scale, floats), _as_int32(zero_point)))
+        parameters = map(_squeezed, (converted(scale, floats), _as_int32(zero_point)))
         return Quantize(dtype, axis, "TOEVEN")(as_type(x, floats), *parameters)
     steps = as_type(x, floats) / as_type(_spread(scale, x, axis, block_size), floats)
     return _rounded(steps, None if zero_point is None else _spread(zero_point, x, axis, block_size), dtype)
@@ -104,7 +104,7 @@ def dequantize_linear(
     dtype = element_type(output_dtype) if output_dtype else scale.tensor_type.dtype
     if block_size <= 0 and x.tensor_type.dtype in (*_QUANTIZED, "int32"):
         common_dtype(x.tensor_type, (zero_point or x).tensor_type)
-        parameters = map(_as_vector, (converted(scale, "float32"), _as_int32(zero_point)))
+        parameters = map(_squeezed, (converted(scale, "float32"), _as_int32(zero_point)))
         return as_type(Dequantize("float32", axis)(x, *parameters), dtype)
     steps = _centered(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
     real = steps.astype("float32") * as_type(_spread(scale, x, axis, block_size), "float32")
@@ -133,35 +133,22 @@ def dynamic_quantize_linear(node: Node, x: Expr) -> list[Expr]:
 
 def _per_row(parameter: Expr) -> Expr:
     """A vector that belongs to the left operand of a product has an element for each row."""
-    if parameter.tensor_type.size == 1:
-        return reshape(parameter, ())
+    parameter = _squeezed(parameter)
     return ExpandDims(1)(parameter) if parameter.tensor_type.rank == 1 else parameter
 
 
 @converts("MatMulInteger", since=10)
 def mat_mul_integer(node: Node, a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | None = None) -> Expr:
-    return mat_mul(node, _centered(a, None if a_zero is None else _per_row(a_zero)), _centered(b, b_zero))
+    return numpy_matmul(_centered(a, None if a_zero is None else _per_row(a_zero)), _centered(b, b_zero))
 
 
-@converts("ConvInteger", since=10)
+@converts("ConvInteger", since=10, attributes=attributes_of(conv))
 def conv_integer(
-    node: Node,
-    x: Expr,
-    weight: Expr,
-    x_zero: Expr | None = None,
-    weight_zero: Expr | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    node: Node, x: Expr, weight: Expr, x_zero: Expr | None = None, weight_zero: Expr | None = None, **window: Any
 ) -> Expr:
     x = _centered(x, None if x_zero is None else reshape(x_zero, ()))
     weight = _centered(weight, None if weight_zero is None else _spread(weight_zero, weight, 0))
-    window: dict[str, Any] = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
-    return conv(node, x, weight, group=group, kernel_shape=kernel_shape, **window)
+    return conv(node, x, weight, **window)
 
 
 def requantized(sums: Expr, factor: Expr, zero_point: Expr) -> Expr:
@@ -171,12 +158,11 @@ def requantized(sums: Expr, factor: Expr, zero_point: Expr) -> Expr:
 @converts("QLinearMatMul", since=10)
 def qlinear_mat_mul(node: Node, *inputs: Expr) -> Expr:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = inputs
-    columns = reshape(b_scale, ()) if b_scale.tensor_type.size == 1 else b_scale
-    factor = _per_row(a_scale) * columns / _per_row(scale)
+    factor = _per_row(a_scale) * _squeezed(b_scale) / _per_row(scale)
     return requantized(mat_mul_integer(node, a, b, a_zero, b_zero), factor, _per_row(zero_point))
 
 
-@converts("QLinearConv", since=10)
+@converts("QLinearConv", since=10, attributes=attributes_of(conv))
 def qlinear_conv(
     node: Node,
     x: Expr,
@@ -188,16 +174,9 @@ def qlinear_conv(
     scale: Expr,
     zero_point: Expr,
     bias: Expr | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Expr:
-    window: dict[str, Any] = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
-    sums = conv_integer(node, x, weight, x_zero, weight_zero, group=group, kernel_shape=kernel_shape, **window)
+    sums = conv_integer(node, x, weight, x_zero, weight_zero, **window)
     sums = sums if bias is None else sums + _spread(bias, sums, 1)
     factor = reshape(x_scale, ()) * _spread(weight_scale, sums, 1) / reshape(scale, ())
     return requantized(sums, factor, reshape(zero_point, ()))

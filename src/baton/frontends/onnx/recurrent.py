@@ -1,7 +1,6 @@
 """Converters for ONNX's RNN, GRU and LSTM."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from baton.base import dims
 from baton.base.errors import OpError
@@ -17,10 +16,6 @@ def _dealt(values: Sequence[float], names: Sequence[str], defaults: dict[str, fl
     """The values go, in order, to the activations that take one."""
     left = iter(values)
     return tuple(next(left, defaults[name]) if name in defaults else 0.0 for name in names)
-
-
-def _text(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 @converts("RNN", "GRU", "LSTM")
@@ -50,7 +45,7 @@ def recurrent(
         raise OpError(f"hidden_size is {hidden_size}, and R's shape gives {r.tensor_type.shape[-1]}")
     if layout not in (0, 1):
         raise OpError(f"layout is {layout}, and must be 0 or 1")
-    names = tuple(_text(name).lower() for name in activations)
+    names = tuple(str(name, errors="replace").lower() for name in activations)
     if node.op_type == "RNN" and len(names) == 2 and direction != "bidirectional":  # The schema's default names two.
         names = names[:1]
     alphas, betas = _dealt(activation_alpha, names, DEFAULT_ALPHAS), _dealt(activation_beta, names, DEFAULT_BETAS)

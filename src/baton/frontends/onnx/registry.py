@@ -5,9 +5,11 @@ So an attribute that it does not name is refused, never ignored. It never meets 
 on data is a symbol by then.
 """
 
+import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -15,7 +17,8 @@ import numpy as np
 from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
 from baton.base.dtypes import Array
-from baton.base.errors import OpenSizeError, OpError, UnsupportedError
+from baton.base.errors import OpenSizeError, OpError
+from baton.frontends import refusal
 from baton.frontends.onnx.naming import Naming
 from baton.frontends.onnx.text import Vocabulary
 from baton.frontends.onnx.values import Value
@@ -29,13 +32,13 @@ from baton.ops.slicing import Concatenate
 
 Converter = Callable[..., Value | Sequence[Value]]
 Ints = tuple[int, ...]  # An attribute that lists integers.
-Axes = set[tuple[int, int]]  # Of a loop's state: the number of a tensor, and one of its axes.
+VaryingAxes = set[tuple[int, int]]  # Of a loop's state: the number of a tensor, and one of its axes.
 Function = TypeVar("Function", bound=Converter)
 
 OLDEST_OPSET = 7
 CONVERTERS: defaultdict[str, dict[int, Converter]] = defaultdict(dict)
 TAKE_CONTAINERS: set[Converter] = set()
-MORE_ATTRIBUTES: dict[Converter, Sequence[str]] = {}
+_MORE_ATTRIBUTES: dict[Converter, Collection[str]] = {}
 DEFAULT_DOMAINS = ("", "ai.onnx")
 
 
@@ -44,7 +47,11 @@ def full_name(op_type: str, domain: str) -> str:
 
 
 def converts(
-    *op_types: str, since: int | None = None, domain: str = "", containers: bool = False, attributes: Sequence[str] = ()
+    *op_types: str,
+    since: int | None = None,
+    domain: str = "",
+    containers: bool = False,
+    attributes: Collection[str] = (),
 ) -> Callable[[Function], Function]:
     """`since` is a version of `domain`, by default the oldest. `containers` admits sequences and optionals.
 
@@ -54,12 +61,17 @@ def converts(
     def register(function: Function) -> Function:
         for op_type in op_types:
             CONVERTERS[full_name(op_type, domain)][since or (1 if domain else OLDEST_OPSET)] = function
-        MORE_ATTRIBUTES[function] = attributes
+        _MORE_ATTRIBUTES[function] = attributes
         if containers:
             TAKE_CONTAINERS.add(function)
         return function
 
     return register
+
+
+@cache
+def attributes_of(converter: Converter) -> frozenset[str]:
+    return frozenset({*inspect.getfullargspec(converter).kwonlyargs, *_MORE_ATTRIBUTES[converter]})
 
 
 def converter_for(op_type: str, opset: int, domain: str = "") -> Converter | None:
@@ -78,7 +90,7 @@ class Subgraph(Protocol):
     def nodes(self) -> int: ...
 
     @property
-    def varying(self) -> Axes:
+    def varying(self) -> VaryingAxes:
         """For `control.repeat`. It lasts from one conversion of the node to the next."""
 
     def declared(self, position: int) -> TensorType | None:
@@ -111,7 +123,7 @@ class Node:
     def value(self, expr: Expr, role: str) -> Array:
         """An input that must be known when compiling. If it is symbolic, it is an object array of sizes."""
         if (value := self.known(expr)) is None and (value := self.operands(expr)) is None:
-            raise UnsupportedError(f"its {role} depends on the values of the inputs, and must follow from their shapes")
+            raise refusal.depends_on_data(role)
         return np.asarray(value)
 
     def sizes(self, expr: Expr, role: str) -> Shape:

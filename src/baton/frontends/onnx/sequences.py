@@ -181,7 +181,7 @@ def _unbound(x: Expr, axis: int, each: int, *, keeps_axis: bool) -> Packed:
     shape = x.tensor_type.shape
     if each != 1:
         raise OpenSizeError(f"it cuts an axis of size {shape[axis]} into parts of {each}")
-    item = (*shape[:axis], *[1] * keeps_axis, *shape[axis + 1 :])
+    item = replaced(shape, axis, 1) if keeps_axis else (*shape[:axis], *shape[axis + 1 :])
     model = packed(Listed((Zeros(item, x.tensor_type.dtype)(),), x.tensor_type.dtype))
     data = reshape(Transpose((axis, *range(axis), *range(axis + 1, len(shape))))(x), [x.tensor_type.size])
     return Packed(data, BroadcastTo((shape[axis], MOST_AXES))(model.table), model.shapes)

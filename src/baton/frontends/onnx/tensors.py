@@ -91,7 +91,7 @@ def shape_of(node: Node, x: Expr, *, start: int = 0, end: int | None = None) -> 
 
 
 @converts("Size")
-def size_of(node: Node, x: Expr) -> Expr:
+def element_count(node: Node, x: Expr) -> Expr:
     return reshape(_int64((x.tensor_type.size,)), ())
 
 

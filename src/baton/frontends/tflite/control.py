@@ -5,6 +5,7 @@ from operator import is_not
 
 from baton import ir
 from baton.base.errors import UnsupportedError
+from baton.frontends.loops import while_loop
 from baton.frontends.tflite.reader import Tensor
 from baton.frontends.tflite.registry import EncodedTensor, Node, converts
 from baton.frontends.tflite.variables import RESOURCE, Resource
@@ -25,15 +26,9 @@ def repeat(
 ) -> list[Expr]:
     """The last state. The two functions may read only the state and constants."""
     params = [ir.Var("state", value.checked_type) for value in initial]
-    state, following = ir.Tuple(params), ir.Tuple(step(params))
-    _require_same_types(state, following, "the values before and after an iteration")
-    name = ir.Var("loop", ir.FuncType([param.checked_type for param in params], state.checked_type))
-    again = name(*following.fields)
-    again.remember_type(state.checked_type)
-    start = name(*initial)
-    start.remember_type(state.checked_type)
-    function = ir.Function(params, ir.If(reshape(goes_on(params), ()), again, state), state.checked_type)
-    return fields_of(ir.Let(name, function, start))
+    following = ir.Tuple(step(params))
+    _require_same_types(ir.Tuple(params), following, "the values before and after an iteration")
+    return fields_of(while_loop(params, reshape(goes_on(params), ()), following.fields, initial))
 
 
 class _Carrier:

@@ -1,7 +1,6 @@
 """Turning the graphs of a TFLite model into a module."""
 
 import inspect
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -14,9 +13,9 @@ from baton import ir
 from baton.base import dtypes, limits
 from baton.base.dims import Symbol
 from baton.base.dtypes import Array
-from baton.base.errors import BatonError, FormatError, InputError, LimitError, TypeCheckError, UnsupportedError
+from baton.base.errors import BatonError, FormatError, LimitError, TypeCheckError, UnsupportedError
 from baton.frontends import refusal
-from baton.frontends.inputs import Shapes
+from baton.frontends.inputs import Shapes, check_examples, check_new_shape
 from baton.frontends.tflite.reader import Graph, Model, Operation, Tensor
 from baton.frontends.tflite.registry import CONVERTERS, Converter, EncodedTensor, Node
 from baton.frontends.tflite.variables import RESOURCE, Kept, Variable, Variables, uses_variables
@@ -26,7 +25,7 @@ from baton.ir.signature import OUTPUT_NAMES
 from baton.ir.state import State, with_state
 from baton.ops.interpreter import StaticValues
 from baton.runtime.artifact import TensorSpec
-from baton.runtime.inputs import check_names, missing_inputs, solve
+from baton.runtime.inputs import check_names
 
 
 def from_tflite(
@@ -41,9 +40,7 @@ def from_tflite(
     check_names(shapes, inputs)
     specs = [_declared(name, tensor, shapes.get(name), source) for name, tensor in inputs.items()]
     if examples is not None:
-        if missing := [spec for spec in specs if spec.name not in examples]:
-            raise missing_inputs(missing, examples)
-        solve(specs, [tuple(examples[spec.name]) for spec in specs])
+        check_examples(specs, examples)
     resolved = {name: tensor.shape for name, tensor in inputs.items()} | dict(examples or shapes)
     params = [ir.var(spec.name, shape=resolved[spec.name], dtype=spec.dtype) for spec in specs]
     module = _module(params, main.outputs, *_Importer(graphs, entry, source).run(params))
@@ -88,11 +85,7 @@ def _declared(name: str, tensor: Tensor, given: Sequence[int] | None, source: st
     sizes = [Symbol(f"{name}[{axis}]") if axis in tensor.open_axes else n for axis, n in enumerate(tensor.shape)]
     if given is None:
         return TensorSpec(name, tuple(sizes), tensor.dtype)
-    change = f"input {name!r} is given the shape {list(given)}, and the model declares {list(tensor.shape)}"
-    if len(given) != len(sizes):
-        raise InputError(change)
-    if any(isinstance(old, int) and old != new for old, new in zip(sizes, given, strict=True)):
-        warnings.warn(change, stacklevel=7)
+    check_new_shape(name, sizes, given)
     return TensorSpec(name, tuple(given), tensor.dtype)
 
 

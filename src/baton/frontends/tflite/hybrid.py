@@ -1,7 +1,7 @@
 """Hybrid layers, which take and give floats and have quantized weights. TFLite's converter calls it dynamic range."""
 
 from baton.base.errors import UnsupportedError
-from baton.frontends.tflite.registry import EncodedTensor
+from baton.frontends.tflite.registry import EncodedTensor, Node
 from baton.frontends.tflite.scaling import real
 from baton.ir import Expr
 from baton.ops.qnn.simulation import Coarsen
@@ -17,6 +17,6 @@ def real_weight(weight: EncodedTensor) -> Expr:
     return real(weight)
 
 
-def coarsened(x: Expr, axes: tuple[int, ...], *, asymmetric: bool) -> Expr:
-    """Before a quantized weight, TFLite rounds floats to 8 bits, with a range for each image or row."""
-    return Coarsen(axes, asymmetric)(x)
+def coarsened(node: Node, rows: Expr, weight: EncodedTensor, axis: int = 1) -> Expr:
+    """Before a quantized weight, TFLite rounds floats to 8 bits, with a range for each row."""
+    return Coarsen((axis,), node.options["asymmetric_quantize_inputs"])(rows) if weight.is_quantized else rows

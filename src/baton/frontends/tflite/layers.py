@@ -19,6 +19,7 @@ from baton.ops.convolution import BiasAdd, Conv2D, Conv3D
 from baton.ops.dynamic import required
 from baton.ops.matmul import BatchMatmul, Dense
 from baton.ops.qnn.products import QuantizedBatchMatmul, QuantizedConv2D, QuantizedDense, QuantizedProduct
+from baton.ops.qnn.simulation import Coarsen
 from baton.ops.reduction import Min
 from baton.ops.shape import reshape, transpose
 from baton.ops.transposed import Conv2DTranspose
@@ -123,7 +124,7 @@ def convolution(node: Node, x: EncodedTensor, weight: EncodedTensor, bias: Encod
     data = x.expr
     if weight.is_quantized:
         by_channel = is_depthwise or attributes["groups"] > 1 or len(set(weight.channels.scales.tolist())) > 1
-        data = coarsened(data, (1, 2, 3), asymmetric=by_channel)
+        data = Coarsen((1, 2, 3), by_channel)(data)
     return _finished(node, Conv2D(**attributes)(data, taps), x, weight, bias)
 
 
@@ -172,7 +173,7 @@ def transposed_convolution(
             return convolve.replace(out_dtype="int32")(data.centered, taps)
 
         return _finished(node, _by_bytes(product, x) if x.dtype == "int16" else product(x), x, weight, bias)
-    data = coarsened(x.expr, (1, 2, 3), asymmetric=True) if weight.is_quantized else x.expr
+    data = Coarsen((1, 2, 3), True)(x.expr) if weight.is_quantized else x.expr
     return _finished(node, convolve(data, node.folded(real_weight(weight))), x, weight, bias)
 
 
@@ -188,9 +189,7 @@ def fully_connected(node: Node, x: EncodedTensor, weight: EncodedTensor, bias: E
     if x.is_quantized:
         total = integer_product(QuantizedDense(units), x.holding(rows), weight)
     else:
-        if weight.is_quantized:
-            rows = coarsened(rows, (1,), asymmetric=node.options["asymmetric_quantize_inputs"])
-        total = Dense(units)(rows, node.folded(real_weight(weight)))
+        total = Dense(units)(coarsened(node, rows, weight), node.folded(real_weight(weight)))
     result = _finished(node, total, x, weight, bias, "TONEAREST")  # This kernel alone rounds once.
     return reshape(result, (*x.shape[:-1], units)) if node.options["keep_num_dims"] else result
 
@@ -202,7 +201,5 @@ def batch_matmul(node: Node, a: EncodedTensor, b: EncodedTensor) -> Expr:
         _require_channels(b, len(b.shape) - 1 - flips[1])
         total = integer_product(QuantizedBatchMatmul("int32", *flips), a, b)
         return total if node.result.dtype == "int32" else _finished(node, total, a, b, None)
-    rows = a.expr
-    if b.is_quantized:
-        rows = coarsened(rows, (-1 - flips[0],), asymmetric=node.options["asymmetric_quantize_inputs"])
+    rows = coarsened(node, a.expr, b, -1 - flips[0])
     return BatchMatmul("", *flips)(rows, node.folded(real_weight(b)))

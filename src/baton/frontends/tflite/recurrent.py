@@ -68,9 +68,7 @@ def _weighted(node: Node, x: Expr, weight: EncodedTensor) -> Expr:
     """A weight that is a vector is the diagonal of a matrix."""
     if len(weight.shape) == 1:
         return x * _constant(node, weight)
-    if weight.is_quantized:
-        x = coarsened(x, (1,), asymmetric=node.options["asymmetric_quantize_inputs"])
-    return Dense()(x, _constant(node, weight))
+    return Dense()(coarsened(node, x, weight), _constant(node, weight))
 
 
 def _initial(node: Node, state: EncodedTensor, *shape: int) -> Expr:

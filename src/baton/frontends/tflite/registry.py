@@ -9,6 +9,7 @@ import numpy as np
 from baton import ir
 from baton.base.dtypes import Array
 from baton.base.errors import FormatError, UnsupportedError
+from baton.frontends import refusal
 from baton.frontends.tflite.reader import Operation, Options, Quantization, Tensor
 from baton.frontends.tflite.variables import Variables
 from baton.ir import Expr
@@ -145,7 +146,7 @@ class Node:
 
     def value(self, operand: EncodedTensor, role: str) -> Array:
         if (value := self.known(operand.expr)) is None:
-            raise UnsupportedError(f"its {role} depends on the values of the inputs, and must follow from their shapes")
+            raise refusal.depends_on_data(role)
         return np.asarray(value)
 
     def integers(self, operand: EncodedTensor, role: str) -> list[Any]:

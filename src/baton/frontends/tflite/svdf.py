@@ -44,9 +44,7 @@ def svdf(
 
 def _newest(node: Node, x: EncodedTensor, weight: EncodedTensor, state: EncodedTensor) -> Expr:
     if not x.is_quantized:
-        is_asymmetric = node.options["asymmetric_quantize_inputs"]
-        rows = coarsened(x.expr, (1,), asymmetric=is_asymmetric) if weight.is_quantized else x.expr
-        return Dense()(rows, node.folded(real_weight(weight)))
+        return Dense()(coarsened(node, x.expr, weight), node.folded(real_weight(weight)))
     x.require_bytes()
     total, ratio = integer_product(QuantizedDense(weight.shape[0]), x, weight), x.scale * weight.scale / state.scale
     # It saturates before the zero point is added, and then wraps around.

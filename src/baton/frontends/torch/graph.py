@@ -13,6 +13,7 @@ from baton.base import dims
 from baton.base.dims import ANY
 from baton.base.errors import BatonError, UnsupportedError
 from baton.frontends import refusal
+from baton.frontends.loops import hoisting, while_loop
 from baton.frontends.torch.gradients import as_read
 from baton.frontends.torch.guards import Check, asserting, checked
 from baton.frontends.torch.registry import Node, converter_for, named_arguments, operator_name, tensor, without_storage
@@ -20,7 +21,7 @@ from baton.frontends.torch.sizes import SizeConverter, is_short
 from baton.frontends.torch.values import to_array
 from baton.ir import Expr, TensorType
 from baton.ops.assumption import Assume
-from baton.ops.base import as_type
+from baton.ops.base import as_type, fields_of
 from baton.ops.binary import Equal
 from baton.ops.shape import reshape
 
@@ -209,17 +210,10 @@ class Importer:
         return _fields(ir.If(_truth(condition), then, otherwise), types)
 
     def _loop(self, types: list[TensorType | None], test: Any, step: Any, start: Any, operands: Any) -> list[Expr]:
-        """A recursive function. What it reads from outside is bound first, and not computed in every iteration."""
-        state, result = [ir.Var("carried", type_) for type_ in types], ir.TupleType(filter(None, types))
-        outer = {x: ir.Var("outer", x.checked_type) for x in operands if isinstance(x, ir.Call | ir.TupleGetItem)}
-        inputs = [*state, *(outer.get(x, x) for x in operands)]
-        loop = ir.Var("loop", ir.FuncType(result.fields, result))
-        [condition], following = self._inlined(test, inputs), map(_fitted, self._inlined(step, inputs), types)
-        function = ir.Function(state, ir.If(_truth(condition), loop(*following), ir.Tuple(state)), result)
-        whole = ir.Let(loop, function, loop(*map(_fitted, start, types)))
-        for value, variable in outer.items():
-            whole = ir.Let(variable, value, whole)
-        return _fields(whole, types)
+        state = [ir.Var("carried", type_) for type_ in types]
+        [condition], following = (self._inlined(module, [*state, *operands]) for module in (test, step))
+        loop = while_loop(state, _truth(condition), map(_fitted, following, types), map(_fitted, start, types))
+        return _fields(hoisting(loop, (x for x in operands if isinstance(x, Expr))), types)
 
 
 def _is_cast_within_operator(node: Any) -> bool:
@@ -238,7 +232,7 @@ def _truth(condition: Any) -> Expr:
 
 def _fields(whole: Expr, types: Sequence[TensorType | None]) -> list[Expr]:
     whole.remember_type(ir.TupleType(filter(None, types)))  # The branches may differ in sizes that it leaves open.
-    return [ir.TupleGetItem(whole, position) for position in range(len(types))]
+    return fields_of(whole)
 
 
 def _fitted(result: Any, expected: TensorType | None) -> Any:

@@ -11,7 +11,7 @@ from baton.base.dims import Size
 from baton.base.errors import UnsupportedError
 from baton.frontends.torch.layers import Ints, per_axis
 from baton.frontends.torch.registry import Node, converts, like, number, tensor
-from baton.frontends.torch.tensors import Extent, counting, crop, extent
+from baton.frontends.torch.tensors import Extent, counting, extent, narrow
 from baton.ir import Expr, Op
 from baton.ops import binary, dynamic, resampling, unary
 from baton.ops.indexing import Take
@@ -34,7 +34,7 @@ def _batched(node: Node, x: Expr, pool: Callable[[Expr], Expr]) -> Expr:
     rank = _rank(node)
     result = pool(x) if x.tensor_type.rank == rank + 2 else Squeeze((0,))(pool(ExpandDims(0)(x)))
     for axis in range(-rank, 0):
-        result = result if node.shape[axis] is dims.ANY else crop(result, axis, 0, node.shape[axis])
+        result = result if node.shape[axis] is dims.ANY else narrow(result, axis, 0, node.shape[axis])
     return result
 
 

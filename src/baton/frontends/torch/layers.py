@@ -14,7 +14,7 @@ from baton.ops import binary, normalization, reduction, unary
 from baton.ops.attention import Attention
 from baton.ops.convolution import BiasAdd
 from baton.ops.einsum import Einsum
-from baton.ops.matmul import Dense, Matmul, matmul
+from baton.ops.matmul import Dense, Matmul, numpy_matmul
 from baton.ops.shape import ExpandDims, Repeat, Squeeze, along, reshape, swap_last_axes
 
 Ints = Sequence[int]
@@ -22,7 +22,7 @@ Ints = Sequence[int]
 
 @converts("linear")
 def linear(node: Node, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
-    product = Dense()(x, weight) if weight.tensor_type.rank == 2 else multiply(node, x, weight)
+    product = Dense()(x, weight) if weight.tensor_type.rank == 2 else numpy_matmul(x, weight)
     return product if bias is None else product + like(bias, product)
 
 
@@ -36,11 +36,7 @@ def bilinear(node: Node, x: Expr, input2: Expr, weight: Expr, bias: Expr | None)
 def multiply(node: Node, a: Expr, other: Expr | None = None, mat2: Expr | None = None) -> Expr:
     b = mat2 if other is None else other
     assert b is not None
-    if b.tensor_type.rank == 1:
-        return Squeeze((-1,))(Matmul()(a, ExpandDims(1)(b)))
-    if b.tensor_type.rank == 2:
-        return Matmul()(a, b)
-    return Squeeze((-2,))(matmul(ExpandDims(0)(a), b)) if a.tensor_type.rank == 1 else matmul(a, b)
+    return numpy_matmul(a, b)
 
 
 @converts("addmm")

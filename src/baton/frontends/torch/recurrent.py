@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from baton.base.errors import UnsupportedError
 from baton.frontends.torch.registry import Node, converts, like, tensor
-from baton.frontends.torch.tensors import crop, spread
+from baton.frontends.torch.tensors import narrow, spread
 from baton.frontends.torch.unrolling import LAYERS
 from baton.ir import Expr, const
 from baton.ops.binary import Equal, Where
@@ -81,12 +81,12 @@ def recurrent(
     parts = [_direction(cell, params[first : first + each], has_biases) for first in range(0, len(params), each)]
     x, last = transpose(x, (1, 0, 2)) if batch_first else x, []
     for first in range(0, len(parts), count):
-        states = [crop(state, 0, first, count) for state in ([hx] if isinstance(hx, Expr) else hx)]
+        states = [narrow(state, 0, first, count) for state in ([hx] if isinstance(hx, Expr) else hx)]
         if parts[first].projection is None:
             outputs, *final = _layer(loop, x, parts[first : first + count], states)
         else:
             apart = [
-                _projected(x, parts[first + i], i == 1, *(crop(state, 0, i, 1) for state in states))
+                _projected(x, parts[first + i], i == 1, *(narrow(state, 0, i, 1) for state in states))
                 for i in range(count)
             ]
             outputs, *final = map(concatenate, zip(*apart, strict=True), (1, 0, 0))

@@ -9,7 +9,7 @@ from baton.base.dims import Size
 from baton.frontends.torch.guards import asserting
 from baton.frontends.torch.indexing import at_least_vector, from_front, restored
 from baton.frontends.torch.registry import Node, Value, converts, like, number, tensor
-from baton.frontends.torch.tensors import at_least, counting, crop
+from baton.frontends.torch.tensors import at_least, counting, narrow
 from baton.ir import Expr, TupleGetItem, const
 from baton.ops import activation, binary, dynamic, ordering, reduction, scan, unary
 from baton.ops.base import axes_of
@@ -147,7 +147,7 @@ def median(node: Node, x: Expr, dim: int | None = None, keepdim: bool = False) -
     """The lower of the middle two, or NaN if there is one. Sorting puts those last."""
     x, axis = (reshape(x, (x.tensor_type.size,)), 0) if dim is None or not x.tensor_type.rank else (x, dim)
     order, last = ordering.ArgSort(axis, True, "int64")(_ordered(x)), x.tensor_type.shape[axis] - 1
-    middle, top = (crop(order, axis, place, 1) for place in (last // 2, last))
+    middle, top = (narrow(order, axis, place, 1) for place in (last // 2, last))
     largest = Gather(axis)(x, top)
     chosen = binary.Where()(binary.Equal()(largest, largest), middle, top)
     return [reshape(result, node.shape) for result in (Gather(axis)(x, chosen), chosen)]

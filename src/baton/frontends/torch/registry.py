@@ -18,6 +18,7 @@ import torch
 from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
 from baton.base.errors import UnsupportedError
+from baton.frontends import refusal
 from baton.frontends.torch.values import element_type
 from baton.ir import Constant, Expr, TensorType
 from baton.ops.creation import size_value
@@ -136,7 +137,7 @@ def number(value: Value, role: str) -> Any:
 
 def size(value: Size | Expr, role: str) -> Size:
     if isinstance(value, Expr):
-        raise UnsupportedError(f"its {role} depends on the values of the inputs, and must follow from their shapes")
+        raise refusal.depends_on_data(role)
     return value
 
 

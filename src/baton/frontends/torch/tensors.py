@@ -204,7 +204,7 @@ def at_least(x: Expr, size: Size, least: Size) -> Expr:
     return x if ANY in (size, least) or dims.nonnegative(size - least) else Assume((size,), (least,))(x)
 
 
-def crop(x: Expr, axis: int, start: Size, length: Size) -> Expr:
+def narrow(x: Expr, axis: int, start: Size, length: Size) -> Expr:
     whole = x.tensor_type.shape[axis]
     if start == 0 and length == whole:
         return x
@@ -229,7 +229,7 @@ def slice_(node: Node, x: Expr, dim: int, start: Extent | None, end: Extent | No
     whole, length = x.tensor_type.shape[dim], node.shape[dim]
     if step == 1 and ANY not in (whole, length) and length != 0:
         x, begin = _range(x, dim, start, end, 1, length)
-        return crop(x, dim, begin, length)
+        return narrow(x, dim, begin, length)
     return slicing.StridedSlice((start,), (end,), (step,), (dim,))(x)
 
 
@@ -238,7 +238,7 @@ def select(node: Node, x: Expr, dim: int, index: Extent) -> Expr:
     whole = x.tensor_type.shape[dim]
     if not isinstance(index, int) or whole is ANY:
         return Take(dim, mode="fast")(x, tensor(index, "int64"))
-    return Squeeze((dim,))(crop(x, dim, index + whole if index < 0 else index, 1))
+    return Squeeze((dim,))(narrow(x, dim, index + whole if index < 0 else index, 1))
 
 
 @converts("split split_with_sizes chunk")
@@ -247,7 +247,7 @@ def split(node: Node, x: Expr, dim: int, split_size: Any = 0, split_sizes: Any =
     for result in filter(None, node.results):
         if (length := result.shape[dim]) is ANY:
             raise UnsupportedError("the sizes of its parts depend on the values of the inputs")
-        parts.append(crop(x, dim, start, length))
+        parts.append(narrow(x, dim, start, length))
         start += length
     return parts
 
@@ -268,7 +268,7 @@ def slice_scatter(node: Node, x: Expr, src: Expr, dim: int, start: Extent | None
     x, first = _range(x, axis, size(start or 0, "start"), size(end, "end"), number(step, "step"), count)
     if step == 1:
         rest = first + count
-        parts = [crop(x, axis, 0, first), src, crop(x, axis, rest, whole - rest)]
+        parts = [narrow(x, axis, 0, first), src, narrow(x, axis, rest, whole - rest)]
         return slicing.concatenate([part for part in parts if part.tensor_type.shape[axis] != 0], axis)
     offsets, stride = Iota(whole)() - tensor(first, "int64"), tensor(step, "int64")
     inside = binary.LogicalAnd()(offsets >= 0, offsets < tensor(count, "int64") * stride)

@@ -7,6 +7,7 @@ from baton.base import dims
 from baton.base.dims import Shape, Size
 from baton.base.errors import OpError, UnsupportedError
 from baton.frontends.onnx import attention as standard
+from baton.frontends.onnx.microsoft.common import DOMAIN, refuse
 from baton.frontends.onnx.registry import Node, converts, like
 from baton.ir import Expr, const
 from baton.ops.base import require_rank, require_shape
@@ -19,14 +20,6 @@ from baton.ops.matmul import Matmul
 from baton.ops.padding import Pad
 from baton.ops.shape import BroadcastTo, ExpandDims, Squeeze, reshape, transpose
 from baton.ops.slicing import concatenate, crop, stack
-
-DOMAIN = "com.microsoft"
-
-
-def refuse(**features: object) -> None:
-    for name, value in features.items():
-        if isinstance(value, Expr) or value:
-            raise UnsupportedError(f"it uses {name}")
 
 
 def _parts(x: Expr, sizes: Shape) -> list[Expr]:

@@ -1,32 +1,22 @@
 """Converters for onnxruntime's products and convolutions with what follows them, and its activations."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from baton.base import dims
 from baton.base.errors import OpError, UnsupportedError
-from baton.frontends.onnx.microsoft.attention import DOMAIN
-from baton.frontends.onnx.registry import Ints, Node, converter_for, converts
+from baton.frontends.onnx.layers import gemm
+from baton.frontends.onnx.microsoft.common import DOMAIN, biased, standard_operator
+from baton.frontends.onnx.registry import Node, attributes_of, converts
+from baton.frontends.onnx.windows import conv
 from baton.ir import Expr
 from baton.ops.activation import Clip, Gelu
+from baton.ops.matmul import numpy_matmul
 from baton.ops.shape import swap_last_axes, transpose
 from baton.ops.slicing import crop
 from baton.ops.unary import Sigmoid
 
 _ACTIVATIONS = "Celu Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu"
-_OPSET = 21  # The version of the standard operators that the fused ones are made of.
-
-
-def standard_operator(node: Node, op_type: str, *inputs: Expr | None, **attributes: Any) -> Expr:
-    converter = converter_for(op_type, _OPSET)
-    assert converter
-    results = converter(replace(node, op_type=op_type, opset=_OPSET), *inputs, **attributes)
-    return cast(Expr, results[0] if isinstance(results, list) else results)
-
-
-def biased(x: Expr, bias: Expr | None) -> Expr:
-    return x if bias is None else x + bias
 
 
 def _activated(node: Node, x: Expr, name: str, **parameters: float) -> Expr:
@@ -64,7 +54,7 @@ def bias_add(node: Node, x: Expr, bias: Expr, skip: Expr) -> Expr:
 
 @converts("GemmFastGelu", domain=DOMAIN)
 def gemm_fast_gelu(node: Node, x: Expr, weight: Expr, bias: Expr | None = None) -> Expr:
-    return Gelu("tanh")(biased(standard_operator(node, "MatMul", x, weight), bias))
+    return Gelu("tanh")(biased(numpy_matmul(x, weight), bias))
 
 
 @converts("FusedMatMul", "TransposeMatMul", domain=DOMAIN)
@@ -84,11 +74,11 @@ def fused_mat_mul(
         x = transpose(x, (*range(1, rank - 1), 0, rank - 1)) if batch_inside and rank > 2 else x
         return swap_last_axes(x) if swapped and rank > 1 else x
 
-    product = standard_operator(node, "MatMul", operand(a, transA, transBatchA), operand(b, transB, transBatchB))
+    product = numpy_matmul(operand(a, transA, transBatchA), operand(b, transB, transBatchB))
     return product if alpha == 1 else product * alpha
 
 
-@converts("FusedGemm", domain=DOMAIN)
+@converts("FusedGemm", domain=DOMAIN, attributes=attributes_of(gemm))
 def fused_gemm(
     node: Node,
     a: Expr,
@@ -99,17 +89,14 @@ def fused_gemm(
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
-    alpha: float = 1,
-    beta: float = 1,
-    transA: int = 0,
-    transB: int = 0,
+    **of_gemm: Any,
 ) -> Expr:
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    product = standard_operator(node, "Gemm", a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    product = gemm(node, a, b, c, **of_gemm)
     return _activated(node, product, activation, **{name: value for name, value in given.items() if value is not None})
 
 
-@converts("FusedConv", "NhwcConv", domain=DOMAIN)
+@converts("FusedConv", "NhwcConv", domain=DOMAIN, attributes=attributes_of(conv))
 def fused_conv(
     node: Node,
     x: Expr,
@@ -119,17 +106,11 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: Sequence[float] = (),
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Expr:
     rank, channels_last = x.tensor_type.rank, node.op_type == "NhwcConv"
     if channels_last:
         x, weight = (transpose(value, (0, rank - 1, *range(1, rank - 1))) for value in (x, weight))
-    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    result = biased(standard_operator(node, "Conv", x, weight, bias, auto_pad=auto_pad, group=group, **window), skip)
+    result = biased(conv(node, x, weight, bias, **window), skip)
     result = _activated(node, result, activation, **dict(zip(("alpha", "beta"), activation_params, strict=False)))
     return transpose(result, (0, *range(2, rank), 1)) if channels_last else result

@@ -5,8 +5,7 @@ from dataclasses import replace
 from baton.base import dtypes
 from baton.base.errors import OpError
 from baton.frontends.onnx.layers import layer_normalization, rms_normalization
-from baton.frontends.onnx.microsoft.attention import DOMAIN
-from baton.frontends.onnx.microsoft.fused import biased
+from baton.frontends.onnx.microsoft.common import DOMAIN, biased
 from baton.frontends.onnx.registry import Node, converts, like
 from baton.ir import Expr, const
 from baton.ops.base import as_type, axis_of, require_rank

@@ -3,18 +3,18 @@
 Most are a standard operator between a dequantization and a quantization, which the compiler runs in integers.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from baton.base.errors import OpError
 from baton.frontends.onnx import quantization as standard
-from baton.frontends.onnx.microsoft.attention import DOMAIN, attend_packed, refuse
-from baton.frontends.onnx.microsoft.fused import biased, standard_operator
+from baton.frontends.onnx.microsoft.attention import attend_packed
+from baton.frontends.onnx.microsoft.common import DOMAIN, biased, refuse, standard_operator
 from baton.frontends.onnx.microsoft.normalization import embed_layer_normalization
 from baton.frontends.onnx.recurrent import recurrent
 from baton.frontends.onnx.reductions import softmax, softmax_over_trailing_axes
-from baton.frontends.onnx.registry import Ints, Node, converts
+from baton.frontends.onnx.registry import Node, attributes_of, converts
+from baton.frontends.onnx.windows import pool
 from baton.ir import Expr, const
 from baton.ops.base import as_type, require_rank
 from baton.ops.binary import Where
@@ -91,7 +91,7 @@ def qlinear_softmax(
     )
 
 
-@converts("QLinearAveragePool", "QLinearGlobalAveragePool", domain=DOMAIN)
+@converts("QLinearAveragePool", "QLinearGlobalAveragePool", domain=DOMAIN, attributes=attributes_of(pool))
 def qlinear_pool(
     node: Node,
     x: Expr,
@@ -100,17 +100,10 @@ def qlinear_pool(
     scale: Expr,
     zero_point: Expr | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     channels_last: int = 0,
-    count_include_pad: int = 0,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Expr:
     name, rank, real = node.op_type.removeprefix("QLinear"), x.tensor_type.rank, dequantize(node, x, x_scale, x_zero)
-    window: dict[str, Any] = {"auto_pad": auto_pad, "ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
-    window |= {"kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     real = transpose(real, (0, rank - 1, *range(1, rank - 1))) if channels_last else real
     y = standard_operator(node, name, real, **{} if "Global" in name else window)
     return _quantized_like(node, transpose(y, (0, *range(2, rank), 1)) if channels_last else y, scale, zero_point, x)
@@ -244,7 +237,7 @@ def qembed_layer_normalization(
     )
 
 
-@converts("DynamicQuantizeLSTM", domain=DOMAIN)
+@converts("DynamicQuantizeLSTM", domain=DOMAIN, attributes=attributes_of(recurrent))
 def dynamic_quantize_lstm(
     node: Node,
     x: Expr,
@@ -259,14 +252,7 @@ def dynamic_quantize_lstm(
     w_zero: Expr,
     r_scale: Expr,
     r_zero: Expr,
-    *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[bytes] = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    input_forget: int = 0,
+    **attributes: Any,
 ) -> list[Expr]:
     """An LSTM on the weights that these stand for. onnxruntime also rounds each step's data to 8 bits."""
 
@@ -280,11 +266,5 @@ def dynamic_quantize_lstm(
         replace(node, op_type="LSTM"),
         *(x, weights("W", w, w_scale, w_zero), weights("R", r, r_scale, r_zero)),
         *(bias, lengths, initial_h, initial_c, peepholes),
-        activation_alpha=activation_alpha,
-        activation_beta=activation_beta,
-        activations=activations,
-        clip=clip,
-        direction=direction,
-        hidden_size=hidden_size,
-        input_forget=input_forget,
+        **attributes,
     )

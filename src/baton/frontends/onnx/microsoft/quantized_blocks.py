@@ -5,8 +5,7 @@ import numpy as np
 from baton.base import dims
 from baton.base.dtypes import Array
 from baton.base.errors import OpError, UnsupportedError
-from baton.frontends.onnx.microsoft.attention import DOMAIN, refuse
-from baton.frontends.onnx.microsoft.fused import biased
+from baton.frontends.onnx.microsoft.common import DOMAIN, biased, refuse
 from baton.frontends.onnx.quantization import dequantize_linear
 from baton.frontends.onnx.registry import Node, converts, like
 from baton.ir import Constant, Expr, const
