@@ -1,84 +1,68 @@
-"""What calibrating every layer costs: peak memory for few and many samples, and the time of one against an inference.
-
-    python benchmarks/calibration.py minilm.onnx minilm.inputs.npz [--threads 2] [--per-channel]
+"""What calibrating every layer costs: peak memory for few and many samples, and a sample's time against an inference.
 
 Each figure comes from a process of its own, with the kernels already in the cache.
 """
 
 import argparse
-import json
-import resource
 import statistics
-import subprocess
 import sys
 import time
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+from measuring import Arrays, command_line, example, python, seconds, shapes_of
 
 import baton
 
+FEW, MANY, TIMED = 16, 128, 32
 
-def samples(example, count):
+
+def samples(model: Path, count: int) -> Iterator[Arrays]:
     """The example's values in other orders. A generator, so that the data set itself takes no memory."""
-    random = np.random.default_rng(0)
+    random, inputs = np.random.default_rng(0), example(model)
     for _ in range(count):
-        yield {name: random.permutation(array.ravel()).reshape(array.shape) for name, array in example.items()}
+        yield {name: random.permutation(array.ravel()).reshape(array.shape) for name, array in inputs.items()}
 
 
-def measure_memory(arguments, example):
-    data = samples(example, arguments.samples)
-    result = baton.calibrate(arguments.model, data, per_channel=arguments.per_channel, threads=arguments.threads)
-    return {"tensors": len(result.tensors), "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+def calibrate(args: argparse.Namespace, data: Iterable[Arrays]) -> baton.Calibration:
+    return baton.calibrate(args.model, data, per_channel=args.per_channel, threads=args.threads)
 
 
-def measure_time(arguments, example):
+def measure_time(args: argparse.Namespace) -> None:
     """Inferences and calibration samples take turns, so that both meet the same machine."""
-    shapes = {name: array.shape for name, array in example.items()}
-    model = baton.compile(arguments.model, threads=arguments.threads, shapes=shapes)
+    model = baton.compile(args.model, threads=args.threads, shapes=shapes_of(example(args.model)))
     plain, calibrating = [], []
 
-    def timed():
-        for sample in samples(example, arguments.samples):
+    def timed() -> Iterator[Arrays]:
+        for sample in samples(args.model, TIMED):
             model.run(sample)  # Brings its weights back into the cache.
+            plain.append(seconds(partial(model.run, sample)))
             start = time.perf_counter()
-            model.run(sample)
-            middle = time.perf_counter()
             yield sample
-            plain.append(middle - start)
-            calibrating.append(time.perf_counter() - middle)
+            calibrating.append(time.perf_counter() - start)
 
-    baton.calibrate(arguments.model, timed(), per_channel=arguments.per_channel, threads=arguments.threads)
-    return {"plain": statistics.median(plain), "sample": statistics.median(calibrating), "threads": model.threads}
-
-
-def in_a_process(what, count):
-    command = [sys.executable, *sys.argv, "--measure", what, "--samples", str(count)]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    tensors = len(calibrate(args, timed()).tensors)
+    ratio = statistics.median(calibrating) / statistics.median(plain)
+    print(f"With {tensors} tensors, a sample takes as long as {ratio:.2f} inferences")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model")
-    parser.add_argument("inputs", help="an .npz file with one sample")
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("model", type=Path, help="NAME.onnx, beside NAME.inputs.npz")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--per-channel", action="store_true")
-    parser.add_argument("--samples", type=int, default=128)
-    parser.add_argument("--measure", choices=["memory", "time"], help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.measure:
-        measure = measure_memory if arguments.measure == "memory" else measure_time
-        print(json.dumps(measure(arguments, dict(np.load(arguments.inputs)))))
-        return
-    times = in_a_process("time", 32)
-    print(
-        f"{times['threads']} threads: a sample takes {times['sample'] * 1e3:.1f} ms and an inference "
-        f"{times['plain'] * 1e3:.1f} ms: {times['sample'] / times['plain']:.2f} times as long"
-    )
-    few, many = in_a_process("memory", 16), in_a_process("memory", arguments.samples)
-    print(
-        f"{many['tensors']} tensors: {many['peak']:.0f} MiB at the peak for {arguments.samples} samples and "
-        f"{few['peak']:.0f} MiB for 16: {many['peak'] / few['peak']:.3f} times as much"
-    )
+    parser.add_argument("--part", choices=["time", str(FEW), str(MANY)], help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.part == "time":
+        measure_time(args)
+    elif args.part:
+        calibrate(args, samples(args.model, int(args.part)))
+    else:
+        timing, few, many = (python(*sys.argv, f"--part={part}") for part in ("time", FEW, MANY))
+        print(timing.output, end="")
+        print(f"The peak is {few.peak_megabytes:.0f} MB for {FEW} samples, and {many.peak_megabytes:.0f} MB for {MANY}")
 
 
 if __name__ == "__main__":

@@ -4,18 +4,19 @@ Each model, of one int8 input and output, goes into the example's firmware. QEMU
 so SysTick counts them. They are instructions, not cycles. The output has to equal that of Baton's native code.
 """
 
-import argparse
 import subprocess
 import tempfile
 from pathlib import Path
 
+import cmsis_nn
 import numpy as np
+from measuring import command_line, first_output, print_header, print_row
 
 import baton
 
 FIRMWARE = Path(__file__).parents[1] / "examples/firmware"
-BUILDS = (("c", "cortex-m4"), ("c -mcpu=cortex-m4", "cortex-m4"), ("c -mcpu=cortex-m55", "cortex-m55"))
 TICK_NANOSECONDS = {"cortex-m4": 40, "cortex-m55": 31.25}
+PEER_STEPS = 2  # How far CMSIS-NN's output may be off: its dense layers round twice.
 APP = """
 #include "board.h"
 #include "model.h"
@@ -41,30 +42,40 @@ def output_of(*command: str | Path, stdin: bytes = b"") -> bytes:
     return subprocess.run(command, input=stdin, check=True, stdout=subprocess.PIPE).stdout
 
 
-def measure(path: Path, target: str, core: str) -> tuple[int, int, int]:
-    """The instructions, the bytes of the arena, and those of the whole firmware's code and weights."""
-    with tempfile.TemporaryDirectory() as folder:
-        description = baton.export_c(path, folder, target=target)
-        [port] = description["inputs"]
-        data = (np.arange(port["bytes"]) ** 2 % 251).astype("int8").reshape(port["shape"])
-        Path(folder, "count.c").write_text(APP)
-        make = ["make", "--silent", "-C", FIRMWARE, f"BUILD={folder}", f"APP={folder}/count.c", f"CORE={core}"]
-        flash = int(output_of(*make).split()[6])
-        reply = output_of(*make, "QEMU_FLAGS=-icount shift=0", "run", stdin=data.tobytes())
-    [expected] = baton.compile(path).run({port["name"]: data}).values()
-    if reply[4:] != expected.tobytes():
-        raise SystemExit(f"{path.name} gives another output on the {core}")
-    return round(int.from_bytes(reply[:4], "little") * TICK_NANOSECONDS[core]), description["arena_bytes"], flash
+def measure(model: baton.CompiledModel, folder: Path, core: str, *settings: str, steps: int = 0) -> tuple[str, int]:
+    """The millions of instructions of the C in `folder`, and the bytes of the whole firmware's code and weights."""
+    [port] = model.inputs
+    data = (np.arange(np.prod(port.shape)) ** 2 % 251).astype("int8").reshape(port.shape)
+    (folder / "count.c").write_text(APP)
+    make = ["make", "-s", "-C", FIRMWARE, f"BUILD={folder}", f"APP={folder}/count.c", f"CORE={core}", *settings]
+    flash = int(output_of(*make).split()[6])
+    reply = output_of(*make, "QEMU_FLAGS=-icount shift=0", "run", stdin=data.tobytes())
+    expected = first_output(model, {port.name: data}).ravel().astype(int)
+    if np.abs(np.frombuffer(reply[4:], np.int8) - expected).max() > steps:
+        raise SystemExit(f"{folder.name} gives another output on the {core}")
+    return f"{int.from_bytes(reply[:4], 'little') * TICK_NANOSECONDS[core] / 1e6:#.3g}", flash
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", type=Path, nargs="+")
-    print("| model | target | core | instructions | arena | flash |\n| --- | --- | --- | ---: | ---: | ---: |")
-    for path in parser.parse_args().models:
-        for target, core in BUILDS:
-            figures = (f"{figure:,}" for figure in measure(path, target, core))
-            print("|", " | ".join([path.stem, f"`{target}`", core, *figures]), "|", flush=True)
+    parser = command_line(__doc__)
+    parser.add_argument("models", type=Path, nargs="+", help=".tflite files")
+    parser.add_argument("--cmsis-nn", type=Path, metavar="CHECKOUT", help="also count that library's kernels")
+    args = parser.parse_args()
+    print_header(["model", "core"], ["plain C", "CMSIS-NN", "its own kernels", "arena", "flash", "flash of plain C"])
+    for core in TICK_NANOSECONDS:
+        with tempfile.TemporaryDirectory() as scratch:
+            library = args.cmsis_nn and cmsis_nn.build_library(args.cmsis_nn, core, Path(scratch))
+            for path in args.models:
+                model, peer_count = baton.compile(path), ""
+                plain, own, peer = (Path(scratch, f"{path.stem}.{kind}") for kind in ("plain", "own", "cmsis_nn"))
+                baton.export_c(path, plain)
+                arena = baton.export_c(path, own, target=f"c -mcpu={core}")["arena_bytes"]
+                (plain_count, plain_flash), (count, flash) = measure(model, plain, core), measure(model, own, core)
+                if library:
+                    peer.mkdir()
+                    cmsis_nn.Program(path).write(args.cmsis_nn, peer)
+                    peer_count, _ = measure(model, peer, core, f"LDLIBS={library} -lm", steps=PEER_STEPS)
+                print_row(path.stem, core, plain_count, peer_count, count, arena, flash, plain_flash)
 
 
 if __name__ == "__main__":

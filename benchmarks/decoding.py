@@ -1,13 +1,13 @@
 """Language models against onnxruntime: a prompt, and one token after contexts of several lengths.
 
 The models are those of export_decoders.py. Baton runs each with `state="auto"`, and again with the cache passed in and
-out, as onnxruntime's is. Each engine has a process of its own, and they take turns. A time is a median, in ms.
-With --gguf, the peer is llama.cpp on that file, through llama-cpp-python.
+out, as onnxruntime's is. Each engine has a process of its own, and they take turns. A time is a median, in ms,
+and after it stands how many times as fast as the peer that is. With --gguf, the peer is llama.cpp on that file, through
+llama-cpp-python.
 """
 
 import argparse
 import multiprocessing
-import os
 import re
 import statistics
 import time
@@ -18,8 +18,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from engines import onnxruntime_session
+from measuring import REST_SECONDS, Arrays, command_line, print_header, print_row
 
-Arrays = dict[str, np.ndarray]
 WITH_STATE, WITHOUT_STATE = "with state", "without state"
 PROMPT, TOKENS_A_TURN, COMPARED_TOKENS = 128, 4, 32
 
@@ -90,12 +91,7 @@ def start(path: Path, empty: Arrays, threads: int) -> None:
     if path.suffix == ".gguf":
         _conversation = llama_cpp_conversation(path, threads)
     elif path.suffix == ".onnx":
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 3
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        session = onnxruntime_session(path, threads)
         inputs, outputs = ([value.name for value in side] for side in (session.get_inputs(), session.get_outputs()))
         _conversation = Conversation(
             lambda given: dict(zip(outputs, session.run(None, given), strict=True)), inputs, empty, lambda: None
@@ -113,7 +109,7 @@ def perform(method: str, *args: int) -> Any:
 
 
 def ask(worker: ProcessPoolExecutor, method: str, *args: int) -> Any:
-    time.sleep(0.05)  # For the threads of the engine before to stop spinning.
+    time.sleep(REST_SECONDS)
     return worker.submit(perform, method, *args).result()
 
 
@@ -155,16 +151,21 @@ def race(path: Path, files: dict[str, Path], args: argparse.Namespace) -> None:
         for _ in range(args.rounds):
             for engine, worker in workers.items():
                 times[engine][column] += [elapsed for _, elapsed in ask(worker, "generate", TOKENS_A_TURN)]
-    for engine, worker in workers.items():
-        own, peers = (list(map(statistics.median, times[name])) for name in (engine, peer))
-        cells = [f"{a:.1f}" + f" ({b / a:.2f}x)" * (engine != peer) for a, b in zip(own, peers, strict=True)]
-        same = np.cumprod(np.equal(tokens[engine], tokens[peer])).sum()
-        print(f"| {path.stem} | {engine} | {' | '.join(cells)} | {ask(worker, 'peak_megabytes'):.0f} | {same} |")
+    medians = {engine: np.array(list(map(statistics.median, columns))) for engine, columns in times.items()}
+    gains = {engine: medians[peer] / own for engine, own in medians.items()}
+    print_row(
+        path.stem,
+        *(f"{own:.1f} ({gain:.1f})" for own, gain in zip(medians[WITH_STATE], gains[WITH_STATE], strict=True)),
+        f"({gains[WITHOUT_STATE].min():.1f} to {gains[WITHOUT_STATE].max():.1f})" if WITHOUT_STATE in gains else "",
+        f"{ask(workers[WITH_STATE], 'peak_megabytes'):.0f}",
+        np.cumprod(np.equal(tokens[WITH_STATE], tokens[peer])).sum(),
+    )
+    for worker in workers.values():
         worker.shutdown()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("models", type=Path, nargs="+", help="ONNX files")
     parser.add_argument("--compiled", type=Path, help="a folder that keeps the compiled models for the next run")
     parser.add_argument("--gguf", type=Path, help="the same model, for llama.cpp")
@@ -173,7 +174,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     columns = [f"a prompt of {PROMPT}", *(f"a token after {length:,}" for length in args.contexts)]
-    print(f"| model | engine | {' | '.join(columns)} | peak MB | of {COMPARED_TOKENS} tokens, the same |")
+    print_header(["file"], [*columns, WITHOUT_STATE, "peak MB", f"the same tokens, of {COMPARED_TOKENS}"])
     with TemporaryDirectory() as temporary:
         folder = args.compiled or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,10 @@
 """Time each step that walks a whole program on chains of calls and of lets, at two lengths, to show how it grows."""
 
-import argparse
 import time
 from collections.abc import Callable
 from typing import Any
+
+from measuring import command_line, print_header, print_row
 
 from baton import IRModule, ir, relay
 from baton.frontends.relay_json import load_json, save_json
@@ -43,13 +44,13 @@ def measure(kind: str, length: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--lengths", type=int, nargs="+", default=[25_000, 100_000])
     lengths = parser.parse_args().lengths
     columns = {f"{length:,} {kind}": measure(kind, length) for kind in ("calls", "lets") for length in lengths}
-    print(f"| seconds | {' | '.join(columns)} |\n| --- |{' ---: |' * len(columns)}")
+    print_header(["seconds of CPU"], columns)
     for step in next(iter(columns.values())):
-        print(f"| {step} | {' | '.join(f'{column[step]:.1f}' for column in columns.values())} |")
+        print_row(step, *(f"{column[step]:.1f}" for column in columns.values()))
 
 
 if __name__ == "__main__":

@@ -4,14 +4,14 @@ Each NAME becomes NAME.onnx in float32, and by onnxruntime's quantizers NAME_int
 come from Hugging Face. Needs torch, transformers, onnxscript and onnxruntime.
 """
 
-import argparse
 import logging
-import os
 from pathlib import Path
 
 import onnx
 import torch
 import transformers as hf
+from engines import import_onnxruntime
+from measuring import command_line
 from torch import Tensor, nn
 
 MODELS = {"smollm": "HuggingFaceTB/SmolLM2-135M-Instruct", "distilgpt2": "distilbert/distilgpt2"}
@@ -63,7 +63,7 @@ def without_shapes(path: Path) -> onnx.ModelProto:
 
 
 def quantize(path: Path) -> None:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import_onnxruntime()
     from onnxruntime import quantization
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
@@ -76,7 +76,7 @@ def quantize(path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MODELS)}, or a Hugging Face model")
     args = parser.parse_args()

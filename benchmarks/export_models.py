@@ -1,13 +1,10 @@
 """Write the benchmark models (batch 1) as NAME.onnx, with seeded NAME.inputs.npz.
 
-Usage: export_models.py OUT_DIR [NAME...] [--dynamo | --open]
-
 Needs torch, transformers, safetensors and onnx (and onnxscript for --dynamo).
 Weights come from Hugging Face, except mobilenetv2 and lstm (seeded random).
 minilm and piper are their publishers' ONNX files, unchanged (dynamic shapes).
 """
 
-import argparse
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,6 +14,7 @@ import numpy as np
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download
+from measuring import command_line, example_file
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -153,22 +151,18 @@ def export(recipe: Recipe, path: Path, *, dynamo: bool = False, leave_open: bool
             opset_version=18 if dynamo else 17,
             external_data=False,
         )
-    np.savez(path.with_suffix(".inputs.npz"), **{k: v.numpy() for k, v in inputs.items()})
+    np.savez(example_file(path), **{k: v.numpy() for k, v in inputs.items()})
 
 
 def main(models: Mapping[str, Recipe]) -> None:
-    parser = argparse.ArgumentParser(description="Write benchmark models as ONNX.")
-    parser.add_argument("out_dir", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(models))
+    parser = command_line("Write benchmark models as ONNX.", models, folder=True)
     kinds = parser.add_mutually_exclusive_group()
     kinds.add_argument("--dynamo", action="store_true", help="default: TorchScript exporter")
     kinds.add_argument("--open", action="store_true", help="leave the batch, the length or the image's size open")
     args = parser.parse_args()
-    if unknown := set(args.names) - set(models):
-        parser.error(f"unknown models: {', '.join(sorted(unknown))}")
-    args.out_dir.mkdir(parents=True, exist_ok=True)
-    for name in args.names or models:
-        export(models[name], args.out_dir / f"{name}.onnx", dynamo=args.dynamo, leave_open=args.open)
+    args.folder.mkdir(parents=True, exist_ok=True)
+    for name in args.names:
+        export(models[name], args.folder / f"{name}.onnx", dynamo=args.dynamo, leave_open=args.open)
         print("wrote", name, flush=True)
 
 

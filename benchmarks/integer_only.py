@@ -1,19 +1,18 @@
 """The float models of MLPerf Tiny with `integer_only`, beside the official int8 files.
 
-Usage: integer_only.py TINY [resnet] [kws] [vww] [--split N]
-
-TINY is a checkout of github.com/mlcommons/tiny. Needs scikit-image, ai-edge-litert, espeak-ng and the Arm GCC. The
-float answers are LiteRT's. Each model is linked for a Cortex-M0, to find what it needs of libgcc's soft floats.
+Needs scikit-image, ai-edge-litert, espeak-ng and the Arm GCC. The float answers are LiteRT's. Each model is linked for
+a Cortex-M0, to find what it needs of libgcc's soft floats.
 """
 
-import argparse
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from measuring import command_line
 from quantization_data import PHOTOS, pixels, spoken_words
 
 import baton
@@ -27,14 +26,14 @@ MODELS = {
 LINK = "arm-none-eabi-gcc -mcpu=cortex-m0 -mthumb -Os -nostartfiles -e model_run model.c -o model.elf"
 
 
-def inputs(name, count, seed):
+def inputs(name: str, count: int, seed: int) -> list[np.ndarray]:
     if name == "kws":
         return [features[None, ..., None] for features in spoken_words(count, seed)]
     side, top = (32, 1) if name == "resnet" else (96, 255)
     return [image[None] / np.float32(top) for image in pixels(PHOTOS, count, seed, side, smallest=side)]
 
 
-def in_litert(path, arrays):
+def in_litert(path: Path, arrays: list[np.ndarray]) -> Iterator[np.ndarray]:
     engine = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     engine.allocate_tensors()
     [given], [result] = engine.get_input_details(), engine.get_output_details()
@@ -48,7 +47,7 @@ def in_litert(path, arrays):
         yield scores if is_float else baton.TensorScale(*result["quantization"]).dequantize(scores)
 
 
-def firmware(model):
+def firmware(model: baton.IRModule | Path) -> str:
     with tempfile.TemporaryDirectory() as folder:
         arena = baton.export_c(model, folder)["arena_bytes"]
         subprocess.run(LINK.split(), cwd=folder, check=True)
@@ -62,7 +61,7 @@ def firmware(model):
     return f"arena {arena:,}, flash {int(sizes.stdout.split()[6]):,}, {len(helpers)} float helpers"
 
 
-def measure(name, tiny, split):
+def measure(name: str, tiny: Path, split: int) -> None:
     task, *stems = MODELS[name]
     original, official = (tiny / "benchmark/training" / task / "trained_models" / f"{stem}.tflite" for stem in stems)
     module, tests = baton.load(original), inputs(name, TESTS, 2 * split + 1)
@@ -78,10 +77,10 @@ def measure(name, tiny, split):
         print(f"{name:7}{label:13}{agreement:.2%} agree, error {error:.1%}, {firmware(source)}", flush=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tiny", type=Path)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("tiny", type=Path, help="a checkout of github.com/mlcommons/tiny")
+    parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
     parser.add_argument("--split", type=int, default=0, help="draws other samples and tests")
     arguments = parser.parse_args()
     for name in arguments.models:

@@ -5,21 +5,17 @@
 They use the models that come in their packages. Each time is the median of interleaved rounds.
 """
 
-import argparse
-import os
-import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
 import numpy as np
-import onnxruntime
+from engines import import_onnxruntime
+from measuring import command_line, in_turns, milliseconds, print_header, print_row
 
 import baton
 
+onnxruntime = import_onnxruntime()
 ROOT = Path(__file__).parents[1]
 ENGINES = {"onnxruntime": onnxruntime.InferenceSession, "Baton": baton.InferenceSession}
 Task = Callable[[], tuple[list[Any], Any]]  # It gives its decisions, and the scores behind them.
@@ -91,34 +87,23 @@ LIBRARIES = {make.__name__: make for make in (rapidocr, magika, silero_vad)}
 
 
 def compare(name: str, rounds: int) -> None:
-    tasks, results, starts, times = {}, {}, {}, {engine: list[float]() for engine in ENGINES}
+    tasks, results = [], []
     for Switch.engine in ENGINES:
-        start = time.perf_counter()
-        tasks[Switch.engine] = LIBRARIES[name]()
-        results[Switch.engine] = tasks[Switch.engine]()
-        starts[Switch.engine] = time.perf_counter() - start
-    for _ in range(rounds):
-        for engine, task in tasks.items():
-            time.sleep(0.1)  # For the other's threads to stop spinning.
-            start = time.perf_counter()
-            task()
-            times[engine].append(time.perf_counter() - start)
-    (their_decisions, their_scores), (decisions, scores) = results.values()
-    theirs, ours = map(statistics.median, times.values())
-    print(
-        f"{name:<11} onnxruntime {theirs * 1e3:.1f} ms, Baton {ours * 1e3:.1f} ms, {theirs / ours:.2f} times as fast; "
-        f"{'the same' if decisions == their_decisions else 'OTHER'} results, "
-        f"scores within {np.abs(np.subtract(scores, their_scores)).max():.1e}; "
-        f"first result after {starts['Baton']:.1f} s"
-    )
+        tasks.append(LIBRARIES[name]())
+        results.append(tasks[-1]())
+    (their_decisions, their_scores), (decisions, scores) = results
+    theirs, ours = np.median(in_turns(tasks, rounds), axis=0)
+    difference = f"{np.abs(np.subtract(scores, their_scores)).max():.0e}"
+    remark = "" if decisions == their_decisions else ", with OTHER results"
+    print_row(name, milliseconds(theirs), milliseconds(ours), f"{theirs / ours:.1f}", difference + remark)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=list(LIBRARIES), help=", ".join(LIBRARIES))
+    parser = command_line(__doc__, LIBRARIES)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     onnxruntime.InferenceSession = Switch
+    print_header(["library"], [*ENGINES, "times as fast", "scores within"])
     for name in args.names:
         compare(name, args.rounds)
 

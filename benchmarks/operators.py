@@ -3,7 +3,6 @@
 All are compiled before any is timed. A time includes the call from Python. Exits with 1 if an output is wrong.
 """
 
-import argparse
 import re
 import statistics
 import sys
@@ -13,10 +12,9 @@ from pathlib import Path
 
 import engines
 import onnx
-from engines import Arrays, Engine, Runner
+from engines import Engine, Runner
+from measuring import TOLERANCE, Arrays, best_time, command_line, error
 from operator_cases import CASES, Case
-from race import error
-from race_report import TOLERANCE
 
 import baton
 
@@ -46,7 +44,7 @@ def measure(case: Case, folder: Path, entrants: dict[str, Engine], threads: int)
             if name != "openvino":
                 raise
             continue
-        outputs[name], seconds[name] = run(), engines.best_time(run, TURN_SECONDS)
+        outputs[name], seconds[name] = run(), best_time(run, TURN_SECONDS)
         del run
     return seconds, error(outputs["baton"], outputs["onnxruntime"])
 
@@ -65,11 +63,12 @@ def report(cases: list[Case], folder: Path, peers: list[str], threads: int, roun
         times = (f"{best[case][name] * 1e6:11.1f}" if name in best[case] else " " * 11 for name in entrants)
         print(f"{ratios[case]:5.2f} {' '.join(times)}  {case}{f'  WRONG by {errors[case]:.1e}' * (case in wrong)}")
     print(f"{statistics.geometric_mean(ratios.values()):5.2f} is the geometric mean of {len(cases)} cases")
+    print(f"Baton is behind in {sum(ratio < 1 for ratio in ratios.values())}")
     return 1 if wrong else 0
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression that picks cases by name")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)

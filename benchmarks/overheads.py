@@ -1,32 +1,17 @@
 """What Baton costs around a model: its import, one call, memory over many calls, idling, spare threads, and batches."""
 
-import argparse
 import os
-import subprocess
-import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnx
+from measuring import Arrays, Call, command_line, example, in_turns, print_header, print_row, python, shapes_of
 
 import baton
 from baton import relay
 
-CALLS = 100_000
-BATCH = 16
-
-
-def best(*runs: Callable[[], object], seconds: float = 3) -> list[float]:
-    """The least time of each, as they take turns."""
-    times, deadline = [np.inf] * len(runs), time.perf_counter() + seconds
-    while time.perf_counter() < deadline:
-        for number, run in enumerate(runs):
-            start = time.perf_counter()
-            run()
-            times[number] = min(times[number], time.perf_counter() - start)
-    return times
+CALLS, BATCH, ROUNDS = 100_000, 16, 12
 
 
 def resident_bytes() -> int:
@@ -44,8 +29,8 @@ def one_operator() -> None:
         model.run(inputs)
         times[call] = time.perf_counter() - start
     grown = resident_bytes() - before
-    print(f"a call of a one-operator model       {np.median(times) * 1e6:.1f} microseconds (median)")
-    print(f"memory gained over {CALLS:,} calls      {grown / 1024:.0f} KiB")
+    print_row("a call of a one-operator model, median", f"{np.median(times) * 1e6:.1f} microseconds")
+    print_row(f"memory gained over {CALLS:,} such calls", f"{grown / 1024:.0f} KiB")
 
 
 def with_any_batch(path: Path) -> onnx.ModelProto:
@@ -57,31 +42,30 @@ def with_any_batch(path: Path) -> onnx.ModelProto:
 
 
 def network(path: Path) -> None:
-    one, graph = dict(np.load(path.with_suffix(".inputs.npz"))), with_any_batch(path)
+    one, graph = example(path), with_any_batch(path)
     many = {name: np.repeat(array, BATCH, 0) for name, array in one.items()}
 
-    def runner(inputs: dict[str, np.ndarray], threads: int | None = None) -> Callable[[], object]:
-        model = baton.compile(graph, threads=threads, shapes={name: array.shape for name, array in inputs.items()})
-        return lambda: model.run(inputs)
+    def runner(inputs: Arrays, calls: int, threads: int | None = None) -> Call:
+        model = baton.compile(graph, threads=threads, shapes=shapes_of(inputs))
+        return lambda: [model.run(inputs) for _ in range(calls)]
 
-    single, batched, threads = runner(one), runner(many), 4 * len(os.sched_getaffinity(0))
-    alone, together = best(lambda: [single() for _ in range(BATCH)], batched)
-    print(f"an image at batch {BATCH}, over batch 1    {together / alone:.2f}")
-    crowded = runner(one, threads)
-    usual, slowed = best(lambda: [single() for _ in range(BATCH)], lambda: [crowded() for _ in range(BATCH)])
-    print(f"four threads a core, over one        {slowed / usual:.2f}")
+    runs = runner(one, BATCH), runner(many, 1), runner(one, BATCH, 4 * len(os.sched_getaffinity(0)))
+    usual, batched, crowded = in_turns(runs, ROUNDS).min(0)
     time.sleep(0.1)
     start = time.process_time()
     time.sleep(2)
-    print(f"CPU used in two idle seconds         {(time.process_time() - start) * 1e3:.1f} ms")
+    print_row("CPU used in two idle seconds", f"{(time.process_time() - start) * 1e3:.1f} ms")
+    print_row(f"{path.stem}: an image at batch {BATCH}, over one at batch 1", f"{batched / usual:.2f}")
+    print_row(f"{path.stem}: the time with four threads a core, over that with one", f"{crowded / usual:.2f}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("model", type=Path, help="NAME.onnx, beside NAME.inputs.npz; the first axes are the batch")
     args = parser.parse_args()
-    [seconds] = best(lambda: subprocess.run([sys.executable, "-c", "import baton"], check=True), seconds=1)
-    print(f"python -c 'import baton'             {seconds:.2f} s")
+    print_header([""], [""])
+    start = min(python("-c", "import baton").seconds for _ in range(ROUNDS))
+    print_row("starting Python and `import baton`", f"{start:.2f} s")
     one_operator()
     network(args.model)
 

@@ -1,12 +1,10 @@
-"""How long partitioning takes on large graphs of several shapes.
+"""How long partitioning takes on large graphs of several shapes, in seconds of CPU."""
 
-python benchmarks/partitioning.py [--operators 20000]
-"""
-
-import argparse
 import random
 import time
 from collections.abc import Callable
+
+from measuring import command_line, print_header, print_row
 
 import baton
 from baton import relay
@@ -68,26 +66,24 @@ def tangle(x: Expr, operators: int) -> Expr:
     return values[-1]
 
 
-def measure(partition: Callable[[baton.IRModule], baton.IRModule], module: baton.IRModule) -> str:
+def measure(partition: Callable[[baton.IRModule], baton.IRModule], module: baton.IRModule) -> tuple[str, int]:
     start = time.process_time()
     subgraphs = len(partition(module).functions) - 1
-    return f"{time.process_time() - start:8.1f} s{subgraphs:11}"
+    return f"{time.process_time() - start:.1f} s", subgraphs
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--operators", type=int, default=20_000)
     operators = parser.parse_args().operators
     for name in SUPPORTED:
         relay.op.register_op_attr(name, "target.toy", lambda _: True)
     passes = [transform.AnnotateTarget("toy"), transform.MergeCompilerRegions(), transform.PartitionGraph()]
-    print(f"{'graph':10}{'passes':>10}{'subgraphs':>11}{'partition':>10}{'subgraphs':>11}")
+    print_header(["graph"], ["Relay's three passes", "subgraphs", "`baton.partition`", "subgraphs"])
     for shape in (chain, stripes, residual, ladder, comb, wide, tangle):
         body = shape(relay.var("x", shape=(4,)), operators)
         ways = (transform.Sequential(passes), lambda module: baton.partition(module, ["toy"]))
-        print(
-            f"{shape.__name__:10}" + "".join(measure(way, baton.IRModule.from_expr(body)) for way in ways), flush=True
-        )
+        print_row(shape.__name__, *(cell for way in ways for cell in measure(way, baton.IRModule.from_expr(body))))
 
 
 if __name__ == "__main__":

@@ -3,17 +3,16 @@
 The text is cut into equal parts. The start of each is scored, and the samples come from its end.
 """
 
-import argparse
-import os
 import time
 from pathlib import Path
 
 import numpy as np
+from engines import onnxruntime_session
+from measuring import command_line
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import baton
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 PARTS, SCORED, SAMPLED = 16, 256, 256
 
 
@@ -31,9 +30,7 @@ def in_baton(module: baton.IRModule, texts: np.ndarray) -> float:
 
 def in_onnxruntime(path: Path, texts: np.ndarray) -> float:
     """The file gives only the last position's logits, so it goes token by token."""
-    import onnxruntime
-
-    session, count, losses = onnxruntime.InferenceSession(path), len(texts), []
+    session, count, losses = onnxruntime_session(path, threads=1), len(texts), []
     past = {x.name: np.zeros((count, x.shape[1], 0, x.shape[3]), "float32") for x in session.get_inputs()[3:]}
     for at in range(texts.shape[1] - 1):
         inputs = {"input_ids": texts[:, at, None], "attention_mask": np.ones((count, at + 1), "int64")}
@@ -44,7 +41,7 @@ def in_onnxruntime(path: Path, texts: np.ndarray) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="The perplexity of a language model with 4-bit weights.")
+    parser = command_line(__doc__)
     parser.add_argument("model", help="its name on Hugging Face, or a folder")
     parser.add_argument("text", type=Path)
     parser.add_argument("--peer", type=Path, help="the same model, as ONNX")

@@ -1,48 +1,42 @@
 """What `baton.quantize` costs with its defaults and 32 samples, on real inputs that it has not seen.
 
-Usage: quantization.py MODELS_DIR [resnet18] [minilm] [digits] [--split N]
-
-MODELS_DIR is what export_models.py wrote. Needs scikit-image, scikit-learn, tokenizers and onnxruntime. Each model is
-saved as QDQ ONNX, and that file is then run by Baton and by ONNX Runtime.
+Needs scikit-image, scikit-learn, tokenizers and onnxruntime. Each model is saved as QDQ ONNX, and that file is then run
+by Baton and by ONNX Runtime.
 """
 
-import argparse
-import os
 import tempfile
-import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from quantization_data import PHOTOS, crops, sentences
+from engines import onnxruntime_session
+from measuring import Arrays, command_line, first_output
+from quantization_data import SAMPLES, samples_and_tests
 
 import baton
 from baton import relay
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-SAMPLES = 32
+Outputs = Sequence[np.ndarray]
+Case = tuple[baton.IRModule, list[Arrays], Iterable[Arrays], Callable[[Outputs, Outputs], str]]  # It ends in a judge.
 
 
-def resnet18(folder, split):
-    """A quarter of the photos give the samples, and the others 1,000 crops."""
-    seen = PHOTOS[split::4]
-
-    def agreement(actual, expected):
+def resnet18(folder: Path, split: int) -> Case:
+    def agreement(actual: Outputs, expected: Outputs) -> str:
         return f"{np.mean(np.argmax(actual, -1) == np.argmax(expected, -1)):.1%} of top-1 answers agree"
 
-    tests = crops([name for name in PHOTOS if name not in seen], 1000, seed=1)
-    return baton.load(folder / "resnet18.onnx"), crops(seen, SAMPLES, seed=0), tests, agreement
+    return baton.load(folder / "resnet18.onnx"), *samples_and_tests("resnet18", 1000, split), agreement
 
 
-def minilm(folder, split):
-    def cosine(actual, expected):
+def minilm(folder: Path, split: int) -> Case:
+    def cosine(actual: Outputs, expected: Outputs) -> str:
         a, b = (np.array([tokens[0].mean(axis=0) for tokens in each]) for each in (actual, expected))
         cosines = np.sum(a * b, axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
         return f"mean cosine {cosines.mean():.4f}, least {cosines.min():.4f}"
 
-    return baton.load(folder / "minilm.onnx"), *sentences(), cosine
+    return baton.load(folder / "minilm.onnx"), *samples_and_tests("minilm", 100), cosine
 
 
-def digits(folder, split):
+def digits(folder: Path, split: int) -> Case:
     """A perceptron with two hidden layers, trained on half of scikit-learn's digits and tested on the rest."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
@@ -55,7 +49,7 @@ def digits(folder, split):
     for number, (weight, bias) in enumerate(zip(network.coefs_, network.intercepts_, strict=True)):
         y = relay.nn.dense(relay.nn.relu(y) if number else y, relay.const(weight.T)) + relay.const(bias)
 
-    def accuracy(actual, expected):
+    def accuracy(actual: Outputs, expected: Outputs) -> str:
         after, before = (np.mean(np.argmax(each, -1).ravel() == answers) for each in (actual, expected))
         return f"{after:.2%} right, against {before:.2%} in float"
 
@@ -63,39 +57,30 @@ def digits(folder, split):
     return baton.IRModule.from_expr(y), samples, tests, accuracy
 
 
-def measure(case, folder, split):
-    import onnxruntime
-
+def measure(case: Callable[[Path, int], Case], folder: Path, split: int) -> None:
     module, samples, tests, judge = case(folder, split)
-    start = time.perf_counter()
     report = baton.quantize_and_report(module, samples)
-    print(f"== {case.__name__}, quantized and timed in {time.perf_counter() - start:.0f} s\n{report}")
+    print(f"== {case.__name__}\n{report}")
     with tempfile.TemporaryDirectory() as scratch:
         original, small = folder / f"{case.__name__}.onnx", Path(scratch, "int8.onnx")
         if not original.exists():
             baton.save_onnx(module, original := Path(scratch, "float.onnx"))
         baton.save_onnx(report.module, small)
         print(f"File      {small.stat().st_size / original.stat().st_size:.1%} of the float one")
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(small, settings)
+        session = onnxruntime_session(small, threads=1)
         models = [baton.compile(each, threads=1) for each in (module, small)]
-    rows = [[*(next(iter(model.run(x).values())) for model in models), session.run(None, x)[0]] for x in tests]
+    rows = [[*(first_output(model, x) for model in models), session.run(None, x)[0]] for x in tests]
     expected, in_baton, in_onnxruntime = zip(*rows, strict=True)
     print(f"Held out  on {len(rows)} inputs, {judge(in_baton, expected)}")
     print(f"          in ONNX Runtime, {judge(in_onnxruntime, expected)}\n", flush=True)
 
 
-def main():
+def main() -> None:
     cases = {case.__name__: case for case in (resnet18, minilm, digits)}
-    parser = argparse.ArgumentParser(description="Measure the accuracy of int8 models.")
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(cases))
+    parser = command_line(__doc__, cases, folder=True)
     parser.add_argument("--split", type=int, default=0, choices=range(4), help="which photos or digits are seen")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(cases):
-        parser.error(f"unknown models: {', '.join(sorted(unknown))}")
-    for name in arguments.names or cases:
+    for name in arguments.names:
         measure(cases[name], arguments.folder, arguments.split)
 
 

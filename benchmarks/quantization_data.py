@@ -1,9 +1,11 @@
 """Inputs to quantize with: crops of the photos that scikit-image ships, English sentences, and synthetic speech."""
 
 import subprocess
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from measuring import Arrays
 from PIL import Image
 
 PHOTOS = """
@@ -12,15 +14,25 @@ PHOTOS = """
 """.split()  # noqa: SIM905
 WORDS = "down go left no off on right stop up yes bed cat happy house marvin seven".split()  # noqa: SIM905
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+SAMPLES = 32
 
 
-def crops(photos, count, seed):
+def samples_and_tests(model: str, tests: int, split: int = 0) -> tuple[list[Arrays], Iterator[Arrays]]:
+    """For MiniLM, sentences. For the others, a quarter of the photos give the samples, and the rest the tests."""
+    if model == "minilm":
+        inputs = sentences()
+        return inputs[:SAMPLES], iter(inputs[SAMPLES:][:tests])
+    seen = PHOTOS[split::4]
+    return list(crops(seen, SAMPLES, seed=0)), crops([name for name in PHOTOS if name not in seen], tests, seed=1)
+
+
+def crops(photos: Sequence[str], count: int, seed: int) -> Iterator[Arrays]:
     """Scaled to 224 and normalized as for ImageNet."""
     for image in pixels(photos, count, seed, 224, smallest=160):
         yield {"pixel_values": np.ascontiguousarray(((image / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None])}
 
 
-def pixels(photos, count, seed, size, smallest):
+def pixels(photos: Sequence[str], count: int, seed: int, size: int, smallest: int) -> Iterator[np.ndarray]:
     """Squares of any size from `smallest` up, at any place, scaled to `size`. The values are from 0 to 255."""
     import skimage
 
@@ -33,7 +45,7 @@ def pixels(photos, count, seed, size, smallest):
         yield np.asarray(image.resize((size, size), Image.BILINEAR, (left, top, left + side, top + side)), np.float32)
 
 
-def spoken_words(count, seed):
+def spoken_words(count: int, seed: int) -> Iterator[np.ndarray]:
     """A second of espeak-ng's speech in noise, as MLPerf Tiny's features: 49 frames of 10 cepstral coefficients."""
     from scipy import fft, signal
 
@@ -54,13 +66,13 @@ def spoken_words(count, seed):
         yield np.float32(fft.dct(energies)[:, :10] / np.sqrt(80))
 
 
-def _spoken(word, voice):
+def _spoken(word: str, voice: str) -> np.ndarray:
     wave = subprocess.run(["espeak-ng", "-z", "-v", voice, "--stdout", word], check=True, capture_output=True).stdout
     return np.frombuffer(wave[44:], np.int16).astype(np.float64)
 
 
-def sentences():
-    """32 to calibrate with, and 100 others, as MiniLM's inputs."""
+def sentences() -> list[Arrays]:
+    """As MiniLM's inputs."""
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
@@ -70,4 +82,4 @@ def sentences():
     for line in Path(__file__).with_name("sentences.txt").read_text().splitlines():
         ids = np.array([tokenizer.encode(line).ids])
         samples.append({"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)})
-    return samples[:32], samples[32:]
+    return samples

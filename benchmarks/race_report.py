@@ -1,15 +1,14 @@
 """Print the table of a race that race.py saved, and draw its chart. Exits with 1 if an engine missed its tolerance."""
 
-import argparse
 import json
 import statistics
 import sys
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from chart import Panel, Series, bar_chart
+from measuring import TOLERANCE, command_line, milliseconds, print_header, print_row
 
-TOLERANCE = 1e-3  # Of the largest value that onnxruntime gives.
 FAST_TOLERANCE, FAST_TOLERANCES = 5e-3, {"piper": 5e-2}
 MEAN = "geometric mean"
 ENGINES = {  # The name and the colour of each.
@@ -25,6 +24,10 @@ COMPARISONS = {
     "fast vs the faster float32 peer": ("baton_fast", FLOAT32_PEERS),
     "fast vs OpenVINO's default": ("baton_fast", ("openvino_default",)),
 }
+OWN_COMPARISONS = {
+    "Baton's time in float32 over that with fast": ("baton_fast", "baton"),
+    "Baton's time with open shapes over that with fixed ones": ("baton_fixed", "baton"),
+}
 
 
 class Measurement(TypedDict):
@@ -38,7 +41,7 @@ Models = dict[str, dict[str, Measurement]]  # By model, then by engine. One that
 class Results(TypedDict):
     cpu: str
     target: str
-    shapes: NotRequired[str]  # "fixed", or "open".
+    shapes: str  # "fixed", or "open".
     openvino_default: str  # The element type that it chooses on this CPU.
     threads: dict[str, Models]
 
@@ -60,23 +63,23 @@ def speedups(models: Models, engine: str, peers: tuple[str, ...]) -> dict[str, f
     return ratios | {MEAN: statistics.geometric_mean(ratios.values())} if ratios else {}
 
 
-def table(results: Results) -> str:
-    header = ["model", "threads", *(name for name, _ in ENGINES.values()), *COMPARISONS]
-    rows = [header, ["---", *["---:"] * (len(header) - 1)]]
-    for threads, models in results["threads"].items():
-        columns = [speedups(models, engine, peers) for engine, peers in COMPARISONS.values()]
-        for model in [*models, MEAN]:
-            cells = ["" if model == MEAN else _cell(model, engine, models[model].get(engine)) for engine in ENGINES]
-            rows.append([model, threads, *cells, *(f"{each[model]:.2f}" if model in each else "" for each in columns)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+def print_table(models: Models) -> None:
+    print_header(["model"], [*(name for name, _ in ENGINES.values()), *COMPARISONS])
+    columns = [speedups(models, engine, peers) for engine, peers in COMPARISONS.values()]
+    for model in [*models, MEAN]:
+        cells = ["" if model == MEAN else _cell(model, engine, models[model].get(engine)) for engine in ENGINES]
+        print_row(model, *cells, *(f"{each[model]:.2f}" if model in each else "" for each in columns))
+    print()
+    for title, (engine, other) in OWN_COMPARISONS.items():
+        if ratios := speedups(models, engine, (other,)):
+            print(f"{title}: {', '.join(f'{model} {ratio:.2f}' for model, ratio in ratios.items())}")
 
 
 def _cell(model: str, engine: str, measurement: Measurement | None) -> str:
     if measurement is None:
         return "cannot run"
-    seconds = min(measurement["seconds"])
-    miss = " **miss**" if is_miss(model, engine, measurement) else ""
-    return f"{seconds * 1e3:.{1 + (seconds < 0.01) + 2 * (seconds < 1e-4)}f} ms, {measurement['error']:.1e}{miss}"
+    error = "" if engine == "onnxruntime" else f", {measurement['error']:.1e}"
+    return milliseconds(min(measurement["seconds"])) + error + " **miss**" * is_miss(model, engine, measurement)
 
 
 def chart(results: Results) -> str:
@@ -110,9 +113,11 @@ def chart(results: Results) -> str:
 
 
 def report(results: Results, chart_path: Path | None) -> int:
-    setting = f"target {results['target']}; {results.get('shapes', 'fixed')} shapes"
+    setting = f"target {results['target']}; {results['shapes']} shapes"
     print(f"{results['cpu']}; {setting}; OpenVINO's default is {results['openvino_default']}.")
-    print(f"Each time is followed by that engine's error against onnxruntime.\n\n{table(results)}")
+    for threads, models in results["threads"].items():
+        print(f"\nOn {threads} threads. Each time is followed by that engine's error against onnxruntime.\n")
+        print_table(models)
     if chart_path:
         chart_path.write_text(chart(results))
     misses = [
@@ -128,7 +133,7 @@ def report(results: Results, chart_path: Path | None) -> int:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("results", type=Path, help="the JSON file that race.py wrote")
     parser.add_argument("--chart", type=Path, help="draw the last number of threads in this SVG file")
     args = parser.parse_args()

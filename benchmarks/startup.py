@@ -1,15 +1,12 @@
-"""What a model costs before it runs: compile time with an empty and a warm cache, load time, and peak memory.
+"""What a model costs before it runs: compile time with an empty and a warm cache, load time, size and peak memory.
 
-Each figure comes from a fresh process, and is the best of several.
+Each figure comes from a fresh process, and is the best of several. Open sizes stay open.
 """
 
-import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
+
+from measuring import command_line, example_file, print_header, print_row, python
 
 ENGINES = ("baton", "onnxruntime")
 LOAD = """
@@ -21,10 +18,8 @@ print(time.perf_counter() - start)
 OPEN = """
 import importlib, sys, time, numpy
 start = time.perf_counter()
-session = importlib.import_module(sys.argv[1]).InferenceSession
-imported = time.perf_counter()
-session(sys.argv[2])
-print(imported - start, time.perf_counter() - imported)
+importlib.import_module(sys.argv[1]).InferenceSession(sys.argv[2])
+print(time.perf_counter() - start)
 """
 ONNXRUNTIME = """
 import sys, numpy, onnxruntime
@@ -32,45 +27,42 @@ onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])
 """
 
 
-def measure(*arguments: str | Path, cache: Path) -> tuple[float, float, str]:
-    """The seconds, the peak megabytes and the output of a Python process."""
-    environment = os.environ | {"BATON_CACHE_DIR": str(cache), "ORT_DISABLE_TELEMETRY": "1"}
-    start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen([sys.executable, *arguments], stdout=log, stderr=log, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, status
-        log.seek(0)
-        if status:
-            sys.exit(log.read())
-        return seconds, usage.ru_maxrss * 1024 / 1e6, log.read()
+def measure(model: Path, folder: Path, rounds: range) -> dict[str, str]:
+    saved, cache, inputs = folder / "model.baton", folder / "0", example_file(model)
+    compile_ = ("-m", "baton", "compile", model, "--output", saved)
+    cold = min(python(*compile_, cache=folder / str(number)) for number in rounds)
+    warm = min(python(*compile_, cache=cache) for _ in rounds)
+    load = min(float(python("-c", LOAD, saved, cache=cache).output) for _ in rounds)
+    memory = min(python("-m", "baton", "run", saved, "--inputs", inputs, cache=cache).peak_megabytes for _ in rounds)
+    peer_memory = min(python("-c", ONNXRUNTIME, model, inputs).peak_megabytes for _ in rounds)
+    python("-c", OPEN, "baton", model, cache=cache)
+    opens = [[float(python("-c", OPEN, name, model, cache=cache).output) for name in ENGINES] for _ in rounds]
+    session, peer_session = map(min, zip(*opens, strict=True))
+    return {
+        "`baton compile`, empty cache": f"{cold.seconds:.1f} s",
+        "`baton compile`, warm cache": f"{warm.seconds:.1f} s",
+        "`baton.load_compiled`": f"{load:.2f} s",
+        "`InferenceSession` from the model cache, with its imports": f"{session:.2f} s",
+        "onnxruntime's `InferenceSession`, with its imports": f"{peer_session:.2f} s",
+        "the ONNX file": f"{model.stat().st_size / 1e6:.0f} MB",
+        "the `.baton` file": f"{saved.stat().st_size / 1e6:.0f} MB",
+        "peak memory of `baton compile`": f"{cold.peak_megabytes:.0f} MB",
+        "peak memory of `baton run` on the `.baton` file": f"{memory:.0f} MB",
+        "peak memory of onnxruntime": f"{peer_memory:.0f} MB",
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="NAME.onnx, beside NAME.inputs.npz")
+    parser = command_line(__doc__)
+    parser.add_argument("models", type=Path, nargs="+", help="NAME.onnx, beside NAME.inputs.npz")
     parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    inputs, rounds = args.model.with_suffix(".inputs.npz"), range(args.rounds)
-    with tempfile.TemporaryDirectory() as folder:
-        saved, cache = Path(folder, "model.baton"), Path(folder, "0")
-        compile_ = ("-m", "baton", "compile", args.model, "--output", saved)
-        run = ("-m", "baton", "run", saved, "--inputs", inputs)
-        cold = min(measure(*compile_, cache=Path(folder, str(i)))[0] for i in rounds)
-        warm = min(measure(*compile_, cache=cache)[0] for _ in rounds)
-        load = min(float(measure("-c", LOAD, saved, cache=cache)[2]) for _ in rounds)
-        memory = min(measure(*run, cache=cache)[1] for _ in rounds)
-        peer = min(measure("-c", ONNXRUNTIME, args.model, inputs, cache=cache)[1] for _ in rounds)
-        measure("-c", OPEN, "baton", args.model, cache=cache)
-        opens = [{name: measure("-c", OPEN, name, args.model, cache=cache)[2] for name in ENGINES} for _ in rounds]
-    print(f"baton compile, empty cache   {cold:.1f} s")
-    print(f"baton compile, warm cache    {warm:.1f} s")
-    print(f"baton.load_compiled          {load:.2f} s")
-    for name in ENGINES:
-        importing, opening = (min(float(each[name].split()[part]) for each in opens) for part in (0, 1))
-        print(f"{name + '.InferenceSession':<28} {opening:.3f} s, after {importing:.3f} s of imports")
-    print(f"peak memory of baton run     {memory:.0f} MB")
-    print(f"peak memory of onnxruntime   {peer:.0f} MB")
+    args, columns = parser.parse_args(), []
+    for model in args.models:
+        with tempfile.TemporaryDirectory() as folder:
+            columns.append(measure(model, Path(folder), range(args.rounds)))
+    print_header([""], [model.stem for model in args.models])
+    for figure in columns[0]:
+        print_row(figure, *(column[figure] for column in columns))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,12 @@
 """Tree ensembles against onnxruntime: the whole call of `InferenceSession.run`, on 1,000 rows and on one."""
 
-import argparse
-import os
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from engines import best_time
+from engines import onnxruntime_session
+from measuring import command_line, in_turns, print_header, print_row
 
 import baton
 
@@ -58,40 +55,32 @@ def as_array(output: Any) -> np.ndarray:
     return np.array([list(row.values()) for row in output]) if isinstance(output, list) else output
 
 
-def in_turns(runs: list[Callable[[], object]], rounds: int) -> np.ndarray:
-    def rested(run: Callable[[], object]) -> float:
-        time.sleep(0.06)  # For the other engine's threads to stop spinning.
-        return best_time(run, 0.04)
-
-    return np.min([list(map(rested, runs)) for _ in range(rounds)], axis=0)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("folder", type=Path, help="where the models are kept; those that it lacks are trained")
     parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=6)
     args = parser.parse_args()
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = args.threads, 3
+    options = baton.SessionOptions()
+    options.intra_op_num_threads = args.threads
     args.folder.mkdir(parents=True, exist_ok=True)
-    print(f"{'microseconds':22}" + f"{'onnxruntime':>13}{'Baton':>8}{'ratio':>7}" * 2 + f"{'error':>8}")
+    columns = (column for rows in (f"{ROWS:,} rows", "one row") for column in (f"{rows}: onnxruntime", "Baton", "gain"))
+    print_header(["model"], ["classes", *columns, "difference"])
     for name in args.only:
         (library, estimator, classes, params), path = MODELS[name], args.folder / f"{name}.onnx"
         x, y = data(classes, has_gaps=library != "sklearn")
         if not path.exists():
             path.write_bytes(exported(library, estimator, params, x[ROWS:], y[ROWS:]))
-        sessions = [engine.InferenceSession(path, options) for engine in (onnxruntime, baton)]
-        theirs, ours = (as_array(session.run(None, {"X": x[:ROWS]})[-1]) for session in sessions)
-        line = f"{name:22}"
+        sessions = onnxruntime_session(path, args.threads), baton.InferenceSession(path, options)
+        theirs, ours = (session.run(None, {"X": x[:ROWS]})[-1] for session in sessions)
+        cells = []
         for rows in (ROWS, 1):
-            a, b = in_turns([partial(each.run, None, {"X": x[:rows]}) for each in sessions], args.rounds) * 1e6
-            line += f"{a:13.1f}{b:8.1f}{a / b:7.2f}"
-        print(f"{line}{np.abs(ours - theirs).max():8.0e}", flush=True)
+            runs = [partial(session.run, None, {"X": x[:rows]}) for session in sessions]
+            times = 1e6 * in_turns(runs, args.rounds, turn=0.04).min(0)
+            cells += [*(f"{each:,.{int(rows == 1)}f}" for each in times), f"{times[0] / times[1]:.1f}"]
+        difference = np.abs(as_array(ours) - as_array(theirs)).max()
+        print_row(name + " *" * isinstance(ours, list), classes or "", *cells, f"{difference:.0e}")
 
 
 if __name__ == "__main__":

@@ -14,9 +14,10 @@ BOARD_cortex-m7 = mps2-an500
 BOARD_cortex-m55 = mps3-an547
 CFLAGS = -mcpu=$(CORE) -mthumb -mfloat-abi=hard -O2 -std=c99 -Wall -Wextra -Werror -ffunction-sections -fdata-sections
 LDFLAGS = -T board.ld -nostartfiles --specs=nano.specs -Wl,--gc-sections
+LDLIBS = -lm
 
 $(BUILD)/firmware.elf: $(APP) board.c $(BUILD)/model.c board.h board.ld
-	arm-none-eabi-gcc $(CFLAGS) -I. -I$(BUILD) $(filter %.c,$^) $(LDFLAGS) -lm -o $@
+	arm-none-eabi-gcc $(CFLAGS) -I. -I$(BUILD) $(filter %.c,$^) $(LDFLAGS) $(LDLIBS) -o $@
 	arm-none-eabi-size $@
 
 $(BUILD)/model.c: $(MODEL)
