@@ -150,10 +150,21 @@ def test_another_provider_is_a_warning(pair):
         pair[0].set_providers(["CUDAExecutionProvider", "CPUExecutionProvider"])
 
 
+def test_it_has_the_private_attributes_that_libraries_read(pair):
+    ours, theirs = pair
+    for name in ("_inputs_meta", "_outputs_meta"):
+        assert described(getattr(ours, name)) == described(getattr(theirs, name))
+    for name in ("_model_path", "_model_bytes", "_providers", "_provider_options"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    assert ours._model_meta.description == theirs._model_meta.description
+    assert ours._sess_options is ours.get_session_options()
+
+
+@pytest.mark.parametrize("make", [onnxruntime.IOBinding, lambda session: session.io_binding()])
 @pytest.mark.parametrize("which", [0, 1])
-def test_bound_buffers_are_read_and_written_in_place(pair, which):
+def test_bound_buffers_are_read_and_written_in_place(pair, which, make):
     session, x, y = pair[which], X.copy(), np.zeros_like(X)
-    binding = session.io_binding()
+    binding = make(session)
     binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
     binding.bind_output("size")
     binding.bind_output("y", "cpu", 0, onnx.TensorProto.FLOAT, y.shape, y.ctypes.data)

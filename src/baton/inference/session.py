@@ -17,7 +17,7 @@ from baton.base.precision import precision_of
 from baton.export.model_cache import OnnxSource
 from baton.inference.errors import MissingInputError, error, translated
 from baton.inference.options import SessionOptions, overridden, threads_of
-from baton.inference.values import IOBinding, Value, tensor_type, unwrapped
+from baton.inference.values import IOBinding, Value, redirect_bindings, tensor_type, unwrapped
 from baton.inference.variants import Variants
 from baton.runtime import CompiledModel
 from baton.runtime.interface import Declared, DeclaredShape
@@ -75,15 +75,17 @@ class InferenceSession:
         if not isinstance(path_or_bytes, str | os.PathLike | bytes):
             raise ArgumentError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
         self.set_providers(providers, provider_options)
-        # Libraries read these two of onnxruntime's class.
+        redirect_bindings(InferenceSession)
+        # Libraries read these private attributes of onnxruntime's class, and the properties below.
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-        self._options = SessionOptions() if sess_options is None else sess_options
+        self._sess_options = SessionOptions() if sess_options is None else sess_options
         asked, source = precision_of(exact, precision), _opened(path_or_bytes)
         self._interface = interface = source.interface
-        fixed = overridden(self._options, interface)
+        fixed = overridden(self._sess_options, interface)
         try:
-            self._variants = Variants(source, fixed, asked, threads_of(self._options))
+            self._variants = Variants(source, fixed, asked, threads_of(self._sess_options))
         except BatonError as failure:
             raise translated(failure) from failure
         self._inputs = {value.name: value for value in (*interface.inputs, *interface.defaults)}
@@ -91,7 +93,7 @@ class InferenceSession:
             (x.name, dtypes.to_numpy(x.dtype) if x.dtype in dtypes.ALL else np.dtype(object)) for x in interface.inputs
         ]
         self._names = [value.name for value in interface.outputs]
-        if optimized := getattr(self._options, "optimized_model_filepath", ""):
+        if optimized := getattr(self._sess_options, "optimized_model_filepath", ""):
             _save(source, optimized)
 
     def run(
@@ -186,7 +188,7 @@ class InferenceSession:
         return ModelMetadata(**copy.deepcopy(self._interface.metadata))
 
     def get_session_options(self) -> Any:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
         return [_PROVIDER]
@@ -215,7 +217,11 @@ class InferenceSession:
 
     def __getstate__(self) -> dict[str, Any]:
         """onnxruntime's options cannot be pickled."""
-        return vars(self) | {"_options": SessionOptions(threads_of(self._options) or 0)}
+        return vars(self) | {"_sess_options": SessionOptions(threads_of(self._sess_options) or 0)}
+
+    _inputs_meta = property(get_inputs)
+    _outputs_meta = property(get_outputs)
+    _model_meta = property(get_modelmeta)
 
     def _no_output(self, name: str) -> BatonError:
         return error("InvalidArgument", f"Invalid output name: {name}; the outputs are {', '.join(self._names)}")

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -103,6 +104,19 @@ class IOBinding:
         """A CPU has nothing to wait for."""
 
     synchronize_outputs = synchronize_inputs
+
+
+def redirect_bindings(session_class: type) -> None:
+    """Have `onnxruntime.IOBinding(session)` give ours for a session of this class. optimum makes one for each model.
+
+    Theirs needs their native session, and does not tell what is bound to it. For their sessions nothing changes.
+    """
+
+    def new(cls: type, session: Any = None, *_: Any, **__: Any) -> Any:
+        return IOBinding() if isinstance(session, session_class) else object.__new__(cls)
+
+    if theirs := getattr(sys.modules.get("onnxruntime"), "IOBinding", None):
+        theirs.__new__ = staticmethod(new)
 
 
 def _check_device(name: str, device: str) -> None:
