@@ -1,5 +1,8 @@
 """A model that is one native call with branches has its call laid out too."""
 
+import signal
+import threading
+
 import numpy as np
 import onnx
 import pytest
@@ -32,4 +35,17 @@ def test_a_loop_stays_open_to_signals():
     model = baton.compile(onnx.parser.parse_model(HEADER + LOOP))
     for n in range(3):
         assert model.run({"a": np.ones(2, "float32"), "n": np.array(n)})["y"][0] == (-1) ** n
-    assert not model._bindings
+    assert model._bindings
+
+    def stop(*_):
+        raise TimeoutError("enough")
+
+    previous, timer = signal.signal(signal.SIGINT, stop), threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
+    try:
+        with pytest.raises(TimeoutError, match="enough"):
+            timer.start()
+            model.run({"a": np.ones(2, "float32"), "n": np.array(2**62)})
+    finally:
+        timer.join()
+        signal.signal(signal.SIGINT, previous)
+    assert model.run({"a": np.ones(2, "float32"), "n": np.array(5)})["y"][0] == -1

@@ -15,7 +15,7 @@ import numpy as np
 
 from baton.base.dtypes import Array
 from baton.base.errors import InputError
-from baton.runtime import abi, memory
+from baton.runtime import abi, memory, signals
 from baton.runtime.abi import Context
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.machine import AnyRegion
@@ -75,6 +75,8 @@ class Binding:
         if threads == 1:  # A team without workers need not be shared.
             self._team = Team(pool, threads)
             context[Context.TEAM], self._call = self._team.address, partial(region.entry[0], context)
+        if region.artifact.branches and any(abi.POLL.encode() in code for code in region.artifact.objects):
+            self._call = partial(_polling, self._call, context)
 
     @property
     def state(self) -> list[Array]:
@@ -107,14 +109,20 @@ def _with_team(entry: Callable[..., int], context: Any, teams: Teams, words: Any
     return status
 
 
+def _polling(call: Callable[[Any], int], context: Any, words: Any) -> int:
+    """For code with a loop, which a signal may interrupt."""
+    context[Context.NEXT_POLL] = signals.first_poll()
+    if (status := call(words)) == abi.INTERRUPTED:
+        raise signals.raised(context)
+    return status
+
+
 Binder = Callable[[Sequence[Array], Feeds], Binding | None]  # For inputs like these, if that is possible and pays.
 
 
 def binder(program: Compiled, regions: Sequence[AnyRegion], threads: int) -> Binder | None:
-    """Only for one native call that has no loop, which a signal would have to interrupt."""
+    """Only for one native call."""
     if len(regions) != 1 or type(region := regions[0]) is not Region:
-        return None
-    if region.artifact.branches and any(abi.POLL.encode() in code for code in region.artifact.objects):
         return None
     if isinstance(program, Artifact):
         return partial(_bind, _Call(program, region, range(len(program.inputs)), range(len(program.outputs))), threads)

@@ -9,7 +9,7 @@ from baton.base.errors import FormatError
 from baton.frontends.onnx.control import Iteration, repeat
 from baton.frontends.onnx.ml.scores import ML, Floats, Strings, as_rows, best, labelled, matrix, paired, transformed
 from baton.frontends.onnx.registry import Ints, Node, converts
-from baton.frontends.onnx.values import Value, tensor
+from baton.frontends.onnx.values import Value, leaves, tensor
 from baton.ir import Constant, Expr, const
 from baton.ops import unary
 from baton.ops.activation import Clip
@@ -124,25 +124,27 @@ def _coupled(node: Node, pairwise: Expr, classes: int) -> Expr:
     diagonal = Sum((0,))(beats * beats)
     q = Where()(Constant(identity), reshape(diagonal, (classes, 1, rows)), -beats * transpose(beats, (1, 0, 2)))
 
-    def residuals(p: Expr) -> Expr:
+    def measured(p: Expr) -> list[Expr]:
+        """p, Q p, p Q p, and which rows go on."""
         qp = Sum((1,))(q * p)
-        return Sum((0,))(p * qp) - qp
+        pqp = Sum((0,))(p * qp)
+        return [p, qp, pqp, Max((0,))(unary.Abs()(pqp - qp)) >= _TOLERANCE / classes]
 
-    def is_moving(p: Expr) -> Expr:
-        return Max((0,))(unary.Abs()(residuals(p))) >= _TOLERANCE / classes
-
-    def sweep(_: Expr, state: Sequence[Value]) -> Iteration:
-        moving = is_moving(tensor(state[0], "state"))
+    def sweep(number: Expr, state: Sequence[Value]) -> Iteration:
+        *_, moving = leaves(state)
 
         def update(i: Expr, state: Sequence[Value]) -> Iteration:
-            p = tensor(state[0], "state")
-            step = masked(moving, Take(0)(residuals(p) / diagonal, i))
-            moved = p + masked(Equal()(Constant(np.arange(classes)[:, None]), i), step)
-            return Iteration(const(True), [moved / (1 + step)], [])
+            p, qp, pqp = leaves(state)
+            own, weight = Take(0)(qp, i), Take(0)(diagonal, i)
+            step = masked(moving, (pqp - own) / weight)
+            p, qp = p + masked(Equal()(Constant(np.arange(classes)[:, None]), i), step), qp + step * Take(0)(q, i)
+            pqp, total = pqp + step * (step * weight + 2 * own), 1 + step
+            return Iteration(const(True), [p / total, qp / total, pqp / (total * total)], [])
 
-        swept, _rows = repeat(node, classes, const(True), state, update, [moving])
-        return Iteration(AnyTrue()(is_moving(tensor(swept[0], "state"))), swept, [])
+        [p, *_], _rows = repeat(node, classes, const(True), state[:-1], update, [moving])
+        swept = measured(tensor(p, "state"))
+        return Iteration(AnyTrue()(swept[-1]), swept, [])
 
-    even = BroadcastTo((classes, rows))(const(1 / classes, "float32"))
-    [found], _ = repeat(node, _MOST_SWEEPS, const(True), [even], sweep, [q, diagonal])
+    even = measured(BroadcastTo((classes, rows))(const(1 / classes, "float32")))
+    [found, *_], _ = repeat(node, _MOST_SWEEPS, const(True), even, sweep, [q, diagonal])
     return transpose(tensor(found, "state"), (1, 0))
