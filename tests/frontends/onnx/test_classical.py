@@ -112,6 +112,11 @@ def test_doubles_tell_apart_what_floats_do_not():
     compiled(model_of([ml("TreeEnsembleRegressor", n_targets=1, **tables, **exact)], inputs), inputs)
 
 
+def test_one_target_takes_one_weight_from_a_leaf():
+    node = ml("TreeEnsembleRegressor", n_targets=1, **trees("target", lambda tree: [0, 0, 0]))
+    interpreted(model_of([node], {"x": X}), {"x": X})
+
+
 def test_regressors_that_test_few_of_their_features():
     wide = {"x": np.random.default_rng(0).integers(-2, 4, (50, 100)).astype("float32")}
     nodes = [forest(name, 2, lambda tree: [0, 1], features=[7, 99], post_transform=name) for name in TRANSFORMS]

@@ -1,6 +1,7 @@
 """Converters for the tree ensembles."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,10 +39,19 @@ def regressor(
     post_transform: str = "NONE",
     **tables: Any,
 ) -> Expr:
-    totals = _totals(x, _listed_forest(tables, "target"), n_targets, aggregate_function)
+    forest = _listed_forest(tables, "target")
+    totals = _totals(x, _first_weights(forest) if n_targets == 1 else forest, n_targets, aggregate_function)
     if (base := _table(tables, "base_values", float)).size == n_targets:
         totals = totals + like(base, totals)
     return transformed(totals, post_transform).astype("float32")
+
+
+def _first_weights(forest: Forest) -> Forest:
+    """For one target, onnxruntime reads one weight of a leaf. skl2onnx repeats it for each class in `decision_leaf`."""
+    leaves, firsts = np.unique(forest.weight_leaves, return_index=True)
+    return replace(
+        forest, weight_leaves=leaves, weight_targets=forest.weight_targets[firsts], weights=forest.weights[firsts]
+    )
 
 
 @converts("TreeEnsembleClassifier", domain=ML, attributes=[*_TABLES, *(f"class_{name}" for name in _WEIGHTS)])
