@@ -41,6 +41,8 @@ CASES = [
     fused(
         "y = FusedMatMul<alpha=0.5, transA=1, transBatchA=1, transBatchB=1>(a, b)", a=tensor(4, 2, 3), b=tensor(4, 2, 5)
     ),
+    fused('y = CDist<metric="euclidean">(a, b)', a=tensor(3, 4), b=weight(5, 4)),
+    fused('y = CDist<metric="sqeuclidean">(a, b)', a=tensor(3, 4), b=tensor(5, 4)),
     fused("y = TransposeMatMul<transB=1>(a, b)", a=tensor(2, 3, 4), b=weight(5, 4)),
     fused(
         'y = FusedGemm<transB=1, beta=0.5, activation="LeakyRelu", activation_alpha=0.2>(a, b, c)',

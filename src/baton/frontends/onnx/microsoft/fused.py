@@ -11,10 +11,12 @@ from baton.frontends.onnx.registry import Node, attributes_of, converts
 from baton.frontends.onnx.windows import conv
 from baton.ir import Expr
 from baton.ops.activation import Clip, Gelu
+from baton.ops.base import require_choice, require_rank, require_shape
 from baton.ops.matmul import numpy_matmul
-from baton.ops.shape import swap_last_axes, transpose
+from baton.ops.reduction import Sum
+from baton.ops.shape import ExpandDims, swap_last_axes, transpose
 from baton.ops.slicing import crop
-from baton.ops.unary import Sigmoid
+from baton.ops.unary import Sigmoid, Sqrt
 
 _ACTIVATIONS = "Celu Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu"
 
@@ -76,6 +78,17 @@ def fused_mat_mul(
 
     product = numpy_matmul(operand(a, transA, transBatchA), operand(b, transB, transBatchB))
     return product if alpha == 1 else product * alpha
+
+
+@converts("CDist", domain=DOMAIN)
+def distances(node: Node, a: Expr, b: Expr, *, metric: str = "sqeuclidean") -> Expr:
+    """Of each row of `a` from each row of `b`."""
+    require_choice("metric", metric, ["euclidean", "sqeuclidean"])
+    require_rank("A", a.tensor_type, 2, exactly=True)
+    require_shape("B", b.tensor_type, [*b.tensor_type.shape[:1], a.tensor_type.shape[1]])
+    apart = ExpandDims(2)(a) - swap_last_axes(b)
+    squares = Sum((1,))(apart * apart)
+    return Sqrt()(squares) if metric == "euclidean" else squares
 
 
 @converts("FusedGemm", domain=DOMAIN, attributes=attributes_of(gemm))
