@@ -55,6 +55,41 @@ def test_branches_of_two_ranks_ask_for_shapes():
         baton.load(model_of(SQUEEZE_IF_ONE, "y", x=MATRIX))
 
 
+@pytest.mark.parametrize(
+    ("trips", "first", "starts", "test", "is_counted"),
+    [
+        ('""', "zero", "Less(none, length)", "Less(real, bound)", True),
+        ("most", "zero", "Less(none, length)", "Less(real, bound)", True),
+        ('""', "one", "Identity(yes)", "Less(real, bound)", True),
+        ('""', "zero", "Identity(yes)", "Less(i, rows)", True),
+        ('""', "zero", "Less(none, length)", "And(go, within)", True),
+        ("n", "zero", "Less(none, length)", "Less(real, bound)", False),
+        ('""', "one", "Less(none, length)", "Less(real, bound)", False),
+        ('""', "zero", "Identity(yes)", "Less(doubled, rows)", False),
+        ('""', "zero", "Identity(yes)", "Less(later, n)", False),
+    ],
+)
+def test_while_loop_as_tensorflow_writes_it(trips, first, starts, test, is_counted):
+    """It counts for itself, compares floats, and carries its weights and its bound."""
+    nodes = f"""s = Shape(x)  rows = Gather(s, zero)  length = Cast<to = 1>(rows)  none = Cast<to = 1>(zero)
+    w = Constant<value = float[3, 3] {{0, 1, 0, 0, 0, 1, 2, 0, 0}}>()  h = ReduceSum(x, at0)  c = {starts}
+    most = Constant<value_int = 3>()
+    end, same, limit, y, steps = Loop({trips}, c, {first}, w, length, h) <body = step (
+            int64 i, bool go, int64 time, weights, float bound, state
+        ) => (bool more, later, again, bound, next, float[1, 3] row) {{
+        later = Add(time, one)  real = Cast<to = 1>(later)  within = Less(real, bound)  doubled = Add(time, time)
+        more = {test}  again = Identity(weights)  next = MatMul(state, weights)  row = Identity(next) }}>"""
+    model = model_of(nodes, "end same limit y steps", x=MATRIX, n=COUNT)
+    compiled = check(model, *({"x": X[:rows], "n": 3} for rows in (4, 1, 0, 2)))
+    assert (compiled.outputs[-1].shape[0] is not None) == is_counted
+
+
+def test_a_range_of_floats_follows_from_the_size_that_ends_it():
+    nodes = """s = Shape(x)  rows = Gather(s, zero)  end = Cast<to = 1>(rows)
+    start = Constant<value_float = 0.0>()  step = Constant<value_float = 1.0>()  y = Range(start, end, step)"""
+    assert check(model_of(nodes, "y", x=MATRIX), {"x": X}, {"x": X[:0]}).outputs[0].shape == ("rows",)
+
+
 def test_loop_that_exits_early_grows_its_scan_output():
     nodes = """y, sums = Loop(n, c, x) <body = step (int64 i, bool go, s) => (bool more, next, row) {
         more = Less(i, stop)  next = Add(s, x)  row = ReduceSum<keepdims = 0>(s, at1) }>"""

@@ -1,13 +1,14 @@
 """Branches and loops over ONNX's values, as Relay's `If` and tail-recursive local functions."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from baton import ir
 from baton.base import dims
 from baton.base.dims import ANY, Shape, Size
 from baton.base.errors import BatonError, OpError, TypeCheckError, UnsupportedError
 from baton.frontends.loops import hoisting, while_loop
+from baton.frontends.onnx import counting
 from baton.frontends.onnx.naming import Block, Naming, typed
 from baton.frontends.onnx.registry import Node, VaryingAxes, as_scalar
 from baton.frontends.onnx.values import MisfitError, Value, aligned, either_shape, form, leaves, mapped, rebuilt
@@ -23,6 +24,7 @@ from baton.ops.unary import LogicalNot
 
 # Rows that cannot go straight to their place in a scan output are collected in chunks no larger than this.
 _CHUNK_ELEMENTS, _CHUNK_ROWS = 1 << 14, 1 << 10
+_NO_LIMIT = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,14 @@ def repeat(
     change size, for the next time that this loop is converted: without it, nested loops would take exponential time.
     """
     naming, loop = node.naming, _fixed_point(node, state, body, set() if varying is None else varying)
-    bound = const(2**63 - 1, "int64") if limit is None else as_scalar(limit)
+    if loop.iteration.rows and (trips := loop.trips(node)) is not None:
+        if counting.margin(node, starts, {}) == trips:  # The same test comes before the first iteration.
+            starts = const(True)
+        else:
+            trips = dims.maximum(trips, 1)
+        limit = _lesser(limit, trips)
+        loop = replace(loop, iteration=replace(loop.iteration, goes_on=const(True)))
+    bound = const(_NO_LIMIT, "int64") if limit is None else as_scalar(limit)
     start, invariants = [const(0, "int64"), starts, *leaves(loop.initial)], [*leaves(captured), bound]
     rows = [TensorType(loop.block.outside(row.tensor_type.shape), row.tensor_type.dtype) for row in loop.iteration.rows]
     if any(ANY in row.shape for row in rows):
@@ -128,6 +137,13 @@ def repeat(
         end = naming.measured([done if count is None else count], node.label)
         stacks = [Crop((0,), end, axes=(0,))(stack) for stack in stacks]
     return rebuilt(loop.carried, results), stacks
+
+
+def _lesser(limit: Size | Expr | None, trips: Size) -> Size | Expr:
+    if isinstance(limit, Expr):
+        return Minimum()(limit, size_value(trips))
+    # Exporters write the largest integer for no limit.
+    return trips if limit is None or dims.nonnegative(limit - _NO_LIMIT) else dims.minimum(limit, trips)
 
 
 def _count(node: Node, limit: Size | Expr, starts: Expr) -> Size:
@@ -151,6 +167,17 @@ class _Loop:
     initial: Sequence[Value]
     block: Block
     iteration: Iteration
+
+    def trips(self, node: Node) -> Size | None:
+        """The number of iterations, if that is positive, of a body that goes on while counters are below sizes."""
+        counters: dict[Expr, Size] = {self.number: 0}
+        for variable, first, following in zip(
+            *map(leaves, (self.carried, self.initial, self.iteration.state)), strict=True
+        ):
+            if counting.counts(node, variable, following) and (start := counting.whole(node, first)) is not None:
+                counters[variable] = start
+        margin = counting.margin(node, self.iteration.goes_on, counters)
+        return None if margin is None or ANY in self.block.outside([margin]) else margin + 1
 
     def run(self, start: Sequence[Expr], empty: Sequence[Expr], bound: Expr, invariants: Sequence[Expr]) -> Expr:
         """`start` is the number, whether the loop goes on, and the state. So is the result, with the filled buffers."""

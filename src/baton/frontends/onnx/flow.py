@@ -47,12 +47,24 @@ def loop(
         raise OpError("one of the values that it carries is omitted")
     limit = None if trips is None else node.entries(_scalar(trips, "int64", "trip count"), "trip count")[0]
     starts = const(True) if condition is None else _scalar(condition, "bool", "condition")
+    # TensorFlow's loops carry their weights and their bounds. Left out of the state, constants stay constants.
+    fixed = {place: value for place, value in enumerate(state) if body.passes_on(2 + place, 1 + place)}
+
+    def without_fixed(values: Sequence[Value]) -> list[Value]:
+        return [value for place, value in enumerate(values) if place not in fixed]
+
+    def with_fixed(values: Sequence[Value]) -> list[Value]:
+        rest = iter(values)
+        return [fixed[place] if place in fixed else next(rest) for place in range(len(values) + len(fixed))]
 
     def iterate(number: Expr, values: Sequence[Value]) -> Iteration:
         with node.naming.iteration(number):
-            goes_on, *results = body(body.shaped_as(0, number), body.shaped_as(1, const(True)), *values)
-        rows = [tensor(row, "scan output") for row in results[len(values) :]]
-        return Iteration(_scalar(goes_on, "bool", "body's condition"), results[: len(values)], rows)
+            goes_on, *results = body(body.shaped_as(0, number), body.shaped_as(1, const(True)), *with_fixed(values))
+        rows = [tensor(row, "scan output") for row in results[len(state) :]]
+        return Iteration(_scalar(goes_on, "bool", "body's condition"), without_fixed(results[: len(state)]), rows)
+
+    def convert() -> list[Value]:
+        return with_fixed(_loop(node, limit, starts, without_fixed(state), iterate, body, [*fixed.values()]))
 
     runs = const(False) if isinstance(limit, int) and limit <= 0 else starts
     if limit is not None and truth(node, runs) is not False:
@@ -60,7 +72,7 @@ def loop(
     if truth(node, runs) is False and not any(node.outputs[len(state) :]):
         return state
     rows = [body.declared(1 + position) for position in range(len(state), len(node.outputs))]
-    return _if_it_runs(node, runs, lambda: _loop(node, limit, starts, state, iterate, body), state, rows)
+    return _if_it_runs(node, runs, convert, state, rows)
 
 
 def _if_it_runs(
@@ -78,7 +90,13 @@ def _if_it_runs(
 
 
 def _loop(
-    node: Node, limit: Size | Expr | None, starts: Expr, state: Sequence[Value], iterate: Body, body: Subgraph
+    node: Node,
+    limit: Size | Expr | None,
+    starts: Expr,
+    state: Sequence[Value],
+    iterate: Body,
+    body: Subgraph,
+    fixed: Sequence[Value],
 ) -> Sequence[Value]:
     # Unrolling keeps the length of a sequence known. Tensors need it only if the body does.
     is_small = isinstance(limit, int) and limit * body.nodes <= _MOST_UNROLLED_NODES
@@ -89,7 +107,7 @@ def _loop(
     ):
         return done
     try:
-        last, stacks = repeat(node, limit, starts, state, iterate, body.captured, body.varying)
+        last, stacks = repeat(node, limit, starts, state, iterate, [*body.captured, *fixed], body.varying)
     except UnsupportedError:
         if done := _unrolled(node, limit, starts, state, iterate):
             return done

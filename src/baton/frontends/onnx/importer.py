@@ -110,6 +110,16 @@ class _Subgraph:
             return None
         return ir.TensorType([max(dim.dim_value, 0) for dim in type_.shape.dim], element_type(type_.elem_type))
 
+    def passes_on(self, given: int, returned: int) -> bool:
+        plan = self.plan
+        if given >= len(plan.inputs) or returned >= len(plan.outputs):
+            return False
+        copies = {plan.inputs[given].name}
+        for node in (step.node for step in plan.steps):
+            if full_name(node.op_type, node.domain) == "Identity" and not copies.isdisjoint(node.input):
+                copies.update(node.output)
+        return plan.outputs[returned] in copies
+
     def shaped_as(self, position: int, scalar: ir.Expr) -> ir.Expr:
         rank = len(self.plan.inputs[position].type.tensor_type.shape.dim) if position < len(self.plan.inputs) else 0
         return reshape(scalar, (1,) * rank) if rank else scalar

@@ -96,6 +96,9 @@ class Subgraph(Protocol):
     def declared(self, position: int) -> TensorType | None:
         """The type that it declares for that output, with 0 for each open size."""
 
+    def passes_on(self, given: int, returned: int) -> bool:
+        """Whether that output is just that input."""
+
     def shaped_as(self, position: int, scalar: Expr) -> Expr:
         """`scalar`, with as many axes as that input is declared to have."""
 

@@ -12,6 +12,7 @@ from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size, broadcast_shapes
 from baton.base.dtypes import Array
 from baton.base.errors import OpError
+from baton.frontends.onnx.counting import whole
 from baton.frontends.onnx.presuming import Presumed, positive_unless_empty
 from baton.frontends.onnx.registry import Ints, Node, as_scalar, converts, like
 from baton.frontends.onnx.values import Value
@@ -65,18 +66,17 @@ def constant_of_shape(node: Node, shape: Expr, *, value: Array | None = None) ->
 
 @converts("Range", since=11)
 def range_(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
-    dtype = start.tensor_type.dtype
-    values = [node.static(x) for x in (start, limit, delta)]
-    if any(value is None for value in values) or values[2].dtype == object:
-        return Arange(dtype=dtype)(start, limit, delta)
-    first, last, step = (value.item() for value in values)
-    if dtype in dtypes.FLOATS:
-        length: Size = max(math.ceil((last - first) / step), 0)
-    else:
-        [step] = node.integers(delta, "step")
-        if step == 0:
-            raise OpError("delta is 0")
+    dtype, operands = start.tensor_type.dtype, (start, limit, delta)
+    values, (first, last, step) = [node.static(x) for x in operands], (whole(node, x) for x in operands)
+    if step == 0:
+        raise OpError("delta is 0")
+    if dtype in dtypes.FLOATS and all(value is not None for value in values):
+        low, high, spacing = (value.item() for value in values)
+        length: Size = max(math.ceil((high - low) / spacing), 0)
+    elif first is not None and last is not None and isinstance(step, int):
         length = dims.maximum(dims.ceildiv(last - first if step > 0 else first - last, abs(step)), 0)
+    else:
+        return Arange(dtype=dtype)(start, limit, delta)
     return reshape(start, ()) + as_type(Iota(length)(), dtype) * reshape(delta, ())
 
 
