@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -75,6 +76,23 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
             file = stack.enter_context(writing(path))
             file.write(content)
             file.flush()
+
+
+def in_folder(folder: Path, suffixes: Container[str]) -> list[Path]:
+    """Its files of these kinds, but for hidden ones, in the order of their names, in which 2 comes before 10."""
+    try:
+        found = [path for path in folder.iterdir() if path.suffix.lower() in suffixes and not path.name.startswith(".")]
+    except OSError as error:
+        raise FormatError(f"cannot read {folder}: {error.strerror or error}") from error
+    return sorted(found, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name), path.name))
+
+
+def make_folder(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BatonError(f"cannot make the folder {folder}: {error.strerror or error}") from error
+    return folder
 
 
 def read_json(path: PathLike, format_: str, version: int, kind: str) -> dict[str, Any]:

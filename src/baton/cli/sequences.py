@@ -1,11 +1,11 @@
 """The inputs of several calls in a row, for `baton run`, and their outputs."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from baton.base import files
 from baton.base.dtypes import Array
 from baton.base.errors import FormatError, InputError
 from baton.runtime import CompiledModel, npz
@@ -21,10 +21,9 @@ def read(paths: Sequence[Path], is_stacked: bool) -> list[Arrays]:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """In the order of their names, in which 2 comes before 10."""
-    if not (found := [path for path in folder.glob("[!.]*") if path.suffix.lower() == ".npz"]):
+    if not (found := files.in_folder(folder, [".npz"])):
         raise FormatError(f"the folder {folder} holds no .npz files")
-    return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+    return found
 
 
 def _unstacked(path: Path) -> list[Arrays]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import onnx_model
 
 import baton
 from baton import relay
@@ -143,3 +144,12 @@ def test_the_tensors_are_those_that_tvm_recorded(test_data, suffix):
     assert actual.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(actual[name], expected[name], rtol=1e-5, atol=1e-6)
+
+
+def test_a_folder_is_a_sequence_in_which_2_comes_before_10(tmp_path):
+    frames = np.arange(12, dtype="float32").reshape(12, 1) ** 2
+    for number, frame in enumerate(frames):
+        np.save(tmp_path / f"frame{number}.npy", frame)
+    model = onnx_model("step = Sub(x, last) next = Relu(x)", {"x": frames[0], "last": frames[0]}, ["step", "next"])
+    steps = baton.calibrate(baton.load(model, state={"last": "next"}), tmp_path).tensors["step"]
+    assert (steps.min, steps.max) == (0, np.diff(frames.ravel()).max())

@@ -82,10 +82,7 @@ def _from_iterable(samples: Iterable[Any], progress: Progress) -> Iterator[tuple
 
 def files_in(folder: Path) -> list[Path]:
     """Those that hold samples, in the order in which they are read."""
-    try:
-        return sorted(p for p in folder.iterdir() if p.suffix.lower() in _SUFFIXES and not p.name.startswith("."))
-    except OSError as error:
-        raise FormatError(f"cannot read {folder}: {error.strerror or error}") from error
+    return files.in_folder(folder, _SUFFIXES)
 
 
 def _from_folder(folder: Path, specs: Sequence[TensorSpec], progress: Progress) -> Iterator[tuple[str, Any]]:
