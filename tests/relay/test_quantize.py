@@ -148,7 +148,7 @@ def test_floats_pass_through_the_partitions_unless_forbidden():
 
 def test_settings_nest_and_a_misspelling_is_pointed_out():
     with qconfig(global_scale=2.0):
-        with pytest.warns(UserWarning, match="the nearest is global_scale"), qconfig(global_scales=4.0):
+        with pytest.warns(UserWarning, match="the nearest is 'global_scale'"), qconfig(global_scales=4.0):
             assert current_qconfig().global_scale == 8
         assert current_qconfig().global_scale == 2
     assert current_qconfig().skip_conv_layers == [0]

@@ -1,11 +1,11 @@
 """The logs, which are Baton's tuning records."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from baton.base.errors import warn
 from baton.base.files import PathLike
 from baton.compiler.options import scope
 from baton.compiler.tuned import applying
@@ -19,7 +19,7 @@ def ApplyHistoryBest(
     """What is built inside follows the records of these logs. Scripts name a log before they have ever tuned."""
     logs = [records] if isinstance(records, str | os.PathLike) else list(records or ())
     for missing in (log for log in logs if not Path(log).exists()):
-        warnings.warn(f"there is no log {missing}, so none of its tuning applies", stacklevel=3)
+        warn(f"there is no log {missing}, so none of its tuning applies")
     found = [record for log in logs if Path(log).exists() for record in TuningRecords.load(log)]
     with applying(TuningRecords(found[:n_lines])) as chooser, scope(chooser):
         yield

@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from baton.autotvm.task.dispatcher import ApplyHistoryBest, flattened
 from baton.autotvm.task.space import ConfigEntity
 from baton.autotvm.task.task import Task
 from baton.base import files
-from baton.base.errors import BatonError, FormatError
+from baton.base.errors import BatonError, FormatError, warn
 from baton.base.files import PathLike
 from baton.compiler.tuning_records import json_lines
 from baton.te.targets import Target
@@ -71,7 +70,7 @@ def _check(protocol: str) -> None:
     if protocol not in ("json", "pickle"):
         raise BatonError(f"a log has the protocol 'json', not {protocol!r}")
     if protocol == "pickle":
-        warnings.warn("Baton neither writes nor reads pickles, so the protocol 'pickle' is JSON too", stacklevel=3)
+        warn("Baton neither writes nor reads pickles, so the protocol 'pickle' is JSON too")
 
 
 def _record(row: dict[str, Any], place: str) -> Record:

@@ -7,7 +7,7 @@ from baton.base import dims
 from baton.base.dims import Size, Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import InputError, abridged, warn
-from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, Type, Var
+from baton.ir import Call, Expr, Function, IRModule, TensorType, Type, Var, is_operator_call
 from baton.ir.signature import defaulted_inputs
 from baton.ir.weights import named_weight
 from baton.runtime.artifact import TensorSpec
@@ -96,7 +96,7 @@ def _rebuilt(main: Function, done: dict[Expr, Expr], sizes: Mapping[Symbol, Size
         children = [done[child] for child in node.children]
         if isinstance(node, Var) and node.type_annotation and sizes:
             done[node] = Var(node.name_hint, _with_sizes(node.type_annotation, sizes), node.span)
-        elif isinstance(node, Call) and isinstance(node.op, Op) and sizes:
+        elif is_operator_call(node) and sizes:
             done[node] = Call(node.op, children, node.attrs.substitute(sizes), span=node.span)
         elif isinstance(node, Function):
             kept = [child for child in children[:-1] if isinstance(child, Var)]

@@ -1,11 +1,10 @@
 """A user's `state=`: which outputs of a model feed which of its inputs."""
 
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from baton.base.errors import InputError, abridged
+from baton.base.errors import InputError, abridged, warn
 from baton.ir import Function, IRModule, Tuple, const, infer_types
 from baton.ir.scales import Scales, scales_of, with_scales
 from baton.ir.signature import defaulted_inputs, input_specs, output_names, output_specs
@@ -85,9 +84,7 @@ def _guessed(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> dic
                 pairs[spec.name] = found[0].name
                 break
     if pairs and (left := [spec for spec in inputs[1:] if spec.name not in pairs and _says_state(spec.name)]):
-        warnings.warn(
-            f'state="auto" found no output to feed {_listed(left)}, so each run has to give that', stacklevel=5
-        )
+        warn(f'state="auto" found no output to feed {_listed(left)}, so each run has to give that')
     return pairs
 
 

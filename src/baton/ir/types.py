@@ -241,6 +241,11 @@ class TypeCall(Type):
         return f"{self.func}[{', '.join(map(str, self.args))}]"
 
 
+def is_data(type_: Type) -> bool:
+    """Whether it is a tensor, or a tuple that holds nothing else at any depth."""
+    return isinstance(type_, TensorType) or (isinstance(type_, TupleType) and all(map(is_data, type_.fields)))
+
+
 def describe(type_: Type) -> str:
     """A type as error messages show it."""
     if isinstance(type_, TupleType):

@@ -74,7 +74,7 @@ def extract_tasks(
         names = (origins.get(call.span if is_anchor(call) else None, call.attrs.op.name) for call in calls)
         name = "_".join(["fused", *names]).replace(".", "_")
         code = LoopModule({"main": LoopFunction(lower(group, machine), not any(map(is_anchor, calls)))})
-        suffix = f"_{taken[name]}" * bool(taken[name])
+        suffix = f"_{taken[name]}" if taken[name] else ""
         tasks.append(ExtractedTask(name + suffix, IRModule({"main": group}), described, [code], 1 + len(others)))
         taken[name] += 1
     return tasks

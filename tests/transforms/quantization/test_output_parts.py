@@ -9,11 +9,11 @@ from transforms.quantization.networks import constant, error
 import baton
 from baton import relay
 from baton.ops import interpreter
-from baton.transforms.quantization.output_parts import Seen, parts_of
+from baton.transforms.quantization.output_parts import SampledOutput, parts_of
 
 
 def small_parts(samples):
-    _, *parts = parts_of([Seen(sample.shape, np.arange(sample.size), sample.ravel()) for sample in samples])
+    _, *parts = parts_of([SampledOutput(sample.shape, np.arange(sample.size), sample.ravel()) for sample in samples])
     return [(part.axis, np.flatnonzero(part.channels).tolist()) for part in parts]
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import statistics
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -16,7 +15,7 @@ from baton.autotvm.task import builtin
 from baton.autotvm.task.builtin import Workload
 from baton.autotvm.task.registry import templates
 from baton.autotvm.task.space import ConfigSpace, FallbackConfigEntity
-from baton.base.errors import ArgumentError
+from baton.base.errors import ArgumentError, warn
 from baton.compiler.kernels.product.choice import Config
 from baton.compiler.options import Options, scope
 from baton.compiler.tuning_records import PRECISION_KEY
@@ -191,5 +190,5 @@ def _applicable(records: Any) -> list[tuple[Any, Any]]:
     pairs = [(inp, result) for inp, result in flattened(records) if not result.error_no]
     if skipped := {inp.task.name for inp, _ in pairs if _TVMS_OWN.fullmatch(inp.task.name)} - templates.keys():
         names = ", ".join(sorted(skipped))
-        warnings.warn(f"the records of TVM's own schedules are skipped, since Baton has others: {names}", stacklevel=4)
+        warn(f"the records of TVM's own schedules are skipped, since Baton has others: {names}")
     return [(inp, result) for inp, result in pairs if inp.task.name not in skipped]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from difflib import get_close_matches
 from functools import partial, wraps
 from typing import Any
 
@@ -12,7 +11,7 @@ from baton.autotvm.task.dispatcher import ApplyConfig, DispatchContext
 from baton.autotvm.task.flops import FlopCalculationError, compute_flop
 from baton.autotvm.task.registry import TaskTemplate, args_to_workload, deserialize_args, serialize_args, templates
 from baton.autotvm.task.space import ConfigSpace
-from baton.base.errors import ArgumentError, BatonError, UnsupportedError
+from baton.base.errors import ArgumentError, BatonError, UnsupportedError, suggestion
 from baton.base.precision import Precision
 from baton.compiler.tuning_records import PRECISION_KEY, WORKLOAD_KEY
 from baton.relay.backend.preparation import current_precision
@@ -66,8 +65,7 @@ class Task:
         if self.is_built_in:
             raise UnsupportedError(f"{self.name} has no schedule; use its records with apply_history_best")
         if self.name not in templates:
-            nearest = "".join(f"; the nearest is {name!r}" for name in get_close_matches(self.name, templates, 1))
-            raise BatonError(f"no template is registered as {self.name!r}{nearest}")
+            raise BatonError(f"no template is registered as {self.name!r}{suggestion(self.name, templates)}")
         return templates[self.name]
 
     def instantiate(self, config: ConfigSpace) -> tuple[Any, Any]:

@@ -119,8 +119,8 @@ def _features(config: ConfigEntity) -> Features:
     features: dict[str, float] = {}
     for name, entity in config._entity_map.items():
         for position, leaf in enumerate(np.ravel(np.array(value_of(entity), object))):
-            is_number = isinstance(leaf, int | float)
-            features[f"{name}.{position}" + f"={leaf}" * (not is_number)] = float(leaf) if is_number else 1.0
+            key = f"{name}.{position}"
+            features |= {key: float(leaf)} if isinstance(leaf, int | float) else {f"{key}={leaf}": 1.0}
     tiles = [entity.size for entity in config._entity_map.values() if isinstance(entity, SplitEntity)]
     return features | {
         "innermost": math.prod(size[-1] for size in tiles),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from baton.autotvm.callback import Callback, flops_of
 from baton.autotvm.measure import MeasureInput, MeasureResult, create_measure_batch
 from baton.autotvm.task.space import ConfigEntity, ConfigSpace
+from baton.base.errors import warn
 
 
 class Tuner:
@@ -67,6 +67,4 @@ class Tuner:
                 for callback in callbacks:
                     callback(self, inputs, results)
         if done and self.best_config is None:
-            warnings.warn(
-                f"every config of {self.task.name} that was tried has failed; the last: {failure}", stacklevel=2
-            )
+            warn(f"every config of {self.task.name} that was tried has failed; the last: {failure}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from baton import ir
-from baton.ir import Expr, GlobalVar, IRModule, Steps
+from baton.ir import Expr, Function, GlobalVar, IRModule, Steps
 
 
 def used_globals(root: Expr) -> list[GlobalVar]:
@@ -34,6 +34,10 @@ def components(module: IRModule, entries: Iterable[GlobalVar]) -> list[list[Glob
     for entry in entries:
         ir.drive(visit(entry))
     return groups
+
+
+def reached_from(module: IRModule, root: Expr) -> dict[GlobalVar, Function]:
+    return {name: module[name] for group in components(module, used_globals(root)) for name in group}
 
 
 def remove_unused_functions(module: IRModule, entries: Iterable[str] = ("main",)) -> IRModule:

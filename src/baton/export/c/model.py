@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from baton.base import dims, dtypes, files, target
-from baton.base.errors import BatonError
 from baton.base.progress import Progress, quiet
 from baton.base.version import __version__
 from baton.compiler.native import program
@@ -79,10 +78,7 @@ class CModel(Interface):
         if with_main:
             texts["main.c"] = self.main
             spare_users_file(folder / "main.c", self.main)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise BatonError(f"cannot make the folder {folder}: {error.strerror or error}") from error
+        files.make_folder(folder)
         files.write_together({folder / name: text.encode() for name, text in texts.items()})
         return list(texts)
 

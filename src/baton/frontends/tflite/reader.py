@@ -5,7 +5,6 @@ import math
 import re
 import struct
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ import tflite
 
 from baton.base import dtypes, files
 from baton.base.dtypes import Array
-from baton.base.errors import FormatError, InputError, UnsupportedError
+from baton.base.errors import FormatError, InputError, UnsupportedError, warn
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -89,7 +88,7 @@ class Model:
         if signature is not None and signature not in self.signatures:
             raise InputError(f"{source} has no signature {signature!r}; it has {known}")
         if signature is None and len(self.signatures) > 1 and _DEFAULT_SIGNATURE not in self.signatures:
-            warnings.warn(f"{source} has the signatures {known}; none is named, so its first graph runs", stacklevel=7)
+            warn(f"{source} has the signatures {known}; none is named, so its first graph runs")
         return self.signatures.get(_DEFAULT_SIGNATURE if signature is None else signature, 0)
 
 

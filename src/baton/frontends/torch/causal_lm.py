@@ -80,7 +80,7 @@ class _Step:
         if self._inputs.keys().isdisjoint(_TOKENS):
             self._inputs = {"input_ids": torch.zeros(1, 1, dtype=torch.long), **self._inputs}
         self._options = {**given, "use_cache": True, "return_dict": True}
-        self.net = _in_float32(net)
+        self.net = _widened_copy(net)
         self._stock, self.net.forward = self.net.forward, self._forward
         with torch.no_grad():
             self.past = self._flattened(self._call(self.examples(1, 0, 2), None)[1], _PAST)
@@ -164,7 +164,7 @@ def _widened(tensor: Any) -> Any:
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
-def _in_float32(net: Any) -> Any:
+def _widened_copy(net: Any) -> Any:
     """A copy that shares what is float32 already. The compiler narrows again the weights that lose nothing by it."""
     tensors = {id(x): torch.nn.Parameter(_widened(x.detach()), x.requires_grad) for x in net.parameters()}
     return copy.deepcopy(net, tensors | {id(x): _widened(x) for x in net.buffers()})

@@ -13,7 +13,7 @@ from baton import ir
 from baton.base import dims
 from baton.base.dims import Size
 from baton.base.dtypes import Array
-from baton.base.errors import UnsupportedError
+from baton.base.errors import UnsupportedError, warn
 from baton.frontends.inputs import Shapes
 from baton.frontends.torch.gradients import mark_changes
 from baton.frontends.torch.graph import CustomConverters, Importer, as_tensor, calls, decompositions, layer_name
@@ -210,7 +210,7 @@ def _outputs(program: Any, results: Sequence[Any], source: str) -> tuple[dict[st
             message = (
                 f"{source} changes its input {spec.target!r} in place; the model leaves the caller's array as it is"
             )
-            warnings.warn(message, stacklevel=5)
+            warn(message)
         elif spec.kind in _CHANGES:
             following[spec.target] = result
         elif spec.kind is not OutputKind.USER_OUTPUT:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from baton.base.errors import UnsupportedError
+from baton.base.errors import UnsupportedError, warn
 from baton.frontends.torch import buffers, gradients
 from baton.frontends.torch.unrolling import WithoutUnrolling
 
@@ -65,4 +65,4 @@ def _watching_attributes(net: Any) -> Iterator[None]:
         yield
     if changed:
         message = f"{type(net).__name__} changes {changed[0]!r} as it runs; the model always acts as this call did"
-        warnings.warn(message, stacklevel=6)
+        warn(message)

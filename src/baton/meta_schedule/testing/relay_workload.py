@@ -85,11 +85,7 @@ def _save_cache(cache_dir: PathLike | None, filename: str, objects: Sequence[Any
         return
     module, weights, inputs = objects
     stored = {"module": save_json(module), "params": base64.b64encode(weights).decode(), "inputs": inputs}
-    try:
-        (folder := Path(cache_dir).expanduser()).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BatonError(f"cannot make the folder {cache_dir}: {error.strerror or error}") from error
-    with files.writing(folder / filename) as file:
+    with files.writing(files.make_folder(Path(cache_dir).expanduser()) / filename) as file:
         file.write(json.dumps({"format": _FORMAT, "version": _VERSION, **stored}).encode())
 
 

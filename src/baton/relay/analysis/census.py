@@ -7,6 +7,7 @@ from baton import ir
 from baton.base import dims
 from baton.base.errors import BatonError
 from baton.ir import Call, Expr, Function, IRModule, Op, Type
+from baton.ops.base import flops_of
 
 __all__ = [
     "all_dtypes",
@@ -41,7 +42,7 @@ def all_dtypes(expr: Expr) -> set[str]:
 def get_total_mac_number(expr: Expr) -> dims.Size:
     """The multiply-accumulates of the convolutions and matrix products."""
     calls = (node for node in ir.post_order(expr) if isinstance(node, Call) and _operator(node) in _PRODUCTS)
-    return sum(call.attrs.flops(call.checked_type, *call.type_args) // 2 for call in calls)
+    return sum(flops_of(call) // 2 for call in calls)
 
 
 def count_layers(expr: Expr, valid_ops: Iterable[str]) -> int:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from baton import ir
-from baton.base.errors import InputError, UnsupportedError
+from baton.base.errors import InputError, UnsupportedError, warn
+from baton.compiler.vm.assembly import layout
 from baton.ir import Expr, Function, GlobalVar, IRModule, TensorType, TupleType, Type
 from baton.ir.state import state_of
 from baton.ops import interpreter
@@ -20,7 +20,7 @@ from baton.runtime import values
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import solve
 from baton.runtime.ndarray import Device, require_cpu
-from baton.runtime.values import ConstructorValue, Layout
+from baton.runtime.values import ConstructorValue
 
 
 def _configured(module: IRModule) -> IRModule:
@@ -67,23 +67,17 @@ class Executor:
             given = ", ".join([f"{len(args)} by position", *map(repr, kwargs)])
             raise InputError(f"the function takes ({', '.join(names)}), and is given {given}")
         if unused := [name for name in kwargs if name not in names]:
-            warnings.warn(f"the function has no parameter named {', '.join(unused)}", stacklevel=3)
+            warn(f"the function has no parameter named {', '.join(unused)}")
         converted = []
         for param, value in zip(params, [*args, *(kwargs[name] for name in rest)], strict=True):
             if isinstance(value, Expr) and not isinstance(value, ir.Constant):
                 value = Interpreter(self.mod)._value(value)
-            converted.append(values.from_public(value, _layout(param.checked_type), param.name_hint))
+            converted.append(values.from_public(value, layout(param.checked_type), param.name_hint))
         tensors = [
             (p, value) for p, value in zip(params, converted, strict=True) if isinstance(p.checked_type, TensorType)
         ]
         solve([TensorSpec(p.name_hint, p.tensor_type.shape, "") for p, _ in tensors], [x.shape for _, x in tensors])
         return converted
-
-
-def _layout(type_: Type | None) -> Layout:
-    if isinstance(type_, TupleType):
-        return tuple(map(_layout, type_.fields))
-    return type_.dtype if isinstance(type_, TensorType) else None
 
 
 class _Callable:

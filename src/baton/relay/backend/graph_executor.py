@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 from baton import ir
 from baton.base import dims, dtypes
 from baton.base.dtypes import Array
-from baton.base.errors import ArgumentError, BatonError, InputError
+from baton.base.errors import ArgumentError, BatonError, InputError, warn
 from baton.base.files import PathLike
 from baton.relay.backend.frozen import check_given
 from baton.relay.backend.preparation import graph_lister
@@ -109,7 +108,7 @@ class _Session:
 
     def run(self) -> None:
         for name in self._specs.keys() - self._inputs.keys():
-            warnings.warn(f"input {name!r} was never set, so it is all zeros", stacklevel=3)
+            warn(f"input {name!r} was never set, so it is all zeros")
             self.get_input(name)
         self._outputs = list(self._model.run(self._inputs).values())
         for position, destination in self._destinations.items():
@@ -159,7 +158,7 @@ def _start_debugging(model: CompiledModel, _name: str, *devices: Device) -> Modu
     return start(model, *devices)
 
 
-def library_of(model: CompiledModel, name: str = "default", **functions: Callable[..., Any]) -> Module:
+def factory_of(model: CompiledModel, name: str = "default", **functions: Callable[..., Any]) -> Module:
     """No function of it is a lambda, so that it can be pickled."""
     makers: dict[str, Callable[..., Module]] = dict.fromkeys(("default", name), partial(start, model))
     makers["debug_create"] = partial(_start_debugging, model)
@@ -173,7 +172,7 @@ class GraphExecutorFactoryModule:
 
     def __init__(self, ir_mod: ir.IRModule, target: Target, model: CompiledModel, libmod_name: str) -> None:
         self.ir_mod, self.target, self.libmod_name = ir_mod, [target], libmod_name
-        self.lib = self.module = library_of(model, libmod_name, get_source=graph_lister(ir_mod, target))
+        self.lib = self.module = factory_of(model, libmod_name, get_source=graph_lister(ir_mod, target))
         self.graph_json = graph_json(model)
         self.params: dict[str, NDArray] = {}
 

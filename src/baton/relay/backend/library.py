@@ -4,7 +4,7 @@ from baton.base import target
 from baton.base.errors import BatonError
 from baton.base.files import PathLike
 from baton.relay.backend.executable import Executable
-from baton.relay.backend.graph_executor import library_of
+from baton.relay.backend.graph_executor import factory_of
 from baton.runtime import CompiledModel, storage
 from baton.runtime.bytecode import Program
 from baton.te.building import load_kernel
@@ -19,4 +19,4 @@ def load_module(path: PathLike, fmt: str = "") -> Module:
     compiled = storage.read(path)
     if reason := target.incompatibility(compiled.target):
         raise BatonError(f"{path} cannot run here: {reason}; compile the model again on this machine")
-    return Executable(compiled).mod if isinstance(compiled, Program) else library_of(CompiledModel(compiled))
+    return Executable(compiled).mod if isinstance(compiled, Program) else factory_of(CompiledModel(compiled))

@@ -8,7 +8,7 @@ from baton import ir
 from baton.base.errors import ArgumentError
 from baton.base.precision import Precision, as_keywords, precision_of
 from baton.compiler.options import Options
-from baton.compiler.passes.call_graph import components, unused_name, used_globals
+from baton.compiler.passes.call_graph import reached_from, unused_name
 from baton.compiler.vm.subgraphs import has_subgraphs
 from baton.export import c as embedded
 from baton.export.entry import compile
@@ -35,7 +35,7 @@ def as_module(program: Any) -> IRModule:
 def with_entry(module: IRModule, entry: Expr) -> IRModule:
     """A module whose `main` does what `entry`, a function or a global, does. It holds only what that can reach."""
     function = module[entry] if isinstance(entry, GlobalVar) else entry
-    reached = {name: module[name] for group in components(module, used_globals(function)) for name in group}
+    reached: dict[GlobalVar, Any] = reached_from(module, function)
     if "main" in module and (main := module.get_global_var("main")) in reached and reached[main] is not function:
         renamed = {main: GlobalVar(unused_name(module, "main"))}
         reached = {renamed.get(name, name): ir.substitute(f, renamed) for name, f in reached.items()}

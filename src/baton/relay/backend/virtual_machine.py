@@ -51,7 +51,7 @@ class VirtualMachine(Bound):
 
     def set_one_input(self, func_name: str, *args: Any, **kwargs: Any) -> None:
         """Takes a parameter's name or position and then its value, or one value by name."""
-        routine, given = self._executable._routine(func_name), [args] * bool(args) + list(kwargs.items())
+        routine, given = self._executable._routine(func_name), [*filter(None, [args]), *kwargs.items()]
         if len(given) != 1 or len(given[0]) != 2:
             raise InputError("set_one_input takes a name or a position and a value, or one value by name")
         key, value = given[0]

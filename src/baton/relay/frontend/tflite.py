@@ -1,12 +1,11 @@
 """TFLite models, with the arguments and results of Relay's importer."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from baton import ir
 from baton.base import dtypes
-from baton.base.errors import FormatError, InputError, UnsupportedError
+from baton.base.errors import FormatError, InputError, UnsupportedError, warn
 from baton.ops.convolution import BiasAdd
 from baton.relay.backend.output_names import imported
 from baton.relay.frontend._parameters import with_parameters
@@ -37,7 +36,7 @@ def from_tflite(
     declared = {tensor.name: tensor.dtype for tensor in parsed.graphs[parsed.entry(None, "the model")].inputs}
     shapes = checked_shapes(shape_dict)
     if unknown := shapes.keys() - declared.keys():
-        warnings.warn(f"the model has no input named {min(unknown)!r}, so its shape is ignored", stacklevel=2)
+        warn(f"the model has no input named {min(unknown)!r}, so its shape is ignored")
     for name, dtype in (dtype_dict or {}).items():
         if name in declared and dtypes.name_of(dtype) != declared[name]:
             raise InputError(f"input {name!r} is given the type {dtype}, and the model declares {declared[name]}")

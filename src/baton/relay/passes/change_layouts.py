@@ -12,7 +12,7 @@ from baton import ir
 from baton.base.dims import broadcast_shapes
 from baton.base.errors import BatonError, OpError
 from baton.compiler.passes.bindings import evaluation_order, let_values
-from baton.ir import Call, Expr, Let, Op, TensorType, Tuple, TupleGetItem, TupleType, Var, rebuilt
+from baton.ir import Call, Expr, Let, Op, TensorType, Tuple, TupleGetItem, TupleType, Var, is_operator_call, rebuilt
 from baton.ops.activation import PerChannel
 from baton.ops.base import Alignment, Operator, fields_of
 from baton.ops.layouts import Layout, LayoutTransform
@@ -87,7 +87,7 @@ class _Rewriter:
         new = rebuilt(node, done)
         if isinstance(new, Tuple) and any(field in self._moves for field in new.fields):
             self._inner[new] = Tuple(self._inner[field] if field in self._moves else field for field in new.fields)
-        return self._call(new, choose) if isinstance(new, Call) and isinstance(new.op, Op) else new
+        return self._call(new, choose) if is_operator_call(new) else new
 
     def _call(self, call: Call, choose: Choice) -> Expr:
         chosen = choose(call)

@@ -1,6 +1,5 @@
 """Computing in a narrower floating-point type wherever an operator's rule allows it."""
 
-import warnings
 from collections import Counter
 from enum import IntEnum
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from baton import ir
 from baton.base import dtypes
-from baton.base.errors import BatonError
+from baton.base.errors import BatonError, warn
 from baton.compiler.passes.bindings import evaluation_order, is_ours, let_values
 from baton.ir import Call, Constant, Expr, Function, IRModule, Let, Op, Steps, TensorType, Tuple, TupleType, Type, Var
 from baton.ops.base import fields_of
@@ -48,7 +47,7 @@ def to_mixed_precision(module: IRModule, dtype: str, missing: Missing, *, keep_r
         problem = f"there is no mixed-precision rule for {', '.join(sorted(unknown))}"
         if missing is Missing.RAISE:
             raise BatonError(f"{problem}; register_mixed_precision_conversion adds one")
-        warnings.warn(f"{problem}, so {unknown.total()} calls keep their types", stacklevel=2)
+        warn(f"{problem}, so {unknown.total()} calls keep their types")
     return result
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import fields
-from difflib import get_close_matches
 from typing import Any
 
+from baton.base.errors import suggestion, warn
 from baton.ir import IRModule
 from baton.relay import transform
 from baton.relay.backend.binding import bind_params_by_name
@@ -36,8 +35,7 @@ def qconfig(**kwargs: Any) -> QConfig:
     """Settings that differ from the defaults in `kwargs`. An unknown one is passed over with a warning."""
     names = [field.name for field in fields(QConfig)]
     for unknown in sorted(kwargs.keys() - {*names}):
-        nearest = "".join(f"; the nearest is {match}" for match in get_close_matches(unknown, names, 1))
-        warnings.warn(f"qconfig has no setting {unknown}, and ignores it{nearest}", stacklevel=2)
+        warn(f"qconfig has no setting {unknown}, and ignores it{suggestion(unknown, names)}")
     return QConfig(**{name: value for name, value in kwargs.items() if name in names})
 
 

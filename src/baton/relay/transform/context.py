@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
-from difflib import get_close_matches
 from typing import Any
 
-from baton.base.errors import ArgumentError, BatonError, UnsupportedError
+from baton.base.errors import ArgumentError, BatonError, UnsupportedError, suggestion
 from baton.ir import Node
 from baton.relay.transform.instrument import PassInstrument
 
@@ -55,8 +54,7 @@ class PassContext(Node):
                 raise ArgumentError(f"instruments are instances, such as {instrument.__name__}(), not classes")
         for name in self.config:
             if name not in _OPTIONS and not name.startswith(_INERT):
-                nearest = "".join(f"; the nearest is {n!r}" for n in get_close_matches(name, _OPTIONS, 1, 0))
-                raise BatonError(f"there is no pass option named {name!r}{nearest}")
+                raise BatonError(f"there is no pass option named {name!r}{suggestion(name, _OPTIONS, 0)}")
 
     @staticmethod
     def current() -> PassContext:

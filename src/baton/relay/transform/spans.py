@@ -1,8 +1,7 @@
 """Passes about the places that nodes come from."""
 
-import warnings
-
 from baton import ir
+from baton.base.errors import warn
 from baton.ir import IRModule
 from baton.relay.transform.context import PassContext
 from baton.relay.transform.manager import ModulePass, Pass, PassInfo
@@ -30,9 +29,7 @@ def SpanCheck() -> Pass:
             bare = [node for node in ir.post_order(function) if not (node.span or isinstance(node, placeless))]
             if bare:
                 first = type(bare[0]).__name__
-                warnings.warn(
-                    f"@{name.name_hint} has nodes with no span: {len(bare)}, the first a {first}", stacklevel=4
-                )
+                warn(f"@{name.name_hint} has nodes with no span: {len(bare)}, the first a {first}")
         return mod
 
     return ModulePass(check, PassInfo(0, "SpanCheck"))

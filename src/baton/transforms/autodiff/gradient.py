@@ -12,11 +12,12 @@ from baton.compiler.passes.inline import Inliner
 from baton.ir import Expr, Function, IRModule, TensorType, Var
 from baton.ir.signature import OUTPUT_NAMES, output_names
 from baton.ir.state import state_of, with_state
+from baton.ir.types import is_data
 from baton.ir.weights import named_weights, unknown_name
 from baton.ops.like import OnesLike
 from baton.transforms.autodiff.tape import taped
 from baton.transforms.autodiff.trace import Trace, gradient_of
-from baton.transforms.autodiff.trees import is_real, is_tree, joined, leaves, real_leaves, split
+from baton.transforms.autodiff.trees import is_real, joined, leaves, real_leaves, split
 
 Loss = Callable[..., Expr | Mapping[str, Expr]]
 
@@ -43,7 +44,7 @@ def differentiate(
 
 
 def _as_graph(function: Function, module: IRModule) -> Function | None:
-    if all(is_tree(node.checked_type) for node in (*function.params, function.body)):
+    if all(is_data(node.checked_type) for node in (*function.params, function.body)):
         with suppress(UnsupportedError):
             scope = {param: param for param in function.params}
             return Function(function.params, ir.drive(Inliner(module).value(function.body, dict(scope.items()))))

@@ -13,11 +13,12 @@ from baton.compiler.passes.bindings import Binding, chained, fresh, unchained
 from baton.compiler.passes.call_graph import remove_unused_functions
 from baton.compiler.passes.eta_expand import eta_expand
 from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Steps, TupleType, Type, Var, is_operator_call
+from baton.ir.types import is_data
 from baton.ops.like import OnesLike, ZerosLike
 from baton.transforms.autodiff import duals
 from baton.transforms.autodiff.duals import TAPE, UNIT, Duals
 from baton.transforms.autodiff.trace import Trace
-from baton.transforms.autodiff.trees import Tree, is_real, is_tree, joined, leaves, mapped, split
+from baton.transforms.autodiff.trees import Tree, is_real, joined, leaves, mapped, split
 
 
 def taped(module: IRModule, entry: str, wanted: Collection[int], *, whole: bool) -> Function:
@@ -47,7 +48,7 @@ def _normal(function: Expr) -> Function:
 def _is_arithmetic(binding: Binding) -> bool:
     value = binding.value
     plain = is_operator_call(value) or isinstance(value, ir.Constant | ir.Tuple | ir.TupleGetItem | Var)
-    return plain and all(is_tree(node.checked_type) for node in (value, *value.children))
+    return plain and all(is_data(node.checked_type) for node in (value, *value.children))
 
 
 def _let(block: list[Binding], value: Expr, type_: Type | None = None) -> Var:
@@ -75,7 +76,7 @@ class _Taper:
         block: list[Binding] = []
         tape, totals = _let(block, ir.RefCreate(Function([], ir.Tuple(())))), []
         for position, (old, new) in enumerate(zip(function.params, params, strict=True)):
-            if position not in wanted and is_tree(type_ := new.checked_type):
+            if position not in wanted and is_data(type_ := new.checked_type):
                 self._tensors[old] = split(new)
                 continue
             dual = self._receive(old)
@@ -110,7 +111,7 @@ class _Taper:
             return tensor
 
         dual = Var(variable.name_hint, self._duals.type(variable.checked_type), variable.span)
-        if is_tree(variable.checked_type):
+        if is_data(variable.checked_type):
             self._tensors[variable] = unpacked(dual, variable.checked_type)
         else:
             self._others[variable] = dual

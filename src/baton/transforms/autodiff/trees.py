@@ -11,10 +11,6 @@ from baton.ops.base import fields_of
 Tree: TypeAlias = "Expr | tuple[Tree, ...]"
 
 
-def is_tree(type_: Type) -> bool:
-    return isinstance(type_, TensorType) or (isinstance(type_, TupleType) and all(map(is_tree, type_.fields)))
-
-
 def is_real(type_: Type) -> bool:
     """Only tensors of floats have gradients."""
     return isinstance(type_, TensorType) and type_.dtype in dtypes.FLOATS

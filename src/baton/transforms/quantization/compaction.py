@@ -20,7 +20,7 @@ def compacted(module: IRModule) -> IRModule:
     result = module.clone()
     for name, function in host_functions(module):
         nodes = ir.post_order(function.body, enter_functions=False)
-        calls = (node for node in nodes if isinstance(node, Call) and is_operator_call(node))
+        calls = (node for node in nodes if is_operator_call(node))
         fixed = {arg for call in calls if _needs_constants(call) for arg in call.args}
         smaller = {x: new for x in nodes if isinstance(x, Constant) and x not in fixed and (new := _broadcast(x))}
         result[name] = function.with_body(ir.substitute(function.body, smaller))

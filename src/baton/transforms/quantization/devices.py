@@ -26,7 +26,7 @@ from baton.transforms.quantization.partitioned import integer_backend, with_open
 from baton.transforms.quantization.placement import grid_sources
 from baton.transforms.quantization.reach import Reach
 from baton.transforms.quantization.recipes import Dequantized, Recipe, has_row_scales
-from baton.transforms.quantization.sampling import Seen
+from baton.transforms.quantization.sampling import Observations
 from baton.transforms.quantization.selection import Selection
 from baton.transforms.quantization.weights import round_wide
 
@@ -38,12 +38,12 @@ class Device:
     """One back end's share of one function. It leaves out the layers that have `objections`."""
 
     def __init__(
-        self, function: Function, layers: Sequence[FloatLayer], candidate: Candidate, kept: Withheld, users: Users
+        self, function: Function, layers: Sequence[FloatLayer], candidate: Candidate, withheld: Withheld, users: Users
     ) -> None:
         self._arithmetic = candidate.arithmetic
         products = [Product(layer, users) for layer in layers]
         narrow, *wide = self._reaches = [
-            Reach(function, products, candidate, kept, users, dtype) for dtype in candidate.arithmetic.data_types
+            Reach(function, products, candidate, withheld, users, dtype) for dtype in candidate.arithmetic.data_types
         ]
         self.objections = narrow.objections
         products = [each for each in products if each.layer not in self.objections]
@@ -75,7 +75,7 @@ class Device:
                 tails.add(node)
         return tails
 
-    def fit(self, seen: Seen) -> dict[Expr, Grid]:
+    def fit(self, seen: Observations) -> dict[Expr, Grid]:
         """Chooses the grids. Gives the 8-bit one of each tensor."""
         read = {self._sources[layer.data] for layer in self._results}
         narrow = {node: self._grid(node, seen, node in read) for node in self.rounded}
@@ -93,13 +93,13 @@ class Device:
         self.stored = list(self._stored.values())
         return {node: narrow[source] for node, source in self._sources.items()}
 
-    def _grid(self, node: Expr, seen: Seen, is_read: bool) -> Grid:
+    def _grid(self, node: Expr, seen: Observations, is_read: bool) -> Grid:
         if not seen.peaks[node]:
             return fixed_grid(seen.statistics[node], [0], self._arithmetic)
         grid = fixed_grid(seen.statistics[node], seen.peaks[node], self._arithmetic, "mse" if is_read else "minmax")
         return grid if is_read else replace(grid, scale=grid.scale * min(grid.most_gain, _MOST_GAIN), most_gain=1)
 
-    def widen(self, recipes: Sequence[Recipe], seen: Seen) -> None:
+    def widen(self, recipes: Sequence[Recipe], seen: Observations) -> None:
         """Finds the int16 recipe of each layer that can have one."""
         self.wider = wider = dict[Recipe, Recipe]()
         for recipe in recipes:
@@ -136,18 +136,19 @@ class Device:
         return levels
 
 
-def for_device(module: IRModule, backend: str | Backend | None, kept: Iterable[str]) -> IRModule:
+def for_device(module: IRModule, backend: str | Backend | None, keep_float: Iterable[str]) -> IRModule:
     """A prepared module in the terms in which partitioning will offer it."""
     module = with_open_composites(module)
     if backend is not None:
-        candidate, withheld = Candidate(backend), Withheld([name for name in kept if name in ir.Op.registry], module)
+        candidate = Candidate(backend)
+        withheld = Withheld([name for name in keep_float if name in ir.Op.registry], module)
         for name, function in host_functions(module):
             function = with_linear_layers(function, [candidate], withheld)
-            module[name] = function.with_body(_in_float32(function.body)) if candidate.gets_integers else function
+            module[name] = function.with_body(_widened(function.body)) if candidate.gets_integers else function
     return ir.infer_types(module)
 
 
-def _in_float32(body: Expr) -> Expr:
+def _widened(body: Expr) -> Expr:
     """A cast to half precision would part a layer from its rounding."""
     is_plain = all(
         is_operator_call(x) or not isinstance(x, Call | ir.If | ir.Let | ir.Match) for x in ir.post_order(body)
@@ -163,10 +164,11 @@ def find_devices(module: IRModule, selection: Selection, users: Users) -> list[D
         if candidate and not candidate.arithmetic.qdq:
             nodes = set(ir.post_order(function.body))
             layers = [layer for layer in selection.arithmetics if layer.call in nodes and not layer.is_table]
-            device = Device(function, layers, candidate, selection.named, users)
+            device = Device(function, layers, candidate, selection.withheld, users)
             for layer, objection in device.objections.items():
                 selection.leave(layer, f"{candidate.name} does not take it: {objection}")
-            devices += [device] * bool(device.rounded)
+            if device.rounded:
+                devices.append(device)
     return devices
 
 

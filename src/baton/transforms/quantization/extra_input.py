@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from baton import ir
 from baton.compiler.passes.call_graph import components, used_globals
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Var
+from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Var, rebuilt
 from baton.transforms.offload.calibration.probing import on_host
 
 
@@ -37,7 +37,7 @@ def _closure(function: Function, callee: GlobalVar, extra: Var) -> Function:
 def _with_parameter(function: Function, extra: Var | None, replacements: Mapping[Expr, Expr]) -> Function:
     done = dict(replacements)
     for node in ir.post_order(function, replacements):
-        done[node] = new = node.with_children([done[child] for child in node.children])
+        done[node] = new = rebuilt(node, done)
         if isinstance(new, Function):
             done[node] = on_host(new)
         elif (

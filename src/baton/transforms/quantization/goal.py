@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from baton.base.errors import ArgumentError, BatonError
 from baton.base.progress import Progress
 from baton.ir import Constant
-from baton.runtime.backends import Arithmetic
 from baton.transforms.quantization.building import TAILS, Setting
 from baton.transforms.quantization.layers import FloatLayer
 from baton.transforms.quantization.search import Search
@@ -27,6 +26,11 @@ class Goal(NamedTuple):
     tolerance: float | None
     default: float  # The tolerance for the error.
 
+    @property
+    def allowed_error(self) -> float:
+        """With a metric, the user's tolerance is for that."""
+        return self.default if self.metric or self.tolerance is None else self.tolerance
+
 
 class Choice(NamedTuple):
     setting: Setting
@@ -37,9 +41,8 @@ class Choice(NamedTuple):
 
 
 def choose(bench: Bench, goal: Goal, work: Mapping[FloatLayer, float], progress: Progress) -> Choice:
-    metric = goal.metric
-    tolerance = goal.default if metric or goal.tolerance is None else goal.tolerance
-    search = Search(bench, sum(work.values()), min(tolerance, Arithmetic.tolerance), progress)
+    metric, tolerance = goal.metric, goal.allowed_error
+    search = Search(bench, sum(work.values()), tolerance, progress)
     ranked = search.ranked
     widened = len(ranked) if bench.wider else 0  # Steps that give a layer int16, before those that leave one in float.
     last = widened + len(ranked)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from baton.base import target
 from baton.base.dtypes import Array
-from baton.base.errors import BatonError
+from baton.base.errors import BatonError, warn
 from baton.base.progress import Progress
 from baton.compiler.options import Options
 from baton.compiler.passes.integers.conversion import is_float
@@ -38,7 +37,7 @@ from baton.transforms.quantization.observing import Reservoir, Sample
 from baton.transforms.quantization.outcome import LayerOutcome, Outcome
 from baton.transforms.quantization.placement import grid_sources
 from baton.transforms.quantization.recipes import product_recipes
-from baton.transforms.quantization.sampling import Seen, counted, observed
+from baton.transforms.quantization.sampling import Observations, counted, observed
 from baton.transforms.quantization.search import Search
 from baton.transforms.quantization.selection import Selection
 from baton.transforms.quantization.sensitivity import Bench
@@ -69,24 +68,24 @@ def wholly_quantized(
     if arithmetic.shifts:
         raise BatonError("integer_only multiplies to requantize, and this back end can only shift")
     module = in_integer_terms(prepared(original))
-    layers, users, kept = find_layers(module), users_of(module), Reservoir()
+    layers, users, reservoir = find_layers(module), users_of(module), Reservoir()
     selection = Selection(module, layers, None, (), True)
     selection.arithmetics = dict.fromkeys(selection.arithmetics, arithmetic)
     products = [Product(layer, users) for layer in selection.arithmetics]
     sources = grid_sources(module["main"].body, products)
     sources |= {x: x for x in leaves(module["main"].body) if isinstance(x, Var) and is_float(x)}
     rounded = [node for node, source in sources.items() if node is source and not is_call(node, Dequantize)]
-    seen = observed(module, users, selection, samples, kept, threads, progress, rounded)
+    seen = observed(module, users, selection, samples, reservoir, threads, progress, rounded)
 
     results = {sources.get(result) for result in leaves(module["main"].body)}
-    grids = {node: _grid(node, node in results, seen, kept.samples, arithmetic) for node in rounded}
+    grids = {node: _grid(node, node in results, seen, reservoir.samples, arithmetic) for node in rounded}
     stored = [Stored(node, grid) for node, grid in grids.items()]
     given = {node: grid for node, source in sources.items() if (grid := grids.get(source) or _own_grid(source))}
     fitting = product_recipes(seen.products, selection.arithmetics, seen.statistics, seen.moments, users, given)
     recipes = list(counted(fitting, len(products), progress))
-    bench = Bench(module, users, recipes, kept.samples, threads, progress, stored)
-    tolerance = arithmetic.tolerance if goal.metric or goal.tolerance is None else goal.tolerance
-    search = Search(bench, sum(seen.work.values()), min(tolerance, Arithmetic.tolerance), progress)
+    bench = Bench(module, users, recipes, reservoir.samples, threads, progress, stored)
+    tolerance = goal._replace(default=arithmetic.tolerance).allowed_error
+    search = Search(bench, sum(seen.work.values()), tolerance, progress)
     result = without_floats(with_setting(module, users, search.setting(recipes)))
 
     errors = {recipe.layer: error for recipe, error in search.sensitivities.items()}
@@ -94,7 +93,7 @@ def wholly_quantized(
     read, names = {sources.get(recipe.layer.data) for recipe in recipes}, {layer.name for layer in layers}
     for each in stored:
         if each.node not in read:  # A product's error includes that of its data.
-            name = each.node.name_hint if isinstance(each.node, Var) else str(each.node.span or "a tensor")
+            name = _name(each.node)
             label = f"{name} (result)" if name in names else name
             outcomes.append(_outcome(label, each.node, search.rounding_error(each), 0.0))
     error, scores = bench.error_of(InFloats(with_state(result, ()), original, threads, progress)), None
@@ -113,13 +112,17 @@ def wholly_quantized(
         error=error,
         scores=scores,
         tolerance=tolerance,
-        samples=len(kept.samples),
-        example=kept.samples[0],
+        samples=len(reservoir.samples),
+        example=reservoir.samples[0],
         threads=threads,
     )
 
 
-def _grid(node: Expr, is_output: bool, seen: Seen, samples: Sequence[Sample], arithmetic: Arithmetic) -> Grid:
+def _name(node: Expr) -> str:
+    return node.name_hint if isinstance(node, Var) else str(node.span or "a tensor")
+
+
+def _grid(node: Expr, is_output: bool, seen: Observations, samples: Sequence[Sample], arithmetic: Arithmetic) -> Grid:
     if not arithmetic.symmetric:
         if is_output and isinstance(node, Call) and (fixed := _BOUNDED.get(type(node.attrs))):
             return Grid(*fixed, "int8")
@@ -127,8 +130,7 @@ def _grid(node: Expr, is_output: bool, seen: Seen, samples: Sequence[Sample], ar
             return grid
     statistics = seen.statistics[node]
     if statistics.min == statistics.max == 0:
-        name = node.name_hint if isinstance(node, Var) else str(node.span or "a tensor")
-        warnings.warn(f"{name!r} was always zero on the samples, so its range is taken to be -1 to 1", stacklevel=6)
+        warn(f"{_name(node)!r} was always zero on the samples, so its range is taken to be -1 to 1")
         return Grid(1 / 127, 0, "int8")
     if statistics.masked and not arithmetic.symmetric:  # A mask saturates, and has to lie well below the logits.
         low, high = min(statistics.min - _BELOW_LOGITS, 0), max(statistics.max, 0)
@@ -173,4 +175,4 @@ def _report_miss(goal: Goal, loss: float, tolerance: float, layers: Sequence[Lay
     if goal.metric or goal.tolerance is not None:
         raise BatonError(f"{problem}. Give a larger tolerance, or leave out integer_only")
     if loss > 2 * tolerance or math.isnan(loss):
-        warnings.warn(problem, stacklevel=5)
+        warn(problem)

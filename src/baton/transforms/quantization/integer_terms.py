@@ -17,7 +17,7 @@ from baton.compiler.passes.integers.rules import RULES
 from baton.compiler.passes.matching import is_call, operands, scalar
 from baton.compiler.passes.recognize import split_layer_norm
 from baton.compiler.passes.simplify import drop_neutral_operand, drop_unchanged, merge_reshapes, merge_transposes
-from baton.ir import Call, Constant, Expr, Function, IRModule, Rule, Rules, Sharing, const, rewrite, rule
+from baton.ir import Call, Constant, Expr, Function, IRModule, Rule, Rules, Sharing, const, rebuilt, rewrite, rule
 from baton.ops.activation import Clip, LogSoftmax
 from baton.ops.base import Operator, leaves_of
 from baton.ops.binary import Add, Divide, Multiply, Subtract, Where
@@ -69,12 +69,9 @@ def in_integer_terms(module: IRModule) -> IRModule:
     body = rewrite(body, Rules(_merge_constants(sharing), *_TIDYING), sharing)
     module = ir.infer_types(IRModule({"main": Function(main.params, body, attrs=main.attrs)}))
     for node in ir.post_order(module["main"].body):  # Before the samples are run.
-        is_unknown = isinstance(node, Call) and node.attrs.op.name not in RULES and _is_on_floats(node)
-        if (
-            isinstance(node, Call)
-            and is_unknown
-            and not isinstance(node.attrs, Conversion | Elementwise | ArgReduction)
-        ):
+        if not isinstance(node, Call) or isinstance(node.attrs, Conversion | Elementwise | ArgReduction):
+            continue
+        if node.attrs.op.name not in RULES and _is_on_floats(node):
             raise no_integer_form(node, "it has no integer form")
     fitted = {layer.call for layer in find_layers(module) if not (layer.unsupported or layer.is_table)}
     done: dict[Expr, Expr] = {}
@@ -93,7 +90,7 @@ def _is_on_floats(call: Call) -> bool:
 
 
 def _in_float32(main: Function) -> Function:
-    """Also refuses what is not a plain graph."""
+    """With float32 for its inputs and outputs too, unlike `widen_halves`. It refuses what is not a plain graph."""
     params = [ir.var(x.name_hint, shape=x.tensor_type.shape) if is_float(x) else x for x in main.params]
     others = {"float16", "bfloat16", *(x.tensor_type.dtype for x in main.params if is_float(x))}
     done = dict[Expr, Expr](zip(main.params, params, strict=True))
@@ -107,7 +104,7 @@ def _in_float32(main: Function) -> Function:
             with ir.located(node.span):
                 done[node] = node.attrs.replace(out_dtype="float32")(*(done[arg] for arg in node.args))
         elif ir.is_operator_call(node) or isinstance(node, ir.Tuple | ir.TupleGetItem):
-            done[node] = node.with_children([done[child] for child in node.children])
+            done[node] = rebuilt(node, done)
         else:
             named = [each for each in reversed(ir.post_order(node)) if each.span] if not node.span else [node]
             where = f", at the layer {str(named[0].span)!r}" if named else ""

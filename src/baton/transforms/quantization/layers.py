@@ -107,11 +107,7 @@ def drop_detach(call: Call) -> Expr:
 
 
 def users_of(module: IRModule) -> Users:
-    users = defaultdict(list)
-    for node in ir.post_order(ir.Tuple(module.functions.values())):
-        for child in node.children:
-            users[child].append(node)
-    return users
+    return ir.users_of(ir.post_order(ir.Tuple(module.functions.values())))
 
 
 def find_layers(module: IRModule) -> list[FloatLayer]:

@@ -17,7 +17,7 @@ _NEGLIGIBLE = 1e-5  # A channel below this, and below this share of the typical 
 _MASKED = 2.0**64
 
 
-class Seen(NamedTuple):
+class SampledOutput(NamedTuple):
     """The values of one sample's output, at these flat places."""
 
     shape: tuple[int, ...]
@@ -33,12 +33,12 @@ class Part(NamedTuple):
     axis: int = 0
     channels: Array | None = None  # Whether it has each index along the axis. None for the whole output.
 
-    def of(self, seen: Seen) -> Array | slice:
+    def of(self, seen: SampledOutput) -> Array | slice:
         """Which of the values are in it."""
         return slice(None) if self.channels is None else self.channels[seen.channels(self.axis)]
 
 
-def parts_of(samples: Sequence[Seen]) -> list[Part]:
+def parts_of(samples: Sequence[SampledOutput]) -> list[Part]:
     """The whole output, and what is left of it below each gap in the sizes of its channels, along any fixed axis."""
     values = np.concatenate([seen.values for seen in samples]).astype(np.float64)
     is_real = np.abs(values) < _MASKED

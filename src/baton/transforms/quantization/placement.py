@@ -60,7 +60,7 @@ class _Placer:
                 tabulated |= self._inside_tables(node)
 
     def _is_integer(self, node: Expr) -> bool:
-        return isinstance(node, Call) and is_operator_call(node) and self._wanted(node)
+        return is_operator_call(node) and self._wanted(node)
 
     def _operands(self, node: Expr) -> list[Expr]:
         """A product's bias and batch norm are part of it."""

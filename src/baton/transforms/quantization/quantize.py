@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from baton.base.errors import ArgumentError, BatonError
+from baton.base.errors import ArgumentError, BatonError, warn
 from baton.base.files import PathLike
 from baton.base.progress import Progress, quiet
 from baton.frontends.loading import as_module
@@ -37,7 +36,7 @@ from baton.transforms.quantization.observing import Reservoir
 from baton.transforms.quantization.outcome import LayerOutcome, Outcome
 from baton.transforms.quantization.partitioned import partitioned_again
 from baton.transforms.quantization.recipes import Dequantized, Recipe, has_row_scales, product_recipes, with_tables
-from baton.transforms.quantization.sampling import Seen, counted, observed
+from baton.transforms.quantization.sampling import Observations, counted, observed
 from baton.transforms.quantization.selection import Selection, warn_of_floats, warn_of_objections
 from baton.transforms.quantization.sensitivity import Bench
 
@@ -97,17 +96,17 @@ def quantized(
         return wholly_quantized(original, samples, options.get("backend"), goal, threads, progress)
     backend, keep_float = options.get("backend"), listed(options.get("keep_float"), "keep_float")
     module = for_device(prepared(original), backend, keep_float)
-    layers, users, kept = find_layers(module), users_of(module), Reservoir()
+    layers, users, reservoir = find_layers(module), users_of(module), Reservoir()
     selection = Selection(module, layers, backend, keep_float, options.get("every_layer", False))
     if bits := options.get("weights"):
         for layer in list(selection.arithmetics):
             if reason := weight_only.objection(layer):
                 selection.leave(layer, reason)
     devices = [] if bits else find_devices(module, selection, users)
-    seen = Seen([], {}, {}, dict.fromkeys(layers, 0.0), {})
+    seen = Observations([], {}, {}, dict.fromkeys(layers, 0.0), {})
     if samples is not None:
         rounded = [node for device in devices for node in device.rounded]
-        seen = observed(module, users, selection, samples, kept, threads, progress, rounded)
+        seen = observed(module, users, selection, samples, reservoir, threads, progress, rounded)
     if bits:
         rounding = weight_only.block_recipes(selection.arithmetics, bits, seen.moments)
         recipes = list(counted(rounding, len(selection.arithmetics), progress))
@@ -117,8 +116,8 @@ def quantized(
     goal = Goal(options.get("metric"), options.get("tolerance"), math.inf if bits else selection.tolerance)
     has_goal = not bits or goal.metric or goal.tolerance not in (None, math.inf)
     choice = Choice(dict.fromkeys(recipes, 1), {}, None if recipes else 0.0, None, goal.tolerance or goal.default)
-    if recipes and kept.samples and (has_goal or measure):
-        bench = Bench(module, users, recipes, kept.samples, threads, progress, devices=devices)
+    if recipes and reservoir.samples and (has_goal or measure):
+        bench = Bench(module, users, recipes, reservoir.samples, threads, progress, devices=devices)
         if has_goal:
             choice = choose(bench, goal, seen.work, progress)
         else:
@@ -133,7 +132,7 @@ def quantized(
         warn_of_floats(result, selection.device)
     if not chosen:
         reasons = "; ".join(dict.fromkeys(selection.reasons.values()))
-        warnings.warn(f"no layer was quantized: {reasons or 'the model has no convolution or product'}", stacklevel=3)
+        warn(f"no layer was quantized: {reasons or 'the model has no convolution or product'}")
     return Outcome(
         original=original,
         module=compacted(result if bits else partitioned_again(result)),
@@ -142,14 +141,14 @@ def quantized(
         error=choice.error,
         scores=choice.scores,
         tolerance=choice.tolerance,
-        samples=len(kept.samples),
-        example=kept.samples[0] if kept.samples else None,
+        samples=len(reservoir.samples),
+        example=reservoir.samples[0] if reservoir.samples else None,
         threads=threads,
     )
 
 
 def _int8_recipes(
-    users: Users, selection: Selection, devices: list[Device], seen: Seen, progress: Progress
+    users: Users, selection: Selection, devices: list[Device], seen: Observations, progress: Progress
 ) -> list[Recipe]:
     (products, statistics, moments, *_), arithmetics = seen, selection.arithmetics
     for product in products:

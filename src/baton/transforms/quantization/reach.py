@@ -35,13 +35,13 @@ class Reach:
         function: Function,
         products: Sequence[Product],
         candidate: Candidate,
-        kept: Withheld,
+        withheld: Withheld,
         users: Users,
         dtype: str,
     ) -> None:
         self._arithmetic, self._dtype, self._users = candidate.arithmetic, dtype, users
         fixed = [product for product in products if not has_row_scales(product, candidate.arithmetic)]
-        light = [node for node in ir.post_order(function.body) if isinstance(node, Call) and _is_light(node, kept)]
+        light = [node for node in ir.post_order(function.body) if isinstance(node, Call) and _is_light(node, withheld)]
         offered = {*light, *(product.layer.call for product in fixed)}
         sources = (
             grid_sources(function.body, fixed, offered.__contains__, late=False) if candidate.gets_integers else {}
@@ -86,9 +86,9 @@ class Reach:
         return Dequantized(product.layer, product.result, product, coding, rounded)
 
 
-def _is_light(call: Call, kept: Withheld) -> bool:
+def _is_light(call: Call, withheld: Withheld) -> bool:
     """Whether it has an integer form that needs no weight."""
-    if not is_operator_call(call) or is_heavy(call) or kept.reason(call):
+    if not is_operator_call(call) or is_heavy(call) or withheld.reason(call):
         return False
     return call.attrs.op.name in RULES or isinstance(call.attrs, Elementwise)
 

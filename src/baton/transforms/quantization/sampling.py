@@ -15,7 +15,7 @@ from baton.transforms.quantization.recipes import Recipe, rectified
 from baton.transforms.quantization.selection import Selection
 
 
-class Seen(NamedTuple):
+class Observations(NamedTuple):
     products: list[Product]
     statistics: Mapping[Expr, Statistics]
     moments: Mapping[FloatLayer, Moments]
@@ -28,22 +28,22 @@ def observed(
     users: Users,
     selection: Selection,
     samples: Samples,
-    kept: Reservoir,
+    reservoir: Reservoir,
     threads: int,
     progress: Progress,
     stored: Sequence[Expr] = (),
-) -> Seen:
+) -> Observations:
     arithmetics, specs = selection.arithmetics, input_specs(module["main"])
     products = [Product(layer, users) for layer in arithmetics if not layer.is_table]
     watched = [*stored, *(product.layer.data for product in products)]
     watched += [rectified(product, users) for product in products if arithmetics[product.layer].shifts]
     names, samples = [spec.name for spec in specs], with_state_values(module, samples, threads)
-    stream = kept.passing(dict(zip(names, arrays, strict=True)) for _, arrays in read(samples, specs, progress))
+    stream = reservoir.passing(dict(zip(names, arrays, strict=True)) for _, arrays in read(samples, specs, progress))
     statistics = calibrate_nodes(module, watched or module["main"].params, stream, threads=threads)
-    moments = {each.layer: Moments(each, statistics[each.layer.data], len(kept.samples)) for each in products}
+    moments = {each.layer: Moments(each, statistics[each.layer.data], len(reservoir.samples)) for each in products}
     peaks = {node: list[float]() for node in stored}
-    work = observe(module, selection.layers, moments, kept.samples, threads, progress, peaks)
-    return Seen(products, statistics, moments, work, peaks)
+    work = observe(module, selection.layers, moments, reservoir.samples, threads, progress, peaks)
+    return Observations(products, statistics, moments, work, peaks)
 
 
 def counted(recipes: Iterable[Recipe], total: int, progress: Progress) -> Iterator[Recipe]:

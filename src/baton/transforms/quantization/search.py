@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from baton.base.progress import Progress
+from baton.runtime.backends import Arithmetic
 from baton.transforms.quantization.activations import Grid
 from baton.transforms.quantization.building import Knob, Setting, Stored, grid_of
 from baton.transforms.quantization.recipes import Recipe
@@ -29,7 +30,7 @@ class Search:
         for recipe in bench.recipes:
             if grid := grid_of(recipe):
                 readers[grid].append(recipe)
-        spare, steps = _SPARED * tolerance**2, len(readers) + len(bench.recipes)
+        spare, steps = _SPARED * min(tolerance, Arithmetic.tolerance) ** 2, len(readers) + len(bench.recipes)
         for number, (grid, recipes) in enumerate(readers.items(), 1):
             self._base[grid] = self._gain(grid, dict.fromkeys(recipes, 1), spare / len(readers))
             progress("Measuring", number, steps)

@@ -1,12 +1,12 @@
 """Which layers are up for quantizing, and in whose arithmetic."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 
 from baton import ir
+from baton.base.errors import warn
 from baton.compiler.passes.bindings import is_subgraph
 from baton.compiler.vm.subgraphs import has_subgraphs
-from baton.ir import Call, IRModule, is_operator_call
+from baton.ir import IRModule, is_operator_call
 from baton.runtime.backends import Arithmetic, Backend, backend_names
 from baton.transforms.offload.partitioning.dataflow import host_functions
 from baton.transforms.offload.partitioning.float_view import is_product
@@ -39,7 +39,7 @@ class Selection:
         self.reasons: dict[FloatLayer, str] = {}
         names = listed(keep_float, "keep_float")
         known = {layer.name for layer in layers}
-        self.named = named = Withheld([name for name in names if name not in known], module, "keep {!r} in float")
+        self.withheld = withheld = Withheld([name for name in names if name not in known], module, "keep {!r} in float")
         self.device = device = None if backend is None else Candidate(backend)
         verdict = device and Verdict(ir.Tuple(module.functions.values()), device)
         on_host = every_layer or not has_subgraphs(module)
@@ -47,7 +47,7 @@ class Selection:
             arithmetic = device.arithmetic if device else _arithmetic(layer.compiler)
             if layer.unsupported:
                 self.reasons[layer] = layer.unsupported
-            elif layer.name in names or named.reason(layer.call):
+            elif layer.name in names or withheld.reason(layer.call):
                 self.reasons[layer] = _ASKED
             elif not (layer.compiler or on_host):
                 self.reasons[layer] = "it is not offloaded"
@@ -95,10 +95,10 @@ def warn_of_objections(module: IRModule) -> None:
         ):
             continue
         nodes, candidate = ir.post_order(function.body, enter_functions=False), Candidate(compiler)
-        calls = (node for node in nodes if isinstance(node, Call) and is_operator_call(node))
+        calls = (node for node in nodes if is_operator_call(node))
         if objection := next(filter(None, map(candidate.objection, calls)), None):
             problem = f"{compiler} may not be able to run {name.name_hint} any more ({objection})"
-            warnings.warn(f"{problem}; quantize with backend={compiler!r} first, and partition then", stacklevel=4)
+            warn(f"{problem}; quantize with backend={compiler!r} first, and partition then")
             return
 
 
@@ -108,9 +108,9 @@ def warn_of_floats(module: IRModule, device: Candidate) -> None:
         problem = (
             f"{device.name} declares no integer arithmetic and does not take qnn.dequantize, so it will get floats"
         )
-        warnings.warn(f"{problem}; give it a baton.Arithmetic", stacklevel=4)
+        warn(f"{problem}; give it a baton.Arithmetic")
     for _, function in host_functions(module) if device.gets_integers else ():
         reasons = Handoff(function.body, device, lambda call: None).reasons
         if missed := [call for call in reasons if is_product(call)]:
             problem = f"{device.name} does not take the layer {missed[0].span or ''} now that it is quantized"
-            warnings.warn(f"{problem}: {reasons[missed[0]]}", stacklevel=4)
+            warn(f"{problem}: {reasons[missed[0]]}")

@@ -33,7 +33,7 @@ from baton.transforms.quantization.building import (
 )
 from baton.transforms.quantization.layers import Users
 from baton.transforms.quantization.observing import Sample
-from baton.transforms.quantization.output_parts import Part, Seen, parts_of
+from baton.transforms.quantization.output_parts import Part, SampledOutput, parts_of
 from baton.transforms.quantization.recipes import Recipe
 
 _COMPARED = 1 << 16  # Elements of an output. A larger one is compared at this many places.
@@ -118,9 +118,9 @@ class Bench:
         return max((_error(*pair, parts) for pair, parts in zip(pairs, self._parts, strict=True)), default=0.0)
 
     @staticmethod
-    def _outputs(trial: Runnable, sample: Sample) -> list[Seen]:
+    def _outputs(trial: Runnable, sample: Sample) -> list[SampledOutput]:
         outputs = trial.run_in_numbers(sample) if isinstance(trial, Trial) else trial.run(sample)
-        return [Seen(x.shape, _places(x.size), x.ravel()[_places(x.size)]) for x in outputs.values()]
+        return [SampledOutput(x.shape, _places(x.size), x.ravel()[_places(x.size)]) for x in outputs.values()]
 
 
 @lru_cache(64)
@@ -128,14 +128,14 @@ def _places(size: int) -> Array:
     return np.arange(size) if size <= _COMPARED else np.random.default_rng(0).integers(size, size=_COMPARED)
 
 
-def _error(actual: Sequence[Seen], expected: Sequence[Seen], parts: Sequence[Part]) -> float:
+def _error(actual: Sequence[SampledOutput], expected: Sequence[SampledOutput], parts: Sequence[Part]) -> float:
     """Of floats, the worst part's root mean square as a share of its spread. Of integers, the share that differs."""
     if expected[0].values.dtype.name not in dtypes.FLOATS:
         return _mean(actual, expected, parts[0])
     return math.sqrt(max(_mean(actual, expected, part) for part in parts))
 
 
-def _mean(actual: Sequence[Seen], expected: Sequence[Seen], part: Part) -> float:
+def _mean(actual: Sequence[SampledOutput], expected: Sequence[SampledOutput], part: Part) -> float:
     squares = []
     for found, wanted in zip(actual, expected, strict=True):
         if found.shape != wanted.shape:

@@ -14,7 +14,7 @@ from baton.compiler.kernels.product.choice import Config
 from baton.compiler.options import Options
 from baton.compiler.tuned import applying
 from baton.export.compiling import build_model
-from baton.ir import Call, Expr, IRModule, Op
+from baton.ir import Call, Expr, IRModule, is_operator_call
 from baton.runtime import CompiledModel
 from baton.runtime.model import time_steps
 from baton.transforms.tuning.task_search import Conditions
@@ -30,8 +30,8 @@ def numbered(module: IRModule) -> IRModule:
         done: dict[Expr, Expr] = {}
         for node in ir.post_order(function):
             children = [done[child] for child in node.children]
-            if isinstance(node, Call) and isinstance(node.op, Op):
-                span = ir.Span(ir.SourceName(f"{node.span or node.op.name} #{next(numbers)}"))
+            if is_operator_call(node):
+                span = ir.Span(ir.SourceName(f"{node.span or node.attrs.op.name} #{next(numbers)}"))
                 done[node] = Call(node.op, children, node.attrs, node.type_args, span)
             else:
                 done[node] = node.with_children(children)

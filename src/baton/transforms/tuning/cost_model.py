@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from baton.base.dtypes import Array
+from baton.base.errors import warn
 
 Features = Mapping[str, float]  # By name, so that tasks with different knobs can share a model.
 
@@ -30,7 +30,7 @@ class CostModel:
         self._available = find_spec("xgboost") is not None
         if not self._available:
             advice = "pip install 'baton-compiler[xgboost]'"
-            warnings.warn(f"XGBoost is missing, so the search only climbs from the best config; {advice}", stacklevel=3)
+            warn(f"XGBoost is missing, so the search only climbs from the best config; {advice}")
         self._samples: list[Features] = []
         self._costs: list[float] = []
         self._columns: dict[str, int] = {}

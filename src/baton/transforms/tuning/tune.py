@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from numbers import Real
@@ -18,7 +17,7 @@ from baton.base import cluster
 from baton.base import target as targets
 from baton.base.dims import Symbol
 from baton.base.dtypes import Array
-from baton.base.errors import BatonError, UnsupportedError
+from baton.base.errors import BatonError, UnsupportedError, warn
 from baton.base.files import PathLike
 from baton.base.precision import precision_of
 from baton.base.progress import Progress, quiet
@@ -102,7 +101,7 @@ def tune(
         except remote.ClusterLost as error:  # What has been measured is still good.
             run.complaint = f"tuning stopped early: {error}"
         if run.complaint:
-            warnings.warn(run.complaint, stacklevel=2)
+            warn(run.complaint)
     return TuningRecords(records)
 
 
@@ -124,7 +123,7 @@ def _example(module: IRModule, inputs: Mapping[str, ArrayLike] | None) -> tuple[
         if guesses:
             advice = "for other sizes give an example (`inputs`, --inputs), or fix them (`shapes`, --input-shapes)"
             listed = ", ".join(f"{size} = {guess}" for size, guess in guesses.items())
-            warnings.warn(f"layers are measured with {listed}; {advice}", stacklevel=3)
+            warn(f"layers are measured with {listed}; {advice}")
         random = np.random.default_rng(0)
         shapes = ([size if isinstance(size, int) else guesses[size] for size in spec.shape] for spec in specs)
         arrays = [random_array(random, shape, spec.dtype, 2) for shape, spec in zip(shapes, specs, strict=True)]

@@ -1,7 +1,6 @@
 """Which layers are quantized, where their results are narrowed, and to what range."""
 
 import math
-import warnings
 from collections.abc import Callable
 from itertools import count
 
@@ -9,9 +8,10 @@ import numpy as np
 
 from baton import ir
 from baton.base import dtypes
-from baton.base.errors import ArgumentError, InputError
+from baton.base.errors import ArgumentError, InputError, warn
 from baton.compiler.passes.bindings import evaluation_order, is_ours, map_own_functions
-from baton.ir import Call, Constant, Expr, Function, IRModule, Op, TensorType, Tuple
+from baton.compiler.passes.integers.conversion import is_float
+from baton.ir import Call, Constant, Expr, Function, IRModule, Op, Tuple
 from baton.relay.quantize.symmetric.arithmetic import Integers, Simulation, Value
 from baton.relay.quantize.symmetric.settings import Kind, Settings
 from baton.transforms.offload.calibration import calibrate_nodes
@@ -45,9 +45,7 @@ def _ranges(module: IRModule, settings: Settings, samples: Samples | None) -> Ca
     if settings.calibrate_mode == "global_scale":
         if samples is not None:
             advice = 'to use it, set calibrate_mode to "kl_divergence" or "percentile"'
-            warnings.warn(
-                f"every tensor gets the range global_scale, and the dataset is not read; {advice}", stacklevel=4
-            )
+            warn(f"every tensor gets the range global_scale, and the dataset is not read; {advice}")
         return lambda _: settings.global_scale
     if samples is None:
         raise ArgumentError(f"calibrate_mode {settings.calibrate_mode!r} needs a dataset: an iterable of input dicts")
@@ -65,10 +63,6 @@ def _rewritten(module: IRModule, arithmetic: Simulation, range_of: Callable[[Exp
     if is_ours(module["main"]):
         walk.run(module["main"])  # Convolutions are counted from here.
     return ir.infer_types(map_own_functions(module, walk.run))
-
-
-def _is_float(node: Expr) -> bool:
-    return isinstance(node.known_type, TensorType) and node.known_type.dtype in dtypes.FLOATS
 
 
 def _is_finite(node: Expr) -> bool:
@@ -101,12 +95,12 @@ class _Walk:
         is_skipped = (name == "nn.dense" and self._settings.skip_dense_layer) or (
             enabled is not None and name not in enabled
         )
-        return not is_skipped and _is_float(call)
+        return not is_skipped and is_float(call)
 
     def _quantized(self, call: Call) -> Value | None:
         name, arithmetic = call.attrs.op.name, self._arithmetic
         operands = call.args[0].fields if call.args and isinstance(call.args[0], Tuple) else call.args
-        if name in _PRODUCTS and all(map(_is_float, operands)):
+        if name in _PRODUCTS and all(map(is_float, operands)):
             self._unstored.update([call] if name.startswith("nn.conv") else [])
             return arithmetic.product(call, *map(self._factor, operands))
         if not any(self._values[x].step for x in operands) or not all(map(_is_finite, operands)):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from baton import ir
 from baton.base import dtypes
-from baton.base.errors import BatonError, InputError
+from baton.base.errors import BatonError, InputError, warn
 from baton.base.files import PathLike
 from baton.base.progress import Progress, quiet
 from baton.compiler.vm.subgraphs import inner_tensors
@@ -150,7 +149,7 @@ def _observe(
         if not settings.skip_non_finite:
             raise InputError(f"{problem}; to leave them out, set skip_non_finite (--skip-non-finite)")
         if not warned:
-            warnings.warn(f"{problem}; these and any later ones are left out", stacklevel=4)
+            warn(f"{problem}; these and any later ones are left out")
         warned = True
 
     if settings.scheduler is not None:

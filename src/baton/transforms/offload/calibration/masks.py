@@ -31,7 +31,7 @@ def maskable(module: IRModule) -> set[Expr]:
 
 
 def _name(node: Expr) -> str:
-    return node.attrs.op.name if isinstance(node, Call) and is_operator_call(node) else ""
+    return node.attrs.op.name if is_operator_call(node) else ""
 
 
 def _ignores_masks(call: Call) -> bool:

@@ -15,7 +15,7 @@ from baton.compiler.options import Options
 from baton.compiler.passes.call_graph import remove_unused_functions, unused_name
 from baton.compiler.passes.inline import inline_functions
 from baton.export.compiling import build_model
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Var
+from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Var, rebuilt
 from baton.ops.histogram import Probe
 from baton.runtime import machine
 from baton.runtime.model import CompiledModel, unchecked_run
@@ -93,7 +93,7 @@ def _marked(module: IRModule, sites: Sequence[Site], mark: Callable[[int, Expr, 
     for name, function in module.functions.items():
         done: dict[Expr, Expr] = {}
         for node in ir.post_order(function):
-            new = node.with_children([done[child] for child in node.children])
+            new = rebuilt(node, done)
             if isinstance(new, Function):
                 for param in reversed(new.params):
                     new = new.with_body(marked(new.body, places.get((name, param), ()), param))

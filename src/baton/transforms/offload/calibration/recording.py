@@ -10,7 +10,7 @@ import numpy as np
 from baton import ir
 from baton.base import files
 from baton.base.dtypes import Array
-from baton.base.errors import BatonError, InputError
+from baton.base.errors import BatonError, InputError, abridged
 from baton.compiler.vm.assembly import layout
 from baton.ir import GlobalVar, IRModule, TensorType
 from baton.runtime import npz
@@ -62,7 +62,7 @@ def _arguments(main: ir.Function, inputs: Mapping[str, Any]) -> list[Any]:
         raise InputError(f"the data must be a dict from name to array, not {type(inputs).__name__}")
     inputs = {getattr(name, "name_hint", name): value for name, value in inputs.items()}
     if missing := [param.name_hint for param in main.params if param.name_hint not in inputs]:
-        listed = ", ".join(map(repr, missing[:5])) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
+        listed = abridged(list(map(repr, missing)))
         raise InputError(f"the data lacks {listed}; it needs every parameter of main, weights too")
     arguments = [from_public(inputs[p.name_hint], layout(p.checked_type), p.name_hint) for p in main.params]
     tensors = [
@@ -77,13 +77,8 @@ class Folder:
     """Writes a file for each sample, whose arrays have names like `SUBGRAPH.inputs.0`."""
 
     def __init__(self, path: files.PathLike) -> None:
-        self._path, self._count = Path(path), 0
-        try:
-            self._path.mkdir(parents=True, exist_ok=True)
-            taken = any(self._path.glob("*.npz"))
-        except OSError as error:
-            raise BatonError(f"cannot make the folder {path}: {error.strerror or error}") from error
-        if taken:
+        self._path, self._count = files.make_folder(Path(path)), 0
+        if any(self._path.glob("*.npz")):
             raise BatonError(f"{path} already holds .npz files; choose a new or empty folder for the tensors")
 
     def write(self, crossings: Crossings) -> None:

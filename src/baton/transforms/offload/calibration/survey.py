@@ -41,7 +41,7 @@ class Survey:
     def __init__(self, module: IRModule) -> None:
         self.module, self.main = module, module.get_global_var("main")
         self._nodes = {name: ir.post_order(function) for name, function in module.functions.items()}
-        self._uses = Counter(child for nodes in self._nodes.values() for node in nodes for child in node.children)
+        self._uses = ir.use_counts(node for nodes in self._nodes.values() for node in nodes)
         self._trees: dict[GlobalVar, dict[Expr, Tree]] = {}
         self._computed: list[Site] = []  # By operators, from the inputs.
         self._variable: set[Expr] = set()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from baton import ir
 from baton.base import dims
 from baton.base.dims import Size, Symbol
-from baton.ir import Call, Expr, Function, Op, TensorType, Type
+from baton.ir import Call, Expr, Function, TensorType, Type, is_operator_call
 
 
 def _sizes(type_: Type) -> Iterator[Size]:
@@ -29,6 +29,6 @@ def needed_by(node: Expr) -> set[Symbol]:
     """The symbols in the types of `node` and its operands, and in its attributes."""
     if isinstance(node, Call) and isinstance(node.op, Function):
         return {symbol for inner in ir.post_order(node.op) for symbol in needed_by(inner)}
-    symbols = node.attrs.symbols() if isinstance(node, Call) and isinstance(node.op, Op) else set()
+    symbols = node.attrs.symbols() if is_operator_call(node) else set()
     sizes = (size for value in (node, *node.children) for size in _sizes(value.checked_type))
     return symbols.union(*(dims.symbols(size) for size in sizes if not isinstance(size, int)))

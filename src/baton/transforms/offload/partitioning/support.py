@@ -1,14 +1,14 @@
 """Who may take an operation, and why the others may not."""
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 
 from baton import ir
 from baton.base.dims import Symbol
-from baton.base.errors import ArgumentError, BatonError
+from baton.base.errors import ArgumentError, BatonError, suggestion
 from baton.compiler.passes.integers.conversion import is_float
-from baton.ir import Call, Expr, Function, IRModule, Op, TensorType, TupleType, Type, is_operator_call
+from baton.ir import Call, Expr, Function, IRModule, Op, is_operator_call
 from baton.ir.patterns.nodes import ExprPattern, parts_of
+from baton.ir.types import is_data
 from baton.ops.assumption import Assume
 from baton.ops.convolution import Filtering
 from baton.ops.matmul import Dense, Matmul
@@ -128,7 +128,7 @@ class Withheld:
         known = {*Op.registry, *(str(node.span) for node in nodes if node.span)}
         for name in self._names:
             if not isinstance(name, str) or name not in known:
-                nearest = "".join(f"; the nearest is {match!r}" for match in get_close_matches(str(name), known, 1))
+                nearest = suggestion(str(name), known)
                 raise BatonError(
                     f"cannot {action.format(name)}, which is no operator and no layer of the model{nearest}"
                 )
@@ -145,7 +145,7 @@ class Withheld:
 def operator_calls(operation: Call) -> list[Call]:
     """The operation itself, or the calls in its function."""
     nodes = ir.post_order(operation.op) if isinstance(operation.op, Function) else [operation]
-    return [node for node in nodes if isinstance(node, Call) and is_operator_call(node)]
+    return [node for node in nodes if is_operator_call(node)]
 
 
 def reads_floats(call: Call) -> bool:
@@ -155,14 +155,10 @@ def reads_floats(call: Call) -> bool:
 
 def unsupported_reason(operation: Call, told: dict[Symbol, Expr]) -> str | None:
     """Why no subgraph can hold `operation`, in a function whose parameters give away the sizes `told`."""
-    if not all(_is_data(node.checked_type) for node in (operation, *operation.args)):
+    if not all(is_data(node.checked_type) for node in (operation, *operation.args)):
         return "it handles a value that is not a tensor"
     if isinstance(operation.attrs, Assume):
         return "it checks the sizes of the inputs"
     if lacking := sizes.needed_by(operation) - told.keys():
         lacking -= sizes.told_by(operation.args).keys()
     return f"the size {min(map(str, lacking))} does not follow from the shape of any input" if lacking else None
-
-
-def _is_data(type_: Type) -> bool:
-    return isinstance(type_, TensorType) or (isinstance(type_, TupleType) and all(map(_is_data, type_.fields)))

@@ -19,9 +19,10 @@ from baton.compiler.native.plan import ExecutionPlan
 from baton.compiler.options import Options
 from baton.compiler.pipeline import optimize
 from baton.ir import Call, Expr, Function, IRModule, TensorType
+from baton.ir.types import is_data
 from baton.runtime.artifact import Artifact, TensorSpec
 from baton.runtime.model import CompiledModel, time_steps
-from baton.transforms.offload.pipelines.cutting import Flow, can_cross
+from baton.transforms.offload.pipelines.cutting import Flow
 
 Sample = Mapping[str, ArrayLike]
 
@@ -59,7 +60,7 @@ def share_out(flow: Flow, stages: int, costs: Mapping[Expr, int] | None = None) 
         if position > reach:
             groups.append([])
         groups[-1].append(step)
-        if not can_cross(step.checked_type):  # Its users must be in its stage.
+        if not is_data(step.checked_type):  # Its users must be in its stage.
             reach = max(reach, last_uses[step])
     if reach == len(steps):  # The result itself holds such a value.
         return dict.fromkeys(steps, 0)

@@ -11,11 +11,24 @@ from baton.base import dims
 from baton.base.dims import Symbol
 from baton.base.errors import UnsupportedError
 from baton.compiler.passes.bindings import evaluation_order, fresh, let_values
-from baton.compiler.passes.call_graph import components, used_globals
-from baton.ir import Call, Expr, Function, GlobalVar, IRModule, Let, TensorType, Tuple, TupleGetItem, TupleType, Var
+from baton.compiler.passes.call_graph import reached_from
+from baton.ir import (
+    Call,
+    Expr,
+    Function,
+    IRModule,
+    Let,
+    TensorType,
+    Tuple,
+    TupleGetItem,
+    TupleType,
+    Var,
+    is_operator_call,
+)
 from baton.ir.scales import INTEGER_ONLY, SCALES
 from baton.ir.scopes import Scopes, has_scopes
 from baton.ir.signature import OUTPUT_NAMES
+from baton.ir.types import is_data
 
 
 @dataclass(frozen=True)
@@ -24,14 +37,6 @@ class Piece:
 
     module: IRModule
     feeds: dict[str, tuple[int, int]]  # An earlier stage, and the position among its outputs.
-
-
-def can_cross(type_: ir.Type) -> bool:
-    return isinstance(type_, TensorType) or (isinstance(type_, TupleType) and all(map(can_cross, type_.fields)))
-
-
-def _reachable(module: IRModule, root: Expr) -> dict[GlobalVar, Function]:
-    return {name: module[name] for group in components(module, used_globals(root)) for name in group}
 
 
 class Flow:
@@ -45,7 +50,7 @@ class Flow:
         self.main: Function = module["main"]
         self.steps: list[Expr] = []  # In order of evaluation.
         self._fields: dict[tuple[Expr, int], Expr] = {}
-        functions = _reachable(module, self.main)
+        functions = reached_from(module, self.main)
         if any(name.name_hint == "main" for name in functions):
             raise UnsupportedError("a program whose main calls itself cannot be cut into stages")
         if any(isinstance(node, ir.RefCreate) for node in ir.post_order(Tuple([self.main, *functions.values()]))):
@@ -87,7 +92,7 @@ class Flow:
                 else:  # Its annotation settles a size.
                     done[node] = Let(variable := fresh(node), value, variable)
                     done[node].remember_type(node.checked_type)
-                    self.steps += [done[node]] if can_cross(node.checked_type) else []
+                    self.steps += [done[node]] if is_data(node.checked_type) else []
             elif isinstance(node, Let) and node.var in values:
                 done[node] = done[node.body]
             elif scopes and scopes.home[node] is not scopes.top:
@@ -127,7 +132,7 @@ class _Cutter:
         self._copies: list[dict[Expr, Expr]] = [{} for _ in range(stages)]
         self._feeds: list[dict[Var, tuple[int, int]]] = [{} for _ in range(stages)]
         self._outputs: list[dict[Expr, int]] = [{} for _ in range(stages)]
-        self._rulers: list[list[Expr]] = [[] for _ in range(stages)]
+        self._size_bearers: list[list[Expr]] = [[] for _ in range(stages)]
         self._measured_by: dict[Symbol, Expr] = {}
         for tensor in (*flow.main.params, *self._owner):
             for symbol in _plain_sizes(tensor):
@@ -147,7 +152,7 @@ class _Cutter:
         needed = {symbol for node in nodes for symbol in _symbols(node)}
         for symbol, tensor in self._measured_by.items():
             if symbol in needed and symbol not in known and self._owner.get(tensor, -1) < stage:
-                self._rulers[stage].append(self._copy(tensor, stage))
+                self._size_bearers[stage].append(self._copy(tensor, stage))
                 known.update(_plain_sizes(tensor))
 
     def piece(self, stage: int) -> Piece:
@@ -160,8 +165,8 @@ class _Cutter:
             attrs = {
                 key: value for key, value in main.attrs.items() if key not in (OUTPUT_NAMES, INTEGER_ONLY, *SCALES)
             }
-        function = Function(ir.free_vars(Tuple([body, *self._rulers[stage]])), body, attrs=attrs)
-        part = IRModule(_reachable(module, function), module.type_definitions, module.attrs)
+        function = Function(ir.free_vars(Tuple([body, *self._size_bearers[stage]])), body, attrs=attrs)
+        part = IRModule(reached_from(module, function), module.type_definitions, module.attrs)
         part["main"] = function
         return Piece(part, {param.name_hint: source for param, source in self._feeds[stage].items()})
 
@@ -180,7 +185,7 @@ class _Cutter:
         return copies[node]
 
     def _receive(self, value: Expr, owner: int, stage: int) -> Expr:
-        if not can_cross(type_ := value.checked_type):
+        if not is_data(type_ := value.checked_type):
             raise UnsupportedError(
                 f"stage {stage} needs a {type_} from stage {owner}, and only tensors can cross a cut"
             )
@@ -199,5 +204,5 @@ def _plain_sizes(node: Expr) -> list[Symbol]:
 def _symbols(node: Expr) -> Iterator[Symbol]:
     if isinstance(node.known_type, TensorType):
         yield from (symbol for size in node.known_type.shape for symbol in dims.symbols(size))
-    if isinstance(node, Call) and isinstance(node.op, ir.Op):
+    if is_operator_call(node):
         yield from node.attrs.symbols()
