@@ -11,6 +11,7 @@ NESTING = 128  # Of types, and so of tuples, and of the lists in attributes. Exp
 TYPE_PARTS = 1_000_000  # Of a type written out in full: a pair of pairs of pairs doubles at each level.
 ONNX_NESTING = 48  # Of subgraphs and functions inside one another.
 ONNX_NODES = 2_000_000  # With each function written out wherever it is called.
+THREADS = 1024  # Of one model.
 FOLDED_ELEMENTS = 1 << 27  # A constant that grows beyond this is left for the compiled model to compute.
 
 

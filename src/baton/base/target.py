@@ -110,11 +110,11 @@ def parse(text: str) -> Target:
         kind, *flags = shlex.split(text)
     except ValueError:
         kind, flags = text, []
+    options = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
     if kind == "c" and all(flag.startswith("-") for flag in flags):
-        return _for_c({name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)})
+        return _for_c(options)
     if kind != "llvm":
         raise BatonError(f"unknown target {text!r}; use 'c' or 'llvm', optionally with -mtriple=, -mcpu= or -mattr=")
-    options = {name.lstrip("-"): value for name, _, value in (flag.partition("=") for flag in flags)}
     if unknown := options.keys() - {"mtriple", "mcpu", "mattr", *_IDLE_OPTIONS}:
         raise BatonError(f"unknown target option -{min(unknown)}; the options are -mtriple, -mcpu and -mattr")
     target = host()

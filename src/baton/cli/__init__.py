@@ -11,14 +11,14 @@ from functools import cache
 from typing import Any
 
 from baton.base.errors import BatonError
+from baton.base.garbage import collecting_rarely
 from baton.cli.interrupts import stopping_cleanly
 
 
 def main(args: Sequence[str] | None = None, name: str = "baton", defaults: Mapping[str, Any] | None = None) -> None:
     """`defaults` has, for a command, values in place of its options' own."""
-    gc.set_threshold(20_000)  # A graph's nodes live long, and the default spends a quarter of a large compile on them.
-    atexit.register(gc.freeze)  # Nor are they worth searching for cycles on the way out.
-    with stopping_cleanly():
+    atexit.register(gc.freeze)  # A graph's nodes are not worth searching for cycles on the way out.
+    with stopping_cleanly(), collecting_rarely():
         _run_command(args=args, prog_name=name, default_map=defaults)
 
 

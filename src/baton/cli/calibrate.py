@@ -14,9 +14,7 @@ from baton.cli import console, opening, options, paths
 from baton.cli.report.terminal import count, table
 
 if TYPE_CHECKING:
-    from baton.ir import IRModule
     from baton.transforms.offload.calibration import Calibration
-    from baton.transforms.offload.partitioning.partition import Explanation
 
 _SHOWN = 20  # Rows of the table.
 
@@ -57,6 +55,7 @@ def calibrate(
     from baton.cli.report.overview import Overview
     from baton.transforms.offload import calibration
     from baton.transforms.offload.calibration.statistics import check_method
+    from baton.transforms.offload.partitioning.partition import explain
 
     shapes = options.parse_shapes(input_shapes)
     if withhold and not backends:
@@ -68,8 +67,8 @@ def calibrate(
         module = opening.load(model, shapes, params, signature, state=state)
     reasons = None
     if backends:
-        explanation = _partitioned(module, backends, withhold or [])
-        module, reasons = explanation.module, explanation.reasons
+        explanation = explain(module, backends, withhold=withhold or ())
+        module, reasons = opening.require_subgraphs(explanation.module, backends), explanation.reasons
     with console.progress_bar(is_long=True) as progress:
         result = calibration.calibrate(
             module,
@@ -100,15 +99,6 @@ def _check_tensor_folder(folder: Path, data: Path, outputs: list[Path]) -> None:
     for output in map(files.resolved, outputs):
         if paths.same_file(folder, output.parent if output.suffix == ".npz" else output):
             raise BatonError(f"{output} and the tensors in {folder} would overwrite each other; choose another name")
-
-
-def _partitioned(module: IRModule, backends: list[str], withhold: list[str]) -> Explanation:
-    from baton.transforms.offload.partitioning.partition import explain
-
-    explanation = explain(module, backends, withhold=withhold)
-    if not any("Compiler" in function.attrs for function in explanation.module.functions.values()):
-        raise BatonError(f"no operator of this model goes to {' or '.join(backends)}; `baton partition` says why")
-    return explanation
 
 
 def _show(result: Calibration, ranges: dict[str, tuple[float, float]], method: Method) -> None:

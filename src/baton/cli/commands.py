@@ -151,7 +151,7 @@ def run(
     if check and source:
         from baton.cli.check import last_call, run_check
 
-        run_check(*last_call(source, calls, each_call[-1], threads), threads)
+        run_check(*last_call(source, calls, each_call[-1]))
 
 
 app.command("compile")(compile_)
@@ -224,7 +224,7 @@ def bench(
     if source and source.options.precision == "fast":
         from baton.cli.check import fast_errors
 
-        for line in fast_errors(source, arrays, compiled.run(arrays), threads):
+        for line in fast_errors(source, arrays, compiled.run(arrays)):
             console.say(line)
 
 

@@ -2,12 +2,12 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, RenderableType
 
-from baton.base.progress import on_terminal
+from baton.base.progress import Progress, on_terminal
 from baton.cli.report.terminal import plain
 
 _UNWRAPPED = 10_000  # In a file or a pipe, a row stays on one line so that it can be searched.
@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def say(text: str) -> None:
-    print(_encodable(text, sys.stdout.encoding), flush=True)
+    print(_encodable(plain(text), sys.stdout.encoding), flush=True)
 
 
 def note(text: str) -> None:
@@ -27,14 +27,14 @@ def show(view: RenderableType) -> None:
     with console.capture() as captured:
         console.print(view)
     for line in captured.get().splitlines():
-        print(line.rstrip().encode(console.encoding, "backslashreplace").decode(console.encoding))
+        print(_encodable(line.rstrip(), console.encoding))
 
 
 def _encodable(text: str, encoding: str) -> str:
-    return plain(text).encode(encoding, "backslashreplace").decode(encoding)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def _logging() -> Callable[[str, int, int], None]:
+def _logging() -> Progress:
     """A line as each stage first begins, and then one now and then."""
     begun, due = set[str](), 0.0
 
@@ -49,11 +49,8 @@ def _logging() -> Callable[[str, int, int], None]:
 
 
 @contextmanager
-def progress_bar(is_long: bool = False) -> Iterator[Callable[[str, int, int], None]]:
-    """A function that takes a stage and how much of how much of it is done. Only a terminal shows the bar.
-
-    A job that `is_long` also leaves lines in a pipe or a log.
-    """
+def progress_bar(is_long: bool = False) -> Iterator[Progress]:
+    """Only a terminal shows the bar. A job that `is_long` also leaves lines in a pipe or a log."""
     if is_long and not sys.stderr.isatty():
         yield _logging()
         return

@@ -36,14 +36,18 @@ class Source(NamedTuple):
 
     read: Callable[[], tuple[IRModule, Shapes]]
     options: Options
+    threads: int | None
 
     @property
     def module(self) -> IRModule:
         return self.read()[0]
 
-    @property
-    def shapes(self) -> Shapes:
-        return self.read()[1]
+    def with_module(self, module: IRModule) -> Source:
+        return self._replace(read=lambda: (module, self.read()[1]))
+
+    def model(self) -> CompiledModel:
+        """Compiled afresh."""
+        return CompiledModel(compile_module(self.module, self.options, self.read()[1]), self.threads)
 
 
 def compile_module(
@@ -126,9 +130,15 @@ def offloaded(module: IRModule, backends: Sequence[str] | None) -> IRModule:
         return module
     from baton.transforms.offload.partitioning.partition import partition
 
-    if not has_subgraphs(parts := partition(module, backends)):
+    return require_subgraphs(partition(module, backends), backends)
+
+
+def require_subgraphs(module: IRModule, backends: Sequence[str]) -> IRModule:
+    from baton.compiler.vm.subgraphs import has_subgraphs
+
+    if not has_subgraphs(module):
         raise BatonError(f"no operator of this model goes to {' or '.join(backends)}; `baton partition` says why")
-    return parts
+    return module
 
 
 def sample_files(data: Path) -> list[Path]:
@@ -170,7 +180,7 @@ def open_with_inputs(
         is_keyed = not (params or signature or backends or options.choosers or options.target.scalar)
         key = (options.target, options.precision, shapes, state, examples, list(given), bool(fill))
         built = file.compiled(key, build) if is_keyed and (file := onnx_file(path)) else build()
-        model, source = CompiledModel(built, 1 if options.target.scalar else threads), Source(read, options)
+        model, source = CompiledModel(built, 1 if options.target.scalar else threads), Source(read, options, threads)
     specs = given_inputs(program_of(model))
     check_names(sorted(shapes) if fill else (), [spec.name for spec in program_of(model).inputs])
     calls, coding = [given, *later], program_of(model).coding

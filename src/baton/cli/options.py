@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from baton.base import limits
 from baton.base.dims import ANY
 
 Shapes = dict[str, tuple[Any, ...]]
@@ -70,7 +71,7 @@ InputShapes = Annotated[
     str | None, typer.Option("--input-shapes", metavar="SHAPES", help='Such as "x:[1,3,224,224] mask:[1,128]".')
 ]
 Fill = Annotated[FillMode | None, typer.Option("--fill-mode", help="Make up the inputs that are not given.")]
-Threads = Annotated[int | None, typer.Option("--threads", min=1, max=1024, help="By default, every available core.")]
+Threads = Annotated[int | None, typer.Option(min=1, max=limits.THREADS, help="By default, every available core.")]
 Exact = Annotated[bool, typer.Option("--exact", help="Round as the plain sum does: rule out Winograd's algorithms.")]
 Precision = Annotated[PrecisionName, typer.Option(help="fast: let products round their operands to 16 bits.")]
 Target = Annotated[

@@ -30,10 +30,8 @@ def partition(
 
     shapes = options.parse_shapes(input_shapes)
     with paths.reserving(output, report):
-        module, statistics = (
-            opening.load(model, shapes, params, signature, state=state),
-            opening.read_calibration(calibration),
-        )
+        module = opening.load(model, shapes, params, signature, state=state)
+        statistics = opening.read_calibration(calibration)
     explanation = explain(module, backends or (), withhold=withhold or ())
     parts, overview = explanation.module, Overview(explanation.module, explanation.reasons)
     console.show(overview.view())

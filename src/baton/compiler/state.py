@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence, Set
 
-import numpy as np
-
-from baton.base import dims, dtypes
+from baton.base import dims
 from baton.base.dims import ANY, Size, Symbol
 from baton.ir.state import State, grows
 from baton.runtime.artifact import Artifact, StateSpec
@@ -26,10 +24,7 @@ def plan_state(compiled: Compiled, state: Sequence[State]) -> tuple[StateSpec, .
         _settle(sizes, starts, batch=next((shape[0] for shape in data if shape), 1))
     return tuple(
         StateSpec(
-            old.name,
-            new.name,
-            tuple(dims.substitute(size, starts) for size in old.shape),
-            np.asarray(0 if each.initial is None else each.initial).astype(dtypes.to_numpy(old.dtype)),
+            old.name, new.name, tuple(dims.substitute(size, starts) for size in old.shape), each.initial_as(old.dtype)
         )
         for each, (old, new) in zip(state, pairs, strict=True)
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from baton import frontends as formats
+from baton import frontends
 from baton.base.errors import BatonError
 from baton.base.files import PathLike
 from baton.base.garbage import collecting_rarely
@@ -51,7 +51,7 @@ def build_any(
     """The arguments are those of `baton.compile`."""
     with on_terminal(_QUIET_SECONDS) as progress:
         if not isinstance(module, IRModule):
-            usual = partial(formats.load, module, shapes, params=params, signature=signature)
+            usual = partial(frontends.load, module, shapes, params=params, signature=signature)
             module, shapes, params, signature = or_pinned(usual, module, shapes, params), None, None, None
         module, fixed = opened(module, shapes, params, calibration, signature, state)
         with applying(tuning) as chooser:
@@ -72,7 +72,7 @@ def opened(
     if isinstance(module, IRModule):
         refuse_signature(signature)
     else:
-        module, shapes, params = formats.load(module, shapes, params=params, signature=signature), None, None
+        module, shapes, params = frontends.load(module, shapes, params=params, signature=signature), None, None
     return declare_state(with_params(module, params), state), checked_shapes(shapes)
 
 

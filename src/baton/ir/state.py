@@ -6,7 +6,9 @@ The function stays pure, so no pass has to know. One attribute lists the pairs, 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from baton.base import dims
+import numpy as np
+
+from baton.base import dims, dtypes
 from baton.base.dims import ANY, Size, Symbol
 from baton.base.dtypes import Array
 from baton.base.errors import FormatError, InputError, UnsupportedError
@@ -24,6 +26,9 @@ class State:
     input: str
     output: str
     initial: Array | None = None  # It is broadcast to the input's shape. Without one, the state starts as zeros.
+
+    def initial_as(self, dtype: str) -> Array:
+        return np.asarray(0 if self.initial is None else self.initial).astype(dtypes.to_numpy(dtype))
 
     def check(self, inputs: Iterable[TensorSpec], outputs: Iterable[TensorSpec]) -> tuple[TensorSpec, TensorSpec]:
         """Its input and its output, if the one can take the other."""

@@ -6,10 +6,7 @@ from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.base.errors import InputError
 from baton.ir import loops
-
-
-def _out_of_range(index: object, size: Size) -> str:
-    return f"index {index} is out of range" + (f" for an axis of size {size}" if isinstance(size, int) else "")
+from baton.runtime.faults import out_of_range
 
 
 def checked_position(index: loops.Expr, size: Size, mode: str = "fast") -> loops.Expr:
@@ -20,7 +17,7 @@ def checked_position(index: loops.Expr, size: Size, mode: str = "fast") -> loops
     if mode == "wrap":
         index = loops.apply("rem", index, loops.maximum(extent, 1))
     else:
-        index = loops.checked(index, (index >= -extent) & (index < extent), _out_of_range("{}", size))
+        index = loops.checked(index, (index >= -extent) & (index < extent), out_of_range("{}", size))
     return loops.select(index < 0, index + extent, index)
 
 
@@ -28,5 +25,5 @@ def checked_positions(indices: Array, size: int) -> Array:
     """`checked_position` in NumPy: a negative index counts from the end, and one out of range is an error."""
     indices = np.asarray(indices, np.int64)
     if (bad := indices[(indices < -size) | (indices >= size)]).size:
-        raise InputError(_out_of_range(bad[0], size))
+        raise InputError(out_of_range(bad[0], size))
     return np.where(indices < 0, indices + size, indices)

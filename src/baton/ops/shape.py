@@ -129,6 +129,11 @@ def reshape(data: Expr, shape: Sequence[Size]) -> Expr:
     return Reshape(tuple(-1 if size is ANY else size for size in shape), allowzero=0 in shape)(data)
 
 
+def with_rank(data: Expr, rank: int) -> Expr:
+    """`data` behind axes of size 1, as broadcasting reads it."""
+    return reshape(data, (1,) * (rank - data.tensor_type.rank) + data.tensor_type.shape)
+
+
 def along(vector: Expr, axis: int, like: Expr) -> Expr:
     """`vector`, shaped to broadcast along `axis` of `like`."""
     rank = like.tensor_type.rank

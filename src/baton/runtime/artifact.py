@@ -66,8 +66,20 @@ class Requirement:
     layer: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """What a model carries besides its code, be that one graph or a program."""
+
+    origin: Origin | None = None
+    defaults: tuple[str, ...] = ()  # The inputs that were compiled as constants, since they have a default value.
+    frozen: Mapping[str, str] = field(default_factory=dict)  # A digest of each parameter that Relay's `params` bound.
+    state: tuple[StateSpec, ...] = ()
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    coding: Coding | None = None
+
+
 @dataclass(frozen=True)
-class Artifact:
+class Artifact(ModelInfo):
     target: Target
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -80,13 +92,7 @@ class Artifact:
     weights: Array
     branches: bool = False  # Whether it has branches or loops, so that a step may run any number of times.
     linked_weight_bytes: int = 0  # Those that are inside the `objects`, as they are for the target "c".
-    origin: Origin | None = None
-    defaults: tuple[str, ...] = ()  # The inputs that were compiled as constants, since they have a default value.
-    frozen: Mapping[str, str] = field(default_factory=dict)  # A digest of each parameter that Relay's `params` bound.
-    state: tuple[StateSpec, ...] = ()
     caches: tuple[CacheSpec, ...] = ()
-    metadata: Mapping[str, str] = field(default_factory=dict)
-    coding: Coding | None = None
 
     @property
     def weight_bytes(self) -> int:

@@ -21,7 +21,7 @@ A routine starts with its arguments in the first registers, followed by its own 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -35,10 +35,8 @@ from baton.base.errors import InputError
 from baton.base.precision import Precision
 from baton.base.target import Target
 from baton.runtime import memory
-from baton.runtime.artifact import Artifact, StateSpec, Step, TensorSpec
-from baton.runtime.coding import Coding
+from baton.runtime.artifact import Artifact, ModelInfo, Step, TensorSpec
 from baton.runtime.offloaded import Offloaded
-from baton.runtime.origin import Origin
 from baton.runtime.region import Deferred
 from baton.runtime.values import Layout
 
@@ -71,7 +69,7 @@ class Routine:
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(ModelInfo):
     target: Target
     precision: Precision
     routines: tuple[Routine, ...]
@@ -82,12 +80,6 @@ class Program:
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
     unbound: tuple[TensorSpec, ...] = ()  # The arrays that `unbind` took out.
-    origin: Origin | None = None
-    defaults: tuple[str, ...] = ()  # As in an `Artifact`.
-    frozen: Mapping[str, str] = field(default_factory=dict)  # Likewise.
-    state: tuple[StateSpec, ...] = ()
-    metadata: Mapping[str, str] = field(default_factory=dict)
-    coding: Coding | None = None
 
     @property
     def artifacts(self) -> list[Artifact]:

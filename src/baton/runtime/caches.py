@@ -6,7 +6,6 @@ and a call costs Python nothing more for each member.
 """
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,8 +17,10 @@ from baton.base.dtypes import Array
 from baton.base.errors import InputError
 from baton.runtime import abi, memory
 from baton.runtime.artifact import Artifact, CacheSpec
+from baton.runtime.faults import Fault
 from baton.runtime.inputs import solve
-from baton.runtime.region import Fault, Plan, Region, Shapes, address
+from baton.runtime.origin import Shapes
+from baton.runtime.region import Plan, Region, address
 
 _SPARE_POSITIONS = 128  # Beyond an eighth of those in use.
 _BLOCK_BYTES = 16 << 20  # Caches share blocks, to get huge pages. They move a block at a time, to need little more.
@@ -39,8 +40,8 @@ def _too_long(length: int, longest: int) -> ContextError:
 
 def _explained(fault: Fault, old: int, new: int) -> InputError:
     """For a lookup of one of the new positions: in a table of embeddings or of angles, or in the caller's mask."""
-    if table := re.search(r"axis of size (\d+)", str(fault)):
-        return _too_long(new, int(table[1])) if int(table[1]) >= old else InputError(str(fault))
+    if (rows := fault.axis_size) is not None:
+        return _too_long(new, rows) if rows >= old else InputError(str(fault))
     return ContextError(f"{fault}; the cache holds {old} positions, so a mask has to cover {new}")
 
 

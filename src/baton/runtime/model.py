@@ -2,7 +2,7 @@
 
 import io
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baton.base import dims, files, target
+from baton.base import dims, files, limits, target
 from baton.base.dtypes import Array
 from baton.base.errors import BatonError, InputError
-from baton.runtime import destinations, machine, storage
+from baton.runtime import destinations, machine, profiling, storage
 from baton.runtime.artifact import Artifact, Step, TensorSpec
 from baton.runtime.binding import Binder, Binding, binder
 from baton.runtime.bytecode import Program
@@ -24,13 +24,12 @@ from baton.runtime.defaults import Run, replacing
 from baton.runtime.dlpack import shareable
 from baton.runtime.inputs import gather, solve
 from baton.runtime.machine import AnyRegion, Caller
-from baton.runtime.offloaded import OffloadedRegion
 from baton.runtime.origin import Shapes, refitting
-from baton.runtime.region import Region, profile
+from baton.runtime.region import Region
 from baton.runtime.session import Session, Snapshot, given_inputs, returned_outputs
 from baton.runtime.storage import Compiled
+from baton.runtime.values import leaves
 
-_MAX_THREADS = 1024
 _REPEATS_TO_BIND = 32
 _REFITTER = "baton.export.compiling:build_origin"  # Imported only for shapes that need it.
 
@@ -280,7 +279,7 @@ def _main(compiled: Compiled, regions: Sequence[Caller]) -> Caller:
     def run(arrays: Sequence[Array]) -> list[Array]:
         solve(compiled.inputs, [array.shape for array in arrays])
         outputs: dict[int, Array] = {}
-        for leaf in _leaves(machine.call(main, list(map(machine.read_only, arrays)))):
+        for leaf in leaves(machine.call(main, list(map(machine.read_only, arrays)))):
             own = leaf if leaf.flags.writeable and id(leaf) not in outputs else leaf.copy()
             outputs[id(own)] = own
         return list(outputs.values())
@@ -311,15 +310,11 @@ def _serving(model: CompiledModel, arrays: Sequence[Array]) -> CompiledModel:
     return model
 
 
-def _leaves(value: Any) -> Iterator[Array]:
-    yield from (leaf for field in value for leaf in _leaves(field)) if isinstance(value, tuple) else [value]
-
-
 def thread_count(threads: int | None) -> int:
     if threads is None:
         return target.available_cores()
-    if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MAX_THREADS:
-        raise BatonError(f"threads must be a whole number from 1 to {_MAX_THREADS}, not {threads!r}")
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= limits.THREADS:
+        raise BatonError(f"threads must be a whole number from 1 to {limits.THREADS}, not {threads!r}")
     return int(threads)
 
 
@@ -364,28 +359,4 @@ def time_steps(model: CompiledModel, inputs: Mapping[str, ArrayLike], runs: int)
     given = model._gather(in_numbers(model, inputs))
     arguments = model._session.arguments(given) if model._session else given
     model = _serving(model, arguments)
-    nanoseconds: dict[Region | OffloadedRegion, Array] = {}
-    flops: dict[Region | OffloadedRegion, Array] = {}
-    ran: set[tuple[Region | OffloadedRegion, int]] = set()
-
-    def timed(run: int, caller: AnyRegion, arrays: Sequence[Array]) -> list[Array]:
-        region = caller.fitted(arrays)
-        steps = region.artifact.steps
-        if region not in flops:
-            nanoseconds[region], flops[region] = np.zeros((runs, len(steps))), np.zeros(len(steps), np.int64)
-        outputs, times, counts = profile(region, arrays)
-        nanoseconds[region][run] += times
-        ran.update((region, number) for number in np.flatnonzero(counts).tolist())
-        if run == 0:
-            flops[region] += counts * np.array([dims.evaluate(s.flops, region.sizes(arrays)) for s in steps], np.int64)
-        return outputs
-
-    for run in range(runs):
-        callers: list[Callable[..., list[Array]]] = [partial(timed, run, region) for region in model._regions]
-        _main(model._artifact, callers)(arguments)
-    return [
-        (region.artifact.steps[number], int(flops[region][number]), float(time) / 1e9)
-        for region, times in nanoseconds.items()
-        for number, time in enumerate(np.median(times, axis=0))
-        if (region, number) in ran
-    ]
+    return profiling.time_regions(lambda regions: _main(model._artifact, regions)(arguments), model._regions, runs)

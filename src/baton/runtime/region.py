@@ -19,22 +19,14 @@ from baton.base.precision import Precision
 from baton.runtime import abi, memory, native, signals
 from baton.runtime.abi import Context
 from baton.runtime.artifact import Artifact, Requirement, TensorSpec
+from baton.runtime.faults import Fault
 from baton.runtime.inputs import solve
+from baton.runtime.origin import Shapes
 from baton.runtime.pool import shared_pool
-
-Shapes = tuple[tuple[int, ...], ...]
 
 _MAX_PLANS = 1024
 _MAX_VARIANTS = 64
 _SET_CONTEXT = struct.Struct(f"{Context.EXCEPTION}q").pack_into
-
-
-class Fault(InputError):
-    """The code met a `value` that it cannot use, such as an index that is out of range."""
-
-    def __init__(self, message: str, value: int = 0) -> None:
-        super().__init__(message)
-        self.value = value
 
 
 @dataclass(frozen=True)
@@ -128,9 +120,9 @@ class Region:
                 if status == abi.INTERRUPTED:
                     raise signals.raised(context)
                 step = self.artifact.steps[context[Context.FAULT_STEP]]
-                fault = step.faults[status - 1].format(context[Context.FAULT_VALUE])
+                text, value = step.faults[status - 1], context[Context.FAULT_VALUE]
                 layers = ", ".join(map(repr, step.layers or step.operators))
-                raise Fault(f"{fault}, in {layers}", context[Context.FAULT_VALUE])
+                raise Fault(f"{text.format(value)}, in {layers}", value, text)
         finally:
             self._teams.release(team)
             self._workspaces.append(workspace)
@@ -168,15 +160,6 @@ class Region:
             pass
         program = self.artifact
         return _Workspace(size, len(program.inputs) + len(program.outputs) + 3 + len(program.symbols) + 1)
-
-
-def profile(region: Any, arrays: Sequence[Array]) -> tuple[list[Array], Array, Array]:
-    """The outputs of a region or a subgraph, and for each step its nanoseconds and the number of times that it ran."""
-    steps, branches = len(region.artifact.steps), isinstance(region, Region) and region.artifact.branches
-    outputs = region(arrays, times := np.zeros(steps * (2 if branches else 1) + 1, np.int64))
-    if branches:
-        return outputs, times[1 : steps + 1], times[steps + 1 :]
-    return outputs, np.diff(times), np.ones(steps, np.int64)
 
 
 def checked_sizes(

@@ -18,7 +18,8 @@ from baton.runtime.bytecode import Instruction, Program, Routine
 from baton.runtime.coding import Coding
 from baton.runtime.container import Contents
 from baton.runtime.offloaded import Offloaded
-from baton.runtime.region import Deferred, Shapes
+from baton.runtime.origin import Shapes
+from baton.runtime.region import Deferred
 from baton.runtime.values import Layout
 
 Compiled = Artifact | Program

@@ -104,6 +104,11 @@ def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
     return _fold(value, _parts, convert)
 
 
+def leaves(value: Any) -> list[Any]:
+    """What nested tuples hold, from left to right."""
+    return [leaf for field in value for leaf in leaves(field)] if isinstance(value, tuple) else [value]
+
+
 def _parts(item: Any) -> Sequence[Any]:
     return item if isinstance(item, tuple) else item.fields if isinstance(item, Constructed) else ()
 

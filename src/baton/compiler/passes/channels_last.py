@@ -22,7 +22,7 @@ from baton.ops.pooling import Pooling
 from baton.ops.reduction import Reduction
 from baton.ops.relayout import Relayout
 from baton.ops.resampling import Blend
-from baton.ops.shape import Reshape, Transpose, reshape, transpose
+from baton.ops.shape import Reshape, Transpose, reshape, transpose, with_rank
 from baton.ops.slicing import Concatenate, StridedSlice
 from baton.ops.window import relayout
 
@@ -57,9 +57,9 @@ def _was_channels_last(expr: Expr, rank: int) -> bool:
 
 def _to_channels_last(expr: Expr, rank: int) -> Expr:
     """`expr` may have fewer axes, as an operand that broadcasts."""
-    if (type_ := expr.tensor_type).size == 1 and not _was_channels_last(expr, rank):
+    if expr.tensor_type.size == 1 and not _was_channels_last(expr, rank):
         return reshape(expr, ())
-    return transpose(reshape(expr, (1,) * (rank - type_.rank) + type_.shape), _channels_last(rank))
+    return transpose(with_rank(expr, rank), _channels_last(rank))
 
 
 def _is_planar(expr: Expr, depth: int = 3) -> bool:

@@ -11,7 +11,7 @@ from baton.base.dtypes import BYTES
 from baton.ir import Call, Constant, Expr, const
 from baton.ops.binary import BitwiseXor, Subtract
 from baton.ops.qnn.parameters import converted
-from baton.ops.shape import Reshape, Transpose, reshape
+from baton.ops.shape import Reshape, Transpose, reshape, with_rank
 from baton.ops.unary import Cast
 
 _ZERO = const(0, "int32")
@@ -127,5 +127,5 @@ def _moved(operand: IntegerOperand, move: Call) -> IntegerOperand | None:
     if zero.tensor_type.rank:
         if not isinstance(move.attrs, Transpose):
             return None
-        zero = move.attrs(reshape(zero, (1,) * (rank - zero.tensor_type.rank) + zero.tensor_type.shape))
+        zero = move.attrs(with_rank(zero, rank))
     return IntegerOperand(move.attrs(operand.values), zero, operand.bounded)

@@ -29,7 +29,7 @@ from baton.ops.qnn.conversion import Dequantize
 from baton.ops.qnn.parameters import converted, is_zero, spread
 from baton.ops.qnn.rounding import RoundToInteger
 from baton.ops.quantized_blocks import scaled_columns
-from baton.ops.shape import Reshape, Transpose, reshape
+from baton.ops.shape import Reshape, Transpose, reshape, with_rank
 from baton.ops.slicing import Concatenate, StridedSlice
 
 _ZERO = const(0, "int32")
@@ -50,10 +50,6 @@ def _is_usual(scale: Expr) -> bool:
 
 def _are_equal(a: Expr, b: Expr) -> bool:
     return a is b or (isinstance(a, Constant) and isinstance(b, Constant) and np.array_equal(a.value, b.value))
-
-
-def _aligned(parameter: Expr, rank: int) -> Expr:
-    return reshape(parameter, (1,) * (rank - parameter.tensor_type.rank) + parameter.tensor_type.shape)
 
 
 @rule(Dequantize)
@@ -96,7 +92,7 @@ def _moved_parameter(call: Call, parameter: Expr) -> Expr | None:
     if parameter.tensor_type.size == 1:
         return reshape(parameter, ())
     rank = call.args[0].tensor_type.rank
-    shape = (parameter := _aligned(parameter, rank)).tensor_type.shape
+    shape = (parameter := with_rank(parameter, rank)).tensor_type.shape
     match call.attrs:
         case Transpose():
             return Transpose(call.attrs.axes)(parameter)
@@ -168,7 +164,7 @@ def multiply_integers(call: Call) -> Expr | None:
     if not all(map(_has_bytes, call.args)) or call.tensor_type.dtype != "float32":
         return None
     data, weight = call.args
-    left, right = (_aligned(arg.children[1], arg.tensor_type.rank) for arg in call.args)
+    left, right = (with_rank(arg.children[1], arg.tensor_type.rank) for arg in call.args)
     if isinstance(call.attrs, BatchMatmul):
         depth, is_even = data.tensor_type.shape[-1], left.tensor_type.shape[-1] == right.tensor_type.shape[-2] == 1
     else:

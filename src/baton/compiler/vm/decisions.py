@@ -13,7 +13,7 @@ from baton import ir
 from baton.base import dtypes
 from baton.compiler.control import Branch, Exit, Loop, is_control
 from baton.compiler.passes.resolve_shapes import depends_on_data
-from baton.compiler.vm.statements import Body, Graph, Statement
+from baton.compiler.vm.statements import Body, Graph, Statement, walk
 from baton.ir import Call, Expr, Fusion, TensorType
 from baton.ops.base import Movement
 from baton.ops.creation import NdarraySize, ShapeOf
@@ -26,11 +26,8 @@ def deciding_regions(bodies: Iterable[Body]) -> set[Graph]:
     """The `bodies` are tidied."""
     flow = _Dependence()
     for body in bodies:
-        blocks = [body.block]
-        while blocks:
-            for statement in blocks.pop():
-                flow.add(statement, body)
-                blocks += statement.arms
+        for statement in walk(body.block):
+            flow.add(statement, body)
     deciding = flow.behind(_DECISIONS)
     return {graph for graph, layers in flow.layers.items() if not deciding.isdisjoint(layers)}
 
@@ -114,5 +111,5 @@ def _may_hold_products(node: Expr) -> bool:
         return False
     if isinstance(node.attrs, Movement | ShapeOf | NdarraySize):
         return False
-    types = (leaf.known_type for arg in node.args for leaf in (arg.fields if isinstance(arg, ir.Tuple) else [arg]))
+    types = (leaf.known_type for leaf in ir.leaves(*node.args))
     return any(not isinstance(type_, TensorType) or type_.dtype in dtypes.FLOATS for type_ in types)

@@ -21,7 +21,8 @@ from baton.ir.signature import input_specs
 from baton.ir.table import reader, writer
 from baton.runtime.artifact import Artifact
 from baton.runtime.offloaded import Offloaded
-from baton.runtime.region import Deferred, Shapes
+from baton.runtime.origin import Shapes
+from baton.runtime.region import Deferred
 
 _SMALL = 64  # Elements of a constant that is told from others by its value.
 
@@ -60,7 +61,7 @@ class Regions:
                 if not symbolic or any(map(is_control, ir.post_order(function))):
                     raise
         build = partial(_build_for, function, options.telling(quiet))
-        return Deferred(input_specs(function), build, partial(_source, function), options.precision), {}
+        return Deferred(input_specs(function), build, partial(writer.to_json, function), options.precision), {}
 
 
 def _outline(graph: Graph) -> Function:
@@ -91,10 +92,6 @@ def _fingerprint(function: Function) -> Hashable:
 def _build_for(function: Function, options: Options, input_shapes: Shapes) -> Artifact:
     named = {param.name_hint: shape for param, shape in zip(function.params, input_shapes, strict=True)}
     return driver.build(IRModule({"main": shapes.specialize(function, named)}), options)
-
-
-def _source(function: Function) -> str:
-    return writer.to_json(function)
 
 
 def build_stored(source: str, target: Target, precision: Precision, input_shapes: Shapes) -> Artifact:

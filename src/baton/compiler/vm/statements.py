@@ -9,6 +9,7 @@ A value is an expression node, which stands for a register. The statements are t
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,3 +52,12 @@ class Graph:
     inputs: list[Expr]
     outputs: list[Expr]
     needs_shapes: bool = False  # Whether it is already known that symbolic sizes will not do.
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Its statements, and those in their arms."""
+    blocks = [block]
+    while blocks:
+        for statement in blocks.pop():
+            yield statement
+            blocks += statement.arms

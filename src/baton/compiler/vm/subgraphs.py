@@ -16,7 +16,7 @@ from baton.compiler.passes.bindings import is_subgraph
 from baton.compiler.passes.inline import Inliner, inline_functions
 from baton.ir import Call, Expr, Function, IRModule, Steps, TensorType, TupleType, Type, Var, is_operator_call
 from baton.ir.signature import OUTPUT_NAMES, input_specs, output_specs
-from baton.ops.base import flops_of
+from baton.ops.base import fields_of, flops_of, leaves_of
 from baton.runtime.backends import Subgraph
 from baton.runtime.bytecode import Program
 from baton.runtime.offloaded import Offloaded
@@ -79,7 +79,9 @@ def plan(module: IRModule, name: str, function: Function, given: Sequence[Any]) 
         leaves = iter(params)
         scope: dict[Expr, Any] = {param: _gathered(param.checked_type, leaves) for param in function.params}
         flattener = _Flattener(module, fixed)
-        results = _tensors(ir.drive(flattener.value(function.body, scope)))
+        if not isinstance(body := ir.drive(flattener.value(function.body, scope)), Expr):
+            raise UnsupportedError("it gives a function, and only tensors and tuples of them can cross")
+        results = leaves_of(body)
         attrs = {key: value for key, value in function.attrs.items() if key != OUTPUT_NAMES}
         flat = Function(params, results[0] if len(results) == 1 else ir.Tuple(results), attrs=attrs)
         outputs, operators = output_specs(flat), inline_functions(IRModule({"main": flat}))["main"]
@@ -135,18 +137,6 @@ def _gathered(type_: Type, leaves: Iterator[Expr]) -> Expr:
     return ir.Tuple([_gathered(f, leaves) for f in type_.fields]) if isinstance(type_, TupleType) else next(leaves)
 
 
-def _tensors(value: Any) -> list[Expr]:
-    if not isinstance(value, Expr):
-        raise UnsupportedError("it gives a function, and only tensors and tuples of them can cross")
-    if not isinstance(type_ := value.checked_type, TupleType):
-        return [value]
-    return [leaf for index in range(len(type_.fields)) for leaf in _tensors(_field(value, index))]
-
-
-def _field(value: Expr, index: int) -> Expr:
-    return value.fields[index] if isinstance(value, ir.Tuple) else ir.TupleGetItem(value, index)
-
-
 class _Flattener(Inliner):
     """Keeps composite functions, and types everything afresh for the sizes at hand."""
 
@@ -167,7 +157,7 @@ class _Flattener(Inliner):
                 self.origins[call] = node
                 return call
             case ir.TupleGetItem():
-                return _field(children[0], node.index)
+                return fields_of(children[0])[node.index]
         return node.with_children(children)
 
     def called(self, call: Expr, function: Function, captured: dict[Expr, Any], args: list[Any]) -> Steps[Any]:

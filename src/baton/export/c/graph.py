@@ -1,6 +1,6 @@
 """A module as one graph of fixed shapes, or the reason why it would need a heap."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from baton import ir
 from baton.base import dims
@@ -9,7 +9,7 @@ from baton.compiler import shapes
 from baton.compiler.models import plain_graph
 from baton.compiler.vm.grouping import tidy
 from baton.compiler.vm.staging import stage
-from baton.compiler.vm.statements import Block, Graph, Statement
+from baton.compiler.vm.statements import Block, Graph, Statement, walk
 from baton.ir import Expr, Function, FuncType, IRModule, TensorType, TupleType, Type
 from baton.ir.signature import input_specs, output_specs
 from baton.ir.state import grows, state_of
@@ -66,7 +66,7 @@ def one_graph(module: IRModule, input_shapes: Mapping[str, Sequence[int]]) -> Fu
     call = main(*params)
     call.remember_type(main.checked_type.ret_type)
     bodies = tidy([stage(module, {"main": Function(params, call)}, standalone=True)["main"]])
-    _check_statements([statement for body in bodies for statement in _statements(body.block)])
+    _check_statements([statement for body in bodies for statement in walk(body.block)])
     result = _composed(bodies[0].block, dict(zip(bodies[0].params, params, strict=True)))
     return Function(params, result, attrs=main.attrs)
 
@@ -80,14 +80,6 @@ def _check_signature(type_: Type) -> None:
             _CLOSURES if isinstance(type_, FuncType) else _REFERENCES if isinstance(type_, ir.RefType) else _DATA_TYPES
         )
         raise _refusal(f"{kind}: it takes or gives a value of type {type_}")
-
-
-def _statements(block: Block) -> Iterator[Statement]:
-    blocks = [block]
-    while blocks:
-        for statement in blocks.pop():
-            yield statement
-            blocks += statement.arms
 
 
 def _check_statements(statements: list[Statement]) -> None:

@@ -6,7 +6,7 @@ from itertools import dropwhile
 
 import numpy as np
 
-from baton.base import dims, dtypes
+from baton.base import dims
 from baton.base.dims import Size
 from baton.base.dtypes import Array
 from baton.base.errors import UnsupportedError
@@ -43,11 +43,11 @@ def fixed_ports(specs: Sequence[TensorSpec], side: str, coding: Coding | None = 
 def members_of(state: Sequence[State], inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> list[Member]:
     pairs = [each.check(inputs, outputs) for each in state]
     parts = zip(fixed_ports([old for old, _ in pairs], "state"), pairs, state, strict=True)
-    return [Member(port, old, new, _repeating(each.initial, old)) for port, (old, new), each in parts]
+    return [Member(port, old, new, _repeating(each, old)) for port, (old, new), each in parts]
 
 
-def _repeating(initial: Array | None, spec: TensorSpec) -> Array:
-    values = np.asarray(0 if initial is None else initial).astype(dtypes.to_numpy(spec.dtype))
+def _repeating(state: State, spec: TensorSpec) -> Array:
+    values = state.initial_as(spec.dtype)
     while values.shape[:1] == (1,):
         values = values[0, ...]
     if not dims.is_fixed(tail := spec.shape[len(spec.shape) - values.ndim :]):

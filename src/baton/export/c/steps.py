@@ -1,7 +1,7 @@
 """The functions that a model's steps call: one kernel for all the groups that compute the same, and the subgraphs."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from baton.base import dims, dtypes
@@ -78,10 +78,7 @@ class Callees:
             if planned not in self.distinct:
                 name = f"step{number}_subgraph"
                 self.distinct[planned] = Callee(name, offloaded.unit(planned, name, self._calibration))
-            callee, step = (
-                self.distinct[planned],
-                Step((planned.name,), (planned.backend,), planned.flops, (_BACKEND_FAULT,)),
-            )
+            callee, step = self.distinct[planned], replace(planned.steps[0], faults=(_BACKEND_FAULT,))
         else:
             assert isinstance(call.op, Function)
             callee = self.kernel(call.op)

@@ -17,7 +17,7 @@ from baton.ops.convolution import Convolution
 from baton.ops.creation import size_value
 from baton.ops.indexing import Take
 from baton.ops.layouts import Layout, convert
-from baton.ops.matmul import BatchMatmul, matmul
+from baton.ops.matmul import BatchMatmul
 from baton.ops.normalization import BatchNorm, LayerNorm, LocalResponseNorm
 from baton.ops.padding import Pad
 from baton.ops.pooling import AvgPool, GlobalAvgPool2D, MaxPool
@@ -108,8 +108,7 @@ def batch_matmul(writer: Writer, call: Call) -> str | None:
 
 @exports(Attention)
 def attention(writer: Writer, call: Call) -> Expr:
-    query, key, value, bias = call.args
-    return matmul(call.attrs.stages(query, key, bias)[-1], value)
+    return Attention.decompose(call.attrs, *call.args)
 
 
 @exports(MaxPool, AvgPool)

@@ -4,7 +4,6 @@ import json
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
@@ -17,12 +16,14 @@ from baton.base.errors import ArgumentError, BatonError, UnsupportedError
 from baton.base.version import __version__
 from baton.compiler.passes.inline import inline_functions
 from baton.compiler.passes.resolve_shapes import resolve_shapes
+from baton.compiler.shapes import specialize
 from baton.export.onnx.qdq import as_qdq
 from baton.export.onnx.writer import Inexpressible, Writer, element_code
 from baton.ir import Call, Constant, Expr, Function, IRModule, TensorType, TupleType, Type, Var
 from baton.ir.scales import INTEGER_ONLY, SCALES
 from baton.ir.signature import input_specs, metadata_of, output_specs, refuse_coding
 from baton.ir.state import state_of
+from baton.runtime.values import leaves
 
 OPSET, _IR_VERSION = 20, 9
 _SMALL = 256  # Elements of a constant whose value may decide a shape or a converter's choice.
@@ -116,11 +117,12 @@ def _symbols(node: Expr) -> set[Symbol]:
 
 
 def _outline(module: IRModule) -> Outline:
-    main = _with_named_sizes(inline_functions(module)["main"])
+    main = specialize(inline_functions(module)["main"], {})  # With a name for each `Any`, so that sizes can follow it.
+    main = Function(main.params, resolve_shapes(main.body), attrs=main.attrs)
     inputs, outputs = input_specs(main), output_specs(main)
     is_whole = bool(main.attrs.get(INTEGER_ONLY))
     writer = Writer(main.params, [spec.name for spec in outputs], is_signed=is_whole)
-    results = _leaves(writer.value(as_qdq(main) if is_whole else main.body))
+    results = leaves(writer.value(as_qdq(main) if is_whole else main.body))
     nodes, names = list(writer.nodes), {spec.name for spec in inputs}
     for spec, result in zip(outputs, results, strict=True):
         if result != spec.name:
@@ -150,20 +152,6 @@ def _outline(module: IRModule) -> Outline:
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise Inexpressible(f"ONNX rejects it: {str(error).splitlines()[0]}") from None
     return Outline(model, weights, writer.caveats)
-
-
-def _with_named_sizes(main: Function) -> Function:
-    """Each `Any` of an input becomes a symbol, so that the sizes that follow from it can be computed."""
-    params = []
-    for param, spec in zip(main.params, input_specs(main), strict=True):
-        shape = [Symbol(f"{spec.name}[{axis}]") if size is ANY else size for axis, size in enumerate(spec.shape)]
-        params.append(param if tuple(shape) == spec.shape else Var(spec.name, TensorType(shape, spec.dtype)))
-    body = ir.substitute(main.body, dict(zip(main.params, params, strict=True)))
-    return Function(params, resolve_shapes(body), attrs=main.attrs)
-
-
-def _leaves(value: Any) -> list[str]:
-    return [leaf for field in value for leaf in _leaves(field)] if isinstance(value, tuple) else [value]
 
 
 def _live(nodes: list[onnx.NodeProto], used: set[str]) -> tuple[list[onnx.NodeProto], set[str]]:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 from string import Template
 
-from baton.base import dims
+from baton.base import dims, limits
 from baton.compiler.codegen.c import blocks
 from baton.compiler.codegen.c.blocks import Block, Line
 from baton.compiler.codegen.c.sizes import SizeWriter
@@ -22,7 +22,6 @@ from baton.ir.state import State
 from baton.runtime import abi, pool
 from baton.runtime.artifact import Artifact, TensorSpec
 
-_MOST_THREADS = 1024
 _STATUSES = "ok", "no_memory", "wrong_cpu", "bad_size"
 _CPU_CHECKS = {
     "avxvnni": "cpuid_bit(7, 1, 0, 4)",
@@ -112,9 +111,8 @@ class SharedInterface:
     @property
     def _reset(self) -> list[_Function]:
         parameters = [f"{self._prefix}_state *state"]
-        return [_Function("void", f"{self._prefix}_reset", parameters, lambda _: self._state.reset(), True)] * bool(
-            self._state.members
-        )
+        reset = _Function("void", f"{self._prefix}_reset", parameters, lambda _: self._state.reset(), True)
+        return [reset] if self._state.members else []
 
     @property
     def header(self) -> str:
@@ -173,7 +171,7 @@ int64_t {prefix}_fault_value(void);""")
             FIRST_STATUSES=", ".join(map(str, firsts)),
             TENSORS=len(artifact.inputs) + len(artifact.outputs),
             PREFIX=self._prefix,
-            MOST_THREADS=_MOST_THREADS,
+            MOST_THREADS=limits.THREADS,
             STATUS_TEXTS=", ".join(map(names.string, [*texts, *fault_texts(artifact.steps)])),
             FUNCTIONS=f"{self.header}\n{definitions}",
         )

@@ -20,7 +20,7 @@ from baton.ir.signature import defaulted_inputs, input_specs, output_names
 from baton.ops.annotation import Annotation
 from baton.ops.base import Operator
 from baton.runtime.inputs import gather, solve
-from baton.runtime.values import Cell, Constructed
+from baton.runtime.values import Cell, Constructed, leaves
 
 
 @dataclass(eq=False)
@@ -81,11 +81,7 @@ def run(module: IRModule, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
     arrays = gather(specs, inputs, defaulted_inputs(main))
     solve(specs, [array.shape for array in arrays])
     result = call(Closure(main, Frame(module)), arrays)
-    return {name: np.array(value) for name, value in zip(output_names(main), _leaves(result), strict=True)}
-
-
-def _leaves(value: Any) -> list[Array]:
-    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, tuple) else [value]
+    return {name: np.array(value) for name, value in zip(output_names(main), leaves(result), strict=True)}
 
 
 class _Evaluator:

@@ -23,7 +23,8 @@ from baton.compiler.kernels.product.choice import Config
 from baton.compiler.options import Options
 from baton.ops import interpreter
 from baton.runtime import abi, memory
-from baton.runtime.region import Region, profile
+from baton.runtime.profiling import profile
+from baton.runtime.region import Region
 from baton.transforms.tuning.layer import LayerSpec, random_array
 
 WRONG_ANSWER, CRASHED, TIMED_OUT = "the answer is wrong", "the worker crashed", "it ran out of time"
