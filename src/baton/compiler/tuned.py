@@ -1,12 +1,11 @@
 """Compiling with tuning records."""
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
-from baton.base.errors import ArgumentError
+from baton.base.errors import ArgumentError, warn
 from baton.base.files import PathLike
 from baton.base.precision import Precision
 from baton.base.target import Target
@@ -42,7 +41,7 @@ def applying(tuning: Tuning | None) -> Iterator[Chooser | None]:
 
     yield choose
     if isinstance(records, TuningRecords) and records and asked and (reason := _mismatch(records, asked)):
-        warnings.warn(f"none of the tuning records applies: {reason}", stacklevel=4)
+        warn(f"none of the tuning records applies: {reason}")
 
 
 def _mismatch(records: TuningRecords, asked: set[tuple[str, str, Precision]]) -> str | None:

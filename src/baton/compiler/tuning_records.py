@@ -6,7 +6,6 @@ import json
 import os
 import re
 import statistics
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import MISSING, asdict, dataclass, fields
@@ -15,7 +14,7 @@ from typing import Any
 
 from baton.base import files
 from baton.base import target as targets
-from baton.base.errors import BatonError, FormatError
+from baton.base.errors import BatonError, FormatError, warn
 from baton.base.files import PathLike
 from baton.base.precision import Precision, precision_of
 from baton.base.target import Target
@@ -86,7 +85,7 @@ class TuningRecords:
                 raise FormatError(f"line {number} of {path} is damaged: {error}") from error
         if skipped := sorted({name for name, record in logged if record is None}):
             problem = f"{path} has records of templates that are not Baton's, and they are skipped"
-            warnings.warn(f"{problem}: {', '.join(skipped)}", stacklevel=2)
+            warn(f"{problem}: {', '.join(skipped)}")
         measured = (record for _, record in logged if record and record.seconds)
         return TuningRecords([*sorted(measured, key=lambda record: -(record.seconds or 0)), *own])
 
@@ -137,7 +136,7 @@ def json_lines(content: bytes, name: str) -> list[tuple[int, dict[str, Any]]]:
             else:
                 raise FormatError(f"{name} does not hold tuning records, each on a line: line {number} is not one")
     for complaint in complaints:
-        warnings.warn(complaint, stacklevel=3)
+        warn(complaint)
     return rows
 
 

@@ -1,6 +1,5 @@
 """The back end of `torch.compile(net, backend="baton")`, which PyTorch finds through an entry point."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 from baton import ir
 from baton.base.dims import ANY
-from baton.base.errors import ArgumentError, UnsupportedError
+from baton.base.errors import ArgumentError, UnsupportedError, warn
 from baton.export.entry import compile as compile_module
 from baton.export.torch_weights import fingerprint, is_read_in_place, without_packing
 from baton.frontends.torch.graph import Importer, as_tensor, decompositions
@@ -45,7 +44,7 @@ def backend(graph: Any, examples: Sequence[Any], options: Mapping[str, Any] | No
 
 
 def _eager(forward: Callable[..., Any], reason: str) -> Callable[..., Any]:
-    warnings.warn(f"Baton leaves this graph to eager PyTorch: {reason}", stacklevel=2)
+    warn(f"Baton leaves this graph to eager PyTorch: {reason}")
     return forward
 
 

@@ -1,10 +1,9 @@
 """A model's own names for its weights. The span of a constant holds the name, so it is saved with the module."""
 
 from collections.abc import Collection
-from difflib import get_close_matches
 
 from baton.base.dtypes import Array
-from baton.base.errors import InputError
+from baton.base.errors import InputError, suggestion
 from baton.ir.expr import Constant, Expr
 from baton.ir.span import SourceName, Span
 from baton.ir.traversal import post_order
@@ -26,5 +25,4 @@ def named_weights(root: Expr) -> dict[str, list[Constant]]:
 
 
 def unknown_name(name: object, known: Collection[str]) -> InputError:
-    nearest = "".join(f"; the nearest is {match!r}" for match in get_close_matches(str(name), known, 1, 0))
-    return InputError(f"the model has no input or weight named {name!r}{nearest}")
+    return InputError(f"the model has no input or weight named {name!r}{suggestion(str(name), known, 0)}")

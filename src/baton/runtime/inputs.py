@@ -1,7 +1,6 @@
 """Checking a user's inputs against what a model declares."""
 
 import operator
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike
 from baton.base import dims, dtypes
 from baton.base.dims import Symbol
 from baton.base.dtypes import Array
-from baton.base.errors import BatonError, InputError
+from baton.base.errors import BatonError, InputError, warn
 from baton.runtime import dlpack
 from baton.runtime.artifact import TensorSpec
 
@@ -42,7 +41,7 @@ def gather(specs: Sequence[TensorSpec], given: Mapping[str, ArrayLike], constant
         extra = given.keys() - {spec.name for spec in specs}
         if replaced := extra.intersection(constants):
             raise irreplaceable(min(replaced))
-        warnings.warn(f"the model has no input named {', '.join(sorted(map(repr, extra)))}", stacklevel=4)
+        warn(f"the model has no input named {', '.join(sorted(map(repr, extra)))}")
     return [_convert(spec, given[spec.name]) for spec in specs]
 
 

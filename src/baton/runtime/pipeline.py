@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import warnings
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -15,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from baton.base import system
 from baton.base.dtypes import Array
-from baton.base.errors import BatonError, InputError
+from baton.base.errors import BatonError, InputError, warn
 from baton.runtime import pool
 from baton.runtime.artifact import TensorSpec
 from baton.runtime.inputs import gather
@@ -101,11 +100,11 @@ class _Worker(threading.Thread):
 
 def _usable(cpus: frozenset[int], number: int) -> frozenset[int]:
     if cpus and not system.CAN_PIN:
-        warnings.warn(f"stage {number} asks for CPUs {sorted(cpus)}, and only Linux can pin it to them", stacklevel=1)
+        warn(f"stage {number} asks for CPUs {sorted(cpus)}, and only Linux can pin it to them")
         return frozenset()
     allowed = cpus & system.allowed_cpus()
     if allowed != cpus:
-        warnings.warn(f"stage {number} asks for CPUs {sorted(cpus - allowed)}, which this process lacks", stacklevel=1)
+        warn(f"stage {number} asks for CPUs {sorted(cpus - allowed)}, which this process lacks")
     return allowed
 
 

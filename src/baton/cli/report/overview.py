@@ -12,6 +12,7 @@ from rich.console import Group, RenderableType
 from baton import ir
 from baton.base import dims
 from baton.base.dims import Size
+from baton.base.errors import abridged
 from baton.cli.report.terminal import amount, count, table
 from baton.ir import Call, Expr, Function, IRModule, TensorType, Type
 from baton.ir.types import describe
@@ -132,7 +133,10 @@ class Overview:
         for layer in self._host.layers:
             if layer.reason:
                 groups[layer.operator, layer.reason].append(layer.name)
-        rows: list[list[object]] = [[*key, _some(names), len(names)] for key, names in groups.items()]
+        rows: list[list[object]] = [
+            [*key, abridged([*dict.fromkeys(filter(None, names))], _MOST_NAMED), len(names)]
+            for key, names in groups.items()
+        ]
         return ["On the host", "Why", "Layers"], ["Count"], rows
 
     def headline(self) -> str:
@@ -155,10 +159,3 @@ def _is_composite(node: Expr) -> bool:
 def _positions(values: Sequence[Any]) -> list[int]:
     flat = (_positions(value) if isinstance(value, tuple) else value for value in values)
     return list(dict.fromkeys(position for value in flat for position in value))
-
-
-def _some(names: list[str]) -> str:
-    distinct = list(dict.fromkeys(filter(None, names)))
-    return ", ".join(distinct[:_MOST_NAMED]) + (
-        f" and {len(distinct) - _MOST_NAMED} more" if len(distinct) > _MOST_NAMED else ""
-    )

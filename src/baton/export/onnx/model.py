@@ -1,7 +1,6 @@
 """From a function to a whole ONNX model, and telling beforehand whether a call can be part of one."""
 
 import json
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from baton import ir
 from baton.base import dims, files
 from baton.base.dims import ANY, Size, Symbol
 from baton.base.dtypes import Array
-from baton.base.errors import ArgumentError, BatonError, UnsupportedError
+from baton.base.errors import ArgumentError, BatonError, UnsupportedError, warn
 from baton.base.version import __version__
 from baton.compiler.passes.inline import inline_functions
 from baton.compiler.passes.resolve_shapes import resolve_shapes
@@ -69,7 +68,7 @@ def save_onnx(module: IRModule, path: files.PathLike) -> None:
     if not isinstance(module, IRModule):
         raise ArgumentError(f"save_onnx takes an IRModule, not {type(module).__name__}")
     if lost := [each.input for each in state_of(module) if each.initial is not None and each.initial.any()]:
-        warnings.warn(f"ONNX has no place for the initial value of the state {lost[0]!r}, which is not 0", stacklevel=2)
+        warn(f"ONNX has no place for the initial value of the state {lost[0]!r}, which is not 0")
     content = to_onnx(module).SerializeToString()
     with files.writing(path) as file:
         file.write(content)
