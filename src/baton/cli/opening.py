@@ -177,9 +177,9 @@ def open_with_inputs(
         def build() -> Compiled:
             return compile_module(read()[0], options, read()[1])
 
-        is_keyed = not (params or signature or backends or options.choosers or options.target.scalar)
-        key = (options.target, options.precision, shapes, state, examples, list(given), bool(fill))
-        built = file.compiled(key, build) if is_keyed and (file := onnx_file(path)) else build()
+        file = None if params or signature or backends or options.choosers else onnx_file(path)
+        command = shapes, state, examples, list(given), bool(fill)
+        built = file.compiled(build, options.target, options.precision, command=command) if file else build()
         model, source = CompiledModel(built, 1 if options.target.scalar else threads), Source(read, options, threads)
     specs = given_inputs(program_of(model))
     check_names(sorted(shapes) if fill else (), [spec.name for spec in program_of(model).inputs])

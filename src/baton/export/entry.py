@@ -59,8 +59,7 @@ def compile(
 
         return build_any(module, machine, asked, shapes, params, signature, state, calibration, tuning)
 
-    # The key cannot tell these apart, nor the system's C compilers.
-    is_keyed = not machine.scalar and all(each is None for each in (params, signature, calibration, tuning))
-    if is_keyed and isinstance(state, str | dict | None) and (source := onnx_file(module)):
-        return CompiledModel(source.compiled((machine, asked, checked_shapes(shapes), state), build), threads)
-    return CompiledModel(build(), 1 if machine.scalar else threads)
+    is_keyed = all(each is None for each in (params, signature, calibration, tuning))  # A key cannot tell these apart.
+    source = onnx_file(module) if is_keyed and isinstance(state, str | dict | None) else None
+    built = source.compiled(build, machine, asked, shapes=checked_shapes(shapes), state=state) if source else build()
+    return CompiledModel(built, 1 if machine.scalar else threads)

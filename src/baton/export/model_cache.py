@@ -20,6 +20,7 @@ import xxhash
 
 from baton.base import cache, files, side_files, target
 from baton.base.errors import BatonError, FormatError
+from baton.base.precision import Precision
 from baton.runtime import storage
 from baton.runtime.interface import Interface
 from baton.runtime.storage import Compiled
@@ -64,11 +65,14 @@ class OnnxSource:
             with files.reading(self.model) as file:
                 self.model = file.read()
 
-    def compiled(self, options: object, build: Callable[[], Compiled]) -> Compiled:
-        """What `build` gives, or gave. The `repr` of `options` has to tell all that decides it besides the model."""
-        if None in self._digests or _is_steered():
+    def compiled(
+        self, build: Callable[[], Compiled], machine: target.Target, precision: Precision, **options: object
+    ) -> Compiled:
+        """What `build` gives, or gave. The `repr` of `options` has to tell all else that decides it."""
+        if None in self._digests or machine.scalar or _is_steered():  # A key cannot tell C compilers apart.
             return build()
-        entry = _entry(self._digests, options, target.host(), llvmlite.__version__)
+        given = sorted((name, value) for name, value in options.items() if value not in (None, {}))
+        entry = _entry(self._digests, machine, precision, given, target.host(), llvmlite.__version__)
         if _limit():
             with suppress(BatonError):
                 cache.mark_used(entry)

@@ -81,10 +81,9 @@ class Variants:
 
     def _open(self, redeclared: Redeclared) -> "CompiledModel | _General":
         shapes = self._fixed | redeclared
-        # With no change, the entry is the one that `baton.compile` makes.
-        key = (target.host(), self._precision, {}, None, *([shapes] if shapes else []))
-        try:
-            return CompiledModel(self.source.compiled(key, lambda: self._build(shapes)), self._threads)
+        try:  # With no change, the entry is the one that `baton.compile` makes.
+            built = self.source.compiled(lambda: self._build(shapes), target.host(), self._precision, declared=shapes)
+            return CompiledModel(built, self._threads)
         except (UnsupportedError, FormatError, TypeCheckError):
             with suppress(BatonError):
                 return _General(self._proto(shapes), {"threads": self._threads, **as_keywords(self._precision)})

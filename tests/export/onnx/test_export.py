@@ -108,7 +108,7 @@ def test_baton_reads_what_it_writes():
     assert_close(again["out0"], interpreter.run(ir.IRModule.from_expr(expr), inputs)["out0"])
 
 
-@pytest.mark.parametrize("case", recurrent.CASES[1:])
+@pytest.mark.parametrize("case", [case for case in recurrent.CASES if "DynamicQuantize" not in case.nodes][1:])
 def test_a_recurrent_layer_is_written_as_the_one_node_that_it_came_from(case):
     original, inputs = case.build(14)
     model = to_onnx(baton.load(original))

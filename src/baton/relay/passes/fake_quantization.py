@@ -11,11 +11,11 @@ from baton.compiler.passes.bindings import evaluation_order
 from baton.compiler.passes.fold_constants import fold_program
 from baton.compiler.passes.integers.affine import (
     AffineType,
-    Held,
+    QTensor,
     TensorAffineType,
     TupleAffineType,
-    held_by,
     is_per_tensor,
+    qtensor_of,
     type_of,
 )
 from baton.compiler.passes.integers.rules import PASSING_GOAL, RULES, Goal, Operand
@@ -82,7 +82,7 @@ class _Converter:
         if not faked or not all(arg in faked or isinstance(arg, Constant) for arg in call.args):
             return call
         try:
-            result = self._convert(call, [held_by(arg) if arg in faked else arg for arg in call.args], None, None)
+            result = self._convert(call, [qtensor_of(arg) if arg in faked else arg for arg in call.args], None, None)
         except UnsupportedError:
             if self._hard_fail:
                 raise
@@ -90,7 +90,9 @@ class _Converter:
         dtype = getattr(call.checked_type, "dtype", faked[0].tensor_type.dtype)
         with ir.located(call.span):
             return (
-                result.dequantized(dtype) if isinstance(result, Held) else Tuple(x.dequantized(dtype) for x in result)
+                result.dequantized(dtype)
+                if isinstance(result, QTensor)
+                else Tuple(x.dequantized(dtype) for x in result)
             )
 
     def _classify(self, node: Expr) -> None:
@@ -126,7 +128,7 @@ class _Converter:
         done: dict[Expr, Any] = {}
         for node in members:
             if is_call(node, Dequantize):
-                done[node] = held_by(node)
+                done[node] = qtensor_of(node)
                 continue
             operands: Any = [
                 done[x] if x in done else fold_program(x) if x in self._constant else x for x in node.children
@@ -135,7 +137,7 @@ class _Converter:
                 done[node] = self._convert(node, operands, None if node in early else goal, target)
             else:
                 done[node] = operands[0][node.index] if isinstance(node, TupleGetItem) else operands
-        if not isinstance(result := done[members[-1]], Held):
+        if not isinstance(result := done[members[-1]], QTensor):
             return quantize
         rounding = UNSET if quantize.attrs.rounding == "TONEAREST" else quantize.attrs.rounding
         with ir.located(quantize.span):
@@ -147,7 +149,7 @@ class _Converter:
     def _passes_goal(self, op: Op) -> bool:
         return op.name in PASSING_GOAL and not self._users_rule(op)
 
-    def _convert(self, call: Call, operands: Sequence[Operand], goal: Goal, target: Goal) -> Held | list[Held]:
+    def _convert(self, call: Call, operands: Sequence[Operand], goal: Goal, target: Goal) -> QTensor | list[QTensor]:
         name = call.attrs.op.name
         where = f"{name}{f' at {call.span}' if call.span else ''} cannot be computed in integers"
         with ir.located(call.span):
@@ -158,7 +160,7 @@ class _Converter:
                     raise UnsupportedError(f"{where}: its rule raised {error!r}") from error
             if name in _OPTIONAL and name not in self._optional:
                 raise UnsupportedError(f"{where} unless it is among optional_qnn_ops")
-            if not any(isinstance(x, Held | list) for x in operands):
+            if not any(isinstance(x, QTensor | list) for x in operands):
                 raise UnsupportedError(f"{where}: it has no quantized operand")
             if name not in RULES:
                 raise UnsupportedError(f"{where}; register_fake_quantization_to_integer can give it a rule")
@@ -168,12 +170,12 @@ class _Converter:
                 raise UnsupportedError(f"{where}: {error}") from None
 
 
-def _ask(rule: Any, call: Call, operands: Sequence[Operand], target: Goal) -> Held | list[Held]:
+def _ask(rule: Any, call: Call, operands: Sequence[Operand], target: Goal) -> QTensor | list[QTensor]:
     """A user's rule gets the call on integers, and the affine types of its operands and of the region's result."""
     types: dict[Expr, AffineType] = {}
     args = []
     for operand in operands:
-        if isinstance(operand, Held):
+        if isinstance(operand, QTensor):
             args.append(operand.data)
             types[args[-1]] = operand.type
         elif isinstance(operand, list):
@@ -186,7 +188,7 @@ def _ask(rule: Any, call: Call, operands: Sequence[Operand], target: Goal) -> He
     result, type_ = rule(new, types)
     result = result.astuple() if hasattr(result, "astuple") else result
     if isinstance(type_, TupleAffineType):
-        return list(map(Held, fields_of(result), type_.types))
+        return list(map(QTensor, fields_of(result), type_.types))
     if not isinstance(type_, TensorAffineType) or result.tensor_type.dtype != type_.dtype:
         raise BatonError("a rule must return an expression and the affine type of its integers")
-    return Held(result, type_)
+    return QTensor(result, type_)

@@ -11,7 +11,7 @@ from baton.compiler.passes.common_subexpressions import eliminate_common_subexpr
 from baton.compiler.passes.expand import take_field
 from baton.compiler.passes.fold_constants import fold_call, fold_program
 from baton.compiler.passes.fold_padding import absorb_padding
-from baton.compiler.passes.integers.affine import Held, covering
+from baton.compiler.passes.integers.affine import QTensor, covering
 from baton.compiler.passes.integers.conversion import is_float, no_integer_form
 from baton.compiler.passes.integers.rules import RULES
 from baton.compiler.passes.matching import is_call, operands, scalar
@@ -235,4 +235,4 @@ def _rounded(layer: Expr, weight: Constant) -> Expr:
         raise no_integer_form(layer, "its weight holds NaN or infinity")
     if isinstance(layer.attrs, Filtering) and layer.attrs.groups == 1 and weight is layer.args[1]:
         return nearest_weight(weight.value, Layout(layer.attrs.kernel_layout).index("O"))
-    return Held(weight, covering(weight.value, "int8")).constant(weight).dequantized("float32")
+    return QTensor(weight, covering(weight.value, "int8")).constant(weight).dequantized("float32")

@@ -77,8 +77,8 @@ def covering(values: Array, dtype: str) -> TensorAffineType:
     return TensorAffineType(const(scale, "float32"), const(dtypes.lowest(dtype) - round(low / scale), "int32"), dtype)
 
 
-class Held(NamedTuple):
-    """Real numbers, held as the integers `data`."""
+class QTensor(NamedTuple):
+    """A quantized tensor: real numbers, held as the integers `data`."""
 
     data: Expr
     type: TensorAffineType
@@ -93,7 +93,7 @@ class Held(NamedTuple):
         rank = self.data.tensor_type.rank
         return None if is_per_tensor(self.type) else self.type.axis % rank - rank
 
-    def is_like(self, other: Held) -> bool:
+    def is_like(self, other: QTensor) -> bool:
         is_aligned = None in (self.channel_axis, other.channel_axis) or self.channel_axis == other.channel_axis
         return (
             is_aligned
@@ -101,7 +101,7 @@ class Held(NamedTuple):
             and all(map(_is_close, self.parameters, other.parameters))
         )
 
-    def like(self, other: Held, rounding: str = UNSET) -> Held:
+    def like(self, other: QTensor, rounding: str = UNSET) -> QTensor:
         """Requantized to the type of `other`, with which it broadcasts."""
         if self.is_like(other):
             return self
@@ -110,12 +110,12 @@ class Held(NamedTuple):
             return self.per_tensor().like(other, rounding)
         requantize = Requantize(axis or own or -1, rounding, out_dtype=other.type.dtype)
         data = requantize(_with_channels(self.data, other), *self.parameters, *other.parameters)
-        return Held(data, replace(other.type, axis=axis or -1))
+        return QTensor(data, replace(other.type, axis=axis or -1))
 
-    def to(self, type_: TensorAffineType, rounding: str = UNSET) -> Held:
-        return self.like(Held(self.data, type_), rounding)
+    def to(self, type_: TensorAffineType, rounding: str = UNSET) -> QTensor:
+        return self.like(QTensor(self.data, type_), rounding)
 
-    def per_tensor(self) -> Held:
+    def per_tensor(self) -> QTensor:
         """With one scale, losing as little as may be."""
         if self.channel_axis is None:
             return self
@@ -123,26 +123,26 @@ class Held(NamedTuple):
             return self.to(finest(self.type))
         return self.to(TensorAffineType(fold_program(Max()(self.type.scale)), ZERO, "int32"))
 
-    def stored_as(self, dtype: str) -> Held:
+    def stored_as(self, dtype: str) -> QTensor:
         """The same values, exactly: as `dtype` if both are 8 bits wide, or else as int32."""
         if dtype == self.type.dtype:
             return self
         if dtype in BYTES and self.type.dtype in BYTES:
             moved = fold_program(converted(self.type.zero_point, "int32") + (128 if dtype == "uint8" else -128))
             return self.to(replace(self.type, zero_point=moved, dtype=dtype))
-        return Held(converted(self.data, "int32"), replace(self.type, dtype="int32"))
+        return QTensor(converted(self.data, "int32"), replace(self.type, dtype="int32"))
 
-    def constant(self, value: Expr) -> Held:
+    def constant(self, value: Expr) -> QTensor:
         """`quantized`, worked out now."""
         data, type_ = self.quantized(value)
-        return Held(fold_program(data, fold_qnn=True), type_)
+        return QTensor(fold_program(data, fold_qnn=True), type_)
 
-    def quantized(self, value: Expr) -> Held:
+    def quantized(self, value: Expr) -> QTensor:
         """The real `value`, which broadcasts with this tensor, in its type."""
         axis = self.channel_axis or -1
         floats = value if value.tensor_type.dtype in dtypes.FLOATS else converted(value, "float32")
         data = Quantize(self.type.dtype, axis)(_with_channels(floats, self), *self.parameters)
-        return Held(data, replace(self.type, axis=axis))
+        return QTensor(data, replace(self.type, axis=axis))
 
     def holds(self, value: Expr) -> bool:
         """Whether its type has the constant `value` exactly."""
@@ -166,12 +166,12 @@ def _is_small(parameter: Expr) -> bool:
     return all(isinstance(leaf, Constant) for child in parameter.children for leaf in child.children or [child])
 
 
-def held_by(dequantize: Expr) -> Held:
+def qtensor_of(dequantize: Expr) -> QTensor:
     assert isinstance(dequantize, Call)
-    return Held(dequantize.args[0], type_of(dequantize, dequantize.args[0].tensor_type.dtype))
+    return QTensor(dequantize.args[0], type_of(dequantize, dequantize.args[0].tensor_type.dtype))
 
 
-def _with_channels(data: Expr, model: Held) -> Expr:
+def _with_channels(data: Expr, model: QTensor) -> Expr:
     """`data`, with room for a value for each channel of `model`."""
     if (axis := model.channel_axis) is None:
         return data

@@ -10,7 +10,7 @@ from baton.base import dtypes
 from baton.base.dtypes import BYTES
 from baton.base.errors import UnsupportedError
 from baton.compiler.passes.fold_constants import fold_program
-from baton.compiler.passes.integers.affine import ZERO, Held, TensorAffineType, covering, finest
+from baton.compiler.passes.integers.affine import ZERO, QTensor, TensorAffineType, covering, finest
 from baton.compiler.passes.integers.rules import Goal, Operand, converts, quantized_form
 from baton.compiler.passes.matching import scalar
 from baton.ir import Call, Constant, Expr, const
@@ -35,22 +35,22 @@ def product_axes(call: Call) -> tuple[int | None, int]:
 
 
 @converts("nn.matmul")
-def _matmul(call: Call, operands: Sequence[Any], goal: Goal) -> Held | list[Held]:
+def _matmul(call: Call, operands: Sequence[Any], goal: Goal) -> QTensor | list[QTensor]:
     """As `nn.dense`, so that a linear layer has one integer form."""
     flips = call.attrs.transpose_a, not call.attrs.transpose_b
     floats = [swap_last_axes(arg) if flip else arg for arg, flip in zip(call.args, flips, strict=True)]
-    held = [_flipped(x) if flip and isinstance(x, Held) else x for x, flip in zip(operands, flips, strict=True)]
+    held = [_flipped(x) if flip and isinstance(x, QTensor) else x for x, flip in zip(operands, flips, strict=True)]
     return _product(Dense.adopt(call.attrs)(*floats), held, goal)
 
 
-def _flipped(x: Held) -> Held:
+def _flipped(x: QTensor) -> QTensor:
     axis = {-1: -2, -2: -1, None: -1}.get(x.channel_axis, x.type.axis)
-    return Held(fold_program(swap_last_axes(x.data)), replace(x.type, axis=axis))
+    return QTensor(fold_program(swap_last_axes(x.data)), replace(x.type, axis=axis))
 
 
 @converts("nn.conv1d nn.conv2d nn.conv3d nn.conv1d_transpose nn.conv2d_transpose nn.dense nn.batch_matmul")
-def _product(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
-    if not all(isinstance(x, Held) and x.type.dtype in (*BYTES, "int16") for x in operands):
+def _product(call: Call, operands: Sequence[Any], goal: Goal) -> QTensor:
+    if not all(isinstance(x, QTensor) and x.type.dtype in (*BYTES, "int16") for x in operands):
         raise UnsupportedError("both of its operands must be quantized to 8 bits")
     (x, weight), (weight_axis, axis) = operands, product_axes(call)
     if "int16" in (x.type.dtype, weight.type.dtype) and not _has_room(x, weight, weight_axis):
@@ -60,10 +60,10 @@ def _product(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
     parameters = x.type.zero_point, weight.type.zero_point, x.type.scale, weight.type.scale
     sums = quantized_form(call).replace(out_dtype="int32")(x.data, weight.data, *parameters)
     scale = times(converted(x.type.scale, "float32"), converted(weight.type.scale, "float32"))
-    return Held(sums, TensorAffineType(scale, ZERO, "int32", -1 if weight.channel_axis is None else axis))
+    return QTensor(sums, TensorAffineType(scale, ZERO, "int32", -1 if weight.channel_axis is None else axis))
 
 
-def _has_room(x: Held, weight: Held, axis: int | None) -> bool:
+def _has_room(x: QTensor, weight: QTensor, axis: int | None) -> bool:
     """Whether no data can take a sum beyond an int32."""
     if axis is None or not isinstance(weight.data, Constant) or not is_zero(weight.type.zero_point):
         return False
@@ -73,16 +73,16 @@ def _has_room(x: Held, weight: Held, axis: int | None) -> bool:
 
 
 def _is_accumulator(x: Operand) -> bool:
-    return isinstance(x, Held) and x.type.dtype == "int32" and is_zero(x.type.zero_point)
+    return isinstance(x, QTensor) and x.type.dtype == "int32" and is_zero(x.type.zero_point)
 
 
 def _coarseness(x: Operand) -> float:
-    if not isinstance(x, Held):
+    if not isinstance(x, QTensor):
         return np.inf
     return float(x.type.scale.value.min()) if isinstance(x.type.scale, Constant) else 0.0
 
 
-def _arithmetic(call: Call, a: Held, b: Held, type_: TensorAffineType) -> Held:
+def _arithmetic(call: Call, a: QTensor, b: QTensor, type_: TensorAffineType) -> QTensor:
     given = {a.type.dtype, b.type.dtype, type_.dtype}
     dtype = type_.dtype if len(given) == 1 or given == {*BYTES} else "int32"
     a, b = a.stored_as(dtype), b.stored_as(dtype)
@@ -92,25 +92,25 @@ def _arithmetic(call: Call, a: Held, b: Held, type_: TensorAffineType) -> Held:
         is_near = all(ratio <= COARSEST_SUMMAND for ratio in ratios)
         operator = operator.replace(rounds_once=is_near and a.channel_axis is b.channel_axis is None)
     result = operator(a.data, b.data, *a.parameters, *b.parameters, type_.scale, type_.zero_point)
-    return Held(result, replace(type_, dtype=dtype))
+    return QTensor(result, replace(type_, dtype=dtype))
 
 
-def _fits_beside(bias: Constant, sums: Held) -> bool:
+def _fits_beside(bias: Constant, sums: QTensor) -> bool:
     """Whether it takes no more than about half of an int32, channel by channel."""
     steps = sums.constant(bias).data if _is_accumulator(sums) and np.isfinite(dtypes.widen(bias.value)).all() else None
     return isinstance(steps, Constant) and bool((np.abs(steps.value.astype(np.int64)) < 2**30 + 2**28).all())
 
 
-def _magnitude(x: Operand, host: Held) -> float:
+def _magnitude(x: Operand, host: QTensor) -> float:
     """How large the values of `x` may be, or 0 if that does not matter. Sums are taken to have 24 bits."""
     if isinstance(x, Constant):
         return 0.0 if _fits_beside(x, host) else float(np.abs(dtypes.widen(x.value)).max(initial=0))
-    if not isinstance(x, Held) or not isinstance(x.type.scale, Constant) or (_is_accumulator(x) and x.is_like(host)):
+    if not isinstance(x, QTensor) or not isinstance(x.type.scale, Constant) or (_is_accumulator(x) and x.is_like(host)):
         return 0.0
     return float(x.type.scale.value.max()) * 2.0 ** min(8 * dtypes.itemsize(x.type.dtype), 24)
 
 
-def _summands(operands: Sequence[Any], goal: Goal) -> list[Held]:
+def _summands(operands: Sequence[Any], goal: Goal) -> list[QTensor]:
     """As int32 around 0, in one scale: that of a product's sums, if it is the finest and leaves room for the other."""
     host = min(operands, key=lambda x: (_coarseness(x), not _is_accumulator(x)))
     if _is_accumulator(host):
@@ -118,36 +118,36 @@ def _summands(operands: Sequence[Any], goal: Goal) -> list[Held]:
     elif goal:
         type_ = TensorAffineType(goal.scale, ZERO, "int32")
     else:
-        type_ = finest(*(x.type for x in operands if isinstance(x, Held)))
+        type_ = finest(*(x.type for x in operands if isinstance(x, QTensor)))
     least = np.max([_magnitude(x, host) for x in operands]) / 2**29
     if not np.isfinite(least):
         raise UnsupportedError("a constant is not finite")
     if isinstance(type_.scale, Constant) and (type_.scale.value < least).any():
         type_ = replace(type_, scale=const(np.maximum(type_.scale.value, least), "float32"))
     model = host.to(type_)
-    return [model if x is host else x.like(model) if isinstance(x, Held) else model.quantized(x) for x in operands]
+    return [model if x is host else x.like(model) if isinstance(x, QTensor) else model.quantized(x) for x in operands]
 
 
-def _summed(data: Expr, operands: Sequence[Held]) -> Held:
+def _summed(data: Expr, operands: Sequence[QTensor]) -> QTensor:
     model = next((x for x in operands if x.channel_axis is not None), operands[0])
-    return Held(data, replace(model.type, axis=model.channel_axis or -1))
+    return QTensor(data, replace(model.type, axis=model.channel_axis or -1))
 
 
 @converts("add subtract")
-def _sum(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
-    if goal and all(isinstance(x, Held) and x.type.dtype != "int32" for x in operands):
+def _sum(call: Call, operands: Sequence[Any], goal: Goal) -> QTensor:
+    if goal and all(isinstance(x, QTensor) and x.type.dtype != "int32" for x in operands):
         return _arithmetic(call, operands[0], operands[1], goal)
     a, b = _summands(operands, goal)
     return _summed(call.with_children([a.data, b.data]), [a, b])
 
 
 @converts("nn.bias_add")
-def _bias_add(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
+def _bias_add(call: Call, operands: Sequence[Any], goal: Goal) -> QTensor:
     x, bias = operands
     column = along(call.args[1], call.attrs.axis, call).tensor_type.shape
-    if isinstance(bias, Held):
-        bias = Held(reshape(bias.data, column), replace(bias.type, axis=0))
-    x, bias = _summands([x, bias if isinstance(bias, Held) else fold_program(reshape(bias, column))], goal)
+    if isinstance(bias, QTensor):
+        bias = QTensor(reshape(bias.data, column), replace(bias.type, axis=0))
+    x, bias = _summands([x, bias if isinstance(bias, QTensor) else fold_program(reshape(bias, column))], goal)
     if bias.data.tensor_type.shape != column:  # The scales run along another axis.
         return _summed(x.data + bias.data, [x, bias])
     return _summed(call.with_children([x.data, _as_vector(bias.data)]), [x, bias])
@@ -161,15 +161,15 @@ def _as_vector(column: Expr) -> Expr:
 
 
 @converts("multiply")
-def _multiply(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
-    a, b = sorted(operands, key=lambda x: not isinstance(x, Held))
-    if not isinstance(b, Held):
+def _multiply(call: Call, operands: Sequence[Any], goal: Goal) -> QTensor:
+    a, b = sorted(operands, key=lambda x: not isinstance(x, QTensor))
+    if not isinstance(b, QTensor):
         if (scalar(b) or 0) > 0 and a.data.tensor_type.shape == call.tensor_type.shape:
             factor = const(scalar(b), a.type.scale.tensor_type.dtype)
-            return Held(a.data, replace(a.type, scale=times(a.type.scale, factor)))
+            return QTensor(a.data, replace(a.type, scale=times(a.type.scale, factor)))
         if not isinstance(b, Constant):
             raise UnsupportedError("the range of a factor is not known")
-        b = Held(b, covering(b.value, "int16")).constant(b)
+        b = QTensor(b, covering(b.value, "int16")).constant(b)
     fits = not (a.channel_axis or b.channel_axis) and sum(dtypes.itemsize(x.type.dtype) for x in (a, b)) <= 3
     if goal and (not fits or a.type.dtype == b.type.dtype):
         return _arithmetic(call, a, b, goal)
@@ -177,4 +177,4 @@ def _multiply(call: Call, operands: Sequence[Any], goal: Goal) -> Held:
         raise UnsupportedError("the product needs more than 32 bits, or more than one scale")
     scale = times(converted(a.type.scale, "float32"), converted(b.type.scale, "float32"))
     product = centered(a.data, a.type.zero_point) * centered(b.data, b.type.zero_point)
-    return Held(product, TensorAffineType(scale, ZERO, "int32"))
+    return QTensor(product, TensorAffineType(scale, ZERO, "int32"))

@@ -13,7 +13,7 @@ from baton import ir
 from baton.base import dtypes
 from baton.base.errors import UnsupportedError
 from baton.compiler.passes.fold_constants import fold_program
-from baton.compiler.passes.integers.affine import Held, TensorAffineType, held_by, is_per_tensor, type_of
+from baton.compiler.passes.integers.affine import QTensor, TensorAffineType, is_per_tensor, qtensor_of, type_of
 from baton.compiler.passes.integers.functions import decision
 from baton.compiler.passes.integers.rules import PASSING_GOAL, ROUNDING, RULES, Goal
 from baton.compiler.passes.matching import is_call
@@ -68,7 +68,7 @@ class Conversion:
         self._nodes, self._wanted = ir.post_order(root), wanted
         self._goals = self._find_goals()
         self._done: dict[Expr, Expr] = {}
-        self._twins: dict[Expr, Any] = {}  # `Held`, or a list of operands for a tuple.
+        self._twins: dict[Expr, Any] = {}  # `QTensor`, or a list of operands for a tuple.
         self._arguments: dict[Expr, Expr] = {}  # Of the nodes that a table can stand for.
         self.reasons: dict[Expr, str] = {}
         origins, unchanged = dict[Expr, Expr](), dict[Expr, Expr]()
@@ -117,12 +117,12 @@ class Conversion:
         if (folded := _folded(new)) is not new:
             return folded
         if is_call(new, Dequantize):
-            twins[node] = held_by(new)
+            twins[node] = qtensor_of(new)
         elif not any(child in twins or child in self._arguments for child in node.children):
             pass
         elif isinstance(node, Tuple):
             twins[node] = [twins.get(field) or self._done[field] for field in node.fields]
-        elif isinstance(node, TupleGetItem) and isinstance(field := twins[node.tuple_value][node.index], Held):
+        elif isinstance(node, TupleGetItem) and isinstance(field := twins[node.tuple_value][node.index], QTensor):
             twins[node] = field
         elif isinstance(node, TupleGetItem):
             return new.children[0].children[node.index]
@@ -145,7 +145,7 @@ class Conversion:
         if isinstance(call.attrs, TopK) and call.attrs.ret_type != "values":
             return self._ranked(call)
         twin = self._twins[call] = self._twin(call, self._goals[call])
-        if isinstance(twin, Held):
+        if isinstance(twin, QTensor):
             return twin.dequantized(call.tensor_type.dtype)
         return Tuple(x.dequantized(call.args[0].tensor_type.dtype) for x in twin)
 
@@ -155,11 +155,11 @@ class Conversion:
         result = call.with_children([x.data])
         if call.attrs.ret_type == "indices":
             return result
-        values, indices = Held(TupleGetItem(result, 0), x.type), TupleGetItem(result, 1)
+        values, indices = QTensor(TupleGetItem(result, 0), x.type), TupleGetItem(result, 1)
         self._twins[call] = [values, indices]
         return Tuple([values.dequantized(call.args[0].tensor_type.dtype), indices])
 
-    def _table(self, call: Call, goal: Goal) -> Held | None:
+    def _table(self, call: Call, goal: Goal) -> QTensor | None:
         """If it ends an elementwise function of one 8-bit tensor, which no single rule covers."""
         if (argument := argument_of(call, self._arguments)) and _is_key(self._twins.get(argument)):
             self._arguments[call] = argument
@@ -167,13 +167,13 @@ class Conversion:
                 return _tabulated(call, argument, self._twins[argument], goal)
         return None
 
-    def _twin(self, call: Call, goal: Goal) -> Held | list[Held]:
+    def _twin(self, call: Call, goal: Goal) -> QTensor | list[QTensor]:
         if (name := _name(call)) not in RULES:
             raise UnsupportedError("it has no integer form")
         if name in ROUNDING and not goal:
             raise UnsupportedError("the range of its result is not known")
         result = RULES[name](call.attrs(*(self._done[arg] for arg in call.args)), self._operands(call), goal)
-        if not isinstance(result, Held):
+        if not isinstance(result, QTensor):
             return result
         result = result._replace(data=result.data.with_children(list(map(_folded, result.data.children))))
         return _requantized(result, goal) if goal else result
@@ -186,12 +186,12 @@ class Conversion:
         return operands
 
 
-def _tabulated(result: Expr, argument: Expr, x: Held, type_: TensorAffineType) -> Held:
+def _tabulated(result: Expr, argument: Expr, x: QTensor, type_: TensorAffineType) -> QTensor:
     """`result` in `type_`, where `x` holds its `argument`."""
     keys = every_byte(x.type.dtype)
-    values = ir.substitute(result, {argument: Held(Constant(keys), x.type).dequantized(argument.tensor_type.dtype)})
+    values = ir.substitute(result, {argument: QTensor(Constant(keys), x.type).dequantized(argument.tensor_type.dtype)})
     table = evaluate(Quantize(type_.dtype, rounding="TOEVEN")(values, type_.scale, type_.zero_point))
-    return Held(LookUp(int(keys[0]))(x.data, Constant(table.ravel())), type_)
+    return QTensor(LookUp(int(keys[0]))(x.data, Constant(table.ravel())), type_)
 
 
 def _folded(node: Expr) -> Expr:
@@ -200,7 +200,7 @@ def _folded(node: Expr) -> Expr:
     return fold_program(node, fold_qnn=True) if is_constant else node
 
 
-def _requantized(x: Held, type_: TensorAffineType) -> Held:
+def _requantized(x: QTensor, type_: TensorAffineType) -> QTensor:
     """Sums round as in TFLite, so that the same kernels serve both. Its two roundings would bias a ratio near 1."""
     return x.to(type_, "TFLITE" if x.type.dtype == "int32" else "UPWARD")
 
@@ -221,5 +221,5 @@ def _goal_of(quantize: Call) -> Goal:
 
 def _is_key(x: Any) -> bool:
     """Whether all of its values can be listed."""
-    is_bytes = isinstance(x, Held) and x.type.dtype in dtypes.BYTES and x.channel_axis is None
+    is_bytes = isinstance(x, QTensor) and x.type.dtype in dtypes.BYTES and x.channel_axis is None
     return is_bytes and all(isinstance(each, Constant) for each in x.parameters)

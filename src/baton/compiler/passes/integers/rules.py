@@ -1,19 +1,19 @@
 """The table of each operator's integer form.
 
-A rule gets the call, its operands, and a goal. An operand is `Held`, or a list of such for a tuple, or else the plain
-expression: a float constant, or indices. The goal is the type that the result will end in, if nothing on the way there
-minds its being rounded and saturated now. A rule that cannot keep the values right raises UnsupportedError.
+A rule gets the call, its operands, and a goal. An operand is a `QTensor`, or a list of them for a tuple, or else the
+plain expression: a float constant, or indices. The goal is the type that the result will end in, if nothing on the way
+there minds its being rounded and saturated now. A rule that cannot keep the values right raises UnsupportedError.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from baton.compiler.passes.integers.affine import Held, TensorAffineType
+from baton.compiler.passes.integers.affine import QTensor, TensorAffineType
 from baton.ir import Call, Expr, Op
 
 Goal: TypeAlias = TensorAffineType | None
-Operand: TypeAlias = Held | list[Held] | Expr
-Rule: TypeAlias = Callable[[Call, Sequence[Any], Goal], Held | list[Held]]
+Operand: TypeAlias = QTensor | list[QTensor] | Expr
+Rule: TypeAlias = Callable[[Call, Sequence[Any], Goal], QTensor | list[QTensor]]
 
 RULES: dict[str, Rule] = {}
 PASSING_GOAL: set[str] = set()  # The operators whose operands may be rounded and saturated in place of their result.
