@@ -78,11 +78,13 @@ def differences(actual: Any, expected: Any, rtol: float, atol: float) -> Iterato
                 found for pair in zip(actual, expected, strict=True) for found in differences(*pair, rtol, atol)
             )
     elif expected is None or not isinstance(actual, np.ndarray):
-        yield from [f"{type(actual).__name__} in place of {type(expected).__name__}"] * (actual is not expected)
+        if actual is not expected:
+            yield f"{type(actual).__name__} in place of {type(expected).__name__}"
     elif (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         yield f"{actual.dtype}{list(actual.shape)} in place of {expected.dtype}{list(expected.shape)}"
     elif expected.dtype == object:
-        yield from ["other strings"] * (actual.tolist() != expected.tolist())
+        if actual.tolist() != expected.tolist():
+            yield "other strings"
     else:
         rtol = max(rtol, 2**-6) if expected.dtype.name == "bfloat16" else rtol
         close = np.isclose(actual.astype(np.float64), expected.astype(np.float64), rtol, atol, equal_nan=True)

@@ -15,6 +15,7 @@ from baton.ir.te import rewriting
 from baton.ir.te.kernel import KernelBuilder, Memory
 from baton.ir.te.tensor import Call, Tensor
 from baton.ir.te.variables import VSCALE
+from baton.ops.binary import Divide
 from baton.te import bounds, statements
 from baton.te.buffers import Buffer, Pointer, Text
 from baton.te.safety import check_accesses
@@ -214,10 +215,8 @@ def _safe_division(operation: str, a: Expr, b: Expr) -> Expr:
     """A CPU traps on a divisor of 0, and on the lowest number over -1."""
     if isinstance(b, loops.Const) and b.value > 0:
         return loops.apply(operation, a, b)
-    b = loops.checked(b, b.not_equal(0), "an integer was divided by zero")
-    negates = b.equal(-1) if a.dtype in dtypes.SIGNED else loops.const(False, "bool")
-    result = loops.apply(operation, a, loops.select(b.equal(0) | negates, 1, b))
-    return loops.select(negates, -a, result) if operation == "div" else result
+    quotient, remainder = Divide().truncating(a, b)
+    return quotient if operation == "div" else remainder
 
 
 def _suits_vectors(each: Stmt, counter: Symbol) -> bool:

@@ -12,7 +12,8 @@ from baton.transforms.offload.partitioning.composites import dissolve_composites
 from baton.transforms.offload.partitioning.dataflow import host_functions
 
 
-def _is_for(node: Expr, compiler: str) -> bool:
+def is_for(node: Expr, compiler: str) -> bool:
+    """Whether it is a function of that compiler, or with an empty name, of any."""
     return isinstance(node, Function) and "Compiler" in node.attrs and compiler in ("", node.attrs["Compiler"])
 
 
@@ -33,10 +34,10 @@ def outline_compiler_functions(module: IRModule, compiler: str = "") -> IRModule
 
     for name, function in host_functions(module):
         nodes = evaluation_order(function.body)
-        bound = {variable: value for variable, value in let_values(nodes).items() if _is_for(value, compiler)}
+        bound = {variable: value for variable, value in let_values(nodes).items() if is_for(value, compiler)}
         done: dict[Expr, Expr] = {}
         for node in nodes:
-            if _is_for(value := bound.get(node, node), compiler) and isinstance(value, Function):
+            if is_for(value := bound.get(node, node), compiler) and isinstance(value, Function):
                 done[node] = published(value)
             else:
                 done[node] = done[node.body] if isinstance(node, ir.Let) and node.var in bound else rebuilt(node, done)
@@ -50,14 +51,14 @@ def mark_as_extern(module: IRModule, compiler: str = "") -> IRModule:
     def marked(f: Function) -> Function:
         return Function(f.params, f.body, f.ret_type, f.type_params, {"Extern": 1}, f.span)
 
-    return module.map_functions(lambda function: marked(function) if _is_for(function, compiler) else function)
+    return module.map_functions(lambda function: marked(function) if is_for(function, compiler) else function)
 
 
 def inline_compiler_functions(module: IRModule, names: Collection[GlobalVar]) -> IRModule:
     """Give the subgraphs `names` back to the host: their operators take the place of their calls."""
     plain: dict[Expr, Function] = {}
     for name in names:
-        if not _is_for(function := module[name], ""):
+        if not is_for(function := module[name], ""):
             raise BatonError(f"@{name.name_hint} has no Compiler attribute, so it is not a subgraph")
         plain[name] = Function(function.params, dissolve_composites(function.body), function.ret_type)
     result, effects = module.clone(), Effects(module)

@@ -10,7 +10,7 @@ from baton.base import dtypes
 from baton.base.errors import BatonError, warn
 from baton.compiler.passes.bindings import evaluation_order, is_ours, let_values
 from baton.ir import Call, Constant, Expr, Function, IRModule, Let, Op, Steps, TensorType, Tuple, TupleType, Type, Var
-from baton.ops.base import fields_of
+from baton.ops.base import fields_of, leaves_of
 
 RULE = "FTVMMixedPrecisionConversionType"
 
@@ -53,16 +53,6 @@ def to_mixed_precision(module: IRModule, dtype: str, missing: Missing, *, keep_r
 
 def _is_float(type_: Type) -> bool:
     return isinstance(type_, TensorType) and type_.dtype in dtypes.FLOATS
-
-
-def _floats(value: Expr) -> list[Expr]:
-    found, waiting = [], [value]
-    while waiting:
-        if isinstance((value := waiting.pop()).checked_type, TupleType):
-            waiting += fields_of(value)
-        elif _is_float(value.checked_type):
-            found.append(value)
-    return found
 
 
 class _Converter:
@@ -110,7 +100,7 @@ class _Converter:
 
     def _call(self, call: Call) -> Expr:
         args = [self._done[arg] for arg in call.args]
-        floats = [tensor for arg in args for tensor in _floats(arg)]
+        floats = [tensor for arg in args for tensor in leaves_of(arg) if _is_float(tensor.checked_type)]
         if floats or (not args and _is_float(call.checked_type)):
             category, accumulator, result = self._rule(call)
             if category == Category.ALWAYS or (category == Category.FOLLOW and all(map(self._is_ready, floats))):

@@ -12,6 +12,7 @@ from baton.ops.base import leaves_of
 from baton.ops.shape import reshape
 from baton.ops.slicing import Concatenate, Split
 from baton.ops.unary import Cast, Reinterpret
+from baton.relay.passes.compiler_functions import is_for
 
 
 def pack_outputs(module: IRModule, compiler: str = "") -> IRModule:
@@ -22,8 +23,7 @@ def pack_outputs(module: IRModule, compiler: str = "") -> IRModule:
     packed = {
         name: function
         for name, function in module.functions.items()
-        if "Compiler" in function.attrs
-        and compiler in ("", function.attrs["Compiler"])
+        if is_for(function, compiler)
         and isinstance(function.body.checked_type, TupleType)
         and _leaf_types(name, function.body.checked_type)
     }

@@ -9,7 +9,7 @@ from baton.te import tir
 from baton.vta.environment import SHIFT, Environment
 from baton.vta.errors import LoweringError
 from baton.vta.instructions import IMMEDIATES, Operation
-from baton.vta.lowering.expansion import Move, Register, expanded, shift_by_element
+from baton.vta.lowering.expansion import Move, Register, expanded, nodes_of, shift_by_element
 
 _COMMUTING = {"add": Operation.ADD, "mul": Operation.MUL, "min": Operation.MIN, "max": Operation.MAX}
 _NEGATE = (Operation.MUL, -1)
@@ -120,8 +120,7 @@ def _within_range(move: Move, name: str) -> list[Move]:
 
 def overwritten(function: tir.PrimFunc, env: Environment) -> dict[tir.Buffer, tir.Buffer]:
     """For each stage that can work in place, the buffer whose place it takes: one that nothing else reads."""
-    nodes: list[Any] = []
-    tir.post_order_visit(function.body, nodes.append)
+    nodes = nodes_of(function.body)
     levels: dict[tir.Buffer, tir.Stmt] = {}  # Buffers that live equally long have the same.
     for node in (node for node in nodes if isinstance(node, tir.Allocate)):
         levels[node.buffer] = levels[node.body.buffer] if isinstance(node.body, tir.Allocate) else node.body
@@ -146,6 +145,4 @@ def overwritten(function: tir.PrimFunc, env: Environment) -> dict[tir.Buffer, ti
 
 
 def _reads(store: tir.BufferStore) -> list[Any]:
-    nodes: list[Any] = []
-    tir.post_order_visit(store.value, nodes.append)
-    return [node for node in nodes if isinstance(node, tir.BufferLoad)]
+    return [node for node in nodes_of(store.value) if isinstance(node, tir.BufferLoad)]

@@ -72,13 +72,17 @@ def shift_by_element(count: Any, design: Design) -> list[Move]:
     return moves
 
 
+def nodes_of(root: tir.Stmt | tir.Expr) -> list[Any]:
+    nodes: list[Any] = []
+    tir.post_order_visit(root, nodes.append)
+    return nodes
+
+
 def may_need_scratch(formula: tir.Expr, design: Design) -> bool:
     """For a schedule to leave room."""
-    nodes: list[Any] = []
-    tir.post_order_visit(formula, nodes.append)
     return any(
         (node.operation in ("mul", "neg", "sub") and not design.multiplies)
         or (node.operation == "shr" and not isinstance(node.args[1], tir.Const) and not design.shifts_by_any_element)
-        for node in nodes
+        for node in nodes_of(formula)
         if isinstance(node, tir.Apply)
     )
