@@ -51,6 +51,7 @@ def tuning(quantized: baton.IRModule, trials: int) -> None:
     """The plain schedule has one thread, and does one row of one block of output channels at a time."""
     target, runner = vta.get_env().target, autotvm.EstimateRunner(vta.estimate_cycles, timeout=60)
     print_header(["input", "output channels, window, stride"], ["plain", "plain with two threads", "default", "tuned"])
+    rows = []
     for task in autotvm.task.extract_from_program(quantized, None, target, ops=[relay.op.get("nn.conv2d")]):
         (_, data, _), (_, kernel, _), (stride, _) = task.args[:3]
         with target:
@@ -61,7 +62,9 @@ def tuning(quantized: baton.IRModule, trials: int) -> None:
         row = {"tile_h": [-1, 1], "tile_w": [-1, data[3] // stride], "tile_ci": [-1, data[1]], "tile_co": [-1, 1]}
         plain = [cycles(task, best, **row, oc_nthread=threads, h_nthread=1) for threads in (1, 2)]
         layer = f"{data[1] * data[5]} x {data[2]} x {data[3]}", f"{kernel[0] * kernel[4]}, {kernel[2]}, {stride}"
-        print_row(*layer, *(f"{each / 1000:,.0f}" for each in (*plain, default, cycles(task, best))))
+        rows.append([*plain, default, cycles(task, best)])
+        print_row(*layer, *rows[-1])
+    print_row("all", "", *map(sum, zip(*rows, strict=True)))
 
 
 def main() -> None:
