@@ -41,6 +41,17 @@ def test_is_right_and_the_same_on_any_number_of_threads(rows, depth, columns):
     assert one.tobytes() == three.tobytes()
 
 
+@pytest.mark.parametrize(("channels", "taps", "window"), [(1, 475, {"strides": 441}), (3, 200, {"dilation": 2})])
+def test_a_long_window_over_a_few_channels(channels, taps, window):
+    rng = np.random.default_rng(0)
+    x, filters = random_array(rng, (2, channels, 1500)), random_array(rng, (70, channels, taps))
+    signal = ir.var("x", shape=(2, channels, dims.Symbol("n")))
+    window = {name: [size] for name, size in window.items()}
+    module = ir.IRModule.from_expr(op("nn.conv1d", signal, ir.const(filters), padding=[17, 458], **window))
+    with using("direct"):
+        assert_close(baton.compile(module).run({"x": x})["out0"], interpreter.run(module, {"x": x})["out0"])
+
+
 def test_one_compiled_model_serves_every_number_of_rows():
     rng = np.random.default_rng(0)
     x, weights = random_array(rng, (300, 100)), random_array(rng, (100, 53))

@@ -13,7 +13,7 @@ for each chunk of KC steps:                 # KC x NR of the panel stays in the 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from baton.base import dims, dtypes
 from baton.base.dims import Shape, Size
@@ -102,6 +102,13 @@ class TileLoop:
         """
         k, tiles = self.k, Pieces(rows, self.tile.mr)
         chunks, inner, length = self._chunks()
+        if not inner and len(chunks) > 1 and length < _SHORT_DEPTH and estimate(dims.product(chunks)) > 1:
+            # A long window over a few channels. Cut only at its taps, each chunk would be a few steps.
+            outer, run = self.depth[:-2], self.depth[-2:]
+            joined = replace(self, depth=(*outer, dims.product(run)))
+            return joined.multiply(
+                rows, lambda row, step: left(row, (*step[:-1], *dims.unflatten(step[-1], run))), panel, sums, finish
+            )
         for chunk in k.grid(chunks):
             position = dims.flatten(chunk, chunks)
             right = self._right(panel, (chunk, inner, length), tiles)
