@@ -88,6 +88,16 @@ def test_a_layer_moves_ahead_of_an_upsampling_and_into_the_layer_before(method):
     assert multiply_adds(regrouped(conv(concatenate([fine, larger], 1), 8, 1))) == 9 * 4 * 8 + 36 * 16 * 8
 
 
+def test_a_layer_that_moves_keeps_the_open_sizes_of_the_concatenation():
+    coarse, fine = var(1, 4, dims.Symbol("h"), 3), var(1, 16, dims.Symbol("rows"), 6, name="y")
+    larger = ir.Op.get("nn.upsampling").build(conv(coarse, 32, 1), scale_h=2, scale_w=2)
+    before = after = conv(concatenate([larger, fine], 1), 8, 1)
+    for step in (expand_composites, simplify, choose_layouts, regroup_products):
+        after = step(after)
+    assert "concatenate" not in operators(after)
+    assert after.tensor_type == before.tensor_type
+
+
 def test_a_low_rank_a_shared_result_and_an_activation_keep_two_layers_apart():
     x = var(5, 32)
     wide = matmul(x, weight(32, 64))

@@ -78,7 +78,9 @@ def _moved(x: Expr, matrix: Array, sharing: Sharing, steps: int = _FARTHEST) -> 
             if any(terms) and rest:
                 joined = concatenate([part for part, _ in rest], last) if rest[1:] else rest[0][0]
                 terms.append(matmul(joined, Constant(np.vstack([block for _, block in rest]))))
-            return reduce(Add(), reversed(list(filter(None, terms)))) if any(terms) else None
+            # The parts may have different formulas for one open size, which the sum must not broadcast.
+            alike = [reshape(term, (*rows, columns)) for term in reversed(terms) if term]
+            return reduce(Add(), alike) if alike else None
     for source, bias in operands(x, Add):
         is_bias = (vector := _finite(bias)) is not None and vector.shape[-1:] == (depth,) == (vector.size,)
         if is_bias and vector is not None and source.checked_type == x.checked_type and (found := inside(source)):
