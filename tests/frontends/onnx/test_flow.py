@@ -13,6 +13,7 @@ from baton.base.errors import FormatError, InputError, UnsupportedError
 from baton.base.limits import ONNX_NESTING
 from baton.frontends.onnx.registry import CONVERTERS
 from baton.ops import interpreter
+from baton.runtime.model import time_steps
 
 X = np.arange(12, dtype="float32").reshape(4, 3) - 5
 NUMBERS = {"zero": 0, "one": 1, "at0": [0], "at1": [1], "minus": [-1], "yes": True}
@@ -82,6 +83,22 @@ def test_while_loop_as_tensorflow_writes_it(trips, first, starts, test, is_count
     model = model_of(nodes, "end same limit y steps", x=MATRIX, n=COUNT)
     compiled = check(model, *({"x": X[:rows], "n": 3} for rows in (4, 1, 0, 2)))
     assert (compiled.outputs[-1].shape[0] is not None) == is_counted
+
+
+@pytest.mark.parametrize(("added", "products"), [(0, 1), (1, 5)])
+def test_a_product_that_never_changes_is_computed_once(added, products):
+    """Paddle copies what its loops carry by adding 0."""
+    nodes = f"""w = Constant<value = float[3, 3] {{0, 1, 0, 0, 0, 1, 2, 0, 0}}>()
+    same, y = Loop(n, yes, x, x) <body = step (int64 i, bool go, keys, state) => (bool more, again, next) {{
+        more = Identity(go)  product = MatMul(keys, w)  next = Add(state, product)
+        c = Constant<value = float[1] {{{added}}}>()  first = Constant<value = int64[1] {{0}}>()
+        wide = Unsqueeze(keys, first)  sum = Add(wide, c)  again = Squeeze(sum, first) }}>"""
+    compiled = check(model_of(nodes, "same y", x=MATRIX, n=COUNT), {"x": X, "n": 5}, {"x": X, "n": 0})
+    flops = [
+        sum(flops for step, flops, _ in time_steps(compiled, {"x": X, "n": n}, 1) if "matmul" in str(step.operators))
+        for n in (1, 5)
+    ]
+    assert flops[1] == products * flops[0] > 0
 
 
 def test_a_range_of_floats_follows_from_the_size_that_ends_it():

@@ -24,6 +24,7 @@ from baton.base.errors import (
     UnsupportedError,
 )
 from baton.frontends.onnx.control import branch, truth
+from baton.frontends.onnx.copies import original
 from baton.frontends.onnx.functions import Key, defining_schema, key_of, opsets_of, plan_call, standard_body
 from baton.frontends.onnx.naming import Naming
 from baton.frontends.onnx.plans import Plan, PlannedNode, label
@@ -111,14 +112,9 @@ class _Subgraph:
         return ir.TensorType([max(dim.dim_value, 0) for dim in type_.shape.dim], element_type(type_.elem_type))
 
     def passes_on(self, given: int, returned: int) -> bool:
-        plan = self.plan
-        if given >= len(plan.inputs) or returned >= len(plan.outputs):
-            return False
-        copies = {plan.inputs[given].name}
-        for node in (step.node for step in plan.steps):
-            if full_name(node.op_type, node.domain) == "Identity" and not copies.isdisjoint(node.input):
-                copies.update(node.output)
-        return plan.outputs[returned] in copies
+        inputs, outputs = self.plan.inputs, self.plan.outputs
+        exist = given < len(inputs) and returned < len(outputs)
+        return exist and original(self.plan, outputs[returned]) == inputs[given].name
 
     def shaped_as(self, position: int, scalar: ir.Expr) -> ir.Expr:
         rank = len(self.plan.inputs[position].type.tensor_type.shape.dim) if position < len(self.plan.inputs) else 0
