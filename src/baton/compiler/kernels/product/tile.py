@@ -104,11 +104,11 @@ class TileLoop:
         chunks, inner, length = self._chunks()
         if not inner and len(chunks) > 1 and length < _SHORT_DEPTH and estimate(dims.product(chunks)) > 1:
             # A long window over a few channels. Cut only at its taps, each chunk would be a few steps.
-            outer, run = self.depth[:-2], self.depth[-2:]
-            joined = replace(self, depth=(*outer, dims.product(run)))
-            return joined.multiply(
+            joined = replace(self, depth=(*self.depth[:-2], dims.product(run := self.depth[-2:])))
+            joined.multiply(
                 rows, lambda row, step: left(row, (*step[:-1], *dims.unflatten(step[-1], run))), panel, sums, finish
             )
+            return
         for chunk in k.grid(chunks):
             position = dims.flatten(chunk, chunks)
             right = self._right(panel, (chunk, inner, length), tiles)
