@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import zlib
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from operator import attrgetter
@@ -17,6 +18,11 @@ from baton.base.errors import OpenSizeError
 
 _Monomial: TypeAlias = "tuple[Atom, ...]"  # A sorted product; () is the constant term.
 _Bound: TypeAlias = "tuple[Size, int]"  # A fraction: numerator and positive denominator.
+_Samples: TypeAlias = tuple[int | None, ...]  # The values at each of `_POINTS`; None where there is none.
+
+# Most of what the prover is asked is false, and a counterexample is far cheaper than the search for a proof. It tries
+# these points: how far each loop has come, in halves, and how large the free symbols may be.
+_POINTS = ((0, 4093), (2, 4091), (0, 3), (1, 1021))
 
 _by_key = attrgetter("key")
 _serials = itertools.count(1)
@@ -25,19 +31,16 @@ _serials = itertools.count(1)
 class Dim:
     """A sum of products of atoms. `==` compares normal forms."""
 
-    __slots__ = ("_hash", "_identity", "symbols", "terms")
+    __slots__ = ("_hash", "symbols", "terms")
     __array_priority__ = 1000  # A NumPy integer on the left defers to this class.
 
     terms: Mapping[_Monomial, int]
     symbols: frozenset[Symbol]
-    _identity: tuple[Any, ...]
-    _hash: int
+    _hash: int  # Zero until it is wanted.
 
     def __init__(self, terms: Mapping[_Monomial, int], symbols: frozenset[Symbol]) -> None:
         """`terms` are in normal form already: `from_terms` takes any."""
-        self.terms, self.symbols = terms, symbols
-        self._identity = tuple(terms.items())
-        self._hash = hash(self._identity)
+        self.terms, self.symbols, self._hash = terms, symbols, 0
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -45,21 +48,18 @@ class Dim:
         return 3, tuple((tuple(map(_by_key, atoms)), factor) for atoms, factor in self.terms.items())
 
     def __hash__(self) -> int:
+        if not self._hash:
+            self._hash = hash(tuple(self.terms.items()))
         return self._hash
 
+    def _is_like(self, other: object) -> bool:
+        return type(other) is Dim and self.terms == other.terms
+
     def __eq__(self, other: object) -> bool:
-        if self is other or (
-            isinstance(other, Dim) and self._hash == other._hash and self._identity == other._identity
-        ):
-            return True
-        return _as_data("eq", self, other)  # type: ignore[no-any-return]
+        return self is other or self._is_like(other) or _as_data("eq", self, other)
 
     def __ne__(self, other: object) -> bool:
-        if self is other or (
-            isinstance(other, Dim) and self._hash == other._hash and self._identity == other._identity
-        ):
-            return False
-        return _as_data("ne", self, other)  # type: ignore[no-any-return]
+        return self is not other and not self._is_like(other) and _as_data("ne", self, other)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """An atom is a key among its own terms, so it has to be made again, not filled in."""
@@ -107,7 +107,7 @@ class Dim:
         terms = dict(self.terms)
         for atoms, factor in other.terms.items():
             terms[atoms] = terms.get(atoms, 0) + times * factor
-        return from_terms(terms)
+        return from_terms(terms, self.symbols | other.symbols)
 
     def __mul__(self, other: Size) -> Size:
         if isinstance(other, int):
@@ -179,18 +179,25 @@ Shape: TypeAlias = tuple[Size, ...]
 class Atom(Dim):
     """A factor that the polynomial form cannot see into, with the bounds that the prover may use for it."""
 
-    __slots__ = ("is_nonnegative", "key", "lowers", "uppers")
+    __slots__ = ("is_nonnegative", "key", "lowers", "samples", "uppers")
 
     key: tuple[Any, ...]
     is_nonnegative: bool
     lowers: tuple[_Bound, ...]
     uppers: tuple[_Bound, ...]
+    samples: _Samples
 
-    def __init__(self, key: tuple[Any, ...], parts: Iterable[Size]) -> None:
-        self.key, self._identity, self._hash = key, key, hash(key)
+    def __init__(self, key: tuple[Any, ...], parts: Iterable[Size], samples: Iterable[int | None]) -> None:
+        self.key, self._hash, self.samples = key, hash(key), tuple(samples)
         self.terms = {(self,): 1}
         self.symbols = frozenset().union(*map(symbols, parts))
         self.is_nonnegative, self.lowers, self.uppers = True, (), ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def _is_like(self, other: object) -> bool:
+        return isinstance(other, Atom) and self._hash == other._hash and self.key == other.key
 
 
 class Symbol(Atom):
@@ -202,7 +209,13 @@ class Symbol(Atom):
     operate: ClassVar[Any] = None
 
     def __init__(self, name: str, _serial: int = 0, _extent: Size | None = None) -> None:
-        super().__init__((0, _serial, name), ())
+        if _extent is None:
+            seed = zlib.crc32(name.encode(errors="replace")) + 7919 * _serial
+            samples: list[int | None] = [seed % limit + 1 for _, limit in _POINTS]
+        else:
+            counts = zip(_samples(_extent), _POINTS, strict=True)
+            samples = [(count - 1) * halves // 2 if count and count > 0 else None for count, (halves, _) in counts]
+        super().__init__((0, _serial, name), (), samples)
         self.name, self.extent, self.symbols = name, _extent, frozenset([self])
         if _extent is not None:
             self.uppers = ((_extent - 1, 1),)
@@ -231,7 +244,9 @@ class FloorDiv(Atom):
     __slots__ = ("divisor", "numerator")
 
     def __init__(self, numerator: Size, divisor: Size) -> None:
-        super().__init__((1, _key(numerator), _key(divisor)), (numerator, divisor))
+        pairs = zip(_samples(numerator), _samples(divisor), strict=True)
+        samples = (None if a is None or b is None or b < 1 else a // b for a, b in pairs)
+        super().__init__((1, _key(numerator), _key(divisor)), (numerator, divisor), samples)
         self.numerator, self.divisor = numerator, divisor
         self.is_nonnegative = nonnegative(numerator)
         if isinstance(divisor, int):
@@ -261,7 +276,9 @@ class Extreme(Atom):
 
     def __init__(self, kind: str, a: Size, b: Size) -> None:
         self.kind, self.operands = kind, sorted((a, b), key=_key)
-        super().__init__((2, kind, *map(_key, self.operands)), self.operands)
+        pairs = zip(_samples(a), _samples(b), strict=True)
+        samples = (None if x is None or y is None else (min if kind == "min" else max)(x, y) for x, y in pairs)
+        super().__init__((2, kind, *map(_key, self.operands)), self.operands, samples)
         self.is_nonnegative = (all if kind == "min" else any)(map(nonnegative, self.operands))
         bounds = tuple((operand, 1) for operand in self.operands)
         self.lowers, self.uppers = ((), bounds) if kind == "min" else (bounds, ())
@@ -290,7 +307,7 @@ class Unknown(Atom):
         return globals().get("ANY") or super().__new__(cls)
 
     def __init__(self) -> None:
-        super().__init__((5,), ())
+        super().__init__((5,), (), [None] * len(_POINTS))
 
     def __reduce__(self) -> str:
         return "ANY"
@@ -318,16 +335,34 @@ def _key(x: Size) -> tuple[Any, ...]:
     return x.key if isinstance(x, Dim) else (4, x)
 
 
-def from_terms(terms: Mapping[_Monomial, int]) -> Size:
-    """The sum of each product of atoms times its factor."""
-    kept = [term for term in terms.items() if term[1]]
-    if len(kept) > 1:
-        kept.sort(key=_term_order)
-    return _from_ordered(dict(kept), frozenset().union(*[atom.symbols for atoms, _ in kept for atom in atoms]))
+def _samples(x: Size) -> _Samples:
+    return tuple(_sample(x, point) for point in range(len(_POINTS))) if isinstance(x, Dim) else (x,) * len(_POINTS)
+
+
+def _sample(x: Dim, point: int) -> int | None:
+    total = 0
+    for atoms, term in x.terms.items():
+        for atom in atoms:
+            if (value := atom.samples[point]) is None:
+                return None
+            term *= value
+        total += term
+    return total
+
+
+def from_terms(terms: Mapping[_Monomial, int], symbols: frozenset[Symbol] | None = None) -> Size:
+    """The sum of each product of atoms times its factor. `symbols` are those of all the terms, if they are at hand."""
+    if 0 in terms.values():
+        terms, symbols = {atoms: factor for atoms, factor in terms.items() if factor}, None
+    terms = dict(sorted(terms.items(), key=_term_order) if len(terms) > 1 else terms)
+    if symbols is None:
+        symbols = frozenset().union(*[atom.symbols for atoms in terms for atom in atoms])
+    return _from_ordered(terms, symbols)
 
 
 def _term_order(term: tuple[_Monomial, int]) -> tuple[Any, ...]:
-    return not term[0], *map(_by_key, term[0])
+    atoms = term[0]
+    return (False, atoms[0].key) if len(atoms) == 1 else (not atoms, *map(_by_key, atoms))
 
 
 def _from_ordered(terms: Mapping[_Monomial, int], symbols: frozenset[Symbol]) -> Size:
@@ -358,18 +393,22 @@ def dot(xs: Iterable[Size], ys: Iterable[Size]) -> Size:
     for x, y in zip(xs, ys, strict=True):
         if x is ANY or y is ANY:
             return ANY
-        for left, a in _terms(x).items():
-            for right, b in _terms(y).items():
+        rights = y.terms.items() if isinstance(y, Dim) else (((), y),) if y else ()
+        for left, a in x.terms.items() if isinstance(x, Dim) else (((), x),) if x else ():
+            for right, b in rights:
                 atoms = tuple(sorted(left + right, key=_by_key)) if left and right else left + right
                 terms[atoms] = terms.get(atoms, 0) + a * b
     return from_terms(terms)
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
+    number, rest = 1, None
     for size in sizes:
-        result = result * size
-    return result
+        if isinstance(size, Dim):
+            rest = size if rest is None else rest * size
+        else:
+            number *= size
+    return number if rest is None else rest * number
 
 
 def ceildiv(a: Size, b: Size) -> Size:
@@ -421,13 +460,20 @@ def coefficient(x: Size, symbol: Symbol) -> Size | None:
 
 def nonnegative(x: Size) -> bool:
     """Whether `x >= 0` can be proved. False means only that no proof was found."""
-    return x >= 0 if isinstance(x, int) else x is not ANY and _prove(x, 8)
+    return x >= 0 if isinstance(x, int) else x is not ANY and _holds(x, 8)
+
+
+def _holds(x: Size, depth: int) -> bool:
+    if isinstance(x, int):
+        return x >= 0
+    for point in range(len(_POINTS)):
+        if (_sample(x, point) or 0) < 0:
+            return False
+    return _prove(x, depth)
 
 
 @lru_cache(maxsize=1 << 14)
-def _prove(x: Size, depth: int) -> bool:
-    if isinstance(x, int):
-        return x >= 0
+def _prove(x: Dim, depth: int) -> bool:
     doubtful = [
         (atoms, factor) for atoms, factor in x.terms.items() if factor < 0 or not all(a.is_nonnegative for a in atoms)
     ]
@@ -448,7 +494,7 @@ def _prove(x: Size, depth: int) -> bool:
             bounds = atom.uppers if factor < 0 else atom.lowers
             # An integer is non-negative once it exceeds -1, which is worth `over - 1` after scaling.
             return any(
-                _prove(dot((x, atom, bound, 1), (over, scale * -over, scale, over - 1)), depth - 1)
+                _holds(dot((x, atom, bound, 1), (over, scale * -over, scale, over - 1)), depth - 1)
                 for bound, over in bounds
             )
     return False

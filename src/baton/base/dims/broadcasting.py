@@ -57,6 +57,8 @@ def stretches(size: Size, to: Size) -> bool:
 
 
 def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
+    if len(distinct := {tuple(shape) for shape in shapes if len(shape)}) == 1:
+        return distinct.pop()
     result: list[Size] = []
     for axis in range(-max(map(len, shapes)), 0):
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]

@@ -102,6 +102,7 @@ class IterVar(_Variable):
         if not isinstance(start, int) or start:
             self.is_nonnegative = dims.nonnegative(start)
             self.lowers, self.uppers = ((start, 1),), ((start + extent - 1, 1),)
+            self.samples = dims.ANY.samples
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IterVar, (self.name, self.extent, self.iter_type, self.start, self.thread_tag)
