@@ -37,7 +37,7 @@ Sources = dict[str, bytes | str]  # What an `Assembler` makes machine code from.
 
 def build(module: IRModule, options: Options) -> Artifact:
     with closing(Assembler()) as assembler:
-        planned = plan_graph(as_graph(ir.infer_types(module), {}), replace(options, on_kernel=assembler.start))
+        planned = plan_graph(as_graph(ir.infer_types(module), {}), replace(options, assembler=assembler))
         return finish(*planned, options.progress, assembler)
 
 
@@ -66,7 +66,7 @@ def plan_graph(main: Function, options: Options, state: Sequence[State] = ()) ->
 
 def plan_kernels(main: Function, symbols: tuple[dims.Symbol, ...], options: Options) -> tuple[Artifact, Sources]:
     """As `plan_graph`, for a graph that has been through the passes. Its requirements are the caller's to add."""
-    maker = Kernels(target := options.target, options.on_kernel)
+    maker = Kernels(target := options.target, options.assembler)
     plan = ExecutionPlan(main, lambda group: bool(maker[group].faults))
     kernels: dict[Call, Kernel] = {}
     for call in plan.calls:

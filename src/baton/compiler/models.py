@@ -42,7 +42,7 @@ Specs = tuple[TensorSpec, ...]
 @collecting_rarely()
 def build(module: IRModule, options: Options, input_shapes: Mapping[str, Sequence[int]], calibration: Any) -> Compiled:
     with closing(Assembler()) as assembler:
-        planned, sources = plan_model(module, replace(options, on_kernel=assembler.start), input_shapes)
+        planned, sources = plan_model(module, replace(options, assembler=assembler), input_shapes)
         if isinstance(planned, Artifact):
             return driver.finish(planned, sources[0], options.progress, assembler)
         return _finish(planned, sources, options.progress, assembler, calibration)
@@ -94,7 +94,7 @@ def _signature(main: Function, input_shapes: Mapping[str, Sequence[int]]) -> tup
 def build_program(module: IRModule, entries: Mapping[str, Function], options: Options) -> Program:
     """`module` has its types. The `entries`, which are among its functions, may take and give any values."""
     with closing(Assembler()) as assembler:
-        planned = _plan_program(module, entries, replace(options, on_kernel=assembler.start))
+        planned = _plan_program(module, entries, replace(options, assembler=assembler))
         program = _finish(*planned, options.progress, assembler)
     with suppress(KeyError, UnsupportedError):
         inputs, outputs = _signature(entries["main"], {})

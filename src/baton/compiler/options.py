@@ -16,6 +16,7 @@ from baton.ops.quantized_blocks import BlockMatrix
 
 if TYPE_CHECKING:
     from baton.compiler.kernels.product.choice import Config
+    from baton.compiler.native.assembler import Assembler
     from baton.ir import Call
 
 Chooser = Callable[["Call", "Options"], "Config | None"]  # A tuned config for a product. None passes the question on.
@@ -52,7 +53,7 @@ class Options:
     target: Target
     precision: Precision = "float32"
     progress: Progress = quiet
-    on_kernel: Callable[[str, bytes | str], None] | None = None  # Gets each key and source, as soon as there is one.
+    assembler: Assembler | None = None  # Starts on each kernel as soon as it is lowered.
     choosers: tuple[Chooser, ...] = field(default_factory=lambda: current_scope().choosers)
     requantization: Requantization = field(default_factory=lambda: current_scope().requantization)
 

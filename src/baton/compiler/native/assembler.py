@@ -19,6 +19,7 @@ class Assembler:
     def __init__(self) -> None:
         self._pool = Pool(assemble)
         self._found: dict[str, bytes | None] = {}  # None is on its way.
+        self._texts: dict[str, str] = {}
         self._text_bytes = 0
 
     def start(self, key: str, source: bytes | str) -> None:
@@ -27,10 +28,15 @@ class Assembler:
             return
         self._found[key] = source if isinstance(source, bytes) else cache.read(key)
         if isinstance(source, str) and self._found[key] is None:
+            self._texts[key] = source
             self._pool.submit(key, source.encode())
             self._text_bytes += len(source)
             if (wanted := self._text_bytes // _TEXT_FOR_A_WORKER) and (cores := target.available_cores()) > 1:
                 self._pool.grow(min(wanted, cores, _MOST_WORKERS))
+
+    def source(self, key: str) -> bytes | str | None:
+        """What this compile, or an earlier one, has for `key`."""
+        return self._texts.get(key) or cache.read(key)
 
     def finish(self, sources: Mapping[str, bytes | str], progress: Progress = quiet) -> list[bytes]:
         """The machine code for each key."""
@@ -48,3 +54,4 @@ class Assembler:
     def close(self) -> None:
         self._pool.close()
         self._found.clear()
+        self._texts.clear()

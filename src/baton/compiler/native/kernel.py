@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from baton.base.dims import Size, Symbol
 from baton.base.target import Target
 from baton.compiler.codegen.llvm.emit import emit
 from baton.compiler.native import cache
-from baton.compiler.native.lower import lower, structure
+from baton.compiler.native.assembler import Assembler
+from baton.compiler.native.lower import lower, open_sizes, structure
 
 
 @dataclass(frozen=True)
@@ -33,36 +34,49 @@ class Kernel:
 
 
 class Kernels:
-    """Makes one kernel for all the groups that compute the same thing."""
+    """Makes one kernel for all the groups that compute the same thing, whatever their sizes are called."""
 
-    def __init__(self, target: Target, on_kernel: Callable[[str, bytes | str], None] | None = None) -> None:
-        self._target, self._on_kernel = target, on_kernel
-        self.distinct: dict[str, Kernel] = {}
+    def __init__(self, target: Target, assembler: Assembler | None = None) -> None:
+        self._target, self._assembler = target, assembler
+        self._context = repr((source_digest(), type(target), target))
+        self.distinct: dict[Hashable, Kernel] = {}
 
     def __getitem__(self, group: ir.Function) -> Kernel:
-        recipe = cache.key(repr((source_digest(), type(self._target), self._target, _plain(structure(group)))))
-        if recipe not in self.distinct:
+        sizes = open_sizes(group)
+        recipe = cache.key(self._context + repr(_plain(structure(group), sizes)))
+        if (recipe, sizes) not in self.distinct:
             storable = all(_is_covered(node) for node in ir.post_order(group))
-            kernel = _recall(recipe) if storable else None
+            kernel = self._recall(recipe, sizes) if storable else None
             if kernel is None:
                 kernel = _make(group, self._target)
                 if storable:
                     _remember(recipe, kernel)
-            self.distinct[recipe] = kernel
-            if self._on_kernel:
-                self._on_kernel(kernel.key, kernel.code)
-        return self.distinct[recipe]
+            self.distinct[recipe, sizes] = kernel
+            if self._assembler:
+                self._assembler.start(kernel.key, kernel.code)
+        return self.distinct[recipe, sizes]
+
+    def _recall(self, recipe: str, sizes: tuple[Symbol, ...]) -> Kernel | None:
+        if (entry := cache.read(recipe)) is None:
+            return None
+        key, faults, names, needs = json.loads(entry)
+        if any(name != size.name and name in fault for name, size in zip(names, sizes, strict=True) for fault in faults):
+            return None
+        if (code := (self._assembler.source if self._assembler else cache.read)(key)) is None:
+            return None
+        thread_bytes, *scratch = (dims.from_json(need, lambda name: sizes[names.index(name)]) for need in needs)
+        return Kernel(key, code, tuple(faults), sizes, tuple(scratch), thread_bytes)
 
 
-def _plain(value: object) -> object:
-    """`value` in a form whose text cannot be mistaken: exporters give symbols such names as `n + 1`."""
+def _plain(value: object, sizes: tuple[Symbol, ...]) -> object:
+    """`value` in a form whose text cannot be mistaken, with each of the `sizes` as its place among them."""
     match value:
         case dims.Dim():
-            return value.key
+            return [dims.to_json(value, lambda symbol: repr(sizes.index(symbol) if symbol in sizes else symbol.key))]
         case ir.TensorType() | ir.TupleType() | ir.Attrs():
-            return type(value), _plain(tuple(vars(value).values()))
+            return type(value), _plain(tuple(vars(value).values()), sizes)
         case tuple():
-            return tuple(map(_plain, value))
+            return tuple([_plain(item, sizes) for item in value])
     return value
 
 
@@ -84,13 +98,3 @@ def _make(group: ir.Function, target: Target) -> Kernel:
 def _remember(recipe: str, kernel: Kernel) -> None:
     names, needs = [size.name for size in kernel.sizes], list(map(dims.to_json, (kernel.thread_bytes, *kernel.scratch)))
     cache.write(recipe, json.dumps([kernel.key, kernel.faults, names, needs]).encode())
-
-
-def _recall(recipe: str) -> Kernel | None:
-    if (entry := cache.read(recipe)) is None:
-        return None
-    key, faults, names, needs = json.loads(entry)
-    if (code := cache.read(key)) is None:
-        return None
-    thread_bytes, *scratch = map(dims.from_json, needs)
-    return Kernel(key, code, tuple(faults), tuple(map(Symbol, names)), tuple(scratch), thread_bytes)

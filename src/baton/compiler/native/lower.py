@@ -57,7 +57,7 @@ def structure(group: Function) -> Hashable:
 
 def lower(group: Function, target: Target) -> loops.Function:
     """Its buffers are the group's parameters and then its results."""
-    kernel, nodes = KernelBuilder(target), ir.post_order(group.body)
+    kernel = KernelBuilder(target)
     results = group.body.fields if isinstance(group.body, ir.Tuple) else (group.body,)
     types = [node.tensor_type for node in (*group.params, *results)]
     buffers = [loops.Buffer(f"b{i}", type_.dtype, type_.size) for i, type_ in enumerate(types)]
@@ -73,7 +73,7 @@ def lower(group: Function, target: Target) -> loops.Function:
     elif 0 not in views[-1].shape:
         for work in _link(kernel, group.body, tensors, views[-1]):
             work.share_out(kernel)
-    return kernel.finish(buffers, sorted(_symbols([*group.params, *nodes]), key=str))
+    return kernel.finish(buffers, open_sizes(group))
 
 
 def _chain(kernel: KernelBuilder, group: Function, tensors: dict[Expr, Any], outputs: dict[Expr, Memory]) -> None:
@@ -152,7 +152,9 @@ def _tensor(node: Expr, operands: list[Any]) -> Any:
     return node.attrs.compute(*operands) if isinstance(node, Call) else operands
 
 
-def _symbols(nodes: list[Expr]) -> set[Symbol]:
+def open_sizes(group: Function) -> tuple[Symbol, ...]:
+    """Those that its kernel takes as arguments."""
+    nodes = ir.post_order(group)[:-1]
     shapes = [node.checked_type.shape for node in nodes if isinstance(node.checked_type, TensorType)]
     in_types = {symbol for shape in shapes for size in shape for symbol in dims.symbols(size)}
-    return in_types.union(*(node.attrs.symbols() for node in nodes if isinstance(node, Call)))
+    return tuple(sorted(in_types.union(*(node.attrs.symbols() for node in nodes if isinstance(node, Call))), key=str))
