@@ -45,12 +45,18 @@ class Pool:
     def answers(self) -> Iterator[tuple[str, bytes]]:
         """Each request's name and answer, as they come.
 
-        What no worker answers is done in this process, so errors surface here as they would without workers.
+        This process takes its share, and whatever no worker answers, so errors surface as they would without workers.
         """
         while self._open:
-            name, answer = self._answers.get() if self._workers else (next(iter(self._open)), None)
+            name, answer = self._next()
             request = self._open.pop(name)
             yield name, self._job(request) if answer is None else answer
+
+    def _next(self) -> tuple[str, bytes | None]:
+        with suppress(queue.Empty):
+            if self._answers.empty() and (waiting := self._requests.get_nowait()):
+                return waiting[0], None
+        return self._answers.get()
 
     def close(self) -> None:
         for worker in self._workers:

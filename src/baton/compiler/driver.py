@@ -28,6 +28,7 @@ from baton.compiler.pipeline import optimize
 from baton.ir import Call, Function, IRModule
 from baton.ir.signature import input_specs, output_specs
 from baton.ir.state import State
+from baton.ops.base import flops_of
 from baton.ops.caches import Overwrite
 from baton.runtime import abi
 from baton.runtime.artifact import Artifact, Step
@@ -97,7 +98,7 @@ def plan_kernels(main: Function, symbols: tuple[dims.Symbol, ...], options: Opti
 
 def describe(call: Call, faults: tuple[str, ...]) -> Step:
     calls = [node for node in ir.post_order(call.op) if isinstance(node, Call)]
-    flops = [node.attrs.flops(node.checked_type, *(arg.checked_type for arg in node.args)) for node in calls]
+    flops = list(map(flops_of, calls))
     # The layer that does most of the work comes first.
     ranked = sorted(zip(calls, flops, strict=True), key=lambda pair: not is_anchor(pair[0]))
     layers = dict.fromkeys(str(node.span) for node, _ in ranked if node.span)

@@ -98,7 +98,7 @@ def _optimize(main: Function, options: Options, folder: str | None) -> Function:
     done: dict[Expr, Expr] = {}
     numbers = count()
     for node in nodes:
-        new = node if isinstance(node, Function) else node.with_children([done[child] for child in node.children])
+        new = ir.rebuilt(node, done)
         if isinstance(new, Call) and is_control(new):
             arms = [
                 Arm(_optimize(arm.function, options, folder and f"{folder}/arm_{next(numbers)}"), arm.exit)

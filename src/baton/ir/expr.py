@@ -10,7 +10,6 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -19,7 +18,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from baton.base import dtypes
 from baton.base.dims import Size, immediate
 from baton.base.dtypes import Array
-from baton.base.errors import ArgumentError, BatonError, TypeCheckError
+from baton.base.errors import ArgumentError, BatonError, TypeCheckError, suggestion
 from baton.ir import span as spans
 from baton.ir.node import Node, Serializable
 from baton.ir.span import Span
@@ -192,8 +191,7 @@ class Op(Expr):
         if not isinstance(op_name, str):
             raise ArgumentError(f"expected the name of an operator, such as 'nn.relu', not {type(op_name).__name__}")
         if op_name not in Op.registry:
-            nearest = "".join(f"; the nearest is {n!r}" for n in get_close_matches(op_name, Op.registry, 1))
-            raise BatonError(f"there is no operator named {op_name!r}{nearest}")
+            raise BatonError(f"there is no operator named {op_name!r}{suggestion(op_name, Op.registry)}")
         return Op.registry[op_name]
 
     @staticmethod
@@ -305,8 +303,15 @@ class Call(Expr):
         return self.args if isinstance(self.op, Op) else (self.op, *self.args)
 
     def _rebuild(self, children: Sequence[Any]) -> Expr:
-        op, args = (self.op, children) if isinstance(self.op, Op) else (children[0], children[1:])
-        return Call(op, args, self.attrs, self._type_args, self.span)
+        if not isinstance(self.op, Op):
+            return Call(children[0], children[1:], self.attrs, self._type_args, self.span)
+        args = expressions(children, f"an argument of {self.op.name}")
+        if self.known_type is None or [x.known_type for x in args] != [x.known_type for x in self.args]:
+            return Call(self.op, args, self.attrs, self._type_args, self.span)
+        twin = object.__new__(Call)  # The type rule would only say the same again, and is most of what a pass costs.
+        vars(twin).update(op=self.op, args=args, attrs=self.attrs, _type_args=self._type_args)
+        vars(twin).update(span=self.span or spans.current.get(), known_type=self.known_type)
+        return twin
 
     def _derive_type(self) -> Type | None:
         arg_types = tuple(arg.checked_type for arg in self.args)

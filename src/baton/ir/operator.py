@@ -36,12 +36,27 @@ class Attrs(Node):
 
     op: ClassVar[Op]
     is_built_in: ClassVar[bool] = True  # If not, a Relay program declared it, and its rules are the user's own.
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     inputs: ClassVar[dict[str, type[Type]]]  # Their names and kinds, read from the signature of `infer`.
 
     def __init_subclass__(cls) -> None:
-        # Making a dataclass is most of what an operator costs to import, and one with no new fields can inherit it all.
+        # The methods that a dataclass generates would be most of what an operator costs to import.
         if cls.__annotations__ or len(cls.__bases__) > 1 or not dataclasses.is_dataclass(cls):
-            dataclasses.dataclass(frozen=True)(cls)
+            dataclasses.dataclass(eq=False, repr=False)(cls)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self) or name not in self.__dataclass_fields__:
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+        vars(self)[name] = value
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -52,7 +67,7 @@ class Attrs(Node):
     def adopt(cls, attrs: Any) -> Self:
         """An instance with the fields that it finds in `attrs`, a mapping or another operator's attributes."""
         given = {} if attrs is None else dict(attrs)
-        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        fields = dataclasses.fields(cls)
         if missing := [f.name for f in fields if f.default is dataclasses.MISSING and f.name not in given]:
             raise TypeCheckError(f"{cls.op.name} needs the attribute {missing[0]}")
         return cls(**{field.name: given[field.name] for field in fields if field.name in given})
@@ -102,7 +117,7 @@ class Attrs(Node):
 
     def explicit(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        fields = dataclasses.fields(self)
         return {field.name: self[field.name] for field in fields if self[field.name] != field.default}
 
     def symbols(self) -> set[Symbol]:

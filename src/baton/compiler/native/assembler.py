@@ -9,7 +9,7 @@ from baton.base.workers import Pool
 from baton.compiler.codegen.llvm.assemble import assemble
 from baton.compiler.native import cache
 
-_TEXT_FOR_A_WORKER = 250_000  # Bytes of IR that take LLVM about as long as it takes to start a process.
+_TEXT_FOR_A_WORKER = 120_000  # Bytes of IR that take LLVM about as long as it takes to start a process.
 _MOST_WORKERS = 8
 
 
@@ -31,8 +31,8 @@ class Assembler:
             self._texts[key] = source
             self._pool.submit(key, source.encode())
             self._text_bytes += len(source)
-            if (wanted := self._text_bytes // _TEXT_FOR_A_WORKER) and (cores := target.available_cores()) > 1:
-                self._pool.grow(min(wanted, cores, _MOST_WORKERS))
+            if wanted := self._text_bytes // _TEXT_FOR_A_WORKER:
+                self._pool.grow(min(wanted, target.available_cores() - 1, _MOST_WORKERS))
 
     def source(self, key: str) -> bytes | str | None:
         """What this compile, or an earlier one, has for `key`."""

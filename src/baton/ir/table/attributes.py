@@ -83,7 +83,7 @@ def _stored_fields(op: Op) -> Mapping[str, Field]:
 
 
 def _own_fields(op: Op) -> tuple[dataclasses.Field[Any], ...]:
-    return dataclasses.fields(op.definition)  # type: ignore[arg-type]
+    return dataclasses.fields(op.definition)
 
 
 @cache
