@@ -14,7 +14,7 @@ from baton.ir import Constant, Expr, const
 from baton.ops import unary
 from baton.ops.activation import Clip
 from baton.ops.base import require_choice, require_shape
-from baton.ops.binary import Equal, Power, Where, masked
+from baton.ops.binary import Power, Where, masked
 from baton.ops.indexing import Take
 from baton.ops.matmul import matmul
 from baton.ops.reduction import AnyTrue, Max, Sum
@@ -130,19 +130,20 @@ def _coupled(node: Node, pairwise: Expr, classes: int) -> Expr:
         pqp = Sum((0,))(p * qp)
         return [p, qp, pqp, Max((0,))(unary.Abs()(pqp - qp)) >= _TOLERANCE / classes]
 
-    def sweep(number: Expr, state: Sequence[Value]) -> Iteration:
-        *_, moving = leaves(state)
+    def sweep(_number: Expr, state: Sequence[Value]) -> Iteration:
+        p, qp, pqp, moving = leaves(state)
 
         def update(i: Expr, state: Sequence[Value]) -> Iteration:
-            p, qp, pqp = leaves(state)
+            """p is left to add up to `total`, and is divided by it once, after the sweep."""
+            qp, pqp, total = leaves(state)
             own, weight = Take(0)(qp, i), Take(0)(diagonal, i)
-            step = masked(moving, (pqp - own) / weight)
-            p, qp = p + masked(Equal()(Constant(np.arange(classes)[:, None]), i), step), qp + step * Take(0)(q, i)
-            pqp, total = pqp + step * (step * weight + 2 * own), 1 + step
-            return Iteration(const(True), [p / total, qp / total, pqp / (total * total)], [])
+            step = masked(moving, (pqp / total - own) / weight)
+            following = [qp + step * Take(0)(q, i), pqp + step * (step * weight + 2 * own), total + step]
+            return Iteration(const(True), following, [step])
 
-        [p, *_], _rows = repeat(node, classes, const(True), state[:-1], update, [moving])
-        swept = measured(tensor(p, "state"))
+        one = BroadcastTo((rows,))(const(1, "float32"))
+        [*_, total], [steps] = repeat(node, classes, const(True), [qp, pqp, one], update, [moving])
+        swept = measured((p + steps) / tensor(total, "state"))
         return Iteration(AnyTrue()(swept[-1]), swept, [])
 
     even = measured(BroadcastTo((classes, rows))(const(1 / classes, "float32")))
