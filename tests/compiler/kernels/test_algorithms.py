@@ -52,6 +52,15 @@ def test_a_long_window_over_a_few_channels(channels, taps, window):
         assert_close(baton.compile(module).run({"x": x})["out0"], interpreter.run(module, {"x": x})["out0"])
 
 
+def test_a_strided_signal_that_may_be_short_needs_a_clear_gain_for_winograd():
+    def is_transformed(length):
+        filters = ir.const(random_array(np.random.default_rng(0), (256, 256, 3)))
+        layer = op("nn.conv1d", ir.var("x", shape=(1, 256, length)), filters, strides=[2])
+        return "baton.winograd_conv" in operators(ir.IRModule.from_expr(layer), target.parse("llvm -mcpu=x86-64-v3"))
+
+    assert is_transformed(4000) and not is_transformed(dims.Symbol("n"))
+
+
 def test_one_compiled_model_serves_every_number_of_rows():
     rng = np.random.default_rng(0)
     x, weights = random_array(rng, (300, 100)), random_array(rng, (100, 53))

@@ -56,6 +56,8 @@ from baton.ops.window import Window
 _CHANNELS_AT_ONCE = 64  # Keeps a half-transformed patch well inside the L1 cache.
 _ENOUGH_TASKS = 8
 _FEW_PATCHES = 32  # Up to these, a thin tile was measured to be the faster.
+# What a strided signal of open length has to gain. It may be a stream's few frames, which take 3 to 5 times as long.
+_STREAMED = 1.4
 _MOST_NOISE = 45  # That keeps the error near 1e-5 of the largest output.
 _MOST_ROUNDED_NOISE, _MOST_ROUNDED_ERROR = 16, 2e-3  # The second is relative to a typical output.
 _ROUNDING_PLANE, _ROUNDING_VECTOR = 24, 4  # In multiply-adds.
@@ -77,6 +79,7 @@ class Winograd(Algorithm):
         (images, *size, _), channels = layer.result.shape, estimate(layer.data.tensor_type.shape[-1])
         inputs, outputs = channels * math.prod(window.strides), estimate(layer.columns)
         sizes = [[1] if count == 1 else [points - count + 1 for points in POINTS if points > count] for count in taps]
+        may_be_short = size[0] == 1 and not isinstance(size[1], int) and max(window.strides) > 1
         for tiling in (Tiling(window, tile) for tile in itertools.product(*sizes)):
             if (noise := tiling.noise / self._most_noise(inputs)) > 1:
                 continue
@@ -85,7 +88,7 @@ class Winograd(Algorithm):
             transforming = planes * patches * self._plane_cost(tiling, vectors) * layer.target.fma_cycles
             copying = layer.rows * inputs / min(lanes, channels) if max(window.strides) > 1 else 0
             plane = layer.cycles(self.microkernel, patches, -(-inputs // group), 4 * inputs * outputs / group)
-            cycles = (planes * plane + transforming + copying) * (1 + noise / 10)
+            cycles = (planes * plane + transforming + copying) * (1 + noise / 10) * (_STREAMED if may_be_short else 1)
             name = f"{self.name} {tiling.tile[0]}x{tiling.tile[1]}"
             yield Candidate(name, cycles, partial(self._build, layer, tiling, patches), self.microkernel.name)
 
