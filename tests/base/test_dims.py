@@ -8,7 +8,7 @@ import random
 import pytest
 
 from baton.base import dims
-from baton.base.dims import ANY, Symbol
+from baton.base.dims import ANY, Symbol, proving
 
 A, B = Symbol("a"), Symbol("b")
 I, J = Symbol.fresh("i", 4), Symbol.fresh("j", A)  # noqa: E741
@@ -47,6 +47,16 @@ def test_formulas_keep_their_values_and_proofs_are_sound(seed):
         assert not dims.nonnegative(max(values) - 1 - size), size
         if (slope := dims.coefficient(size, B)) is not None:
             assert leaf(dims.substitute(size, {B: 0}) + slope * B)[1] == values, size
+
+
+@seeds
+def test_counterexamples_cost_no_proof(seed, monkeypatch):
+    rng = random.Random(seed)
+    sizes = [size - min(values) for size, values in (formula(rng, 3) for _ in range(200))]
+    proved = list(map(dims.nonnegative, sizes))
+    monkeypatch.setattr(proving, "is_ever_negative", lambda _: False)
+    proving._prove.cache_clear()
+    assert list(map(dims.nonnegative, sizes)) == proved and len(set(proved)) == 2
 
 
 @seeds

@@ -1,9 +1,13 @@
+import itertools
+
 import numpy as np
 import pytest
 
 import baton
-from baton.base import files, target
+from baton import ir
+from baton.base import dims, files, target
 from baton.compiler.native import assembler, cache, kernel
+from baton.ops.matmul import matmul
 
 
 @pytest.fixture
@@ -63,6 +67,22 @@ def test_a_second_compile_neither_lowers_nor_assembles(network, check, own_cache
     monkeypatch.setattr(kernel, "lower", None)
     monkeypatch.setattr(assembler, "assemble", None)
     check(baton.compile(network))
+
+
+def test_a_kernel_serves_sizes_of_other_names(own_cache, monkeypatch):
+    def product(rows, columns):
+        rows, columns = dims.Symbol(rows), dims.Symbol(columns)
+        x, y = ir.var("x", shape=(rows, 5)), ir.var("y", shape=(5, columns))
+        return baton.compile(ir.IRModule.from_expr(matmul(x + 1, y)))
+
+    models = [product("a", "b"), product("n", "m")]  # The second has them in the other order.
+    monkeypatch.setattr(kernel, "lower", None)
+    models += [product("b", "c"), product("b", "a")]
+    rng = np.random.default_rng(0)
+    for model, (rows, columns) in itertools.product(models, [(3, 70), (70, 3)]):
+        x, y = rng.random((rows, 5), np.float32), rng.random((5, columns), np.float32)
+        [result] = model.run({"x": x, "y": y}).values()
+        np.testing.assert_allclose(result, (x + 1) @ y, rtol=1e-5)
 
 
 def test_damaged_cache_entries_are_made_again(network, check, own_cache):

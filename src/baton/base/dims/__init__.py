@@ -1,33 +1,29 @@
 """Symbolic integers: tensor dimensions such as `seq + 1`, and the index arithmetic of loops."""
 
-from baton.base.dims.algebra import (
+from baton.base.dims.broadcasting import broadcast, broadcast_indices, broadcast_shapes, stretches
+from baton.base.dims.conditions import Condition, at_least, recording, same
+from baton.base.dims.division import FloorDiv, ceildiv
+from baton.base.dims.extremes import Extreme, is_negative, maximum, minimum
+from baton.base.dims.immediate import IntImm, immediate
+from baton.base.dims.indexing import flatten, format_shape, is_fixed, reshaped, unflatten
+from baton.base.dims.polynomials import (
     ANY,
     Atom,
     Dim,
-    Extreme,
-    FloorDiv,
     Shape,
     Size,
     Symbol,
     Unknown,
-    ceildiv,
     coefficient,
     dot,
     evaluate,
     from_terms,
-    is_negative,
-    maximum,
-    minimum,
-    nonnegative,
     product,
     substitute,
     symbols,
     total,
 )
-from baton.base.dims.broadcasting import broadcast, broadcast_indices, broadcast_shapes, stretches
-from baton.base.dims.conditions import Condition, at_least, recording, same
-from baton.base.dims.immediate import IntImm, immediate
-from baton.base.dims.indexing import flatten, format_shape, is_fixed, reshaped, unflatten
+from baton.base.dims.proving import nonnegative
 from baton.base.dims.storage import from_json, to_json
 from baton.base.dims.wording import allowed_sizes, in_words
 

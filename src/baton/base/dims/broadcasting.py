@@ -3,20 +3,11 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from baton.base.dims.algebra import (
-    ANY,
-    Extreme,
-    Shape,
-    Size,
-    Symbol,
-    maximum,
-    minimum,
-    nonnegative,
-    substitute,
-    symbols,
-)
 from baton.base.dims.conditions import same
+from baton.base.dims.extremes import Extreme, maximum, minimum
 from baton.base.dims.indexing import format_shape
+from baton.base.dims.polynomials import ANY, Shape, Size, Symbol, substitute, symbols
+from baton.base.dims.proving import nonnegative
 from baton.base.errors import OpenSizeError, OpError
 
 _MOST_BROADCAST_SYMBOLS = 12  # Any of them may be 1. Compiling for each shape is quicker than reasoning about that.

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from baton.base.dims.algebra import ANY, Size, Symbol, evaluate, nonnegative
+from baton.base.dims.polynomials import ANY, Size, Symbol, evaluate
+from baton.base.dims.proving import nonnegative
 
 
 @dataclass(frozen=True)

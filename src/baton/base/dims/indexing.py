@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from baton.base.dims.algebra import Shape, Size, product
+from baton.base.dims.polynomials import Shape, Size, product
 
 
 def flatten(indices: Sequence[Size], shape: Sequence[Size]) -> Size:

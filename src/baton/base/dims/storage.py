@@ -5,7 +5,9 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from baton.base.dims.algebra import ANY, Dim, Extreme, FloorDiv, Size, Symbol, Unknown, maximum, minimum, product
+from baton.base.dims.division import FloorDiv
+from baton.base.dims.extremes import Extreme, maximum, minimum
+from baton.base.dims.polynomials import ANY, Dim, Size, Symbol, Unknown, product
 
 
 def to_json(x: Size, name: Callable[[Symbol], str] = attrgetter("name")) -> Any:

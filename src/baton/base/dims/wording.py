@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 
-from baton.base.dims.algebra import Dim, Symbol, substitute, symbols
 from baton.base.dims.conditions import Condition
+from baton.base.dims.polynomials import Dim, Symbol, substitute, symbols
 
 _REACH = 130  # Every size is tried this far from 0, and from the one that was given.
 _LADDER = [(1 << power) + step for power in range(7, 32) for step in (-1, 0, 1)]

@@ -60,9 +60,6 @@ class Kernels:
         if (entry := cache.read(recipe)) is None:
             return None
         key, faults, names, needs = json.loads(entry)
-        renamed = [name for name, size in zip(names, sizes, strict=True) if name != size.name]
-        if any(name in fault for name in renamed for fault in faults):
-            return None
         if (code := (self._assembler.source if self._assembler else cache.read)(key)) is None:
             return None
         thread_bytes, *scratch = (dims.from_json(need, lambda name: sizes[names.index(name)]) for need in needs)

@@ -15,6 +15,7 @@ import numpy as np
 
 from baton.base import dims, dtypes
 from baton.base.dims import Dim, IntImm, Size, Symbol
+from baton.base.dims.polynomials import NO_SAMPLES
 from baton.base.errors import ArgumentError, OpenSizeError
 from baton.ir import loops
 from baton.ir.loops import Expr
@@ -102,7 +103,7 @@ class IterVar(_Variable):
         if not isinstance(start, int) or start:
             self.is_nonnegative = dims.nonnegative(start)
             self.lowers, self.uppers = ((start, 1),), ((start + extent - 1, 1),)
-            self.samples = dims.ANY.samples
+            self.samples = NO_SAMPLES
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IterVar, (self.name, self.extent, self.iter_type, self.start, self.thread_tag)

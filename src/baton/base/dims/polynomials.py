@@ -7,22 +7,21 @@ coordinates and joining them again cancels with no rule for it.
 from __future__ import annotations
 
 import itertools
-import math
 import zlib
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from baton.base.errors import OpenSizeError
 
-_Monomial: TypeAlias = "tuple[Atom, ...]"  # A sorted product; () is the constant term.
+Monomial: TypeAlias = "tuple[Atom, ...]"  # A sorted product; () is the constant term.
 _Bound: TypeAlias = "tuple[Size, int]"  # A fraction: numerator and positive denominator.
 _Samples: TypeAlias = tuple[int | None, ...]  # The values at each of `_POINTS`; None where there is none.
 
 # Most of what the prover is asked is false, and a counterexample is far cheaper than the search for a proof. It tries
 # these points: how far each loop has come, in halves, and how large the free symbols may be.
 _POINTS = ((0, 4093), (2, 4091), (0, 3), (1, 1021))
+NO_SAMPLES: _Samples = (None,) * len(_POINTS)
 
 _by_key = attrgetter("key")
 _serials = itertools.count(1)
@@ -34,11 +33,11 @@ class Dim:
     __slots__ = ("_hash", "symbols", "terms")
     __array_priority__ = 1000  # A NumPy integer on the left defers to this class.
 
-    terms: Mapping[_Monomial, int]
+    terms: Mapping[Monomial, int]
     symbols: frozenset[Symbol]
     _hash: int  # Zero until it is wanted.
 
-    def __init__(self, terms: Mapping[_Monomial, int], symbols: frozenset[Symbol]) -> None:
+    def __init__(self, terms: Mapping[Monomial, int], symbols: frozenset[Symbol]) -> None:
         """`terms` are in normal form already: `from_terms` takes any."""
         self.terms, self.symbols, self._hash = terms, symbols, 0
 
@@ -153,12 +152,12 @@ class Dim:
         return text[3:] if text.startswith(" + ") else f"-{text[3:]}"
 
     def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
-        total: dict[_Monomial, int] = {}
+        total: dict[Monomial, int] = {}
         for atoms, factor in self.terms.items():
             term = product(substitute(atom, values) for atom in atoms)
             if term is ANY:
                 return ANY
-            for new_atoms, scale in _terms(term).items():
+            for new_atoms, scale in terms_of(term).items():
                 total[new_atoms] = total.get(new_atoms, 0) + factor * scale
         return from_terms(total)
 
@@ -213,7 +212,7 @@ class Symbol(Atom):
             seed = zlib.crc32(name.encode(errors="replace")) + 7919 * _serial
             samples: list[int | None] = [seed % limit + 1 for _, limit in _POINTS]
         else:
-            counts = zip(_samples(_extent), _POINTS, strict=True)
+            counts = zip(samples_of(_extent), _POINTS, strict=True)
             samples = [(count - 1) * halves // 2 if count and count > 0 else None for count, (halves, _) in counts]
         super().__init__((0, _serial, name), (), samples)
         self.name, self.extent, self.symbols = name, _extent, frozenset([self])
@@ -238,65 +237,6 @@ class Symbol(Atom):
         return values[self]
 
 
-class FloorDiv(Atom):
-    """`numerator // divisor`, for a positive divisor."""
-
-    __slots__ = ("divisor", "numerator")
-
-    def __init__(self, numerator: Size, divisor: Size) -> None:
-        pairs = zip(_samples(numerator), _samples(divisor), strict=True)
-        samples = (None if a is None or b is None or b < 1 else a // b for a, b in pairs)
-        super().__init__((1, _key(numerator), _key(divisor)), (numerator, divisor), samples)
-        self.numerator, self.divisor = numerator, divisor
-        self.is_nonnegative = nonnegative(numerator)
-        if isinstance(divisor, int):
-            self.lowers, self.uppers = ((numerator - divisor + 1, divisor),), ((numerator, divisor),)
-        if (largest := _largest(numerator)) != numerator and all(s.extent is None for s in symbols(divisor)):
-            self.uppers = ((largest // divisor, 1), *self.uppers)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FloorDiv, (self.numerator, self.divisor)
-
-    def __repr__(self) -> str:
-        return f"floordiv({self.numerator}, {self.divisor})"
-
-    def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
-        divisor = substitute(self.divisor, values)
-        # Native code takes 1 for a divisor below that too. The two must agree, or buffers would lie outside the arena.
-        return _floordiv(substitute(self.numerator, values), max(divisor, 1) if isinstance(divisor, int) else divisor)
-
-    def _evaluate(self, values: Mapping[Symbol, int]) -> int:
-        return evaluate(self.numerator, values) // max(evaluate(self.divisor, values), 1)
-
-
-class Extreme(Atom):
-    """The smaller (`kind` "min") or the larger ("max") of two values."""
-
-    __slots__ = ("kind", "operands")
-
-    def __init__(self, kind: str, a: Size, b: Size) -> None:
-        self.kind, self.operands = kind, sorted((a, b), key=_key)
-        pairs = zip(_samples(a), _samples(b), strict=True)
-        samples = (None if x is None or y is None else (min if kind == "min" else max)(x, y) for x, y in pairs)
-        super().__init__((2, kind, *map(_key, self.operands)), self.operands, samples)
-        self.is_nonnegative = (all if kind == "min" else any)(map(nonnegative, self.operands))
-        bounds = tuple((operand, 1) for operand in self.operands)
-        self.lowers, self.uppers = ((), bounds) if kind == "min" else (bounds, ())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Extreme, (self.kind, *self.operands)
-
-    def __repr__(self) -> str:
-        return f"{self.kind}({self.operands[0]}, {self.operands[1]})"
-
-    def _substitute(self, values: Mapping[Symbol, Size]) -> Size:
-        return (minimum if self.kind == "min" else maximum)(*(substitute(x, values) for x in self.operands))
-
-    def _evaluate(self, values: Mapping[Symbol, int]) -> int:
-        a, b = self.operands
-        return (min if self.kind == "min" else max)(evaluate(a, values), evaluate(b, values))
-
-
 class Unknown(Atom):
     """Relay's `Any`: a size with no name. Two of them need not be equal, so nothing follows from one."""
 
@@ -307,7 +247,7 @@ class Unknown(Atom):
         return globals().get("ANY") or super().__new__(cls)
 
     def __init__(self) -> None:
-        super().__init__((5,), (), [None] * len(_POINTS))
+        super().__init__((5,), (), NO_SAMPLES)
 
     def __reduce__(self) -> str:
         return "ANY"
@@ -319,6 +259,12 @@ class Unknown(Atom):
         raise KeyError(self)
 
 
+def _floordiv(a: Size, b: Size) -> Size:
+    from baton.base.dims.division import floordiv  # It needs the prover, which needs polynomials.
+
+    return floordiv(a, b)
+
+
 def _as_data(name: str, left: Any, right: Any) -> Any:
     for side in (left, right):
         for symbol in side.symbols if isinstance(side, Dim) else ():
@@ -327,16 +273,21 @@ def _as_data(name: str, left: Any, right: Any) -> Any:
     return NotImplemented
 
 
-def _terms(x: Size) -> Mapping[_Monomial, int]:
+def terms_of(x: Size) -> Mapping[Monomial, int]:
     return x.terms if isinstance(x, Dim) else {(): x}
 
 
-def _key(x: Size) -> tuple[Any, ...]:
+def key_of(x: Size) -> tuple[Any, ...]:
     return x.key if isinstance(x, Dim) else (4, x)
 
 
-def _samples(x: Size) -> _Samples:
+def samples_of(x: Size) -> _Samples:
     return tuple(_sample(x, point) for point in range(len(_POINTS))) if isinstance(x, Dim) else (x,) * len(_POINTS)
+
+
+def is_ever_negative(x: Dim) -> bool:
+    """Whether one of the sample points shows that it can be."""
+    return any((_sample(x, point) or 0) < 0 for point in range(len(_POINTS)))
 
 
 def _sample(x: Dim, point: int) -> int | None:
@@ -350,7 +301,7 @@ def _sample(x: Dim, point: int) -> int | None:
     return total
 
 
-def from_terms(terms: Mapping[_Monomial, int], symbols: frozenset[Symbol] | None = None) -> Size:
+def from_terms(terms: Mapping[Monomial, int], symbols: frozenset[Symbol] | None = None) -> Size:
     """The sum of each product of atoms times its factor. `symbols` are those of all the terms, if they are at hand."""
     if 0 in terms.values():
         terms, symbols = {atoms: factor for atoms, factor in terms.items() if factor}, None
@@ -360,12 +311,12 @@ def from_terms(terms: Mapping[_Monomial, int], symbols: frozenset[Symbol] | None
     return _from_ordered(terms, symbols)
 
 
-def _term_order(term: tuple[_Monomial, int]) -> tuple[Any, ...]:
+def _term_order(term: tuple[Monomial, int]) -> tuple[Any, ...]:
     atoms = term[0]
     return (False, atoms[0].key) if len(atoms) == 1 else (not atoms, *map(_by_key, atoms))
 
 
-def _from_ordered(terms: Mapping[_Monomial, int], symbols: frozenset[Symbol]) -> Size:
+def _from_ordered(terms: Mapping[Monomial, int], symbols: frozenset[Symbol]) -> Size:
     if len(terms) > 1:
         return Dim(terms, symbols)
     atoms, factor = next(iter(terms.items()), ((), 0))
@@ -378,18 +329,18 @@ def symbols(x: Size) -> frozenset[Symbol]:
 
 def total(sizes: Iterable[Size]) -> Size:
     """`sum`, in time that is linear in the number of terms."""
-    terms: dict[_Monomial, int] = {}
+    terms: dict[Monomial, int] = {}
     for size in sizes:
         if size is ANY:
             return ANY
-        for atoms, factor in _terms(size).items():
+        for atoms, factor in terms_of(size).items():
             terms[atoms] = terms.get(atoms, 0) + factor
     return from_terms(terms)
 
 
 def dot(xs: Iterable[Size], ys: Iterable[Size]) -> Size:
     """The sum of the products, with no partial sums on the way."""
-    terms: dict[_Monomial, int] = {}
+    terms: dict[Monomial, int] = {}
     for x, y in zip(xs, ys, strict=True):
         if x is ANY or y is ANY:
             return ANY
@@ -402,34 +353,14 @@ def dot(xs: Iterable[Size], ys: Iterable[Size]) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    number, rest = 1, None
+    number = 1
+    rest: Size | None = None
     for size in sizes:
         if isinstance(size, Dim):
             rest = size if rest is None else rest * size
         else:
             number *= size
     return number if rest is None else rest * number
-
-
-def ceildiv(a: Size, b: Size) -> Size:
-    return _floordiv(a + b - 1, b)
-
-
-def minimum(a: Size, b: Size) -> Size:
-    if a is ANY or b is ANY:
-        return ANY
-    return a if nonnegative(b - a) else b if nonnegative(a - b) else Extreme("min", a, b)
-
-
-def maximum(a: Size, b: Size) -> Size:
-    if a is ANY or b is ANY:
-        return ANY
-    return a if nonnegative(a - b) else b if nonnegative(b - a) else Extreme("max", a, b)
-
-
-def is_negative(x: Size) -> Size:
-    """1 if it is, and otherwise 0. A product with it chooses between two sizes."""
-    return 0 if nonnegative(x) else 1 if nonnegative(-x - 1) else minimum(maximum(-x, 0), 1)
 
 
 def substitute(x: Size, values: Mapping[Symbol, Size]) -> Size:
@@ -448,123 +379,14 @@ def evaluate(x: Size, values: Mapping[Symbol, int]) -> int:
 
 def coefficient(x: Size, symbol: Symbol) -> Size | None:
     """How much `x` grows with each step of `symbol`; None unless it does so evenly."""
-    slope: dict[_Monomial, int] = {}
-    for atoms, factor in _terms(x).items():
+    slope: dict[Monomial, int] = {}
+    for atoms, factor in terms_of(x).items():
         others = tuple(atom for atom in atoms if symbol not in atom.symbols)
         if len(others) == len(atoms) - 1 and symbol in atoms:
             slope[others] = factor
         elif len(others) != len(atoms):
             return None
     return from_terms(slope)
-
-
-def nonnegative(x: Size) -> bool:
-    """Whether `x >= 0` can be proved. False means only that no proof was found."""
-    return x >= 0 if isinstance(x, int) else x is not ANY and _holds(x, 8)
-
-
-def _holds(x: Size, depth: int) -> bool:
-    if isinstance(x, int):
-        return x >= 0
-    for point in range(len(_POINTS)):
-        if (_sample(x, point) or 0) < 0:
-            return False
-    return _prove(x, depth)
-
-
-@lru_cache(maxsize=1 << 14)
-def _prove(x: Dim, depth: int) -> bool:
-    doubtful = [
-        (atoms, factor) for atoms, factor in x.terms.items() if factor < 0 or not all(a.is_nonnegative for a in atoms)
-    ]
-    if not doubtful or not depth:
-        return not doubtful
-    # Replace one atom by a bound that can only lower the sum. Later atoms go first: their bounds name earlier ones.
-    for terms in (doubtful, x.terms.items()):
-        candidates = [
-            (atom, atoms[:i] + atoms[i + 1 :], factor)
-            for atoms, factor in terms
-            for i, atom in enumerate(atoms)
-            if (atom.uppers if factor < 0 else atom.lowers)
-            and all(other.is_nonnegative for other in atoms[:i] + atoms[i + 1 :])
-        ]
-        if candidates:
-            atom, rest, factor = max(candidates, key=lambda candidate: candidate[0].key)
-            scale = from_terms({rest: factor})
-            bounds = atom.uppers if factor < 0 else atom.lowers
-            # An integer is non-negative once it exceeds -1, which is worth `over - 1` after scaling.
-            return any(
-                _holds(dot((x, atom, bound, 1), (over, scale * -over, scale, over - 1)), depth - 1)
-                for bound, over in bounds
-            )
-    return False
-
-
-def _largest(x: Size) -> Size:
-    """An upper bound of `x` with its loop counters at their last values, or `x` itself if that is not simple."""
-    total: Size = 0
-    for atoms, factor in _terms(x).items():
-        if atoms and (factor < 0 or not all(atom.is_nonnegative for atom in atoms)):
-            return x
-        total += factor * product(a.uppers[0][0] if a.uppers and a.uppers[0][1] == 1 else a for a in atoms)
-    return total
-
-
-def _floordiv(a: Size, b: Size) -> Size:
-    if isinstance(a, int) and isinstance(b, int):
-        return a // b if b else 0  # A zero divisor arises only from indexing an empty tensor.
-    if a is ANY or b is ANY:
-        return ANY
-    if isinstance(b, int) and b <= 1:
-        return a if b == 1 else _floordiv(-a, -b) if b else 0
-    return _divide(a, b)
-
-
-@lru_cache(maxsize=1 << 14)
-def _divide(a: Size, b: Size) -> Size:
-    quotient, rest = _long_division(a, b)
-    if nonnegative(rest) and nonnegative(b - 1 - rest):
-        return quotient
-    if rest == 0 or rest == -1:
-        return quotient + rest
-    for factor in _factors(rest, b):  # (f*high + low) // (f*n) is high // n, when 0 <= low < f.
-        high, low = _long_division(rest, factor)
-        if nonnegative(low) and nonnegative(factor - 1 - low):
-            return quotient + _floordiv(high, _long_division(b, factor)[0])
-    if isinstance(rest, FloorDiv):
-        return quotient + _floordiv(rest.numerator, rest.divisor * b)
-    return quotient + FloorDiv(rest, b)
-
-
-def _factors(a: Size, b: Size) -> list[Size]:
-    """The proper factors of `b` that it shares with a term of `a`, largest first."""
-    if len(_terms(b)) != 1:
-        return []
-    [(atoms, factor)] = _terms(b).items()
-    shared = {
-        (tuple(atom for atom in dict.fromkeys(atoms) if atom in other), math.gcd(factor, scale))
-        for other, scale in _terms(a).items()
-        if other
-    }
-    ordered = sorted(shared, key=lambda term: (len(term[0]), term[1], [atom.key for atom in term[0]]), reverse=True)
-    return [size for size in (from_terms(dict([term])) for term in ordered) if size != 1 and size != b]
-
-
-def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
-    """Some `(q, r)` with `a == q * b + r`, moving into `q` every term that `b`'s leading term divides."""
-    lead, lead_factor = max(_terms(b).items(), key=lambda term: len(term[0]))
-    quotient: dict[_Monomial, int] = {}
-    for atoms, factor in _terms(a).items():
-        rest = list(atoms)
-        for atom in lead:
-            if atom not in rest:
-                break
-            rest.remove(atom)
-        else:
-            if factor % lead_factor == 0 or not atoms:
-                quotient[tuple(rest)] = factor // lead_factor
-    q = from_terms(quotient)
-    return q, dot((a, q), (1, -b))
 
 
 ANY: Dim = Unknown()
