@@ -12,7 +12,6 @@ from baton.compiler.kernels.estimates import estimate
 from baton.runtime.abi import ALIGNMENT
 
 _MOST_COMPARED = 2000  # Tensors that are worth comparing each with every other.
-_EXAMPLES = ((0, 0), (1, 0), (1, 100), (1000, 1))  # The first symbol's value, and the step to each next one's.
 
 
 def aligned(size: Size, alignment: int = ALIGNMENT) -> Size:
@@ -102,7 +101,7 @@ def _share_slots(lifetimes: list[Lifetime], top: Size, alignment: int) -> Layout
     offsets: dict[Lifetime, Size] = {}
     slots: list[tuple[Lifetime, Size]] = []  # The slot's size and the last step of its tenant; its offset.
     for item in sorted(lifetimes, key=lambda item: item.first):
-        free = [(slot, at) for slot, at in slots if slot.last < item.first and _holds(slot.size, item.size)]
+        free = [(slot, at) for slot, at in slots if slot.last < item.first and dims.nonnegative(slot.size - item.size)]
         if not free:
             free.append((Lifetime(item.size, item.first, item.last), top))
             slots += free
@@ -110,14 +109,6 @@ def _share_slots(lifetimes: list[Lifetime], top: Size, alignment: int) -> Layout
         slot, offsets[item] = min(free, key=lambda choice: choice[0].size != item.size)
         slot.last = item.last
     return offsets, top
-
-
-def _holds(room: Size, size: Size) -> bool:
-    """A proof that fails is slow, so a few examples go first."""
-    spare = room - size
-    names = sorted(dims.symbols(spare), key=str)
-    examples = ({name: base + step * i for i, name in enumerate(names)} for base, step in _EXAMPLES)
-    return all(dims.evaluate(spare, example) >= 0 for example in examples) and dims.nonnegative(spare)
 
 
 def _pack_multiples(lifetimes: list[Lifetime], top: Size, alignment: int) -> Layout:
