@@ -16,6 +16,7 @@ from support import onnx_model
 
 import baton
 from baton import ir, relay, te
+from baton.base import system
 from baton.relay.backend.graph_executor import GraphModule
 from baton.relay.backend.virtual_machine import VirtualMachine
 from baton.runtime import ndarray
@@ -184,3 +185,15 @@ def test_a_capsule_that_says_it_is_read_only_stays_so():
     frozen = np.zeros(3)
     frozen.flags.writeable = False
     assert not np.asarray(ndarray.from_dlpack(frozen)).flags.writeable
+
+
+@linux_only
+def test_memory_that_is_freed_amid_the_heap_goes_back():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    blocks = [np.ones(100_000, np.uint8) for _ in range(600)]  # Each is too small to be mapped on its own.
+    blocks = blocks[9::10]
+    before = resident()
+    system.return_free_memory()
+    assert before - resident() > 30e6 and all(block.all() for block in blocks)

@@ -179,6 +179,13 @@ def map_pages(size: int, huge: bool) -> mmap.mmap:
     return pages
 
 
+def return_free_memory() -> None:
+    """glibc keeps what is freed in the middle of its heap, which after a compile is a copy or two of the weights."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # musl keeps none.
+            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+
+
 # Signals and processes.
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from baton.base import files, target
+from baton.base import files, system, target
 from baton.base.errors import BatonError
 from baton.base.precision import precision_of
 from baton.cli import console, embedded, opening, options, paths
@@ -128,7 +128,10 @@ def compile_(
         elif is_library:
             embedded.write_library(module, output, chosen, linker, prefix)
         else:
-            storage.write(compiled := opening.compile_module(module, chosen, calibration=ranges), output)
+            compiled = opening.compile_module(module, chosen, calibration=ranges)
+            del module
+            system.return_free_memory()  # The file's pages take its place.
+            storage.write(compiled, output)
             console.note(f"Wrote {output}: {embedded.contents(compiled)}.")
             if output.is_file() and not paths.names_native_code(output):
                 console.note("Commands open it only once its name ends in .baton.")

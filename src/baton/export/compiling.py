@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from baton import frontends
+from baton.base import system
 from baton.base.errors import BatonError
 from baton.base.files import PathLike
 from baton.base.garbage import collecting_rarely
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 _QUIET_SECONDS = 2  # A compile that takes longer shows its progress.
+_WORTH_RETURNING = 4 << 20  # Bytes of weights.
 
 
 @collecting_rarely()
@@ -55,7 +57,11 @@ def build_any(
             module, shapes, params, signature = or_pinned(usual, module, shapes, params), None, None, None
         module, fixed = opened(module, shapes, params, calibration, signature, state)
         with applying(tuning) as chooser:
-            return build_model(module, Options(machine, precision, progress).choosing(chooser), fixed, calibration)
+            built = build_model(module, Options(machine, precision, progress).choosing(chooser), fixed, calibration)
+    del module
+    if built.weight_bytes >= _WORTH_RETURNING:
+        system.return_free_memory()
+    return built
 
 
 def opened(
