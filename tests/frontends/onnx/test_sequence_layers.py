@@ -25,7 +25,8 @@ def test_references_agree_with_onnxruntime_after_a_trip_through_text(layer):
     model, inputs = layer.build(layer.opsets[0])
     module = baton.load(model)
     actual = interpreter.run(relay.fromtext(module.astext(show_meta_data=True)), inputs)
-    for found, expected in zip(actual.values(), run_onnxruntime(model, inputs).values(), strict=True):
+    equivalent, _ = layer.build(layer.opsets[0], layer.same_as)
+    for found, expected in zip(actual.values(), run_onnxruntime(equivalent, inputs).values(), strict=True):
         assert_close(found, expected)
 
 
