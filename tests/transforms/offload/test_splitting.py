@@ -11,7 +11,10 @@ from support import assert_close
 
 import baton
 from baton import ir, relay
+from baton.base import target
 from baton.base.dims import Symbol
+from baton.compiler.native.plan import ExecutionPlan
+from baton.compiler.options import Options
 from baton.ops import interpreter
 from baton.ops.shape import reshape
 from baton.relay.backend.pipeline_executor import PipelineModule, build
@@ -214,6 +217,18 @@ def test_balance_is_the_best_possible():
         assert numbers == sorted(numbers) and set(numbers) == set(range(count))
         best = min(max(sum(costs[a:b]) for a, b in itertools.pairwise(ends)) for ends in choices)
         assert np.bincount(numbers, costs).max() == best
+
+
+def test_kernels_with_two_results_or_in_place_are_measured():
+    y = var(1, 64, 56, 56)
+    for _ in range(3):
+        y = relay.nn.relu(y + conv(relay.nn.relu(conv(relay.nn.relu(conv(y, 16, 1)), 16)), 64, 1))
+    y = relay.exp(both := relay.cumsum(y, 1)) * relay.sum(both)
+    fused = Fused(ir.IRModule.from_expr(y)["main"], Options(target.host()))
+    steps = fused.flow.placed()
+    assert any(isinstance(step.checked_type, ir.TupleType) for step in steps)
+    assert ExecutionPlan(fused.flow.main).originals
+    assert set(fused.measure(None, 1)) == set(steps)
 
 
 def test_an_even_split_follows_the_kernels(monkeypatch):

@@ -149,6 +149,7 @@ class ExecutionPlan:
         self._may_fault, self._now = may_fault, 0
         self._loops: list[_OpenLoop] = []
         self.constants: dict[Constant, Slot] = {}
+        self.originals: dict[Call, Call] = {}  # The graph's own call, for each that was made to work in place.
         self.inputs = [Slot(param.tensor_type) for param in main.params]
         self.outputs = [Slot(leaf.tensor_type) for leaf in ir.leaves(main.body)]
         self.code: Code = []
@@ -209,7 +210,8 @@ class ExecutionPlan:
         result = self._new(call.tensor_type)
         for position in replaceable_params(group):
             if block.is_spare(replaced := sources[position]) and sources.count(replaced) == 1:
-                call, result = Call(group.with_attr(IN_PLACE, position), call.args, span=call.span), replaced
+                in_place = Call(group.with_attr(IN_PLACE, position), call.args, span=call.span)
+                self.originals[in_place], call, result = call, in_place, replaced
                 break
         block.owned.add(result)
         self._run(block, call, [*sources, result])

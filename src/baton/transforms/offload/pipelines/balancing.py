@@ -119,7 +119,8 @@ class Fused:
         shapes.input_symbols(graph)
         self.requirements, self._options = shapes.requirements(graph), options
         self.flow = Flow(IRModule({"main": optimize(graph, options)}))
-        self._whole = self._plan(self.flow.main)
+        self._main = Function(self.flow.main.params, self.flow.result)  # Its calls are the flow's own steps.
+        self._whole = self._plan(self._main)
 
     def compile(self, part: Function) -> Artifact:
         """`part` is cut from this graph."""
@@ -139,7 +140,8 @@ class Fused:
             if sample is not None:
                 raise
             return None
-        calls = ExecutionPlan(self.flow.main).calls
+        plan = ExecutionPlan(self._main)
+        calls = [plan.originals.get(call, call) for call in plan.calls]
         return {call: round(best * 1e9) for call, best in zip(calls, np.min(runs, axis=0), strict=True)}
 
     def _plan(self, part: Function) -> tuple[Artifact, driver.Sources]:
